@@ -1,0 +1,1 @@
+"""Graphs to kernels to machine code."""

@@ -1,0 +1,35 @@
+"""What goes into a compile, and what comes out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ..dsl.graph import Array
+from ..runtime.layout import Layout
+from ..runtime.program import Program
+
+
+@dataclass(frozen=True)
+class VariableState:
+    """A shared variable as a call finds it. With `layout` None, the compiler chooses one."""
+
+    shape: tuple[int, ...]
+    layout: Layout | None = None
+    value: int | None = None  # of an integer scalar, on which shapes may depend
+
+
+@dataclass(frozen=True)
+class Code:
+    """A compiled program. Graphs that differ only in names and float constants share one."""
+
+    program: Program
+    objects: tuple[bytes, ...]
+
+
+@dataclass(frozen=True)
+class Build:
+    """Code, with what binds it to one graph."""
+
+    code: Code
+    constants: tuple[Array, ...]
+    checks: tuple[str, ...]  # for each index check, the start of its message: the user's line and the variable

@@ -1,0 +1,1 @@
+"""What only the CPU needs: schedules, Numba text, vector maths, machine code and the native driver."""

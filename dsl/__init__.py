@@ -1,0 +1,1 @@
+"""The language: graphs, primitives, gradients, and the tensor and layer libraries."""

@@ -1,0 +1,121 @@
+"""Ops, and walks over the graphs that they make. No walk recurses."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .origin import current_origin
+from .sizes import UNKNOWN, KnownSizes, Shape, Sizes
+from .types import TensorType
+from .variable import TensorVariable
+
+Array = NDArray[Any]
+Pattern = tuple[bool, ...]  # for each axis, whether it is declared to broadcast
+Gradients = Sequence[TensorVariable | None]
+Vertex = TypeVar("Vertex", bound=Hashable)
+
+_KNOWN = KnownSizes()
+
+
+@dataclass(frozen=True)
+class Op(ABC):
+    """A primitive: its type rule, shape rule, NumPy reference and gradient. Equal ops compute the same."""
+
+    def __call__(self, *inputs: TensorVariable) -> TensorVariable:
+        origin = current_origin()
+        dtype, pattern = self.result_type(*inputs)
+        extents = tuple(None if size is UNKNOWN else size for size in _KNOWN.infer(self, inputs, origin))
+        known = self.known_value(*inputs) if not pattern and np.dtype(dtype).kind in "biu" else None
+        return TensorVariable(TensorType(dtype, pattern, extents=extents), self, inputs, origin, known)
+
+    @abstractmethod
+    def result_type(self, *inputs: TensorVariable) -> tuple[str, Pattern]:
+        """The result's dtype and broadcast pattern."""
+
+    @abstractmethod
+    def shape(self, sizes: Sizes, *inputs: TensorVariable) -> Shape:
+        """The result's shape. Every demand on the inputs' shapes is made here, through `sizes`."""
+
+    @abstractmethod
+    def reference(self, *values: Array) -> Array:
+        """The result, by NumPy."""
+
+    @abstractmethod
+    def gradient(self, node: TensorVariable, g: TensorVariable) -> Gradients:
+        """The gradient of each leading input, given `g` for `node`. None, or no entry, stands for zero.
+
+        `grad` sums each one over the axes that its input broadcasts, and casts it to the input's dtype.
+        """
+
+    def size_inputs(self, inputs: Sequence[TensorVariable]) -> Sequence[TensorVariable]:
+        """The trailing inputs that are integer scalars on which the result's shape or addressing depends."""
+        return ()
+
+    def known_value(self, *inputs: TensorVariable) -> int | None:
+        """The value of an integer scalar result, if it is plain before any call."""
+        if not inputs or any(node.known_value is None for node in inputs):
+            return None
+        with np.errstate(all="ignore"):
+            return int(self.reference(*(np.array(node.known_value, node.dtype) for node in inputs)))
+
+
+@dataclass(frozen=True)
+class Composite(Op):
+    """An op that rewrites and gradients see whole, and that the compiler sees as other primitives."""
+
+    @abstractmethod
+    def expand(self, *inputs: TensorVariable) -> TensorVariable: ...
+
+
+def postorder(roots: Iterable[Vertex], children: Callable[[Vertex], Iterable[Vertex]]) -> list[Vertex]:
+    """All that `roots` reach, each once and after its children."""
+    order: list[Vertex] = []
+    seen: set[Vertex] = set()
+    for root in roots:
+        if root in seen:
+            continue
+        seen.add(root)
+        stack = [(root, iter(children(root)))]
+        while stack:
+            vertex, pending = stack[-1]
+            for child in pending:
+                if child not in seen:
+                    seen.add(child)
+                    stack.append((child, iter(children(child))))
+                    break
+            else:
+                order.append(vertex)
+                stack.pop()
+    return order
+
+
+def toposort(outputs: Iterable[TensorVariable]) -> list[TensorVariable]:
+    """The nodes that `outputs` depend on, inputs first."""
+    return postorder(outputs, lambda node: node.inputs)
+
+
+def rewrite(
+    outputs: Sequence[TensorVariable], replacement: Callable[[TensorVariable], TensorVariable | None]
+) -> list[TensorVariable]:
+    """Copies of `outputs` in which each node that has a replacement gives way to it.
+
+    A replacement is rewritten in turn, so it must not contain the node that it replaces.
+    """
+    replaced: dict[TensorVariable, TensorVariable] = {}
+
+    def children(node: TensorVariable) -> Sequence[TensorVariable]:
+        if (other := replacement(node)) is None:
+            return node.inputs
+        replaced[node] = other
+        return (other,)
+
+    new: dict[TensorVariable, TensorVariable] = {}
+    for node in postorder(outputs, children):
+        new[node] = new[replaced[node]] if node in replaced else node.with_inputs([new[each] for each in node.inputs])
+    return [new[node] for node in outputs]

@@ -1,0 +1,47 @@
+"""Where in the user's program a node was made."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple
+
+_PACKAGE = __name__.partition(".")[0]
+
+
+class Origin(NamedTuple):
+    """A line of the user's program, and the layer (such as "layer 'hidden'") that it made, if any."""
+
+    file: str
+    line: int
+    layer: str | None = None
+
+    def __str__(self) -> str:
+        place = f"{os.path.basename(self.file)}:{self.line}"
+        return f"{place}: {self.layer}" if self.layer else place
+
+
+_attributed: ContextVar[Origin | None] = ContextVar("origin", default=None)
+
+
+def current_origin() -> Origin:
+    """The origin set by `attributed_to`, or else the innermost caller outside forno."""
+    if (origin := _attributed.get()) is not None:
+        return origin
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == _PACKAGE:
+        frame = frame.f_back
+    return Origin(frame.f_code.co_filename, frame.f_lineno)
+
+
+@contextmanager
+def attributed_to(origin: Origin) -> Iterator[None]:
+    """Give `origin` to the nodes made inside, as a layer does for its output and `grad` for a node's gradient."""
+    token = _attributed.set(origin)
+    try:
+        yield
+    finally:
+        _attributed.reset(token)

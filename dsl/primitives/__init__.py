@@ -1,0 +1,36 @@
+"""The few ops that the compiler knows. Everything else is library code over them."""
+
+from .contraction import Contract
+from .elementwise import SCALAR_OPS, Cast, Elementwise, ScalarOp
+from .indexing import Gather, Scatter
+from .reduction import Reduce
+from .slicing import Concatenate, Slice, Unslice
+from .softmax import LogSoftmax, Softmax
+from .sources import Constant, Extent, Input, Iota, Shared
+from .views import Broadcast, Declare, Identity, Reshape, Shuffle
+
+__all__ = [
+    "SCALAR_OPS",
+    "Broadcast",
+    "Cast",
+    "Concatenate",
+    "Constant",
+    "Contract",
+    "Declare",
+    "Elementwise",
+    "Extent",
+    "Gather",
+    "Identity",
+    "Input",
+    "Iota",
+    "LogSoftmax",
+    "Reduce",
+    "Reshape",
+    "ScalarOp",
+    "Scatter",
+    "Shared",
+    "Shuffle",
+    "Slice",
+    "Softmax",
+    "Unslice",
+]

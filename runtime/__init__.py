@@ -1,0 +1,1 @@
+"""Loads and calls compiled programs. It needs NumPy alone."""

@@ -1,0 +1,76 @@
+"""The description of a compiled program, and of the frame through which it is called.
+
+A program's machine code exports two C functions that take a frame, an array of 64-bit words:
+
+- `plan(frame)` reads the operands' extents (and the values of integer scalars that shapes depend on). It returns 0 if
+  the program serves them, and has then filled in the results' extents, `ARENA_BYTES`, `WORK` and its own words.
+- `run(frame)` computes. It reads data pointers afresh, so it may run many times after one `plan`. It returns 0, or the
+  number (from 1) of the index check that failed, in which case no variable has changed.
+
+A parallel stage calls `parallel(pool, task, frame, count)`, which must call `task(frame, number, thread)` once for each
+number below `count`, with `thread` below `THREADS` and different among tasks that run at once.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+from itertools import accumulate
+
+from .layout import Layout
+
+ALIGNMENT = 64  # bytes: a cache line, and the widest vector
+
+
+class Word(IntEnum):
+    """The frame's first words. Each operand follows, as its data pointer and then its extents."""
+
+    THREADS = 0  # set before `plan`
+    ARENA_BYTES = 1
+    WORK = 2  # an estimate of the nanoseconds that `run` takes on one thread
+    ARENA = 3  # scratch memory, aligned, set before `run`; it keeps nothing between runs
+    PARALLEL = 4
+    POOL = 5
+    FAULT = 6
+    FAULT_INDEX = 7  # the index that was out of range
+    FAULT_EXTENT = 8  # the length of the axis that it indexed
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A tensor that a program reads or writes. All but variables are C-contiguous."""
+
+    dtype: str
+    rank: int
+
+
+@dataclass(frozen=True)
+class Variable(Operand):
+    """State that outlives a call. A program with `layout` None needs only its shape, and takes it in any layout."""
+
+    layout: Layout | None
+    written: bool  # in place
+
+
+@dataclass(frozen=True)
+class Program:
+    """What a caller must know of a program. Its functions are the symbols `NAME_plan` and `NAME_run`."""
+
+    name: str
+    arguments: tuple[Operand, ...]
+    variables: tuple[Variable, ...]
+    constants: tuple[Operand, ...]
+    results: tuple[Operand, ...]  # the outputs, then one for each of `replaced`
+    replaced: tuple[int, ...]  # variables whose update may change their shape: the caller installs the new value
+    private_words: int
+
+    @cached_property
+    def operand_words(self) -> tuple[int, ...]:
+        """The first word of each argument, variable, constant and result, and last, that of the private words."""
+        operands = (*self.arguments, *self.variables, *self.constants, *self.results)
+        return tuple(accumulate((1 + operand.rank for operand in operands), initial=len(Word)))
+
+    @property
+    def frame_words(self) -> int:
+        return self.operand_words[-1] + self.private_words
