@@ -30,7 +30,12 @@ def type_suffix(kind: ir.Type) -> str:
 def constant(kind: ir.Type, number: float) -> ir.Value:
     """`number` in every lane."""
     scalar = ir.Constant(element_type(kind), number)
-    return ir.FormattedConstant(kind, f"splat ({scalar})") if isinstance(kind, ir.VectorType) else scalar
+    if not isinstance(kind, ir.VectorType):
+        return scalar
+    # llvmlite would spell out every lane, which is slow to print and to parse.
+    vector = ir.FormattedConstant(element_type(kind), f"splat ({scalar})")
+    vector.type = kind
+    return vector
 
 
 def call_named(builder: ir.IRBuilder, name: str, result: ir.Type, arguments: Sequence[ir.Value]) -> ir.Value:
