@@ -1,0 +1,106 @@
+"""The disk cache: one checksummed file an entry, renamed into place, so that processes share it with no lock.
+
+A cache that cannot be read or written only costs time.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+SUFFIX = ".forno"  # no other file is ever deleted, in case the folder is one of the user's own
+FOLDER_BYTES = 2 << 20  # each of 256 folders is trimmed by itself, so a store never lists the whole cache
+BLOCK_BYTES = 4096  # the least that a file takes on disk
+CHECKSUM_BYTES = 32
+
+
+def key(*parts: str | bytes) -> str:
+    """A hex digest of `parts`, of forno's sources and of the versions of the libraries that shape machine code."""
+    return _digest([_toolchain(), *parts]).hex()
+
+
+def load(key: str) -> bytes | None:
+    """What was stored under `key`, or None if that is absent or damaged."""
+    try:
+        path = _path(key)
+        content = path.read_bytes()
+    except OSError:
+        return None
+    data = content[CHECKSUM_BYTES:]
+    if content[:CHECKSUM_BYTES] != _digest([key, data]):
+        return None
+    with suppress(OSError):
+        os.utime(path)
+    return data
+
+
+def store(key: str, data: bytes) -> None:
+    """Keep `data` under `key`, and drop entries that have long been unused."""
+    with suppress(OSError):
+        path = _path(key)
+        # Entries are run as machine code, so other users get no access to a cache that we create.
+        for level in (path.parent.parent, path.parent):
+            level.mkdir(mode=0o700, parents=True, exist_ok=True)
+        draft = path.with_name(f"draft-{os.urandom(8).hex()}{SUFFIX}")
+        try:
+            draft.write_bytes(_digest([key, data]) + data)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+        _trim(path)
+
+
+def folder() -> Path:
+    """`FORNO_CACHE_DIR`, else forno's place in the user's cache folder."""
+    if asked := os.environ.get("FORNO_CACHE_DIR"):
+        return Path(os.path.expanduser(asked))
+    usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
+    base = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser(usual))
+    if not base.is_absolute():
+        raise FileNotFoundError("this user has no cache folder")
+    return base / "forno"
+
+
+def _path(key: str) -> Path:
+    return folder() / key[:2] / (key + SUFFIX)
+
+
+def _trim(newest: Path) -> None:
+    """Delete the least recently used entries beside `newest` until their folder is within its size."""
+    others = [(path.stat(), path) for path in newest.parent.glob("*" + SUFFIX) if path != newest]
+    total = newest.stat().st_size
+    for status, path in sorted(others, key=lambda entry: -entry[0].st_mtime):
+        total += max(status.st_size, BLOCK_BYTES)
+        if total > FOLDER_BYTES:
+            path.unlink(missing_ok=True)
+
+
+def _digest(parts: Iterable[str | bytes]) -> bytes:
+    digest = hashlib.sha256()
+    for part in parts:
+        data = part.encode(errors="surrogatepass") if isinstance(part, str) else part
+        digest.update(len(data).to_bytes(8, "little"))
+        digest.update(data)
+    return digest.digest()
+
+
+@cache
+def _toolchain() -> bytes:
+    """A digest of all the code that shapes machine code. Libraries are found, not imported: Numba is slow to load."""
+    root = __name__.partition(".")[0]
+    files = [path for name in ("codegen", "dsl", "runtime") for path in sorted(_home(f"{root}.{name}").rglob("*.py"))]
+    files += [_home("numba") / "_version.py", _home("llvmlite") / "_version.py", _home("numpy") / "version.py"]
+    return _digest([sys.version, *(path.read_bytes() for path in files)])
+
+
+def _home(package: str) -> Path:
+    spec = find_spec(package)
+    if spec is None or spec.origin is None:
+        raise ModuleNotFoundError(f"forno needs {package} to compile", name=package)
+    return Path(spec.origin).parent
