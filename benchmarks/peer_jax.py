@@ -1,0 +1,156 @@
+"""JAX: one jitted step with donated state, NHWC convolutions, and lax.scan over an epoch."""
+
+from __future__ import annotations
+
+import os
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+import workloads as wl
+from peer import Epoch, Peer, Predict, Step
+
+State = tuple[list[Array], list[Array], list[Array], Array | None]  # parameters, m, v, step count
+
+CUDA_GRAPH_FLAGS = (
+    " --xla_gpu_graph_min_graph_size=1 --xla_gpu_enable_command_buffer=FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL"
+)
+
+
+class Jax(Peer):
+    def load(self) -> State:
+        if "graph" in self.variant:  # read once, when the back end starts
+            os.environ["XLA_FLAGS"] = CUDA_GRAPH_FLAGS
+        jax.config.update("jax_enable_x64", self.w.dtype == "float64")
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
+        precision = "tensorfloat32" if self.precision == "tf32" else "float32"
+        jax.config.update("jax_default_matmul_precision", precision)
+        ps = [p.transpose(2, 3, 1, 0) if p.ndim == 4 else p for p in wl.weights(self.w)]
+        adaptive = "ada" in self.w.update
+        m = [np.zeros_like(p) for p in ps] if self.w.update != "sgd" else []
+        v = [np.zeros_like(p) for p in ps] if adaptive else []
+        return jax.device_put((ps, m, v, np.int32(0) if adaptive else None))
+
+    def convert(self, inputs: wl.Inputs) -> tuple:
+        return tuple(a.astype(np.int32) if a.dtype == np.int64 else a for a in inputs)
+
+    def lstm(self, x: Array, w_x: Array, w_h: Array, b: Array) -> Array:
+        zero = jnp.zeros((len(x), len(w_h)), x.dtype)
+        if "cudnn" in self.variant:
+            from jax.experimental import rnn
+
+            flat = jnp.concatenate([w_x.T.ravel(), w_h.T.ravel(), b, jnp.zeros_like(b)])
+            lengths = jnp.full(len(x), x.shape[1], jnp.int32)
+            sizes = (len(w_x), len(w_h), 1, 0.0, False)
+            return rnn.lstm(x, zero[None], zero[None], flat, lengths, *sizes)[1][0]
+
+        def cell(carry: tuple[Array, Array], z: Array) -> tuple[tuple[Array, Array], None]:
+            h, c = carry
+            i, f, g, o = jnp.split(z + h @ w_h, 4, axis=1)
+            c = jax.nn.sigmoid(f) * c + jax.nn.sigmoid(i) * jnp.tanh(g)
+            return (jax.nn.sigmoid(o) * jnp.tanh(c), c), None
+
+        unroll = "unroll" in self.variant
+        return lax.scan(cell, (zero, zero), x.swapaxes(0, 1) @ w_x + b, unroll=unroll)[0][0]
+
+    def forward(self, ps: list[Array], xs: tuple[Array, ...], t: Array | None = None) -> Array:
+        h, activation = xs[0], getattr(jax.nn, self.w.activation)
+        if self.sparse:
+            h, ps = activation((ps[0][h] * xs[1][..., None]).sum(1) + ps[1]), ps[2:]
+        elif self.w.name == "cnn":
+            h = h.reshape(-1, 28, 28, 1)
+            for i in (0, 2):
+                layout = ("NHWC", "HWIO", "NHWC")
+                h = lax.conv_general_dilated(h, ps[i], (1, 1), "VALID", dimension_numbers=layout)
+                n, rows, columns, channels = h.shape
+                h = h.reshape(n, rows // 2, 2, columns // 2, 2, channels).max((2, 4))
+                h = activation(h + ps[i + 1])
+            h, ps = h.reshape(len(h), -1), ps[4:]
+        elif self.w.name == "lstm":
+            h, ps = self.lstm(h, *ps[:3]), ps[3:]
+        for i in range(0, len(ps) - 2, 2):
+            h = activation(h @ ps[i] + ps[i + 1])
+        if t is not None and self.w.name == "cnn":
+            h = jnp.where(jax.random.bernoulli(jax.random.key(t), 0.5, h.shape), 2 * h, 0)
+        return h @ ps[-2] + ps[-1]
+
+    def loss(self, ps: list[Array], batch: tuple[Array, ...], t: Array | None) -> Array:
+        out, y = self.forward(ps, batch[:-1], t), batch[-1]
+        if self.w.name == "xor":
+            return jnp.square(jax.nn.sigmoid(out) - y).mean()
+        return -(jax.nn.log_softmax(out) * jax.nn.one_hot(y, out.shape[1])).sum() / len(y)
+
+    def train(self, state: State, batch: tuple[Array, ...]) -> tuple[State, Array]:
+        w, (ps, m, v) = self.w, map(list, state[:3])
+        t = None if state[3] is None else state[3] + 1
+        loss, gs = jax.value_and_grad(self.loss)(ps, batch, t)
+        for i, g in enumerate(gs):
+            if w.l2 and g.ndim == 2:
+                g += 2 * w.l2 * ps[i]
+            if w.update == "nesterov":
+                m[i] = wl.MOMENTUM * m[i] + g
+                g += wl.MOMENTUM * m[i]
+            elif w.update == "adadelta":
+                v[i] = wl.RHO * v[i] + (1 - wl.RHO) * g * g
+                g *= jnp.sqrt((m[i] + wl.ADADELTA_EPS) / (v[i] + wl.ADADELTA_EPS))
+                m[i] = wl.RHO * m[i] + (1 - wl.RHO) * g * g
+            elif w.update == "adam":
+                m[i] = wl.BETA1 * m[i] + (1 - wl.BETA1) * g
+                v[i] = wl.BETA2 * v[i] + (1 - wl.BETA2) * g * g
+                g = m[i] / (1 - wl.BETA1**t) / (jnp.sqrt(v[i] / (1 - wl.BETA2**t)) + wl.ADAM_EPS)
+            ps[i] -= w.lr * g
+        return (ps, m, v, t), loss
+
+    def step(self, example: wl.Batch) -> Step:
+        state, train = self.load(), jax.jit(self.train, donate_argnums=0)
+
+        def step(*batch: np.ndarray) -> float:
+            nonlocal state
+            state, loss = train(state, batch)
+            return float(np.asarray(loss))
+
+        return step
+
+    def epoch(self, dataset: wl.Batch) -> Epoch:
+        rng = np.random.default_rng(0)  # cheaper than jax.random.permutation, which sorts
+
+        def shuffle() -> np.ndarray:
+            return rng.permutation(len(dataset[0])).astype(np.int32).reshape(-1, self.w.batch)
+
+        if self.variant.endswith("loop"):  # on the CPU, XLA's larger kernels slow down in a scan
+            step = self.step(dataset)
+            return lambda: float(np.mean([step(*(a[i] for a in dataset)) for i in shuffle()]))
+        state, arrays = self.load(), jax.device_put(dataset)
+        unroll = 10 if "graph" in self.variant and "unroll" not in self.variant else 1
+
+        def one_pass(state: State, arrays: tuple[Array, ...], order: Array) -> tuple[State, Array]:
+            def body(state: State, rows: Array) -> tuple[State, Array]:
+                batch = tuple(a.at[rows].get(mode="promise_in_bounds") for a in arrays)
+                return self.train(state, batch)
+
+            if self.device == "cpu":
+                state, losses = lax.scan(body, state, order)
+            else:  # one gather for the whole pass
+                shuffled = tuple(a[order] for a in arrays)
+                state, losses = lax.scan(self.train, state, shuffled, unroll=unroll)
+            return state, losses.mean()
+
+        run = jax.jit(one_pass, donate_argnums=0)
+
+        def epoch() -> float:
+            nonlocal state
+            state, loss = run(state, arrays, shuffle())
+            return float(loss)
+
+        return epoch
+
+    def predict1(self, example: wl.Inputs) -> Predict:
+        ps = self.load()[0]
+        squash = jax.nn.sigmoid if self.w.name == "xor" else jax.nn.softmax
+        infer = jax.jit(lambda ps, *xs: squash(self.forward(ps, xs)))
+        if self.w.name == "text":  # too large to embed as constants
+            return lambda *xs: np.asarray(infer(ps, *xs))
+        frozen = jax.jit(lambda *xs: infer(ps, *xs))
+        return lambda *xs: np.asarray(frozen(*xs))

@@ -1,0 +1,248 @@
+"""PyTorch: eager, torch.compile, and each of them inside a hand-captured CUDA graph.
+
+The fused and foreach optimizer kernels are called directly, without torch.optim's Python layer.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+import workloads as wl
+from peer import Epoch, Peer, Predict, Step
+
+
+class Eager(Peer):
+    def load(self) -> None:
+        """Configure PyTorch and make fresh parameters and optimizer state."""
+        torch.manual_seed(0)
+        torch.set_num_threads(self.threads)
+        torch.backends.cudnn.benchmark = True
+        torch.backends.cudnn.allow_tf32 = self.precision == "tf32"
+        torch.backends.cuda.matmul.allow_tf32 = self.precision == "tf32"
+        ps = [torch.from_numpy(a).to(self.device) for a in wl.weights(self.w)]
+        for i, p in enumerate(ps):
+            if p.ndim == 2 and not (self.sparse and i == 0):
+                ps[i] = p.T.contiguous()
+            elif p.ndim == 4 and self.variant == "nhwc":
+                ps[i] = p.to(memory_format=torch.channels_last)
+        if self.w.name == "lstm":
+            self.rnn = torch.nn.LSTM(64, 128, batch_first=True, device=self.device)
+            *own, spare_bias = self.rnn.parameters()
+            spare_bias.requires_grad_(False).zero_()
+            for target, p in zip(own, ps[:3], strict=True):
+                target.detach().copy_(p)
+            ps[:3] = own
+        self.params = [p.requires_grad_() for p in ps]
+        self.raw = [p.detach() for p in ps]
+        self.m = [torch.zeros_like(p) for p in self.raw]
+        self.v = [torch.zeros_like(p) for p in self.raw] if "ada" in self.w.update else []
+        self.t = torch.zeros((), device=self.device)
+        self.activation = getattr(torch, self.w.activation)
+
+    def embed(self, table: Tensor, columns: Tensor, values: Tensor) -> Tensor:
+        return F.embedding_bag(columns, table, per_sample_weights=values, mode="sum")
+
+    def forward(self, ps: Sequence[Tensor], xs: Sequence[Tensor], training: bool) -> Tensor:
+        h = xs[0]
+        if self.sparse:
+            h, ps = self.activation(self.embed(ps[0], *xs) + ps[1]), ps[2:]
+        elif self.w.name == "cnn":
+            for i in (0, 2):  # relu commutes with max pooling, and is cheaper after it
+                h = F.max_pool2d(F.conv2d(h, ps[i], ps[i + 1]), 2).relu()
+            h, ps = h.permute(0, 2, 3, 1).flatten(1), ps[4:]
+        elif self.w.name == "lstm":
+            h, ps = self.rnn(h)[1][0][0], ps[3:]
+        for i in range(0, len(ps) - 2, 2):
+            h = self.activation(F.linear(h, ps[i], ps[i + 1]))
+        if training and self.w.name == "cnn":
+            h = F.dropout(h, 0.5)
+        return F.linear(h, ps[-2], ps[-1])
+
+    def loss(self, ps: Sequence[Tensor], batch: Sequence[Tensor]) -> Tensor:
+        out = self.forward(ps, batch[:-1], True)
+        if self.w.name == "xor":
+            return F.mse_loss(out.sigmoid(), batch[-1])
+        return F.cross_entropy(out, batch[-1])
+
+    def update(self, gs: Sequence[Tensor]) -> None:
+        w, ps, m, v = self.w, self.raw, self.m, self.v
+        if w.update == "sgd":
+            torch._foreach_add_(ps, gs, alpha=-w.lr)
+        elif w.update == "nesterov":
+            gs = [g.contiguous() for g in gs]
+            groups = [(slice(0, None, 2), 2 * w.l2), (slice(1, None, 2), 0.0)]
+            for part, decay in groups if w.l2 else [(slice(None), 0.0)]:
+                torch._fused_sgd_(
+                    ps[part], gs[part], m[part], weight_decay=decay, momentum=wl.MOMENTUM,
+                    lr=w.lr, dampening=0.0, nesterov=True, maximize=False, is_first_step=False,
+                )  # fmt: skip
+        elif w.update == "adam":
+            torch._fused_adam_(
+                ps, [g.contiguous() for g in gs], m, v, [], [self.t.add_(1)] * len(ps), lr=w.lr,
+                beta1=wl.BETA1, beta2=wl.BETA2, weight_decay=0.0, eps=wl.ADAM_EPS,
+                amsgrad=False, maximize=False,
+            )  # fmt: skip
+        else:
+            gs = [g if g.stride() == p.stride() else torch.empty_like(p).copy_(g)
+                  for g, p in zip(gs, ps, strict=True)]  # fmt: skip
+            torch._foreach_mul_(v, wl.RHO)
+            torch._foreach_addcmul_(v, gs, gs, 1 - wl.RHO)
+            ds = torch._foreach_add(m, wl.ADADELTA_EPS)
+            torch._foreach_div_(ds, torch._foreach_add(v, wl.ADADELTA_EPS))
+            torch._foreach_sqrt_(ds)
+            torch._foreach_mul_(ds, gs)
+            torch._foreach_mul_(m, wl.RHO)
+            torch._foreach_addcmul_(m, ds, ds, 1 - wl.RHO)
+            torch._foreach_add_(ps, ds, alpha=-w.lr)
+
+    def train(self, *batch: Tensor) -> Tensor:
+        loss = self.loss(self.params, batch)
+        self.update(torch.autograd.grad(loss, self.params))
+        return loss.detach()
+
+    def infer(self, *xs: Tensor) -> Tensor:
+        out = self.forward(self.raw, xs, False)
+        return out.sigmoid() if self.w.name == "xor" else out.softmax(1)
+
+    def from_host(self, fn: Callable[..., Tensor], example: wl.Batch) -> Predict:
+        """`fn` as a function from NumPy arrays to a NumPy array."""
+        if self.device == "cpu":
+            return lambda *arrays: fn(*map(torch.from_numpy, arrays)).numpy()
+        return lambda *arrays: fn(*[torch.from_numpy(a).cuda() for a in arrays]).cpu().numpy()
+
+    def replayable(self, fn: Callable[[], Tensor]) -> Callable[[], Tensor]:
+        return fn
+
+    def step(self, example: wl.Batch) -> Step:
+        self.load()
+        call = self.from_host(self.train, example)
+        return lambda *batch: float(call(*batch))
+
+    def epoch(self, dataset: wl.Batch) -> Epoch:
+        self.load()
+        arrays = [torch.from_numpy(a).to(self.device) for a in dataset]
+        order = torch.arange(len(arrays[0]), device=self.device)
+        size = self.w.batch
+
+        def one_pass() -> Tensor:
+            if self.device == "cpu" and arrays[0][:size].nbytes > 1 << 14:  # gather into cache
+                batches = ([a.index_select(0, i) for a in arrays] for i in order.split(size))
+            else:  # one gather for the whole pass
+                batches = zip(*(a.index_select(0, order).split(size) for a in arrays), strict=True)
+            return torch.stack([self.train(*batch) for batch in batches]).mean()
+
+        run = self.replayable(one_pass)
+
+        def epoch() -> float:
+            torch.randperm(len(order), out=order, device=order.device)
+            return run().item()
+
+        return epoch
+
+    def predict1(self, example: wl.Inputs) -> Predict:
+        self.load()
+        if self.w.name == "lstm":
+            self.rnn.eval().requires_grad_(False)
+            return self.from_host(torch.inference_mode()(self.infer), example)
+        return self.from_host(self.infer, example)  # no tensor requires a gradient
+
+
+class Compiled(Eager):
+    """Forward, backward and update as one graph. nn.LSTM cannot be traced, so it stays outside."""
+
+    def load(self) -> None:
+        super().load()
+        options = {"cpp_wrapper": True} if self.variant == "cpp" else {}
+        settings = {"fullgraph": True, "dynamic": False, "options": options}
+        if self.w.name == "lstm":
+            self.update = torch.compile(self.plain_update, **settings)
+        else:
+            self.train = torch.compile(self.whole_step, **settings)
+            self.infer = torch.compile(super().infer, **settings)
+
+    def embed(self, table: Tensor, columns: Tensor, values: Tensor) -> Tensor:
+        return (table[columns] * values[..., None]).sum(1)
+
+    def whole_step(self, *batch: Tensor) -> Tensor:
+        gs, loss = torch.func.grad_and_value(self.loss)(self.raw, batch)
+        self.plain_update(gs)
+        return loss
+
+    def plain_update(self, gs: Sequence[Tensor]) -> None:
+        w = self.w
+        if w.update == "adam":
+            self.t.add_(1)
+        for i, (p, g, m) in enumerate(zip(self.raw, gs, self.m, strict=True)):
+            if w.l2 and p.ndim == 2:
+                g = g + 2 * w.l2 * p
+            if w.update == "nesterov":
+                g = g + wl.MOMENTUM * m.mul_(wl.MOMENTUM).add_(g)
+            elif w.update == "adadelta":
+                v = self.v[i].lerp_(g * g, 1 - wl.RHO)
+                g = g * ((m + wl.ADADELTA_EPS) / (v + wl.ADADELTA_EPS)).sqrt()
+                m.lerp_(g * g, 1 - wl.RHO)
+            elif w.update == "adam":
+                v = self.v[i].lerp_(g * g, 1 - wl.BETA2) / (1 - wl.BETA2**self.t)
+                g = m.lerp_(g, 1 - wl.BETA1) / (1 - wl.BETA1**self.t) / (v.sqrt() + wl.ADAM_EPS)
+            p.sub_(w.lr * g)
+
+
+class Graphed(Eager):
+    """A step with its pinned transfers, or a whole epoch with its gather, as one CUDA graph."""
+
+    def replayable(self, fn: Callable[[], Tensor]) -> Callable[[], Tensor]:
+        state = [*self.raw, *self.m, *self.v, self.t]
+        saved = [s.clone() for s in state]
+        side = torch.cuda.Stream()
+        torch.cuda.synchronize()
+        with torch.cuda.stream(side):
+            fn()
+            fn()
+        torch.cuda.synchronize()
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, stream=side):
+            out = fn()
+        for s, before in zip(state, saved, strict=True):
+            s.copy_(before)
+
+        def replay(keep_alive: object = (fn, state, self.params)) -> Tensor:
+            graph.replay()
+            return out
+
+        return replay
+
+    def from_host(self, fn: Callable[..., Tensor], example: wl.Batch) -> Predict:
+        pinned = [torch.from_numpy(a).pin_memory() for a in example]
+        views = [p.numpy() for p in pinned]
+        results: list[Tensor] = []
+
+        def body() -> Tensor:
+            out = fn(*[p.cuda(non_blocking=True) for p in pinned])
+            if not results:
+                results.append(torch.empty(out.shape, dtype=out.dtype, pin_memory=True))
+            with torch.inference_mode():
+                return results[0].copy_(out, non_blocking=True)
+
+        replay, wait = self.replayable(body), torch.cuda.current_stream().synchronize
+        result = results[0].numpy()
+
+        def call(*arrays: np.ndarray) -> np.ndarray:
+            for tensor, view, a in zip(pinned, views, arrays, strict=True):
+                if a.nbytes > 1 << 18:
+                    tensor.copy_(torch.from_numpy(a))  # uses several threads
+                else:
+                    view[...] = a
+            replay()
+            wait()
+            return result.copy()
+
+        return call
+
+
+class CompiledGraphed(Graphed, Compiled):
+    pass
