@@ -1,0 +1,33 @@
+"""The native driver: the call entry, the thread pool and the minibatch loop, each built once and then cached."""
+
+from __future__ import annotations
+
+from importlib import import_module
+
+from ....runtime.native import Driver, Symbols
+from ... import cache
+from ..machine import Library, object_code
+from ..target import Target, host_target
+
+EXPORTS = {
+    "calls": ("forno_api", "forno_call"),
+    "pool": ("forno_parallel",),
+    "fit": ("forno_api", "forno_steps", "forno_shuffle"),
+}
+
+
+def driver_object(part: str, target: Target) -> bytes:
+    """The object code of one of the parts in `EXPORTS`. It links to nothing but the C library."""
+    key = cache.key("driver", part, repr(target))
+    if (code := cache.load(key)) is None:
+        module = import_module(f"{__name__}.{part}").build(target)  # imported late: a warm start needs no IR builder
+        code = object_code(str(module), target, level=1)
+        cache.store(key, code)
+    return code
+
+
+def _load(part: str) -> Symbols:
+    return Library([driver_object(part, host_target())], EXPORTS[part]).address
+
+
+DRIVER = Driver(_load)

@@ -1,0 +1,208 @@
+"""The minibatch loop, and the shuffle that orders its rows."""
+
+from __future__ import annotations
+
+from enum import auto
+
+from llvmlite import ir
+
+from ....runtime.program import Word
+from ....runtime.records import Api, Bound, Entry, Fields, Job, Slot, State
+from ..builder import DOUBLE, FLOAT, INT32, WORD, Value
+from ..target import Target
+from .choice import ERROR, INTEGER_TYPES, REFUSED, SLOT_BYTES, Choice, conflicts, element_count, slots, uses
+from .objects import NativeArray, TypeNumber, api, new_reference, python
+from .routine import Local, Routine
+
+LOOK_NANOSECONDS = 200_000  # estimated work between looks at the clock and at other threads' claims
+LEAST_STEP_NANOSECONDS = 200  # so that a low estimate cannot put the next look far off
+SHARED_GATHER_BYTES = 16_384  # a smaller batch is copied before a second thread would have paid for its waking
+ROWS_AHEAD = 8  # how far ahead of the copying a row's first line is asked for
+
+
+class Batch(Fields):
+    """The frame of a gather's tasks."""
+
+    BINDING = auto()
+    ORDER = auto()  # the address of the batch's first row number
+    LAST = auto()  # that of the last row number that may be read
+    ROWS = auto()
+    TASKS = auto()
+
+
+def build(target: Target) -> ir.Module:
+    """`forno_steps(entry, [job, order, totals, *samples, *data])` and `forno_shuffle(_, [order, keys])`, as builtins.
+
+    A sample is a view with the shape of one step's argument, or the data itself if that passes whole. The loop moves
+    the job's POSITION on, and stops before any step that needs Python. While it runs, a fed argument's slot holds the
+    data's address in SOURCE and the bytes of a row in NUMBER.
+    """
+    module = ir.Module("fit")
+    choice = Choice(module, target)
+    loop = _loop(module, target)
+    with Routine(module, target, "forno_steps", 4) as code:
+        receiver, arguments, _, _ = code.arguments
+        entry = NativeArray(receiver).data
+        job, order, totals = (NativeArray(arguments[index]).data for index in range(3))
+        samples = arguments + 24
+        binding = code.call(choice.choose, entry, samples, 0)
+        code.leave_if(binding == ERROR, 0)
+        with code.when(binding > REFUSED), code.when(binding[Bound.REPLACED] == 0):
+            gathered = _stage(code, choice, entry, binding, job, samples)
+            binding[Bound.BUSY] = 1
+            code.call(choice.count_running, entry, 1)
+            thread_state = python(code, Api.PyEval_SaveThread)
+            with code.flushing_denormals():
+                code.call(loop, entry, binding, job, order, totals, gathered)
+            python(code, Api.PyEval_RestoreThread, thread_state)
+            code.call(choice.count_running, entry, -1)
+            binding[Bound.BUSY] = 0
+        code.leave(new_reference(code, api(code, Api.NONE)))
+    _shuffle(module, target)
+    return module
+
+
+def _stage(code: Routine, choice: Choice, entry: Value, binding: Value, job: Value, samples: Value) -> Value:
+    """Give buffers to the results and to the rows that must be gathered, and return the bytes gathered in a step."""
+    rows, count, gathered = job[Job.ROWS], entry[Entry.ARGUMENT_COUNT], Local(code, 0)
+    with code.count(0, count) as index:
+        slot, data = binding[Bound.ARGUMENTS] + index * SLOT_BYTES, samples[count + index]
+        with code.when(data != samples[index]):
+            size = element_count(code, slot) * slot[Slot.ITEMSIZE]
+            slot[Slot.SOURCE], slot[Slot.NUMBER] = NativeArray(data).data, size // rows
+            with code.when((job[Job.SHUFFLED] != 0) & (rows > 1)):
+                code.leave_if(code.call(choice.reserve, slot, size) == 0, 0)
+                gathered.set(gathered.get() + size)
+    with slots(code, binding, Bound.RESULTS) as slot:
+        slot[Slot.NUMBER] = element_count(code, slot)
+        code.leave_if(code.call(choice.reserve, slot, slot[Slot.NUMBER] * slot[Slot.ITEMSIZE]) == 0, 0)
+    return gathered.get()
+
+
+def _loop(module: ir.Module, target: Target) -> Routine:
+    """`loop(entry, binding, job, order, totals, gathered)` makes the steps, without the GIL."""
+    gather, add_mean, replan = _gather(module, target), _add_mean(module, target), _replan(module, target)
+    with Routine(module, target, "loop", 6, inline=False) as code:
+        entry, binding, job, order, totals, gathered = code.arguments
+        frame, run, rows, stop = binding[Bound.FRAME], binding[Bound.RUN], job[Job.ROWS], job[Job.STOP]
+        last = order + 8 * (stop - 1)
+        batch = code.stack(len(Batch))
+        batch[Batch.BINDING], batch[Batch.LAST], batch[Batch.ROWS] = binding, last, rows
+        batch[Batch.TASKS] = (gathered < SHARED_GATHER_BYTES).select(1, frame[Word.THREADS])
+        deadline = code.nanoseconds() + job[Job.NANOSECONDS]
+        stride = code.word(LOOK_NANOSECONDS) // frame[Word.WORK].intrinsic("smax", LEAST_STEP_NANOSECONDS)
+        steps_to_look = Local(code, stride)
+        with code.count(job[Job.POSITION], stop - rows + 1, rows) as position:
+            first = order + 8 * position
+            with code.when(gathered != 0):
+                batch[Batch.ORDER] = first
+                code.call(frame[Word.PARALLEL], frame[Word.POOL], code.address_of(gather), batch, batch[Batch.TASKS])
+            with code.when(gathered == 0), slots(code, binding, Bound.ARGUMENTS) as slot:
+                source, size = slot[Slot.SOURCE], slot[Slot.NUMBER]
+                with code.when(source != 0):
+                    slot[Slot.PLACE][0] = source + first[0] * size
+                    code.prefetch(source + _ahead(first, last) * size)
+            with code.when(binding[Bound.READS_VALUES] != 0):
+                code.leave_if(code.call(replan, binding) == 0)
+            with code.when(code.call(run, frame) != 0, likely=False):
+                frame[Word.FAULT] = 0
+                code.leave(0)
+            total = Local(code, totals)
+            with slots(code, binding, Bound.RESULTS) as slot:
+                code.call(add_mean, slot, total.get(), rows)
+                total.set(total.get() + 8)
+            job[Job.POSITION] = position + rows
+            steps_to_look.set(steps_to_look.get() - 1)
+            with code.when(steps_to_look.get() <= 0, likely=False):
+                steps_to_look.set(stride)
+                code.leave_if(code.nanoseconds() > deadline)
+                with uses(code, entry) as (state, use):
+                    code.leave_if(conflicts(use, code.acquire(state + 8 * State.CLAIMED)))
+    return code
+
+
+def _ahead(place: Value, last: Value) -> Value:
+    """The number of a row that will be needed soon after the one at `place` in the order."""
+    return (place + 8 * ROWS_AHEAD).intrinsic("smin", last)[0]
+
+
+def _replan(module: ir.Module, target: Target) -> Routine:
+    """`replan(binding)` plans for new values of integer scalars. It returns 0 if they do not fit the buffers."""
+    with Routine(module, target, "replan", 1, inline=False) as code:
+        (binding,) = code.arguments
+        frame = binding[Bound.FRAME]
+        code.leave_if(code.call(binding[Bound.PLAN], frame) != 0)
+        code.leave_if(frame[Word.ARENA_BYTES] > binding[Bound.ARENA][Slot.CAPACITY])
+        with slots(code, binding, Bound.RESULTS) as slot:
+            slot[Slot.NUMBER] = element_count(code, slot)
+            code.leave_if(slot[Slot.NUMBER] * slot[Slot.ITEMSIZE] > slot[Slot.CAPACITY])
+        code.leave(1)
+    return code
+
+
+def _gather(module: ir.Module, target: Target) -> Routine:
+    """`gather(batch, task, thread)` copies one share of a batch's rows into the arguments' buffers."""
+    with Routine(module, target, "gather", 3) as code:
+        batch, task, _ = code.arguments
+        order, last = batch[Batch.ORDER], batch[Batch.LAST]
+        start, stop = (batch[Batch.ROWS] * each // batch[Batch.TASKS] for each in (task, task + 1))
+        with slots(code, batch[Batch.BINDING], Bound.ARGUMENTS) as slot, code.when(slot[Slot.SOURCE] != 0):
+            source, buffer, size = slot[Slot.SOURCE], slot[Slot.BUFFER], slot[Slot.NUMBER]
+            for kind in (INT32, WORD):
+                width = kind.width // 8
+                with code.when(size == width), code.count(start, stop) as row:
+                    value = code.builder.load((source + order[row] * width).pointer(kind), align=1)
+                    (buffer + row * width).store(Value(code.builder, value))
+            with code.when((size != 4) & (size != 8)), code.count(start, stop) as row:
+                code.prefetch(source + _ahead(order + 8 * row, last) * size)
+                code.call("memcpy", buffer + row * size, source + order[row] * size, size)
+    return code
+
+
+def _add_mean(module: ir.Module, target: Target) -> Routine:
+    """`add_mean(slot, total, rows)` adds the mean of a result's elements, times `rows`, to a float64."""
+    with Routine(module, target, "add_mean", 3) as code:
+        slot, total, rows = code.arguments
+        data, count = slot[Slot.BUFFER], slot[Slot.NUMBER]
+        bits = Local(code, 0)
+
+        def add_all(kind: ir.Type, width: int, conversion: str | None) -> None:
+            with code.count(0, count) as index:
+                element = (data + index * width).load(kind)
+                element = element.convert(conversion, DOUBLE) if conversion else element
+                bits.set((bits.get().convert("bitcast", DOUBLE) + element).convert("bitcast", WORD))
+
+        with code.when(slot[Slot.TYPE_NUMBER] == TypeNumber.FLOAT32):
+            add_all(FLOAT, 4, "fpext")
+        with code.when(slot[Slot.TYPE_NUMBER] == TypeNumber.FLOAT64):
+            add_all(DOUBLE, 8, None)
+        with code.when(slot[Slot.KIND] != ord("f")):
+            for kind in INTEGER_TYPES:
+                with code.when(slot[Slot.ITEMSIZE] == kind.width // 8):
+                    with code.when(slot[Slot.KIND] == ord("i")):
+                        add_all(kind, kind.width // 8, "sitofp")
+                    with code.when(slot[Slot.KIND] != ord("i")):
+                        add_all(kind, kind.width // 8, "uitofp")
+        weight = rows.convert("sitofp", DOUBLE) / count.convert("sitofp", DOUBLE)
+        total.store(total.load(DOUBLE) + bits.get().convert("bitcast", DOUBLE) * weight)
+    return code
+
+
+def _shuffle(module: ir.Module, target: Target) -> None:
+    """Fisher and Yates's shuffle, inside out, on the SplitMix64 generator."""
+    with Routine(module, target, "forno_shuffle", 4) as code:
+        _, arguments, _, _ = code.arguments
+        order, keys = NativeArray(arguments[0]), NativeArray(arguments[1]).data
+        rows, seed, wide = order.data, _mix(_mix(keys[0]) + keys[1]), ir.IntType(128)
+        with code.count(0, order.extents[0]) as row:
+            bits = _mix(seed + (row + 1) * 0x9E3779B97F4A7C15)
+            other = ((bits.convert("zext", wide) * (row + 1).convert("zext", wide)) >> 64).convert("trunc", WORD)
+            rows[row] = rows[other]
+            rows[other] = row
+        code.leave(new_reference(code, api(code, Api.NONE)))
+
+
+def _mix(bits: Value) -> Value:
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits = (bits ^ bits.instruction("lshr", shift)) * factor
+    return bits ^ bits.instruction("lshr", 31)

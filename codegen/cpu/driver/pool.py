@@ -1,0 +1,165 @@
+"""The thread pool.
+
+Thread t is dealt the t-th share of a stage's tasks, so it meets the same weights in every step. One word holds a
+share's next task and its end; its owner claims from the front and other threads from the back. Nobody waits for a task
+that has not begun, so a worker that sleeps, or never started, costs only speed.
+"""
+
+from __future__ import annotations
+
+from enum import IntEnum
+
+from llvmlite import ir
+
+from ....runtime.records import LINE_WORDS, SHARE_WORDS, Team
+from ..builder import INT32, Value
+from ..target import Target
+from .routine import Local, Routine
+
+SPINS = 512  # looks between offers of the CPU to other threads: some 10 us, longer than the gap between stages
+AWAKE_NANOSECONDS = 500_000  # long enough for a Python loop to slice its next batch
+MOST_TASKS = (1 << 31) - 1
+LOW_HALF, END = (1 << 32) - 1, 1 << 32
+DONE = LINE_WORDS  # the pool's count of the tasks that workers have finished, on a line of its own
+
+
+class Share(IntEnum):
+    """The words of one thread."""
+
+    TASKS = 0  # the end in the high half, the next in the low
+    TASK = 1
+    FRAME = 2
+    ASLEEP = 3
+    POOL = LINE_WORDS
+    NUMBER = LINE_WORDS + 1
+    HANDLE = LINE_WORDS + 2
+    MUTEX = 2 * LINE_WORDS
+    CONDITION = 3 * LINE_WORDS
+
+
+def build(target: Target) -> ir.Module:
+    module = ir.Module("pool")
+    drain = _drain(module, target)
+    start = _start(module, target, _work(module, target, drain))
+    with Routine(module, target, "forno_parallel", 4) as code:
+        pool, task, frame, count = code.arguments
+        threads, held = pool[Team.THREADS], pool + 8 * Team.HELD
+        with code.when((count > 1) & (count <= MOST_TASKS) & (threads > 1)), code.when(code.replace(held, 0, 1)):
+            with code.when(pool[Team.STARTED] == 0, likely=False):
+                code.call(start, pool)
+            finished_before = code.acquire(pool + 8 * DONE)
+            _deal(code, pool, task, frame, count)
+            expected = Local(code, finished_before + count)
+            with code.count(0, threads) as thread, code.when(code.acquire(pool + 8 * DONE) != expected.get()):
+                expected.set(expected.get() - code.call(drain, _share(pool, thread), 0, thread))
+            with code.loop() as stop_if:
+                with code.count(0, SPINS):
+                    stop_if(code.acquire(pool + 8 * DONE) == expected.get())
+                    code.pause()
+                code.call("sched_yield", result=INT32)
+            code.release(held, 0)
+            code.leave(0)
+        with code.count(0, count) as number:
+            code.call(task, frame, number, 0)
+    return module
+
+
+def _share(pool: Value, thread: Value) -> Value:
+    return pool + (thread + 1) * (8 * SHARE_WORDS)
+
+
+def _has_tasks(tasks: Value) -> Value:
+    return (tasks & LOW_HALF) < (tasks >> 32)
+
+
+def _deal(code: Routine, pool: Value, task: Value, frame: Value, count: Value) -> None:
+    """Publish each thread's share, the caller's last so that no worker takes it for want of its own, and wake them."""
+    threads = pool[Team.THREADS]
+    with code.count(0, threads) as later:
+        thread = threads - 1 - later
+        first, end = ((count * each + threads - 1) // threads for each in (thread, thread + 1))
+        share = _share(pool, thread)
+        with code.when(first < end):
+            share[Share.TASK], share[Share.FRAME] = task, frame
+            code.release(share, end * END + first)
+    code.builder.fence("seq_cst")  # with the fence in `work`: either it sees its tasks, or we see it sleep
+    with code.count(1, threads) as thread:
+        share = _share(pool, thread)
+        with code.when((code.acquire(share + 8 * Share.ASLEEP) != 0) & _has_tasks(code.acquire(share)), likely=False):
+            code.call("pthread_mutex_lock", share + 8 * Share.MUTEX, result=INT32)
+            code.release(share + 8 * Share.ASLEEP, 0)
+            code.call("pthread_mutex_unlock", share + 8 * Share.MUTEX, result=INT32)
+            code.call("pthread_cond_signal", share + 8 * Share.CONDITION, result=INT32)
+
+
+def _drain(module: ir.Module, target: Target) -> Routine:
+    """`drain(share, thread, stealing)` runs tasks of a share until none is left, and returns how many."""
+    with Routine(module, target, "drain", 3, inline=False) as code:
+        share, thread, stealing = code.arguments
+        finished = Local(code, 0)
+        with code.loop() as stop_if:
+            tasks = code.acquire(share)
+            stop_if(~_has_tasks(tasks))
+            with code.when(code.replace(share, tasks, tasks + (stealing != 0).select(-END, 1))):
+                # Read after the claim: the stage cannot end, and so these cannot change, until the task is counted.
+                number = (stealing != 0).select((tasks >> 32) - 1, tasks & LOW_HALF)
+                code.call(share[Share.TASK], share[Share.FRAME], number, thread)
+                finished.set(finished.get() + 1)
+        code.leave(finished.get())
+    return code
+
+
+def _work(module: ir.Module, target: Target, drain: Routine) -> Routine:
+    """`work(share)` is a worker's whole life."""
+    with Routine(module, target, "work", 1) as code:
+        (share,) = code.arguments
+        pool, thread = share[Share.POOL], share[Share.NUMBER]
+        threads = pool[Team.THREADS]
+        with code.flushing_denormals(), code.loop():
+            _await_tasks(code, share)
+            with code.count(0, threads) as distance:
+                other = thread + distance
+                victim = _share(pool, (other < threads).select(other, other - threads))
+                # New tasks in our own share mean a new stage, in which those come first.
+                with (
+                    code.when(_has_tasks(code.acquire(victim))),
+                    code.when((distance == 0) | ~_has_tasks(code.acquire(share))),
+                ):
+                    code.add_atomically(pool + 8 * DONE, code.call(drain, victim, thread, distance))
+    return code
+
+
+def _await_tasks(code: Routine, share: Value) -> None:
+    """Spin, then sleep. A worker that wakes to find its tasks stolen spins again, ready for the next stage."""
+    mutex, asleep = share + 8 * Share.MUTEX, share + 8 * Share.ASLEEP
+    deadline = Local(code, 0)
+    with code.loop() as stop_if:
+        with code.count(0, SPINS):
+            stop_if(_has_tasks(code.acquire(share)))
+            code.pause()
+        code.call("sched_yield", result=INT32)
+        now = code.nanoseconds()
+        deadline.set((deadline.get() == 0).select(now + AWAKE_NANOSECONDS, deadline.get()))
+        with code.when(now > deadline.get()):
+            code.call("pthread_mutex_lock", mutex, result=INT32)
+            code.release(asleep, 1)
+            code.builder.fence("seq_cst")
+            with code.loop() as wake_if:
+                wake_if(_has_tasks(code.acquire(share)) | (code.acquire(asleep) == 0))
+                code.call("pthread_cond_wait", share + 8 * Share.CONDITION, mutex, result=INT32)
+            code.release(asleep, 0)
+            code.call("pthread_mutex_unlock", mutex, result=INT32)
+            deadline.set(0)
+
+
+def _start(module: ir.Module, target: Target, work: Routine) -> Routine:
+    with Routine(module, target, "start", 1, inline=False) as code:
+        (pool,) = code.arguments
+        pool[Team.STARTED] = 1
+        with code.count(1, pool[Team.THREADS]) as thread:
+            share = _share(pool, thread)
+            share[Share.POOL], share[Share.NUMBER] = pool, thread
+            code.call("pthread_mutex_init", share + 8 * Share.MUTEX, 0, result=INT32)
+            code.call("pthread_cond_init", share + 8 * Share.CONDITION, 0, result=INT32)
+            code.call("pthread_create", share + 8 * Share.HANDLE, 0, code.address_of(work), share, result=INT32)
+    return code

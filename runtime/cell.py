@@ -1,0 +1,140 @@
+"""Where a shared variable's value lives between calls."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from .claims import Claim, Guarded
+from .layout import Layout
+from .records import NO_LAYOUT, READER, WRITER, Array, State, address, aligned_zeros
+
+layout_numbers: defaultdict[Layout, int] = defaultdict(itertools.count(1).__next__)
+
+
+def _matching_views(layout: Layout, stored: Array, logical: Array) -> Iterator[tuple[Array, Array]]:
+    """Views of the two arrays, in pairs of one shape, that between them cover every element but the padding."""
+    if not layout.order:
+        yield stored, logical
+        return
+    permuted = logical.transpose(layout.order)
+    *slow, fast = permuted.shape
+    if not layout.panelled:
+        yield stored[..., :fast], permuted
+        return
+    whole, rest = divmod(fast, layout.width)
+    panels = np.moveaxis(stored, 0, -2)
+    yield panels[..., :whole, :], permuted[..., : fast - rest].reshape(*slow, whole, layout.width)
+    if rest:
+        yield panels[..., whole, :rest], permuted[..., fast - rest :]
+
+
+def pack(value: Array, layout: Layout) -> Array:
+    """A new, aligned array that holds `value` in `layout`, with zeros for padding."""
+    stored = aligned_zeros(layout.stored_shape(value.shape), value.dtype)
+    for target, source in _matching_views(layout, stored, value):
+        target[...] = source
+    return stored
+
+
+def unpack(stored: Array, layout: Layout, shape: tuple[int, ...]) -> Array:
+    """A new array, in logical order, of the value that `stored` holds."""
+    value = np.empty(shape, stored.dtype)
+    for source, target in _matching_views(layout, stored, value):
+        target[...] = source
+    return value
+
+
+class _Contents(NamedTuple):
+    array: Array
+    shape: tuple[int, ...]
+    layout: Layout | None  # as the first program chose it
+    lent: Array | None  # an array that a user may hold, which `array` views; with None, `array` is packed
+
+
+def _loan(value: Array, layout: Layout | None) -> _Contents:
+    return _Contents(value.view(), value.shape, layout, value)  # a view, as its holder may reshape `value` in place
+
+
+def _packed(value: Array, layout: Layout) -> _Contents:
+    return _Contents(pack(value, layout), value.shape, layout, None)
+
+
+class Cell(Guarded):
+    """A variable's value: either packed, in memory that only programs see, or an array that a user may hold.
+
+    Programs write packed values only, so no argument or result can alias a variable that is being written.
+    """
+
+    def __init__(self, value: Array) -> None:
+        """The cell borrows `value`, whose dtype and rank it keeps for good."""
+        super().__init__(value.ndim)
+        self._hold(_loan(value, None))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._contents.shape
+
+    @property
+    def layout(self) -> Layout | None:
+        return self._contents.layout
+
+    @property
+    def integer(self) -> int | None:
+        """The value, if this is an integer or boolean scalar."""
+        array = self._contents.array
+        return int(array) if not self.shape and array.dtype.kind in "biu" else None
+
+    def read(self, borrow: bool) -> Array:
+        """The value. If borrowed, edits to it count until a call next reads the variable."""
+        with Claim({self: WRITER if borrow else READER}):
+            array, shape, layout, lent = self._contents
+            if lent is not None:
+                return lent if borrow else array.copy()
+            assert layout is not None
+            value = unpack(array, layout, shape)
+            if borrow:
+                self._hold(_loan(value, layout))
+            return value
+
+    def write(self, array: Array, borrow: bool) -> None:
+        """Set the value. The layout stays unless the shape changes."""
+        with Claim({self: WRITER}):
+            self.install(array, borrow)
+
+    def install(self, array: Array, borrow: bool) -> None:
+        """`write`, for one who holds a claim."""
+        old = self._contents
+        if (array.dtype, array.ndim) != (old.array.dtype, len(old.shape)):
+            raise TypeError(
+                f"a variable of {old.array.dtype} and rank {len(old.shape)} cannot hold "
+                f"an array of {array.dtype} and rank {array.ndim}"
+            )
+        layout = old.layout if array.shape == old.shape else None
+        if borrow or layout is None:
+            self._hold(_loan(array if borrow else array.copy(), layout))
+        else:
+            self._hold(_packed(array, layout))
+
+    def lay_out(self, layout: Layout, written: bool) -> None:
+        """Make the value ready for a program that wants it so. The caller holds a claim."""
+        contents = self._contents
+        if contents.lent is not None:
+            stays = not written and _lies_as(contents.array, layout)
+            self._hold(contents._replace(layout=layout) if stays else _packed(contents.array, layout))
+
+    def _hold(self, contents: _Contents) -> None:
+        array, shape, layout, lent = contents
+        ready = layout is not None and (lent is None or _lies_as(array, layout))
+        words = (layout_numbers[layout] if layout and ready else NO_LAYOUT, lent is None, address(array), *shape)
+        # No call stands between these two, so neither a signal nor another thread can.
+        self.words[State.LAYOUT :] = words
+        self._contents = contents
+
+
+def _lies_as(array: Array, layout: Layout) -> bool:
+    return layout == Layout.plain(array.ndim) and array.flags.c_contiguous and array.flags.aligned

@@ -1,0 +1,61 @@
+"""A small program written with the builder, which lets tests choose what the compiler would decide."""
+
+from functools import cache
+
+import numpy as np
+from llvmlite import ir
+
+from forno.codegen.cpu.builder import DOUBLE, INT32
+from forno.codegen.cpu.driver import DRIVER
+from forno.codegen.cpu.driver.routine import Routine
+from forno.codegen.cpu.machine import Library, object_code
+from forno.codegen.cpu.target import host_target
+from forno.runtime.binding import Executable
+from forno.runtime.caller import Caller
+from forno.runtime.program import Operand, Program, Word
+from forno.runtime.records import Accepts
+from forno.runtime.threads import pool
+
+# (naps: int64 vector, tiny: float64 scalar) -> (for each task: the times it ran, its thread, and tiny * 0.5)
+CENSUS = Program(
+    "census",
+    (Operand("int64", 1), Operand("float64", 0)),
+    (),
+    (),
+    (Operand("int64", 1), Operand("int64", 1), Operand("float64", 1)),
+    (),
+    0,
+)
+
+
+@cache
+def _census_library():
+    module, target = ir.Module(), host_target()
+    naps, tiny, runs, threads, halves, _ = CENSUS.operand_words
+    with Routine(module, target, "forno_plan", 1) as code:
+        (frame,) = code.arguments
+        for result in (runs, threads, halves):
+            frame[result + 1] = frame[naps + 1]
+        frame[Word.WORK] = frame[naps + 1] * 10_000
+    with Routine(module, target, "task", 3) as task:
+        frame, number, thread = task.arguments
+        task.add_atomically(frame[runs] + 8 * number, task.word(1))
+        frame[threads][number] = thread
+        frame[halves][number] = frame[tiny].load(DOUBLE) * 0.5
+        with task.when(frame[naps][number] > 0):
+            task.call("usleep", frame[naps][number], result=INT32)
+    with Routine(module, target, "forno_run", 1) as code:
+        (frame,) = code.arguments
+        with code.count(0, frame[naps + 1]) as number:
+            frame[runs][number] = 0
+        code.call(frame[Word.PARALLEL], frame[Word.POOL], code.address_of(task), frame, frame[naps + 1])
+    return Library([object_code(str(module), target)], ["forno_plan", "forno_run"])
+
+
+def census(threads):
+    """A function that runs one task for each of `naps`, which sleeps that many microseconds."""
+    library = _census_library()
+    plan, run = library.address("forno_plan"), library.address("forno_run")
+    executable = Executable(CENSUS, plan, run, (), (), threads, DRIVER.parallel, pool(threads), library)
+    caller = Caller(DRIVER, lambda *_: executable, [Accepts.NOTHING] * 2, [], [], 3, single=False)
+    return lambda naps, tiny=1.0: caller.call([np.asarray(naps, np.int64), np.array(tiny)])

@@ -1,0 +1,82 @@
+import itertools
+import threading
+import time
+
+import numpy as np
+import pytest
+
+from forno.runtime import claims
+from forno.runtime.cell import Cell, pack, unpack
+from forno.runtime.claims import Claim
+from forno.runtime.layout import Layout
+from forno.runtime.program import ALIGNMENT
+from forno.runtime.records import READER, WRITER, State, address
+
+PANELS = Layout((0, 1), 4, panelled=True)
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (1,), (8,), (3, 0), (5, 9), (2, 4, 7)])
+def test_packing_agrees_with_the_layouts_offsets(shape):
+    value = np.arange(1, 1 + np.prod(shape), dtype=np.float32).reshape(shape)
+    for order, width, panelled in itertools.product(itertools.permutations(range(len(shape))), (1, 4), (False, True)):
+        layout = Layout(order, width, panelled and bool(order))
+        expected = np.zeros(layout.size(shape), np.float32)
+        for index in np.ndindex(shape):
+            expected[layout.offset(shape, index)] = value[index]
+        stored = pack(np.array(value, order="F"), layout)
+        np.testing.assert_array_equal(stored.ravel(), expected)
+        np.testing.assert_array_equal(unpack(stored, layout, shape), value, strict=True)
+        assert not stored.size or address(stored) % ALIGNMENT == 0
+
+
+def test_a_layout_stays_until_the_shape_changes():
+    cell = Cell(np.ones((2, 3)))
+    cell.lay_out(PANELS, written=True)
+    cell.write(np.full((2, 3), 2.0), borrow=False)
+    assert cell.layout == PANELS
+    assert cell.read(borrow=True).tolist() == [[2] * 3] * 2
+    assert cell.layout == PANELS
+    cell.write(np.ones((3, 3)), borrow=False)
+    assert (cell.layout, cell.shape) == (None, (3, 3))
+
+
+def test_a_borrowed_array_is_copied_only_if_it_must_be():
+    value = np.ones((2, 3))
+    for given, layout, written, copied in [
+        (value, Layout.plain(2), False, False),
+        (value, Layout.plain(2), True, True),
+        (value, PANELS, False, True),
+        (value[:, ::2], Layout.plain(2), False, True),
+    ]:
+        cell = Cell(given)
+        cell.lay_out(layout, written)
+        assert (cell.words[State.DATA] != address(given)) == copied
+
+
+def test_a_value_of_another_type_is_refused():
+    cell = Cell(np.ones(2))
+    for value in (np.ones(2, np.float32), np.ones((2, 1))):
+        with pytest.raises(TypeError, match="cannot hold"):
+            cell.write(value, borrow=False)
+    assert cell.read(borrow=False).tolist() == [1, 1]
+
+
+def test_a_waiting_writer_goes_before_later_readers_but_not_before_an_inner_claim():
+    cell, served, threads = Cell(np.ones(2)), [], []
+
+    def use(kind):
+        with Claim({cell: kind}):
+            served.append(kind)
+
+    with Claim({cell: READER}):
+        for kind in (WRITER, READER):
+            threads.append(threading.Thread(target=use, args=(kind,)))
+            threads[-1].start()
+            while len(claims._queue) <= len(threads) and threads[-1].is_alive():
+                time.sleep(0.001)
+        assert cell.read(borrow=False).tolist() == [1, 1]
+        assert served == []
+    for thread in threads:
+        thread.join()
+    assert served == [WRITER, READER]
+    assert cell.words[State.CLAIMED] == 0
