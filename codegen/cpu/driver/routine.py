@@ -35,6 +35,7 @@ class Routine(Procedure):
     def __init__(self, module: ir.Module, target: Target, name: str, arity: int, inline: bool = True) -> None:
         super().__init__(module, name, arity, exported=name.startswith("forno_"))
         self.target = target
+        self.function.attributes.add("optsize")  # unrolled loops would gain nothing here, and are slow to compile
         if not inline:
             self.function.attributes.add("noinline")
 
