@@ -2,6 +2,7 @@
 
 import ctypes
 import itertools
+from contextlib import nullcontext
 from functools import cache
 
 import mpmath
@@ -11,7 +12,8 @@ from llvmlite import ir
 from scipy import special
 
 from forno.codegen.cpu.builder import BIT, BYTE, Procedure, Value
-from forno.codegen.cpu.machine import Library, assembly, object_code
+from forno.codegen.cpu.driver.routine import Routine
+from forno.codegen.cpu.machine import Library, assembly, object_code, optimise
 from forno.codegen.cpu.maths import apply, cast, register_type
 from forno.codegen.cpu.target import host_families, named_target
 
@@ -139,7 +141,9 @@ def module_text(names, dtype, target, lanes):
     for name in names:
         result = result_dtype(name, dtype)
         with (
-            Procedure(module, f"map_{name}", 4) as procedure,
+            Routine(module, target, f"forno_{name}", 4) as procedure,
+            # As in kernels; but NumPy's exact results may be denormal.
+            procedure.flushing_denormals() if "exp" in names else nullcontext(),
             procedure.count(0, procedure.arguments[3], lanes or 1) as at,
         ):
             out, *sources, _ = procedure.arguments
@@ -166,7 +170,7 @@ def load(address, dtype, lanes):
 @cache
 def compiled(names, dtype, family, lanes):
     target = named_target(family)
-    return Library([object_code(module_text(names, dtype, target, lanes), target)], [f"map_{name}" for name in names])
+    return Library([object_code(module_text(names, dtype, target, lanes), target)], [f"forno_{name}" for name in names])
 
 
 def run(names, family, a, b=None, lanes=LANES):
@@ -176,7 +180,7 @@ def run(names, family, a, b=None, lanes=LANES):
     operands = [np.resize(a, room), np.resize(a if b is None else b, room)]
     results = {name: np.empty(room, result_dtype(name, a.dtype.name)) for name in names}
     for name, out in results.items():
-        function = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 4)(library.address(f"map_{name}"))
+        function = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 4)(library.address(f"forno_{name}"))
         function(out.ctypes.data, *(operand.ctypes.data for operand in operands), len(a))
     return {name: out[: len(a)] for name, out in results.items()}
 
@@ -320,6 +324,17 @@ def test_ranges_and_fixed_points(dtype, family):
     assert_same(run([*APPROXIMATE, *SPECIAL], family, 2**whole)["log2"], whole, "log2")
 
 
+@every_family
+@every_float
+def test_denormal_arguments_count_as_zero(dtype, family):
+    names, limits = [*APPROXIMATE, *SPECIAL], np.finfo(dtype)
+    x = np.array([limits.smallest_subnormal, limits.tiny / 3, -limits.tiny / 3], dtype)
+    exponents = np.full_like(x, 0.01)
+    at_zero = run(names, family, x * 0, exponents)
+    for name, found in run(names, family, x, exponents).items():
+        np.testing.assert_allclose(found, at_zero[name], rtol=0, atol=limits.tiny, err_msg=name)
+
+
 @pytest.mark.parametrize(("family", "lanes"), [*((each, 0) for each in host_families()), (host_families()[0], 35)])
 @every_float
 def test_lane_count_changes_no_bit(dtype, family, lanes):
@@ -327,6 +342,16 @@ def test_lane_count_changes_no_bit(dtype, family, lanes):
     usual = run(names, family, a, b)
     for name, found in run(names, family, a, b, lanes).items():
         assert_same(found, usual[name], name)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+def test_a_constant_square_is_one_product(dtype):
+    module, target = ir.Module(), named_target("avx2")
+    with Procedure(module, "square", 1) as procedure:
+        x = load(procedure.arguments[0], dtype, LANES)
+        procedure.arguments[0].store(apply("pow", dtype, [x, x.like(2)], target))
+    body = str(optimise(str(module), target).get_function("square"))
+    assert (body.count("mul "), body.count("call "), body.count("br ")) == (1, 0, 0)
 
 
 def test_the_caller_gets_no_control_flow():
@@ -344,7 +369,7 @@ def test_neon_code_is_emitted(dtype):
     names = [*exact_names(dtype), *DTYPES, *([*APPROXIMATE, *SPECIAL] if dtype in FLOATS else [])]
     target = named_target("neon")
     text = assembly(module_text(names, dtype, target, 4), target)
-    assert all(f"map_{name}:" in text for name in names)
+    assert all(f"forno_{name}:" in text for name in names)
     assert ("fmla" in text) == (dtype in FLOATS)
 
 

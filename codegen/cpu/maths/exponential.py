@@ -116,4 +116,4 @@ def erf(target: Target, x: Value) -> Value:
     """erf(x) = -expm1(log(erfc(x))), and that logarithm is smooth enough for one polynomial."""
     name = format_of(x).name
     size = at_most(magnitude(x), ERF_LIMIT[name])
-    return with_sign(_rough_expm1(target, multiply_add(target, horner(target, size, ERF[name]), size, -size)), x)
+    return with_sign(_rough_expm1(target, (horner(target, size, ERF[name]) - 1) * size), x)

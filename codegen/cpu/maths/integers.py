@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..builder import Value, element_type
-from .routines import Routine, any_lane, call_routine
+from .routines import Subroutine, any_lane, call_routine
 
 
 def unsigned_compare(relation: str, a: Value, b: Value | int) -> Value:
@@ -50,7 +50,7 @@ def unsigned_power(base: Value, exponent: Value) -> Value:
     return call_routine("power", _square_and_multiply, base, exponent)
 
 
-def _square_and_multiply(routine: Routine) -> Value:
+def _square_and_multiply(routine: Subroutine) -> Value:
     builder, (base, exponent) = routine.builder, routine.arguments
     entry, loop, done = builder.block, builder.append_basic_block(), builder.append_basic_block()
     builder.branch(loop)

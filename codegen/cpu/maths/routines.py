@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 from llvmlite import ir
 
-from ..builder import FLOAT, Procedure, Value, call_named, element_type, type_suffix
+from ..builder import FLOAT, WORD, Procedure, Value, call_named, element_type, type_suffix
 
 
-class Routine(Procedure):
+class Subroutine(Procedure):
     """An internal function under construction, whose arguments and result have one type."""
 
     def __init__(self, function: ir.Function) -> None:
@@ -18,7 +18,7 @@ class Routine(Procedure):
         self.arguments = [Value(self.builder, argument) for argument in function.args]
 
 
-def call_routine(name: str, body: Callable[[Routine], Value], *operands: Value, inline: bool = True) -> Value:
+def call_routine(name: str, body: Callable[[Subroutine], Value], *operands: Value, inline: bool = True) -> Value:
     """Call the routine `name`, whose body is built only once for each module and type."""
     builder, kind = operands[0].builder, operands[0].type
     symbol = f"forno.{name}.{type_suffix(kind)}"
@@ -28,7 +28,7 @@ def call_routine(name: str, body: Callable[[Routine], Value], *operands: Value, 
         function.linkage = "internal"
         function.attributes.add("nounwind")
         function.attributes.add("alwaysinline" if inline else "noinline")
-        routine = Routine(function)
+        routine = Subroutine(function)
         routine.leave(body(routine))
     return Value(builder, builder.call(function, [operand.raw for operand in operands]))
 
@@ -39,20 +39,26 @@ def libm(name: str, *operands: Value) -> Value:
     element = element_type(kind)
     symbol = name + "f" * (element == FLOAT)
 
-    def lane_by_lane(routine: Routine) -> Value:
+    def call(routine: Subroutine, arguments: list[Value]) -> Value:
+        result = routine.call(symbol, *arguments, result=element)
+        # LLVM would otherwise rewrite a scalar call with a constant operand, and change its last bit.
+        result.raw.callee.attributes.add("nobuiltin")
+        return result
+
+    def lane_by_lane(routine: Subroutine) -> Value:
         builder = routine.builder
+        # libm's results for denormal arguments are wrong while the CPU takes those for zero.
+        arguments = [(x == 0).select(x.like(0).intrinsic("copysign", x), x) for x in routine.arguments]
         if kind == element:
-            return Value(builder, call_named(builder, symbol, kind, routine.function.args))
-        copies = [Value(builder, builder.ptrtoint(builder.alloca(kind), ir.IntType(64))) for _ in operands]
-        for copy, argument in zip(copies, routine.arguments, strict=True):
+            return call(routine, arguments)
+        copies = [Value(builder, builder.ptrtoint(builder.alloca(kind), WORD)) for _ in operands]
+        for copy, argument in zip(copies, arguments, strict=True):
             copy.store(argument)
         size = 4 if element == FLOAT else 8
         with routine.count(0, kind.count * size, size) as offset:
-            lanes = [(copy + offset).load(element) for copy in copies]
-            (copies[0] + offset).store(routine.call(symbol, *lanes, result=element))
+            (copies[0] + offset).store(call(routine, [(copy + offset).load(element) for copy in copies]))
         return copies[0].load(kind)
 
-    # Even a scalar call stays out of line: LLVM would rewrite it for constant operands, and change its last bit.
     return call_routine(f"libm.{name}", lane_by_lane, *operands, inline=False)
 
 
