@@ -1,0 +1,57 @@
+"""What each folder of the source may import."""
+
+import ast
+import sys
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[1]
+
+# The modules in which the runtime says what a program is, and how the native driver is called.
+DESCRIPTION = [f"forno.runtime.{name}" for name in ("layout", "native", "program", "records")]
+# Beside the standard library and itself. `api/` may import anything.
+ALLOWED = {
+    "dsl": ["numpy"],
+    "codegen": ["numpy", "numba", "llvmlite", "forno.dsl", *DESCRIPTION],
+    "runtime": ["numpy"],
+}
+
+
+def imports(text, package):
+    """The line and full name of everything that a module of `package` imports, in functions too."""
+    for node in ast.walk(ast.parse(text)):
+        if isinstance(node, ast.Import):
+            yield from ((node.lineno, alias.name) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from ((node.lineno, f"{module}.{alias.name}") for alias in node.names)
+
+
+def forbidden(text, package, folder):
+    allowed = tuple(f"{name}." for name in (*sys.stdlib_module_names, f"forno.{folder}", *ALLOWED[folder]))
+    return [(line, name) for line, name in imports(text, package) if not f"{name}.".startswith(allowed)]
+
+
+@pytest.mark.parametrize("folder", ALLOWED)
+def test_a_folder_imports_only_what_it_may(folder):
+    sources, faults = sorted((ROOT / folder).rglob("*.py")), []
+    for source in sources:
+        package = ".".join(["forno", *source.parent.relative_to(ROOT).parts])
+        found = forbidden(source.read_text(), package, folder)
+        faults += [f"{source.relative_to(ROOT)}:{line}: {name}" for line, name in found]
+    assert sources
+    assert faults == []
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["import numba", "from .. import dsl", "from ..codegen.cpu import target", "import forno", "def f(): import numba"],
+)
+def test_the_check_sees_each_way_of_importing(text):
+    assert len(forbidden(text, "forno.runtime", "runtime")) == 1
+
+
+def test_no_folder_shadows_the_package():
+    assert not (ROOT / "forno").exists()
