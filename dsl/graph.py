@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .origin import current_origin
+from .origin import Origin, current_origin
 from .sizes import UNKNOWN, KnownSizes, Shape, Sizes
 from .types import TensorType
 from .variable import TensorVariable
@@ -27,12 +27,22 @@ _KNOWN = KnownSizes()
 class Op(ABC):
     """A primitive: its type rule, shape rule, NumPy reference and gradient. Equal ops compute the same."""
 
+    pointwise: ClassVar[bool] = False  # whether each element of the result comes from that element of each input
+    connects: ClassVar[bool] = True  # whether `grad` counts the result as depending on the inputs
+
     def __call__(self, *inputs: TensorVariable) -> TensorVariable:
-        origin = current_origin()
+        return self.apply(inputs, current_origin())
+
+    def apply(self, inputs: tuple[TensorVariable, ...], origin: Origin) -> TensorVariable:
         dtype, pattern = self.result_type(*inputs)
         extents = tuple(None if size is UNKNOWN else size for size in _KNOWN.infer(self, inputs, origin))
         known = self.known_value(*inputs) if not pattern and np.dtype(dtype).kind in "biu" else None
         return TensorVariable(TensorType(dtype, pattern, extents=extents), self, inputs, origin, known)
+
+    @property
+    def label(self) -> str:
+        """What messages and printed graphs call this op."""
+        return type(self).__name__.lower()
 
     @abstractmethod
     def result_type(self, *inputs: TensorVariable) -> tuple[str, Pattern]:
@@ -51,7 +61,13 @@ class Op(ABC):
         """The gradient of each leading input, given `g` for `node`. None, or no entry, stands for zero.
 
         `grad` sums each one over the axes that its input broadcasts, and casts it to the input's dtype.
+        An axis that broadcasts in a gradient, but not in its input, stands for the same value all along. Only a
+        pointwise op is handed such a `g`.
         """
+
+    def selections(self, node: TensorVariable) -> Gradients:
+        """For each leading input, where alone its gradient holds; it is 0 elsewhere. None stands for everywhere."""
+        return ()
 
     def size_inputs(self, inputs: Sequence[TensorVariable]) -> Sequence[TensorVariable]:
         """The trailing inputs that are integer scalars on which the result's shape or addressing depends."""
@@ -118,4 +134,15 @@ def rewrite(
     new: dict[TensorVariable, TensorVariable] = {}
     for node in postorder(outputs, children):
         new[node] = new[replaced[node]] if node in replaced else node.with_inputs([new[each] for each in node.inputs])
+    return [new[node] for node in outputs]
+
+
+def substitute(
+    outputs: Sequence[TensorVariable], replacements: Mapping[TensorVariable, TensorVariable]
+) -> list[TensorVariable]:
+    """Copies of `outputs` with all the replacements made at once. Nothing inside a replacement is replaced."""
+    new = dict(replacements)
+    for node in postorder(outputs, lambda node: () if node in replacements else node.inputs):
+        if node not in replacements:
+            new[node] = node.with_inputs([new[each] for each in node.inputs])
     return [new[node] for node in outputs]

@@ -45,3 +45,8 @@ def attributed_to(origin: Origin) -> Iterator[None]:
         yield
     finally:
         _attributed.reset(token)
+
+
+def located(message: str) -> str:
+    """An error message that begins with the user's line."""
+    return f"{current_origin()}: {message}"

@@ -1,4 +1,4 @@
-"""The few ops that the compiler knows. Everything else is library code over them."""
+"""The ops that every graph is made of. They neither cast nor align their operands: the tensor library does."""
 
 from .contraction import Contract
 from .elementwise import SCALAR_OPS, Cast, Elementwise, ScalarOp
@@ -6,8 +6,8 @@ from .indexing import Gather, Scatter
 from .reduction import Reduce
 from .slicing import Concatenate, Slice, Unslice
 from .softmax import LogSoftmax, Softmax
-from .sources import Constant, Extent, Input, Iota, Shared
-from .views import Broadcast, Declare, Identity, Reshape, Shuffle
+from .sources import Constant, Extent, Input, Iota, Shared, TensorConstant
+from .views import Broadcast, Declare, Identity, Reshape, Shuffle, ZeroGrad
 
 __all__ = [
     "SCALAR_OPS",
@@ -32,5 +32,7 @@ __all__ = [
     "Shuffle",
     "Slice",
     "Softmax",
+    "TensorConstant",
     "Unslice",
+    "ZeroGrad",
 ]

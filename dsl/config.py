@@ -1,0 +1,30 @@
+"""Settings that affect how graphs are built and how values are converted."""
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+
+class Config:
+    """Assign to an attribute to change a setting.
+
+    `floatX` is the dtype of variables and parameters that name none. `strict` follows Theano where forno would
+    narrow a float: for arguments, for `set_value`, for `shared(0.1)`, and for a gradient wider than its variable.
+    """
+
+    def __init__(self) -> None:
+        self._floatx = "float32"
+        self.strict = False
+
+    @property
+    def floatX(self) -> str:
+        return self._floatx
+
+    @floatX.setter
+    def floatX(self, dtype: DTypeLike) -> None:
+        name = np.dtype(dtype).name
+        if name not in ("float32", "float64"):
+            raise ValueError(f"floatX must be 'float32' or 'float64', not {dtype!r}")
+        self._floatx = name
+
+
+config = Config()

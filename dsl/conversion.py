@@ -1,0 +1,74 @@
+"""The one place that turns a user's value into an array of a given type."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .config import config
+from .errors import ShapeError
+from .graph import Array
+from .origin import located
+from .types import TensorType
+from .variable import TensorVariable
+
+
+def convert(value: Any, type: TensorType, name: str | None, allow_downcast: bool | None = None) -> Array:
+    """`value` as an array of `type`, which is `value` itself if that will do. `name` is the variable's, for errors.
+
+    Floats narrow as needed, but an integer type takes only values that it holds exactly. With `config.strict`, or
+    `allow_downcast=False`, nothing may be lost, and an array may only widen. With `allow_downcast=True` anything goes.
+    """
+    subject = repr(name) if name else f"a variable of {type}"
+    array = numbers(value, subject)
+    _check_shape(array.shape, type, subject)
+    if array.dtype == type.dtype:
+        return array
+    exact = allow_downcast is False or (config.strict and not allow_downcast)
+    if exact and isinstance(value, np.ndarray) and not np.can_cast(array.dtype, type.dtype):
+        raise TypeError(
+            located(
+                f"{subject} takes {type.dtype}, but got an array of {array.dtype}, which might lose precision. "
+                f"Convert it with .astype({type.dtype!r}), or pass allow_input_downcast=True to function"
+            )
+        )
+    with np.errstate(all="ignore"):
+        converted = array.astype(type.dtype)
+    if allow_downcast or np.can_cast(array.dtype, type.dtype):
+        return converted
+    if converted.dtype.kind != "f":
+        lost = converted != array
+    elif exact and not (allow_downcast is None and value.__class__ is float and type.dtype == config.floatX):
+        lost = (converted != array) & ~np.isnan(converted)
+    elif (lost := np.isinf(converted)).any():
+        lost &= np.isfinite(array)
+    if lost.any():
+        raise TypeError(located(f"{subject} takes {type.dtype}, which cannot hold the value {array[lost][0]}"))
+    return converted
+
+
+def numbers(value: Any, subject: str) -> Array:
+    """`value` as an array of real numbers, of whichever dtype it has."""
+    if isinstance(value, TensorVariable):
+        raise TypeError(located(f"{subject} takes numbers, but got the symbolic variable {value}"))
+    if value.__class__ is not np.ndarray and isinstance(value, np.ndarray) and np.ma.is_masked(value):
+        raise TypeError(located(f"{subject} cannot take masked values; fill them in first"))
+    try:
+        array = np.asarray(value)
+        if array.dtype == object:  # as a data frame with columns of several dtypes gives
+            array = np.array(array.tolist()).reshape(array.shape)
+    except ValueError as error:
+        raise ValueError(located(f"{subject} takes a rectangular array, but got rows of unequal length")) from error
+    if array.dtype.kind not in "biuf":
+        raise TypeError(located(f"{subject} takes real numbers, but got {type(value).__name__} of {array.dtype.name}"))
+    return array
+
+
+def _check_shape(shape: tuple[int, ...], type: TensorType, subject: str) -> None:
+    if len(shape) != type.ndim:
+        raise TypeError(located(f"{subject} takes {type.ndim} dimensions, but got {len(shape)}, of shape {shape}"))
+    for axis, (given, wanted) in enumerate(zip(shape, type.extents, strict=True)):
+        if wanted is not None and given != wanted:
+            error = TypeError if type.broadcastable[axis] else ShapeError
+            raise error(located(f"{subject} takes length {wanted} on axis {axis}, but got shape {shape}"))

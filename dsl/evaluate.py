@@ -1,0 +1,56 @@
+"""The reference evaluator: each primitive's NumPy definition, one node at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from .errors import MissingInputError
+from .graph import Array, postorder
+from .primitives import TensorConstant
+from .shared import SharedVariable
+from .sizes import Shape, Sizes
+from .variable import TensorVariable
+
+
+class _ArraySizes(Sizes):
+    def __init__(self, arrays: Mapping[TensorVariable, Array]) -> None:
+        self.arrays = arrays
+
+    def shape(self, node: TensorVariable) -> Shape:
+        return self.arrays[node].shape
+
+    def value(self, node: TensorVariable) -> int:
+        return int(self.arrays[node])
+
+
+def evaluate(outputs: Sequence[TensorVariable], values: Mapping[TensorVariable, Array]) -> list[Array]:
+    """New arrays with the values of `outputs`, exactly as written. `values` may give any node, not only inputs."""
+    order = postorder(outputs, lambda node: () if node in values else node.inputs)
+    last_reader = {source: node for node in order if node not in values for source in node.inputs}
+    for output in outputs:
+        last_reader.pop(output, None)
+    arrays: dict[TensorVariable, Array] = {}
+    sizes = _ArraySizes(arrays)
+    with np.errstate(all="ignore"):
+        for node in order:
+            arrays[node] = np.asarray(values[node] if node in values else _compute(node, sizes))
+            for source in node.inputs:
+                if last_reader.get(source) is node:
+                    arrays.pop(source, None)
+    return [arrays[node].copy() for node in outputs]
+
+
+def _compute(node: TensorVariable, sizes: _ArraySizes) -> Array:
+    if isinstance(node, TensorConstant):
+        return node.data
+    if isinstance(node, SharedVariable):
+        return node.get_value()
+    if not node.inputs:
+        raise MissingInputError(f"{node.origin}: the variable {node} was given no value")
+    sizes.infer(node.op, node.inputs, node.origin)
+    try:
+        return node.op.reference(*(sizes.arrays[source] for source in node.inputs))
+    except IndexError as error:
+        raise IndexError(f"{node.origin}: {error}") from None

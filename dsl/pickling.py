@@ -1,0 +1,65 @@
+"""Pickles and deep copies of graphs of any depth, in which a node that occurs twice stays one node.
+
+Left alone, a pickler recurses once for each level of a graph. Here the first node that it meets brings a prelude, which
+saves that node's ancestors as empty objects, and only then their attributes, which by now refer to saved objects.
+"""
+
+from __future__ import annotations
+
+import threading
+from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
+
+if TYPE_CHECKING:
+    from .variable import TensorVariable
+
+
+class _Registry(threading.local):
+    def __init__(self) -> None:
+        # By a node's id. A pickler's memo keeps a prelude alive, and a prelude keeps its nodes alive.
+        self.preludes: WeakValueDictionary[int, _Prelude] = WeakValueDictionary()
+
+
+_registry = _Registry()
+
+
+class _Prelude:
+    def __init__(self, nodes: list[TensorVariable]) -> None:
+        self.nodes = nodes
+        self.awaited = set(nodes)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _fill, (self.nodes, _Attributes(self))
+
+
+class _Attributes:
+    def __init__(self, prelude: _Prelude) -> None:
+        self.prelude = prelude
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self.prelude.awaited.clear()  # so that another pickler never saves one of these nodes empty
+        return list, ([vars(node) for node in self.prelude.nodes],)
+
+
+def _empty(kind: type[TensorVariable]) -> TensorVariable:
+    return object.__new__(kind)
+
+
+def _fill(nodes: list[TensorVariable], attributes: list[dict[str, Any]]) -> None:
+    for node, each in zip(nodes, attributes, strict=True):
+        vars(node).update(each)
+
+
+def reduce_node(node: TensorVariable) -> tuple[Any, ...]:
+    """What `node.__reduce__` returns."""
+    from .graph import postorder
+
+    preludes = _registry.preludes
+    earlier = preludes.get(id(node))
+    if earlier is not None and node in earlier.awaited:
+        return _empty, (type(node),)
+    # A pickler asks about a node once. If this one was saved before, it was by another, whose preludes do not count.
+    saved = preludes if earlier is None else {}
+    prelude = _Prelude(postorder([node], lambda each: [source for source in each.inputs if id(source) not in saved]))
+    preludes.update({id(each): prelude for each in prelude.nodes})
+    return _empty, (type(node),), prelude

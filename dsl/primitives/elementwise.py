@@ -1,0 +1,183 @@
+"""Functions of one element of each operand."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from .. import tensor as T
+from ..graph import Array, Gradients, Op, Pattern
+from ..origin import located
+from ..sizes import Shape, Sizes
+from ..variable import TensorVariable
+from . import references
+from .rules import broadcast_pattern, broadcast_shape, common_dtype
+
+
+@dataclass(frozen=True)
+class ScalarOp:
+    """`kinds` are NumPy's letters for the dtypes that it takes. `gradient(g, result, *operands)` is None if flat."""
+
+    name: str
+    arity: int
+    kinds: str
+    reference: Callable[..., Any]
+    gradient: Callable[..., Gradients] | None = None
+    predicate: bool = False  # whether the result is bool
+
+
+def _smooth(name: str, reference: Callable[..., Any], gradient: Callable[..., TensorVariable]) -> ScalarOp:
+    return ScalarOp(name, 1, "f", reference, lambda g, y, x: (gradient(g, y, x),))
+
+
+def _times(x: TensorVariable, factor: float) -> TensorVariable:
+    return x * T.constant(factor, dtype=x.dtype)
+
+
+def _extreme_gradient(g: TensorVariable, z: TensorVariable, x: TensorVariable, y: TensorVariable) -> Gradients:
+    first = T.eq(z, x)  # a tie goes to the first operand
+    return T.switch(first, g, 0), T.switch(first, 0, g)
+
+
+def _power_gradient(g: TensorVariable, z: TensorVariable, x: TensorVariable, y: TensorVariable) -> Gradients:
+    # x ** 0 and 0 ** y are flat, where the plain formulas give 0 * inf.
+    at_zero = T.eq(x, 0)
+    return g * y * x ** T.switch(at_zero & T.eq(y, 0), 1, y - 1), g * z * T.log(T.switch(at_zero, 1, x))
+
+
+def _angle_gradient(g: TensorVariable, z: TensorVariable, y: TensorVariable, x: TensorVariable) -> Gradients:
+    scale = g / (x * x + y * y)
+    return scale * x, -(scale * y)
+
+
+def _no_gradient(*arguments: TensorVariable) -> TensorVariable:
+    raise NotImplementedError(located("tri_gamma has no gradient, so gammaln has only two"))
+
+
+_ERF_SLOPE = 2 / math.sqrt(math.pi)
+
+SCALAR_OPS: dict[str, ScalarOp] = {
+    op.name: op
+    for op in [
+        ScalarOp("add", 2, "iuf", np.add, lambda g, z, x, y: (g, g)),
+        ScalarOp("sub", 2, "iuf", np.subtract, lambda g, z, x, y: (g, -g)),
+        ScalarOp("mul", 2, "iuf", np.multiply, lambda g, z, x, y: (g * y, g * x)),
+        ScalarOp("div", 2, "f", np.divide, lambda g, z, x, y: (g / y, -(g / y * z))),
+        ScalarOp("floordiv", 2, "iuf", np.floor_divide),
+        ScalarOp("mod", 2, "iuf", np.mod, lambda g, z, x, y: (g, -(g * (x // y)))),
+        ScalarOp("pow", 2, "iuf", references.power, _power_gradient),
+        ScalarOp("maximum", 2, "biuf", np.maximum, _extreme_gradient),
+        ScalarOp("minimum", 2, "biuf", np.minimum, _extreme_gradient),
+        ScalarOp("neg", 1, "iuf", np.negative, lambda g, y, x: (-g,)),
+        ScalarOp("abs", 1, "iuf", np.abs, lambda g, y, x: (g * T.sgn(x),)),
+        ScalarOp("sign", 1, "iuf", np.sign),
+        ScalarOp("eq", 2, "biuf", np.equal, predicate=True),
+        ScalarOp("neq", 2, "biuf", np.not_equal, predicate=True),
+        ScalarOp("lt", 2, "biuf", np.less, predicate=True),
+        ScalarOp("le", 2, "biuf", np.less_equal, predicate=True),
+        ScalarOp("isnan", 1, "f", np.isnan, predicate=True),
+        ScalarOp("isinf", 1, "f", np.isinf, predicate=True),
+        ScalarOp("and", 2, "biu", np.bitwise_and),
+        ScalarOp("or", 2, "biu", np.bitwise_or),
+        ScalarOp("xor", 2, "biu", np.bitwise_xor),
+        ScalarOp("invert", 1, "biu", np.invert),
+        ScalarOp("shift_left", 2, "iu", np.left_shift),
+        ScalarOp("shift_right", 2, "iu", np.right_shift),
+        ScalarOp("where", 3, "biuf", np.where, lambda g, z, condition, x, y: (None, g, g)),  # see `selections`
+        ScalarOp("floor", 1, "f", np.floor),
+        ScalarOp("ceil", 1, "f", np.ceil),
+        ScalarOp("trunc", 1, "f", np.trunc),
+        ScalarOp("rint", 1, "f", np.rint),
+        ScalarOp("arctan2", 2, "f", np.arctan2, _angle_gradient),
+        _smooth("sqrt", np.sqrt, lambda g, y, x: g / (2 * y)),
+        _smooth("exp", np.exp, lambda g, y, x: g * y),
+        _smooth("expm1", np.expm1, lambda g, y, x: g * T.exp(x)),
+        _smooth("exp2", np.exp2, lambda g, y, x: _times(g, math.log(2)) * y),
+        _smooth("log", np.log, lambda g, y, x: g / x),
+        _smooth("log1p", np.log1p, lambda g, y, x: g / (1 + x)),
+        _smooth("log2", np.log2, lambda g, y, x: g / _times(x, math.log(2))),
+        _smooth("log10", np.log10, lambda g, y, x: g / _times(x, math.log(10))),
+        _smooth("sin", np.sin, lambda g, y, x: g * T.cos(x)),
+        _smooth("cos", np.cos, lambda g, y, x: -g * T.sin(x)),
+        _smooth("tan", np.tan, lambda g, y, x: g * (1 + y * y)),
+        _smooth("arcsin", np.arcsin, lambda g, y, x: g / T.sqrt((1 - x) * (1 + x))),
+        _smooth("arccos", np.arccos, lambda g, y, x: -g / T.sqrt((1 - x) * (1 + x))),
+        _smooth("arctan", np.arctan, lambda g, y, x: g / (1 + x * x)),
+        _smooth("sinh", np.sinh, lambda g, y, x: g * T.cosh(x)),
+        _smooth("cosh", np.cosh, lambda g, y, x: g * T.sinh(x)),
+        _smooth("tanh", np.tanh, lambda g, y, x: g * (1 - y * y)),
+        _smooth("arcsinh", np.arcsinh, lambda g, y, x: g / T.sqrt(x * x + 1)),
+        _smooth("arccosh", np.arccosh, lambda g, y, x: g / T.sqrt((x - 1) * (x + 1))),
+        _smooth("arctanh", np.arctanh, lambda g, y, x: g / ((1 - x) * (1 + x))),
+        # Written as y * (1 - y), the slope would be stabilised into a second exponential.
+        _smooth("sigmoid", references.sigmoid, lambda g, y, x: g * (y - y * y)),
+        _smooth("softplus", lambda x: np.logaddexp(0, x), lambda g, y, x: g * T.sigmoid(x)),
+        _smooth("relu", lambda x: np.maximum(x, 0), lambda g, y, x: T.switch(x > 0, g, T.switch(x < 0, 0, g / 2))),
+        _smooth("erf", references.erf, lambda g, y, x: _times(g, _ERF_SLOPE) * T.exp(-(x * x))),
+        _smooth("erfc", references.erfc, lambda g, y, x: _times(g, -_ERF_SLOPE) * T.exp(-(x * x))),
+        _smooth("gammaln", references.gammaln, lambda g, y, x: g * T.psi(x)),
+        _smooth("psi", references.psi, lambda g, y, x: g * T.tri_gamma(x)),
+        _smooth("tri_gamma", references.tri_gamma, _no_gradient),
+    ]
+}
+
+
+@dataclass(frozen=True)
+class Elementwise(Op):
+    """`SCALAR_OPS[name]` on operands of one rank and one dtype, apart from the bool condition of "where"."""
+
+    name: str
+    pointwise: ClassVar[bool] = True
+
+    @property
+    def label(self) -> str:
+        return self.name
+
+    def result_type(self, *inputs: TensorVariable) -> tuple[str, Pattern]:
+        scalar = SCALAR_OPS[self.name]
+        if len(inputs) != scalar.arity:
+            raise TypeError(located(f"{self.name} takes {scalar.arity} operands, not {len(inputs)}"))
+        dtype = common_dtype(self, inputs[self.name == "where" :], scalar.kinds)
+        return "bool" if scalar.predicate else dtype, broadcast_pattern(inputs)
+
+    def shape(self, sizes: Sizes, *inputs: TensorVariable) -> Shape:
+        return broadcast_shape(sizes, inputs, f"the operands of {self.name}")
+
+    def reference(self, *values: Array) -> Array:
+        scalar = SCALAR_OPS[self.name]
+        return np.asarray(scalar.reference(*values), bool if scalar.predicate else values[-1].dtype)
+
+    def gradient(self, node: TensorVariable, g: TensorVariable) -> Gradients:
+        rule = SCALAR_OPS[self.name].gradient
+        return rule(g, node, *node.inputs) if rule else ()
+
+    def selections(self, node: TensorVariable) -> Gradients:
+        return (None, node.inputs[0], ~node.inputs[0]) if self.name == "where" else ()
+
+
+@dataclass(frozen=True)
+class Cast(Op):
+    """To an integer, floats truncate and saturate, and NaN gives 0. To bool, the result is `x != 0`."""
+
+    dtype: str
+    pointwise: ClassVar[bool] = True
+
+    @property
+    def label(self) -> str:
+        return self.dtype
+
+    def result_type(self, *inputs: TensorVariable) -> tuple[str, Pattern]:
+        return self.dtype, inputs[0].broadcastable
+
+    def shape(self, sizes: Sizes, *inputs: TensorVariable) -> Shape:
+        return sizes.shape(inputs[0])
+
+    def reference(self, *values: Array) -> Array:
+        return references.cast(values[0], self.dtype)
+
+    def gradient(self, node: TensorVariable, g: TensorVariable) -> Gradients:
+        return (g,)

@@ -1,0 +1,91 @@
+"""Reading and writing at positions that tensors give."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .. import tensor as T
+from ..graph import Array, Gradients, Op, Pattern
+from ..sizes import Shape, Sizes
+from ..variable import TensorVariable
+from .rules import broadcast_pattern, broadcast_shape, common_dtype
+
+
+def _gathered_shape(sizes: Sizes, x: TensorVariable, indices: Sequence[TensorVariable]) -> Shape:
+    return broadcast_shape(sizes, indices, "the indices") + sizes.shape(x)[len(indices) :]
+
+
+def _checked(x: Array, indices: Sequence[Array]) -> tuple[Array, ...]:
+    """The indices at their common shape, all in range."""
+    indices = np.broadcast_arrays(*indices)
+    for index, extent in zip(indices, x.shape, strict=False):
+        if (outside := (index < -extent) | (index >= extent)).any():
+            raise IndexError(f"index {index[outside][0]} is out of range for an axis of length {extent}")
+    return tuple(index.astype("int64") for index in indices)
+
+
+@dataclass(frozen=True)
+class Gather(Op):
+    """Takes (x, *indices): integer tensors of one rank, which index the leading axes. Negative indices wrap."""
+
+    def result_type(self, *inputs: TensorVariable) -> tuple[str, Pattern]:
+        x, *indices = inputs
+        for index in indices:
+            common_dtype(self, [index], "iu")
+        return x.dtype, broadcast_pattern(indices) + x.broadcastable[len(indices) :]
+
+    def shape(self, sizes: Sizes, *inputs: TensorVariable) -> Shape:
+        return _gathered_shape(sizes, inputs[0], inputs[1:])
+
+    def reference(self, *values: Array) -> Array:
+        return np.asarray(values[0][_checked(values[0], values[1:])])
+
+    def gradient(self, node: TensorVariable, g: TensorVariable) -> Gradients:
+        x, *indices = node.inputs
+        return (Scatter("add")(T.zeros_like(x), g, *indices),)
+
+
+@dataclass(frozen=True)
+class Scatter(Op):
+    """Takes (base, values, *indices). Where Gather would read, "add" adds every value and "set" keeps the last."""
+
+    mode: str
+
+    def result_type(self, *inputs: TensorVariable) -> tuple[str, Pattern]:
+        return common_dtype(self, inputs[:2], "iuf" if self.mode == "add" else "biuf"), inputs[0].broadcastable
+
+    def shape(self, sizes: Sizes, *inputs: TensorVariable) -> Shape:
+        base, values, *indices = inputs
+        places = _gathered_shape(sizes, base, indices)
+        for size, wanted, broadcasts in zip(sizes.shape(values), places, values.broadcastable, strict=True):
+            if not broadcasts:
+                sizes.same(size, wanted, "{} values along an axis do not fit {} places")
+        return sizes.shape(base)
+
+    def reference(self, *values: Array) -> Array:
+        base, new, *indices = values
+        result, places = base.copy(), _checked(base, indices)
+        if self.mode == "add":
+            np.add.at(result, places, new)
+        else:  # one at a time, since NumPy does not promise which of several assignments wins
+            new = np.broadcast_to(new, places[0].shape + base.shape[len(places) :])
+            for position in np.ndindex(places[0].shape):
+                result[tuple(index[position] for index in places)] = new[position]
+        return result
+
+    def gradient(self, node: TensorVariable, g: TensorVariable) -> Gradients:
+        base, values, *indices = node.inputs
+        gathered = Gather()(g, *indices)
+        if self.mode == "add":
+            return g, gathered
+        cleared = self(g, T.zeros((1,) * values.ndim, g.dtype), *indices)
+        if not (rank := indices[0].ndim):
+            return cleared, gathered
+        shape = T.extents(gathered)[:rank]
+        turns = T.arange(math.prod(shape[1:], start=shape[0])).reshape(shape)
+        last_turns = Gather()(self(T.zeros(T.extents(base)[: len(indices)], "int64"), turns, *indices), *indices)
+        return cleared, T.switch(T.shape_padright(T.eq(turns, last_turns), values.ndim - rank), gathered, 0)

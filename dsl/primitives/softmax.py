@@ -1,0 +1,69 @@
+"""Softmax and its logarithm, which stay whole until they are compiled so that rewrites and gradients can see them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .. import tensor as T
+from ..graph import Array, Composite, Gradients, Pattern
+from ..sizes import Shape, Sizes
+from ..variable import TensorVariable
+from .rules import common_dtype
+
+
+@dataclass(frozen=True)
+class _Normalise(Composite):
+    axis: int
+
+    def result_type(self, *inputs: TensorVariable) -> tuple[str, Pattern]:
+        return common_dtype(self, inputs, "f"), inputs[0].broadcastable
+
+    def shape(self, sizes: Sizes, *inputs: TensorVariable) -> Shape:
+        shape = sizes.shape(inputs[0])
+        sizes.at_most(1, shape[self.axis], "softmax needs at least {} class, but has {}")
+        return shape
+
+    def _parts(self, x: TensorVariable) -> tuple[TensorVariable, TensorVariable, TensorVariable]:
+        """Both ops expand over the same three values, so that a graph with both computes them once."""
+        shifted = x - x.max(self.axis, keepdims=True)
+        exponentials = T.exp(shifted)
+        return shifted, exponentials, exponentials.sum(self.axis, keepdims=True)
+
+    def _reference_parts(self, x: Array) -> tuple[Array, Array, Array]:
+        shifted = x - x.max(self.axis, keepdims=True)
+        exponentials = np.exp(shifted)
+        return shifted, exponentials, exponentials.sum(self.axis, "float64", keepdims=True).astype(x.dtype)
+
+
+@dataclass(frozen=True)
+class Softmax(_Normalise):
+    """exp(x) / sum(exp(x)) along `axis`."""
+
+    def expand(self, *inputs: TensorVariable) -> TensorVariable:
+        _, exponentials, total = self._parts(*inputs)
+        return exponentials / total
+
+    def reference(self, *values: Array) -> Array:
+        _, exponentials, total = self._reference_parts(*values)
+        return np.asarray(exponentials / total)
+
+    def gradient(self, node: TensorVariable, g: TensorVariable) -> Gradients:
+        return (node * (g - (g * node).sum(self.axis, keepdims=True)),)
+
+
+@dataclass(frozen=True)
+class LogSoftmax(_Normalise):
+    """x - log(sum(exp(x))) along `axis`."""
+
+    def expand(self, *inputs: TensorVariable) -> TensorVariable:
+        shifted, _, total = self._parts(*inputs)
+        return shifted - T.log(total)
+
+    def reference(self, *values: Array) -> Array:
+        shifted, _, total = self._reference_parts(*values)
+        return np.asarray(shifted - np.log(total))
+
+    def gradient(self, node: TensorVariable, g: TensorVariable) -> Gradients:
+        return (g - Softmax(self.axis)(*node.inputs) * g.sum(self.axis, keepdims=True),)

@@ -1,0 +1,276 @@
+"""Elementwise functions. Operands are promoted to one dtype, and broadcast along the axes that are declared to."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import reduce
+
+import numpy as np
+
+from ..config import config
+from ..origin import located
+from ..primitives import Elementwise, Identity
+from ..types import KINDS, upcast
+from ..variable import TensorVariable
+from .operands import Operand, aligned, as_tensor_variable, cast, constant, floating, literal, promoted
+
+__all__ = [
+    "abs", "abs_", "absolute", "acos", "acosh", "add", "allclose", "and_", "arccos", "arccosh", "arcsin", "arcsinh",
+    "arctan", "arctan2", "arctanh", "asin", "asinh", "atan", "atan2", "atanh", "bitwise_and", "bitwise_invert",
+    "bitwise_left_shift", "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "ceil", "ceil_intdiv",
+    "clip", "copy", "cos", "cosh", "deg2rad", "digamma", "divide", "eq", "equal", "erf", "erfc", "exp", "exp2", "expit",
+    "expm1", "floor", "floor_div", "floor_divide", "gammaln", "ge", "greater", "greater_equal", "gt", "int_div", "inv",
+    "invert", "iround", "isclose", "isfinite", "isinf", "isnan", "largest", "le", "left_shift", "less", "less_equal",
+    "log", "log1p", "log2", "log10", "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor", "lt",
+    "maximum", "minimum", "mod", "mul", "multiply", "nan_to_num", "neg", "negative", "neq", "not_equal", "or_",
+    "positive", "pow", "power", "psi", "rad2deg", "reciprocal", "remainder", "right_shift", "rint", "round", "sgn",
+    "sigmoid", "sign", "sin", "sinh", "smallest", "softplus", "sqr", "sqrt", "square", "sub", "subtract", "switch",
+    "tan", "tanh", "tensor_copy", "tri_gamma", "true_div", "true_divide", "trunc", "where", "xor",
+]  # fmt: skip
+
+Unary = Callable[[Operand], TensorVariable]
+Binary = Callable[[Operand, Operand], TensorVariable]
+
+
+def _apply(name: str, *operands: Operand, least: str = "bool", on_bool: str | None = None) -> TensorVariable:
+    """A scalar op in a dtype that holds the operands and `least`. `on_bool` stands in for it if that is bool."""
+    variables = [as_tensor_variable(x) for x in operands]
+    dtype, rank = upcast(least, *(x.dtype for x in variables)), max(x.ndim for x in variables)
+    op = Elementwise(on_bool if on_bool and dtype == "bool" else name)
+    return op(*(aligned(x, dtype, rank) for x in variables))
+
+
+def _unary(name: str, least: str = "float32") -> Unary:
+    def function(x: Operand) -> TensorVariable:
+        return _apply(name, x, least=least)
+
+    function.__name__, function.__doc__ = name, f"The {name} of each element."
+    return function
+
+
+def _binary(name: str, least: str = "bool") -> Binary:
+    def function(x: Operand, y: Operand) -> TensorVariable:
+        return _apply(name, x, y, least=least)
+
+    function.__name__, function.__doc__ = name, f"The {name} of each pair of elements."
+    return function
+
+
+sqrt, exp, expm1, exp2, log, log1p, log2, log10 = map(
+    _unary, ("sqrt", "exp", "expm1", "exp2", "log", "log1p", "log2", "log10")
+)
+sin, cos, tan, arcsin, arccos, arctan = map(_unary, ("sin", "cos", "tan", "arcsin", "arccos", "arctan"))
+sinh, cosh, tanh, arcsinh, arccosh, arctanh = map(_unary, ("sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh"))
+sigmoid, softplus, erf, erfc = map(_unary, ("sigmoid", "softplus", "erf", "erfc"))
+gammaln, psi, tri_gamma = map(_unary, ("gammaln", "psi", "tri_gamma"))
+floor, ceil, trunc, rint = map(_unary, ("floor", "ceil", "trunc", "rint"))
+neg, sgn, invert = _unary("neg", "bool"), _unary("sign", "bool"), _unary("invert", "bool")
+
+sub, int_div, mod, maximum, minimum = map(_binary, ("sub", "floordiv", "mod", "maximum", "minimum"))
+eq, neq, lt, le = map(_binary, ("eq", "neq", "lt", "le"))
+and_, or_, xor, left_shift, right_shift = map(_binary, ("and", "or", "xor", "shift_left", "shift_right"))
+arctan2 = _binary("arctan2", "float32")
+
+
+def add(first: Operand, *others: Operand) -> TensorVariable:
+    """The sum of the operands; of bools, whether any is true."""
+    return reduce(lambda x, y: _apply("add", x, y, on_bool="or"), others, as_tensor_variable(first))
+
+
+def mul(first: Operand, *others: Operand) -> TensorVariable:
+    """The product of the operands."""
+    return reduce(lambda x, y: _apply("mul", x, y, on_bool="and"), others, as_tensor_variable(first))
+
+
+def true_div(x: Operand, y: Operand) -> TensorVariable:
+    """x / y. The quotient of two integers is a `floatX`."""
+    x, y = as_tensor_variable(x), as_tensor_variable(y)
+    if "f" not in (KINDS[x.dtype], KINDS[y.dtype]):
+        x, y = cast(x, config.floatX), cast(y, config.floatX)
+    return _apply("div", x, y)
+
+
+def pow(x: Operand, y: Operand) -> TensorVariable:
+    """x ** y. Among integers, a negative exponent gives 0 unless the base is 1 or -1."""
+    x, y = as_tensor_variable(x), as_tensor_variable(y)
+    dtype = upcast(x.dtype, y.dtype)
+    dtype = "int8" if dtype == "bool" else dtype
+    exponent = None if y.ndim else literal(y)
+    # The commonest powers cost far less than a general one.
+    if exponent in (2, 3, 4):
+        square = sqr(x := cast(x, dtype))
+        return square if exponent == 2 else square * (x if exponent == 3 else square)
+    if exponent in (0.5, -0.5, -1) and KINDS[dtype] == "f":
+        x = cast(x, dtype)
+        return sqrt(x) if exponent == 0.5 else inv(x if exponent == -1 else sqrt(x))
+    return _apply("pow", x, y, least=dtype)
+
+
+def sqr(x: Operand) -> TensorVariable:
+    """x * x."""
+    x = as_tensor_variable(x)
+    return x * x
+
+
+def inv(x: Operand) -> TensorVariable:
+    """1 / x."""
+    return true_div(1, floating(x))
+
+
+def abs_(x: Operand) -> TensorVariable:
+    """The magnitude of each element. Its slope at 0 is 0."""
+    x = as_tensor_variable(x)
+    return x if x.dtype == "bool" else _apply("abs", x)
+
+
+def copy(x: Operand, name: str | None = None) -> TensorVariable:
+    """A new variable with the same value."""
+    result = Identity()(as_tensor_variable(x))
+    result.name = name
+    return result
+
+
+def gt(x: Operand, y: Operand) -> TensorVariable:
+    """x > y."""
+    return lt(y, x)
+
+
+def ge(x: Operand, y: Operand) -> TensorVariable:
+    """x >= y."""
+    return le(y, x)
+
+
+def isnan(x: Operand) -> TensorVariable:
+    """Whether each element is NaN."""
+    return _apply("isnan", x, least="float32")
+
+
+def isinf(x: Operand) -> TensorVariable:
+    """Whether each element is an infinity."""
+    return _apply("isinf", x, least="float32")
+
+
+def isfinite(x: Operand) -> TensorVariable:
+    """Whether each element is neither NaN nor an infinity."""
+    return ~(isnan(x) | isinf(x))
+
+
+def isclose(a: Operand, b: Operand, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> TensorVariable:
+    """Whether |a - b| <= atol + rtol * |b|, or both are the same infinity."""
+    a, b = promoted(floating(a), b)
+    close = ((abs(a - b) <= atol + rtol * abs(b)) & isfinite(b)) | eq(a, b)
+    return close | (isnan(a) & isnan(b)) if equal_nan else close
+
+
+def allclose(a: Operand, b: Operand, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> TensorVariable:
+    """Whether `isclose` holds everywhere."""
+    return isclose(a, b, rtol, atol, equal_nan).all()
+
+
+def logical_and(x: Operand, y: Operand) -> TensorVariable:
+    """Whether both are nonzero."""
+    return cast(x, "bool") & cast(y, "bool")
+
+
+def logical_or(x: Operand, y: Operand) -> TensorVariable:
+    """Whether either is nonzero."""
+    return cast(x, "bool") | cast(y, "bool")
+
+
+def logical_xor(x: Operand, y: Operand) -> TensorVariable:
+    """Whether exactly one is nonzero."""
+    return cast(x, "bool") ^ cast(y, "bool")
+
+
+def logical_not(x: Operand) -> TensorVariable:
+    """Whether each element is zero."""
+    return ~cast(x, "bool")
+
+
+def switch(cond: Operand, ift: Operand, iff: Operand) -> TensorVariable:
+    """`ift` where `cond` is nonzero, and `iff` elsewhere. The branch not taken gets a gradient of exactly 0."""
+    cond, ift, iff = map(as_tensor_variable, (cond, ift, iff))
+    dtype, rank = upcast(ift.dtype, iff.dtype), max(cond.ndim, ift.ndim, iff.ndim)
+    return Elementwise("where")(aligned(cond, "bool", rank), aligned(ift, dtype, rank), aligned(iff, dtype, rank))
+
+
+def clip(x: Operand, min: Operand = None, max: Operand = None) -> TensorVariable:
+    """`x` held between two bounds, either of which may be None. At a bound the slope is still 1."""
+    above = as_tensor_variable(x) if min is None else maximum(x, min)
+    return above if max is None else minimum(above, max)
+
+
+def largest(first: Operand, *others: Operand) -> TensorVariable:
+    """The elementwise maximum of all the operands."""
+    return reduce(maximum, others, as_tensor_variable(first))
+
+
+def smallest(first: Operand, *others: Operand) -> TensorVariable:
+    """The elementwise minimum of all the operands."""
+    return reduce(minimum, others, as_tensor_variable(first))
+
+
+def round(x: Operand, mode: str | None = None) -> TensorVariable:
+    """The nearest whole number. `mode` is "half_to_even" (the default) or "half_away_from_zero"."""
+    if mode not in (None, "half_to_even", "half_away_from_zero"):
+        raise ValueError(located(f"round takes the mode 'half_to_even' or 'half_away_from_zero', not {mode!r}"))
+    x = as_tensor_variable(x)
+    if KINDS[x.dtype] != "f":
+        return x
+    if mode != "half_away_from_zero":
+        return rint(x)
+    whole = trunc(x)
+    return switch(2 * abs(x - whole) >= 1, whole + sgn(x), whole)
+
+
+def iround(x: Operand, mode: str | None = None) -> TensorVariable:
+    """`round`, as int64."""
+    return cast(round(x, mode), "int64")
+
+
+def ceil_intdiv(x: Operand, y: Operand) -> TensorVariable:
+    """x / y, rounded up."""
+    return int_div(x, y) + neq(mod(x, y), 0)
+
+
+def deg2rad(x: Operand) -> TensorVariable:
+    """Degrees in radians."""
+    x = floating(x)
+    return mul(x, constant(math.pi / 180, dtype=x.dtype))
+
+
+def rad2deg(x: Operand) -> TensorVariable:
+    """Radians in degrees."""
+    x = floating(x)
+    return mul(x, constant(180 / math.pi, dtype=x.dtype))
+
+
+def logaddexp(x: Operand, y: Operand) -> TensorVariable:
+    """log(exp(x) + exp(y)), without overflow."""
+    x, y = promoted(floating(x), y)
+    first = x > y
+    high, low = switch(first, x, y), switch(first, y, x)
+    return switch(eq(x, y) & isinf(x), x, high + softplus(low - high))
+
+
+def nan_to_num(x: Operand, nan: float = 0, posinf: float | None = None, neginf: float | None = None) -> TensorVariable:
+    """`x` with `nan` in place of NaN, and by default the largest finite numbers in place of infinities."""
+    x = as_tensor_variable(x)
+    if KINDS[x.dtype] != "f":
+        return x
+    limit = float(np.finfo(x.dtype).max)
+    high, low = limit if posinf is None else posinf, -limit if neginf is None else neginf
+    finite = switch(isinf(x), switch(x > 0, cast(high, x.dtype), cast(low, x.dtype)), x)
+    return switch(isnan(x), cast(nan, x.dtype), finite)
+
+
+# NumPy's names.
+subtract, multiply, divide, true_divide, floor_divide, floor_div = sub, mul, true_div, true_div, int_div, int_div
+remainder, power, square, reciprocal, negative, positive, sign = mod, pow, sqr, inv, neg, copy, sgn
+abs = absolute = abs_
+equal, not_equal, less, less_equal, greater, greater_equal, where = eq, neq, lt, le, gt, ge, switch
+bitwise_and, bitwise_or, bitwise_xor, bitwise_not, bitwise_invert = and_, or_, xor, invert, invert
+bitwise_left_shift, bitwise_right_shift = left_shift, right_shift
+asin, acos, atan, atan2, asinh, acosh, atanh = arcsin, arccos, arctan, arctan2, arcsinh, arccosh, arctanh
+digamma, expit, tensor_copy = psi, sigmoid, copy

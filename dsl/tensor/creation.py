@@ -1,0 +1,141 @@
+"""Tensors made from shapes and numbers. `dtype` is `floatX` unless it says otherwise."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from ..origin import located
+from ..primitives import Broadcast, Extent, Iota
+from ..types import KINDS, dtype_name, upcast
+from ..variable import TensorVariable
+from .arithmetic import ceil, eq, maximum, switch
+from .operands import Operand, as_size, as_tensor_variable, cast, extents, literal, padded, span
+from .shaping import broadcast_to
+
+__all__ = [
+    "alloc", "arange", "eye", "fill", "full", "full_like", "identity_like", "linspace", "ones", "ones_like", "second",
+    "tri", "tril", "triu", "zeros", "zeros_like",
+]  # fmt: skip
+
+
+def alloc(value: Operand, *shape: Operand) -> TensorVariable:
+    """`value`, in its own dtype, stretched to `shape`."""
+    return broadcast_to(value, shape)
+
+
+def full(shape: Operand, fill_value: Operand, dtype: Any = None) -> TensorVariable:
+    """`fill_value` stretched to `shape`, in its own dtype unless one is given."""
+    return broadcast_to(fill_value if dtype is None else cast(fill_value, dtype), shape)
+
+
+def zeros(shape: Operand, dtype: Any = None) -> TensorVariable:
+    """Zeros of this shape."""
+    return full(shape, 0, dtype_name(dtype))
+
+
+def ones(shape: Operand, dtype: Any = None) -> TensorVariable:
+    """Ones of this shape."""
+    return full(shape, 1, dtype_name(dtype))
+
+
+def fill(model: Operand, value: Operand) -> TensorVariable:
+    """`value`, in its own dtype, broadcast against `model`."""
+    model, value = as_tensor_variable(model), as_tensor_variable(value)
+    rank = max(model.ndim, value.ndim)
+    model, value = padded(model, rank), padded(value, rank)
+    sources = [value if model.broadcastable[axis] else model for axis in range(rank)]
+    pattern = tuple(source.broadcastable[axis] for axis, source in enumerate(sources))
+    return Broadcast(pattern)(value, *(Extent(axis)(source) for axis, source in enumerate(sources)))
+
+
+def full_like(model: Operand, fill_value: Operand, dtype: Any = None) -> TensorVariable:
+    """`fill_value` in the shape, and by default the dtype, of `model`."""
+    model = as_tensor_variable(model)
+    return fill(model, cast(fill_value, model.dtype if dtype is None else dtype))
+
+
+def zeros_like(model: Operand, dtype: Any = None, opt: bool = False) -> TensorVariable:
+    """Zeros in the shape, and by default the dtype, of `model`. Theano's `opt` has no effect."""
+    return full_like(model, 0, dtype)
+
+
+def ones_like(model: Operand, dtype: Any = None, opt: bool = False) -> TensorVariable:
+    """Ones in the shape, and by default the dtype, of `model`. Theano's `opt` has no effect."""
+    return full_like(model, 1, dtype)
+
+
+def arange(start: Operand, stop: Operand = None, step: Operand = 1, dtype: Any = None) -> TensorVariable:
+    """start, start + step, ... short of `stop`; from 0 if only one is given. Integers give int64."""
+    given = (0, start, step) if stop is None else (start, stop, step)
+    bounds = [as_tensor_variable(bound) for bound in given]
+    if any(bound.ndim for bound in bounds):
+        raise TypeError(located("arange takes scalars"))
+    if all(KINDS[bound.dtype] != "f" for bound in bounds):
+        working, length = "int64", span(*map(as_size, given))
+    else:
+        working, length = upcast(*(bound.dtype for bound in bounds)), _float_span(*given)
+        if dtype is not None:
+            working = upcast(working, dtype_name(dtype))
+    values = cast(Iota()(length), working)
+    if literal(bounds[2]) != 1:
+        values = values * cast(given[2], working)
+    if literal(bounds[0]) != 0:
+        values = values + cast(given[0], working)
+    return values if dtype is None else cast(values, dtype)
+
+
+def _float_span(start: Operand, stop: Operand, step: Operand) -> TensorVariable:
+    if literal(as_tensor_variable(step)) == 0:
+        raise ValueError(located("a step cannot be zero"))
+    if not any(isinstance(bound, TensorVariable) for bound in (start, stop, step)):
+        return as_size(max(math.ceil((stop - start) / step), 0))
+    start, stop, step = (cast(bound, "float64") for bound in (start, stop, step))
+    return switch(eq(step, 0), -1, maximum(cast(ceil((stop - start) / step), "int64"), 0))
+
+
+def linspace(
+    start: Operand, stop: Operand, num: Operand = 50, endpoint: bool = True, dtype: Any = None
+) -> TensorVariable:
+    """`num` evenly spaced numbers from `start` to `stop`."""
+    num, dtype = as_size(num), dtype_name(dtype)
+    working = dtype if KINDS[dtype] == "f" else "float64"
+    fraction = cast(Iota()(num), working) / cast(maximum(num - int(endpoint), 1), working)
+    return cast(cast(start, working) * (1 - fraction) + cast(stop, working) * fraction, dtype)
+
+
+def _offsets(rows: Operand, columns: Operand) -> TensorVariable:
+    """How far above the main diagonal each element of a matrix lies."""
+    return Iota()(as_size(rows if columns is None else columns)) - Iota()(as_size(rows)).dimshuffle(0, "x")
+
+
+def eye(n: Operand, m: Operand = None, k: Operand = 0, dtype: Any = None) -> TensorVariable:
+    """An n x m matrix with ones on the diagonal `k` places above the main one."""
+    return cast(eq(_offsets(n, m), k), dtype)
+
+
+def identity_like(x: Operand) -> TensorVariable:
+    """`eye` in the shape and dtype of the matrix `x`."""
+    x = as_tensor_variable(x)
+    rows, columns = extents(x)
+    return eye(rows, columns, dtype=x.dtype)
+
+
+def tri(N: Operand, M: Operand = None, k: Operand = 0, dtype: Any = None) -> TensorVariable:
+    """An N x M matrix with ones on and below the diagonal `k`."""
+    return cast(_offsets(N, M) <= k, dtype)
+
+
+def tril(m: Operand, k: Operand = 0) -> TensorVariable:
+    """The last two axes with zeros above the diagonal `k`."""
+    m = as_tensor_variable(m)
+    return switch(_offsets(m.shape[-2], m.shape[-1]) <= k, m, cast(0, m.dtype))
+
+
+def triu(m: Operand, k: Operand = 0) -> TensorVariable:
+    """The last two axes with zeros below the diagonal `k`."""
+    m = as_tensor_variable(m)
+    return switch(_offsets(m.shape[-2], m.shape[-1]) >= k, m, cast(0, m.dtype))
+
+
+second = fill

@@ -1,0 +1,220 @@
+"""Joining, splitting, repeating and moving the parts of tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from ..origin import located
+from ..primitives import Broadcast, Concatenate, Extent, Iota, Reshape, Slice, Unslice
+from ..variable import TensorVariable
+from .arithmetic import clip, maximum, minimum, switch
+from .creation import eye
+from .operands import (
+    Axes,
+    Operand,
+    as_shape,
+    as_size,
+    as_tensor_variable,
+    axis_index,
+    axis_indices,
+    cast,
+    extents,
+    padded,
+    promoted,
+    span,
+)
+from .shaping import expand_dims, flatten, moveaxis, specify_shape
+from .subscripts import along
+
+__all__ = [
+    "concat", "concatenate", "diag", "diagonal", "diff", "flip", "horizontal_stack", "join", "pad", "repeat", "roll",
+    "split", "stack", "stacklists", "tile", "trace", "vertical_stack",
+]  # fmt: skip
+
+
+def concatenate(tensor_list: Sequence[Operand], axis: int = 0) -> TensorVariable:
+    """The tensors end to end along `axis`."""
+    if not isinstance(tensor_list, list | tuple):
+        raise TypeError(located("concatenate takes a list of tensors, as in concatenate([x, y], axis=1)"))
+    if not tensor_list:
+        raise ValueError(located("there are no tensors to join"))
+    parts = promoted(*tensor_list)
+    if len(ranks := {part.ndim for part in parts}) > 1:
+        raise TypeError(located(f"cannot join tensors of {' and '.join(map(str, sorted(ranks)))} dimensions"))
+    return Concatenate(axis_index(axis, parts[0].ndim))(*parts)
+
+
+def join(axis: int, *tensors: Operand) -> TensorVariable:
+    """`concatenate`, with the axis first."""
+    return concatenate(tensors, axis)
+
+
+def stack(*arguments: Any, axis: int = 0, tensors: Sequence[Operand] | None = None) -> TensorVariable:
+    """Tensors of one shape side by side along a new axis: `stack([x, y], axis)`, or `stack(x, y)`."""
+    if tensors is None:
+        tensors = arguments
+        if arguments and isinstance(arguments[0], list | tuple):
+            tensors, axis = arguments if len(arguments) > 1 else (arguments[0], axis)
+    return concatenate([expand_dims(part, axis) for part in promoted(*tensors)] if tensors else [], axis)
+
+
+def stacklists(arg: Any) -> TensorVariable:
+    """The tensor that nested lists of tensors spell out."""
+    return as_tensor_variable(arg)
+
+
+def horizontal_stack(*args: Operand) -> TensorVariable:
+    """Matrices side by side."""
+    return concatenate(args, 1)
+
+
+def vertical_stack(*args: Operand) -> TensorVariable:
+    """Matrices one below another."""
+    return concatenate(args, 0)
+
+
+def split(x: Operand, splits_size: Operand, n_splits: int | None = None, axis: int = 0) -> list[TensorVariable]:
+    """Consecutive parts of the given lengths, which must add up to the length of `axis`."""
+    x, lengths = as_tensor_variable(x), as_shape(splits_size, n_splits)
+    axis = axis_index(axis, x.ndim)
+    # A negative length must not make up for one that is too long, in a part that nothing uses.
+    *starts, total = accumulate((maximum(length, 0) for length in lengths), initial=as_size(0))
+    x = specify_shape(x, [total if each == axis else None for each in range(x.ndim)])
+    return [Slice(axis, (False,))(x, start, as_size(1), length) for start, length in zip(starts, lengths, strict=True)]
+
+
+def _copies(x: TensorVariable, axis: int, count: TensorVariable, inner: bool) -> TensorVariable:
+    """`count` copies of each entry of `axis` if `inner`, or else of the whole axis."""
+    if count.known_value == 1 and not count.inputs:
+        return x
+    sizes, place = extents(x), axis + inner
+    pattern = list(x.broadcastable)
+    stretched = Broadcast((*pattern[:place], False, *pattern[place:]))(
+        expand_dims(x, place), *sizes[:place], count, *sizes[place:]
+    )
+    sizes[axis], pattern[axis] = sizes[axis] * count, False
+    return Reshape(tuple(pattern))(stretched, *sizes)
+
+
+def repeat(x: Operand, repeats: Operand, axis: int | None = None) -> TensorVariable:
+    """Each entry of `axis`, or of the flattened tensor, `repeats` times over."""
+    x = flatten(x) if axis is None else as_tensor_variable(x)
+    axis = axis_index(axis or 0, x.ndim)
+    if not as_tensor_variable(repeats).ndim:
+        return _copies(x, axis, as_size(repeats), inner=True)
+    if isinstance(repeats, TensorVariable):
+        raise NotImplementedError(
+            located("repeat takes one symbolic count, or a list of numbers; not a symbolic vector")
+        )
+    if len(repeats) == 1:
+        return _copies(x, axis, as_size(repeats[0]), inner=True)
+    x = specify_shape(x, [len(repeats) if each == axis else None for each in range(x.ndim)])
+    return along(x, axis, np.repeat(np.arange(len(repeats)), repeats))
+
+
+def tile(x: Operand, reps: Operand, ndim: int | None = None) -> TensorVariable:
+    """Copies of the whole tensor: `reps` of them along each of the last axes."""
+    unknown = isinstance(reps, TensorVariable) and reps.type.extents == (None,)
+    x, counts = as_tensor_variable(x), as_shape(reps, ndim if unknown else None)
+    x = padded(x, max(x.ndim, len(counts), ndim or 0))
+    for axis, count in enumerate(counts, x.ndim - len(counts)):
+        x = _copies(x, axis, count, inner=False)
+    return x
+
+
+def flip(x: Operand, axis: Axes = None) -> TensorVariable:
+    """The given axes, or all, in reverse."""
+    x = as_tensor_variable(x)
+    axes = axis_indices(axis, x.ndim)
+    return x[tuple(slice(None, None, -1 if each in axes else None) for each in range(x.ndim))]
+
+
+def roll(x: Operand, shift: Operand, axis: int | None = None) -> TensorVariable:
+    """The entries of `axis`, or of the flattened tensor, moved `shift` places on; the last come round to the front."""
+    x = as_tensor_variable(x)
+    if axis is None:
+        return Reshape(x.broadcastable)(roll(flatten(x), shift, 0), *extents(x))
+    axis = axis_index(axis, x.ndim)
+    cut = -as_size(shift) % Extent(axis)(x)
+    joined = concatenate([along(x, axis, slice(cut, None)), along(x, axis, slice(None, cut))], axis)
+    return Broadcast(x.broadcastable)(joined, *extents(x))  # tells the compiler that the shape is the same
+
+
+def diff(x: Operand, n: int = 1, axis: int = -1) -> TensorVariable:
+    """Each entry of `axis` less the one before it, `n` times over."""
+    x = as_tensor_variable(x)
+    axis = axis_index(axis, x.ndim)
+    for _ in range(n):
+        x = along(x, axis, slice(1, None)) - along(x, axis, slice(None, -1))
+    return x
+
+
+def pad(x: Operand, pad_width: Any, mode: str = "constant", constant_values: Operand = 0) -> TensorVariable:
+    """`x` with a border: one width, (before, after), or such a pair for each axis.
+
+    `mode` is "constant", "edge", "wrap", "reflect" or "symmetric", as in NumPy.
+    """
+    x = as_tensor_variable(x)
+    if mode not in ("constant", "edge", "wrap", "reflect", "symmetric"):
+        raise ValueError(located(f"pad has no mode {mode!r}"))
+    for axis, widths in enumerate(np.broadcast_to(np.array(pad_width, object), (x.ndim, 2))):
+        if all(isinstance(width, int) and width == 0 for width in widths):
+            continue
+        # Iota refuses a negative width, which would put part of x outside the result.
+        before, after = (Extent(0)(Iota()(as_size(width))) for width in widths)
+        x = _pad_axis(x, axis, before, after, mode, constant_values)
+    return x
+
+
+def _pad_axis(
+    x: TensorVariable, axis: int, before: TensorVariable, after: TensorVariable, mode: str, value: Operand
+) -> TensorVariable:
+    extent = Extent(axis)(x)
+    total = before + extent + after
+    position = Iota()(total) - before
+    if mode == "constant":
+        summable = cast(x, "int8") if x.dtype == "bool" else x
+        result = cast(Unslice(axis, 1, False)(summable, before, as_size(1), total), x.dtype)
+        if isinstance(value, int | float) and value == 0:
+            return result
+        inside = expand_dims((position >= 0) & (position < extent), [each for each in range(x.ndim) if each != axis])
+        return switch(inside, result, cast(value, x.dtype))
+    if mode == "edge":
+        return along(x, axis, clip(position, 0, extent - 1))
+    if mode == "wrap":
+        return along(x, axis, position % extent)
+    period = 2 * extent - (2 if mode == "reflect" else 0)
+    phase = position % period
+    return along(x, axis, minimum(phase, period - phase - (mode == "symmetric")))
+
+
+def diagonal(a: Operand, offset: int = 0, axis1: int = 0, axis2: int = 1) -> TensorVariable:
+    """The entries [i, i + offset] of two axes, along a new last axis."""
+    a = moveaxis(a, (axis1, axis2), (-2, -1))
+    *_, rows, columns = extents(a)
+    row, column = max(-offset, 0), max(offset, 0)
+    length = span(as_size(0), minimum(rows - row, columns - column), as_size(1))
+    return Slice(a.ndim - 2, (False,))(flatten(a, a.ndim - 1), row * columns + column, columns + 1, length)
+
+
+def trace(a: Operand, offset: int = 0, axis1: int = 0, axis2: int = 1) -> TensorVariable:
+    """The sum of a diagonal."""
+    return diagonal(a, offset, axis1, axis2).sum(-1)
+
+
+def diag(v: Operand, k: int = 0) -> TensorVariable:
+    """The diagonal `k` of a matrix, or a matrix with a vector on that diagonal."""
+    v = as_tensor_variable(v)
+    if v.ndim == 2:
+        return diagonal(v, k)
+    if v.ndim != 1:
+        raise ValueError(located(f"diag takes a vector or a matrix, but {v} has {v.ndim} dimensions"))
+    columns = pad(v, (max(k, 0), max(-k, 0)))
+    return switch(eye(Extent(0)(columns), k=k, dtype="bool"), columns, cast(0, v.dtype))
+
+
+concat = concatenate

@@ -1,0 +1,125 @@
+"""Activations and losses."""
+
+from __future__ import annotations
+
+from ..origin import attributed_to, current_origin, located
+from ..primitives import Elementwise, Gather, Iota, LogSoftmax, Softmax
+from ..types import KINDS
+from ..variable import TensorVariable
+from .arithmetic import clip, expm1, log, minimum, sigmoid, softplus, switch
+from .operands import Operand, as_tensor_variable, axis_index, cast, extents, floating, padded
+from .shaping import flatten, patternbroadcast, reshape, specify_shape
+
+__all__ = [
+    "binary_crossentropy", "categorical_crossentropy", "crossentropy_categorical_1hot", "elu", "hard_sigmoid",
+    "log_softmax", "logsoftmax", "relu", "selu", "sigmoid", "sigmoid_binary_crossentropy", "softmax", "softplus",
+    "softsign",
+]  # fmt: skip
+
+
+def _scores(x: Operand, axis: int | None) -> tuple[TensorVariable, int]:
+    x = floating(x)
+    if axis is None and x.ndim == 1:
+        x = padded(x, 2)
+    return x, axis_index(-1 if axis is None else axis, x.ndim)
+
+
+def softmax(c: Operand, axis: int | None = None) -> TensorVariable:
+    """exp(c) / sum(exp(c)) along `axis`. With none it takes the last, and a vector becomes one row, as in Theano."""
+    c, axis = _scores(c, axis)
+    return Softmax(axis)(c)
+
+
+def logsoftmax(c: Operand, axis: int | None = None) -> TensorVariable:
+    """The logarithm of `softmax`, which stays finite where a probability underflows."""
+    c, axis = _scores(c, axis)
+    return LogSoftmax(axis)(c)
+
+
+def relu(x: Operand, alpha: Operand = 0) -> TensorVariable:
+    """x where it is positive, and alpha * x elsewhere. The slope at 0 is the mean of the two."""
+    x = floating(x)
+    positive = Elementwise("relu")(x)
+    if isinstance(alpha, int | float) and alpha == 0:
+        return positive
+    return positive - alpha * Elementwise("relu")(-x)
+
+
+def elu(x: Operand, alpha: Operand = 1) -> TensorVariable:
+    """x where it is positive, and alpha * (exp(x) - 1) elsewhere."""
+    x = floating(x)
+    return switch(x > 0, x, expm1(x) if isinstance(alpha, int | float) and alpha == 1 else alpha * expm1(x))
+
+
+def selu(x: Operand) -> TensorVariable:
+    """`elu`, scaled so that it keeps a mean of 0 and a variance of 1."""
+    x = floating(x)
+    return cast(1.0507009873554805, x.dtype) * elu(x, cast(1.6732632423543772, x.dtype))
+
+
+def hard_sigmoid(x: Operand) -> TensorVariable:
+    """0.2 * x + 0.5, held between 0 and 1."""
+    x = floating(x)
+    return clip(x * cast(0.2, x.dtype) + cast(0.5, x.dtype), 0, 1)
+
+
+def softsign(x: Operand) -> TensorVariable:
+    """x / (1 + |x|)."""
+    x = floating(x)
+    return x / (1 + abs(x))
+
+
+def _check_ranks(loss: str, predictions: TensorVariable, targets: TensorVariable) -> None:
+    """A column against a vector would broadcast to a table of every prediction with every target."""
+    for column, other in ((predictions, targets), (targets, predictions)):
+        if 0 < other.ndim < column.ndim and column.broadcastable[-1] and not other.broadcastable[-1]:
+            raise TypeError(
+                located(f"{loss} got a column and a vector; flatten the column, or add an axis to the vector")
+            )
+
+
+def binary_crossentropy(output: Operand, target: Operand) -> TensorVariable:
+    """-(t * log(p) + (1 - t) * log(1 - p)) for each element. It is finite for any sigmoid's output."""
+    output, target = floating(output), as_tensor_variable(target)
+    _check_ranks("binary_crossentropy", output, target)
+    return -(target * log(output) + (1 - floating(target)) * log(1 - output))
+
+
+def sigmoid_binary_crossentropy(output: Operand, target: Operand) -> TensorVariable:
+    """`binary_crossentropy` of the sigmoid of `output`."""
+    return binary_crossentropy(sigmoid(output), target)
+
+
+def categorical_crossentropy(coding_dist: Operand, true_dist: Operand) -> TensorVariable:
+    """-sum(t * log(p)) over the last axis. `true_dist` holds distributions, or integer labels with one axis fewer."""
+    predictions, targets = floating(coding_dist), as_tensor_variable(true_dist)
+    if predictions.ndim and targets.ndim == predictions.ndim:
+        # One column of targets is a column of labels, which must not be spread over the classes.
+        classes = [None] * (targets.ndim - 1) + [extents(predictions)[-1]]
+        targets = specify_shape(targets, classes) if targets.broadcastable[-1] else targets
+        return -(targets * log(predictions)).sum(-1)
+    if targets.ndim != predictions.ndim - 1 or KINDS[targets.dtype] == "f":
+        raise TypeError(
+            located(
+                f"for predictions of {predictions.ndim} dimensions, categorical_crossentropy takes distributions of as "
+                f"many, or integer labels of one fewer; but {targets} is of {targets.type}"
+            )
+        )
+    if targets.ndim == 1:
+        return -log(_at_labels(predictions, targets))
+    *shape, count = extents(predictions)
+    labels = flatten(specify_shape(targets, shape))
+    return reshape(-log(_at_labels(reshape(predictions, (labels.shape[0], count)), labels)), shape)
+
+
+def _at_labels(predictions: TensorVariable, labels: TensorVariable) -> TensorVariable:
+    rule = "categorical_crossentropy takes one label for each row, from 0 to the last class"
+    with attributed_to(current_origin()._replace(layer=rule)):
+        rows, classes = extents(predictions)
+        labels = patternbroadcast(cast(labels, "int8") if labels.dtype == "bool" else labels, [False])
+        if KINDS[labels.dtype] == "i":  # Gather would count a negative label from the end; push it out of range
+            labels = switch(labels < 0, minimum(labels, -1 - classes), labels)
+        return Gather()(predictions, Iota()(rows), labels)
+
+
+log_softmax, crossentropy_categorical_1hot = logsoftmax, categorical_crossentropy

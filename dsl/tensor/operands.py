@@ -1,0 +1,226 @@
+"""What every tensor function does to its arguments first: make variables of them, align them, read axes and shapes."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .. import tensor as T
+from ..config import config
+from ..conversion import numbers
+from ..graph import Pattern, postorder
+from ..origin import located
+from ..primitives import Cast, Concatenate, Elementwise, Extent, Shuffle, TensorConstant
+from ..types import KINDS, dtype_name, upcast
+from ..variable import TensorVariable
+
+__all__ = [
+    "NotScalarConstantError", "as_tensor", "as_tensor_variable", "asarray", "astype", "cast", "constant", "extents",
+    "get_scalar_constant_value", "get_vector_length",
+]  # fmt: skip
+
+Operand: TypeAlias = Any  # a variable, an array, a number, or a list of them
+Axes: TypeAlias = int | Sequence[int] | None
+
+_SIGNED = [(f"int{bits}", 2 ** (bits - 1)) for bits in (8, 16, 32, 64)]
+
+
+def _literal_dtype(value: Any) -> str | None:
+    """A Python number takes the narrowest dtype that holds it, so that it widens no operand needlessly."""
+    if isinstance(value, int):
+        return next((dtype for dtype, limit in _SIGNED if -limit <= value < limit), None)
+    if isinstance(value, float) and not isinstance(value, np.generic):
+        with np.errstate(over="ignore"):
+            return "float32" if float(np.float32(value)) == value else config.floatX
+    return None
+
+
+def constant(x: Any, name: str | None = None, ndim: int | None = None, dtype: Any = None) -> TensorConstant:
+    """A variable that holds a copy of the array or number `x`, with leading axes added up to `ndim`."""
+    data = numbers(x.data if isinstance(x, TensorConstant) else x, "a constant")
+    if dtype is not None or (dtype := _literal_dtype(x)):
+        data = data.astype(dtype_name(dtype), copy=False)
+    if ndim is not None:
+        if ndim < data.ndim:
+            raise ValueError(located(f"a constant of shape {data.shape} has more than {ndim} dimensions"))
+        data = data.reshape((1,) * (ndim - data.ndim) + data.shape)
+    return TensorConstant(data, name)
+
+
+def _holds_variables(x: Any) -> bool:
+    return isinstance(x, TensorVariable) or (isinstance(x, list | tuple) and any(map(_holds_variables, x)))
+
+
+def as_tensor_variable(x: Operand, name: str | None = None, ndim: int | None = None) -> TensorVariable:
+    """`x` if it is a variable, the stack of a list that holds variables, or else a constant."""
+    if isinstance(x, TensorVariable):
+        variable = x
+    else:
+        variable = T.stack(x) if _holds_variables(x) else constant(x, name)
+    if ndim is not None and ndim < variable.ndim:
+        return Shuffle(tuple(range(variable.ndim - ndim, variable.ndim)))(variable)
+    return variable if ndim is None else padded(variable, ndim)
+
+
+as_tensor = asarray = as_tensor_variable
+
+
+def cast(x: Operand, dtype: Any) -> TensorVariable:
+    """`x` in another dtype. To an integer type, floats truncate and saturate, and NaN gives 0."""
+    variable, name = as_tensor_variable(x), dtype_name(dtype)
+    if isinstance(x, float) and KINDS[name] == "f":  # not by way of float32
+        return constant(x, dtype=name)
+    return variable if variable.dtype == name else Cast(name)(variable)
+
+
+astype = cast
+
+
+def extents(x: TensorVariable) -> list[TensorVariable]:
+    """The length of each axis, as int64 scalars."""
+    return [Extent(axis)(x) for axis in range(x.ndim)]
+
+
+def get_scalar_constant_value(x: Operand) -> Any:
+    """The value of a scalar that is plain without any call. Raises NotScalarConstantError otherwise."""
+    x = as_tensor_variable(x)
+    if (value := literal(x) if x.known_value is None else x.known_value) is None:
+        raise NotScalarConstantError(located(f"{x} is not a constant scalar"))
+    return np.array(value, x.dtype)
+
+
+class NotScalarConstantError(ValueError):
+    """A value that only a call can tell."""
+
+
+def get_vector_length(x: Operand) -> int:
+    """The length of a vector, if it is plain without any call."""
+    x = as_tensor_variable(x)
+    if x.ndim != 1 or (length := x.type.extents[0]) is None:
+        raise ValueError(located(f"{x} is not a vector of known length"))
+    return length
+
+
+def literal(x: TensorVariable) -> float | None:
+    """The number in a constant of one element, seen through new axes and widening casts."""
+    while isinstance(x.op, Shuffle) or (isinstance(x.op, Cast) and np.can_cast(x.inputs[0].dtype, x.dtype)):
+        x = x.inputs[0]
+    return x.data.item() if isinstance(x, TensorConstant) and x.data.size == 1 else None
+
+
+def padded(x: TensorVariable, rank: int) -> TensorVariable:
+    """`x` with leading axes that broadcast, up to `rank`."""
+    if x.ndim > rank:
+        raise TypeError(located(f"{x} has {x.ndim} dimensions, where at most {rank} fit"))
+    return x if x.ndim == rank else Shuffle((None,) * (rank - x.ndim) + tuple(range(x.ndim)))(x)
+
+
+def aligned(x: TensorVariable, dtype: str, rank: int) -> TensorVariable:
+    """`x` as an operand of this dtype and rank."""
+    if isinstance(x, TensorConstant):
+        return padded(cast(x, dtype), rank)
+    return cast(padded(x, rank), dtype)
+
+
+def promoted(*operands: Operand) -> list[TensorVariable]:
+    """The operands in the dtype that holds them all."""
+    variables = [as_tensor_variable(x) for x in operands]
+    dtype = upcast(*(x.dtype for x in variables))
+    return [cast(x, dtype) for x in variables]
+
+
+def floating(x: Operand) -> TensorVariable:
+    """`x` in the narrowest float dtype that holds it."""
+    x = as_tensor_variable(x)
+    return cast(x, upcast(x.dtype, "float32"))
+
+
+def axis_index(axis: Any, rank: int) -> int:
+    """An axis, counted from the front."""
+    index = operator.index(get_scalar_constant_value(axis) if isinstance(axis, TensorVariable) else axis)
+    if not -rank <= index < rank:
+        raise ValueError(located(f"axis {index} is out of range for {rank} dimensions"))
+    return index % rank
+
+
+def axis_indices(axes: Any, rank: int) -> tuple[int, ...]:
+    """One axis, several, or all for None, counted from the front and in the order given."""
+    if axes is None:
+        return tuple(range(rank))
+    several = isinstance(axes, Sequence) or getattr(axes, "ndim", 0)
+    indices = tuple(axis_index(axis, rank) for axis in (axes if several else [axes]))
+    if len(set(indices)) != len(indices):
+        raise ValueError(located(f"the axes {axes} hold a repeat"))
+    return indices
+
+
+def as_size(x: Operand) -> TensorVariable:
+    """An integer scalar as the int64 that primitives take for lengths, starts and steps."""
+    if isinstance(x, int | np.integer):
+        return TensorConstant(np.array(x, "int64"))
+    x = as_tensor_variable(x)
+    if x.ndim or KINDS[x.dtype] == "f":
+        raise TypeError(located(f"a length or position must be an integer scalar, but {x} is of {x.type}"))
+    return cast(x, "int64")
+
+
+def as_shape(shape: Operand, rank: int | None = None) -> list[TensorVariable]:
+    """The sizes in an integer, a list of integers or a vector. A vector of unknown length needs `rank`."""
+    if isinstance(shape, TensorConstant):
+        shape = shape.data
+    if isinstance(shape, TensorVariable) and shape.ndim:
+        if (entries := stacked_scalars(shape)) is not None:
+            shape = entries
+        elif shape.type.extents[0] is None:
+            if rank is None:
+                raise ValueError(located(f"the length of the shape {shape} is unknown; give ndim, or a list of sizes"))
+            shape = shape.reshape((rank,))
+    sizes = [as_size(size) for size in (shape if isinstance(shape, Sequence) or getattr(shape, "ndim", 0) else [shape])]
+    if rank is not None and len(sizes) != rank:
+        raise ValueError(located(f"a shape of {len(sizes)} sizes cannot have ndim={rank}"))
+    return sizes
+
+
+def stacked_scalars(x: TensorVariable) -> list[TensorVariable] | None:
+    """The scalars of which a vector, such as a shape, is the stack."""
+    if isinstance(x.op, Concatenate) and all(
+        part.op == Shuffle((None,)) and not part.inputs[0].ndim for part in x.inputs
+    ):
+        return [part.inputs[0] for part in x.inputs]
+    return None
+
+
+def pattern_of(sizes: Sequence[TensorVariable]) -> Pattern:
+    """An axis broadcasts if its length is plainly 1."""
+    return tuple(size.known_value == 1 for size in sizes)
+
+
+def product(sizes: Sequence[TensorVariable]) -> TensorVariable:
+    """The number of elements in a shape."""
+    return T.mul(*sizes) if sizes else as_size(1)
+
+
+_KEEP_SIGN = {Elementwise(name) for name in ("add", "mul", "floordiv", "maximum", "minimum")} | {Cast("int64")}
+
+
+def never_negative(size: TensorVariable) -> bool:
+    """Whether a size is made of extents and constants in a way that cannot give a negative number."""
+    terms = postorder([size], lambda node: node.inputs if node.op in _KEEP_SIGN else ())
+    return all(
+        node.op in _KEEP_SIGN or isinstance(node.op, Extent) or (node.known_value is not None and node.known_value >= 0)
+        for node in terms
+    )
+
+
+def span(start: TensorVariable, stop: TensorVariable, step: TensorVariable) -> TensorVariable:
+    """The length of `range(start, stop, step)`. A step that turns out to be 0 gives -1, which no axis accepts."""
+    if (known := literal(step)) == 0:
+        raise ValueError(located("a step cannot be zero"))
+    if known == 1:
+        distance = stop if literal(start) == 0 else stop - start
+        return distance if never_negative(distance) else T.maximum(distance, 0)
+    length = T.maximum(-((start - stop) // step), 0)
+    return length if known else T.switch(T.eq(step, 0), -1, length)

@@ -1,0 +1,183 @@
+"""Sums, statistics and extremes. `axis` is one axis, several, or None for all; `keepdims` leaves them to broadcast."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from ..origin import located
+from ..primitives import Extent, Iota, Reduce, ZeroGrad
+from ..types import KINDS, dtype_name, upcast
+from ..variable import TensorVariable
+from .arithmetic import eq, exp, isinf, isnan, log, maximum, sqr, sqrt, switch
+from .operands import Axes, Operand, as_tensor_variable, axis_indices, cast, floating, product
+from .shaping import expand_dims, flatten, transpose
+
+__all__ = [
+    "all", "amax", "amin", "any", "argmax", "argmin", "count_nonzero", "logsumexp", "max", "max_and_argmax", "mean",
+    "min", "norm", "prod", "ptp", "std", "sum", "var",
+]  # fmt: skip
+
+_ACCUMULATORS = {"b": "int64", "i": "int64", "u": "uint64"}
+
+
+def _reduce(kind: str, x: TensorVariable, axis: Axes, keepdims: bool) -> TensorVariable:
+    if not (axes := tuple(sorted(axis_indices(axis, x.ndim)))):
+        return x
+    result = Reduce(kind, axes)(x)
+    return expand_dims(result, axes) if keepdims else result
+
+
+def _accumulate(kind: str, x: Operand, axis: Axes, dtype: Any, keepdims: bool, acc_dtype: Any) -> TensorVariable:
+    x = as_tensor_variable(x)
+    natural = _ACCUMULATORS.get(KINDS[x.dtype], x.dtype)
+    dtype = natural if dtype is None else dtype_name(dtype)
+    if acc_dtype is None:
+        acc_dtype = upcast(natural, dtype) if KINDS[natural] == "f" else natural
+    return cast(_reduce(kind, cast(x, acc_dtype), axis, keepdims), dtype)
+
+
+def _count(x: TensorVariable, axis: Axes) -> TensorVariable:
+    return product([Extent(index)(x) for index in axis_indices(axis, x.ndim)])
+
+
+def sum(
+    input: Operand, axis: Axes = None, dtype: Any = None, keepdims: bool = False, acc_dtype: Any = None
+) -> TensorVariable:
+    """The sum. Floats keep their dtype; integers and bools add up in 64 bits."""
+    return _accumulate("sum", input, axis, dtype, keepdims, acc_dtype)
+
+
+def prod(
+    input: Operand,
+    axis: Axes = None,
+    dtype: Any = None,
+    keepdims: bool = False,
+    acc_dtype: Any = None,
+    no_zeros_in_input: bool = False,
+) -> TensorVariable:
+    """The product, in the dtype of `sum`. The gradient is right at zeros, whatever `no_zeros_in_input` says."""
+    return _accumulate("prod", input, axis, dtype, keepdims, acc_dtype)
+
+
+def mean(
+    input: Operand,
+    axis: Axes = None,
+    dtype: Any = None,
+    op: bool = False,
+    keepdims: bool = False,
+    acc_dtype: Any = None,
+) -> TensorVariable:
+    """The mean. Floats keep their dtype; integers and bools give float64. Theano's `op` has no effect."""
+    x = as_tensor_variable(input)
+    if dtype is None or KINDS[dtype := dtype_name(dtype)] != "f":
+        dtype = x.dtype if KINDS[x.dtype] == "f" else "float64"
+    if acc_dtype is None and x.dtype in ("int64", "uint64"):
+        acc_dtype = "float64"  # their sum could wrap round
+    return sum(x, axis, dtype, keepdims, acc_dtype) / cast(_count(x, axis), dtype)
+
+
+def var(
+    input: Operand, axis: Axes = None, ddof: int = 0, keepdims: bool = False, corrected: bool = False
+) -> TensorVariable:
+    """The variance, from centred values, over `count - ddof`. `corrected` also takes out the mean's rounding error."""
+    x = as_tensor_variable(input)
+    centred = x - mean(x, axis, keepdims=True)
+    if corrected:
+        centred = centred - mean(centred, axis, keepdims=True)
+    count = maximum(_count(x, axis) - ddof, 0) if ddof else _count(x, axis)
+    return sum(sqr(centred), axis, keepdims=keepdims) / cast(count, centred.dtype)
+
+
+def std(
+    input: Operand, axis: Axes = None, ddof: int = 0, keepdims: bool = False, corrected: bool = False
+) -> TensorVariable:
+    """The square root of `var`."""
+    return sqrt(var(input, axis, ddof, keepdims, corrected))
+
+
+def max(x: Operand, axis: Axes = None, keepdims: bool = False) -> TensorVariable:
+    """The greatest element, or NaN if there is one. Each of several equal maxima gets the whole gradient."""
+    return _reduce("max", as_tensor_variable(x), axis, keepdims)
+
+
+def min(x: Operand, axis: Axes = None, keepdims: bool = False) -> TensorVariable:
+    """The least element, as `max` gives the greatest."""
+    return _reduce("min", as_tensor_variable(x), axis, keepdims)
+
+
+def ptp(a: Operand, axis: Axes = None, keepdims: bool = False) -> TensorVariable:
+    """`max` less `min`."""
+    return max(a, axis, keepdims) - min(a, axis, keepdims)
+
+
+def _first_extreme(kind: str, x: Operand, axis: Axes, keepdims: bool) -> TensorVariable:
+    x = as_tensor_variable(x)
+    axes = sorted(axis_indices(axis, x.ndim))
+    if len(axes) == 1:
+        (along,) = axes
+    else:
+        kept = [index for index in range(x.ndim) if index not in axes]
+        x, along = flatten(transpose(x, kept + axes), len(kept) + 1), len(kept)
+    found = eq(x, _reduce(kind, x, along, keepdims=True))
+    if KINDS[x.dtype] == "f":
+        found = found | isnan(x)
+    length = Extent(along)(x)
+    positions = expand_dims(Iota()(length), [index for index in range(x.ndim) if index != along])
+    result = min(switch(found, positions, length), along)
+    return expand_dims(result, axes) if keepdims else result
+
+
+def argmax(x: Operand, axis: Axes = None, keepdims: bool = False) -> TensorVariable:
+    """The position of the first maximum, or of the first NaN. Several axes count as one, flattened."""
+    return _first_extreme("max", x, axis, keepdims)
+
+
+def argmin(x: Operand, axis: Axes = None, keepdims: bool = False) -> TensorVariable:
+    """The position of the first minimum, or of the first NaN. Several axes count as one, flattened."""
+    return _first_extreme("min", x, axis, keepdims)
+
+
+def max_and_argmax(a: Operand, axis: Axes = None, keepdims: bool = False) -> list[TensorVariable]:
+    """Both `max` and `argmax`."""
+    return [max(a, axis, keepdims), argmax(a, axis, keepdims)]
+
+
+def count_nonzero(x: Operand, axis: Axes = None, keepdims: bool = False) -> TensorVariable:
+    """How many elements are not 0."""
+    return sum(cast(x, "bool"), axis, keepdims=keepdims)
+
+
+def any(x: Operand, axis: Axes = None, keepdims: bool = False) -> TensorVariable:
+    """Whether some element is not 0. False for none."""
+    return count_nonzero(x, axis, keepdims) > 0
+
+
+def all(x: Operand, axis: Axes = None, keepdims: bool = False) -> TensorVariable:
+    """Whether no element is 0. True for none."""
+    return ~any(~cast(x, "bool"), axis, keepdims)
+
+
+def norm(x: Operand, L: float = 2, axis: Axes = None, keepdims: bool = False) -> TensorVariable:
+    """The L-norm of the elements along `axis`, taken as one vector."""
+    if L == 0:
+        raise ValueError(located("there is no 0-norm; use count_nonzero"))
+    x = floating(x)
+    if math.isinf(L):
+        return _reduce("max" if L > 0 else "min", abs(x), axis, keepdims)
+    if L == 1:
+        return sum(abs(x), axis, keepdims=keepdims)
+    return sum((x if L == 2 else abs(x)) ** cast(L, x.dtype), axis, keepdims=keepdims) ** cast(1 / L, x.dtype)
+
+
+def logsumexp(x: Operand, axis: Axes = None, keepdims: bool = False) -> TensorVariable:
+    """log(sum(exp(x))), without overflow."""
+    x = floating(x)
+    top = max(x, axis)
+    shift = ZeroGrad()(switch(isinf(top), 0, top))  # any shift gives the same result, so none has a slope
+    axes = axis_indices(axis, x.ndim)
+    result = shift + log(sum(exp(x - expand_dims(shift, axes)), axis))
+    return expand_dims(result, axes) if keepdims else result
+
+
+amax, amin = max, min
