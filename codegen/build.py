@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ..dsl.graph import Array
+from ..dsl.variable import TensorVariable
 from ..runtime.layout import Layout
 from ..runtime.program import Program
 
@@ -33,3 +34,11 @@ class Build:
     code: Code
     constants: tuple[Array, ...]
     checks: tuple[str, ...]  # for each index check, the start of its message: the user's line and the variable
+
+
+class DataDependentSize(Exception):
+    """A shape depends on an integer that only computing `node` tells."""
+
+    def __init__(self, node: TensorVariable) -> None:
+        super().__init__(f"{node.origin}: a shape depends on the values in a tensor")
+        self.node = node

@@ -1,0 +1,108 @@
+"""Merges nests that run over the same elements, so that what one computes reaches the next in registers.
+
+Nests are taken as they become ready, the light ones first. By the time that a product is taken, all else that its
+readers need has therefore been computed, and they join it as its epilogue. A nest only ever joins the latest one, so
+merging makes no cycles.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections import Counter
+from dataclasses import replace
+
+from .index import Loop, as_loop
+from .loops import Access, Buffer, Expression, Load, Nest, Routine, Store, Worklist, loads
+
+LARGEST_NEST = 200  # expressions; beyond this, Numba's time grows faster than the text
+
+
+def fuse(routine: Routine) -> Routine:
+    work = Worklist(routine.nests)
+    ready: list[tuple[int, int]] = []
+    fused: list[Nest] = []
+
+    def postpone(nest: Nest) -> None:
+        weight = 0 if not nest.loops and not nest.inner_loops else 1 + bool(nest.inner_loops) + nest.is_product
+        heapq.heappush(ready, (weight, work.position[nest]))
+
+    for nest in work.first:
+        postpone(nest)
+    while ready:
+        candidates = [routine.nests[heapq.heappop(ready)[1]]]
+        for position, nest in enumerate(candidates):
+            if fused and (merged := merge(fused[-1], nest)):
+                fused[-1] = merged
+            elif position == 0:
+                fused.append(nest)
+            else:
+                postpone(nest)
+                continue
+            candidates += work.finish(nest)
+    return replace(routine, nests=_without_unread_stores(fused))
+
+
+def merge(first: Nest, second: Nest) -> Nest | None:
+    """One nest that does both, if each element that `second` takes from `first` is made in the same turn."""
+    if first.partial or second.partial or len(first.expressions) + len(second.expressions) > LARGEST_NEST:
+        return None
+    if second.is_product or (first.is_product and second.inner_loops):
+        return None
+    written = {access.buffer for access in first.writes}
+    if any(access.buffer in written for access in second.lookups):
+        return None
+    pairs = _matching_loops(first, second)
+    if pairs is None:
+        return None
+    loops, inner_loops = ([pairs[loop] for loop in each] for each in (second.loops, second.inner_loops))
+    if second.inner_loops and not first.inner_loops and {*loops, *inner_loops} == set(first.loops):
+        if first.commits or first.checks:
+            return None
+        first = replace(first, loops=tuple(loops), stores=(), inner_loops=tuple(inner_loops), inner_stores=first.stores)
+    if set(loops) != set(first.loops) or (inner_loops and set(inner_loops) != set(first.inner_loops)):
+        return None
+    second = second.substituted({old: new.index for old, new in pairs.items()})
+    inner = {store.access: store.value for store in first.inner_stores}
+    outer = {store.access: store.value for store in first.stores}
+    for expressions, available in ((second.body, inner), (second.epilogue, outer)):
+        if any(_is_new(access, written) and access not in available for access in loads(expressions)):
+            return None
+
+    def forward(each: Expression) -> Expression:
+        if isinstance(each, Load) and _is_new(each.access, written):
+            return inner.get(each.access) or outer[each.access]
+        return each
+
+    stores = second.mapped(forward, lambda access: access).stores
+    origins = tuple(dict.fromkeys((*first.origins, *second.origins)))
+    return replace(first, stores=(*first.stores, *stores), origins=origins)
+
+
+def _is_new(access: Access, written: set[Buffer]) -> bool:
+    """A read of a variable sees its old value, whatever is stored to it."""
+    return access.buffer in written and access.buffer.kind != "variable"
+
+
+def _matching_loops(first: Nest, second: Nest) -> dict[Loop, Loop] | None:
+    """For each loop of `second`, the loop of `first` that walks the same axis of a buffer that both touch."""
+    wanted = (*second.loops, *second.inner_loops)
+    touched = {access.buffer: access for access in (*first.reads, *first.writes)}
+    made = {access.buffer for access in first.writes}
+    pairs: dict[Loop, Loop] = {}
+    for access in sorted(second.reads, key=lambda each: each.buffer not in made):
+        if access.buffer in touched:
+            for mine, theirs in zip(access.index, touched[access.buffer].index, strict=True):
+                old, new = as_loop(mine), as_loop(theirs)
+                if old and new and old.extent == new.extent:
+                    pairs.setdefault(old, new)
+    return pairs if len(set(pairs.values())) == len(wanted) else None
+
+
+def _without_unread_stores(nests: list[Nest]) -> tuple[Nest, ...]:
+    readers = Counter(access.buffer for nest in nests for access in nest.reads)
+
+    def needed(stores: tuple[Store, ...]) -> tuple[Store, ...]:
+        return tuple(each for each in stores if each.access.buffer.kind != "temporary" or readers[each.access.buffer])
+
+    pruned = (replace(nest, stores=needed(nest.stores), inner_stores=needed(nest.inner_stores)) for nest in nests)
+    return tuple(nest for nest in pruned if nest.writes)

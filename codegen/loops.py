@@ -1,0 +1,268 @@
+"""Loop nests: what a program is between the graph and the emitted text, on every back end."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from ..dsl.graph import postorder
+from ..dsl.origin import Origin
+from .index import Atom, Loop, Shape, Size, bounds, interned, leaves, nominal, product, substitute
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """A tensor in memory. `kind` is argument, variable, constant, result or temporary."""
+
+    name: str
+    dtype: str
+    shape: Shape
+    kind: str = "temporary"
+
+    @property
+    def itemsize(self) -> int:
+        return np.dtype(self.dtype).itemsize
+
+
+@dataclass(frozen=True)
+class Access:
+    """An element of a buffer, at an index that depends on loops."""
+
+    buffer: Buffer
+    index: Shape
+
+    @cached_property
+    def leaves(self) -> frozenset[Atom]:
+        return frozenset().union(*map(leaves, self.index))
+
+    def substituted(self, values: Mapping[Loop, Size]) -> Access:
+        return Access(self.buffer, tuple(substitute(position, values) for position in self.index))
+
+
+class Lookup(Atom):
+    """An index that is read from a buffer, and is known to be below `extent`."""
+
+    def __init__(self, access: Access, extent: Size) -> None:
+        super().__init__(0, max(bounds(extent)[1] - 1, 0), *access.index)
+        self.access, self.extent = access, extent
+
+    def rebuilt(self, parts: Shape) -> Size:
+        return interned(Lookup, Access(self.access.buffer, parts), self.extent)
+
+
+@dataclass(frozen=True, eq=False)
+class Expression:
+    """A scalar in a nest."""
+
+    dtype: str
+    operands: tuple[Expression, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Number(Expression):
+    """An integer, a size or a loop's position, in any dtype."""
+
+    value: Size
+
+
+@dataclass(frozen=True, eq=False)
+class Load(Expression):
+    access: Access
+
+
+@dataclass(frozen=True, eq=False)
+class Apply(Expression):
+    """A scalar op by name, or "cast"."""
+
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Check(Expression):
+    """An index brought within `extent`. One that is outside reports fault `number` and gives 0."""
+
+    extent: Size
+    number: int
+
+
+@dataclass(frozen=True, eq=False)
+class Total(Expression):
+    """A reduction over the nest's inner loops: sum, prod, max, min, or dot, the sum of two operands' products."""
+
+    kind: str
+
+
+def load(access: Access) -> Load:
+    return Load(access.buffer.dtype, (), access)
+
+
+@dataclass(frozen=True)
+class Store:
+    access: Access
+    value: Expression
+
+
+@dataclass(frozen=True, eq=False)
+class Nest:
+    """For each turn of `loops`: run `inner_loops` for the totals and `inner_stores`, then do `stores`.
+
+    Within a turn, every load comes before any store. Turns are independent, except along `ordered` loops.
+    """
+
+    loops: tuple[Loop, ...]
+    stores: tuple[Store, ...]
+    inner_loops: tuple[Loop, ...] = ()
+    inner_stores: tuple[Store, ...] = ()
+    ordered: frozenset[Loop] = frozenset()
+    partial: bool = False  # one of several nests that write a buffer
+    origins: tuple[Origin, ...] = ()
+
+    @cached_property
+    def expressions(self) -> list[Expression]:
+        return walk(store.value for store in (*self.inner_stores, *self.stores))
+
+    @cached_property
+    def totals(self) -> list[Total]:
+        return [each for each in self.expressions if isinstance(each, Total)]
+
+    @cached_property
+    def body(self) -> list[Expression]:
+        """What the inner loops compute."""
+        summed = (operand for total in self.totals for operand in total.operands)
+        return walk([*(store.value for store in self.inner_stores), *summed])
+
+    @cached_property
+    def epilogue(self) -> list[Expression]:
+        """What is computed after the inner loops, totals included."""
+        return postorder((store.value for store in self.stores), lambda e: () if isinstance(e, Total) else e.operands)
+
+    @cached_property
+    def writes(self) -> list[Access]:
+        return [store.access for store in (*self.inner_stores, *self.stores)]
+
+    @cached_property
+    def lookups(self) -> list[Access]:
+        """Where indices are read from."""
+        sizes = [each.value for each in self.expressions if isinstance(each, Number)]
+        sizes += [size for access in (*loads(self.expressions), *self.writes) for size in access.index]
+        found = {atom for size in sizes for atom in leaves(size) if isinstance(atom, Lookup)}
+        return [atom.access for atom in sorted(found, key=lambda atom: atom.serial)]
+
+    @cached_property
+    def reads(self) -> list[Access]:
+        return list(dict.fromkeys([*loads(self.expressions), *self.lookups]))
+
+    @cached_property
+    def buffers(self) -> list[Buffer]:
+        return list(dict.fromkeys(access.buffer for access in (*self.reads, *self.writes)))
+
+    @cached_property
+    def checks(self) -> bool:
+        return any(isinstance(each, Check) for each in self.expressions)
+
+    @property
+    def is_product(self) -> bool:
+        return any(total.kind == "dot" for total in self.totals)
+
+    @property
+    def commits(self) -> bool:
+        return any(access.buffer.kind == "variable" for access in self.writes)
+
+    @property
+    def turns(self) -> Size:
+        return product(loop.extent for loop in self.loops)
+
+    def mapped(self, change: Callable[[Expression], Expression], place: Callable[[Access], Access]) -> Nest:
+        """A copy in which each expression, operands first, has passed through `change`, and each target `place`."""
+        new: dict[Expression, Expression] = {}
+        for each in self.expressions:
+            operands = tuple(new[operand] for operand in each.operands)
+            new[each] = change(each if operands == each.operands else replace(each, operands=operands))
+
+        def moved(stores: Sequence[Store]) -> tuple[Store, ...]:
+            return tuple(Store(place(store.access), new[store.value]) for store in stores)
+
+        return replace(self, stores=moved(self.stores), inner_stores=moved(self.inner_stores))
+
+    def substituted(self, values: Mapping[Loop, Size]) -> Nest:
+        """A copy whose indices have some loops replaced. Its lists of loops stay as they are."""
+
+        def change(each: Expression) -> Expression:
+            if isinstance(each, Load):
+                return load(each.access.substituted(values))
+            return replace(each, value=substitute(each.value, values)) if isinstance(each, Number) else each
+
+        return self.mapped(change, lambda access: access.substituted(values))
+
+
+@dataclass(frozen=True)
+class Routine:
+    """Nests in an order that is right if every variable keeps its old value until all have run."""
+
+    arguments: tuple[Buffer, ...]
+    variables: tuple[Buffer, ...]
+    constants: tuple[Buffer, ...]
+    results: tuple[Buffer, ...]
+    replaced: tuple[int, ...]
+    nests: tuple[Nest, ...] = field(repr=False)
+
+    @property
+    def operands(self) -> tuple[Buffer, ...]:
+        return (*self.arguments, *self.variables, *self.constants, *self.results)
+
+
+def walk(roots: Iterable[Expression]) -> list[Expression]:
+    return postorder(roots, lambda expression: expression.operands)
+
+
+def loads(expressions: Iterable[Expression]) -> Iterator[Access]:
+    return (each.access for each in expressions if isinstance(each, Load))
+
+
+def open_loops(shape: Shape) -> tuple[tuple[Loop, ...], Shape]:
+    """Loops over a shape, and the index that they make. An axis of length 1 needs none."""
+    loops = [None if extent == 1 else Loop(extent) for extent in shape]
+    return tuple(filter(None, loops)), tuple(loop.index if loop else 0 for loop in loops)
+
+
+def nominal_turns(loops: Iterable[Loop]) -> int:
+    return math.prod(max(nominal(loop.extent), 1) for loop in loops)
+
+
+def copy_nest(target: Buffer, source: Buffer, origins: tuple[Origin, ...]) -> Nest:
+    loops, index = open_loops(target.shape)
+    return Nest(loops, (Store(Access(target, index), load(Access(source, index))),), origins=origins)
+
+
+def prerequisites(nests: Sequence[Nest]) -> dict[Nest, list[Nest]]:
+    """For each nest, the earlier ones that last wrote what it touches. Reading a variable waits for nothing."""
+    writers: dict[Buffer, Nest] = {}
+    needs = {}
+    for nest in nests:
+        needs[nest] = list(dict.fromkeys(writers[buffer] for buffer in nest.buffers if buffer in writers))
+        writers |= {access.buffer: nest for access in nest.writes if access.buffer.kind != "variable"}
+    return needs
+
+
+class Worklist:
+    """Hands out nests as their prerequisites finish."""
+
+    def __init__(self, nests: Sequence[Nest]) -> None:
+        needs = prerequisites(nests)
+        self.position = {nest: position for position, nest in enumerate(nests)}
+        self.first = [nest for nest in nests if not needs[nest]]
+        self._waiting = {nest: len(needs[nest]) for nest in nests}
+        self._followers: dict[Nest, list[Nest]] = {nest: [] for nest in nests}
+        for nest in nests:
+            for need in needs[nest]:
+                self._followers[need].append(nest)
+
+    def finish(self, nest: Nest) -> list[Nest]:
+        """The nests that were waiting for this one alone."""
+        for follower in self._followers[nest]:
+            self._waiting[follower] -= 1
+        return [follower for follower in self._followers[nest] if not self._waiting[follower]]

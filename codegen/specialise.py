@@ -1,0 +1,145 @@
+"""From a DSL graph and the shapes of one call to terms that serve a whole family of shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..dsl import primitives as ops
+from ..dsl.computation import Computation
+from ..dsl.graph import Array, Composite, postorder, rewrite, toposort
+from ..dsl.origin import attributed_to
+from ..dsl.shared import SharedVariable
+from ..dsl.stability import stabilise
+from ..dsl.variable import TensorVariable
+from .index import Index, Size
+from .simplify import TermBuilder
+from .sizes import FEW_NOMINAL, Read, SymbolicSizes
+from .terms import Graph, Known, Source, Term, in_order
+
+
+@dataclass(frozen=True)
+class OperandState:
+    """An argument or variable in the call at hand, and which of its extents the program must leave open."""
+
+    shape: tuple[int, ...]
+    varying: frozenset[int]
+    value: int | None = None
+
+
+class Specialiser:
+    """A computation in its stable form and made of primitives alone, ready to meet shapes."""
+
+    def __init__(self, computation: Computation) -> None:
+        self.inputs = computation.inputs
+        targets = [variable for variable, _ in computation.updates]
+        roots = rewrite(stabilise([*computation.outputs, *(value for _, value in computation.updates)]), _expansion)
+        self.outputs = roots[: len(computation.outputs)]
+        self.nodes = toposort([*self.inputs, *roots, *targets])
+        shared = [node for node in self.nodes if isinstance(node, SharedVariable)]
+        self.variables = tuple({node.storage: node for node in shared}.values())
+        numbers = {node.storage: number for number, node in enumerate(self.variables)}
+        self.updates = {
+            numbers[target.storage]: value for target, value in zip(targets, roots[len(self.outputs) :], strict=True)
+        }
+        self._operands: dict[TensorVariable, int] = {node: number for number, node in enumerate(self.inputs)}
+        self._operands |= {node: len(self.inputs) + numbers[node.storage] for node in shared}
+
+    def specialise(self, operands: Sequence[OperandState], few: int) -> Graph:
+        """The graph for arguments and then variables like `operands`. Raises the user's error if they do not fit."""
+        sizes = SymbolicSizes(few)
+        self._infer(sizes, operands)
+        builder = TermBuilder()
+        terms: dict[TensorVariable, Term] = {}
+        for node in postorder([*self.inputs, *self.variables, *self.outputs, *self.updates.values()], _data_inputs):
+            terms[node] = self._term(node, [terms[each] for each in _data_inputs(node)], sizes, builder)
+        outputs = tuple(terms[node] for node in self.outputs)
+        variables = tuple(terms[node] for node in self.variables)
+        updates = {number: terms[node] for number, node in self.updates.items() if terms[node] is not variables[number]}
+        used = in_order([*outputs, *updates.values()])
+        constants = {term: builder.constants[term] for term in used if term in builder.constants}
+        return Graph(tuple(terms[node] for node in self.inputs), variables, constants, outputs, updates, sizes.prologue)
+
+    def infer_arguments(self, variables: Sequence[OperandState]) -> list[tuple[int, ...]]:
+        """Shapes that the arguments could have, from their layers' hints and the weights that they meet."""
+        arguments = []
+        for node in self.inputs:
+            hint = getattr(node.tag, "expected_shape", None)
+            hint = hint if hint is not None and len(hint) == node.ndim else node.type.extents
+            shape = tuple(
+                1 if broadcasts else extent or FEW_NOMINAL
+                for extent, broadcasts in zip(hint, node.broadcastable, strict=True)
+            )
+            varying = frozenset(axis for axis, extent in enumerate(hint) if not axis or not extent)
+            arguments.append(OperandState(shape, varying, 1 if node.ndim == 0 else None))
+        sizes = _GuessedSizes(FEW_NOMINAL)
+        self._infer(sizes, [*arguments, *variables])
+        return [tuple(max(sizes.shown(extent), 0) for extent in sizes.shape(node)) for node in self.inputs]
+
+    def _infer(self, sizes: SymbolicSizes, operands: Sequence[OperandState]) -> None:
+        shapes = [
+            tuple(
+                sizes.read_extent(Read(number, axis), extent, axis in operand.varying)
+                for axis, extent in enumerate(operand.shape)
+            )
+            for number, operand in enumerate(operands)
+        ]
+        for node in self.nodes:
+            if (number := self._operands.get(node)) is not None:
+                sizes.shapes[node] = shapes[number]
+                if (value := operands[number].value) is not None and np.dtype(node.dtype).kind in "biu":
+                    sizes.scalars[node] = Read(number, None), value
+            elif isinstance(node.op, ops.Constant):
+                sizes.shapes[node] = _data(node).shape
+            else:
+                sizes.shapes[node] = tuple(sizes.infer(node.op, node.inputs, node.origin))
+                for each in node.op.size_inputs(node.inputs):
+                    sizes.value(each)
+        # An update that keeps its variable's shape in this call is compiled to do so, and can then run in place.
+        for number, node in self.updates.items():
+            pairs = list(zip(sizes.shape(self.variables[number]), sizes.shape(node), strict=True))
+            if all(sizes.shown(old) == sizes.shown(new) for old, new in pairs):
+                for old, new in pairs:
+                    sizes.unify(old, new)
+
+    def _term(self, node: TensorVariable, inputs: list[Term], sizes: SymbolicSizes, builder: TermBuilder) -> Term:
+        values: tuple[Size, ...] = tuple(sizes.value(each) for each in node.op.size_inputs(node.inputs))
+        term = Term(node.op, tuple(inputs), node.dtype, sizes.shape(node), values, node.name, node.origin)
+        if (number := self._operands.get(node)) is not None:
+            is_argument = number < len(self.inputs)
+            source = Source("argument", number) if is_argument else Source("variable", number - len(self.inputs))
+            return builder.add(replace(term, op=source))
+        if isinstance(node.op, ops.Extent):
+            return builder.add(replace(term, op=Known(sizes.value(node))))
+        if isinstance(node.op, ops.Constant):
+            return builder.constant(term, _data(node))
+        return builder.add(term)
+
+
+class _GuessedSizes(SymbolicSizes):
+    """Takes every equality as a fact about extents that nobody gave."""
+
+    def equal(self, first: Size, second: Size) -> bool:
+        self.unify(first, second)
+        return isinstance(gap := self.resolve(first - second), Index) or gap == 0
+
+
+def _expansion(node: TensorVariable) -> TensorVariable | None:
+    if not isinstance(node.op, Composite):
+        return None
+    with attributed_to(node.origin):
+        return node.op.expand(*node.inputs)
+
+
+def _data_inputs(node: TensorVariable) -> Sequence[TensorVariable]:
+    """The inputs whose elements kernels read."""
+    if isinstance(node.op, ops.Extent):
+        return ()
+    return node.inputs[: len(node.inputs) - len(node.op.size_inputs(node.inputs))]
+
+
+def _data(node: TensorVariable) -> Array:
+    data: Array = node.data  # type: ignore[attr-defined]
+    return data

@@ -1,0 +1,83 @@
+"""The graph as the compiler holds it: every shape known as a polynomial, and equal computations merged."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from ..dsl.graph import Array, postorder
+from ..dsl.origin import Origin
+from .index import Shape, Size
+from .sizes import Prologue
+
+
+@dataclass(frozen=True)
+class Source:
+    """An argument, variable or constant array, by its place among its kind."""
+
+    kind: str
+    number: int
+
+
+@dataclass(frozen=True)
+class Known:
+    """A tensor of one element whose value, an integer or a size, is built into kernels."""
+
+    value: Size
+
+
+@dataclass(frozen=True)
+class InRange:
+    """An index as an int64 from 0 up to the term's one size: wrapped if negative, and a fault if outside."""
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """An op on tensors. `sizes` are the values of the op's size inputs."""
+
+    op: Hashable
+    inputs: tuple[Term, ...]
+    dtype: str
+    shape: Shape
+    sizes: Shape
+    name: str | None
+    origin: Origin
+
+
+@dataclass(frozen=True)
+class Graph:
+    """A computation for one family of shapes."""
+
+    arguments: tuple[Term, ...]
+    variables: tuple[Term, ...]
+    constants: dict[Term, Array]
+    outputs: tuple[Term, ...]
+    updates: dict[int, Term]  # by the variable's number
+    prologue: Prologue
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        """All that results depend on, inputs first."""
+        return in_order([*self.outputs, *self.updates.values()])
+
+    @cached_property
+    def checks(self) -> list[Term]:
+        return [term for term in self.terms if isinstance(term.op, InRange)]
+
+    def __str__(self) -> str:
+        """Everything that shapes the code, and no name or float."""
+        terms = dict.fromkeys([*self.arguments, *self.variables, *self.constants, *self.terms])
+        number = {term: place for place, term in enumerate(terms)}
+        lines = [
+            f"{number[term]}: {term.dtype}{list(term.shape)} = {term.op}{[number[each] for each in term.inputs]}"
+            f"{list(term.sizes) or ''}"
+            for term in terms
+        ]
+        lines.append(f"outputs {[number[term] for term in self.outputs]}")
+        lines.append(f"updates { {variable: number[term] for variable, term in self.updates.items()} }")
+        return "\n".join([repr(self.prologue), *lines])
+
+
+def in_order(roots: Iterable[Term]) -> list[Term]:
+    return postorder(roots, lambda term: term.inputs)
