@@ -112,6 +112,8 @@ def _loop(module: ir.Module, target: Target) -> Routine:
                 code.call(add_mean, slot, total.get(), rows)
                 total.set(total.get() + 8)
             job[Job.POSITION] = position + rows
+            with code.when(job[Job.WATCHED] != 0):
+                code.leave_if(totals.load(DOUBLE) != totals.load(DOUBLE))
             steps_to_look.set(steps_to_look.get() - 1)
             with code.when(steps_to_look.get() <= 0, likely=False):
                 steps_to_look.set(stride)

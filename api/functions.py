@@ -1,0 +1,163 @@
+"""`function`, which compiles expressions just in time."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from .arguments import In, Out, Param, signature
+from .dsl.computation import Computation, prepare
+from .dsl.graph import Array, substitute, toposort
+from .dsl.origin import located
+from .dsl.random import get_rng
+from .dsl.shared import SharedVariable
+from .dsl.variable import TensorVariable
+from .runtime.function import NativeFunction
+
+if TYPE_CHECKING:
+    from .segments import Segment
+
+__all__ = ["Function", "In", "Out", "Param", "function"]
+
+
+@dataclass(frozen=True)
+class Definition:
+    """All that there is to a function but its machine code."""
+
+    computation: Computation
+    inputs: tuple[In, ...]
+    single: bool
+    keys: tuple[Hashable, ...] | None
+    name: str | None
+    allow_downcast: bool | None
+
+
+def function(
+    inputs: Sequence[TensorVariable | In],
+    outputs: Any = None,
+    mode: object = None,
+    updates: Any = None,
+    givens: Any = None,
+    no_default_updates: bool | Sequence[SharedVariable] = False,
+    accept_inplace: bool = False,
+    name: str | None = None,
+    rebuild_strict: bool = True,
+    allow_input_downcast: bool | None = None,
+    profile: object = None,
+    on_unused_input: str | None = None,
+) -> Function:
+    """A callable that computes `outputs` from `inputs`, and then applies `updates` to shared variables.
+
+    `outputs` is a variable, or a list or dict of them, and a call returns arrays in the same form. `updates` and
+    `givens` are dicts or lists of pairs; `givens` replaces variables before compiling. Machine code is made at the
+    first call. Theano's `mode`, `accept_inplace`, `rebuild_strict` and `profile` have no effect.
+
+    >>> x = forno.tensor.vector("x")
+    >>> forno.function([x], (x * x).sum())([3, 4])
+    array(25., dtype=float32)
+    """
+    if not isinstance(inputs, list | tuple):
+        raise TypeError(located(f"a function's inputs must be a list, such as [x], not {type(inputs).__name__}"))
+    described = tuple(each if isinstance(each, In) else In(each) for each in inputs)
+    keys, single = None, False
+    if isinstance(outputs, Mapping):
+        keys, outputs = tuple(outputs), list(outputs.values())
+    elif not isinstance(outputs, list | tuple):
+        single, outputs = outputs is not None, [] if outputs is None else [outputs]
+    computation = prepare(
+        [each.variable for each in described],
+        [each.variable if isinstance(each, Out) else each for each in outputs],
+        updates,
+        givens,
+        no_default_updates,
+        on_unused_input or "raise",
+    )
+    return define(Definition(computation, described, single, keys, name, allow_input_downcast))
+
+
+def define(definition: Definition) -> Function:
+    from .segments import Segment  # here, so that a program that only builds graphs never loads LLVM
+
+    title = f"function {definition.name!r}" if definition.name else "the function"
+    takes = signature(title, definition.inputs, definition.allow_downcast)
+    accepts = [parameter.accepts for parameter in takes.parameters]
+    caller = Segment(definition.computation, definition.single, accepts)
+    made = Function.around(caller, takes, definition.keys, _labels(definition))
+    made.definition = definition
+    return made
+
+
+def _labels(definition: Definition) -> list[str]:
+    if definition.keys is not None:
+        return [str(key) for key in definition.keys]
+    outputs = enumerate(definition.computation.outputs, 1)
+    return [output.name or ("output" if definition.single else f"output {place}") for place, output in outputs]
+
+
+class Function(NativeFunction):
+    """What `function` returns. A pickle holds its graph and its variables' values, and no machine code."""
+
+    definition: Definition
+    _caller: Segment
+
+    @property
+    def name(self) -> str | None:
+        return self.definition.name
+
+    @property
+    def computation(self) -> Computation:
+        return self.definition.computation
+
+    @property
+    def compile_count(self) -> int:
+        """How many programs it has needed so far, whether they were compiled or found in the cache."""
+        return self._caller.program_count
+
+    @property
+    def source(self) -> str:
+        """The Numba text of the newest program or, before any call, of one for plausible shapes."""
+        return self._caller.describe("source", None)
+
+    def explain(self, *arguments: Any, **named: Any) -> str:
+        """The kernels, and what each one fused, for these arguments or else for those of `source`."""
+        given: list[Array] | None = self._signature.arrays(arguments, named) if arguments or named else None
+        return self._caller.describe("explain", given)
+
+    def get_shared(self) -> list[SharedVariable]:
+        """The shared variables that it reads or updates."""
+        nodes = toposort(_roots(self.computation))
+        return list({node.storage: node for node in nodes if isinstance(node, SharedVariable)}.values())
+
+    def copy(
+        self,
+        share_memory: bool = False,
+        swap: Mapping[SharedVariable, SharedVariable] | None = None,
+        delete_updates: bool = False,
+        name: str | None = None,
+    ) -> Function:
+        """A function on the same shared variables, apart from those that `swap` replaces."""
+        old, swap = self.computation, swap or {}
+        used = {variable.storage for variable in self.get_shared()}
+        for before, after in swap.items():
+            if not isinstance(before, SharedVariable) or before.storage not in used:
+                raise ValueError(located(f"cannot swap {before}, which is not a shared variable of this function"))
+            if not isinstance(after, SharedVariable) or after.type != before.type:
+                raise TypeError(located(f"{before} can be swapped only for a shared variable of {before.type}"))
+        by_storage = {before.storage: after for before, after in swap.items()}
+        shared = [node for node in toposort(_roots(old)) if isinstance(node, SharedVariable)]
+        roots = substitute(_roots(old), {node: by_storage.get(node.storage, node) for node in shared})
+        outputs, pairs = roots[: len(old.outputs)], roots[len(old.outputs) :]
+        updates = [] if delete_updates else list(zip(pairs[::2], pairs[1::2], strict=True))
+        computation = prepare(old.inputs, outputs, updates, None, True, "ignore")
+        return define(replace(self.definition, computation=computation, name=name or self.name))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return define, (self.definition,)
+
+    def _draw_seed(self) -> int:
+        return int.from_bytes(get_rng().bytes(8))
+
+
+def _roots(computation: Computation) -> list[TensorVariable]:
+    return [*computation.outputs, *(node for pair in computation.updates for node in pair)]

@@ -1,0 +1,65 @@
+"""Joins the compiler to the runtime: variables move into cells, and compiled code into this process."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from .codegen.build import Code, VariableState
+from .codegen.compiler import Compiler
+from .codegen.cpu.driver import DRIVER
+from .codegen.cpu.machine import Library
+from .dsl.computation import Computation
+from .dsl.graph import Array
+from .dsl.shared import SharedVariable
+from .runtime.binding import Executable
+from .runtime.cell import Cell
+from .runtime.claims import preparing
+from .runtime.threads import pool, thread_count
+
+LOADED_PROGRAMS = 256  # stay loaded with no function left, since a search over models makes the same ones again
+
+
+class Loader:
+    """Makes a computation's executables."""
+
+    def __init__(self, computation: Computation) -> None:
+        self.computation, self.compiler, self.threads = computation, Compiler(computation), thread_count()
+        self.cells = [cell_of(variable) for variable in self.compiler.variables]
+        self._newest: list[Array] | None = None
+
+    def __call__(self, arguments: Sequence[Array], cells: Sequence[Cell]) -> Executable:
+        build = self.compiler.build(arguments, self.states(), self.threads)
+        program, library = build.code.program, _library(build.code)
+        plan, run = library.address(program.name + "_plan"), library.address(program.name + "_run")
+        self._newest = [_outline(argument) for argument in arguments]
+        parallel = DRIVER.parallel, pool(self.threads)
+        return Executable(program, plan, run, build.constants, build.checks, self.threads, *parallel, library)
+
+    def states(self) -> list[VariableState]:
+        return [VariableState(cell.shape, cell.layout, cell.integer) for cell in self.cells]
+
+    def usual_arguments(self) -> list[Array]:
+        """Arguments like those of the newest program, or plausible ones if there is none yet."""
+        return self.compiler.example_arguments(self.states()) if self._newest is None else self._newest
+
+
+def cell_of(variable: SharedVariable) -> Cell:
+    """The cell in which a variable lives from now on."""
+    storage = variable.storage
+    with preparing:
+        if not isinstance(storage.home, Cell):
+            storage.home = Cell(storage.home.read(borrow=True))
+        return storage.home
+
+
+@lru_cache(LOADED_PROGRAMS)
+def _library(code: Code) -> Library:
+    return Library(code.objects, [code.program.name + "_plan", code.program.name + "_run"])
+
+
+def _outline(array: Array) -> Array:
+    """All that a compile looks at, which is a scalar's value or an array's shape, in no memory."""
+    return np.broadcast_to(np.zeros((), array.dtype), array.shape) if array.ndim else array.copy()

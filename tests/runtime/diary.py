@@ -1,0 +1,80 @@
+"""A handmade function with state, which writes down every label that it is given."""
+
+from functools import cache
+
+import numpy as np
+from llvmlite import ir
+
+from forno.codegen.cpu.builder import DOUBLE, FLOAT, INT32, WORD
+from forno.codegen.cpu.driver import DRIVER
+from forno.codegen.cpu.driver.routine import Local, Routine
+from forno.codegen.cpu.machine import Library, object_code
+from forno.codegen.cpu.target import host_target
+from forno.runtime.binding import Executable
+from forno.runtime.caller import Caller
+from forno.runtime.cell import Cell
+from forno.runtime.function import NativeFunction
+from forno.runtime.layout import Layout
+from forno.runtime.program import Operand, Program, Variable, Word
+from forno.runtime.records import Accepts
+from forno.runtime.signature import Parameter, Signature
+from forno.runtime.threads import pool
+
+CLASSES, PAGE = 1000, 4096
+
+# (x, labels, scale) -> (scale * the sum of each row of x, the number of rows). The variable is a count, then a ring.
+ARGUMENTS = (Operand("float32", 2), Operand("int32", 1), Operand("float32", 0))
+RESULTS = (Operand("float64", 1), Operand("int64", 0))
+PROGRAM = Program("diary", ARGUMENTS, (Variable("int64", 1, Layout.plain(1), True),), (), RESULTS, (), 0)
+
+
+@cache
+def _library():
+    module, target = ir.Module(), host_target()
+    x, labels, scale, page, sums, count, _ = PROGRAM.operand_words
+    with Routine(module, target, "forno_plan", 1) as code:
+        (frame,) = code.arguments
+        frame[sums + 1], frame[Word.WORK] = frame[x + 1], frame[x + 1] * frame[x + 2]
+        code.leave_if(frame[x + 1] != frame[labels + 1], 1)
+    with Routine(module, target, "forno_run", 1) as code:
+        (frame,) = code.arguments
+        rows, width, written = frame[x + 1], frame[x + 2], frame[page]
+        with code.count(0, rows) as row:
+            label = (frame[labels] + 4 * row).load(INT32).convert("sext", WORD)
+            with code.when(label >= CLASSES):
+                frame[Word.FAULT_INDEX], frame[Word.FAULT_EXTENT] = label, CLASSES
+                code.leave(1)
+        with code.count(0, rows) as row:
+            written[1 + written[0] % PAGE] = (frame[labels] + 4 * row).load(INT32).convert("sext", WORD)
+            written[0] += 1
+            bits = Local(code, 0)
+            with code.count(0, width) as column:
+                term = (frame[x] + 4 * (row * width + column)).load(FLOAT) * frame[scale].load(FLOAT)
+                bits.set(
+                    (bits.get().convert("bitcast", DOUBLE) + term.convert("fpext", DOUBLE)).convert("bitcast", WORD)
+                )
+            frame[sums][row] = bits.get()
+        frame[count][0] = rows
+    return Library([object_code(str(module), target)], ["forno_plan", "forno_run"])
+
+
+def diary(keys=None):
+    """The function. `seen()` lists the labels so far, and `converted` the values that took the Python path."""
+    library, cell, converted = _library(), Cell(np.zeros(1 + PAGE, np.int64)), []
+    plan, run = library.address("forno_plan"), library.address("forno_run")
+    executable = Executable(PROGRAM, plan, run, (), ("labels",), 2, DRIVER.parallel, pool(2), library)
+    accepts = Accepts.PYTHON_FLOAT | Accepts.FLOAT64 | Accepts.INT64
+
+    def parameter(name, operand, default):
+        def convert(value, extents):
+            converted.append(value)
+            return np.asarray(value).astype(operand.dtype)
+
+        return Parameter(name, repr(name), np.dtype(operand.dtype), (None,) * operand.rank, default, accepts, convert)
+
+    parameters = map(parameter, ["x", "labels", "scale"], ARGUMENTS, [None, None, np.array(1, np.float32)])
+    caller = Caller(DRIVER, lambda *_: executable, [accepts] * 3, [cell], [True], 2, single=False)
+    function = NativeFunction.around(caller, Signature("diary", list(parameters)), keys, ["sums", "rows"])
+    function.converted = converted
+    function.seen = lambda: (page := cell.read(False))[1 : 1 + page[0]].tolist()
+    return function
