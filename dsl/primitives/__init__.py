@@ -7,7 +7,7 @@ from .reduction import Reduce
 from .slicing import Concatenate, Slice, Unslice
 from .softmax import LogSoftmax, Softmax
 from .sources import Constant, Extent, Input, Iota, Shared, TensorConstant
-from .views import Broadcast, Declare, Identity, Reshape, Shuffle, ZeroGrad
+from .views import Broadcast, Declare, Identity, Opaque, Reshape, Shuffle, ZeroGrad
 
 __all__ = [
     "SCALAR_OPS",
@@ -24,6 +24,7 @@ __all__ = [
     "Input",
     "Iota",
     "LogSoftmax",
+    "Opaque",
     "Reduce",
     "Reshape",
     "ScalarOp",

@@ -10,7 +10,10 @@ from .. import tensor as T
 from ..graph import Array, Composite, Gradients, Pattern
 from ..sizes import Shape, Sizes
 from ..variable import TensorVariable
+from .indexing import Scatter
 from .rules import common_dtype
+from .sources import Extent, Iota
+from .views import Broadcast
 
 
 @dataclass(frozen=True)
@@ -66,4 +69,21 @@ class LogSoftmax(_Normalise):
         return np.asarray(shifted - np.log(total))
 
     def gradient(self, node: TensorVariable, g: TensorVariable) -> Gradients:
-        return (g - Softmax(self.axis)(*node.inputs) * g.sum(self.axis, keepdims=True),)
+        probabilities = Softmax(self.axis)(*node.inputs)
+        if self.axis == 1 and _is_one_per_row(g, node):  # as from a cross-entropy: the row sums are at hand
+            _, values, *indices = g.inputs
+            return (g.op(probabilities * T.shape_padright(-values), values, *indices),)
+        return (g - probabilities * g.sum(self.axis, keepdims=True),)
+
+
+def _is_one_per_row(g: TensorVariable, node: TensorVariable) -> bool:
+    """Whether the matrix `g` is zeros with one value added to each row."""
+    if g.op != Scatter("add") or g.ndim != 2 or len(g.inputs) != 4:
+        return False
+    base, _, rows, _ = g.inputs
+    if not isinstance(base.op, Broadcast) or T.operands.literal(base.inputs[0]) != 0 or not isinstance(rows.op, Iota):
+        return False
+    count = rows.inputs[0]
+    return (
+        count.op == Extent(0) and isinstance(count.inputs[0].op, _Normalise) and count.inputs[0].inputs == node.inputs
+    )

@@ -144,6 +144,11 @@ class Identity(Composite):
 
 
 @dataclass(frozen=True)
+class Opaque(Identity):
+    """Hides a value from the stability rewrites."""
+
+
+@dataclass(frozen=True)
 class ZeroGrad(Identity):
     """Passes back a gradient of zero."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..origin import attributed_to, current_origin, located
-from ..primitives import Elementwise, Gather, Iota, LogSoftmax, Softmax
+from ..primitives import Elementwise, Gather, Iota, LogSoftmax, Reshape, Softmax
 from ..types import KINDS
 from ..variable import TensorVariable
 from .arithmetic import clip, expm1, log, minimum, sigmoid, softplus, switch
@@ -12,8 +12,8 @@ from .shaping import flatten, patternbroadcast, reshape, specify_shape
 
 __all__ = [
     "binary_crossentropy", "categorical_crossentropy", "crossentropy_categorical_1hot", "elu", "hard_sigmoid",
-    "log_softmax", "logsoftmax", "relu", "selu", "sigmoid", "sigmoid_binary_crossentropy", "softmax", "softplus",
-    "softsign",
+    "log_softmax", "logsoftmax", "pick", "relu", "selu", "sigmoid", "sigmoid_binary_crossentropy", "softmax",
+    "softplus", "softsign",
 ]  # fmt: skip
 
 
@@ -105,21 +105,30 @@ def categorical_crossentropy(coding_dist: Operand, true_dist: Operand) -> Tensor
                 f"many, or integer labels of one fewer; but {targets} is of {targets.type}"
             )
         )
-    if targets.ndim == 1:
-        return -log(_at_labels(predictions, targets))
-    *shape, count = extents(predictions)
-    labels = flatten(specify_shape(targets, shape))
-    return reshape(-log(_at_labels(reshape(predictions, (labels.shape[0], count)), labels)), shape)
+    return -log(pick(predictions, targets))
 
 
-def _at_labels(predictions: TensorVariable, labels: TensorVariable) -> TensorVariable:
-    rule = "categorical_crossentropy takes one label for each row, from 0 to the last class"
+def pick(scores: Operand, labels: Operand) -> TensorVariable:
+    """For each vector along the last axis of `scores`, the entry at its label. A negative label is out of range."""
+    scores, labels = as_tensor_variable(scores), as_tensor_variable(labels)
+    if labels.ndim != scores.ndim - 1 or KINDS[labels.dtype] == "f":
+        raise TypeError(located(f"{scores.ndim - 1} dimensions of integer labels are needed, not {labels.type}"))
+    if labels.ndim == 1:
+        return _at_labels(scores, labels)
+    *shape, count = extents(scores)
+    flat = flatten(specify_shape(labels, shape))
+    picked = _at_labels(reshape(scores, (flat.shape[0], count)), flat)
+    return Reshape(scores.broadcastable[:-1])(picked, *shape)
+
+
+def _at_labels(scores: TensorVariable, labels: TensorVariable) -> TensorVariable:
+    rule = "each row takes one label, from 0 to the last class"
     with attributed_to(current_origin()._replace(layer=rule)):
-        rows, classes = extents(predictions)
+        rows, classes = extents(scores)
         labels = patternbroadcast(cast(labels, "int8") if labels.dtype == "bool" else labels, [False])
         if KINDS[labels.dtype] == "i":  # Gather would count a negative label from the end; push it out of range
             labels = switch(labels < 0, minimum(labels, -1 - classes), labels)
-        return Gather()(predictions, Iota()(rows), labels)
+        return Gather()(scores, Iota()(rows), labels)
 
 
 log_softmax, crossentropy_categorical_1hot = logsoftmax, categorical_crossentropy

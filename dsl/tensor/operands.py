@@ -56,9 +56,8 @@ def _holds_variables(x: Any) -> bool:
 
 def as_tensor_variable(x: Operand, name: str | None = None, ndim: int | None = None) -> TensorVariable:
     """`x` if it is a variable, the stack of a list that holds variables, or else a constant."""
-    if isinstance(x, TensorVariable):
-        variable = x
-    else:
+    variable = x
+    if not isinstance(variable, TensorVariable):
         variable = T.stack(x) if _holds_variables(x) else constant(x, name)
     if ndim is not None and ndim < variable.ndim:
         return Shuffle(tuple(range(variable.ndim - ndim, variable.ndim)))(variable)

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from ..origin import located
-from ..primitives import Extent, Iota, Reduce, ZeroGrad
+from ..primitives import Extent, Iota, Opaque, Reduce, ZeroGrad
 from ..types import KINDS, dtype_name, upcast
 from ..variable import TensorVariable
 from .arithmetic import eq, exp, isinf, isnan, log, maximum, sqr, sqrt, switch
@@ -176,7 +176,7 @@ def logsumexp(x: Operand, axis: Axes = None, keepdims: bool = False) -> TensorVa
     top = max(x, axis)
     shift = ZeroGrad()(switch(isinf(top), 0, top))  # any shift gives the same result, so none has a slope
     axes = axis_indices(axis, x.ndim)
-    result = shift + log(sum(exp(x - expand_dims(shift, axes)), axis))
+    result = shift + log(Opaque()(sum(exp(x - expand_dims(shift, axes)), axis)))
     return expand_dims(result, axes) if keepdims else result
 
 

@@ -1,0 +1,36 @@
+"""A choice between whole tensors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from . import tensor as T
+from .origin import located
+from .tensor.operands import Operand
+from .variable import TensorVariable
+
+
+def ifelse(condition: Operand, then_branch: Any, else_branch: Any, name: str | None = None) -> Any:
+    """`then_branch` if the scalar `condition` is nonzero, and otherwise `else_branch`. Both may be lists.
+
+    Both branches are computed, and must have one shape. The one not taken gets a gradient of exactly 0.
+    """
+    condition = T.as_tensor_variable(condition)
+    if condition.ndim:
+        raise TypeError(located(f"ifelse takes a scalar condition, but {condition} is not one; use switch"))
+    if not isinstance(then_branch, list | tuple):
+        result = _choose(condition, then_branch, else_branch)
+        result.name = name
+        return result
+    if not isinstance(else_branch, list | tuple) or len(then_branch) != len(else_branch):
+        raise ValueError(located("the branches of ifelse must hold equally many variables"))
+    return type(then_branch)(_choose(condition, *pair) for pair in zip(then_branch, else_branch, strict=True))
+
+
+def _choose(condition: TensorVariable, first: Operand, second: Operand) -> TensorVariable:
+    first, second = T.as_tensor_variable(first), T.as_tensor_variable(second)
+    if first.ndim != second.ndim:
+        raise TypeError(located(f"the branches of ifelse have {first.ndim} and {second.ndim} dimensions"))
+    # Broadcasting would give the branch that is taken the shape of the other.
+    pattern = [one and other for one, other in zip(first.broadcastable, second.broadcastable, strict=True)]
+    return T.switch(condition, T.patternbroadcast(first, pattern), T.patternbroadcast(second, pattern))

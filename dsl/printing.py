@@ -1,0 +1,94 @@
+"""Graphs as text. Each node is spelt once, so the text grows no faster than the graph."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from . import tensor as T
+from .graph import postorder, toposort
+from .primitives import Cast, Contract, Elementwise, Extent, Reduce, Shuffle, TensorConstant
+from .variable import TensorVariable
+
+__all__ = ["debugprint", "pp", "pprint"]
+
+_INFIX = {
+    "add": "+", "sub": "-", "mul": "*", "div": "/", "floordiv": "//", "mod": "%", "pow": "**", "lt": "<", "le": "<=",
+    "and": "&", "or": "|", "xor": "^", "shift_left": "<<", "shift_right": ">>",
+}  # fmt: skip
+_PREFIX = {"neg": "-", "invert": "~"}
+_LONGEST_INLINE = 200  # characters; a longer part of a formula gets a line of its own
+_LONGEST_REPEATED = 40
+
+
+def pp(variable: Any) -> str:
+    """A formula for `variable`. Named variables stand for themselves; long parts come first, as `t1 = ...` lines."""
+    root = T.as_tensor_variable(variable)
+
+    def operands(node: TensorVariable) -> Sequence[TensorVariable]:
+        return node.inputs if node is root or node.name is None else ()
+
+    order = postorder([root], operands)
+    uses = Counter(source for node in order for source in operands(node))
+    texts: dict[TensorVariable, str] = {}
+    lines: list[str] = []
+    for node in order:
+        text = _formula(node, [texts[source] for source in node.inputs]) if operands(node) else repr(node)
+        if node is not root and len(text) > (_LONGEST_INLINE if uses[node] == 1 else _LONGEST_REPEATED):
+            lines.append(f"t{len(lines) + 1} = {text}")
+            text = f"t{len(lines)}"
+        texts[node] = text
+    return "\n".join([*lines, texts[root]])
+
+
+pprint = pp
+
+
+def debugprint(obj: Any, depth: int = -1, print_type: bool = False, file: Any = None) -> str | None:
+    """List the nodes of a variable, a list of them or a function, inputs first, with their types.
+
+    `file` is a stream, or "str" to get the text back. Theano's `depth` and `print_type` have no effect.
+    """
+    if (computation := getattr(obj, "computation", None)) is not None:
+        obj = [*computation.outputs, *(value for _, value in computation.updates)]
+    roots = [T.as_tensor_variable(each) for each in (obj if isinstance(obj, list | tuple) else [obj])]
+    labels = {node: f"%{number}" for number, node in enumerate(toposort(roots))}
+    lines = []
+    for node, label in labels.items():
+        text = _call(node, [labels[source] for source in node.inputs]) if node.inputs else node.op.label
+        text += f" {node}" if isinstance(node, TensorConstant) and node.name is None else ""
+        shape = ", ".join("?" if extent is None else str(extent) for extent in node.type.extents)
+        lines.append(f"{label}: {node.dtype}[{shape}] = {text}" + ("" if node.name is None else f"  # {node.name}"))
+    listing = "\n".join([*lines, "return " + ", ".join(labels[root] for root in roots)]) + "\n"
+    if file == "str":
+        return listing
+    (file or sys.stdout).write(listing)
+    return None
+
+
+def _formula(node: TensorVariable, operands: Sequence[str]) -> str:
+    match node.op:
+        case Elementwise(name=name) if name in _INFIX:
+            return f"({operands[0]} {_INFIX[name]} {operands[1]})"
+        case Elementwise(name=name) if name in _PREFIX:
+            return f"({_PREFIX[name]}{operands[0]})"
+        case Cast() if isinstance(node.inputs[0], TensorConstant):
+            return operands[0]
+        case Shuffle(order=order) if order == (None,) * (node.ndim - (rank := node.inputs[0].ndim)) + (*range(rank),):
+            return operands[0]
+        case Shuffle(order=(1, 0)):
+            return f"{operands[0]}.T"
+        case Extent(axis=axis):
+            return f"{operands[0]}.shape[{axis}]"
+        case Contract(left=(row, inner), right=(other, column), out=out) if inner == other and out == (row, column):
+            return f"({operands[0]} @ {operands[1]})"
+    return _call(node, operands)
+
+
+def _call(node: TensorVariable, operands: Sequence[str]) -> str:
+    in_label = {Elementwise: "name", Cast: "dtype", Reduce: "kind"}.get(type(node.op))
+    names = [field.name for field in dataclasses.fields(node.op) if field.name != in_label]
+    return f"{node.op.label}({', '.join([*operands, *(f'{name}={getattr(node.op, name)}' for name in names)])})"

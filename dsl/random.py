@@ -1,0 +1,275 @@
+"""Random numbers: NumPy's generator for initialisers, and streams for graphs.
+
+A stream's draw is a hash of its state and each element's index, in uint32 arithmetic. So it is the same on every back
+end, for any tiling or thread count, and however often it is recomputed within a call.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+from functools import cache
+from typing import Any
+from weakref import WeakSet
+
+import numpy as np
+
+from . import tensor as T
+from .graph import Array
+from .origin import located
+from .primitives import Broadcast, Iota
+from .shared import HostArray, SharedVariable, Storage, shared
+from .tensor.operands import Operand, aligned, as_shape, padded, pattern_of
+from .types import KINDS, dtype_name
+from .variable import TensorVariable
+
+__all__ = ["MRG_RandomStreams", "RandomStreams", "get_rng", "seed", "set_rng"]
+
+# Shifts and multipliers of Chris Wellons's public-domain "triple32" hash.
+_ROUNDS = ((17, 0xED5AD4BB), (11, 0xAC4C1B51), (15, 0x31848BAB))
+_LAST_SHIFT = 14
+_STATE_STEP = (0x9E3779B9, 0xBB67AE85)  # odd, so a state comes round only after 2**32 calls
+_PRECISION = {"float32": 24, "float64": 53}
+
+
+class _Source:
+    rng: Any = np.random  # NumPy's global generator, so that np.random.seed fixes initialisers as it does in Lasagne
+    seeded = False
+
+
+def get_rng() -> Any:
+    """The generator from which initialisers draw, and layers take their seeds."""
+    return _Source.rng
+
+
+def set_rng(new_rng: Any) -> None:
+    """Draw from this `numpy.random.RandomState` from now on."""
+    if not hasattr(new_rng, "randint"):
+        raise TypeError(located(f"set_rng takes a numpy.random.RandomState, not {type(new_rng).__name__}"))
+    _Source.rng, _Source.seeded = new_rng, new_rng is not np.random
+
+
+def seed(value: int | None) -> None:
+    """Fix the initial weights, noise and shuffling of all that is built from now on. None goes back to entropy."""
+    _Source.rng, _Source.seeded = np.random.RandomState(value), value is not None
+
+
+_unseeded: WeakSet[Storage] = WeakSet()
+
+
+def _diverge(compiled: bool) -> None:
+    for storage in list(_unseeded):
+        if isinstance(storage.home, HostArray) != compiled:
+            storage.home.write(np.random.SeedSequence().generate_state(2), True)
+
+
+@cache
+def _diverge_after_runtime() -> None:
+    os.register_at_fork(after_in_child=lambda: _diverge(compiled=True))
+
+
+def _before_fork() -> None:
+    # The runtime holds its variables across a fork. Hooks run in order, so ours must be registered after its own.
+    if not all(isinstance(storage.home, HostArray) for storage in list(_unseeded)):
+        _diverge_after_runtime()
+
+
+os.register_at_fork(before=_before_fork, after_in_child=lambda: _diverge(compiled=False))
+
+
+def _word(value: Any) -> TensorVariable:
+    return T.constant(np.array(value, "uint32"))
+
+
+def _hash(index: TensorVariable, first_key: TensorVariable, second_key: TensorVariable) -> TensorVariable:
+    bits = index + first_key
+    for turn, (shift, multiplier) in enumerate(_ROUNDS):
+        bits = (bits ^ (bits >> _word(shift))) * _word(multiplier)
+        if not turn:  # with the first key alone, two calls would give shifted copies of one sequence
+            bits = bits + second_key
+    return bits ^ (bits >> _word(_LAST_SHIFT))
+
+
+def _positions(shape: list[TensorVariable], pattern: tuple[bool, ...]) -> TensorVariable:
+    """Each element's place in row-major order."""
+    index = None
+    for axis, extent in enumerate(shape):
+        if not pattern[axis]:
+            others = [each for each in range(len(shape)) if each != axis]
+            place = T.expand_dims(T.cast(Iota()(extent), "uint32"), others)
+            index = place if index is None else index * T.cast(extent, "uint32") + place
+    return padded(_word(0), len(shape)) if index is None else index
+
+
+class RandomStreams:
+    """Makes random variables, each with a state of its own that advances on every call of a function that reads it.
+
+    `size` is a shape, which may be symbolic; without one, the parameters give it. `dtype` is `floatX` unless it says
+    otherwise. With no `seed` the draws follow `forno.seed`, or else entropy, and then differ in a forked child.
+    """
+
+    def __init__(self, seed: int | None = None) -> None:
+        self.states: list[SharedVariable] = []
+        self.seed(seed)
+
+    def seed(self, seed: int | None = None) -> None:
+        """Restart every variable made so far, as if the streams had been made with this seed."""
+        if seed is None and _Source.seeded:
+            seed = int(get_rng().randint(2**31 - 1))
+        self._seeds, self._seeded = np.random.SeedSequence(seed), seed is not None
+        for state in self.states:
+            self._restart(state)
+
+    def updates(self) -> list[tuple[SharedVariable, TensorVariable | None]]:
+        """Each state with its next value. Functions apply these unasked."""
+        return [(state, state.default_update) for state in self.states]
+
+    state_updates = property(updates)
+
+    def uniform(
+        self, size: Operand = None, low: Operand = 0.0, high: Operand = 1.0, ndim: int | None = None, dtype: Any = None
+    ) -> TensorVariable:
+        """Draws from [low, high). Rounding may give `high` itself, unless the bounds are 0 and 1."""
+        dtype = _float_dtype(dtype)
+        shape, pattern = _shape(size, ndim, low, high)
+        draws = self._fractions(shape, pattern, dtype)
+        if _is_number(low, 0) and _is_number(high, 1):
+            return draws
+        low, high = (_parameter(bound, draws) for bound in (low, high))
+        return low + (high - low) * draws
+
+    def normal(
+        self, size: Operand = None, avg: Operand = 0.0, std: Operand = 1.0, ndim: int | None = None, dtype: Any = None
+    ) -> TensorVariable:
+        """Gaussian draws, by the Box-Muller transform. Gradients reach `avg` and `std`."""
+        dtype = _float_dtype(dtype)
+        shape, pattern = _shape(size, ndim, avg, std)
+        radius = T.sqrt(-2 * T.log1p(-self._fractions(shape, pattern, dtype)))
+        draws = radius * T.cos(self._fractions(shape, pattern, dtype) * T.cast(2 * math.pi, dtype))
+        if not _is_number(std, 1):
+            draws = draws * _parameter(std, draws)
+        return draws if _is_number(avg, 0) else draws + _parameter(avg, draws)
+
+    def binomial(
+        self, size: Operand = None, n: Operand = 1, p: Operand = 0.5, ndim: int | None = None, dtype: Any = "int64"
+    ) -> TensorVariable:
+        """How many of `n` trials succeed, each with probability `p`. The work grows with `n`, which is a scalar."""
+        if isinstance(p, int | float) and not 0 <= p <= 1:
+            raise ValueError(located(f"p is a probability, so it cannot be {p}"))
+        shape, pattern = _shape(size, ndim, p)
+        if _is_number(n, 1):
+            draws = self._fractions(shape, pattern, "float32")
+            return T.cast(draws < _parameter(p, draws), dtype)
+        draws = self._fractions(as_shape([n]) + shape, (False, *pattern), "float32")
+        return T.cast(T.sum(draws < _parameter(p, draws), 0), dtype)
+
+    def random_integers(
+        self, size: Operand = None, low: Operand = 0, high: Operand = 1, ndim: int | None = None, dtype: Any = "int64"
+    ) -> TensorVariable:
+        """Integers from `low` to `high`, both included."""
+        draws = self._fractions(*_shape(size, ndim, low, high), "float64")
+        low, high = (_parameter(bound, draws, "int64") for bound in (low, high))
+        return T.cast(low + T.minimum(T.cast(draws * (high - low + 1), "int64"), high - low), dtype)
+
+    def choice(
+        self,
+        size: Operand = None,
+        a: Operand = 2,
+        replace: bool = True,
+        p: Operand = None,
+        ndim: int | None = None,
+        dtype: Any = None,
+    ) -> TensorVariable:
+        """Entries of the vector `a`, or of `arange(a)`, drawn with replacement: evenly, or with probabilities `p`."""
+        if not replace:
+            raise NotImplementedError(located("choice draws with replacement only; slice a permutation instead"))
+        a = T.as_tensor_variable(a)
+        count = a.shape[0] if a.ndim else a
+        shape, pattern = _shape(size, ndim)
+        if p is None:
+            picks = self.random_integers(shape, 0, count - 1)
+        else:
+            picks = self._categories(shape, pattern, T.specify_shape(p, [count]))
+        picks = a[picks] if a.ndim else picks
+        return picks if dtype is None else T.cast(picks, dtype)
+
+    def multinomial(
+        self, size: Operand = None, n: Operand = 1, pvals: Operand = None, ndim: int | None = None, dtype: Any = "int64"
+    ) -> TensorVariable:
+        """How often each class comes up in `n` draws. The last axis of `pvals` holds the classes' probabilities."""
+        pvals = T.as_tensor_variable([0.5, 0.5] if pvals is None else pvals)
+        shape, pattern = _shape(size, ndim, pvals[..., 0])
+        picks = self._categories(as_shape([n]) + shape, (False, *pattern), pvals)
+        return T.cast(T.eq(T.shape_padright(picks), Iota()(pvals.shape[-1])).sum(0), dtype)
+
+    def permutation(
+        self, size: Operand = None, n: Operand = 1, ndim: int | None = None, dtype: Any = "int64"
+    ) -> TensorVariable:
+        """`arange(n)` in random order, along a last axis after `size`. The work grows with the square of `n`."""
+        shape, pattern = _shape(size, ndim)
+        keys = self._bits(shape + as_shape([n]), (*pattern, False))  # the hash is one to one, so no two are equal
+        return T.cast(T.sum(keys[..., None, :] < keys[..., None], -1), dtype)
+
+    def shuffle_row_elements(self, input: Operand) -> TensorVariable:
+        """Each vector along the last axis in a random order of its own."""
+        input = T.as_tensor_variable(input)
+        *shape, length = T.extents(input)
+        return T.take_along_axis(input, self.permutation(shape, length))
+
+    def _restart(self, state: SharedVariable) -> None:
+        keys: Array = (self._seeds.spawn(1)[0] if self._seeded else np.random.SeedSequence()).generate_state(2)
+        state.set_value(keys)
+        (_unseeded.discard if self._seeded else _unseeded.add)(state.storage)
+
+    def _bits(self, shape: list[TensorVariable], pattern: tuple[bool, ...]) -> TensorVariable:
+        state = shared(np.zeros(2, "uint32"), "random_state")
+        state.default_update = state + _word(_STATE_STEP)
+        self.states.append(state)
+        self._restart(state)
+        return _hash(_positions(shape, pattern), state[0], state[1])
+
+    def _fractions(self, shape: list[TensorVariable], pattern: tuple[bool, ...], dtype: str) -> TensorVariable:
+        """Multiples of the dtype's precision in [0, 1). The bits pass through int32, which CPUs convert fastest."""
+        digits = _PRECISION[dtype]
+        whole: Any = None
+        for width in (digits,) if digits < 32 else (digits // 2, digits - digits // 2):
+            part = T.cast(T.cast(self._bits(shape, pattern) >> _word(32 - width), "int32"), dtype)
+            whole = part if whole is None else whole * T.cast(2.0**width, dtype) + part
+        return T.mul(whole, T.cast(2.0**-digits, dtype))
+
+    def _categories(self, shape: list[TensorVariable], pattern: tuple[bool, ...], odds: Operand) -> TensorVariable:
+        """Indices into the last axis of `odds`: whichever class rings first, if each waits an exponential time."""
+        odds = T.as_tensor_variable(odds)
+        draws = self._fractions([*shape, odds.shape[-1]], (*pattern, False), "float32")
+        return T.argmin(T.switch(odds > 0, -T.log1p(-draws) / _parameter(odds, draws), np.inf), -1)
+
+
+class MRG_RandomStreams(RandomStreams):
+    """`RandomStreams` under the name, and with the default seed, of Theano's other generator."""
+
+    def __init__(self, seed: int | None = 12345, use_cuda: bool | None = None) -> None:
+        super().__init__(seed)
+
+
+def _is_number(value: Operand, number: float) -> bool:
+    return isinstance(value, int | float) and value == number
+
+
+def _float_dtype(dtype: Any) -> str:
+    if KINDS[name := dtype_name(dtype)] != "f":
+        raise TypeError(located(f"these draws are floats, not {name}; use random_integers"))
+    return name
+
+
+def _shape(size: Operand, ndim: int | None, *parameters: Operand) -> tuple[list[TensorVariable], tuple[bool, ...]]:
+    if size is not None and not (isinstance(size, tuple) and not size):
+        shape = as_shape(size, ndim)
+        return shape, pattern_of(shape)
+    model = T.add(0, *(T.cast(each, "float32") for each in parameters))
+    return T.extents(model), model.broadcastable
+
+
+def _parameter(value: Operand, draws: TensorVariable, dtype: str | None = None) -> TensorVariable:
+    """`value` in the dtype of `draws`, whose shape it must not enlarge."""
+    value = aligned(T.cast(value, dtype or draws.dtype), dtype or draws.dtype, draws.ndim)
+    return value if all(value.broadcastable) else Broadcast(draws.broadcastable)(value, *T.extents(draws))
