@@ -1,0 +1,99 @@
+"""Attention between the steps of sequences."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from .. import init
+from .. import tensor as T
+from ..tensor import nnet
+from ..utils import ParamSpec, hyperparameter
+from ..variable import TensorVariable
+from .base import Incoming, LayerShape, MergeLayer
+
+__all__ = ["MultiHeadAttentionLayer"]
+
+
+class MultiHeadAttentionLayer(MergeLayer):
+    """Scaled dot-product attention in `num_heads` heads, on (batch, steps, features), to an output of the same shape.
+
+    Keys and values come from `context_input`, or else from the input itself. `mask_input` is nonzero where a key may
+    be seen: (batch, keys) for padding, which is then read as zeros whatever it holds, or (batch, steps, keys). With
+    `causal`, step i sees keys up to i. A step that sees no key gives the output's bias. `W` and `b` initialise each of
+    the four projections: query, key, value and output.
+    """
+
+    def __init__(
+        self,
+        incoming: Incoming,
+        num_heads: int,
+        context_input: Incoming | None = None,
+        mask_input: Incoming | None = None,
+        causal: bool = False,
+        W: ParamSpec = init.GlorotUniform(),
+        b: ParamSpec | None = init.Constant(0.0),
+        **kwargs: Any,
+    ) -> None:
+        super().__init__([incoming, *(each for each in (context_input, mask_input) if each is not None)], **kwargs)
+        self.num_heads = num_heads
+        self.causal = causal
+        self._has_context, self._has_mask = context_input is not None, mask_input is not None
+        steps, context = self.input_shapes[0], self.input_shapes[self._has_context]
+        for shape in (steps, context):
+            if len(shape) != 3 or shape[2] is None:
+                raise self._misfit(f"it takes (batch, steps, features) with a fixed number of features, not {shape}")
+        if self._has_mask and len(self.input_shapes[-1]) not in (2, 3):
+            raise self._misfit(f"a mask is (batch, keys) or (batch, steps, keys), not {self.input_shapes[-1]}")
+        self._width = width = steps[2]
+        if num_heads < 1 or width % num_heads:
+            raise self._misfit(f"{width} features do not split into {num_heads} heads")
+
+        def projection(role: str, features: int) -> tuple[Any, Any]:
+            weights = self.add_param(W, (features, width), f"W_{role}")
+            return weights, None if b is None else self.add_param(b, (width,), f"b_{role}", regularizable=False)
+
+        self.W_query, self.b_query = projection("query", width)
+        self.W_key, self.b_key = projection("key", context[2])
+        self.W_value, self.b_value = projection("value", context[2])
+        self.W_output, self.b_output = projection("output", width)
+
+    def get_output_shape_for(self, input_shapes: Sequence[LayerShape]) -> LayerShape:
+        return input_shapes[0]
+
+    def get_output_for(self, inputs: Sequence[TensorVariable], **kwargs: Any) -> TensorVariable:
+        steps, context = inputs[0], inputs[self._has_context]
+        conditions = []
+        if self._has_mask and (mask := T.neq(inputs[-1], 0)).ndim == 2:
+            context = T.switch(T.shape_padright(mask), context, 0)
+            steps = steps if self._has_context else context
+            conditions.append(mask.dimshuffle(0, "x", "x", 1))
+        elif self._has_mask:
+            conditions.append(mask.dimshuffle(0, "x", 1, 2))
+        if self.causal:
+            conditions.append(T.arange(context.shape[1]) <= T.shape_padright(T.arange(steps.shape[1])))
+        size = self._width // self.num_heads
+
+        def heads(x: TensorVariable) -> TensorVariable:
+            return x.reshape((x.shape[0], x.shape[1], self.num_heads, size))
+
+        queries = heads(_affine(steps, self.W_query, self.b_query))
+        keys = heads(_affine(context, self.W_key, self.b_key))
+        values = heads(_affine(context, self.W_value, self.b_value))
+        scores = T.einsum("bqhd,bkhd->bhqk", queries, keys) * hyperparameter(1 / math.sqrt(size), queries.dtype)
+        if conditions:
+            seen = reduce(operator.and_, conditions)
+            # A finite floor keeps a step that sees nothing free of NaN.
+            scores = T.switch(seen, scores, np.finfo(scores.dtype).min)
+        weights = nnet.softmax(scores, axis=-1)
+        mixed = T.einsum("bhqk,bkhd->bqhd", T.switch(seen, weights, 0) if self._has_mask else weights, values)
+        return _affine(mixed.reshape((steps.shape[0], steps.shape[1], self._width)), self.W_output, self.b_output)
+
+
+def _affine(x: TensorVariable, W: TensorVariable, b: TensorVariable | None) -> TensorVariable:
+    return T.dot(x, W) if b is None else T.dot(x, W) + b

@@ -1,0 +1,46 @@
+"""Parameters and noise that are shared along some axes of a layer's input."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from .. import tensor as T
+from ..variable import TensorVariable
+from .base import Layer
+
+Axes = str | int | Iterable[int]
+
+
+def resolve_axes(layer: Layer, axes: Axes) -> tuple[int, ...]:
+    """Axes of the layer's input, none negative. "auto" is all but the second, which holds units or channels."""
+    every = range(len(layer.input_shape))
+    if not isinstance(axes, str):
+        chosen = [axes] if isinstance(axes, int | np.integer) else axes
+        return tuple(layer._axis(axis, layer.input_shape) for axis in chosen)
+    if axes not in ("auto", "all"):
+        raise ValueError(f"{layer._origin}: axes must be 'auto', 'all' or numbers, not {axes!r}")
+    return tuple(axis for axis in every if axes == "all" or axis != 1)
+
+
+def unshared_shape(layer: Layer, shared_axes: tuple[int, ...]) -> tuple[int, ...]:
+    """The shape of a parameter that has one value for each place on the other axes."""
+    shape = tuple(extent for axis, extent in enumerate(layer.input_shape) if axis not in shared_axes)
+    if None in shape:
+        raise layer._misfit(f"of its input shape {layer.input_shape}, only axes {shared_axes} may be None")
+    return shape
+
+
+def spread(param: TensorVariable, ndim: int, shared_axes: tuple[int, ...]) -> TensorVariable:
+    """A parameter of `unshared_shape`, ready to broadcast against an input of `ndim` axes."""
+    own = iter(range(param.ndim))
+    return param.dimshuffle(["x" if axis in shared_axes else next(own) for axis in range(ndim)])
+
+
+def uniform_like(layer: Any, input: TensorVariable, shared_axes: tuple[int, ...], **options: Any) -> TensorVariable:
+    """Draws from the layer's stream, one for each element of `input` but alike along `shared_axes`."""
+    shape = [1 if axis in shared_axes else input.shape[axis] for axis in range(input.ndim)]
+    pattern = [axis in shared_axes or input.broadcastable[axis] for axis in range(input.ndim)]
+    return T.patternbroadcast(layer._srng.uniform(shape, **options), pattern)

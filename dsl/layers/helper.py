@@ -1,0 +1,162 @@
+"""Functions over a whole network, which is named by its last layer or layers."""
+
+from __future__ import annotations
+
+import difflib
+import math
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..conversion import convert
+from ..errors import ShapeError
+from ..graph import Array, postorder
+from ..origin import attributed_to
+from ..utils import as_theano_expression, inspect_kwargs, unique
+from ..variable import TensorVariable
+from .base import Layer, LayerShape, MergeLayer, sources
+from .input import InputLayer
+
+__all__ = [
+    "count_params",
+    "get_all_layers",
+    "get_all_param_values",
+    "get_all_params",
+    "get_output",
+    "get_output_shape",
+    "set_all_param_values",
+]
+
+Layers = Layer | Iterable[Layer]
+Inputs = TensorVariable | ArrayLike | Mapping[Any, TensorVariable | ArrayLike] | None
+Shapes = LayerShape | Mapping[Any, LayerShape] | None
+
+
+def as_layers(layer: Layers) -> list[Layer]:
+    """One layer or several, as a list."""
+    if isinstance(layer, TensorVariable):
+        raise TypeError(f"expected a layer or a list of layers, but got the expression {layer!r}")
+    return list(layer) if isinstance(layer, Iterable) else [layer]
+
+
+def get_all_layers(layer: Layers, treat_as_input: Iterable[Layer] | None = None) -> list[Layer]:
+    """The given layers and all below them, each after its inputs. The walk stops at those in `treat_as_input`."""
+    ends = set(treat_as_input or ())
+
+    def below(each: Layer) -> list[Layer]:
+        return [] if each in ends else [source for source in sources(each) if source is not None]
+
+    return postorder([each for each in as_layers(layer) if each is not None], below)
+
+
+@overload
+def get_output(layer_or_layers: Layer, inputs: Inputs = None, **kwargs: Any) -> TensorVariable: ...
+@overload
+def get_output(layer_or_layers: Iterable[Layer], inputs: Inputs = None, **kwargs: Any) -> list[TensorVariable]: ...
+def get_output(layer_or_layers: Layers, inputs: Inputs = None, **kwargs: Any) -> Any:
+    """The output expression of a layer, or a list of them for a list of layers.
+
+    `inputs` is an expression or array in place of the network's one input, or a dict that gives the output of any
+    layers. Every layer receives `kwargs`: `deterministic=True`, say, turns dropout off.
+    """
+    visited = []
+
+    def output(layer: Layer, incoming: Any) -> TensorVariable:
+        visited.append(layer)
+        with attributed_to(layer._origin):
+            return layer.get_output_for(incoming, **kwargs)
+
+    result = _propagate(layer_or_layers, inputs, as_theano_expression, lambda source: source.input_var, output)
+    if kwargs and visited:
+        _warn_of_unused(kwargs, visited)
+    return result
+
+
+@overload
+def get_output_shape(layer_or_layers: Layer, input_shapes: Shapes = None) -> LayerShape: ...
+@overload
+def get_output_shape(layer_or_layers: Iterable[Layer], input_shapes: Shapes = None) -> list[LayerShape]: ...
+def get_output_shape(layer_or_layers: Layers, input_shapes: Shapes = None) -> Any:
+    """The output shape of a layer, or a list of them. `input_shapes` takes the forms of `get_output`'s `inputs`."""
+    if input_shapes:
+        return _propagate(
+            layer_or_layers,
+            input_shapes,
+            tuple,
+            lambda source: source.shape,
+            lambda layer, incoming: layer.get_output_shape_for(incoming),
+        )
+    shapes = [layer.output_shape for layer in as_layers(layer_or_layers)]
+    return shapes if isinstance(layer_or_layers, Iterable) else shapes[0]
+
+
+def get_all_params(layer: Layers, unwrap_shared: bool = True, **tags: bool) -> list[Any]:
+    """The network's parameters that match `tags`, each once, from the input upwards."""
+    return unique(
+        param for each in get_all_layers(layer) for param in each.get_params(unwrap_shared=unwrap_shared, **tags)
+    )
+
+
+def count_params(layer: Layers, **tags: bool) -> int:
+    """The number of elements in the network's parameters that match `tags`."""
+    return sum(math.prod(param.storage.home.shape) for param in get_all_params(layer, **tags))
+
+
+def get_all_param_values(layer: Layers, **tags: bool) -> list[Array]:
+    """Copies of the values of `get_all_params(layer, **tags)`."""
+    return [param.get_value() for param in get_all_params(layer, **tags)]
+
+
+def set_all_param_values(layer: Layers, values: Sequence[ArrayLike], **tags: bool) -> None:
+    """Restore what `get_all_param_values` gave. If any value does not fit, no parameter changes."""
+    params = get_all_params(layer, **tags)
+    if len(values) != len(params):
+        raise ValueError(f"got {len(values)} values for {len(params)} parameters")
+    arrays = []
+    for place, (param, value) in enumerate(zip(params, values, strict=True)):
+        if np.shape(value) != (shape := tuple(param.storage.home.shape)):
+            raise ShapeError(f"value {place} has shape {np.shape(value)}, but parameter {param.name!r} has {shape}")
+        arrays.append(convert(value, param.type, param.name, param.allow_downcast))
+    for param, array in zip(params, arrays, strict=True):
+        param.set_value(array)
+
+
+def _propagate(
+    top: Layers,
+    given: Any,
+    adapt: Callable[[Any], Any],
+    default: Callable[[InputLayer], Any],
+    step: Callable[[Layer, Any], Any],
+) -> Any:
+    """Carry expressions or shapes up a network. The key None feeds layers that were made from a shape."""
+    tops = as_layers(top)
+    known = {layer: adapt(value) for layer, value in given.items()} if isinstance(given, Mapping) else {}
+    layers = [layer for layer in get_all_layers(tops, known) if layer not in known]
+    if given is not None and not isinstance(given, Mapping):
+        entries: list[Layer | None] = [layer for layer in layers if isinstance(layer, InputLayer)]
+        if len(entries) > 1:
+            raise ValueError(f"the network has {len(entries)} input layers, so give a dict from each to its input")
+        known[entries[0] if entries else None] = adapt(given)
+    for layer in layers:
+        if isinstance(layer, InputLayer):
+            known.setdefault(layer, default(layer))
+            continue
+        if None in sources(layer) and None not in known:
+            raise ValueError(f"{layer._origin}: it was made from a shape, so give its input as {{None: input}}")
+        incoming = [known[source] for source in sources(layer)]
+        known[layer] = step(layer, incoming if isinstance(layer, MergeLayer) else incoming[0])
+    return [known[layer] for layer in tops] if isinstance(top, Iterable) else known[top]
+
+
+def _warn_of_unused(names: Iterable[str], layers: Iterable[Layer]) -> None:
+    """A misspelt `deterministic` would silently leave dropout on."""
+    accepted = {"deterministic"}
+    for layer in layers:
+        accepted.update(inspect_kwargs(layer.get_output_for), getattr(layer, "get_output_kwargs", ()))
+    for name in names:
+        if name not in accepted:
+            advice = "".join(f" Did you mean {match!r}?" for match in difflib.get_close_matches(name, accepted, 1))
+            warnings.warn(f"no layer takes the keyword {name!r} that get_output was given.{advice}", stacklevel=3)

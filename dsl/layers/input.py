@@ -1,0 +1,49 @@
+"""Where data enters a network."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from ..config import config
+from ..origin import attributed_to
+from ..types import TensorType
+from ..utils import int_types
+from ..variable import TensorVariable
+from .base import Layer, LayerShape
+
+__all__ = ["InputLayer"]
+
+
+class InputLayer(Layer):
+    """The input `input_var`, or a new floatX variable, of `shape`. None stands for an extent that may vary.
+
+    The shape sizes the parameters of later layers. Its batch size is only a hint, unless it is 1: in a new
+    variable, axes of length 1 broadcast.
+    """
+
+    def __init__(
+        self,
+        shape: Iterable[int | None],
+        input_var: TensorVariable | None = None,
+        name: str | None = None,
+        **kwargs: object,
+    ) -> None:
+        self._begin(name)
+        given = tuple(shape)
+        if not all(extent is None or (isinstance(extent, int_types) and extent > 0) for extent in given):
+            raise self._misfit(f"each extent must be None or a positive integer, but the shape is {given}")
+        self.shape: LayerShape = tuple(extent and int(extent) for extent in given)
+        if input_var is None:
+            kind = TensorType(config.floatX, tuple(extent == 1 for extent in self.shape))
+            with attributed_to(self._origin):
+                input_var = kind("input" if name is None else f"{name}.input")
+        elif not isinstance(input_var, TensorVariable):
+            raise TypeError(f"{self._origin}: input_var must be a variable, not {type(input_var).__name__}")
+        elif input_var.ndim != len(self.shape):
+            raise self._misfit(f"the shape {self.shape} has {len(self.shape)} axes, but input_var has {input_var.ndim}")
+        input_var.tag.expected_shape = self.shape
+        self.input_var = input_var
+
+    @property
+    def output_shape(self) -> LayerShape:
+        return self.shape

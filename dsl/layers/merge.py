@@ -1,0 +1,135 @@
+"""Layers that combine several inputs.
+
+`cropping` has for each axis None, or the part to keep of inputs that are longer than the shortest: "lower", "center"
+or "upper".
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
+from typing import Any
+
+from .. import tensor as T
+from ..variable import TensorVariable
+from .base import Incoming, LayerShape, MergeLayer
+
+__all__ = ["ConcatLayer", "ElemwiseMergeLayer", "ElemwiseSumLayer", "autocrop", "autocrop_array_shapes", "concat"]
+
+Cropping = Sequence[str | None] | None
+
+
+def autocrop(inputs: Sequence[TensorVariable], cropping: Cropping) -> list[TensorVariable]:
+    """The inputs, cut to the shortest of them along each axis that `cropping` names a part for."""
+    cropped = list(inputs)
+    for axis, part in _cropped_axes(cropping, [x.ndim for x in inputs]).items():
+        shortest = reduce(T.minimum, [x.shape[axis] for x in inputs])
+        for place, x in enumerate(cropped):
+            spare = x.shape[axis] - shortest
+            start = {"lower": 0, "center": spare // 2, "upper": spare}[part]
+            cropped[place] = x[(slice(None),) * axis + (slice(start, start + shortest),)]
+    return cropped
+
+
+def autocrop_array_shapes(input_shapes: Sequence[LayerShape], cropping: Cropping) -> list[LayerShape]:
+    """The shapes that `autocrop` gives to inputs of these shapes."""
+    shortest = {}
+    for axis in _cropped_axes(cropping, [len(shape) for shape in input_shapes]):
+        extents = [shape[axis] for shape in input_shapes]
+        shortest[axis] = None if None in extents else min(extents)
+    return [tuple(shortest.get(axis, extent) for axis, extent in enumerate(shape)) for shape in input_shapes]
+
+
+def _cropped_axes(cropping: Cropping, ranks: Sequence[int]) -> dict[int, str]:
+    if cropping is None:
+        return {}
+    if len(set(ranks)) > 1:
+        raise ValueError(f"inputs to crop need equally many axes, but have {list(ranks)}")
+    if not set(cropping) <= {None, "lower", "center", "upper"}:
+        raise ValueError(f"cropping holds None, 'lower', 'center' or 'upper' for each axis, unlike {cropping!r}")
+    return {axis: part for axis, part in enumerate(cropping[: ranks[0]]) if part is not None}
+
+
+def _extents_by_axis(layer: MergeLayer, shapes: Sequence[LayerShape]) -> list[tuple[Any, ...]]:
+    if len({len(shape) for shape in shapes}) > 1:
+        raise layer._misfit(f"its inputs need equally many axes, but have shapes {list(shapes)}")
+    return list(zip(*shapes, strict=True))
+
+
+def _common_extent(layer: MergeLayer, extents: Iterable[int | None], shapes: Sequence[LayerShape]) -> int | None:
+    known = set(extents) - {None}
+    if len(known) > 1:
+        raise layer._misfit(f"the shapes of its inputs do not match: {list(shapes)}")
+    return known.pop() if known else None
+
+
+class ConcatLayer(MergeLayer):
+    """Joins its inputs along `axis`, which is never cropped."""
+
+    def __init__(self, incomings: Iterable[Incoming], axis: int = 1, cropping: Cropping = None, **kwargs: Any) -> None:
+        super().__init__(incomings, **kwargs)
+        self.axis = axis
+        joined = self._axis(axis, self.input_shapes[0])
+        self.cropping = cropping and [None if each == joined else part for each, part in enumerate(cropping)]
+
+    def get_output_shape_for(self, input_shapes: Sequence[LayerShape]) -> LayerShape:
+        shapes = autocrop_array_shapes(input_shapes, self.cropping)
+        joined = self._axis(self.axis, shapes[0])
+        return tuple(
+            _common_extent(self, extents, shapes) if axis != joined else None if None in extents else sum(extents)
+            for axis, extents in enumerate(_extents_by_axis(self, shapes))
+        )
+
+    def get_output_for(self, inputs: Sequence[TensorVariable], **kwargs: Any) -> TensorVariable:
+        return T.concatenate(autocrop(inputs, self.cropping), axis=self.axis)
+
+
+concat = ConcatLayer
+
+
+class ElemwiseMergeLayer(MergeLayer):
+    """Folds its inputs with `merge_function`, such as `T.maximum`. Axes of length 1 broadcast."""
+
+    def __init__(
+        self,
+        incomings: Iterable[Incoming],
+        merge_function: Callable[[TensorVariable, TensorVariable], TensorVariable],
+        cropping: Cropping = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(incomings, **kwargs)
+        self.merge_function = merge_function
+        self.cropping = cropping
+
+    def get_output_shape_for(self, input_shapes: Sequence[LayerShape]) -> LayerShape:
+        shapes = autocrop_array_shapes(input_shapes, self.cropping)
+        return tuple(
+            1 if set(extents) == {1} else _common_extent(self, set(extents) - {1}, shapes)
+            for extents in _extents_by_axis(self, shapes)
+        )
+
+    def get_output_for(self, inputs: Sequence[TensorVariable], **kwargs: Any) -> TensorVariable:
+        operands = autocrop(inputs, self.cropping)
+        shapes = autocrop_array_shapes(self.input_shapes, self.cropping)
+        # A batch size is only a hint, so the first axis stays as it was declared.
+        for axis, extents in list(enumerate(_extents_by_axis(self, shapes)))[1:]:
+            if set(extents) != {1}:
+                operands = [T.addbroadcast(x, axis) if n == 1 else x for x, n in zip(operands, extents, strict=True)]
+        return reduce(self.merge_function, operands)
+
+
+class ElemwiseSumLayer(ElemwiseMergeLayer):
+    """Adds its inputs, each times its coefficient. `coeffs` is one for all, or a list."""
+
+    def __init__(
+        self, incomings: Iterable[Incoming], coeffs: Any = 1, cropping: Cropping = None, **kwargs: Any
+    ) -> None:
+        super().__init__(incomings, T.add, cropping, **kwargs)
+        count = len(self.input_layers)
+        self.coeffs = list(coeffs) if isinstance(coeffs, list | tuple) else [coeffs] * count
+        if len(self.coeffs) != count:
+            raise ValueError(f"{self._origin}: got {len(self.coeffs)} coefficients for {count} inputs")
+
+    def get_output_for(self, inputs: Sequence[TensorVariable], **kwargs: Any) -> TensorVariable:
+        pairs = zip(inputs, self.coeffs, strict=True)
+        return super().get_output_for([x if isinstance(c, int) and c == 1 else x * c for x, c in pairs], **kwargs)

@@ -1,0 +1,246 @@
+"""Layers that bring activations to a standard mean and spread."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+from .. import init
+from .. import tensor as T
+from ..graph import Array, Composite, Gradients, Pattern
+from ..shared import SharedVariable
+from ..sizes import Shape, Sizes
+from ..utils import ParamSpec, float_dtype, hyperparameter
+from ..variable import TensorVariable
+from .axes import Axes, resolve_axes, spread, unshared_shape
+from .base import Incoming, Layer
+from .shape import padded
+from .special import BiasLayer, NonlinearityLayer, ScaleLayer, take_nonlinearity
+
+__all__ = [
+    "BatchNormLayer",
+    "LayerNormLayer",
+    "LocalResponseNormalization2DLayer",
+    "RMSNormLayer",
+    "StandardizationLayer",
+    "batch_norm",
+    "instance_norm",
+    "layer_norm",
+]
+
+
+@dataclass(frozen=True)
+class Carrying(Composite):
+    """Its first input. The others only ride along, so that a function of the result finds their default updates."""
+
+    def result_type(self, *inputs: TensorVariable) -> tuple[str, Pattern]:
+        return inputs[0].dtype, inputs[0].broadcastable
+
+    def shape(self, sizes: Sizes, *inputs: TensorVariable) -> Shape:
+        return sizes.shape(inputs[0])
+
+    def reference(self, *values: Array) -> Array:
+        return values[0]
+
+    def gradient(self, node: TensorVariable, g: TensorVariable) -> Gradients:
+        return [g]
+
+    def expand(self, *inputs: TensorVariable) -> TensorVariable:
+        return inputs[0]
+
+
+class BatchNormLayer(Layer):
+    """(input - mean) * inv_std * gamma + beta, with statistics over `axes`: by default, all but the second.
+
+    Training uses each batch's statistics, and moves the stored `mean` and `inv_std` towards them by the share `alpha`.
+    With `deterministic=True` the stored ones are used. `get_output`'s keywords `batch_norm_use_averages` and
+    `batch_norm_update_averages` set the two choices separately. `beta` and `gamma` may be None.
+    """
+
+    def __init__(
+        self,
+        incoming: Incoming,
+        axes: Axes = "auto",
+        epsilon: float = 1e-4,
+        alpha: float | TensorVariable = 0.1,
+        beta: ParamSpec | None = init.Constant(0),
+        gamma: ParamSpec | None = init.Constant(1),
+        mean: ParamSpec = init.Constant(0),
+        inv_std: ParamSpec = init.Constant(1),
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(incoming, **kwargs)
+        self.axes = resolve_axes(self, axes)
+        self.epsilon = epsilon
+        self.alpha = alpha
+        shape = unshared_shape(self, self.axes)
+        self.beta = None if beta is None else self.add_param(beta, shape, "beta", regularizable=False)
+        self.gamma = None if gamma is None else self.add_param(gamma, shape, "gamma")
+        self.mean = self.add_param(mean, shape, "mean", trainable=False, regularizable=False)
+        self.inv_std = self.add_param(inv_std, shape, "inv_std", trainable=False, regularizable=False)
+
+    def get_output_for(
+        self,
+        input: TensorVariable,
+        deterministic: bool = False,
+        batch_norm_use_averages: bool | None = None,
+        batch_norm_update_averages: bool | None = None,
+        **kwargs: Any,
+    ) -> TensorVariable:
+        def wide(statistic: TensorVariable) -> TensorVariable:
+            return spread(statistic, input.ndim, self.axes)
+
+        mean = input.mean(self.axes)
+        centred = input - wide(mean)
+        inv_std = 1 / T.sqrt(T.sqr(centred).mean(self.axes) + hyperparameter(self.epsilon, mean.dtype))
+        scale = inv_std
+        if deterministic if batch_norm_use_averages is None else batch_norm_use_averages:
+            centred, scale = input - wide(self.mean), self.inv_std
+        if not deterministic if batch_norm_update_averages is None else batch_norm_update_averages:
+            scale = Carrying()(scale, self._following(self.mean, mean), self._following(self.inv_std, inv_std))
+        output = centred * wide(scale if self.gamma is None else scale * self.gamma)
+        return output if self.beta is None else output + wide(self.beta)
+
+    def _following(self, stored: SharedVariable, statistic: TensorVariable) -> SharedVariable:
+        """A twin of `stored` that moves towards `statistic` in any function that has it in its graph."""
+        twin = stored.clone()
+        share = hyperparameter(self.alpha, stored.dtype)
+        twin.default_update = (1 - share) * twin + share * T.cast(statistic, stored.dtype)
+        return twin
+
+
+class StandardizationLayer(Layer):
+    """Gives each sample mean 0 and variance 1 over `axes`.
+
+    "features" is all the axes after the first, and "spatial" all after the second. "auto" is "features" for an input
+    of two axes, and otherwise "spatial".
+    """
+
+    def __init__(
+        self, incoming: Incoming, axes: str | int | Iterable[int] = "auto", epsilon: float = 1e-4, **kwargs: Any
+    ) -> None:
+        super().__init__(incoming, **kwargs)
+        ndim = len(self.input_shape)
+        if isinstance(axes, str):
+            first = {"features": 1, "spatial": 2, "auto": 1 if ndim == 2 else 2}.get(axes)
+            if first is None:
+                raise ValueError(f"{self._origin}: axes must be 'auto', 'features', 'spatial' or numbers, not {axes!r}")
+            axes = range(first, ndim)
+        self.axes = resolve_axes(self, axes)
+        self.epsilon = epsilon
+        if not self.axes:
+            raise self._misfit(f"an input of shape {self.input_shape} leaves no axis to standardise over")
+
+    def get_output_for(self, input: TensorVariable, **kwargs: Any) -> TensorVariable:
+        return _unit_spread(input - input.mean(self.axes, keepdims=True), self.axes, self.epsilon)
+
+
+class RMSNormLayer(Layer):
+    """Divides by the root of the mean square over `axes`, then multiplies by `gamma`, which has their shape."""
+
+    def __init__(
+        self,
+        incoming: Incoming,
+        axes: int | Iterable[int] = -1,
+        epsilon: float = 1e-6,
+        gamma: ParamSpec | None = init.Constant(1),
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(incoming, **kwargs)
+        self.axes = resolve_axes(self, axes)
+        self.shared_axes = tuple(axis for axis in range(len(self.input_shape)) if axis not in self.axes)
+        self.epsilon = epsilon
+        self.gamma = self._optional(gamma, "gamma")
+
+    def _optional(self, spec: ParamSpec | None, name: str) -> Any:
+        if spec is None:
+            return None
+        return self.add_param(spec, unshared_shape(self, self.shared_axes), name, regularizable=False)
+
+    def get_output_for(self, input: TensorVariable, **kwargs: Any) -> TensorVariable:
+        output = _unit_spread(input, self.axes, self.epsilon)
+        return output if self.gamma is None else output * spread(self.gamma, input.ndim, self.shared_axes)
+
+
+class LayerNormLayer(RMSNormLayer):
+    """Gives mean 0 and variance 1 over `axes`, then multiplies by `gamma` and adds `beta`."""
+
+    def __init__(
+        self,
+        incoming: Incoming,
+        axes: int | Iterable[int] = -1,
+        epsilon: float = 1e-5,
+        gamma: ParamSpec | None = init.Constant(1),
+        beta: ParamSpec | None = init.Constant(0),
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(incoming, axes, epsilon, gamma, **kwargs)
+        self.beta = self._optional(beta, "beta")
+
+    def get_output_for(self, input: TensorVariable, **kwargs: Any) -> TensorVariable:
+        output = super().get_output_for(input - input.mean(self.axes, keepdims=True))
+        return output if self.beta is None else output + spread(self.beta, input.ndim, self.shared_axes)
+
+
+def _unit_spread(x: TensorVariable, axes: tuple[int, ...], epsilon: float) -> TensorVariable:
+    mean_square = T.sqr(x).mean(axes, keepdims=True)
+    return x * (1 / T.sqrt(mean_square + hyperparameter(epsilon, mean_square.dtype)))
+
+
+class LocalResponseNormalization2DLayer(Layer):
+    """input / (k + alpha * s) ** beta, where s sums the squares of the `n` nearest channels. `n` is odd."""
+
+    def __init__(
+        self, incoming: Incoming, alpha: float = 1e-4, k: float = 2, beta: float = 0.75, n: int = 5, **kwargs: Any
+    ) -> None:
+        super().__init__(incoming, **kwargs)
+        if n < 1 or n % 2 == 0:
+            raise NotImplementedError(f"{self._origin}: n must be positive and odd, not {n}")
+        self.alpha = alpha
+        self.k = k
+        self.beta = beta
+        self.n = n
+
+    def get_output_for(self, input: TensorVariable, **kwargs: Any) -> TensorVariable:
+        squares = padded(T.sqr(input), [self.n // 2] + [0] * (input.ndim - 2))
+        total = reduce(operator.add, (squares[:, start : start + input.shape[1]] for start in range(self.n)))
+        alpha, k, beta = (hyperparameter(each, float_dtype(input)) for each in (self.alpha, self.k, self.beta))
+        return input / (k + alpha * total) ** beta
+
+
+def batch_norm(layer: Layer, **kwargs: Any) -> Layer:
+    """Put a `BatchNormLayer` before a layer's nonlinearity, in place of its bias."""
+    name = _name_after(layer, "_bn", kwargs)
+    return _moved_up(layer, BatchNormLayer(layer, name=name, **kwargs), name)
+
+
+def instance_norm(layer: Layer, learn_scale: bool = True, learn_bias: bool = True, **kwargs: Any) -> Layer:
+    """Standardise each channel of each sample before a layer's nonlinearity, then scale and shift it."""
+    name = _name_after(layer, "_in", kwargs)
+    top: Layer = StandardizationLayer(layer, axes="spatial", name=name, **kwargs)
+    top = ScaleLayer(top, name=name and f"{name}_scale") if learn_scale else top
+    top = BiasLayer(top, name=name and f"{name}_bias") if learn_bias else top
+    return _moved_up(layer, top, name)
+
+
+def layer_norm(layer: Layer, **kwargs: Any) -> Layer:
+    """Standardise all the features of each sample before a layer's nonlinearity, then scale and shift them."""
+    name = _name_after(layer, "_ln", kwargs)
+    top = ScaleLayer(StandardizationLayer(layer, axes="features", name=name, **kwargs), name=name and f"{name}_scale")
+    return _moved_up(layer, BiasLayer(top, name=name and f"{name}_bias"), name)
+
+
+def _name_after(layer: Layer, suffix: str, options: dict[str, Any]) -> str | None:
+    return options.pop("name", None) or (layer.name and layer.name + suffix)
+
+
+def _moved_up(layer: Any, top: Layer, name: str | None) -> Layer:
+    """Drop the bias of `layer`, and move its nonlinearity above `top`."""
+    if getattr(layer, "b", None) is not None:
+        del layer.params[layer.b]
+        layer.b = None
+    nonlinearity = take_nonlinearity(layer)
+    return top if nonlinearity is None else NonlinearityLayer(top, nonlinearity, name=name and f"{name}_nonlin")

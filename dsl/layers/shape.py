@@ -1,0 +1,190 @@
+"""Layers that rearrange their input."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import tensor as T
+from ..utils import as_tuple, int_types
+from ..variable import TensorVariable
+from .base import Incoming, Layer, LayerShape
+
+__all__ = [
+    "DimshuffleLayer",
+    "FlattenLayer",
+    "PadLayer",
+    "ReshapeLayer",
+    "SliceLayer",
+    "dimshuffle",
+    "flatten",
+    "pad",
+    "reshape",
+]
+
+Width = int | Sequence[int | Sequence[int]]
+
+
+class FlattenLayer(Layer):
+    """Joins the trailing axes, so that `outdim` axes remain."""
+
+    def __init__(self, incoming: Incoming, outdim: int = 2, **kwargs: Any) -> None:
+        super().__init__(incoming, **kwargs)
+        if outdim < 1:
+            raise self._misfit(f"outdim must be at least 1, not {outdim}")
+        self.outdim = outdim
+
+    def get_output_shape_for(self, input_shape: LayerShape) -> LayerShape:
+        joined = input_shape[self.outdim - 1 :]
+        return (*input_shape[: self.outdim - 1], None if None in joined else math.prod(joined))
+
+    def get_output_for(self, input: TensorVariable, **kwargs: Any) -> TensorVariable:
+        return input.flatten(self.outdim)
+
+
+class ReshapeLayer(Layer):
+    """Reshapes to `shape`.
+
+    Each entry is a positive integer, a scalar expression, `[i]` for the extent of the input's axis i, or (once) -1 for
+    whatever is left.
+    """
+
+    def __init__(self, incoming: Incoming, shape: Iterable[int | list[int] | TensorVariable], **kwargs: Any) -> None:
+        super().__init__(incoming, **kwargs)
+        self.shape: tuple[Any, ...] = tuple(shape)
+        for entry in self.shape:
+            match entry:
+                case int() | np.integer() if entry > 0 or entry == -1:
+                    pass
+                case list([int() | np.integer() as axis]) if axis >= 0:
+                    pass
+                case TensorVariable(ndim=0):
+                    pass
+                case _:
+                    raise self._misfit(f"an extent is a positive integer, -1, [axis] or a scalar, not {entry!r}")
+        if self.shape.count(-1) > 1:
+            raise self._misfit(f"only one extent can be -1, but the shape is {self.shape}")
+        self.get_output_shape_for(self.input_shape)
+
+    def get_output_shape_for(self, input_shape: LayerShape) -> LayerShape:
+        shape: list[int | None] = []
+        # An open axis that is carried over drops out of the count on both sides.
+        before, after = list(input_shape), []
+        for entry in self.shape:
+            if isinstance(entry, list):
+                axis = self._axis(entry[0], input_shape)
+                shape.append(input_shape[axis])
+                if before[axis] is None:
+                    before[axis] = 1
+                    continue
+            else:
+                shape.append(None if isinstance(entry, TensorVariable) else int(entry))
+            after.append(shape[-1])
+        if None in before or None in after:
+            return tuple(None if extent == -1 else extent for extent in shape)
+        left, remainder = divmod(math.prod(before), math.prod(extent for extent in after if extent and extent > 0))
+        if remainder or (left != 1 and -1 not in shape):
+            raise self._misfit(f"an input of shape {input_shape} cannot be reshaped to {self.shape}")
+        return tuple(left if extent == -1 else extent for extent in shape)
+
+    def get_output_for(self, input: TensorVariable, **kwargs: Any) -> TensorVariable:
+        shape = [input.shape[entry[0]] if isinstance(entry, list) else entry for entry in self.shape]
+        if -1 in self.shape and not any(isinstance(entry, TensorVariable) for entry in self.shape):
+            # Axes that are carried over cancel, so that the rest is known for an empty batch too.
+            carried = [entry[0] for entry in self.shape if isinstance(entry, list)]
+            if carried and len(set(carried)) == len(carried):
+                others = math.prod(input.shape[axis] for axis in range(input.ndim) if axis not in carried)
+                fixed = math.prod(entry for entry in self.shape if isinstance(entry, int_types) and entry > 0)
+                shape[self.shape.index(-1)] = others // fixed
+        return input.reshape(shape)
+
+
+class DimshuffleLayer(Layer):
+    """Reorders axes. In `pattern`, "x" adds an axis of length 1, and an axis left out must have length 1."""
+
+    def __init__(self, incoming: Incoming, pattern: Iterable[int | str], **kwargs: Any) -> None:
+        super().__init__(incoming, **kwargs)
+        self.pattern: tuple[Any, ...] = tuple(pattern)
+        axes = [entry for entry in self.pattern if entry != "x"]
+        if not all(isinstance(axis, int_types) and axis >= 0 for axis in axes) or len(set(axes)) < len(axes):
+            raise self._misfit(f"a pattern holds 'x' and distinct axes from 0 up, unlike {self.pattern}")
+        self.get_output_shape_for(self.input_shape)
+
+    def get_output_shape_for(self, input_shape: LayerShape) -> LayerShape:
+        for axis, extent in enumerate(input_shape):
+            if axis not in self.pattern and extent not in (1, None):
+                raise self._misfit(f"the pattern {self.pattern} drops axis {axis} of {input_shape}, which is not 1")
+        return tuple(1 if entry == "x" else input_shape[self._axis(entry, input_shape)] for entry in self.pattern)
+
+    def get_output_for(self, input: TensorVariable, **kwargs: Any) -> TensorVariable:
+        dropped = [axis for axis in range(input.ndim) if axis not in self.pattern]
+        return T.addbroadcast(input, *dropped).dimshuffle(self.pattern)
+
+
+class PadLayer(Layer):
+    """Surrounds all axes but the first `batch_ndim` with `val`.
+
+    `width` is one number, or has for each padded axis a number or a (before, after) pair.
+    """
+
+    def __init__(self, incoming: Incoming, width: Width, val: float = 0, batch_ndim: int = 2, **kwargs: Any) -> None:
+        super().__init__(incoming, **kwargs)
+        self.width = width
+        self.val = val
+        self.batch_ndim = batch_ndim
+
+    def get_output_shape_for(self, input_shape: LayerShape) -> LayerShape:
+        margins = _margins(self.width, len(input_shape), self.batch_ndim)
+        return tuple(
+            None if extent is None else extent + sum(pair) for extent, pair in zip(input_shape, margins, strict=True)
+        )
+
+    def get_output_for(self, input: TensorVariable, **kwargs: Any) -> TensorVariable:
+        return padded(input, self.width, self.val, self.batch_ndim)
+
+
+def padded(x: TensorVariable, width: Width, val: float = 0, batch_ndim: int = 1) -> TensorVariable:
+    """The expression `x`, padded as by a `PadLayer`."""
+    margins = _margins(width, x.ndim, batch_ndim)
+    shape = [x.shape[axis] + sum(pair) if any(pair) else x.shape[axis] for axis, pair in enumerate(margins)]
+    inside = tuple(slice(before or None, -after or None) for before, after in margins)
+    return T.set_subtensor(T.alloc(T.cast(val, x.dtype), *shape)[inside], x)
+
+
+def _margins(width: Width, ndim: int, batch_ndim: int) -> list[tuple[int, ...]]:
+    pairs = [as_tuple(each, 2, int_types) for each in as_tuple(width, ndim - batch_ndim)]
+    if any(margin < 0 for pair in pairs for margin in pair):
+        raise ValueError(f"padding cannot be negative, but the width is {width}")
+    return [(0, 0)] * batch_ndim + [(int(before), int(after)) for before, after in pairs]
+
+
+class SliceLayer(Layer):
+    """Takes a slice along `axis`, or one index, which removes the axis."""
+
+    def __init__(self, incoming: Incoming, indices: int | slice, axis: int = -1, **kwargs: Any) -> None:
+        super().__init__(incoming, **kwargs)
+        self.slice = indices
+        self.axis = axis
+
+    def get_output_shape_for(self, input_shape: LayerShape) -> LayerShape:
+        axis = self._axis(self.axis, input_shape)
+        extent = input_shape[axis]
+        if isinstance(self.slice, slice):
+            bounds = (extent, self.slice.start or 0, self.slice.stop or 0, self.slice.step or 1)
+            known = all(isinstance(bound, int_types) for bound in bounds)
+            return (*input_shape[:axis], len(range(extent)[self.slice]) if known else None, *input_shape[axis + 1 :])
+        if extent is not None and isinstance(self.slice, int_types) and not -extent <= self.slice < extent:
+            raise self._misfit(f"index {self.slice} is outside axis {axis} of {input_shape}")
+        return (*input_shape[:axis], *input_shape[axis + 1 :])
+
+    def get_output_for(self, input: TensorVariable, **kwargs: Any) -> TensorVariable:
+        return input[(slice(None),) * (self.axis % input.ndim) + (self.slice,)]
+
+
+flatten = FlattenLayer
+reshape = ReshapeLayer
+dimshuffle = DimshuffleLayer
+pad = PadLayer

@@ -1,0 +1,165 @@
+"""Losses and accuracies. Each gives one value per element or sample, for `.mean()` or `aggregate`.
+
+A column of shape (n, 1) and a vector of shape (n,) are compared row by row, never as a table of n by n.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import tensor as T
+from .errors import ShapeError
+from .origin import current_origin
+from .tensor import nnet
+from .utils import hyperparameter
+from .variable import TensorVariable
+
+__all__ = [
+    "aggregate",
+    "align_targets",
+    "binary_accuracy",
+    "binary_crossentropy",
+    "binary_hinge_loss",
+    "categorical_accuracy",
+    "categorical_crossentropy",
+    "huber_loss",
+    "multiclass_hinge_loss",
+    "squared_error",
+]
+
+Operand = TensorVariable | ArrayLike
+
+
+def align_targets(predictions: Operand, targets: Operand) -> tuple[TensorVariable, TensorVariable]:
+    """Both as expressions. If one only lacks the other's trailing axes of length 1, it gains them."""
+    first, second = T.as_tensor_variable(predictions), T.as_tensor_variable(targets)
+    if {first.broadcastable, second.broadcastable} == {(False, True), (True, False)}:
+        raise ShapeError(f"{current_origin()}: a loss between a column and a row would be a table. Transpose one.")
+    return _padded_like(first, second), _padded_like(second, first)
+
+
+def squared_error(a: Operand, b: Operand) -> TensorVariable:
+    """(a - b) ** 2."""
+    a, b = align_targets(a, b)
+    return T.sqr(a - b)
+
+
+def huber_loss(predictions: Operand, targets: Operand, delta: float = 1) -> TensorVariable:
+    """Half the squared error up to a distance of `delta`, and linear beyond it."""
+    predictions, targets = align_targets(predictions, targets)
+    distance = abs(predictions - targets)
+    return T.switch(distance <= delta, T.sqr(distance) * 0.5, (distance - delta / 2) * float(delta))
+
+
+def binary_crossentropy(predictions: Operand, targets: Operand) -> TensorVariable:
+    """-t * log(p) - (1 - t) * log(1 - p), for probabilities p and targets t."""
+    return nnet.binary_crossentropy(*align_targets(predictions, targets))
+
+
+def categorical_crossentropy(predictions: Operand, targets: Operand, label_smoothing: float = 0) -> TensorVariable:
+    """-sum(t * log(p)) over the last axis, where `targets` holds distributions t or integer labels.
+
+    `label_smoothing` is the share of each target that is spread evenly over all the classes.
+    """
+    if not 0 <= label_smoothing <= 1:
+        raise ValueError(f"label_smoothing must lie between 0 and 1, not {label_smoothing}")
+    predictions, targets = _align_classes(predictions, targets)
+    loss = nnet.categorical_crossentropy(predictions, targets)
+    if not label_smoothing:
+        return loss
+    share = hyperparameter(label_smoothing, predictions.dtype)
+    return (1 - share) * loss - share * T.log(predictions).mean(axis=-1)
+
+
+def binary_hinge_loss(
+    predictions: Operand, targets: Operand, delta: float = 1, log_odds: bool | None = None, binary: bool = True
+) -> TensorVariable:
+    """max(0, delta - t * p), for log odds p and signs t.
+
+    Predictions are probabilities if `log_odds` is False. Targets are 0 or 1 if `binary`, and otherwise -1 or 1.
+    """
+    scores, targets = align_targets(predictions, targets)
+    if log_odds is not None and not log_odds:
+        scores = T.log(scores) - T.log(1 - scores)
+    return nnet.relu(float(delta) - scores * (2 * targets - 1 if binary else targets))
+
+
+def multiclass_hinge_loss(predictions: Operand, targets: Operand, delta: float = 1) -> TensorVariable:
+    """max(0, delta + the best other score - the true class's score), for labels or one-hot targets."""
+    scores, labels = _as_labels(predictions, targets)
+    others = T.switch(T.eq(T.arange(scores.shape[-1]), T.shape_padright(labels)), -np.inf, scores)
+    return nnet.relu(others.max(axis=-1) - _score_of(scores, labels) + float(delta))
+
+
+def binary_accuracy(predictions: Operand, targets: Operand, threshold: float = 0.5) -> TensorVariable:
+    """Whether `predictions >= threshold` agrees with targets of 0 or 1."""
+    predictions, targets = align_targets(predictions, targets)
+    return T.eq(predictions >= threshold, targets)
+
+
+def categorical_accuracy(predictions: Operand, targets: Operand, top_k: int = 1) -> TensorVariable:
+    """Whether the true class is among the `top_k` highest scores. Of equal scores, the first ranks higher."""
+    if top_k < 1:
+        raise ValueError(f"top_k must be at least 1, not {top_k}")
+    scores, labels = _as_labels(predictions, targets)
+    if top_k == 1:
+        return T.eq(scores.argmax(axis=-1), labels)
+    own = T.shape_padright(_score_of(scores, labels))
+    earlier = T.arange(scores.shape[-1]) < T.shape_padright(labels)
+    # Counting those behind, not those ahead, keeps a NaN from ever ranking well.
+    behind = T.switch(earlier, scores < own, scores <= own)
+    return (~behind).sum(axis=-1) < top_k
+
+
+def aggregate(loss: Operand, weights: Operand | None = None, mode: str = "mean") -> TensorVariable:
+    """The "mean" or "sum" of `loss * weights`, or its sum over that of the weights ("normalized_sum").
+
+    A weight of zero masks its element, even if the loss there is NaN or infinite.
+    """
+    if mode not in ("mean", "sum", "normalized_sum"):
+        raise ValueError(f"mode must be 'mean', 'sum' or 'normalized_sum', not {mode!r}")
+    loss = T.as_tensor_variable(loss)
+    if weights is not None:
+        loss, weights = align_targets(loss, weights)
+        product = loss * weights
+        loss = T.switch(T.eq(weights, 0) & T.isnan(product), 0, product)
+        if mode == "normalized_sum":
+            return loss.sum() / weights.sum()
+    elif mode == "normalized_sum":
+        raise ValueError("mode 'normalized_sum' needs weights")
+    return loss.mean() if mode == "mean" else loss.sum()
+
+
+def _padded_like(x: TensorVariable, other: TensorVariable) -> TensorVariable:
+    extra = other.broadcastable[x.ndim :]
+    if x.ndim and not x.broadcastable[-1] and extra and all(extra):
+        return T.shape_padright(x, len(extra))
+    return x
+
+
+def _align_classes(predictions: Operand, targets: Operand) -> tuple[TensorVariable, TensorVariable]:
+    """Scores with classes last, and either labels or a value for each class. A column of integers is labels."""
+    scores, targets = T.as_tensor_variable(predictions), T.as_tensor_variable(targets)
+    if not scores.ndim or scores.ndim - targets.ndim not in (0, 1):
+        raise TypeError(
+            f"{current_origin()}: predictions of {scores.ndim} axes need labels of one axis fewer, or one-hot "
+            f"targets of as many, but the targets have {targets.ndim}"
+        )
+    if targets.ndim == scores.ndim and targets.broadcastable[-1] and not scores.broadcastable[-1]:
+        if np.dtype(targets.dtype).kind == "f":
+            raise ShapeError(f"{current_origin()}: the targets are one column of floats. Give integer labels.")
+        return scores, targets[..., 0]
+    return scores, targets
+
+
+def _as_labels(predictions: Operand, targets: Operand) -> tuple[TensorVariable, TensorVariable]:
+    scores, targets = _align_classes(predictions, targets)
+    if targets.ndim < scores.ndim:
+        return scores, targets
+    # Adding zeros demands the scores' shape: labels fed as one column would otherwise all read as class 0.
+    return scores, (targets + T.zeros_like(scores)).argmax(axis=-1)
+
+
+def _score_of(scores: TensorVariable, labels: TensorVariable) -> TensorVariable:
+    return nnet.pick(scores, labels)
