@@ -1,0 +1,5 @@
+"""`python -m forno`."""
+
+from .cli import main
+
+main()

@@ -1,0 +1,5 @@
+"""Theano's names, provided by forno."""
+
+from forno.compat.theano_names import populate
+
+populate()

@@ -1,0 +1,1 @@
+"""`forno run --py2`: Python 2 scripts and their local imports, translated in memory."""

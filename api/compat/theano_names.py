@@ -1,0 +1,131 @@
+"""What `import theano` provides."""
+
+from __future__ import annotations
+
+import inspect
+from collections import OrderedDict
+from collections.abc import Iterable
+from functools import wraps
+from typing import Any
+
+import numpy as np
+
+from .. import functions, tensor
+from ..dsl import errors, gradient, printing, random
+from ..dsl.computation import clone
+from ..dsl.graph import toposort
+from ..dsl.ifelse import ifelse
+from ..dsl.shared import SharedVariable, shared
+from ..dsl.tensor import extra_ops, nnet, xlogx
+from ..dsl.types import KINDS, upcast
+from ..dsl.variable import TensorVariable
+from .flags import adopt_theano_defaults, change_flags, config
+from .modules import Names, provide, public
+from .op_from_graph import OpFromGraph
+from .refusals import refusals
+
+
+class Mode:
+    """Any of Theano's ways of compiling. forno has one way, so all arguments are ignored."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        pass
+
+    def including(self, *names: str) -> Mode:
+        return self
+
+    excluding = requiring = including
+
+
+@wraps(functions.function)
+def function(*arguments: Any, **options: Any) -> functions.Function:
+    given = inspect.signature(functions.function).bind(*arguments, **options).arguments
+    given["on_unused_input"] = given.get("on_unused_input") or config.on_unused_input
+    return functions.function(**given)
+
+
+def _leaves(variables: Iterable[TensorVariable]) -> list[TensorVariable]:
+    return [node for node in toposort(variables) if not node.inputs]
+
+
+def populate() -> None:
+    """Fill the module `theano`, which is being imported."""
+    adopt_theano_defaults()
+    provide(_graphs_and_functions(), _tensors(), _devices(), *refusals("theano"))
+
+
+def _graphs_and_functions() -> dict[str, Names]:
+    variables = {"Constant": tensor.TensorConstant, "Variable": TensorVariable}
+    sharing = {"SharedVariable": SharedVariable, "shared": shared}
+    modes = {"FAST_COMPILE": Mode(), "FAST_RUN": Mode(), "Mode": Mode, "get_default_mode": Mode, "get_mode": Mode}
+    modes |= dict.fromkeys(["DebugMode", "MonitorMode", "ProfileMode"], Mode)
+    compiling = public(functions) | sharing | modes | {"OpFromGraph": OpFromGraph, "function": function}
+    settings = {"change_flags": change_flags, "config": config}
+    missing = {"MissingInputError": errors.MissingInputError}
+    return {
+        "theano": {
+            **compiling,
+            **settings,
+            **variables,
+            **{name: getattr(tensor, name) for name in ("Lop", "Rop", "dot", "get_scalar_constant_value", "grad")},
+            "OrderedUpdates": OrderedDict,
+            "__version__": "1.0.5",
+            "_asarray": np.asarray,
+            "clone": clone,
+            "pp": printing.pp,
+            "pprint": printing.pp,
+        },
+        "theano.compat": {"OrderedDict": OrderedDict},
+        "theano.compat.python2x": {"OrderedDict": OrderedDict},
+        "theano.compile": compiling | {"UnusedInputError": errors.UnusedInputError},
+        "theano.compile.builders": {"OpFromGraph": OpFromGraph},
+        "theano.compile.function_module": {"Function": functions.Function, "UnusedInputError": errors.UnusedInputError},
+        "theano.compile.io": {"In": functions.In, "Out": functions.Out},
+        "theano.compile.mode": modes,
+        "theano.compile.nanguardmode": {"NanGuardMode": Mode},
+        "theano.compile.sharedvalue": sharing,
+        "theano.configparser": settings,
+        "theano.gof": variables | missing,
+        "theano.gof.fg": missing,
+        "theano.gof.graph": variables | {"inputs": _leaves},
+        "theano.gradient": public(gradient),
+        "theano.ifelse": {"ifelse": ifelse},
+        "theano.printing": public(printing),
+        "theano.scalar": {"upcast": upcast},
+        "theano.updates": {"OrderedUpdates": OrderedDict},
+        "theano.version": {"version": "1.0.5"},
+    }
+
+
+def _tensors() -> dict[str, Names]:
+    dtypes = {"float": "f", "continuous": "f", "int": "i", "uint": "u", "integer": "iu", "discrete": "biu"}
+    basic = {
+        **public(tensor),
+        **{f"{group}_dtypes": [name for name in KINDS if KINDS[name] in kinds] for group, kinds in dtypes.items()},
+        "Variable": TensorVariable,
+        "_shared": shared,
+        "config": config,
+        "verify_grad": gradient.verify_grad,
+    }
+    return {
+        "theano.sandbox.rng_mrg": {"MRG_RandomStreams": random.MRG_RandomStreams},
+        "theano.tensor": basic,
+        "theano.tensor.basic": basic,
+        "theano.tensor.extra_ops": public(extra_ops),
+        "theano.tensor.nnet": public(nnet),
+        "theano.tensor.nnet.nnet": public(nnet),
+        "theano.tensor.shared_randomstreams": {"RandomStreams": random.RandomStreams},
+        "theano.tensor.sharedvar": dict.fromkeys(["ScalarSharedVariable", "TensorSharedVariable"], SharedVariable),
+        "theano.tensor.type": {"TensorType": tensor.TensorType},
+        "theano.tensor.var": {"TensorConstant": tensor.TensorConstant, "TensorVariable": TensorVariable},
+        "theano.tensor.xlogx": {"xlogx": xlogx.xlogx, "xlogy0": xlogx.xlogy0},
+    }
+
+
+def _devices() -> dict[str, Names]:
+    """A program that finds no GPU keeps to the ordinary ops."""
+    return {
+        "theano.gpuarray": {"pygpu_activated": False},
+        "theano.sandbox.cuda": {"cuda_available": False, "cuda_enabled": False, "use": lambda *_, **__: None},
+        "theano.sandbox.cuda.dnn": {"dnn_available": lambda: False},
+    }

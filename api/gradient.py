@@ -1,0 +1,4 @@
+"""The public names of `forno.dsl.gradient`."""
+
+from .dsl.gradient import *  # noqa: F403
+from .dsl.gradient import __all__ as __all__

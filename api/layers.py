@@ -1,0 +1,3 @@
+"""The public names of `forno.dsl.layers`."""
+
+from .dsl.layers import *  # noqa: F403

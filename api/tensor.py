@@ -1,0 +1,14 @@
+"""Functions of symbolic tensors, under Theano's names and NumPy's. Usually imported as `T`."""
+
+import sys
+
+from .dsl.gradient import Lop as Lop
+from .dsl.gradient import Rop as Rop
+from .dsl.gradient import grad as grad
+from .dsl.gradient import hessian as hessian
+from .dsl.gradient import jacobian as jacobian
+from .dsl.tensor import *  # noqa: F403
+from .dsl.tensor import extra_ops, nnet
+
+# As `os.path` does, so that `from forno.tensor.nnet import softmax` works.
+sys.modules.update({f"{__name__}.extra_ops": extra_ops, f"{__name__}.nnet": nnet})
