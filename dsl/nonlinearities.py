@@ -8,6 +8,7 @@ from collections.abc import Callable
 from . import tensor as T
 from .tensor import nnet, tanh
 from .tensor.nnet import sigmoid, softmax, softplus
+from .utils import float_dtype, hyperparameter
 from .variable import TensorVariable
 
 __all__ = [
@@ -51,7 +52,7 @@ def elu(x: TensorVariable) -> TensorVariable:
 def gelu(x: TensorVariable) -> TensorVariable:
     """x times the standard normal distribution function of x."""
     # 1 + erf would cancel to zero in the negative tail.
-    return x * T.erfc(x * -math.sqrt(0.5)) * 0.5
+    return x * T.erfc(_times(x, -math.sqrt(0.5))) * 0.5
 
 
 def silu(x: TensorVariable) -> TensorVariable:
@@ -77,7 +78,7 @@ class ScaledTanH:
         self.scale_out = scale_out
 
     def __call__(self, x: TensorVariable) -> TensorVariable:
-        return tanh(x * self.scale_in) * self.scale_out
+        return _times(tanh(_times(x, self.scale_in)), self.scale_out)
 
 
 class SELU:
@@ -88,7 +89,13 @@ class SELU:
         self.scale_neg = scale_neg
 
     def __call__(self, x: TensorVariable) -> TensorVariable:
-        return T.switch(x > 0, x, T.expm1(x) * self.scale_neg) * self.scale
+        return _times(T.switch(x > 0, x, _times(T.expm1(x), self.scale_neg)), self.scale)
+
+
+def _times(x: TensorVariable, factor: float) -> TensorVariable:
+    """The product in the precision of `x`, whatever floatX is."""
+    x = T.as_tensor_variable(x)
+    return x * hyperparameter(factor, float_dtype(x))
 
 
 identity = linear

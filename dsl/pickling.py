@@ -7,6 +7,7 @@ saves that node's ancestors as empty objects, and only then their attributes, wh
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
@@ -50,8 +51,8 @@ def _fill(nodes: list[TensorVariable], attributes: list[dict[str, Any]]) -> None
         vars(node).update(each)
 
 
-def reduce_node(node: TensorVariable) -> tuple[Any, ...]:
-    """What `node.__reduce__` returns."""
+def reduce_node(node: Any, below: Callable[[Any], Iterable[Any]] = lambda node: node.inputs) -> tuple[Any, ...]:
+    """What `node.__reduce__` returns. `below` gives the edges of another kind of graph, such as one of layers."""
     from .graph import postorder
 
     preludes = _registry.preludes
@@ -60,6 +61,6 @@ def reduce_node(node: TensorVariable) -> tuple[Any, ...]:
         return _empty, (type(node),)
     # A pickler asks about a node once. If this one was saved before, it was by another, whose preludes do not count.
     saved = preludes if earlier is None else {}
-    prelude = _Prelude(postorder([node], lambda each: [source for source in each.inputs if id(source) not in saved]))
+    prelude = _Prelude(postorder([node], lambda each: [source for source in below(each) if id(source) not in saved]))
     preludes.update({id(each): prelude for each in prelude.nodes})
     return _empty, (type(node),), prelude

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
-from typing import Any, Self
+from typing import Any, Self, SupportsIndex
 
 from ..errors import ShapeError
+from ..nonlinearities import Nonlinearity, identity
 from ..origin import Origin, current_origin
+from ..pickling import reduce_node
 from ..utils import ParamSpec, collect_shared_vars, create_param
 from ..variable import TensorVariable
 
@@ -61,6 +63,24 @@ class Layer:
         if not -len(shape) <= axis < len(shape):
             raise self._misfit(f"an input of shape {shape} has no axis {axis}")
         return axis % len(shape)
+
+    def _activation(self, nonlinearity: Nonlinearity | None) -> Nonlinearity:
+        if nonlinearity is not None and not callable(nonlinearity):
+            raise TypeError(
+                f"{self._origin}: nonlinearity is a function, such as nonlinearities.rectify, not {nonlinearity!r}"
+            )
+        return identity if nonlinearity is None else nonlinearity
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        # Left alone, a pickler would recurse once for each layer of a network.
+        if not _pickles_plainly(self):
+            return super().__reduce_ex__(protocol)
+        return reduce_node(self, lambda layer: filter(_pickles_plainly, sources(layer)))
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}>" if self.name else f"<{type(self).__name__}>"
@@ -127,6 +147,12 @@ class MergeLayer(Layer):
 
     def get_output_shape_for(self, input_shapes: Any) -> LayerShape:
         raise NotImplementedError(f"{self._origin}: {type(self).__name__} does not define get_output_shape_for")
+
+
+def _pickles_plainly(layer: object) -> bool:
+    """Whether this is a layer whose class has no ideas of its own about pickling."""
+    hooks = ("__getstate__", "__setstate__", "__reduce__", "__slots__")
+    return isinstance(layer, Layer) and all(getattr(type(layer), h, None) is getattr(Layer, h, None) for h in hooks)
 
 
 def sources(layer: Layer) -> Sequence[Layer | None]:

@@ -34,7 +34,7 @@ class DenseLayer(Layer):
         super().__init__(incoming, **kwargs)
         self.num_units = num_units
         self.num_leading_axes = num_leading_axes
-        self.nonlinearity = nonlinearities.identity if nonlinearity is None else nonlinearity
+        self.nonlinearity = self._activation(nonlinearity)
         if not -len(self.input_shape) <= num_leading_axes < len(self.input_shape):
             raise self._misfit(f"num_leading_axes={num_leading_axes} does not fit an input of shape {self.input_shape}")
         features = self.input_shape[num_leading_axes:]
@@ -71,7 +71,7 @@ class NINLayer(Layer):
         super().__init__(incoming, **kwargs)
         self.num_units = num_units
         self.untie_biases = untie_biases
-        self.nonlinearity = nonlinearities.identity if nonlinearity is None else nonlinearity
+        self.nonlinearity = self._activation(nonlinearity)
         channels = self.input_shape[self._axis(1, self.input_shape)]
         places = self.input_shape[2:] if untie_biases else ()
         self.W = self.add_param(W, (channels, num_units), name="W")

@@ -44,7 +44,7 @@ class NonlinearityLayer(Layer):
         self, incoming: Incoming, nonlinearity: Nonlinearity | None = nonlinearities.rectify, **kwargs: Any
     ) -> None:
         super().__init__(incoming, **kwargs)
-        self.nonlinearity = nonlinearities.identity if nonlinearity is None else nonlinearity
+        self.nonlinearity = self._activation(nonlinearity)
 
     def get_output_for(self, input: TensorVariable, **kwargs: Any) -> TensorVariable:
         return self.nonlinearity(input)
