@@ -1,0 +1,142 @@
+"""What each way of running a nest would cost. The figures are rough: they only have to rank the ways."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...runtime.layout import Layout
+from ..index import Index, Loop, bounds, nominal
+from ..loops import Access, Apply, Buffer, Check, Expression, Load, Nest, Store, loads, nominal_turns
+from .lanes import Lanes, Pattern, pattern
+from .schedules import SLOTS_WORTH_THREADS, Sweep, Tiling, Transposition
+from .target import Target
+
+_SIMPLE = (
+    "add sub mul neg abs sign eq neq lt le isnan isinf and or xor invert shift_left shift_right where relu cast "
+    "maximum minimum floor ceil trunc rint"
+)
+OP_SLOTS = {**dict.fromkeys(_SIMPLE.split(), 1), "div": 6, "sqrt": 8}
+ROUTINE_SLOTS = 25  # exp, tanh and the like
+LOOP_SLOTS = 2
+ADDITION_LATENCY = 8  # a long sum into one accumulator can go no faster
+OVERLAPPED_TURNS = 16  # shorter sums overlap with the next ones
+LEVEL2_SLOTS = 2.5  # to fetch a vector from the second cache level
+MOST_TILE_ROWS = 14
+MOST_TILE_VECTORS = 8
+MOST_ROW_POINTERS = 8  # rows that are no fixed distance apart each take an integer register
+
+
+@dataclass(frozen=True)
+class Costs:
+    """The cost model for one machine. `few` is the most rows that a batch has before threads split it by rows."""
+
+    target: Target
+    threads: int
+    few: int
+
+    def width(self, nest: Nest) -> int:
+        """The lanes that fill a register with the nest's widest float."""
+        dtypes = {each.dtype for each in nest.expressions if each.dtype.startswith("float")}
+        dtypes |= {total.dtype for total in nest.totals if total.kind == "dot"}
+        return self.target.lanes(max([4, *(np.dtype(dtype).itemsize for dtype in dtypes)]))
+
+    def many_rows(self, nest: Nest) -> Loop | None:
+        """The nest's loop over a large batch."""
+        free = (loop for loop in nest.loops if loop not in nest.ordered and isinstance(loop.extent, Index))
+        return next((loop for loop in free if bounds(loop.extent)[0] > self.few), None)
+
+    def sweep(self, nest: Nest, lanes: Lanes | None, layouts: Mapping[Buffer, Layout]) -> Sweep:
+        cost = self._statements(nest.epilogue, nest.stores, lanes if _among(lanes, nest.loops) else None, layouts)
+        if nest.inner_loops:
+            turns = _turns(nest.inner_loops, lanes)
+            body = self._statements(nest.body, nest.inner_stores, lanes, layouts)
+            body += sum(self._registers(total.dtype, lanes) for total in nest.totals)
+            cost += turns * max(body, ADDITION_LATENCY * (turns > OVERLAPPED_TURNS))
+            if lanes and _among(lanes, nest.inner_loops):
+                cost += len(nest.totals) * (2 * math.log2(lanes.width) + 2 * lanes.ragged * turns)
+        return Sweep(cost * _turns(nest.loops, lanes), lanes)
+
+    def tilings(self, nest: Nest, lanes: Lanes, wide: int, layouts: Mapping[Buffer, Layout]) -> Iterator[Tiling]:
+        operands = list(loads(nest.totals[0].operands))
+        epilogue = self._statements(nest.epilogue, nest.stores, lanes, layouts) * _turns(nest.loops, lanes)
+        depth, columns = nominal_turns(nest.inner_loops), _turns([lanes.loop], lanes)
+        for row_loop in [loop for loop in nest.loops if loop not in operands[wide].leaves] or [None]:
+            height = nominal_turns([row_loop] if row_loop else [])
+            repeats = nominal_turns(loop for loop in nest.loops if loop not in (row_loop, lanes.loop))
+            narrow = operands[1 - wide]
+            regular = _evenly_spaced(narrow, layouts.get(narrow.buffer), row_loop)
+            for vectors in range(1, min(columns, MOST_TILE_VECTORS) + 1):
+                # Beside the tile, registers hold one row of the wide operand, a broadcast, and without FMA a product.
+                room = (self.target.registers - vectors - 2 + self.target.has_fma) // vectors
+                if room < 1:
+                    break
+                down = math.ceil(height / min(room, MOST_TILE_ROWS if regular else MOST_ROW_POINTERS))
+                rows, across = math.ceil(height / down), math.ceil(columns / vectors)
+                cached = down > 1 and depth * vectors * self.target.vector_bytes < self.target.level1_bytes // 2
+                fetch = rows + vectors * (1 if cached else LEVEL2_SLOTS)
+                step = max(rows * vectors, fetch, ADDITION_LATENCY) + (fetch + LOOP_SLOTS) / 8
+                cost = repeats * down * across * (depth * step + 3 * rows * vectors + 10 * LOOP_SLOTS) + epilogue
+                yield Tiling(cost * self._imbalance(nest, cost, across), lanes, wide, row_loop, rows, vectors)
+
+    def transposition(self, nest: Nest, lanes: Lanes, source_lanes: Lanes) -> Transposition:
+        squares = _turns(nest.loops, lanes) / nominal_turns([source_lanes.loop]) * _turns([source_lanes.loop], source_lanes)
+        return Transposition(squares * lanes.width * (4 + math.log2(lanes.width)), lanes, source_lanes)
+
+    def _imbalance(self, nest: Nest, cost: float, panels: int) -> float:
+        """What a product loses if its panels of columns do not go evenly to the threads."""
+        if cost < SLOTS_WORTH_THREADS or self.many_rows(nest):
+            return 1
+        return min(math.ceil(panels / self.threads) * self.threads / panels, 1.3)
+
+    def _statements(
+        self,
+        expressions: Sequence[Expression],
+        stores: Sequence[Store],
+        lanes: Lanes | None,
+        layouts: Mapping[Buffer, Layout],
+    ) -> float:
+        accesses = dict.fromkeys(loads(expressions))
+        cost = sum(self._access(each, lanes, layouts) for each in (*accesses, *(store.access for store in stores)))
+        for each in expressions:
+            if isinstance(each, Apply):
+                cost += OP_SLOTS.get(each.name, ROUTINE_SLOTS) * self._registers(each.operands[-1].dtype, lanes)
+            elif isinstance(each, Check):
+                cost += 6 * self._registers(each.dtype, lanes)
+            elif not isinstance(each, Load):
+                cost += 0.5
+        return cost + LOOP_SLOTS
+
+    def _access(self, access: Access, lanes: Lanes | None, layouts: Mapping[Buffer, Layout]) -> float:
+        if lanes is None or lanes.loop not in access.leaves:
+            return 1
+        registers = self._registers(access.buffer.dtype, lanes)
+        match pattern(access.substituted(lanes.values), layouts[access.buffer], lanes):
+            case Pattern.SCATTERED:
+                return 4 * lanes.width + 4
+            case Pattern.MASKED:
+                return registers * (2 if self.target.has_masks else 4)
+        return registers
+
+    def _registers(self, dtype: str, lanes: Lanes | None) -> int:
+        return math.ceil(lanes.width / self.target.lanes(np.dtype(dtype).itemsize)) if lanes else 1
+
+
+def _among(lanes: Lanes | None, loops: Sequence[Loop]) -> bool:
+    return lanes is not None and lanes.loop in loops
+
+
+def _turns(loops: Iterable[Loop], lanes: Lanes | None) -> int:
+    steps = ((loop, lanes.width if lanes and loop is lanes.loop else 1) for loop in loops)
+    return math.prod(max(math.ceil(nominal(loop.extent) / step), 1) for loop, step in steps)
+
+
+def _evenly_spaced(access: Access, layout: Layout | None, loop: Loop | None) -> bool:
+    """Whether the turns of `loop` lie a constant distance apart."""
+    if layout is None or loop is None:
+        return True
+    shape, later = access.buffer.shape, access.substituted({loop: loop.index + 1})
+    return isinstance(layout.offset(shape, later.index) - layout.offset(shape, access.index), int)

@@ -1,0 +1,73 @@
+"""A loop spread over the lanes of a vector, and how an access then meets memory."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cached_property
+
+from ...runtime.layout import Layout
+from ..index import Loop, Size, bounds, ceiling, leaves
+from ..loops import Access
+
+
+@dataclass(frozen=True, eq=False)
+class Lanes:
+    """`loop` counts as `width * vector + lane`. Lanes beyond its extent hold garbage."""
+
+    loop: Loop
+    width: int
+
+    @cached_property
+    def vector(self) -> Loop:
+        return Loop(ceiling(self.loop.extent, self.width))
+
+    @cached_property
+    def lane(self) -> Loop:
+        return Loop(self.width)
+
+    @cached_property
+    def first(self) -> Size:
+        return 0 if self.vector.extent == 1 else self.vector.index * self.width
+
+    @cached_property
+    def values(self) -> dict[Loop, Size]:
+        """The substitution that spreads the loop."""
+        return {self.loop: self.first + self.lane.index}
+
+    @cached_property
+    def ragged(self) -> bool:
+        """Whether the last vector may be short."""
+        return self.loop.extent % self.width != 0
+
+
+def fitting_width(extent: Size, most: int) -> int:
+    """The power of two that holds `extent`, or `most` if that is less."""
+    return min(most, 1 << (max(bounds(extent)[1], 1) - 1).bit_length())
+
+
+class Pattern(Enum):
+    SAME = auto()  # one element for all lanes
+    WHOLE = auto()  # consecutive elements, and the garbage lanes fall in padding
+    MASKED = auto()  # consecutive elements, and the garbage lanes must keep off
+    SCATTERED = auto()
+
+
+def offset(access: Access, layout: Layout) -> Size:
+    place: Size = layout.offset(access.buffer.shape, access.index)
+    return place
+
+
+def pattern(access: Access, layout: Layout, lanes: Lanes | None) -> Pattern:
+    """How lanes meet memory, in an access whose loop has been spread."""
+    if lanes is None or lanes.lane not in access.leaves:
+        return Pattern.SAME
+    if lanes.lane in leaves(offset(access, layout) - lanes.lane.index):
+        return Pattern.SCATTERED
+    fastest = layout.order[-1]
+    padded = (
+        layout.width % lanes.width == 0
+        and access.index[fastest] == lanes.values[lanes.loop]
+        and access.buffer.shape[fastest] == lanes.loop.extent
+    )
+    return Pattern.WHOLE if padded or not lanes.ragged else Pattern.MASKED

@@ -1,0 +1,11 @@
+"""How the kernel language spells the DSL's names. The emitter needs these without importing Numba."""
+
+import keyword
+
+COMBINERS = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
+INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "lt": "<", "le": "<=", "eq": "==", "neq": "!="}
+
+
+def word_for(name: str) -> str:
+    """The word for a scalar op or a dtype."""
+    return name + "_" if keyword.iskeyword(name) or name == "bool" else name
