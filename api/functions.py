@@ -156,7 +156,7 @@ class Function(NativeFunction):
         return define, (self.definition,)
 
     def _draw_seed(self) -> int:
-        return int.from_bytes(get_rng().bytes(8))
+        return int(get_rng().random() * 2**53)
 
 
 def _roots(computation: Computation) -> list[TensorVariable]:

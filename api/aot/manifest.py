@@ -1,0 +1,81 @@
+"""What `manifest.json` says of a compiled package. The C library's tables are made from the same description."""
+
+from __future__ import annotations
+
+from typing import Any, TypedDict
+
+from ..runtime.layout import Layout
+from ..runtime.program import Operand, Program, Variable
+
+MANIFEST, WEIGHTS = "manifest.json", "weights.safetensors"
+
+
+class TensorEntry(TypedDict):
+    name: str  # of a constant, its symbol
+    dtype: str
+    shape: list[int]
+
+
+class VariableEntry(TensorEntry):
+    random: bool  # whether it is the state of a random stream
+
+
+class ProgramEntry(TypedDict):
+    program: dict[str, Any]  # the fields of a `Program`
+    constants: list[TensorEntry]
+    checks: list[str]
+
+
+class StageEntry(TypedDict):
+    """Each stage but a function's last computes one size, which those after it take as a further argument."""
+
+    variables: list[int]
+    updated: list[bool]
+    programs: dict[str, list[ProgramEntry]]  # by target
+
+
+class InputEntry(TypedDict):
+    name: str | None
+    dtype: str
+    extents: list[int | None]  # those of its type
+    shape: list[tuple[int, dict[str, int]]]  # what was compiled: each extent as a number plus multiples of free ones
+    default: Any
+    allow_downcast: bool | None
+
+
+class OutputEntry(TypedDict):
+    label: str
+    dtype: str
+    rank: int
+
+
+class FunctionEntry(TypedDict):
+    name: str
+    identifier: str  # the name as both Python and C can spell it
+    takes: str  # the shapes that it serves, in words
+    inputs: list[InputEntry]
+    outputs: list[OutputEntry]
+    single: bool
+    keys: list[str | int] | None
+    stages: list[StageEntry]
+
+
+class Manifest(TypedDict):
+    forno: str
+    prefix: str  # of the library's symbols
+    build: str  # a digest, which the library holds too
+    targets: list[str]  # best first
+    variables: list[VariableEntry]
+    functions: list[FunctionEntry]
+    trained: bool
+    files: dict[str, str]  # each that the build wrote, with its digest
+
+
+def program_of(entry: ProgramEntry) -> Program:
+    fields = entry["program"]
+    variables = []
+    for each in fields["variables"]:
+        layout = each["layout"] and Layout(**each["layout"] | {"order": tuple(each["layout"]["order"])})
+        variables.append(Variable(**each | {"layout": layout}))
+    operands = {kind: tuple(Operand(**each) for each in fields[kind]) for kind in ("arguments", "constants", "results")}
+    return Program(**fields | operands | {"variables": tuple(variables), "replaced": tuple(fields["replaced"])})

@@ -1,0 +1,144 @@
+/* A model's state, and calls of its functions. runtime/program.py describes the frame. */
+
+enum { MESSAGE_BYTES = 1024 };
+
+typedef struct API(model) {
+    int64_t frame[FRAME_WORDS];
+    int target, threads, fixed; /* a fixed arena never grows */
+    int64_t *pool, arena_bytes;
+    void *arena, *variables[VARIABLE_COUNT + 1];
+    char message[MESSAGE_BYTES];
+} Model;
+
+__attribute__((format(printf, 3, 4))) static int fail(Model *model, int code, const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    vsnprintf(model->message, MESSAGE_BYTES, format, values);
+    va_end(values);
+    return code;
+}
+
+#define APPEND(model, ...) \
+    snprintf((model)->message + strlen((model)->message), MESSAGE_BYTES - strlen((model)->message), __VA_ARGS__)
+
+static void append_shape(Model *model, int rank, const int64_t *shape) {
+    APPEND(model, "(");
+    for (int axis = 0; axis < rank; axis++) APPEND(model, "%s%lld", axis ? ", " : "", (long long)shape[axis]);
+    APPEND(model, rank == 1 ? ",)" : ")");
+}
+
+static int64_t element_count(int rank, const int64_t *shape) {
+    int64_t count = 1;
+    for (int axis = 0; axis < rank; axis++) count *= shape[axis];
+    return count;
+}
+
+static int64_t *enter(int64_t *word, Argument operand) {
+    *word++ = (int64_t)operand.data;
+    for (int axis = 0; axis < operand.rank; axis++) *word++ = operand.shape[axis];
+    return word;
+}
+
+/* The program that serves the arguments, planned, or NULL. `results` is set to the frame's word for its first result. */
+static const Program *plan(Model *model, const Stage *stage, const Argument *arguments, int count, int64_t **results) {
+    int64_t *frame = model->frame, *word = frame + WORD_COUNT;
+    frame[WORD_THREADS] = model->threads;
+    frame[WORD_PARALLEL] = (int64_t)forno_parallel;
+    frame[WORD_POOL] = (int64_t)model->pool;
+    frame[WORD_FAULT] = 0;
+    for (int number = 0; number < count; number++) word = enter(word, arguments[number]);
+    for (int place = 0; place < stage->variable_count; place++) {
+        int64_t number = stage->variables[place];
+        word = enter(word, (Argument){model->variables[number], VARIABLES[number].rank, VARIABLES[number].shape});
+    }
+    for (int number = 0; number < stage->program_counts[model->target]; number++) {
+        const Program *program = &stage->programs[model->target][number];
+        *results = word;
+        for (int each = 0; each < program->constant_count; each++) *results = enter(*results, program->constants[each]);
+        if (!program->plan(frame)) return program;
+    }
+    return NULL;
+}
+
+/* Make the arena as large as the planned program needs. */
+static int reserve(Model *model) {
+    int64_t bytes = model->frame[WORD_ARENA_BYTES];
+    if (bytes <= model->arena_bytes) return OK;
+    if (model->fixed) return fail(model, ERROR_MEMORY, "the call needs more memory than largest_batch reserved");
+    void *arena = allocate(bytes);
+    if (!arena) return fail(model, ERROR_MEMORY, "there is no memory for an arena of %lld bytes", (long long)bytes);
+    free(model->arena);
+    model->arena = arena, model->arena_bytes = bytes;
+    return OK;
+}
+
+static int run_stage(Model *model, const Function *function, const Stage *stage, const Argument *arguments, int count,
+                     const Result *results, int result_count) {
+    int64_t *frame = model->frame, *word;
+    const Program *program = plan(model, stage, arguments, count, &word);
+    if (!program) {
+        fail(model, ERROR_SHAPE, "%s, but got ", function->takes);
+        for (int number = 0; number < function->argument_count; number++) {
+            APPEND(model, "%s", number ? ", " : "");
+            append_shape(model, arguments[number].rank, arguments[number].shape);
+        }
+        return ERROR_SHAPE;
+    }
+    int status = OK;
+    for (int number = 0; number < result_count; word += 1 + results[number++].rank) {
+        const Result *result = &results[number];
+        int64_t needed = element_count(result->rank, word + 1), room = result->data ? result->capacity : 0;
+        if (result->shape) memcpy(result->shape, word + 1, 8 * result->rank);
+        if (needed > room)
+            status = fail(model, ERROR_CAPACITY, "output %d has %lld elements, but there is room for %lld", number + 1,
+                          (long long)needed, (long long)room);
+        *word = (int64_t)result->data;
+    }
+    if (status || (status = reserve(model))) return status;
+    frame[WORD_ARENA] = (int64_t)model->arena;
+    uint64_t mode = exchange_mode(FLUSHING);
+    int64_t fault = program->run(frame);
+    exchange_mode(mode);
+    if (!fault) return OK;
+    return fail(model, ERROR_INDEX, "%s: index %lld is out of range for an axis of length %lld",
+                program->checks[fault - 1], (long long)frame[WORD_FAULT_INDEX], (long long)frame[WORD_FAULT_EXTENT]);
+}
+
+/* `arguments` has room for the sizes that the earlier stages compute. */
+static int call(Model *model, const Function *function, Argument *arguments, const Result *results) {
+    int64_t sizes[MOST_ARGUMENTS];
+    int count = function->argument_count;
+    if (!model) return ERROR_ARGUMENT;
+    if (!model->pool) return ERROR_ARGUMENT; /* its creation failed, and the message still says why */
+    for (int number = 0; number < count; number++) {
+        Argument given = arguments[number];
+        if ((given.rank && !given.shape) || (!given.data && element_count(given.rank, given.shape)))
+            return fail(model, ERROR_ARGUMENT, "the data or the shape of input %d is NULL", number + 1);
+    }
+    const Stage *stage = function->stages;
+    for (; stage < function->stages + function->stage_count - 1; stage++, count++) {
+        Result size = {&sizes[count], 0, 1, NULL};
+        int status = run_stage(model, function, stage, arguments, count, &size, 1);
+        if (status) return status;
+        arguments[count] = (Argument){&sizes[count], 0, NULL};
+    }
+    return run_stage(model, function, stage, arguments, count, results, function->result_count);
+}
+
+/* Grow the arena to serve a batch of this size. Integer scalars, and sizes that depend on data, are taken to be 0 or it. */
+static int reserve_batch(Model *model, const Function *function, int64_t rows) {
+    Argument arguments[MOST_ARGUMENTS];
+    int64_t extents[FRAME_WORDS], *extent = extents, *unused, scalar;
+    const int64_t *growth = function->growth;
+    for (int number = 0; number < MOST_ARGUMENTS; number++) {
+        arguments[number] = (Argument){&scalar, number < function->argument_count ? (int)*growth++ : 0, extent};
+        for (int axis = 0; axis < arguments[number].rank; axis++, growth += 2) *extent++ = growth[0] + growth[1] * rows;
+    }
+    for (int turn = 0; turn < 2 * function->stage_count; turn++) {
+        int stage = turn / 2, status;
+        scalar = turn % 2 * rows;
+        if (plan(model, &function->stages[stage], arguments, function->argument_count + stage, &unused))
+            if ((status = reserve(model))) return status;
+    }
+    return OK;
+}
