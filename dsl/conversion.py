@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .config import config
 from .errors import ShapeError
-from .graph import Array
 from .origin import located
 from .types import TensorType
-from .variable import TensorVariable
+
+if TYPE_CHECKING:  # compiled packages carry this module without the graph
+    from .graph import Array
 
 
 def convert(value: Any, type: TensorType, name: str | None, allow_downcast: bool | None = None) -> Array:
@@ -50,7 +51,7 @@ def convert(value: Any, type: TensorType, name: str | None, allow_downcast: bool
 
 def numbers(value: Any, subject: str) -> Array:
     """`value` as an array of real numbers, of whichever dtype it has."""
-    if isinstance(value, TensorVariable):
+    if isinstance(getattr(value, "type", None), TensorType):
         raise TypeError(located(f"{subject} takes numbers, but got the symbolic variable {value}"))
     if value.__class__ is not np.ndarray and isinstance(value, np.ndarray) and np.ma.is_masked(value):
         raise TypeError(located(f"{subject} cannot take masked values; fill them in first"))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
@@ -45,6 +45,12 @@ def attributed_to(origin: Origin) -> Iterator[None]:
         yield
     finally:
         _attributed.reset(token)
+
+
+def demanding(rule: str) -> AbstractContextManager[None]:
+    """Make any complaint about the nodes made inside begin with `rule`, in the user's words."""
+    origin = current_origin()
+    return attributed_to(origin._replace(layer=f"{origin.layer}: {rule}" if origin.layer else rule))
 
 
 def located(message: str) -> str:

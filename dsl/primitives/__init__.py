@@ -1,8 +1,10 @@
 """The ops that every graph is made of. They neither cast nor align their operands: the tensor library does."""
 
 from .contraction import Contract
+from .convolution import Convolution
 from .elementwise import SCALAR_OPS, Cast, Elementwise, ScalarOp
 from .indexing import Gather, Scatter
+from .pooling import Pool
 from .reduction import Reduce
 from .slicing import Concatenate, Slice, Unslice
 from .softmax import LogSoftmax, Softmax
@@ -16,6 +18,7 @@ __all__ = [
     "Concatenate",
     "Constant",
     "Contract",
+    "Convolution",
     "Declare",
     "Elementwise",
     "Extent",
@@ -25,6 +28,7 @@ __all__ = [
     "Iota",
     "LogSoftmax",
     "Opaque",
+    "Pool",
     "Reduce",
     "Reshape",
     "ScalarOp",

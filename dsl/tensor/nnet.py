@@ -1,19 +1,34 @@
-"""Activations and losses."""
+"""Activations, losses, convolution and pooling."""
 
 from __future__ import annotations
 
-from ..origin import attributed_to, current_origin, located
+from ..origin import demanding, located
 from ..primitives import Elementwise, Gather, Iota, LogSoftmax, Reshape, Softmax
 from ..types import KINDS
 from ..variable import TensorVariable
 from .arithmetic import clip, expm1, log, minimum, sigmoid, softplus, switch
+from .convolution import (
+    conv1d,
+    conv2d,
+    conv2d_grad_wrt_inputs,
+    conv2d_grad_wrt_weights,
+    conv2d_transpose,
+    conv3d,
+    convolve,
+    convolve_filters,
+    convolve_transpose,
+    separable_conv2d,
+)
 from .operands import Operand, as_tensor_variable, axis_index, cast, extents, floating, padded
+from .pooling import max_pool_2d, pool, pool_1d, pool_2d, pool_3d
 from .shaping import flatten, patternbroadcast, reshape, specify_shape
 
 __all__ = [
-    "binary_crossentropy", "categorical_crossentropy", "crossentropy_categorical_1hot", "elu", "hard_sigmoid",
-    "log_softmax", "logsoftmax", "pick", "relu", "selu", "sigmoid", "sigmoid_binary_crossentropy", "softmax",
-    "softplus", "softsign",
+    "binary_crossentropy", "categorical_crossentropy", "conv1d", "conv2d", "conv2d_grad_wrt_inputs",
+    "conv2d_grad_wrt_weights", "conv2d_transpose", "conv3d", "convolve", "convolve_filters", "convolve_transpose",
+    "crossentropy_categorical_1hot", "elu", "hard_sigmoid", "log_softmax", "logsoftmax", "max_pool_2d", "pick", "pool",
+    "pool_1d", "pool_2d", "pool_3d", "relu", "selu", "separable_conv2d", "sigmoid", "sigmoid_binary_crossentropy",
+    "softmax", "softplus", "softsign",
 ]  # fmt: skip
 
 
@@ -122,8 +137,7 @@ def pick(scores: Operand, labels: Operand) -> TensorVariable:
 
 
 def _at_labels(scores: TensorVariable, labels: TensorVariable) -> TensorVariable:
-    rule = "each row takes one label, from 0 to the last class"
-    with attributed_to(current_origin()._replace(layer=rule)):
+    with demanding("each row takes one label, from 0 to the last class"):
         rows, classes = extents(scores)
         labels = patternbroadcast(cast(labels, "int8") if labels.dtype == "bool" else labels, [False])
         if KINDS[labels.dtype] == "i":  # Gather would count a negative label from the end; push it out of range

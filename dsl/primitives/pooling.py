@@ -1,0 +1,114 @@
+"""The maximum or the sum of each window."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .. import tensor as T
+from ..graph import Array, Composite, Gradients, Pattern
+from ..sizes import Shape, Sizes
+from ..variable import TensorVariable
+from .reduction import Reduce
+from .rules import common_dtype
+from .sources import Extent, Iota
+from .windows import blocks, cropped, merged, reaching_back, windows
+
+
+@dataclass(frozen=True)
+class Pool(Composite):
+    """Takes x, and the number of windows along each of its last axes; they all lie inside it. `kind` is "max" or "sum".
+
+    A window passes its gradient to its first maximum only.
+    """
+
+    kind: str
+    window: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    def result_type(self, *inputs: TensorVariable) -> tuple[str, Pattern]:
+        count = len(self.window)
+        return common_dtype(self, inputs[:1], "iuf"), inputs[0].broadcastable[:-count] + (False,) * count
+
+    def size_inputs(self, inputs: Sequence[TensorVariable]) -> Sequence[TensorVariable]:
+        return inputs[1:]
+
+    def shape(self, sizes: Sizes, *inputs: TensorVariable) -> Shape:
+        return sizes.shape(inputs[0])[: -len(self.window)] + tuple(sizes.extent(count) for count in inputs[1:])
+
+    def reference(self, *values: Array) -> Array:
+        x, *counts = values
+        starts = [stride * np.arange(count) for stride, count in zip(self.strides, counts, strict=True)]
+        taps = [x[..., *np.ix_(*map(np.add, starts, tap))] for tap in np.ndindex(self.window)]
+        return Reduce(self.kind, (0,)).reference(np.stack(taps))
+
+    def expand(self, *inputs: TensorVariable) -> TensorVariable:
+        return Reduce(self.kind, self._inner_axes(inputs[0]))(self._windows(*inputs))
+
+    def gradient(self, node: TensorVariable, g: TensorVariable) -> Gradients:
+        x = node.inputs[0]
+        lead = x.ndim - len(self.window)
+        g, rank = self._covering(g, x), lead + 3 * len(self.window)
+        # For each spatial axis, `g` now has a block, a turn and a phase, which make a place in a window.
+        places = [
+            _counter(turns, lead + 3 * i + 1, rank) * stride + _counter(stride, lead + 3 * i + 2, rank)
+            for i, (turns, stride) in enumerate(zip(self._turns, self.strides, strict=True))
+        ]
+        if self.kind == "max":
+            g = T.switch(T.eq(self._covering(self._first_maximum(node), x), self._code(places)), g, 0)
+        else:
+            for place, size, stride in zip(places, self.window, self.strides, strict=True):
+                g = T.switch(place < size, g, 0) if size % stride else g
+            shape = T.extents(g)
+            shape[lead + 2 :: 3] = map(T.operands.as_size, self.strides)
+            g = T.broadcast_to(g, shape)
+        g = T.sum(g, range(lead + 1, rank, 3))
+        for axis in range(lead, x.ndim):
+            g = cropped(merged(g, axis), axis, 0, Extent(axis)(x))
+        return (g,)
+
+    @property
+    def _turns(self) -> list[int]:
+        """How many windows a place can lie in, along each axis."""
+        return [math.ceil(size / stride) for size, stride in zip(self.window, self.strides, strict=True)]
+
+    def _inner_axes(self, x: TensorVariable) -> tuple[int, ...]:
+        return tuple(range(x.ndim - len(self.window) + 1, x.ndim + len(self.window), 2))
+
+    def _windows(self, x: TensorVariable, *counts: TensorVariable) -> TensorVariable:
+        for axis, size, stride, count in zip(self._inner_axes(x), self.window, self.strides, counts, strict=True):
+            x = windows(x, axis - 1, 0, (stride, 1), (count, size))
+        return x
+
+    def _code(self, places: Sequence[TensorVariable]) -> TensorVariable:
+        """One number for a place in a window, rising in row-major order."""
+        code = places[0]
+        for place, turns, stride in zip(places[1:], self._turns[1:], self.strides[1:], strict=True):
+            code = code * (turns * stride) + place
+        return code
+
+    def _first_maximum(self, node: TensorVariable) -> TensorVariable:
+        view, axes = self._windows(*node.inputs), self._inner_axes(node)
+        code = self._code([_counter(size, axis, view.ndim) for size, axis in zip(self.window, axes, strict=True)])
+        found = T.eq(view, T.expand_dims(node, axes)) | T.isnan(view)
+        return T.min(T.switch(found, code, np.iinfo("int32").max), axes)
+
+    def _covering(self, values: TensorVariable, x: TensorVariable) -> TensorVariable:
+        """For each block of `x`, the values of the windows that reach it, and an axis for the phase to broadcast on."""
+        lead, views = x.ndim - len(self.window), []
+        for axis, turns, stride in zip(range(lead, x.ndim), self._turns, self.strides, strict=True):
+            _, count = blocks(0, Extent(axis)(x), stride)
+            values, start = reaching_back(values, axis, 0, count, turns - 1)
+            views.append((start, (1, -1), (count, turns)))
+        for i, view in enumerate(views):
+            values = T.expand_dims(windows(values, lead + 3 * i, *view), lead + 3 * i + 2)
+        return values
+
+
+def _counter(length: int, axis: int, rank: int) -> TensorVariable:
+    """0, 1, ... along `axis`, in int32, which takes as many vector lanes as float32."""
+    counter = T.cast(Iota()(T.operands.as_size(length)), "int32")
+    return T.expand_dims(counter, [each for each in range(rank) if each != axis])

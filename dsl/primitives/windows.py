@@ -1,0 +1,60 @@
+"""Sliding windows as views, which convolution and pooling are both made of.
+
+Going forward, result `o` reads the places `stride * o + k`. Going back, a place is split into its block and its phase,
+`stride * block + phase`, and collects from the results `block - t` through the taps `stride * t + phase`. So a
+gradient is again a sum over windows, and nothing is scattered.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .. import tensor as T
+from ..variable import TensorVariable
+from .slicing import Slice, Unslice
+from .sources import Extent
+from .views import Reshape
+
+Length = Any  # an int or an int64 scalar
+
+
+def _sizes(*lengths: Length) -> list[TensorVariable]:
+    return [T.operands.as_size(length) for length in lengths]
+
+
+def windows(
+    x: TensorVariable, axis: int, start: Length, steps: tuple[Length, Length], lengths: tuple[Length, Length]
+) -> TensorVariable:
+    """Two axes in place of `axis`: entry [i, j] is at start + steps[0] * i + steps[1] * j."""
+    return Slice(axis, (False, False))(x, *_sizes(start, *steps, *lengths))
+
+
+def placed(x: TensorVariable, axis: int, start: Length, length: Length, step: int = 1) -> TensorVariable:
+    """Zeros of `length` along `axis`, with `x` from `start` on."""
+    return Unslice(axis, 1, False)(x, *_sizes(start, step, length))
+
+
+def blocks(start: Length, length: Length, stride: int) -> tuple[Length, Length]:
+    """The first, and the number, of the blocks in which `length` places from `start` on lie."""
+    if stride == 1:
+        return start, length
+    return start // stride, (start % stride + length + (stride - 1)) // stride
+
+
+def reaching_back(
+    x: TensorVariable, axis: int, first: Length, count: Length, reach: Length
+) -> tuple[TensorVariable, Length]:
+    """`x` among enough zeros to read from `first - reach` to short of `first + count`; and where `first` now is."""
+    before = T.maximum(reach - first, 0)
+    return placed(x, axis, before, before + T.maximum(first + count, Extent(axis)(x))), before + first
+
+
+def merged(x: TensorVariable, axis: int) -> TensorVariable:
+    """`axis` and the next as one."""
+    shape, pattern = T.extents(x), x.broadcastable
+    joined = Reshape((*pattern[:axis], False, *pattern[axis + 2 :]))
+    return joined(x, *shape[:axis], shape[axis] * shape[axis + 1], *shape[axis + 2 :])
+
+
+def cropped(x: TensorVariable, axis: int, start: Length, length: Length) -> TensorVariable:
+    return Slice(axis, (False,))(x, *_sizes(start, 1, length))
