@@ -270,11 +270,15 @@ class _Lowering:
         base, values, *indices = term.inputs
         loops, index = open_loops(term.shape)
         self._add_partial(term, loops, Access(buffer, index), self.value(base, index), (), accumulate=False)
-        places = [next((size for size in sizes if size != 1), 1) for sizes in zip(*(x.shape for x in indices), strict=True)]
+        places = [
+            next((size for size in sizes if size != 1), 1) for sizes in zip(*(x.shape for x in indices), strict=True)
+        ]
         loops, index = open_loops((*places, *term.shape[len(indices) :]))
         target = Access(buffer, self._looked_up(term.shape, indices, index))
         ordered = [loop for loop in loops if loop.index in index[: len(places)]]
-        self._add_partial(term, loops, target, self.value(values, _broadcast_index(values, index)), ordered, mode == "add")
+        self._add_partial(
+            term, loops, target, self.value(values, _broadcast_index(values, index)), ordered, mode == "add"
+        )
 
     def _add_partial(
         self,

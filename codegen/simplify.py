@@ -74,7 +74,9 @@ class TermBuilder:
 
 
 def _joint_shape(inputs: Sequence[Term]) -> Shape:
-    return tuple(next((size for size in sizes if size != 1), 1) for sizes in zip(*(x.shape for x in inputs), strict=True))
+    return tuple(
+        next((size for size in sizes if size != 1), 1) for sizes in zip(*(x.shape for x in inputs), strict=True)
+    )
 
 
 def _known(term: Term) -> int | None:

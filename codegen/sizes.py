@@ -166,7 +166,10 @@ class SymbolicSizes(Sizes):
     def _apply(self, name: str, *operands: Size) -> Size:
         """A scalar op on sizes: a polynomial where that can be proved, else a new symbol."""
         operands = tuple(self.resolve(each) for each in operands)
-        if any(isinstance(each, Index) for each in operands) and (known := _without_symbol(name, *operands)) is not None:
+        if (
+            any(isinstance(each, Index) for each in operands)
+            and (known := _without_symbol(name, *operands)) is not None
+        ):
             return known
         with np.errstate(all="ignore"):
             actual = int(ops.Elementwise(name).reference(*(np.array(self.shown(each)) for each in operands)))

@@ -83,7 +83,9 @@ class Costs:
                 yield Tiling(cost * self._imbalance(nest, cost, across), lanes, wide, row_loop, rows, vectors)
 
     def transposition(self, nest: Nest, lanes: Lanes, source_lanes: Lanes) -> Transposition:
-        squares = _turns(nest.loops, lanes) / nominal_turns([source_lanes.loop]) * _turns([source_lanes.loop], source_lanes)
+        squares = (
+            _turns(nest.loops, lanes) / nominal_turns([source_lanes.loop]) * _turns([source_lanes.loop], source_lanes)
+        )
         return Transposition(squares * lanes.width * (4 + math.log2(lanes.width)), lanes, source_lanes)
 
     def _imbalance(self, nest: Nest, cost: float, panels: int) -> float:

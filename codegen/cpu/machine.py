@@ -28,7 +28,7 @@ def _machine(target: Target, level: int) -> llvm.TargetMachine:
     )
 
 
-def optimise(module_text: str, target: Target, level: int = 2) -> llvm.ModuleRef:
+def optimise(module_text: str, target: Target, level: int = 2, unroll: bool = False) -> llvm.ModuleRef:
     """Parse and optimise a module. Vectors are explicit in our code, so LLVM's vectorisers stay off."""
     machine = _machine(target, level)
     module = llvm.parse_assembly(module_text)
@@ -36,14 +36,15 @@ def optimise(module_text: str, target: Target, level: int = 2) -> llvm.ModuleRef
     module.verify()
     options = llvm.create_pipeline_tuning_options(speed_level=level)
     options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
+    options.loop_unrolling = unroll
     passes = llvm.create_pass_builder(machine, options)
     passes.getModulePassManager().run(module, passes)
     return module
 
 
-def object_code(module_text: str, target: Target, level: int = 2) -> bytes:
+def object_code(module_text: str, target: Target, level: int = 2, unroll: bool = False) -> bytes:
     """A relocatable object file, fit both for `Library` and for a linker."""
-    return bytes(_machine(target, level).emit_object(optimise(module_text, target, level)))
+    return bytes(_machine(target, level).emit_object(optimise(module_text, target, level, unroll)))
 
 
 def assembly(module_text: str, target: Target, level: int = 2) -> str:

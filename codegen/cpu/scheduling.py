@@ -56,7 +56,9 @@ def schedule(routine: Routine, given: Mapping[Buffer, Layout], costs: Costs) -> 
     """Each nest takes what is cheapest for itself, which may cost later ones dear, so two habits compete."""
     layouts = fixed_layouts(routine, given, costs.target)
     free = _Scheduler(costs, dict(layouts), row_lanes=True).run(routine)
-    if not any(layout.panelled and isinstance(each.shape[layout.order[-1]], Index) for each, layout in free.layouts.items()):
+    if not any(
+        layout.panelled and isinstance(each.shape[layout.order[-1]], Index) for each, layout in free.layouts.items()
+    ):
         return free
     plain = _Scheduler(costs, layouts, row_lanes=False).run(routine)
     return free if free.cost * ROW_LANES_HANDICAP < plain.cost else plain
@@ -144,7 +146,12 @@ class _Scheduler:
         used = _loops_of(access)
         axis, shape = used.index(lanes.loop), tuple(loop.extent for loop in used)
         # Powers of a large number tell apart the places of loops in an index, whichever nest they belong to.
-        key = (access.substituted({loop: 2 ** (64 * place + 64) for place, loop in enumerate(used)}), shape, axis, lanes.width)
+        key = (
+            access.substituted({loop: 2 ** (64 * place + 64) for place, loop in enumerate(used)}),
+            shape,
+            axis,
+            lanes.width,
+        )
         if key in self.repacked:
             return Access(self.repacked[key], tuple(loop.index for loop in used)), None
         buffer = Buffer(f"packed {access.buffer.name}", access.buffer.dtype, shape)

@@ -203,7 +203,9 @@ def _joined(nests: Sequence[Nest], uses: Counter[Buffer], scheduled: Scheduled) 
     for run in runs:
         inside = Counter(buffer for nest in run for buffer in nest.buffers if buffer.kind == "temporary")
         sizes = {each: _bytes(each, scheduled.layouts[each]) for each in inside if inside[each] == uses[each]}
-        yield Kernel(tuple(run), None, tuple(each for each, n in sizes.items() if isinstance(n, int) and n <= LARGEST_ON_STACK))
+        yield Kernel(
+            tuple(run), None, tuple(each for each, n in sizes.items() if isinstance(n, int) and n <= LARGEST_ON_STACK)
+        )
 
 
 def _bytes(buffer: Buffer, layout: Layout) -> Size:

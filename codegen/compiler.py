@@ -1,0 +1,113 @@
+"""Compiles one computation for the shapes that its calls bring."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from ..dsl.computation import Computation
+from ..dsl.graph import Array
+from ..runtime.layout import Layout
+from . import cache
+from .build import Build, Code, VariableState
+from .cpu.target import Target, host_target
+from .specialise import OperandState, Specialiser
+from .terms import Graph, Term
+
+if TYPE_CHECKING:
+    from .cpu.stages import Plan
+
+FEW_ROWS_PER_THREAD = 32  # threads share a smaller batch by columns, and a larger one by rows
+
+_loaded: WeakValueDictionary[str, Code] = WeakValueDictionary()
+
+
+class Compiler:
+    """An argument's first axis may have any length. Other extents are built in until a call changes them.
+
+    The later stages are imported only when the cache lacks a program, which keeps a warm start short.
+    """
+
+    def __init__(self, computation: Computation, target: Target | None = None) -> None:
+        self.target = target or host_target()
+        self._specialiser = specialiser = Specialiser(computation)
+        self.variables = specialiser.variables
+        self.updated = tuple(number in specialiser.updates for number in range(len(self.variables)))
+        updates = tuple((self.variables[number], value) for number, value in specialiser.updates.items())
+        self.stable_computation = Computation(computation.inputs, tuple(specialiser.outputs), updates)
+        self._seen: list[OperandState] | None = None
+
+    def build(self, arguments: Sequence[Array], variables: Sequence[VariableState], threads: int) -> Build:
+        """Code that serves this call and others like it. Raises the user's error if the shapes do not fit."""
+        operands = self._operands(arguments, variables)
+        graph = self._specialiser.specialise(operands, FEW_ROWS_PER_THREAD * threads)
+        self._seen = operands
+        key = cache.key("program", str(graph), repr((_layouts(variables), self.target, threads)))
+        if (code := _loaded.get(key)) is None:
+            if stored := cache.load(key):
+                code = pickle.loads(stored)
+            else:
+                from .cpu.backend import make_code
+
+                code = make_code(f"forno_{key[:24]}", graph, self._plan(graph, variables, threads), self.target)
+                cache.store(key, pickle.dumps(code))
+            _loaded[key] = code
+        return Build(code, tuple(graph.constants.values()), tuple(map(_complaint, graph.checks)))
+
+    def example_arguments(self, variables: Sequence[VariableState]) -> list[Array]:
+        """Arrays of shapes that fit, which take no memory."""
+        shapes = self._specialiser.infer_arguments(
+            [OperandState(each.shape, frozenset(), each.value) for each in variables]
+        )
+        inputs = zip(self._specialiser.inputs, shapes, strict=True)
+        return [np.broadcast_to(np.ones((), node.dtype), shape) for node, shape in inputs]
+
+    def source(self, arguments: Sequence[Array], variables: Sequence[VariableState], threads: int) -> str:
+        from .cpu.report import source
+
+        return source(self.plan(arguments, variables, threads))
+
+    def explain(self, arguments: Sequence[Array], variables: Sequence[VariableState], threads: int) -> str:
+        from .cpu.report import explain
+
+        return explain(self.plan(arguments, variables, threads))
+
+    def plan(self, arguments: Sequence[Array], variables: Sequence[VariableState], threads: int) -> Plan:
+        """All that `build` would decide."""
+        graph = self._specialiser.specialise(self._operands(arguments, variables), FEW_ROWS_PER_THREAD * threads)
+        return self._plan(graph, variables, threads)
+
+    def _plan(self, graph: Graph, variables: Sequence[VariableState], threads: int) -> Plan:
+        from .cpu.backend import make_plan
+        from .cpu.costs import Costs
+
+        return make_plan(graph, _layouts(variables), Costs(self.target, threads, FEW_ROWS_PER_THREAD * threads))
+
+    def _operands(self, arguments: Sequence[Array], variables: Sequence[VariableState]) -> list[OperandState]:
+        operands = [
+            OperandState(each.shape, frozenset({0}), int(each) if not each.ndim and each.dtype.kind != "f" else None)
+            for each in arguments
+        ]
+        operands += [OperandState(each.shape, frozenset(), each.value) for each in variables]
+        return [
+            OperandState(
+                new.shape, old.varying | {n for n, extent in enumerate(new.shape) if extent != old.shape[n]}, new.value
+            )
+            for new, old in zip(operands, self._seen or operands, strict=True)
+        ]
+
+
+def _layouts(variables: Sequence[VariableState]) -> dict[int, Layout]:
+    return {number: each.layout for number, each in enumerate(variables) if each.layout}
+
+
+def _complaint(check: Term) -> str:
+    """The user's line, and the nearest named tensor from which a checked index comes."""
+    term = check.inputs[0]
+    while not term.name and term.inputs:
+        term = term.inputs[0]
+    return f"{check.origin}: {term.name!r}" if term.name else str(check.origin)
