@@ -35,7 +35,7 @@ __all__ = [
 Item = TypeVar("Item", bound=Hashable)
 ParamSpec = TensorVariable | Array | float | Callable[[tuple[int, ...]], TensorVariable | Array]
 
-int_types = (numbers.Integral, np.integer)
+int_types: Any = (numbers.Integral, np.integer)
 
 
 def floatX(arr: ArrayLike) -> Array:

@@ -48,7 +48,7 @@ class OpFromGraph:
         copies = [T.copy(each) for each in inputs]
         known = dict(zip(self._outputs_for(copies), output_gradients, strict=True))
         gradients = grad(None, copies, known_grads=known, disconnected_inputs="ignore")
-        rules = ["default"] * len(inputs) if self.grad_overrides == "default" else self.grad_overrides
+        rules: list[Any] = ["default"] * len(inputs) if self.grad_overrides == "default" else self.grad_overrides
         pairs = zip(rules, gradients, strict=True)
         return [own if rule == "default" else rule and rule(inputs, output_gradients) for rule, own in pairs]
 

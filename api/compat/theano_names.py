@@ -19,6 +19,7 @@ from ..dsl.shared import SharedVariable, shared
 from ..dsl.tensor import extra_ops, nnet, xlogx
 from ..dsl.types import KINDS, upcast
 from ..dsl.variable import TensorVariable
+from . import convolutions
 from .flags import adopt_theano_defaults, change_flags, config
 from .modules import Names, provide, public
 from .op_from_graph import OpFromGraph
@@ -51,7 +52,7 @@ def _leaves(variables: Iterable[TensorVariable]) -> list[TensorVariable]:
 def populate() -> None:
     """Fill the module `theano`, which is being imported."""
     adopt_theano_defaults()
-    provide(_graphs_and_functions(), _tensors(), _devices(), *refusals("theano"))
+    provide(_graphs_and_functions(), _tensors(), convolutions.names(), _devices(), *refusals("theano"))
 
 
 def _graphs_and_functions() -> dict[str, Names]:

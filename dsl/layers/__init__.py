@@ -3,6 +3,7 @@
 # ruff: noqa: F403
 from .attention import *
 from .base import *
+from .conv import *
 from .dense import *
 from .embedding import *
 from .helper import *

@@ -1,17 +1,39 @@
-"""Parameters and noise that are shared along some axes of a layer's input."""
+"""Options, parameters and noise that go with some axes of a layer's input."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from .. import tensor as T
+from ..utils import as_tuple, int_types
 from ..variable import TensorVariable
 from .base import Layer
 
 Axes = str | int | Iterable[int]
+Steps = int | Sequence[int]
+
+
+def count_places(layer: Layer, wanted: int | None) -> int:
+    """How many axes of the layer's input follow the batch and the channels. There must be `wanted`, or else any."""
+    count = len(layer.input_shape) - 2
+    if count < 1 or wanted not in (None, count):
+        places = {1: "length", 2: "height, width", 3: "depth, height, width"}.get(wanted or 0, "...")
+        raise layer._misfit(f"it takes (batch, channels, {places}), but its input has shape {layer.input_shape}")
+    return count
+
+
+def per_place(layer: Layer, value: Steps, name: str, least: int = 1) -> tuple[int, ...]:
+    """An option as one integer for each axis after the channels."""
+    try:
+        values = as_tuple(value, len(layer.input_shape) - 2, int_types)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{layer._origin}: for {name}, {error}") from None
+    if min(values) < least:
+        raise ValueError(f"{layer._origin}: {name} must be at least {least}, not {value}")
+    return tuple(map(int, values))
 
 
 def resolve_axes(layer: Layer, axes: Axes) -> tuple[int, ...]:

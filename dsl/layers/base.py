@@ -148,6 +148,9 @@ class MergeLayer(Layer):
     def get_output_shape_for(self, input_shapes: Any) -> LayerShape:
         raise NotImplementedError(f"{self._origin}: {type(self).__name__} does not define get_output_shape_for")
 
+    def get_output_for(self, inputs: Any, **kwargs: Any) -> TensorVariable:  # type: ignore[override]
+        return super().get_output_for(inputs, **kwargs)
+
 
 def _pickles_plainly(layer: object) -> bool:
     """Whether this is a layer whose class has no ideas of its own about pickling."""

@@ -80,9 +80,12 @@ class NINLayer(Layer):
     def get_output_shape_for(self, input_shape: LayerShape) -> LayerShape:
         return (input_shape[0], self.num_units, *input_shape[2:])
 
+    def _weights(self) -> TensorVariable:
+        return T.as_tensor_variable(self.W)
+
     def get_output_for(self, input: Any, **kwargs: Any) -> TensorVariable:
         last = input.ndim - 1
-        activation = T.tensordot(input, self.W, axes=([1], [0])).dimshuffle(0, last, *range(1, last))
+        activation = T.tensordot(input, self._weights(), axes=([1], [0])).dimshuffle(0, last, *range(1, last))
         if self.b is not None:
             activation = activation + self.b.dimshuffle("x", *range(self.b.ndim), *["x"] * (last - self.b.ndim))
         return self.nonlinearity(activation)

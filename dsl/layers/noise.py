@@ -53,14 +53,14 @@ class DropoutLayer(Layer):
         self._srng = new_streams()
 
     def get_output_for(self, input: Any, deterministic: bool = False, **kwargs: Any) -> TensorVariable:
-        input = T.as_tensor_variable(input)
+        x = T.as_tensor_variable(input)
         if deterministic or self.p == 0:
-            return input
-        dtype = float_dtype(input)
+            return x
+        dtype = float_dtype(x)
         rate = hyperparameter(self.p, dtype)
         # float32 draws are fine enough for any rate, and give the same mask in both precisions.
-        kept = uniform_like(self, input, self.shared_axes, dtype="float32") >= T.cast(rate, "float32")
-        return T.switch(kept, T.cast(input, dtype) * (1 / (1 - rate)) if self.rescale else input, 0)
+        kept = uniform_like(self, x, self.shared_axes, dtype="float32") >= T.cast(rate, "float32")
+        return T.switch(kept, T.cast(x, dtype) * (1 / (1 - rate)) if self.rescale else x, 0)
 
 
 dropout = DropoutLayer
@@ -69,7 +69,8 @@ dropout = DropoutLayer
 def dropout_channels(incoming: Incoming, *args: Any, **kwargs: Any) -> DropoutLayer:
     """A `DropoutLayer` that drops whole channels: all the axes after the second share a mask."""
     shape = incoming if isinstance(incoming, tuple) else incoming.output_shape
-    return DropoutLayer(incoming, *args, **(kwargs | {"shared_axes": range(2, len(shape))}))
+    kwargs["shared_axes"] = range(2, len(shape))
+    return DropoutLayer(incoming, *args, **kwargs)
 
 
 spatial_dropout = dropout_channels
@@ -77,7 +78,8 @@ spatial_dropout = dropout_channels
 
 def dropout_locations(incoming: Incoming, *args: Any, **kwargs: Any) -> DropoutLayer:
     """A `DropoutLayer` that drops a place in all channels at once."""
-    return DropoutLayer(incoming, *args, **(kwargs | {"shared_axes": (1,)}))
+    kwargs["shared_axes"] = (1,)
+    return DropoutLayer(incoming, *args, **kwargs)
 
 
 class GaussianNoiseLayer(Layer):

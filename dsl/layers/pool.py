@@ -1,4 +1,4 @@
-"""Pooling over whole images or groups of features, and upscaling."""
+"""Pooling over windows, whole images or groups of features, and upscaling."""
 
 from __future__ import annotations
 
@@ -6,20 +6,32 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from .. import tensor as T
-from ..utils import as_tuple, int_types
+from ..tensor import nnet
+from ..tensor.convolution import window_count
+from ..utils import int_types
 from ..variable import TensorVariable
+from .axes import Steps, count_places, per_place
 from .base import Incoming, Layer, LayerShape
 
 __all__ = [
     "FeaturePoolLayer",
     "FeatureWTALayer",
     "GlobalPoolLayer",
+    "MaxPool1DLayer",
+    "MaxPool2DLayer",
+    "MaxPool3DLayer",
+    "Pool1DLayer",
+    "Pool2DLayer",
+    "Pool3DLayer",
+    "SpatialPyramidPoolingLayer",
     "Upscale1DLayer",
     "Upscale2DLayer",
     "Upscale3DLayer",
 ]
 
 PoolFunction = Callable[..., TensorVariable]
+
+_AVERAGES = ("average_inc_pad", "average_exc_pad")
 
 
 def _winners(x: TensorVariable, axis: int) -> TensorVariable:
@@ -33,6 +45,136 @@ def _pooled(function: PoolFunction, x: TensorVariable, axis: int) -> TensorVaria
     return _winners(x, axis).sum(axis=axis, dtype=x.dtype) if function is T.max else function(x, axis=axis)
 
 
+def pool_output_length(input_length: Any, pool_size: int | None, stride: int, pad: int, ignore_border: bool) -> Any:
+    """How many windows lie along one axis, or None if its length is None."""
+    if input_length is None or pool_size is None:
+        return None
+    length = input_length + 2 * pad
+    if ignore_border:
+        return (length - pool_size) // stride + 1
+    return (length - 1) // stride + 1 if stride >= pool_size else max(0, (length - pool_size - 1) // stride + 1) + 1
+
+
+def _checked_mode(layer: Layer, mode: str, modes: Sequence[str]) -> str:
+    if mode not in modes:
+        raise ValueError(f"{layer._origin}: mode must be one of {', '.join(map(repr, modes))}, not {mode!r}")
+    return mode
+
+
+class _Pool(Layer):
+    spatial_axes: ClassVar[int]
+
+    def __init__(
+        self,
+        incoming: Incoming,
+        pool_size: Steps,
+        stride: Steps | None = None,
+        pad: Steps = 0,
+        ignore_border: bool = True,
+        mode: str = "max",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(incoming, **kwargs)
+        count_places(self, self.spatial_axes)
+        self.pool_size = per_place(self, pool_size, "pool_size")
+        self.stride = self.pool_size if stride is None else per_place(self, stride, "stride")
+        self.pad = per_place(self, pad, "pad", least=0)
+        self.ignore_border = ignore_border
+        self.mode = self._mode(mode)
+        if any(width >= size for width, size in zip(self.pad, self.pool_size, strict=True)):
+            raise ValueError(f"{self._origin}: pad={self.pad} must be smaller than pool_size={self.pool_size}")
+        _Pool.get_output_shape_for(self, self.input_shape)
+
+    def _mode(self, mode: str) -> str:
+        return _checked_mode(self, mode, ("max", "sum", *_AVERAGES))
+
+    def get_output_shape_for(self, input_shape: LayerShape) -> LayerShape:
+        axes = zip(input_shape[2:], self.pool_size, self.stride, self.pad, strict=True)
+        places = [pool_output_length(*axis, self.ignore_border) for axis in axes]
+        if any(isinstance(length, int_types) and length < 1 for length in places):
+            raise self._misfit(f"a pool of size {self.pool_size} is larger than its image of size {input_shape[2:]}")
+        return (*input_shape[:2], *places)
+
+    def get_output_for(self, input: TensorVariable, **kwargs: Any) -> TensorVariable:
+        return nnet.pool(input, self.pool_size, self.stride, self.pad, self.mode, self.ignore_border)
+
+
+class Pool2DLayer(_Pool):
+    """Reduces windows of `pool_size` on (batch, channels, height, width). By default they do not overlap.
+
+    `mode` is "max", "sum", "average_inc_pad" or "average_exc_pad". Without `ignore_border`, windows that reach past the
+    end are cut short instead of dropped. A window passes its gradient to its first maximum only.
+    """
+
+    spatial_axes = 2
+
+
+class Pool1DLayer(_Pool):
+    """As `Pool2DLayer`, along one axis."""
+
+    spatial_axes = 1
+
+
+class Pool3DLayer(_Pool):
+    """As `Pool2DLayer`, along three axes."""
+
+    spatial_axes = 3
+
+
+class MaxPool1DLayer(Pool1DLayer):
+    """A `Pool1DLayer` in its default mode."""
+
+
+class MaxPool2DLayer(Pool2DLayer):
+    """A `Pool2DLayer` in its default mode."""
+
+
+class MaxPool3DLayer(Pool3DLayer):
+    """A `Pool3DLayer` in its default mode."""
+
+
+class SpatialPyramidPoolingLayer(Layer):
+    """Pools images of any size over a grid of n x n bins for each n in `pool_dims`, to (batch, channels, bins).
+
+    The bins of `implementation` "fast" have one size and may miss the last pixels. Those of "kaiming" cover them all.
+    """
+
+    def __init__(
+        self,
+        incoming: Incoming,
+        pool_dims: Sequence[int] = (4, 2, 1),
+        mode: str = "max",
+        implementation: str = "fast",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(incoming, **kwargs)
+        count_places(self, 2)
+        if not len(pool_dims) or min(pool_dims) < 1:
+            raise ValueError(f"{self._origin}: pool_dims must list positive numbers of bins, not {pool_dims}")
+        if implementation not in ("fast", "kaiming"):
+            raise ValueError(f"{self._origin}: implementation is 'fast' or 'kaiming', not {implementation!r}")
+        self.pool_dims = pool_dims
+        self.mode = _checked_mode(self, mode, ("max", *_AVERAGES))
+        self.implementation = implementation
+
+    def get_output_shape_for(self, input_shape: LayerShape) -> LayerShape:
+        return (*input_shape[:2], sum(bins * bins for bins in self.pool_dims))
+
+    def get_output_for(self, input: TensorVariable, **kwargs: Any) -> TensorVariable:
+        grids = [self._binned(self._binned(input, 3, bins), 2, bins) for bins in self.pool_dims]
+        return T.concatenate([grid.flatten(3) for grid in grids], axis=2)
+
+    def _binned(self, x: TensorVariable, axis: int, bins: int) -> TensorVariable:
+        length = x.shape[axis]
+        if self.implementation == "fast":
+            stride = window_count(length, bins, bins, "number of bins")
+            parts = [slice(i * stride, i * stride + (length + bins - 1) // bins) for i in range(bins)]
+        else:
+            parts = [slice(i * length // bins, ((i + 1) * length + bins - 1) // bins) for i in range(bins)]
+        function = T.max if self.mode == "max" else T.mean
+        return T.stack([_pooled(function, x[(slice(None),) * axis + (part,)], axis) for part in parts], axis)
+
+
 class GlobalPoolLayer(Layer):
     """Reduces all the axes after the second with `pool_function`."""
 
@@ -44,6 +186,8 @@ class GlobalPoolLayer(Layer):
         return input_shape[:2]
 
     def get_output_for(self, input: TensorVariable, **kwargs: Any) -> TensorVariable:
+        if self.pool_function in (T.mean, T.sum):
+            return self.pool_function(input, axis=tuple(range(2, input.ndim)))
         return _pooled(self.pool_function, input.flatten(3), 2)
 
 
@@ -91,18 +235,11 @@ class FeatureWTALayer(_FeatureGroups):
 class _Upscale(Layer):
     spatial_axes: ClassVar[int]
 
-    def __init__(
-        self, incoming: Incoming, scale_factor: int | Sequence[int], mode: str = "repeat", **kwargs: Any
-    ) -> None:
+    def __init__(self, incoming: Incoming, scale_factor: Steps, mode: str = "repeat", **kwargs: Any) -> None:
         super().__init__(incoming, **kwargs)
-        self.scale_factor = as_tuple(scale_factor, self.spatial_axes, int_types)
-        self.mode = mode
-        if min(self.scale_factor) < 1:
-            raise ValueError(f"{self._origin}: scale factors must be at least 1, not {scale_factor}")
-        if mode not in ("repeat", "dilate"):
-            raise ValueError(f"{self._origin}: mode must be 'repeat' or 'dilate', not {mode!r}")
-        if len(self.input_shape) != self.spatial_axes + 2:
-            raise self._misfit(f"it takes {self.spatial_axes + 2} axes, but its input has shape {self.input_shape}")
+        count_places(self, self.spatial_axes)
+        self.scale_factor = per_place(self, scale_factor, "scale_factor")
+        self.mode = _checked_mode(self, mode, ("repeat", "dilate"))
 
     def get_output_shape_for(self, input_shape: LayerShape) -> LayerShape:
         pairs = zip(input_shape[2:], self.scale_factor, strict=True)

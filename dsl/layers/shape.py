@@ -154,7 +154,7 @@ def padded(x: TensorVariable, width: Width, val: float = 0, batch_ndim: int = 1)
     return T.set_subtensor(T.alloc(T.cast(val, x.dtype), *shape)[inside], x)
 
 
-def _margins(width: Width, ndim: int, batch_ndim: int) -> list[tuple[int, ...]]:
+def _margins(width: Width, ndim: int, batch_ndim: int) -> list[tuple[int, int]]:
     pairs = [as_tuple(each, 2, int_types) for each in as_tuple(width, ndim - batch_ndim)]
     if any(margin < 0 for pair in pairs for margin in pair):
         raise ValueError(f"padding cannot be negative, but the width is {width}")

@@ -141,7 +141,8 @@ class InverseLayer(MergeLayer):
 
     def get_output_for(self, inputs: Sequence[TensorVariable], **kwargs: Any) -> TensorVariable:
         signal, output, source = inputs
-        return grad(None, source, known_grads={output: signal})
+        sent_back: TensorVariable = grad(None, source, known_grads={output: signal})
+        return sent_back
 
 
 class ParametricRectifierLayer(Layer):

@@ -18,11 +18,10 @@ import numpy as np
 
 
 def _divide(a: Any, b: Any, in_place: bool = False) -> Any:
-    if _is_whole(a) and _is_whole(b):
-        return operator.ifloordiv(a, b) if in_place else a // b
     if hasattr(type(a), "__div__") and not hasattr(type(a), "__truediv__"):
         return a.__div__(b)
-    return operator.itruediv(a, b) if in_place else a / b
+    name = "floordiv" if _is_whole(a) and _is_whole(b) else "truediv"
+    return getattr(operator, "i" * in_place + name)(a, b)
 
 
 def _is_whole(x: Any) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import copy
 import re
 from functools import cache
 from types import CodeType
@@ -60,7 +61,8 @@ class _ClassicDivision(ast.NodeTransformer):
             if hasattr(target, field):
                 steps.append(ast.Assign([ast.Name(f"__{field}__", ast.Store())], getattr(target, field)))
                 setattr(target, field, _name(f"__{field}__"))
-        old = type(target)(**dict(ast.iter_fields(target)) | {"ctx": ast.Load()})
+        old = copy.copy(target)
+        old.ctx = ast.Load()
         steps.append(ast.Assign([target], ast.Call(_name("__divide__"), [old, node.value, ast.Constant(True)], [])))
         return [ast.copy_location(step, node) for step in steps]
 

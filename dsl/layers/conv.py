@@ -1,0 +1,366 @@
+"""Convolution layers, on inputs of shape (batch, channels, *places).
+
+`pad` is a number of zeros for both sides, one such number for each axis, "valid" (none), "same" (half of an odd
+filter's length) or "full" (all but one tap).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .. import init, nonlinearities
+from .. import tensor as T
+from ..nonlinearities import Nonlinearity
+from ..primitives.windows import windows
+from ..tensor import nnet
+from ..utils import ParamSpec, as_tuple, int_types
+from ..variable import TensorVariable
+from .axes import Steps, count_places, per_place
+from .base import Incoming, Layer, LayerShape
+
+__all__ = [
+    "BaseConvLayer",
+    "Conv1DLayer",
+    "Conv2DLayer",
+    "Conv3DLayer",
+    "Deconv2DLayer",
+    "Deconv3DLayer",
+    "DilatedConv2DLayer",
+    "LocallyConnected2DLayer",
+    "TransposedConv1DLayer",
+    "TransposedConv2DLayer",
+    "TransposedConv3DLayer",
+]
+
+Padding = str | Steps
+
+
+def _zeros(pad: str | int, filter_size: int) -> int:
+    """How many zeros lie on each side."""
+    zeros = {"valid": 0, "same": filter_size // 2, "full": filter_size - 1}.get(pad) if isinstance(pad, str) else pad
+    if not isinstance(zeros, int_types):
+        raise ValueError(f"Invalid pad: {pad!r} is not 'valid', 'same', 'full' or an integer")
+    return int(zeros)
+
+
+def conv_output_length(input_length: Any, filter_size: int, stride: int, pad: str | int = 0) -> Any:
+    """The length of a convolution's result along one axis, or None if the input's is None."""
+    if input_length is None:
+        return None
+    return (
+        input_length - 1 if pad == "same" else input_length + 2 * _zeros(pad, filter_size) - filter_size
+    ) // stride + 1
+
+
+def conv_input_length(output_length: Any, filter_size: int, stride: int, pad: str | int = 0) -> Any:
+    """The shortest input that gives a result of this length, or None if that is None."""
+    if output_length is None:
+        return None
+    return (output_length - 1) * stride + filter_size - 2 * _zeros(pad, filter_size)
+
+
+class BaseConvLayer(Layer):
+    """nonlinearity(convolve(input) + b) along `n` axes. A subclass defines `convolve`.
+
+    `W` is (num_filters, channels / num_groups, *filter_size), and `dilation` spreads its taps. Without `flip_filters`
+    the layer computes a correlation. With `untie_biases`, each place has its own bias.
+    """
+
+    def __init__(
+        self,
+        incoming: Incoming,
+        num_filters: int,
+        filter_size: Steps,
+        stride: Steps = 1,
+        pad: Padding = 0,
+        untie_biases: bool = False,
+        W: ParamSpec = init.GlorotUniform(),
+        b: ParamSpec | None = init.Constant(0.0),
+        nonlinearity: Nonlinearity | None = nonlinearities.rectify,
+        flip_filters: bool = True,
+        num_groups: int = 1,
+        n: int | None = None,
+        dilation: Steps = 1,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(incoming, **kwargs)
+        self.n = count_places(self, n)
+        self.num_filters = num_filters
+        self.filter_size = per_place(self, filter_size, "filter_size")
+        self.stride = per_place(self, stride, "stride")
+        self.dilation = per_place(self, dilation, "dilation")
+        self.pad = self._padding(pad)
+        self.untie_biases = untie_biases
+        self.nonlinearity = self._activation(nonlinearity)
+        self.flip_filters = flip_filters
+        self.num_groups = num_groups
+        if (channels := self.input_shape[1]) is None:
+            raise self._misfit(f"it needs a fixed number of channels, but its input has shape {self.input_shape}")
+        if num_groups < 1 or channels % num_groups or num_filters % num_groups:
+            raise self._misfit(
+                f"num_groups={num_groups} must evenly divide {channels} channels and {num_filters} filters"
+            )
+        # A subclass's own shape rule may need attributes that it has not set yet.
+        if type(self).get_output_shape_for.__module__ == __name__:
+            self.get_output_shape_for(self.input_shape)
+        self.W = self.add_param(W, self.get_W_shape(), name="W")
+        places = self.output_shape[2:] if untie_biases and b is not None else ()
+        if None in places:
+            raise self._misfit(f"untied biases need a fixed size, but its input has shape {self.input_shape}")
+        self.b = None if b is None else self.add_param(b, (num_filters, *places), name="b", regularizable=False)
+
+    def _padding(self, pad: Padding) -> str | tuple[int, ...]:
+        if not isinstance(pad, str) or pad == "valid":
+            return per_place(self, 0 if isinstance(pad, str) else pad, "pad", least=0)
+        if pad not in ("same", "full"):
+            raise ValueError(f"{self._origin}: padding is 'valid', 'same', 'full' or numbers, not {pad!r}")
+        if pad == "same" and any(span % 2 == 0 for span in self._spans):
+            raise NotImplementedError(
+                f"{self._origin}: 'same' padding needs an odd filter size, not {self.filter_size}"
+            )
+        return pad
+
+    @property
+    def _spans(self) -> tuple[int, ...]:
+        return tuple((size - 1) * gap + 1 for size, gap in zip(self.filter_size, self.dilation, strict=True))
+
+    def _along_places(self, rule: Callable[..., Any], lengths: LayerShape, pad: Padding) -> LayerShape:
+        return tuple(
+            map(
+                rule,
+                lengths,
+                self._spans,
+                self.stride,
+                (pad,) * self.n if isinstance(pad, str) else as_tuple(pad, self.n),
+            )
+        )
+
+    def get_W_shape(self) -> tuple[int, ...]:
+        """The shape of the filters."""
+        return (self.num_filters, self.input_shape[1] // self.num_groups, *self.filter_size)
+
+    def get_output_shape_for(self, input_shape: LayerShape) -> LayerShape:
+        places = self._along_places(conv_output_length, input_shape[2:], self.pad)
+        if any(isinstance(length, int_types) and length < 1 for length in places):
+            raise self._misfit(
+                f"a filter of size {self._spans} is larger than its image of size {input_shape[2:]} with pad={self.pad}"
+            )
+        return (input_shape[0], self.num_filters, *places)
+
+    def convolve(self, input: TensorVariable, **kwargs: Any) -> TensorVariable:
+        """The output before the bias and the nonlinearity."""
+        raise NotImplementedError(f"{self._origin}: {type(self).__name__} does not define convolve")
+
+    def _convolved(self, input: TensorVariable, filters: TensorVariable) -> TensorVariable:
+        return nnet.convolve(input, filters, self.stride, self.pad, self.dilation, self.num_groups, self.flip_filters)
+
+    def get_output_for(self, input: Any, **kwargs: Any) -> TensorVariable:
+        activation = self.convolve(input, **kwargs)
+        if self.b is not None:
+            activation = activation + T.shape_padright(T.shape_padleft(self.b), 0 if self.untie_biases else self.n)
+        return self.nonlinearity(activation)
+
+
+class _Conv(BaseConvLayer):
+    n: int
+    convolution: Callable[..., TensorVariable]
+
+    def __init__(
+        self,
+        incoming: Incoming,
+        num_filters: int,
+        filter_size: Steps,
+        stride: Steps = 1,
+        pad: Padding = 0,
+        untie_biases: bool = False,
+        W: ParamSpec = init.GlorotUniform(),
+        b: ParamSpec | None = init.Constant(0.0),
+        nonlinearity: Nonlinearity | None = nonlinearities.rectify,
+        flip_filters: bool = True,
+        convolution: Callable[..., TensorVariable] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        options = stride, pad, untie_biases, W, b, nonlinearity, flip_filters
+        super().__init__(incoming, num_filters, filter_size, *options, n=self.n, **kwargs)
+        if convolution not in (None, self.convolution):
+            self.convolution = convolution
+
+    def convolve(self, input: TensorVariable, **kwargs: Any) -> TensorVariable:
+        padding = "half" if self.pad == "same" else self.pad
+        options: dict[str, Any] = {"border_mode": padding, "subsample": self.stride, "filter_flip": self.flip_filters}
+        # A user's own `convolution` need not know these two.
+        options |= {"num_groups": self.num_groups} if self.num_groups > 1 else {}
+        options |= {"filter_dilation": self.dilation} if max(self.dilation) > 1 else {}
+        return self.convolution(input, self.W, self.input_shape, self.get_W_shape(), **options)
+
+
+class Conv1DLayer(_Conv):
+    """A `BaseConvLayer` on (batch, channels, length). `convolution` may replace `nnet.conv1d`."""
+
+    n, convolution = 1, staticmethod(nnet.conv1d)
+
+
+class Conv2DLayer(_Conv):
+    """A `BaseConvLayer` on (batch, channels, height, width). `convolution` may replace `nnet.conv2d`."""
+
+    n, convolution = 2, staticmethod(nnet.conv2d)
+
+
+class Conv3DLayer(_Conv):
+    """A `BaseConvLayer` on (batch, channels, depth, height, width). `convolution` may replace `nnet.conv3d`."""
+
+    n, convolution = 3, staticmethod(nnet.conv3d)
+
+
+class DilatedConv2DLayer(BaseConvLayer):
+    """A correlation whose taps lie `dilation` apart. Its `W` is (channels, num_filters, *filter_size)."""
+
+    def __init__(
+        self,
+        incoming: Incoming,
+        num_filters: int,
+        filter_size: Steps,
+        dilation: Steps = 1,
+        pad: Padding = 0,
+        untie_biases: bool = False,
+        W: ParamSpec = init.GlorotUniform(),
+        b: ParamSpec | None = init.Constant(0.0),
+        nonlinearity: Nonlinearity | None = nonlinearities.rectify,
+        flip_filters: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        options = pad, untie_biases, W, b, nonlinearity, flip_filters
+        super().__init__(incoming, num_filters, filter_size, 1, *options, n=2, dilation=dilation, **kwargs)
+
+    def get_W_shape(self) -> tuple[int, ...]:
+        return (self.input_shape[1] // self.num_groups, self.num_filters, *self.filter_size)
+
+    def convolve(self, input: TensorVariable, **kwargs: Any) -> TensorVariable:
+        return self._convolved(input, self.W.swapaxes(0, 1))
+
+
+class _TransposedConv(BaseConvLayer):
+    n: int
+
+    def __init__(
+        self,
+        incoming: Incoming,
+        num_filters: int,
+        filter_size: Steps,
+        stride: Steps = 1,
+        crop: Padding = 0,
+        untie_biases: bool = False,
+        W: ParamSpec = init.GlorotUniform(),
+        b: ParamSpec | None = init.Constant(0.0),
+        nonlinearity: Nonlinearity | None = nonlinearities.rectify,
+        flip_filters: bool = False,
+        output_size: Steps | TensorVariable | None = None,
+        **kwargs: Any,
+    ) -> None:
+        as_given = output_size is None or isinstance(output_size, TensorVariable)
+        self.output_size: Any = output_size if as_given else as_tuple(output_size, self.n)
+        options = stride, crop, untie_biases, W, b, nonlinearity, flip_filters
+        super().__init__(incoming, num_filters, filter_size, *options, n=self.n, **kwargs)
+
+    @property
+    def crop(self) -> str | tuple[int, ...]:
+        return self.pad
+
+    @crop.setter
+    def crop(self, crop: Padding) -> None:
+        self.pad = self._padding(crop)
+
+    def get_W_shape(self) -> tuple[int, ...]:
+        return (self.input_shape[1], self.num_filters // self.num_groups, *self.filter_size)
+
+    def get_output_shape_for(self, input_shape: LayerShape) -> LayerShape:
+        places = smallest = self._along_places(conv_input_length, input_shape[2:], self.pad)
+        if self.output_size is not None:
+            places = tuple(size if isinstance(size, int_types) else None for size in self._given_sizes)
+        for size, least, stride in zip(places, smallest, self.stride, strict=True):
+            if isinstance(size, int_types) and size < 1:
+                raise self._misfit(f"crop={self.pad} leaves nothing of the output for an input of shape {input_shape}")
+            if isinstance(size, int_types) and isinstance(least, int_types) and not least <= size < least + stride:
+                raise self._misfit(
+                    f"output_size={places} does not fit: it is at least {smallest}, and exceeds that by less than "
+                    f"the stride {self.stride}"
+                )
+        return (input_shape[0], self.num_filters, *places)
+
+    @property
+    def _given_sizes(self) -> Sequence[Any]:
+        return (None,) * self.n if isinstance(self.output_size, TensorVariable) else self.output_size
+
+    def convolve(self, input: TensorVariable, **kwargs: Any) -> TensorVariable:
+        options = self.stride, self.pad, self.dilation, self.num_groups, not self.flip_filters
+        return nnet.convolve_transpose(input, self.W, self.output_size, *options)
+
+
+class TransposedConv2DLayer(_TransposedConv):
+    """The gradient of a `Conv2DLayer` with this stride, `crop` as its padding and the opposite `flip_filters`.
+
+    `W` is (channels, num_filters / num_groups, *filter_size). The output is the smallest image that such a layer maps
+    to the input's size, unless `output_size` names another.
+    """
+
+    n = 2
+
+
+class TransposedConv1DLayer(_TransposedConv):
+    """As `TransposedConv2DLayer`, along one axis."""
+
+    n = 1
+
+
+class TransposedConv3DLayer(_TransposedConv):
+    """As `TransposedConv2DLayer`, along three axes."""
+
+    n = 3
+
+
+Deconv2DLayer, Deconv3DLayer = TransposedConv2DLayer, TransposedConv3DLayer
+
+
+class LocallyConnected2DLayer(Conv2DLayer):
+    """A convolution in which each place of the output has filters of its own.
+
+    `W` is (num_filters, channels, *filter_size, *output size). If `channelwise`, filter i sees channel i alone, and `W`
+    has no axis for channels.
+    """
+
+    def __init__(
+        self,
+        incoming: Incoming,
+        num_filters: int,
+        filter_size: Steps,
+        stride: Steps = 1,
+        pad: Padding = "same",
+        untie_biases: bool = False,
+        W: ParamSpec = init.GlorotUniform(),
+        b: ParamSpec | None = init.Constant(0.0),
+        nonlinearity: Nonlinearity | None = nonlinearities.rectify,
+        flip_filters: bool = True,
+        channelwise: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        self.channelwise = channelwise
+        options = stride, pad, untie_biases, W, b, nonlinearity, flip_filters
+        super().__init__(incoming, num_filters, filter_size, *options, num_groups=1, **kwargs)
+
+    def get_W_shape(self) -> tuple[int, ...]:
+        if None in self.input_shape[1:]:
+            raise self._misfit(f"it needs a fixed input shape, apart from the batch, not {self.input_shape}")
+        channels = self.input_shape[1]
+        if self.channelwise and channels != self.num_filters:
+            raise self._misfit(f"channelwise, {channels} channels need as many filters, not {self.num_filters}")
+        return (self.num_filters, *[channels] * (not self.channelwise), *self.filter_size, *self.output_shape[2:])
+
+    def convolve(self, input: TensorVariable, **kwargs: Any) -> TensorVariable:
+        pads: Sequence[str | int] = [self.pad] * 2 if isinstance(self.pad, str) else self.pad
+        zeros = [(_zeros(pad, span),) * 2 for pad, span in zip(pads, self._spans, strict=True)]
+        patches = T.pad(T.specify_shape(input, (None, *self.input_shape[1:])), [(0, 0), (0, 0), *zeros])
+        for i, count in enumerate(self.output_shape[2:]):
+            start, step = (self._spans[i] - 1, -self.dilation[i]) if self.flip_filters else (0, self.dilation[i])
+            patches = windows(patches, 2 + 2 * i, start, (self.stride[i], step), (count, self.filter_size[i]))
+        return T.einsum("bfyixj,fijyx->bfyx" if self.channelwise else "bcyixj,fcijyx->bfyx", patches, self.W)
