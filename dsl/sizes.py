@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .errors import ShapeError
@@ -69,6 +69,15 @@ class Sizes(ABC):
         size = self.value(node)
         self.at_most(0, size, "an axis cannot have the negative length {1}")
         return size
+
+    def of_body(
+        self,
+        nodes: Sequence[TensorVariable],
+        shapes: Mapping[TensorVariable, Shape],
+        sources: Mapping[TensorVariable, TensorVariable],
+    ) -> Sizes:
+        """The sizes of a loop body's `nodes`, given its placeholders' `shapes` and each invariant's outer node."""
+        return KnownSizes()
 
     def infer(self, op: Op, inputs: Sequence[TensorVariable], origin: Origin) -> Shape:
         """Apply a shape rule. Its complaint gains the user's line and the operands' names and shapes."""

@@ -4,6 +4,7 @@ from .contraction import Contract
 from .convolution import Convolution
 from .elementwise import SCALAR_OPS, Cast, Elementwise, ScalarOp
 from .indexing import Gather, Scatter
+from .loop import Loop, Pick
 from .pooling import Pool
 from .reduction import Reduce
 from .slicing import Concatenate, Slice, Unslice
@@ -27,7 +28,9 @@ __all__ = [
     "Input",
     "Iota",
     "LogSoftmax",
+    "Loop",
     "Opaque",
+    "Pick",
     "Pool",
     "Reduce",
     "Reshape",
