@@ -9,11 +9,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from . import tensor as T
-from .graph import postorder, toposort
-from .primitives import Cast, Contract, Elementwise, Extent, Reduce, Shuffle, TensorConstant
+from .graph import Array, postorder, toposort
+from .origin import located
+from .primitives import Cast, Contract, Elementwise, Extent, Identity, Reduce, Shuffle, TensorConstant
 from .variable import TensorVariable
 
-__all__ = ["debugprint", "pp", "pprint"]
+__all__ = ["Print", "debugprint", "pp", "pprint"]
 
 _INFIX = {
     "add": "+", "sub": "-", "mul": "*", "div": "/", "floordiv": "//", "mod": "%", "pow": "**", "lt": "<", "le": "<=",
@@ -67,6 +68,29 @@ def debugprint(obj: Any, depth: int = -1, print_type: bool = False, file: Any = 
         return listing
     (file or sys.stdout).write(listing)
     return None
+
+
+@dataclasses.dataclass(frozen=True)
+class Print(Identity):
+    """`Print("message")(x)` is `x`, and `eval` prints its value, or else its `attrs`. It cannot be compiled."""
+
+    message: str = ""
+    attrs: tuple[str, ...] = ("__str__",)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "attrs", tuple(self.attrs))
+
+    def known_value(self, *inputs: TensorVariable) -> None:
+        return None
+
+    def reference(self, *values: Array) -> Array:
+        for name in self.attrs:
+            value = getattr(values[0], name)
+            print(self.message, name, "=", value() if callable(value) else value)
+        return values[0]
+
+    def expand(self, *inputs: TensorVariable) -> TensorVariable:
+        raise NotImplementedError(located("compiled code cannot Print; make the value an output, or use .eval()"))
 
 
 def _formula(node: TensorVariable, operands: Sequence[str]) -> str:

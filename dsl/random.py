@@ -19,7 +19,7 @@ from .graph import Array
 from .origin import located
 from .primitives import Broadcast, Iota
 from .shared import HostArray, SharedVariable, Storage, shared
-from .tensor.operands import Operand, aligned, as_shape, padded, pattern_of
+from .tensor.operands import Operand, aligned, as_shape, padded, pattern_of, product
 from .types import KINDS, dtype_name
 from .variable import TensorVariable
 
@@ -30,6 +30,9 @@ _ROUNDS = ((17, 0xED5AD4BB), (11, 0xAC4C1B51), (15, 0x31848BAB))
 _LAST_SHIFT = 14
 _STATE_STEP = (0x9E3779B9, 0xBB67AE85)  # odd, so a state comes round only after 2**32 calls
 _PRECISION = {"float32": 24, "float64": 53}
+_TRUNCATED_STD = math.sqrt(1 - 4 * math.exp(-2) / math.sqrt(2 * math.pi) / math.erf(math.sqrt(2)))
+_POISSON_TERMS = 48  # at a rate below 10, a larger count is rarer than 2**-53
+_POISSON_TRIES = 20  # three in four succeed, so all fail once in 10**12
 
 
 class _Source:
@@ -150,6 +153,34 @@ class RandomStreams:
             draws = draws * _parameter(std, draws)
         return draws if _is_number(avg, 0) else draws + _parameter(avg, draws)
 
+    def truncated_normal(
+        self, size: Operand = None, avg: Operand = 0.0, std: Operand = 1.0, ndim: int | None = None, dtype: Any = None
+    ) -> TensorVariable:
+        """Gaussian draws cut off at two deviations, and then widened so that `std` is their deviation."""
+        dtype = _float_dtype(dtype)
+        evenly = 2 * self._fractions(*_shape(size, ndim, avg, std), dtype) - 1
+        draws = T.erfinv(evenly * T.cast(math.erf(math.sqrt(2)), dtype)) * T.cast(math.sqrt(2) / _TRUNCATED_STD, dtype)
+        return draws * _parameter(std, draws) + _parameter(avg, draws)
+
+    def exponential(
+        self, size: Operand = None, scale: Operand = 1.0, ndim: int | None = None, dtype: Any = None
+    ) -> TensorVariable:
+        """Waiting times with the mean `scale`."""
+        draws = -T.log1p(-self._fractions(*_shape(size, ndim, scale), _float_dtype(dtype)))
+        return T.mul(draws, _parameter(scale, draws))
+
+    def poisson(
+        self, size: Operand = None, lam: Operand = 1.0, ndim: int | None = None, dtype: Any = "int64"
+    ) -> TensorVariable:
+        """Counts of events at the rate `lam`."""
+        if isinstance(lam, int | float) and not lam >= 0:
+            raise ValueError(located(f"lam is a rate, so it cannot be {lam}"))
+        shape, pattern = _shape(size, ndim, lam)
+        draws = self._fractions(shape, pattern, "float64")
+        rate = _parameter(lam, draws)
+        tries = (self._fractions(as_shape([_POISSON_TRIES]) + shape, (False, *pattern), "float64") for _ in range(2))
+        return T.cast(T.switch(rate < 10, _few_events(rate, draws), _many_events(rate, *tries)), dtype)
+
     def binomial(
         self, size: Operand = None, n: Operand = 1, p: Operand = 0.5, ndim: int | None = None, dtype: Any = "int64"
     ) -> TensorVariable:
@@ -180,13 +211,14 @@ class RandomStreams:
         ndim: int | None = None,
         dtype: Any = None,
     ) -> TensorVariable:
-        """Entries of the vector `a`, or of `arange(a)`, drawn with replacement: evenly, or with probabilities `p`."""
-        if not replace:
-            raise NotImplementedError(located("choice draws with replacement only; slice a permutation instead"))
+        """Entries of the vector `a`, or of `arange(a)`, drawn evenly or with the probabilities `p`."""
         a = T.as_tensor_variable(a)
         count = a.shape[0] if a.ndim else a
         shape, pattern = _shape(size, ndim)
-        if p is None:
+        if not replace:
+            odds = T.ones([count]) if p is None else T.specify_shape(p, [count])
+            picks = self.multinomial_wo_replacement(n=product(shape), pvals=odds).reshape(shape)
+        elif p is None:
             picks = self.random_integers(shape, 0, count - 1)
         else:
             picks = self._categories(shape, pattern, T.specify_shape(p, [count]))
@@ -201,6 +233,13 @@ class RandomStreams:
         shape, pattern = _shape(size, ndim, pvals[..., 0])
         picks = self._categories(as_shape([n]) + shape, (False, *pattern), pvals)
         return T.cast(T.eq(T.shape_padright(picks), Iota()(pvals.shape[-1])).sum(0), dtype)
+
+    def multinomial_wo_replacement(
+        self, size: Operand = None, n: Operand = 1, pvals: Operand = None, ndim: int | None = None, dtype: Any = "int64"
+    ) -> TensorVariable:
+        """The indices of `n` different classes, along a last axis. Those of probability 0 come after all others."""
+        pvals = T.as_tensor_variable(pvals)
+        return T.argtopk(-self._waits(*_shape(size, ndim, pvals[..., 0]), pvals), n, idx_dtype=dtype)
 
     def permutation(
         self, size: Operand = None, n: Operand = 1, ndim: int | None = None, dtype: Any = "int64"
@@ -238,10 +277,13 @@ class RandomStreams:
         return T.mul(whole, T.cast(2.0**-digits, dtype))
 
     def _categories(self, shape: list[TensorVariable], pattern: tuple[bool, ...], odds: Operand) -> TensorVariable:
-        """Indices into the last axis of `odds`: whichever class rings first, if each waits an exponential time."""
+        return T.argmin(self._waits(shape, pattern, odds), -1)
+
+    def _waits(self, shape: list[TensorVariable], pattern: tuple[bool, ...], odds: Operand) -> TensorVariable:
+        """An exponential time for each class on the last axis of `odds`. Each is the shortest with its own odds."""
         odds = T.as_tensor_variable(odds)
         draws = self._fractions([*shape, odds.shape[-1]], (*pattern, False), "float32")
-        return T.argmin(T.switch(odds > 0, -T.log1p(-draws) / _parameter(odds, draws), np.inf), -1)
+        return T.switch(odds > 0, -T.log1p(-draws) / _parameter(odds, draws), np.inf)
 
 
 class MRG_RandomStreams(RandomStreams):
@@ -249,6 +291,25 @@ class MRG_RandomStreams(RandomStreams):
 
     def __init__(self, seed: int | None = 12345, use_cuda: bool | None = None) -> None:
         super().__init__(seed)
+
+
+def _few_events(rate: TensorVariable, fractions: TensorVariable) -> TensorVariable:
+    """Poisson counts, by inverting the distribution function."""
+    counts, rate = T.arange(_POISSON_TERMS, dtype="float64"), T.shape_padright(rate)
+    odds = T.exp(T.xlogx.xlogy0(counts, rate) - rate - T.gammaln(counts + 1))
+    return T.sum(T.cumsum(odds, -1) <= T.shape_padright(fractions), -1)
+
+
+def _many_events(rate: TensorVariable, places: TensorVariable, heights: TensorVariable) -> TensorVariable:
+    """Poisson counts at a rate of 10 or more, by Hörmann's transformed rejection. The first axis holds the tries."""
+    u = places - 0.5
+    b = 0.931 + 2.53 * T.sqrt(rate)
+    a, margin = -0.059 + 0.02483 * b, 0.5 - abs(u)
+    counts = T.floor((2 * a / margin + b) * u + rate + 0.43)
+    hat = heights * (1.1239 + 1.1328 / (b - 3.4)) / (a / (margin * margin) + b)
+    accepted = (counts >= 0) & (T.log(hat) <= counts * T.log(rate) - rate - T.gammaln(counts + 1))
+    counts = T.switch(accepted, counts, T.floor(rate))
+    return T.take_along_axis(counts, T.argmax(accepted, 0, keepdims=True), 0)[0]
 
 
 def _is_number(value: Operand, number: float) -> bool:

@@ -153,9 +153,18 @@ class TensorVariable:
         return library.transpose(self, _listed(axes) if axes else None)
 
     def reshape(self, shape: Any, *more: Any, ndim: int | None = None) -> TensorVariable:
-        if len(more) == 1 and (isinstance(shape, tuple | list) or getattr(shape, "ndim", 0)):
+        if len(more) == 1 and (isinstance(shape, tuple | list) or getattr(shape, "ndim", None)):
             return library.reshape(self, shape, more[0])
         return library.reshape(self, (shape, *more) if more else shape, ndim)
+
+    def nonzero(self, return_matrix: bool = False) -> Any:
+        return library.nonzero(self, return_matrix)
+
+    def compress(self, condition: Any, axis: int | None = None) -> TensorVariable:
+        return library.compress(condition, self, axis)
+
+    def __divmod__(self, other: Any) -> tuple[TensorVariable, TensorVariable]:
+        return self // other, self % other
 
     __add__, __radd__ = _method("add"), _reflected("add")
     __sub__, __rsub__ = _method("sub"), _reflected("sub")
@@ -180,6 +189,8 @@ class TensorVariable:
     flatten, ravel, squeeze, swapaxes = _method("flatten"), _method("ravel"), _method("squeeze"), _method("swapaxes")
     dot, take, repeat = _method("dot"), _method("take"), _method("repeat")
     diagonal, trace = _method("diagonal"), _method("trace")
+    cumsum, cumprod, sort, argsort = _method("cumsum"), _method("cumprod"), _method("sort"), _method("argsort")
+    nonzero_values, searchsorted, choose = _method("nonzero_values"), _method("searchsorted"), _method("choose")
     zeros_like, ones_like, fill = _method("zeros_like"), _method("ones_like"), _method("fill")
 
     # NumPy calls these by name, so `np.sqrt(variable)` works too.

@@ -54,10 +54,6 @@ def _angle_gradient(g: TensorVariable, z: TensorVariable, y: TensorVariable, x: 
     return scale * x, -(scale * y)
 
 
-def _no_gradient(*arguments: TensorVariable) -> TensorVariable:
-    raise NotImplementedError(located("tri_gamma has no gradient, so gammaln has only two"))
-
-
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
 
 SCALAR_OPS: dict[str, ScalarOp] = {
@@ -121,7 +117,7 @@ SCALAR_OPS: dict[str, ScalarOp] = {
         _smooth("erfc", references.erfc, lambda g, y, x: _times(g, -_ERF_SLOPE) * T.exp(-(x * x))),
         _smooth("gammaln", references.gammaln, lambda g, y, x: g * T.psi(x)),
         _smooth("psi", references.psi, lambda g, y, x: g * T.tri_gamma(x)),
-        _smooth("tri_gamma", references.tri_gamma, _no_gradient),
+        _smooth("tri_gamma", references.tri_gamma, lambda g, y, x: g * T.tetra_gamma(x)),
     ]
 }
 

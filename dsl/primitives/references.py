@@ -9,9 +9,9 @@ import numpy as np
 
 from ..graph import Array
 
-# B2, B4, ..., B14: enough of the asymptotic series for float64 from `_SERIES_START` on.
-_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
-_SERIES_START = 12
+# B2, B4, ..., B14: enough of the asymptotic series for float64 from `SERIES_START` on.
+BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
+SERIES_START = 12
 
 
 def cast(x: Array, dtype: str) -> Array:
@@ -52,9 +52,9 @@ def _psi(x: float) -> float:
         if x == -math.inf or x == round(x):
             return math.copysign(math.inf, -x) if x == 0 else math.nan
         return _psi(1 - x) - math.pi / math.tan(math.pi * (x - round(x)))
-    far = x + _SERIES_START
-    series = sum(number / (2 * k) * far ** (-2 * k) for k, number in enumerate(_BERNOULLI, 1))
-    return math.log(far) - 0.5 / far - series - sum(1 / (x + k) for k in range(_SERIES_START))
+    far = x + SERIES_START
+    series = sum(number / (2 * k) * far ** (-2 * k) for k, number in enumerate(BERNOULLI, 1))
+    return math.log(far) - 0.5 / far - series - sum(1 / (x + k) for k in range(SERIES_START))
 
 
 def _tri_gamma(x: float) -> float:
@@ -63,9 +63,9 @@ def _tri_gamma(x: float) -> float:
             return math.nan if x == -math.inf else math.inf
         reflection = math.pi / math.sin(math.pi * (x - round(x)))
         return reflection * reflection - _tri_gamma(1 - x)
-    far = x + _SERIES_START
-    series = sum(number * far ** (-2 * k - 1) for k, number in enumerate(_BERNOULLI, 1))
-    return (1 + 0.5 / far) / far + series + sum(1 / (x + k) / (x + k) for k in range(_SERIES_START))
+    far = x + SERIES_START
+    series = sum(number * far ** (-2 * k - 1) for k, number in enumerate(BERNOULLI, 1))
+    return (1 + 0.5 / far) / far + series + sum(1 / (x + k) / (x + k) for k in range(SERIES_START))
 
 
 erf, erfc, gammaln, psi, tri_gamma = map(_mapped, (math.erf, math.erfc, _log_gamma, _psi, _tri_gamma))

@@ -10,6 +10,7 @@ from ..primitives import TensorConstant as TensorConstant
 from ..types import TensorType as TensorType
 from ..variable import TensorVariable as TensorVariable
 from . import extra_ops as extra_ops
+from . import linalg as linalg
 from . import nnet as nnet
 from . import xlogx as xlogx
 from .arithmetic import *
@@ -18,8 +19,12 @@ from .joining import *
 from .operands import *
 from .products import *
 from .reductions import *
+from .running import *
+from .selection import *
 from .shaping import *
+from .sorting import *
+from .special import *
 from .subscripts import *
 from .symbols import *
 
-newaxis = None
+nlinalg, newaxis = linalg, None

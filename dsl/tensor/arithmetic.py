@@ -10,7 +10,7 @@ import numpy as np
 
 from ..config import config
 from ..origin import located
-from ..primitives import Elementwise, Identity
+from ..primitives import Elementwise, Identity, ZeroGrad
 from ..types import KINDS, upcast
 from ..variable import TensorVariable
 from .operands import Operand, aligned, as_tensor_variable, cast, constant, floating, literal, promoted
@@ -20,13 +20,13 @@ __all__ = [
     "arctan", "arctan2", "arctanh", "asin", "asinh", "atan", "atan2", "atanh", "bitwise_and", "bitwise_invert",
     "bitwise_left_shift", "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "ceil", "ceil_intdiv",
     "clip", "copy", "cos", "cosh", "deg2rad", "digamma", "divide", "eq", "equal", "erf", "erfc", "exp", "exp2", "expit",
-    "expm1", "floor", "floor_div", "floor_divide", "gammaln", "ge", "greater", "greater_equal", "gt", "int_div", "inv",
-    "invert", "iround", "isclose", "isfinite", "isinf", "isnan", "largest", "le", "left_shift", "less", "less_equal",
-    "log", "log1p", "log2", "log10", "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor", "lt",
-    "maximum", "minimum", "mod", "mul", "multiply", "nan_to_num", "neg", "negative", "neq", "not_equal", "or_",
-    "positive", "pow", "power", "psi", "rad2deg", "reciprocal", "remainder", "right_shift", "rint", "round", "sgn",
-    "sigmoid", "sign", "sin", "sinh", "smallest", "softplus", "sqr", "sqrt", "square", "sub", "subtract", "switch",
-    "tan", "tanh", "tensor_copy", "tri_gamma", "true_div", "true_divide", "trunc", "where", "xor",
+    "expm1", "floor", "floor_div", "floor_divide", "gammaln", "ge", "greater", "greater_equal", "gt", "hypot",
+    "int_div", "inv", "invert", "iround", "isclose", "isfinite", "isinf", "isnan", "largest", "le", "left_shift",
+    "less", "less_equal", "log", "log1p", "log2", "log10", "logaddexp", "logical_and", "logical_not", "logical_or",
+    "logical_xor", "lt", "maximum", "minimum", "mod", "mul", "multiply", "nan_to_num", "neg", "negative", "neq",
+    "not_equal", "or_", "positive", "pow", "power", "psi", "rad2deg", "reciprocal", "remainder", "right_shift", "rint",
+    "round", "sgn", "sigmoid", "sign", "sin", "sinh", "smallest", "softplus", "sqr", "sqrt", "square", "sub",
+    "subtract", "switch", "tan", "tanh", "tensor_copy", "tri_gamma", "true_div", "true_divide", "trunc", "where", "xor",
 ]  # fmt: skip
 
 Unary = Callable[[Operand], TensorVariable]
@@ -244,6 +244,14 @@ def rad2deg(x: Operand) -> TensorVariable:
     """Radians in degrees."""
     x = floating(x)
     return mul(x, constant(180 / math.pi, dtype=x.dtype))
+
+
+def hypot(x: Operand, y: Operand) -> TensorVariable:
+    """sqrt(x * x + y * y), without overflow."""
+    x, y = promoted(floating(x), y)
+    high = maximum(abs(x), abs(y))
+    scale = ZeroGrad()(switch((high > 0) & isfinite(high), high, 1))
+    return scale * sqrt(sqr(x / scale) + sqr(y / scale))
 
 
 def logaddexp(x: Operand, y: Operand) -> TensorVariable:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from ..origin import located
@@ -11,11 +12,11 @@ from ..types import KINDS, dtype_name, upcast
 from ..variable import TensorVariable
 from .arithmetic import ceil, eq, maximum, switch
 from .operands import Operand, as_size, as_tensor_variable, cast, extents, literal, padded, span
-from .shaping import broadcast_to
+from .shaping import broadcast_arrays, broadcast_to, expand_dims, flatten
 
 __all__ = [
-    "alloc", "arange", "eye", "fill", "full", "full_like", "identity_like", "linspace", "ones", "ones_like", "second",
-    "tri", "tril", "triu", "zeros", "zeros_like",
+    "alloc", "arange", "eye", "fill", "full", "full_like", "identity_like", "linspace", "meshgrid", "mgrid", "ogrid",
+    "ones", "ones_like", "second", "tri", "tril", "triu", "zeros", "zeros_like",
 ]  # fmt: skip
 
 
@@ -104,6 +105,32 @@ def linspace(
     return cast(cast(start, working) * (1 - fraction) + cast(stop, working) * fraction, dtype)
 
 
+def meshgrid(*vectors: Operand, indexing: str = "xy") -> list[TensorVariable]:
+    """Each vector stretched along the axes of the others. "xy" swaps the first two axes, and "ij" does not."""
+    if indexing not in ("xy", "ij"):
+        raise ValueError(located(f"indexing is 'xy' or 'ij', not {indexing!r}"))
+    grids = broadcast_arrays(*_spread([flatten(vector) for vector in vectors]))
+    return [grid.swapaxes(0, 1) for grid in grids] if indexing == "xy" and len(grids) > 1 else grids
+
+
+def _spread(vectors: Sequence[TensorVariable]) -> list[TensorVariable]:
+    axes = range(len(vectors))
+    return [expand_dims(vector, [axis for axis in axes if axis != own]) for own, vector in enumerate(vectors)]
+
+
+class _Grid:
+    """`mgrid[0:3, 0:4]` lists each range, stretched along the other's axis. `ogrid` leaves them to broadcast."""
+
+    def __init__(self, stretched: bool) -> None:
+        self._stretched = stretched
+
+    def __getitem__(self, key: slice | tuple[slice, ...]) -> Any:
+        slices = key if isinstance(key, tuple) else (key,)
+        ranges = [arange(each.start or 0, each.stop, 1 if each.step is None else each.step) for each in slices]
+        grids = broadcast_arrays(*_spread(ranges)) if self._stretched else _spread(ranges)
+        return grids if len(grids) > 1 else grids[0]
+
+
 def _offsets(rows: Operand, columns: Operand) -> TensorVariable:
     """How far above the main diagonal each element of a matrix lies."""
     return Iota()(as_size(rows if columns is None else columns)) - Iota()(as_size(rows)).dimshuffle(0, "x")
@@ -138,4 +165,4 @@ def triu(m: Operand, k: Operand = 0) -> TensorVariable:
     return switch(_offsets(m.shape[-2], m.shape[-1]) >= k, m, cast(0, m.dtype))
 
 
-second = fill
+mgrid, ogrid, second = _Grid(stretched=True), _Grid(stretched=False), fill

@@ -8,13 +8,21 @@ from ..origin import located
 from ..primitives import Iota, Scatter
 from ..types import KINDS
 from ..variable import TensorVariable
-from .arithmetic import switch
-from .creation import eye, ones, zeros
+from .arithmetic import copy, switch
+from .creation import eye, linspace, ones, zeros
 from .joining import diff, repeat
 from .operands import Operand, as_size, as_tensor_variable, cast, extents
+from .running import cumprod, cumsum
+from .selection import bincount, compress, ravel_multi_index, unravel_index
 from .shaping import broadcast_to, flatten, reshape, squeeze, unbroadcast
+from .sorting import searchsorted, unique
+from .subscripts import unwrapped
 
-__all__ = ["broadcast_to", "diff", "fill_diagonal", "repeat", "squeeze", "to_one_hot"]
+__all__ = [
+    "bartlett", "bincount", "broadcast_to", "compress", "cpu_contiguous", "cumprod", "cumsum", "diff", "fill_diagonal",
+    "fill_diagonal_offset", "ravel_multi_index", "repeat", "searchsorted", "squeeze", "to_one_hot", "unique",
+    "unravel_index",
+]  # fmt: skip
 
 
 def to_one_hot(y: Operand, nb_class: Operand, dtype: Any = None) -> TensorVariable:
@@ -24,14 +32,23 @@ def to_one_hot(y: Operand, nb_class: Operand, dtype: Any = None) -> TensorVariab
         raise TypeError(located(f"to_one_hot takes integers, but {y} is of {y.dtype}"))
     labels, classes = unbroadcast(flatten(y), 0), as_size(nb_class)
     (rows,) = extents(labels)
-    table = Scatter("set")(zeros((rows, classes), dtype), ones(1, dtype), Iota()(rows), labels)
+    table = Scatter("set")(zeros((rows, classes), dtype), ones(1, dtype), Iota()(rows), unwrapped(labels, classes))
     return table if y.ndim == 1 else reshape(table, (*extents(y), classes))
 
 
-def fill_diagonal(a: Operand, val: Operand) -> TensorVariable:
-    """A copy of a matrix with `val` on its main diagonal."""
+def fill_diagonal(a: Operand, val: Operand, offset: Operand = 0) -> TensorVariable:
+    """A copy of a matrix with `val` on the diagonal `offset` places above the main one."""
     a = as_tensor_variable(a)
     if a.ndim != 2:
         raise TypeError(located(f"fill_diagonal takes a matrix, but {a} has {a.ndim} dimensions"))
     rows, columns = extents(a)
-    return switch(eye(rows, columns, dtype="bool"), cast(val, a.dtype), a)
+    return switch(eye(rows, columns, offset, "bool"), cast(val, a.dtype), a)
+
+
+def bartlett(M: Operand) -> TensorVariable:
+    """A triangular window of `M` points, in float64."""
+    count = as_size(M)
+    return switch(count > 1, 1 - abs(linspace(-1, 1, count, dtype="float64")), 1)
+
+
+fill_diagonal_offset, cpu_contiguous = fill_diagonal, copy

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ..origin import located
-from ..primitives import Broadcast, Concatenate, Extent, Iota, Reshape, Slice, Unslice
+from ..origin import demanding, located
+from ..primitives import Broadcast, Concatenate, Extent, Iota, Reshape, Scatter, Slice, Unslice
+from ..types import KINDS
 from ..variable import TensorVariable
 from .arithmetic import clip, maximum, minimum, switch
-from .creation import eye
+from .creation import eye, ones, zeros
 from .operands import (
     Axes,
     Operand,
@@ -27,12 +28,13 @@ from .operands import (
     promoted,
     span,
 )
-from .shaping import expand_dims, flatten, moveaxis, specify_shape
+from .running import cumsum
+from .shaping import atleast_1d, atleast_2d, expand_dims, flatten, moveaxis, specify_shape
 from .subscripts import along
 
 __all__ = [
-    "concat", "concatenate", "diag", "diagonal", "diff", "flip", "horizontal_stack", "join", "pad", "repeat", "roll",
-    "split", "stack", "stacklists", "tile", "trace", "vertical_stack",
+    "concat", "concatenate", "diag", "diagonal", "diff", "flip", "horizontal_stack", "hstack", "join", "pad", "repeat",
+    "roll", "split", "stack", "stacklists", "tile", "trace", "unstack", "vertical_stack", "vstack",
 ]  # fmt: skip
 
 
@@ -77,6 +79,22 @@ def vertical_stack(*args: Operand) -> TensorVariable:
     return concatenate(args, 0)
 
 
+def hstack(tensors: Sequence[Operand]) -> TensorVariable:
+    """Vectors end to end, or other tensors along their second axis."""
+    parts = [atleast_1d(part) for part in tensors]
+    return concatenate(parts, int(any(part.ndim > 1 for part in parts)))
+
+
+def vstack(tensors: Sequence[Operand]) -> TensorVariable:
+    """The tensors along their first axis, with each vector as a row."""
+    return concatenate([atleast_2d(part) for part in tensors])
+
+
+def unstack(x: Operand, axis: int = 0) -> tuple[TensorVariable, ...]:
+    """The entries of an axis whose length is known."""
+    return tuple(moveaxis(x, axis, 0))
+
+
 def split(x: Operand, splits_size: Operand, n_splits: int | None = None, axis: int = 0) -> list[TensorVariable]:
     """Consecutive parts of the given lengths, which must add up to the length of `axis`."""
     x, lengths = as_tensor_variable(x), as_shape(splits_size, n_splits)
@@ -100,6 +118,17 @@ def _copies(x: TensorVariable, axis: int, count: TensorVariable, inner: bool) ->
     return Reshape(tuple(pattern))(stretched, *sizes)
 
 
+def _repeated_positions(counts: TensorVariable, length: TensorVariable) -> TensorVariable:
+    """Each of 0, 1, ... as many times as `counts` says."""
+    if counts.ndim != 1 or KINDS[counts.dtype] == "f":
+        raise TypeError(located(f"repeats must be an integer or a vector of them, but {counts} is of {counts.type}"))
+    counts = Broadcast((False,))(cast(counts, "int64"), length)
+    total = switch((counts < 0).any(), -1, counts.sum())
+    with demanding("repeat takes no negative count"):
+        marks = zeros([Extent(0)(Iota()(total)) + 1], "int64")
+    return cumsum(Scatter("add")(marks, ones(1, "int64"), cumsum(counts)))[:-1]
+
+
 def repeat(x: Operand, repeats: Operand, axis: int | None = None) -> TensorVariable:
     """Each entry of `axis`, or of the flattened tensor, `repeats` times over."""
     x = flatten(x) if axis is None else as_tensor_variable(x)
@@ -107,9 +136,7 @@ def repeat(x: Operand, repeats: Operand, axis: int | None = None) -> TensorVaria
     if not as_tensor_variable(repeats).ndim:
         return _copies(x, axis, as_size(repeats), inner=True)
     if isinstance(repeats, TensorVariable):
-        raise NotImplementedError(
-            located("repeat takes one symbolic count, or a list of numbers; not a symbolic vector")
-        )
+        return along(x, axis, _repeated_positions(repeats, Extent(axis)(x)))
     if len(repeats) == 1:
         return _copies(x, axis, as_size(repeats[0]), inner=True)
     x = specify_shape(x, [len(repeats) if each == axis else None for each in range(x.ndim)])

@@ -6,7 +6,7 @@ from ..origin import demanding, located
 from ..primitives import Elementwise, Gather, Iota, LogSoftmax, Reshape, Softmax
 from ..types import KINDS
 from ..variable import TensorVariable
-from .arithmetic import clip, expm1, log, minimum, sigmoid, softplus, switch
+from .arithmetic import clip, expm1, log, sigmoid, softplus, switch
 from .convolution import (
     conv1d,
     conv2d,
@@ -22,6 +22,7 @@ from .convolution import (
 from .operands import Operand, as_tensor_variable, axis_index, cast, extents, floating, padded
 from .pooling import max_pool_2d, pool, pool_1d, pool_2d, pool_3d
 from .shaping import flatten, patternbroadcast, reshape, specify_shape
+from .subscripts import unwrapped
 
 __all__ = [
     "binary_crossentropy", "categorical_crossentropy", "conv1d", "conv2d", "conv2d_grad_wrt_inputs",
@@ -139,10 +140,7 @@ def pick(scores: Operand, labels: Operand) -> TensorVariable:
 def _at_labels(scores: TensorVariable, labels: TensorVariable) -> TensorVariable:
     with demanding("each row takes one label, from 0 to the last class"):
         rows, classes = extents(scores)
-        labels = patternbroadcast(cast(labels, "int8") if labels.dtype == "bool" else labels, [False])
-        if KINDS[labels.dtype] == "i":  # Gather would count a negative label from the end; push it out of range
-            labels = switch(labels < 0, minimum(labels, -1 - classes), labels)
-        return Gather()(scores, Iota()(rows), labels)
+        return Gather()(scores, Iota()(rows), unwrapped(patternbroadcast(labels, [False]), classes))
 
 
 log_softmax, crossentropy_categorical_1hot = logsoftmax, categorical_crossentropy

@@ -149,7 +149,7 @@ def axis_indices(axes: Any, rank: int) -> tuple[int, ...]:
     """One axis, several, or all for None, counted from the front and in the order given."""
     if axes is None:
         return tuple(range(rank))
-    several = isinstance(axes, Sequence) or getattr(axes, "ndim", 0)
+    several = isinstance(axes, Sequence) or getattr(axes, "ndim", None)
     indices = tuple(axis_index(axis, rank) for axis in (axes if several else [axes]))
     if len(set(indices)) != len(indices):
         raise ValueError(located(f"the axes {axes} hold a repeat"))
@@ -177,7 +177,9 @@ def as_shape(shape: Operand, rank: int | None = None) -> list[TensorVariable]:
             if rank is None:
                 raise ValueError(located(f"the length of the shape {shape} is unknown; give ndim, or a list of sizes"))
             shape = shape.reshape((rank,))
-    sizes = [as_size(size) for size in (shape if isinstance(shape, Sequence) or getattr(shape, "ndim", 0) else [shape])]
+    sizes = [
+        as_size(size) for size in (shape if isinstance(shape, Sequence) or getattr(shape, "ndim", None) else [shape])
+    ]
     if rank is not None and len(sizes) != rank:
         raise ValueError(located(f"a shape of {len(sizes)} sizes cannot have ndim={rank}"))
     return sizes

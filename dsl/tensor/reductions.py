@@ -6,12 +6,12 @@ import math
 from typing import Any
 
 from ..origin import located
-from ..primitives import Extent, Iota, Opaque, Reduce, ZeroGrad
+from ..primitives import Extent, Opaque, Reduce, ZeroGrad
 from ..types import KINDS, dtype_name, upcast
 from ..variable import TensorVariable
 from .arithmetic import eq, exp, isinf, isnan, log, maximum, sqr, sqrt, switch
 from .operands import Axes, Operand, as_tensor_variable, axis_indices, cast, floating, product
-from .shaping import expand_dims, flatten, transpose
+from .shaping import expand_dims, flatten, positions, transpose
 
 __all__ = [
     "all", "amax", "amin", "any", "argmax", "argmin", "count_nonzero", "logsumexp", "max", "max_and_argmax", "mean",
@@ -122,9 +122,7 @@ def _first_extreme(kind: str, x: Operand, axis: Axes, keepdims: bool) -> TensorV
     found = eq(x, _reduce(kind, x, along, keepdims=True))
     if KINDS[x.dtype] == "f":
         found = found | isnan(x)
-    length = Extent(along)(x)
-    positions = expand_dims(Iota()(length), [index for index in range(x.ndim) if index != along])
-    result = min(switch(found, positions, length), along)
+    result = min(switch(found, positions(x, along), Extent(along)(x)), along)
     return expand_dims(result, axes) if keepdims else result
 
 

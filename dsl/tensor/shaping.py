@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ..origin import located
-from ..primitives import Broadcast, Concatenate, Declare, Extent, Reshape, Shuffle
+from ..primitives import Broadcast, Concatenate, Declare, Extent, Iota, Reshape, Shuffle
 from ..variable import TensorVariable
-from .arithmetic import eq, switch
+from .arithmetic import add, eq, switch
 from .operands import (
     Axes,
     Operand,
@@ -18,6 +18,7 @@ from .operands import (
     as_tensor_variable,
     axis_index,
     axis_indices,
+    cast,
     constant,
     extents,
     never_negative,
@@ -27,9 +28,10 @@ from .operands import (
 )
 
 __all__ = [
-    "addbroadcast", "broadcast_to", "dimshuffle", "expand_dims", "flatten", "matrix_transpose", "moveaxis",
-    "patternbroadcast", "permute_dims", "ravel", "reshape", "shape", "shape_padaxis", "shape_padleft", "shape_padright",
-    "size", "specify_shape", "squeeze", "swapaxes", "transpose", "unbroadcast",
+    "addbroadcast", "atleast_1d", "atleast_2d", "broadcast_arrays", "broadcast_to", "dimshuffle", "expand_dims",
+    "flatten", "matrix_transpose", "moveaxis", "patternbroadcast", "permute_dims", "ravel", "reshape", "shape",
+    "shape_padaxis", "shape_padleft", "shape_padright", "size", "specify_shape", "squeeze", "swapaxes", "transpose",
+    "unbroadcast",
 ]  # fmt: skip
 
 
@@ -86,6 +88,13 @@ def expand_dims(x: Operand, axis: int | Sequence[int]) -> TensorVariable:
     return dimshuffle(x, [None if place in new else next(old) for place in range(rank)])
 
 
+def positions(x: TensorVariable, axis: int) -> TensorVariable:
+    """0, 1, ... along one axis of `x`, to broadcast along the others."""
+    axis = axis_index(axis, x.ndim)
+    counter = patternbroadcast(Iota()(Extent(axis)(x)), [x.broadcastable[axis]])
+    return expand_dims(counter, [each for each in range(x.ndim) if each != axis])
+
+
 def shape_padleft(t: Operand, n_ones: int = 1) -> TensorVariable:
     """New leading axes that broadcast."""
     return expand_dims(t, range(n_ones))
@@ -134,6 +143,24 @@ def broadcast_to(x: Operand, shape: Operand) -> TensorVariable:
     sizes = as_shape(shape)
     x = padded(as_tensor_variable(x), len(sizes))
     return Broadcast(pattern_of(sizes))(x, *sizes) if sizes else x
+
+
+def broadcast_arrays(*arrays: Operand) -> list[TensorVariable]:
+    """Each operand stretched to the shape that they have together."""
+    model = add(*(cast(each, "bool") for each in arrays))
+    return [Broadcast(model.broadcastable)(padded(as_tensor_variable(x), model.ndim), *extents(model)) for x in arrays]
+
+
+def atleast_1d(x: Operand) -> TensorVariable:
+    """A scalar as a vector, and any other tensor as it is."""
+    x = as_tensor_variable(x)
+    return padded(x, max(x.ndim, 1))
+
+
+def atleast_2d(x: Operand) -> TensorVariable:
+    """A scalar or a vector as one row, and any other tensor as it is."""
+    x = as_tensor_variable(x)
+    return padded(x, max(x.ndim, 2))
 
 
 def specify_shape(x: Operand, shape: Operand) -> TensorVariable:

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..origin import located
-from ..primitives import Broadcast, Concatenate, Extent, Gather, Identity, Iota, Scatter, Shuffle, Slice, Unslice
+from .. import tensor as T
+from ..origin import demanding, located
+from ..primitives import Broadcast, Concatenate, Extent, Gather, Identity, Scatter, Shuffle, Slice, Unslice
 from ..types import KINDS
 from ..variable import TensorVariable
 from .arithmetic import maximum, minimum, switch
@@ -27,7 +28,7 @@ from .operands import (
     span,
     stacked_scalars,
 )
-from .shaping import dimshuffle, expand_dims, flatten, patternbroadcast
+from .shaping import dimshuffle, expand_dims, flatten, patternbroadcast, positions, specify_shape
 
 __all__ = ["inc_subtensor", "set_subtensor", "subtensor", "take", "take_along_axis"]
 
@@ -57,7 +58,7 @@ def _as_index(item: Any) -> Index:
         return int(item)
     index = as_tensor_variable(np.bool_(item) if isinstance(item, bool) else item)
     if index.dtype == "bool":
-        raise NotImplementedError(located("indexing by a boolean mask is not supported; use switch(mask, x, other)"))
+        raise TypeError(located("a single truth value is not an index; use switch or ifelse"))
     if KINDS[index.dtype] == "f":
         raise TypeError(located(f"an index must hold integers, but {index} is of {index.dtype}"))
     return index if index.ndim or (value := literal(index)) is None else int(value)
@@ -102,15 +103,36 @@ def _is_whole(item: Index) -> bool:
     return isinstance(item, slice) and item.start is None and item.stop is None and item.step is None
 
 
-def _expand(x: TensorVariable, key: Any) -> tuple[list[Index], bool]:
-    """An item for each axis and new axis, and whether the integers and tensors among them stand together."""
+def _without_masks(x: TensorVariable, key: Any) -> tuple[Any, ...]:
+    """`key` with the indices of each boolean mask's true elements in its place."""
     given = list(key) if isinstance(key, tuple) else [key]
+    given = [as_tensor_variable(item) if _may_be_mask(item) else item for item in given]
+    is_mask = [isinstance(item, TensorVariable) and item.dtype == "bool" and item.ndim > 0 for item in given]
+    widths = [
+        item.ndim if mask else item is not None and item is not ... for item, mask in zip(given, is_mask, strict=True)
+    ]
+    if (spare := x.ndim - sum(widths)) < 0 or sum(item is ... for item in given) > 1:
+        raise IndexError(located(f"too many indices for {x}, which has {x.ndim} dimensions"))
+    items, axis = [], 0
+    for item, mask, width in zip(given, is_mask, widths, strict=True):
+        if mask:
+            with demanding("a mask must have the shape of the axes that it indexes"):
+                item = specify_shape(item, extents(x)[axis : axis + width])
+        items += T.nonzero(item) if mask else [item]
+        axis += spare if item is ... else width
+    return tuple(items)
+
+
+def _may_be_mask(item: Any) -> bool:
+    return (isinstance(item, list | tuple) and len(item) > 0) or isinstance(item, np.ndarray)
+
+
+def _expand(x: TensorVariable, given: tuple[Any, ...]) -> tuple[list[Index], bool]:
+    """An item for each axis and new axis, and whether the integers and tensors among them stand together."""
     picking = [place for place, item in enumerate(given) if not (item is None or item is ... or type(item) is slice)]
     ellipses = [place for place, item in enumerate(given) if item is ...]
     items = [_as_index(item) for item in given if item is not ...]
     spare = x.ndim - sum(item is not None for item in items)
-    if spare < 0 or len(ellipses) > 1:
-        raise IndexError(located(f"too many indices for {x}, which has {x.ndim} dimensions"))
     place = ellipses[0] if ellipses else len(items)
     items[place:place] = [slice(None)] * spare
     return items, not picking or picking[-1] - picking[0] < len(picking)
@@ -155,21 +177,16 @@ def _from_shape(x: TensorVariable, key: Any) -> TensorVariable | None:
 
 
 def subtensor(x: Operand, key: Any) -> TensorVariable:
-    """x[key], for integers, slices, None, an ellipsis and integer tensors. Any of the integers may be symbolic."""
+    """x[key], for integers, slices, None, an ellipsis and integer tensors and masks. Any of them may be symbolic."""
     x = as_tensor_variable(x)
-    if (result := _from_shape(x, key)) is None:
+    result, key = _from_shape(x, key), _without_masks(x, key)
+    if result is None:
         selection = _select(x, key)
         result = dimshuffle(selection.gathered(), selection.order)
     if result is x:
         result = Identity()(x)
-    result.subscript = (x, _frozen(key))
+    result.subscript = (x, tuple(item if item is ... else _as_index(item) for item in key))
     return result
-
-
-def _frozen(key: Any) -> Any:
-    """`key`, safe from later changes to the lists and arrays in it."""
-    items = key if isinstance(key, tuple) else (key,)
-    return tuple(item if item is ... else _as_index(item) for item in items)
 
 
 def _covered(slices: list[tuple[Slice, TensorVariable]]) -> TensorVariable:
@@ -232,6 +249,12 @@ def along(x: TensorVariable, axis: int, key: Any) -> TensorVariable:
     return subtensor(x, (slice(None),) * axis + (key,))
 
 
+def unwrapped(index: TensorVariable, extent: TensorVariable) -> TensorVariable:
+    """`index` with its negative entries pushed out of range, where they would count from the end."""
+    index = cast(index, "int8") if index.dtype == "bool" else index
+    return switch(index < 0, minimum(index, -1 - extent), index) if KINDS[index.dtype] == "i" else index
+
+
 def take(a: Operand, indices: Operand, axis: int | None = None, mode: str = "raise") -> TensorVariable:
     """The entries at `indices` along `axis`, or of the flattened tensor. `mode` is "raise", "wrap" or "clip"."""
     a = flatten(a) if axis is None else as_tensor_variable(a)
@@ -250,10 +273,6 @@ def take_along_axis(arr: Operand, indices: Operand, axis: int = -1) -> TensorVar
     arr, indices = as_tensor_variable(arr), as_tensor_variable(indices)
     if indices.ndim != arr.ndim:
         raise ValueError(located(f"take_along_axis needs indices of {arr.ndim} dimensions, not {indices.ndim}"))
-    axes = range(arr.ndim)
-    key = [
-        expand_dims(patternbroadcast(Iota()(extent), [arr.broadcastable[own]]), [each for each in axes if each != own])
-        for own, extent in enumerate(extents(arr))
-    ]
+    key = [positions(arr, each) for each in range(arr.ndim)]
     key[axis_index(axis, arr.ndim)] = indices
     return subtensor(arr, tuple(key))

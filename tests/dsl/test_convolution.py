@@ -4,24 +4,17 @@ import itertools
 
 import numpy as np
 import pytest
+from cases import expanded, symbol
 
 import forno.dsl.tensor as T
 from forno.dsl.errors import ShapeError
 from forno.dsl.evaluate import evaluate
 from forno.dsl.gradient import Lop, grad, verify_grad
-from forno.dsl.graph import Composite, rewrite, toposort
+from forno.dsl.graph import toposort
 from forno.dsl.primitives import Contract, Unslice
 from forno.dsl.tensor import nnet
 
 rng = np.random.default_rng(0)
-
-
-def symbol(array):
-    return T.TensorType(array.dtype, (False,) * array.ndim)()
-
-
-def expanded(outputs):
-    return rewrite(outputs, lambda node: node.op.expand(*node.inputs) if isinstance(node.op, Composite) else None)
 
 
 def convolution_by_loops(x, w, stride, padding, dilation, groups, flip):

@@ -1,0 +1,62 @@
+"""Running sums and products. Each entry is a reduction over its own block, joined with a total of the blocks before."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..primitives import Extent, Reduce, Reshape
+from ..primitives.windows import cropped, merged, placed
+from ..variable import TensorVariable
+from .arithmetic import add, clip, mul, switch
+from .operands import Operand, as_tensor_variable, axis_index, cast, extents
+from .shaping import expand_dims, flatten, patternbroadcast, positions
+
+__all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum"]
+
+_BLOCK = 32  # the work for each entry, at each level
+_LEVELS = 3  # the last level takes all that is left, which is little up to tens of millions of entries
+
+
+def _triangle(kind: str, x: TensorVariable, axis: int, inclusive: bool) -> TensorVariable:
+    x = expand_dims(x, axis + 1)
+    earlier = positions(x, axis)
+    own = earlier.swapaxes(axis, axis + 1)
+    return Reduce(kind, (axis,))(
+        switch(earlier <= own if inclusive else earlier < own, x, cast(kind == "prod", x.dtype))
+    )
+
+
+def _blocked(kind: str, x: TensorVariable, axis: int, inclusive: bool, levels: int) -> TensorVariable:
+    length = Extent(axis)(x)
+    if levels == 1 or (length.known_value is not None and length.known_value <= _BLOCK):
+        return _triangle(kind, x, axis, inclusive)
+    block = clip(length, 1, _BLOCK)
+    count = (length + (_BLOCK - 1)) // _BLOCK
+    shape, pattern = extents(x), x.broadcastable
+    split = Reshape((*pattern[:axis], False, False, *pattern[axis + 1 :]))
+    blocks = split(placed(x, axis, 0, count * block), *shape[:axis], count, block, *shape[axis + 1 :])
+    before = _blocked(kind, Reduce(kind, (axis + 1,))(blocks), axis, False, levels - 1)
+    joined = (add if kind == "sum" else mul)(
+        expand_dims(before, axis + 1), _triangle(kind, blocks, axis + 1, inclusive)
+    )
+    return cropped(merged(joined, axis), axis, 0, length)
+
+
+def _running(kind: str, x: Operand, axis: int | None, dtype: Any) -> TensorVariable:
+    x = flatten(x) if axis is None else as_tensor_variable(x)
+    x = x if dtype is None else cast(x, dtype)
+    x = cast(x, "int64") if x.dtype == "bool" else x
+    return patternbroadcast(_blocked(kind, x, axis_index(axis or 0, x.ndim), True, _LEVELS), x.broadcastable)
+
+
+def cumsum(x: Operand, axis: int | None = None, dtype: Any = None) -> TensorVariable:
+    """The running sum along `axis`, or of the flattened tensor. Numbers keep their dtype, and bools count in int64."""
+    return _running("sum", x, axis, dtype)
+
+
+def cumprod(x: Operand, axis: int | None = None, dtype: Any = None) -> TensorVariable:
+    """The running product, as `cumsum` gives the running sum."""
+    return _running("prod", x, axis, dtype)
+
+
+cumulative_sum, cumulative_prod = cumsum, cumprod
