@@ -115,6 +115,11 @@ class Function(NativeFunction):
         return self._caller.program_count
 
     @property
+    def newest_shapes(self) -> list[tuple[int, ...]] | None:
+        """The shapes of the arguments for which it last needed a program, if it has been called."""
+        return self._caller.newest_shapes
+
+    @property
     def source(self) -> str:
         """The Numba text of the newest program or, before any call, of one for plausible shapes."""
         return self._caller.describe("source", None)

@@ -28,13 +28,13 @@ class Loader:
     def __init__(self, computation: Computation) -> None:
         self.computation, self.compiler, self.threads = computation, Compiler(computation), thread_count()
         self.cells = [cell_of(variable) for variable in self.compiler.variables]
-        self._newest: list[Array] | None = None
+        self.newest: list[Array] | None = None
 
     def __call__(self, arguments: Sequence[Array], cells: Sequence[Cell]) -> Executable:
         build = self.compiler.build(arguments, self.states(), self.threads)
         program, library = build.code.program, _library(build.code)
         plan, run = library.address(program.name + "_plan"), library.address(program.name + "_run")
-        self._newest = [_outline(argument) for argument in arguments]
+        self.newest = [_outline(argument) for argument in arguments]
         parallel = DRIVER.parallel, pool(self.threads)
         return Executable(program, plan, run, build.constants, build.checks, self.threads, *parallel, library)
 
@@ -43,7 +43,7 @@ class Loader:
 
     def usual_arguments(self) -> list[Array]:
         """Arguments like those of the newest program, or plausible ones if there is none yet."""
-        return self.compiler.example_arguments(self.states()) if self._newest is None else self._newest
+        return self.compiler.example_arguments(self.states()) if self.newest is None else self.newest
 
 
 def cell_of(variable: SharedVariable) -> Cell:

@@ -33,6 +33,12 @@ class Segment(Caller):
     def program_count(self) -> int:
         return len(self.executables) + sum(part.program_count for part in self._parts or ())
 
+    @property
+    def newest_shapes(self) -> list[tuple[int, ...]] | None:
+        if self._parts:
+            return self._parts[0].newest_shapes
+        return None if self._loader.newest is None else [argument.shape for argument in self._loader.newest]
+
     def call(self, arguments: Sequence[Array]) -> Any:
         try:
             if self._parts is None:

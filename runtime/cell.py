@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -74,6 +74,7 @@ class Cell(Guarded):
         """The cell borrows `value`, whose dtype and rank it keeps for good."""
         super().__init__(value.ndim)
         self._hold(_loan(value, None))
+        self.changed = False  # whether it has been set, or given to a program that writes it
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -114,6 +115,7 @@ class Cell(Guarded):
                 f"a variable of {old.array.dtype} and rank {len(old.shape)} cannot hold "
                 f"an array of {array.dtype} and rank {array.ndim}"
             )
+        self.changed = True
         layout = old.layout if array.shape == old.shape else None
         if borrow or layout is None:
             self._hold(_loan(array if borrow else array.copy(), layout))
@@ -122,7 +124,7 @@ class Cell(Guarded):
 
     def lay_out(self, layout: Layout, written: bool) -> None:
         """Make the value ready for a program that wants it so. The caller holds a claim."""
-        contents = self._contents
+        contents, self.changed = self._contents, self.changed or written
         if contents.lent is not None:
             stays = not written and _lies_as(contents.array, layout)
             self._hold(contents._replace(layout=layout) if stays else _packed(contents.array, layout))
@@ -134,6 +136,18 @@ class Cell(Guarded):
         # No call stands between these two, so neither a signal nor another thread can.
         self.words[State.LAYOUT :] = words
         self._contents = contents
+
+
+def read_together(cells: Mapping[str, Cell]) -> dict[str, Array]:
+    """Copies of the values, with no call of another thread between them."""
+    with Claim(dict.fromkeys(cells.values(), READER)):
+        return {name: cell.read(borrow=False) for name, cell in cells.items()}
+
+
+def write_together(values: Mapping[Cell, Array]) -> None:
+    with Claim(dict.fromkeys(values, WRITER)):
+        for cell, array in values.items():
+            cell.install(array, borrow=False)
 
 
 def _lies_as(array: Array, layout: Layout) -> bool:

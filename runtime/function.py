@@ -13,7 +13,7 @@ from .caller import Caller
 from .dataset import Dataset
 from .minibatches import Epoch
 from .progress import Progress
-from .signature import Signature
+from .signature import Parameter, Signature
 
 SEED_LIMIT = 1 << 64
 
@@ -27,7 +27,7 @@ class NativeFunction(partial[Any]):
     _caller: Caller
     _signature: Signature
     _keys: Sequence[Hashable] | None
-    _labels: Sequence[str]
+    labels: Sequence[str]
 
     @classmethod
     def around(
@@ -43,15 +43,19 @@ class NativeFunction(partial[Any]):
             return dict(zip(keys or (), entry(*positional, **named), strict=True))
 
         function = cls(entry if keys is None else keyed)
-        function._caller, function._signature, function._keys, function._labels = caller, signature, keys, labels
+        function._caller, function._signature, function._keys, function.labels = caller, signature, keys, labels
         return function
 
     def __get__(self, instance: object, owner: type | None = None) -> Self:
         """As a class's attribute it stays a plain function, though newer Pythons bind a `partial` as a method."""
         return self
 
+    @property
+    def parameters(self) -> Sequence[Parameter]:
+        return self._signature.parameters
+
     def __repr__(self) -> str:
-        labels = ", ".join(parameter.label for parameter in self._signature.parameters)
+        labels = ", ".join(parameter.label for parameter in self.parameters)
         return f"<{self._signature.title} of {labels or 'no inputs'}>"
 
     def fit(
@@ -73,7 +77,7 @@ class NativeFunction(partial[Any]):
         epochs = _whole_number("epochs", epochs, 0)
         batch_size = None if batch_size is None else _whole_number("batch_size", batch_size, 1)
         seed = None if seed is None else _whole_number("seed", seed, 0) % SEED_LIMIT
-        dataset = Dataset(self._signature.parameters, self._signature.match(data, named), batch_size)
+        dataset = Dataset(self.parameters, self._signature.match(data, named), batch_size)
         bar = Progress(epochs) if progress else None
         history = []
         try:
@@ -90,15 +94,15 @@ class NativeFunction(partial[Any]):
         return int.from_bytes(os.urandom(8))
 
     def _epoch(self, dataset: Dataset, keys: tuple[int, int] | None, number: int, bar: Progress | None) -> list[float]:
-        epoch = Epoch(self._caller, dataset, keys, watched=bool(self._labels))
+        epoch = Epoch(self._caller, dataset, keys, watched=bool(self.labels))
         while True:
             epoch.advance(dataset.rows)
             means = epoch.means
             if bar:
-                bar.update(number, epoch.position / dataset.rows, dict(zip(self._labels, means, strict=True)))
+                bar.update(number, epoch.position / dataset.rows, dict(zip(self.labels, means, strict=True)))
             if means and math.isnan(means[0]):
                 raise FloatingPointError(
-                    f"fit stopped: {self._labels[0]} turned NaN in batch {-(-epoch.position // dataset.batch_size)} "
+                    f"fit stopped: {self.labels[0]} turned NaN in batch {-(-epoch.position // dataset.batch_size)} "
                     f"of epoch {number + 1}. Look for NaN in the data, or lower the learning rate"
                 )
             if epoch.position == dataset.rows:

@@ -8,6 +8,7 @@ from ..runtime.layout import Layout
 from ..runtime.program import Operand, Program, Variable
 
 MANIFEST, WEIGHTS = "manifest.json", "weights.safetensors"
+FORMAT = 1
 
 
 class TensorEntry(TypedDict):
@@ -38,21 +39,24 @@ class InputEntry(TypedDict):
     name: str | None
     dtype: str
     extents: list[int | None]  # those of its type
-    shape: list[tuple[int, dict[str, int]]]  # what was compiled: each extent as a number plus multiples of free ones
+    shape: list[str]  # what was compiled: each extent as a formula of the free ones
     default: Any
     allow_downcast: bool | None
+    strict: bool
 
 
 class OutputEntry(TypedDict):
     label: str
     dtype: str
-    rank: int
+    shape: list[str]
 
 
 class FunctionEntry(TypedDict):
     name: str
-    identifier: str  # the name as both Python and C can spell it
+    identifier: str  # the name as Python can spell it
+    symbol: str  # and as C can
     takes: str  # the shapes that it serves, in words
+    free: list[str]  # the names of its free extents
     inputs: list[InputEntry]
     outputs: list[OutputEntry]
     single: bool
@@ -61,6 +65,7 @@ class FunctionEntry(TypedDict):
 
 
 class Manifest(TypedDict):
+    format: int
     forno: str
     prefix: str  # of the library's symbols
     build: str  # a digest, which the library holds too

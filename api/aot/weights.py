@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -37,24 +37,36 @@ def header(arrays: Mapping[str, Array]) -> bytes:
     return len(text).to_bytes(8, "little") + text
 
 
+def pieces(arrays: Mapping[str, Array]) -> Iterator[bytes]:
+    yield header(arrays)
+    yield from (array.tobytes() for array in arrays.values())
+
+
 def write(path: Filename, arrays: Mapping[str, Array]) -> None:
+    write_atomically(path, pieces(arrays))
+
+
+def write_atomically(path: Filename, content: Iterable[bytes]) -> None:
     """A write that fails leaves the old file whole."""
     draft = f"{os.fspath(path)}.{os.urandom(4).hex()}.draft"
     try:
         with open(draft, "xb") as file:
-            file.write(header(arrays))
-            for array in arrays.values():
-                file.write(array.tobytes())
+            file.writelines(content)
             file.flush()
             os.fsync(file.fileno())
         os.replace(draft, path)
+    except OSError as error:
+        raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
     finally:
         if os.path.exists(draft):
             os.remove(draft)
 
 
 def read(path: Filename, models: Mapping[str, tuple[str, tuple[int, ...]]]) -> dict[str, Array]:
-    """The arrays that `models` names, each of the dtype and shape given there. Others in the file are ignored."""
+    """The arrays that `models` names, each of the dtype and shape given there.
+
+    Other arrays and metadata are ignored, so a checkpoint may add its own.
+    """
     with open(path, "rb") as file:
         content = file.read()
     start, name = 8 + int.from_bytes(content[:8], "little"), os.fspath(path)

@@ -104,36 +104,43 @@ static int run_stage(Model *model, const Function *function, const Stage *stage,
                 program->checks[fault - 1], (long long)frame[WORD_FAULT_INDEX], (long long)frame[WORD_FAULT_EXTENT]);
 }
 
-/* `arguments` has room for the sizes that the earlier stages compute. */
-static int call(Model *model, const Function *function, Argument *arguments, const Result *results) {
-    int64_t sizes[MOST_ARGUMENTS];
+/* Give the arguments the shapes that follow from the free extents. Those beyond the function's own are scalars. */
+static void shape_arguments(const Function *function, const int64_t *free_extents, int64_t *extents,
+                            Argument *arguments) {
+    function->extents(free_extents, extents);
+    for (int number = 0; number < MOST_ARGUMENTS; extents += arguments[number++].rank)
+        arguments[number] = (Argument){NULL, number < function->argument_count ? function->ranks[number] : 0, extents};
+}
+
+static int call(Model *model, const Function *function, const int64_t *free_extents, const void *const *data,
+                const Result *results) {
+    Argument arguments[MOST_ARGUMENTS];
+    int64_t extents[FRAME_WORDS], sizes[MOST_ARGUMENTS] = {0};
     int count = function->argument_count;
-    if (!model) return ERROR_ARGUMENT;
-    if (!model->pool) return ERROR_ARGUMENT; /* its creation failed, and the message still says why */
+    if (!model || !model->pool) return ERROR_ARGUMENT; /* if its creation failed, the message still says why */
+    shape_arguments(function, free_extents, extents, arguments);
     for (int number = 0; number < count; number++) {
-        Argument given = arguments[number];
-        if ((given.rank && !given.shape) || (!given.data && element_count(given.rank, given.shape)))
-            return fail(model, ERROR_ARGUMENT, "the data or the shape of input %d is NULL", number + 1);
+        arguments[number].data = data[number];
+        if (!data[number] && element_count(arguments[number].rank, arguments[number].shape))
+            return fail(model, ERROR_ARGUMENT, "input %d is NULL", number + 1);
     }
     const Stage *stage = function->stages;
     for (; stage < function->stages + function->stage_count - 1; stage++, count++) {
         Result size = {&sizes[count], 0, 1, NULL};
         int status = run_stage(model, function, stage, arguments, count, &size, 1);
         if (status) return status;
-        arguments[count] = (Argument){&sizes[count], 0, NULL};
+        arguments[count].data = &sizes[count];
     }
     return run_stage(model, function, stage, arguments, count, results, function->result_count);
 }
 
-/* Grow the arena to serve a batch of this size. Integer scalars, and sizes that depend on data, are taken to be 0 or it. */
+/* Grow the arena for a call whose free extents are all `rows`, and whose integer scalars are all 0 or all `rows`. */
 static int reserve_batch(Model *model, const Function *function, int64_t rows) {
     Argument arguments[MOST_ARGUMENTS];
-    int64_t extents[FRAME_WORDS], *extent = extents, *unused, scalar;
-    const int64_t *growth = function->growth;
-    for (int number = 0; number < MOST_ARGUMENTS; number++) {
-        arguments[number] = (Argument){&scalar, number < function->argument_count ? (int)*growth++ : 0, extent};
-        for (int axis = 0; axis < arguments[number].rank; axis++, growth += 2) *extent++ = growth[0] + growth[1] * rows;
-    }
+    int64_t free_extents[MOST_FREE], extents[FRAME_WORDS], *unused, scalar;
+    for (int number = 0; number < MOST_FREE; number++) free_extents[number] = rows;
+    shape_arguments(function, free_extents, extents, arguments);
+    for (int number = 0; number < MOST_ARGUMENTS; number++) arguments[number].data = &scalar;
     for (int turn = 0; turn < 2 * function->stage_count; turn++) {
         int stage = turn / 2, status;
         scalar = turn % 2 * rows;

@@ -1,5 +1,7 @@
 /* The functions that every model's header declares. */
 
+enum { FEW_ROWS = 8192 }; /* up to here, every batch size is planned for */
+
 const char *API(target)(void) {
     int target = choose_target();
     return target < 0 ? NULL : TARGETS[target];
@@ -18,8 +20,8 @@ static int prepare(Model *model, const char *weights, int threads, int64_t large
         if (!model->variables[number]) return fail(model, ERROR_MEMORY, "there is no memory for '%s'", variable->name);
     }
     if ((status = load(model, weights))) return status;
-    /* Within a program the arena grows with the batch, and the last program serves all batches above FEW_ROWS. */
-    for (int64_t rows = largest_batch; rows > 0; rows = rows > FEW_ROWS ? FEW_ROWS : rows - 1)
+    /* Within a program the arena grows with the batch, but a program for fewer rows may need more. */
+    for (int64_t rows = largest_batch; largest_batch && rows >= 0; rows = rows > FEW_ROWS ? rows / 2 : rows - 1)
         for (int number = 0; number < FUNCTION_COUNT; number++)
             if ((status = reserve_batch(model, &FUNCTIONS[number], rows))) return status;
     model->fixed = largest_batch > 0;

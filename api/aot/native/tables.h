@@ -1,7 +1,6 @@
 /* The types of the tables that describe a model. They mirror manifest.py and runtime/program.py. */
 
 typedef int64_t (*Entry)(int64_t *frame);
-int64_t forno_parallel(void *pool, void *task, int64_t *frame, int64_t count);
 
 typedef struct {
     const char *name, *dtype;
@@ -46,8 +45,8 @@ typedef struct {
     const char *takes;
     int argument_count, result_count, stage_count;
     const Stage *stages;
-    /* For each argument its rank, and then for each axis a and b, where the extent is a + b * the batch size. */
-    const int64_t *growth;
+    const int64_t *ranks; /* of the arguments */
+    void (*extents)(const int64_t *free_extents, int64_t *extents); /* of all the arguments, end to end */
 } Function;
 
 typedef struct {

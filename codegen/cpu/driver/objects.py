@@ -68,6 +68,7 @@ def api(code: Routine, field: Api) -> Value:
     if (table := module.globals.get("forno_api")) is None:
         table = ir.GlobalVariable(module, ir.ArrayType(WORD, len(Api)), "forno_api")
         table.initializer = ir.Constant(table.value_type, None)
+        table.linkage = "weak"  # a package's library holds several parts of the driver, which then share one table
     return Value(code.builder, code.builder.load(code.builder.gep(table, [WORD(0), WORD(int(field))])))
 
 

@@ -1,0 +1,182 @@
+"""`forno.compile`: functions become a Python package and a C library."""
+
+from __future__ import annotations
+
+import json
+import os
+import platform
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from .. import __version__
+from ..codegen.cpu.driver import EXPORTS, driver_object
+from ..codegen.cpu.target import named_target
+from ..dsl.graph import Array
+from ..functions import Function
+from ..runtime.layout import Layout
+from ..runtime.threads import thread_count
+from . import weights as weight_files
+from .description import constant_symbol, describe_functions
+from .folder import Folder, digest
+from .header import header
+from .library import exports, library_source
+from .linking import find_compiler, link
+from .manifest import FORMAT, MANIFEST, WEIGHTS, Manifest, VariableEntry
+from .names import c_identifier, python_identifier
+from .package import python_files, wheel, wheel_name
+from .programs import Compiled, TargetCode, compile_targets
+from .shapes import Shapes, families
+from .variables import Variables, are_trained, is_random, named_variables, values_from, values_of
+from .weights import Filename
+
+TARGETS = {"x86_64": ("avx512", "avx2", "baseline"), "aarch64": ("neon",)}  # best first
+
+
+class Weights(NamedTuple):
+    values: dict[str, Array]
+    trained: bool
+    story: str  # where they came from
+    in_place: bool = False  # whether they are in a file that the user put in the folder
+
+
+def compile(
+    functions: Mapping[str, Function],
+    folder: Filename,
+    *,
+    only: Iterable[str] | None = None,
+    weights: Filename | None = None,
+    shapes: Shapes | None = None,
+    target: str | Sequence[str] | None = None,
+    threads: int | None = None,
+    wheel_version: str | None = None,
+    quiet: bool = False,
+) -> Path:
+    """Make `folder` a Python package, which needs NumPy alone, and a C library of the functions. Returns its path.
+
+    `only` names the functions to keep. `weights` is a safetensors file to use in place of the live values. `shapes`
+    gives inputs' shapes by name, with None for a free extent. `target` names CPUs: "avx512", "avx2", "baseline" or all
+    three as "x86_64"; or "aarch64". The code is tuned for `threads` and runs on any number. With `wheel_version`, a
+    wheel is written beside the folder. A summary is printed unless `quiet`.
+    """
+    chosen = choose(functions, only)
+    machine, targets = _targets(target)
+    compiler, place = find_compiler(machine), Folder(Path(os.path.abspath(folder)))
+    wheel_file = None if wheel_version is None else wheel_name(place.path.name, wheel_version, machine)
+    if threads is not None and (not isinstance(threads, int) or threads < 1):
+        raise ValueError(f"threads must be a whole number from 1 up, not {threads!r}")
+    used = {variable.storage for function in chosen.values() for variable in function.get_shared()}
+    variables = {name: each for name, each in named_variables(functions.values()).items() if each.storage in used}
+    state = _weights(variables, weights, place)
+
+    found = families(chosen, shapes or {})
+    code = compile_targets(found, targets, threads or max(thread_count(), 2))
+    numbers = {variable.storage: number for number, variable in enumerate(variables.values())}
+    manifest = Manifest(
+        format=FORMAT,
+        forno=__version__,
+        prefix=c_identifier(place.path.name),
+        build="",
+        targets=targets,
+        variables=[
+            VariableEntry(name=name, dtype=each.dtype, shape=list(state.values[name].shape), random=is_random(each))
+            for name, each in variables.items()
+        ],
+        functions=describe_functions(chosen, found, code, numbers),
+        trained=state.trained,
+        files={},
+    )
+    manifest["build"] = digest(json.dumps(manifest).encode())[:16]
+
+    library = f"lib{manifest['prefix']}.so"
+    source, objects = _library_parts(manifest, code, variables, state.values)
+    objects += [driver_object(part, named_target(TARGETS[machine][-1])) for part in EXPORTS]
+    files = python_files(manifest) | dict(_sources(manifest, code))
+    files[library] = link(compiler, library, source, objects, exports(manifest))
+    files[f"{manifest['prefix']}.h"] = header(manifest).encode()
+    weight_file = {WEIGHTS: b"".join(weight_files.pieces(state.values))}
+    files |= {} if state.in_place else weight_file
+    manifest["files"] = {name: digest(content) for name, content in files.items()}
+    files[MANIFEST] = json.dumps(manifest).encode()
+
+    kept = place.install(files, state.trained)
+    lines = [f"Built {folder}: {library} is {len(files[library]) / 1000:.0f} kB, for {', '.join(targets)}"]
+    lines += [f"  {each['takes']}{_renamed(each['name'], each['identifier'])}" for each in manifest["functions"]]
+    lines += [f"Weights: {state.story}", *(f"Kept the old {old} as {new}" for old, new in kept.items())]
+    if python_identifier(place.path.name.lstrip("_")) != place.path.name.lstrip("_"):
+        lines.append(f"An import statement cannot name {place.path.name!r}; use importlib.import_module")
+    if wheel_file:
+        weight_files.write_atomically(place.path.with_name(wheel_file), [wheel(wheel_file, files | weight_file)])
+        lines.append(f"Wheel: {place.path.with_name(wheel_file)}")
+    if not quiet:
+        print(*lines, sep="\n")
+    return place.path
+
+
+def choose(functions: Mapping[str, Function], names: Iterable[str] | None) -> dict[str, Function]:
+    if not isinstance(functions, Mapping) or not functions:
+        raise TypeError(f"expected a dict of names and functions, such as {{'train': train}}, but got {functions!r}")
+    for name, function in functions.items():
+        if not isinstance(name, str) or not isinstance(function, Function):
+            raise TypeError(f"expected a name and what forno.function returns, but got {name!r} and {function!r}")
+    wanted = [names] if isinstance(names, str) else list(names or functions)
+    if unknown := [name for name in wanted if name not in functions]:
+        raise ValueError(f"there is no function {unknown[0]!r}; there are {', '.join(map(repr, functions))}")
+    return {name: function for name, function in functions.items() if name in wanted}
+
+
+def _targets(asked: str | Sequence[str] | None) -> tuple[str, list[str]]:
+    """The machine, and its targets that were asked for."""
+    names = [asked] if isinstance(asked, str) else list(asked or [platform.machine()])
+    wanted = {each for name in names for each in TARGETS.get(name, [name])}
+    for machine, targets in TARGETS.items():
+        if wanted <= set(targets):
+            return machine, [target for target in targets if target in wanted]
+    known = "; or ".join(f"{machine} ({', '.join(targets)})" for machine, targets in TARGETS.items())
+    raise ValueError(f"cannot build for {', '.join(names)}; choose from {known}")
+
+
+def _weights(variables: Variables, path: Filename | None, folder: Folder) -> Weights:
+    if path is not None:
+        return Weights(values_from(path, variables), True, f"from {os.fspath(path)}")
+    if not variables:
+        return Weights({}, False, "none")
+    if are_trained(variables):
+        return Weights(values_of(variables), True, "the live values, as trained or set in this process")
+    if folder.is_users(WEIGHTS):
+        with suppress(OSError, ValueError):
+            values = values_from(folder.path / WEIGHTS, variables)
+            return Weights(values, True, f"left as they were saved in {folder.path / WEIGHTS}", in_place=True)
+    story = "UNTRAINED (unless loaded before the functions were made): no file was given and no training step has run"
+    return Weights(values_of(variables), False, story)
+
+
+def _library_parts(
+    manifest: Manifest, code: Mapping[str, TargetCode], variables: Variables, values: Mapping[str, Array]
+) -> tuple[str, list[bytes]]:
+    """The library's C source, and its programs' object files."""
+    layouts = {
+        target: [each.layouts.get(variable.storage, Layout.plain(variable.ndim)) for variable in variables.values()]
+        for target, each in code.items()
+    }
+    builds = [program.build for each in code.values() for name in each.functions for program in _programs(each, name)]
+    constants = {constant_symbol(array): array for build in builds for array in build.constants}
+    objects = dict.fromkeys(each for build in builds for each in build.code.objects)
+    return library_source(manifest, layouts, constants, values), list(objects)
+
+
+def _programs(code: TargetCode, name: str) -> list[Compiled]:
+    return [program for stage in code.functions[name] for program in stage.programs]
+
+
+def _sources(manifest: Manifest, code: Mapping[str, TargetCode]) -> Iterator[tuple[str, bytes]]:
+    for target, each in code.items():
+        for function in manifest["functions"]:
+            for number, program in enumerate(_programs(each, function["name"]), 1):
+                text = f"# For arguments of shapes {program.shapes}, and others of their class.\n{program.source}"
+                yield f"source/{target}/{function['symbol'][:100]}.{number}.py", text.encode(errors="backslashreplace")
+
+
+def _renamed(name: str, identifier: str) -> str:
+    return "" if name == identifier else f"; Python calls it {identifier}"

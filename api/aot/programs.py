@@ -1,0 +1,139 @@
+"""Compiles, for one CPU, all the programs that some functions can need."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from ..codegen.build import Build, DataDependentSize, VariableState
+from ..codegen.compiler import Compiler
+from ..codegen.cpu.target import named_target
+from ..dsl.errors import ShapeError
+from ..dsl.shared import Storage
+from ..loading import cell_of
+from ..runtime.layout import Layout
+from .shapes import ADVICE, Family
+
+Point = tuple[int, ...]
+
+LARGEST_PROBE = 1 << 20  # no class of sizes starts beyond this
+MOST_PROGRAMS = 48  # for one stage; each free extent multiplies them by three
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """A program, with its source and the shapes of one call that it serves."""
+
+    build: Build
+    source: str
+    shapes: list[tuple[int, ...]]
+
+
+@dataclass(frozen=True)
+class Stage:
+    storages: list[Storage]  # of its variables
+    updated: tuple[bool, ...]
+    points: list[Point]  # one for each program
+    programs: list[Compiled]
+
+
+@dataclass(frozen=True)
+class TargetCode:
+    layouts: dict[Storage, Layout]
+    functions: dict[str, list[Stage]]
+
+
+def compile_targets(families: Mapping[str, Family], targets: Sequence[str], threads: int) -> dict[str, TargetCode]:
+    """Which programs are needed does not depend on the CPU, so the first target finds that out for all."""
+    done: dict[str, TargetCode] = {}
+    for target in targets:
+        code = TargetCode({}, {})
+        # Training sees the optimiser's state beside the weights, so it chooses the layouts.
+        for name in sorted(families, key=lambda each: -len(families[each].stages[-1].updates)):
+            code.functions[name] = []
+            for number in range(len(families[name].stages)):
+                maker = _Maker(name, families[name], number, target, threads, code.layouts)
+                code.functions[name].append(
+                    maker.stage(done[targets[0]].functions[name][number].points if done else maker.cover())
+                )
+        done[target] = code
+    return done
+
+
+class _Maker:
+    """Makes one stage's programs, and adds the layouts that they choose to `layouts`."""
+
+    def __init__(
+        self, name: str, family: Family, number: int, target: str, threads: int, layouts: dict[Storage, Layout]
+    ) -> None:
+        self._name, self._family, self._threads, self._layouts = name, family, threads, layouts
+        self._arity = len(family.stages[number].inputs)
+        self._compiler = Compiler(family.stages[number], named_target(target), family.varying[: self._arity])
+        self._storages = [variable.storage for variable in self._compiler.variables]
+
+    def stage(self, points: list[Point]) -> Stage:
+        programs = []
+        for point in points:
+            build, arguments = self._build(point), self._family.at(point)[: self._arity]
+            source = self._compiler.source(arguments, self._states(), self._threads)
+            programs.append(Compiled(build, source, [argument.shape for argument in arguments]))
+        return Stage(self._storages, self._compiler.updated, points, programs)
+
+    def cover(self) -> list[Point]:
+        """A point for each program that is needed, found by moving each extent and integer through its range."""
+        usual, program_at = self._family.usual, cache(self._program_at)
+        if replaced := self._build(usual).code.program.replaced:
+            raise ShapeError(
+                f"{self._name!r} changes the shape of {self._compiler.variables[replaced[0]]}, but variables keep "
+                f"their shapes in a compiled package. If its shape depends on the batch: {ADVICE}"
+            )
+
+        def along(axes: Sequence[int], least: int) -> list[Point]:
+            def point(value: int) -> Point:
+                return tuple(value if axis in axes else each for axis, each in enumerate(usual))
+
+            probes = sorted({least, 1, 2, usual[axes[0]], LARGEST_PROBE})
+            values = [least, *_changes(lambda value: program_at(point(value)), probes)]
+            return [each for each in map(point, values) if program_at(each)]
+
+        choices = []
+        for axis in range(len(usual)):
+            may_be_zero = not 0 < axis < len(self._family.free)  # only a batch may be empty
+            choices.append([point[axis] for point in along([axis], 0 if may_be_zero else 1)])
+        if math.prod(map(len, choices)) > MOST_PROGRAMS:
+            raise ShapeError(f"{self._name!r} has too many free extents to compile for all their sizes. {ADVICE}")
+        together = along(range(len(usual)), 0) if len(usual) > 1 else []
+        points: dict[str | None, Point] = {}
+        for point in (usual, *itertools.product(*choices), *together):
+            points.setdefault(program_at(point), point)
+        return [point for program, point in points.items() if program]
+
+    def _program_at(self, point: Point) -> str | None:
+        """Its name, or None if the function does not take such arguments."""
+        try:
+            program = self._build(point).code.program
+        except (ValueError, IndexError, DataDependentSize):
+            return None
+        return None if program.replaced else program.name
+
+    def _build(self, point: Point) -> Build:
+        build = self._compiler.build(self._family.at(point)[: self._arity], self._states(), self._threads)
+        for storage, variable in zip(self._storages, build.code.program.variables, strict=True):
+            if variable.layout:
+                self._layouts.setdefault(storage, variable.layout)
+        return build
+
+    def _states(self) -> list[VariableState]:
+        pairs = zip(map(cell_of, self._compiler.variables), self._storages, strict=True)
+        return [VariableState(cell.shape, self._layouts.get(storage), cell.integer) for cell, storage in pairs]
+
+
+def _changes(outcome: Callable[[int], object], probes: Sequence[int]) -> Iterator[int]:
+    """The values at which the outcome changes, by bisection between probes whose outcomes differ."""
+    for low, high in itertools.pairwise(probes):
+        if outcome(low) != outcome(high):
+            middle = max(math.isqrt(low * high), low + 1)
+            yield from [high] if middle == high else _changes(outcome, [low, middle, high])

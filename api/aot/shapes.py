@@ -1,0 +1,168 @@
+"""The shapes that a function takes, found with no call: which extents are free, and how the others follow."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..codegen.build import DataDependentSize
+from ..codegen.index import Atom, Index, Shape, Size, evaluate, leaves, spell
+from ..codegen.sizes import FEW_NOMINAL
+from ..codegen.specialise import OperandState, Specialiser
+from ..dsl.computation import Computation
+from ..dsl.errors import ShapeError
+from ..dsl.graph import Array, substitute
+from ..dsl.variable import TensorVariable
+from ..functions import Function
+from ..loading import cell_of
+from ..runtime.signature import Extents
+from ..segments import cut
+
+Shapes = Mapping[str, Sequence[int | None]]  # by an input's name, or by "FUNCTION.PLACE" with places from 1
+ADVICE = "Give the shapes of its inputs, as in --shape x=_,784 or shapes={'x': (None, 784)}"
+
+
+@dataclass(frozen=True)
+class Family:
+    """A function's stages, and its shapes as polynomials of its free extents.
+
+    Each stage but the last computes one size that depends on data, which those after it take as a further input.
+    """
+
+    stages: tuple[Computation, ...]
+    free: dict[Atom, str]  # with the names that users see
+    arguments: tuple[Shape, ...]  # of the last stage
+    outputs: tuple[Shape, ...]
+    usual: tuple[int, ...]  # a point that it takes
+
+    @property
+    def scalars(self) -> list[int]:
+        """The places of the integer scalar inputs. A point is the free extents, and then a value for each of these."""
+        return [place for place, node in enumerate(self.stages[-1].inputs) if _is_integer(node)]
+
+    @property
+    def varying(self) -> list[frozenset[int]]:
+        return [frozenset(axis for axis, size in enumerate(each) if isinstance(size, Index)) for each in self.arguments]
+
+    def at(self, point: Sequence[int]) -> list[Array]:
+        """Arguments with the shapes and integers that a point stands for, in no memory."""
+        extents = dict(zip(self.free, point, strict=False))
+        values = dict(zip(self.scalars, point[len(extents) :], strict=True))
+        arrays = []
+        for place, (node, shape) in enumerate(zip(self.stages[-1].inputs, self.arguments, strict=True)):
+            element = np.array(values.get(place, 0)).astype(node.dtype)
+            arrays.append(np.broadcast_to(element, [evaluate(size, extents.__getitem__) for size in shape]))
+        return arrays
+
+    def spelt(self, size: Size) -> str:
+        """As both C and Python read it, or "?" if only a call will tell."""
+        return spell(size, self.free.__getitem__) if leaves(size) <= self.free.keys() else "?"
+
+    def shown(self, shape: Shape) -> str:
+        return f"({', '.join(map(self.spelt, shape))}{',' if len(shape) == 1 else ''})"
+
+
+def families(functions: Mapping[str, Function], shapes: Shapes) -> dict[str, Family]:
+    """The family of each function, narrowed by `shapes`."""
+    found, keys = {}, set()
+    for name, function in functions.items():
+        given: list[Extents | None] = []
+        for place, each in enumerate(function.definition.inputs, 1):
+            keys |= {each.name, f"{name}.{place}"}
+            key = f"{name}.{place}" if f"{name}.{place}" in shapes else each.name
+            given.append(_checked(key, shapes[key], each.variable) if key in shapes and key else None)
+        found[name] = _family(name, function, given)
+    if unknown := [key for key in shapes if key not in keys]:
+        raise ValueError(f"no input is named {unknown[0]!r}; the names are {sorted(filter(None, keys))}")
+    return found
+
+
+def _checked(key: str, shape: Sequence[int | None], node: TensorVariable) -> Extents:
+    if len(shape) != node.ndim or not all(each is None or (int(each) == each and each > 0) for each in shape):
+        raise ValueError(f"the shape of {key!r} needs {node.ndim} extents, each free or positive, not {tuple(shape)}")
+    return tuple(each and int(each) for each in shape)
+
+
+def _family(name: str, function: Function, given: Sequence[Extents | None]) -> Family:
+    """The widest family that can be found: from the graph alone, or else from the shapes of an earlier call."""
+    inputs = function.computation.inputs
+    sources = [[_hinted(node) for node in inputs]]
+    if (called := function.newest_shapes) is not None:
+        sources += [[(None, *shape[1:])[: len(shape)] for shape in called], called]
+    errors = []
+    for source in sources:
+        pinned = [extents if mine is None else mine for mine, extents in zip(given, source, strict=True)]
+        for integer in (FEW_NOMINAL, 1):
+            try:
+                return _solve(_stages(_with_hints(function.computation, pinned), integer), integer)
+            except ShapeError as error:
+                errors.append(error)
+    raise ShapeError(f"cannot tell which shapes {name!r} takes. {ADVICE}. The shapes tried gave: {errors[0]}")
+
+
+def _hinted(node: TensorVariable) -> Extents:
+    hint = getattr(node.tag, "expected_shape", None)
+    hint = (None, *hint[1:]) if hint and len(hint) == node.ndim else (None,) * node.ndim
+    return tuple(known or hinted for known, hinted in zip(node.type.extents, hint, strict=True))
+
+
+def _with_hints(computation: Computation, pinned: Sequence[Extents]) -> Computation:
+    fresh = {node: node.type(node.name) for node in computation.inputs}
+    for (old, node), extents in zip(fresh.items(), pinned, strict=True):
+        node.origin, node.tag.expected_shape = old.origin, extents
+    targets = [variable for variable, _ in computation.updates]
+    roots = substitute([*computation.outputs, *(value for _, value in computation.updates)], fresh)
+    count = len(computation.outputs)
+    return Computation(tuple(fresh.values()), tuple(roots[:count]), tuple(zip(targets, roots[count:], strict=True)))
+
+
+def _stages(whole: Computation, integer: int) -> list[Computation]:
+    specialiser = Specialiser(whole)
+    try:
+        specialiser.specialise(_operands(specialiser, integer), FEW_NOMINAL)
+    except DataDependentSize as error:
+        updates = tuple((specialiser.variables[number], value) for number, value in specialiser.updates.items())
+        sizer, rest = cut(Computation(whole.inputs, tuple(specialiser.outputs), updates), error.node)
+        first = _stages(sizer, integer)
+        return first + _stages(replace(rest, inputs=(*first[-1].inputs, rest.inputs[-1])), integer)
+    return [whole]
+
+
+def _solve(stages: Sequence[Computation], integer: int) -> Family:
+    last = stages[-1]
+    sizes = [stage.outputs[0] for stage in stages[:-1]]
+    specialiser = Specialiser(replace(last, outputs=(*last.outputs, *sizes)))
+    operands = _operands(specialiser, integer)
+    graph = specialiser.specialise(operands, FEW_NOMINAL)
+    usual: dict[Atom, int] = {}
+    for term, operand in zip(graph.arguments, operands, strict=False):
+        for size, extent in zip(term.shape, operand.shape, strict=True):
+            if len(leaves(size)) == 1 and size == (symbol := next(iter(leaves(size)))).index:
+                usual[symbol] = extent
+    free = {symbol: f"n{number}" if number > 1 else "n" for number, symbol in enumerate(usual, 1)}
+    arguments = tuple(term.shape for term in graph.arguments)
+    if not all(leaves(size) <= free.keys() for shape in arguments for size in shape):
+        raise ShapeError("the extents of its inputs depend on its integer scalars")
+    point = (*usual.values(), *(integer for node in last.inputs if _is_integer(node)))
+    return Family(tuple(stages), free, arguments, tuple(term.shape for term in graph.outputs[: len(last.outputs)]), point)
+
+
+def _operands(specialiser: Specialiser, integer: int) -> list[OperandState]:
+    """Plausible arguments, with every extent open that no hint pins, and then the variables as they are."""
+    cells = map(cell_of, specialiser.variables)
+    variables = [OperandState(cell.shape, frozenset(), cell.integer) for cell in cells]
+    arguments = []
+    for node, guess in zip(specialiser.inputs, specialiser.infer_arguments(variables), strict=True):
+        pinned = getattr(node.tag, "expected_shape", ())
+        # The guess takes integer scalars to be 1, and so does any batch that must be as long as one.
+        guess = (integer, *guess[1:]) if guess[:1] == (1,) else guess
+        shape = tuple(pin or extent for pin, extent in zip(pinned, guess, strict=True))
+        varying = frozenset(axis for axis, pin in enumerate(pinned) if not pin)
+        arguments.append(OperandState(shape, varying, integer if _is_integer(node) else None))
+    return arguments + variables
+
+
+def _is_integer(node: TensorVariable) -> bool:
+    return not node.ndim and np.dtype(node.dtype).kind in "iu"
