@@ -22,11 +22,13 @@ from .dsl.printing import pp
 from .dsl.random import seed
 from .dsl.shared import SharedVariable, shared
 from .functions import Function, In, Out, function
+from .onnx import export_onnx
 
 __version__ = "0.1.0"
 
 __all__ = [
     "DisconnectedInputError", "Function", "In", "MissingInputError", "Out", "ShapeError", "SharedVariable",
-    "UnusedInputError", "clone", "config", "function", "grad", "gradient", "ifelse", "init", "layers", "nonlinearities",
-    "objectives", "pp", "printing", "random", "regularization", "seed", "shared", "tensor", "updates", "utils",
+    "UnusedInputError", "clone", "config", "export_onnx", "function", "grad", "gradient", "ifelse", "init", "layers",
+    "nonlinearities", "objectives", "pp", "printing", "random", "regularization", "seed", "shared", "tensor", "updates",
+    "utils",
 ]  # fmt: skip

@@ -1,0 +1,42 @@
+"""Export of prediction functions to ONNX."""
+
+from __future__ import annotations
+
+import os
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..dsl.origin import located
+from ..functions import Function
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+__all__ = ["export_onnx"]
+
+
+def export_onnx(function: Function, path: str | os.PathLike[str] | None = None) -> ModelProto:
+    """An ONNX model of `function` with its weights as they are now, also written to `path` if one is given.
+
+    The first axis of each input may vary. So may the others, unless an `InputLayer` fixed them.
+    """
+    if find_spec("onnx") is None:
+        raise ModuleNotFoundError("export_onnx needs the onnx package: pip install 'forno[onnx]'", name="onnx")
+    if not isinstance(function, Function):
+        raise TypeError(located(f"export_onnx takes what forno.function returns, not {type(function).__name__}"))
+    if function.computation.updates:
+        raise ValueError(
+            located(
+                f"an ONNX model keeps no state, but this function updates {function.computation.updates[0][0]}. "
+                "Export one with no updates, made from get_output(..., deterministic=True)."
+            )
+        )
+    if not function.computation.outputs:
+        raise ValueError(located("this function has no outputs to export"))
+    from .model import model_of
+
+    model = model_of(function.definition)
+    if path is not None:
+        Path(path).write_bytes(model.SerializeToString())
+    return model
