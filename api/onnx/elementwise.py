@@ -13,7 +13,9 @@ from ..dsl.types import KINDS
 from ..dsl.variable import TensorVariable
 from .writer import Operand, Writer
 
-_NAMED_ALIKE = "abs add ceil cos cosh div erf exp floor log mul neg pow relu sigmoid sign sin sinh softplus sqrt sub tan tanh"
+_NAMED_ALIKE = (
+    "abs add ceil cos cosh div erf exp floor log mul neg pow relu sigmoid sign sin sinh softplus sqrt sub tan tanh"
+)
 _OPERATORS = {
     **{name: name.capitalize() for name in [*_NAMED_ALIKE.split(), "where"]},
     **{f"arc{name}": f"A{name}" for name in ("cos", "cosh", "sin", "sinh", "tan", "tanh")},

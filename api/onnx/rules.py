@@ -155,7 +155,11 @@ def _convolution(writer: Writer, op: ops.Convolution, node: TensorVariable) -> O
     pads = [size.known_value for size in (*before, *after)]
     if op.result == "image":
         unread = [T.maximum(-length, 0).known_value for length in beyond]
-        return None if None in pads else writer.add("ConvTranspose", data, filters, pads=pads, output_padding=unread, **options)
+        return (
+            None
+            if None in pads
+            else writer.add("ConvTranspose", data, filters, pads=pads, output_padding=unread, **options)
+        )
     if None not in pads:
         return writer.add("Conv", data, filters, pads=pads, **options)
     padded = writer.add("Pad", data, writer.vector([0, 0, *before, 0, 0, *after])) if op.pads else data
@@ -184,7 +188,9 @@ _RULES: dict[type, Callable[[Writer, Any, TensorVariable], Operand | None]] = {
     ops.LogSoftmax: lambda writer, op, node: writer.add("LogSoftmax", *node.inputs, axis=op.axis),
     ops.Pool: _pool,
     ops.Reduce: _reduce,
-    ops.Reshape: lambda writer, op, node: writer.add("Reshape", node.inputs[0], writer.vector(node.inputs[1:]), allowzero=1),
+    ops.Reshape: lambda writer, op, node: writer.add(
+        "Reshape", node.inputs[0], writer.vector(node.inputs[1:]), allowzero=1
+    ),
     ops.Scatter: _scatter,
     ops.Shuffle: _shuffle,
     ops.Slice: _slice,

@@ -99,7 +99,7 @@ class Layer:
         """The shape of the output for an input of this shape."""
         return input_shape
 
-    def get_output_for(self, input: Any, **kwargs: Any) -> TensorVariable:
+    def get_output_for(self, input: Any, /, **kwargs: Any) -> TensorVariable:
         """The output expression for an input expression. `kwargs` are those given to `get_output`."""
         raise NotImplementedError(f"{self._origin}: {type(self).__name__} does not define get_output_for")
 
@@ -147,9 +147,6 @@ class MergeLayer(Layer):
 
     def get_output_shape_for(self, input_shapes: Any) -> LayerShape:
         raise NotImplementedError(f"{self._origin}: {type(self).__name__} does not define get_output_shape_for")
-
-    def get_output_for(self, inputs: Any, **kwargs: Any) -> TensorVariable:  # type: ignore[override]
-        return super().get_output_for(inputs, **kwargs)
 
 
 def _pickles_plainly(layer: object) -> bool:
