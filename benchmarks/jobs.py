@@ -46,7 +46,11 @@ def variants(peer: str, workload: str, device: str) -> list[str]:
     """The ways of writing `workload` for `peer` that are worth trying. `first` uses the first."""
     small = is_small(workload)
     if peer == "forno":
-        return ["plain"] if WORKLOADS[workload].is_perceptron else []
+        return [] if workload in ("text", "lstm") else ["plain"]
+    if not peer.startswith(WORKLOADS[workload].peers or ""):
+        return []
+    if workload == "burgers":
+        return ["forward", "reverse"]
     if (peer, workload) == ("pytensor", "cnn"):
         return []
     if peer == "sklearn" and workload in ("xor", "cnn", "lstm"):
@@ -61,7 +65,7 @@ def variants(peer: str, workload: str, device: str) -> list[str]:
         return ["sparse", "dense"]
     if peer == "jax" and workload not in ("xor", "toy", "lstm"):
         return ["loop"] if workload == "cnn" else ["plain", "loop"]
-    if workload == "cnn" and peer.startswith("torch"):
+    if len(WORKLOADS[workload].shape) == 3 and peer.startswith("torch"):
         return ["nhwc", "nchw"]
     if small and peer == "pytensor":
         return ["plain", "scan"]
@@ -70,8 +74,8 @@ def variants(peer: str, workload: str, device: str) -> list[str]:
     return ["plain"]
 
 
-def supports(peer: str, variant: str, mode: str) -> bool:
-    only = {"sklearn": "epoch", "onnxruntime": "predict1"}.get(peer)
+def supports(peer: str, workload: str, variant: str, mode: str) -> bool:
+    only = "step" if workload == "burgers" else {"sklearn": "epoch", "onnxruntime": "predict1"}.get(peer)
     return mode == "epoch" if variant == "scan" else only in (None, mode)
 
 
@@ -153,8 +157,13 @@ def run_together(workers: list[Worker]) -> Iterator[Row]:
 
 
 def with_peak(row: Row) -> Row:
-    """Add to a timed training step of forno's the peak rate of the cores that it had."""
-    if row["peer"] == "forno" and row["mode"] in ("step", "epoch") and "us" in row:
+    """Add to a perceptron's timed training step in forno the peak rate of the cores that it had."""
+    if (
+        row["peer"] == "forno"
+        and row["mode"] in ("step", "epoch")
+        and "us" in row
+        and WORKLOADS[row["workload"]].is_perceptron
+    ):
         row["peak_gflops"] = round(peak_flops(WORKLOADS[row["workload"]].dtype, row["threads"]) / 1e9, 1)
     return row
 
@@ -180,12 +189,12 @@ def measure(
         if device not in PEERS[peer][1]:
             continue
         names = [v for v in variants(peer, workload, device) if peer == "forno" or not only or v in only]
-        if "first" in modes and names and supports(peer, names[0], "step"):
+        if "first" in modes and names and supports(peer, workload, names[0], "step"):
             starts.append(Job(device, workload, peer, names[0], max(counts), "fp32", ()))
         # A peer gets its best thread count, and forno its default.
         own_counts = counts[-1:] if peer == "forno" and not threads else counts
         for variant, count, precision in product(names, own_counts, precisions):
-            wanted = tuple(m for m in MODES if m in modes and supports(peer, variant, m))
+            wanted = tuple(m for m in MODES if m in modes and supports(peer, workload, variant, m))
             if wanted and (precision == "fp32" or (device == "cuda" and not is_small(workload))):
                 queue.append(Job(device, workload, peer, variant, count, precision, wanted))
     settings = (peers_python, seconds, timeout)

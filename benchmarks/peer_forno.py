@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 import forno
@@ -11,6 +13,67 @@ from forno import layers, nonlinearities, objectives, updates
 from peer import Epoch, Peer, Predict, Step
 
 ACTIVATIONS = {"tanh": nonlinearities.tanh, "relu": nonlinearities.rectify}
+UPDATES = {
+    "sgd": updates.sgd,
+    "nesterov": partial(updates.nesterov_momentum, momentum=wl.MOMENTUM),
+    "adadelta": partial(updates.adadelta, rho=wl.RHO, epsilon=wl.ADADELTA_EPS),
+    "adam": partial(updates.adam, beta1=wl.BETA1, beta2=wl.BETA2, epsilon=wl.ADAM_EPS),
+}
+
+Values = list[np.ndarray]  # initial parameters, which each layer takes off the front
+
+
+def dense(net: layers.Layer, values: Values, nonlinearity: object, **options: object) -> layers.Layer:
+    weights, biases = values.pop(0), values.pop(0)
+    return layers.DenseLayer(net, len(biases), W=weights, b=biases, nonlinearity=nonlinearity, **options)
+
+
+def flipped(filters: np.ndarray) -> np.ndarray:
+    """The peers correlate, and a layer convolves."""
+    return np.flip(filters, range(2, filters.ndim))
+
+
+def lenet(net: layers.Layer, values: Values) -> layers.Layer:
+    for _ in range(2):
+        net = layers.MaxPool2DLayer(layers.Conv2DLayer(net, 32, 5, W=flipped(values.pop(0)), b=values.pop(0)), 2)
+    # The peers flatten with the channels last, and a layer with them first.
+    values[0] = values[0].reshape(-1, 32, 256).swapaxes(0, 1).reshape(-1, 256)
+    return net
+
+
+def convolutions(net: layers.Layer, values: Values, convs: tuple[wl.Conv, ...]) -> layers.Layer:
+    is_1d = len(net.output_shape) == 3
+    convolve, pool = (
+        (layers.Conv1DLayer, layers.MaxPool1DLayer) if is_1d else (layers.Conv2DLayer, layers.MaxPool2DLayer)
+    )
+    results = [net]
+    for conv in convs:
+        options = {"W": flipped(values.pop(0)), "b": None if conv.norm else values.pop(0), "num_groups": conv.groups}
+        net = convolve(results[conv.source], conv.filters, conv.size, conv.stride, "same", nonlinearity=None, **options)
+        if conv.norm:
+            net = layers.BatchNormLayer(net, epsilon=wl.NORM_EPS, gamma=values.pop(0), beta=values.pop(0))
+        net = net if conv.plus is None else layers.ElemwiseSumLayer([net, results[conv.plus]])
+        net = layers.NonlinearityLayer(net) if conv.relu else net
+        results.append(pool(net, conv.pool) if conv.pool > 1 else net)
+    return layers.GlobalPoolLayer(results[-1])
+
+
+def transformer(net: layers.Layer, values: Values) -> layers.Layer:
+    def norm(below: layers.Layer) -> layers.Layer:
+        return layers.LayerNormLayer(below, epsilon=wl.NORM_EPS, gamma=values.pop(0), beta=values.pop(0))
+
+    net = layers.EmbeddingLayer(net, wl.VOCABULARY, wl.WIDTH, W=values.pop(0))
+    net = layers.BiasLayer(net, values.pop(0), shared_axes=0)
+    for _ in range(wl.BLOCKS):
+        attention = layers.MultiHeadAttentionLayer(norm(net), wl.HEADS)
+        pairs = zip(np.split(values.pop(0), 3, axis=1), np.split(values.pop(0), 3), strict=True)
+        initial = [*(value for pair in pairs for value in pair), values.pop(0), values.pop(0)]
+        for param, value in zip(attention.get_params(), initial, strict=True):
+            param.set_value(value)
+        net = layers.ElemwiseSumLayer([net, attention])
+        hidden = dense(norm(net), values, nonlinearities.gelu, num_leading_axes=2)
+        net = layers.ElemwiseSumLayer([net, dense(hidden, values, None, num_leading_axes=2)])
+    return layers.ExpressionLayer(norm(net), lambda h: h.mean(axis=1), (None, wl.WIDTH))
 
 
 class Forno(Peer):
@@ -22,36 +85,53 @@ class Forno(Peer):
         return tuple(a[0] for a in columns) if len(x) == 1 else columns
 
     def model(self) -> tuple:
-        """The input, the target, the output, the loss and the parameters."""
-        values = wl.weights(self.w)
-        pairs = list(zip(values[::2], values[1::2], strict=True))
-        return self.expressions(pairs) if self.w.name == "xor" else self.network(pairs)
+        """The input, the target, the prediction, the loss and the parameters."""
+        forno.config.floatX = self.w.dtype
+        special = {"xor": self.expressions, "burgers": self.burgers}
+        return special.get(self.w.name, self.classifier)(wl.weights(self.w))
 
-    def expressions(self, pairs: list[tuple]) -> tuple:
+    def expressions(self, values: Values) -> tuple:
         x, y = T.dvector("x"), T.dscalar("y")
-        out, params = x, [forno.shared(np.vstack(pair)) for pair in pairs]
+        out, params = x, [forno.shared(np.vstack(pair)) for pair in zip(values[::2], values[1::2], strict=True)]
         for weights in params:
             out = T.nnet.sigmoid(T.dot(T.concatenate([out, np.ones(1)]), weights))
         return x, y, out, (out.sum() - y) ** 2, params
 
-    def network(self, pairs: list[tuple]) -> tuple:
-        forno.config.floatX = self.w.dtype
-        x, y = T.matrix("x"), T.ivector("y")
+    def classifier(self, values: Values) -> tuple:
+        dtype = "int32" if self.w.name == "transformer" else self.w.dtype
+        x, y = T.TensorType(dtype, [False] * (1 + len(self.w.shape)))("x"), T.ivector("y")
         net = layers.InputLayer((None, *self.w.shape), x)
-        for depth, (weights, biases) in enumerate(pairs, 1):
-            nonlinearity = nonlinearities.softmax if depth == len(pairs) else ACTIVATIONS[self.w.activation]
-            net = layers.DenseLayer(net, len(biases), W=weights, b=biases, nonlinearity=nonlinearity)
-        out = layers.get_output(net)
-        loss = objectives.categorical_crossentropy(out, y).mean()
-        return x, y, out, loss, layers.get_all_params(net, trainable=True)
+        if self.w.name == "cnn":
+            net = lenet(net, values)
+        elif self.w.name == "transformer":
+            net = transformer(net, values)
+        elif self.w.convs:
+            net = convolutions(net, values, self.w.convs)
+        net = self.hidden_layers(net, values)
+        net = layers.DropoutLayer(net, 0.5) if self.w.name == "cnn" else net
+        net = dense(net, values, nonlinearities.softmax)
+        loss = objectives.categorical_crossentropy(layers.get_output(net), y).mean()
+        return x, y, layers.get_output(net, deterministic=True), loss, layers.get_all_params(net, trainable=True)
+
+    def hidden_layers(self, net: layers.Layer, values: Values) -> layers.Layer:
+        while len(values) > 2:
+            net = dense(net, values, ACTIVATIONS[self.w.activation])
+        return net
+
+    def burgers(self, values: Values) -> tuple:
+        points, initial, count = T.matrix("points"), T.matrix("initial"), wl.INITIAL_POINTS
+        net = dense(self.hidden_layers(layers.InputLayer((None, 2), points), values), values, None)
+        u = layers.get_output(net)[:, 0]
+        slopes = T.grad(u.sum(), points)
+        u_xx = T.grad(slopes[:, 0].sum(), points)[:, 0]
+        residual = slopes[:, 1] + u * slopes[:, 0] - wl.VISCOSITY * u_xx
+        start = layers.get_output(net, points[:count] * np.array([1.0, 0.0]))
+        loss = T.sqr(residual).mean() + T.sqr(start[:, 0] - initial[:count, 0]).mean()
+        return points, initial, u, loss, layers.get_all_params(net, trainable=True)
 
     def trainer(self):
         x, y, _, loss, params = self.model()
-        if self.w.update == "sgd":
-            changes = updates.sgd(loss, params, self.w.lr)
-        else:
-            changes = updates.nesterov_momentum(loss, params, self.w.lr, wl.MOMENTUM)
-        return forno.function([x, y], loss, updates=changes)
+        return forno.function([x, y], loss, updates=UPDATES[self.w.update](loss, params, self.w.lr))
 
     def step(self, example: wl.Batch) -> Step:
         train = self.trainer()

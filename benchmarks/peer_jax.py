@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -76,7 +77,23 @@ class Jax(Peer):
             h = jnp.where(jax.random.bernoulli(jax.random.key(t), 0.5, h.shape), 2 * h, 0)
         return h @ ps[-2] + ps[-1]
 
+    def burgers_loss(self, ps: list[Array], points: Array, initial: Array) -> Array:
+        def u(x: Array, t: Array) -> Array:
+            return self.forward(ps, (jnp.concatenate([x, t], 1),))
+
+        def slope(f: Callable[[Array], Array]) -> Callable[[Array], Array]:
+            if self.variant == "forward":
+                return lambda z: jax.jvp(f, (z,), (jnp.ones_like(z),))[1]
+            return jax.grad(lambda z: f(z).sum())
+
+        x, t, count = points[:, :1], points[:, 1:], wl.INITIAL_POINTS
+        u_x, u_t = slope(lambda x: u(x, t)), slope(lambda t: u(x, t))
+        residual = u_t(t) + u(x, t) * u_x(x) - wl.VISCOSITY * slope(u_x)(x)
+        return jnp.square(residual).mean() + jnp.square(u(x[:count], 0 * x[:count]) - initial[:count]).mean()
+
     def loss(self, ps: list[Array], batch: tuple[Array, ...], t: Array | None) -> Array:
+        if self.w.name == "burgers":
+            return self.burgers_loss(ps, *batch)
         out, y = self.forward(ps, batch[:-1], t), batch[-1]
         if self.w.name == "xor":
             return jnp.square(jax.nn.sigmoid(out) - y).mean()

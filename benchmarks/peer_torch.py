@@ -25,8 +25,9 @@ class Eager(Peer):
         torch.backends.cudnn.allow_tf32 = self.precision == "tf32"
         torch.backends.cuda.matmul.allow_tf32 = self.precision == "tf32"
         ps = [torch.from_numpy(a).to(self.device) for a in wl.weights(self.w)]
+        tables = 2 if self.w.name == "transformer" else int(self.sparse)
         for i, p in enumerate(ps):
-            if p.ndim == 2 and not (self.sparse and i == 0):
+            if p.ndim == 2 and i >= tables:
                 ps[i] = p.T.contiguous()
             elif p.ndim == 4 and self.variant == "nhwc":
                 ps[i] = p.to(memory_format=torch.channels_last)
@@ -43,18 +44,51 @@ class Eager(Peer):
         self.v = [torch.zeros_like(p) for p in self.raw] if "ada" in self.w.update else []
         self.t = torch.zeros((), device=self.device)
         self.activation = getattr(torch, self.w.activation)
+        zeros = [torch.zeros(conv.filters, device=self.device) for conv in self.w.convs]
+        self.statistics = [(mean, mean + 1 - wl.NORM_EPS) for mean in zeros]
+
+    def convolutions(self, ps: list[Tensor], x: Tensor, training: bool) -> Tensor:
+        """Takes its parameters off the front of `ps`, as `transformer` does."""
+        convolve, pool = (F.conv1d, F.max_pool1d) if x.ndim == 3 else (F.conv2d, F.max_pool2d)
+        results = [x.contiguous(memory_format=torch.channels_last) if self.variant == "nhwc" else x]
+        for conv, statistics in zip(self.w.convs, self.statistics, strict=True):
+            filters, bias = ps.pop(0), None if conv.norm else ps.pop(0)
+            h = convolve(results[conv.source], filters, bias, conv.stride, conv.size // 2, 1, conv.groups)
+            h = F.batch_norm(h, *statistics, ps.pop(0), ps.pop(0), training, eps=wl.NORM_EPS) if conv.norm else h
+            h = h if conv.plus is None else h.add_(results[conv.plus])
+            h = pool(h, conv.pool) if conv.pool > 1 else h
+            results.append(h.relu_() if conv.relu else h)
+        return results[-1].mean(tuple(range(2, x.ndim)))
+
+    def transformer(self, ps: list[Tensor], tokens: Tensor) -> Tensor:
+        def norm(x: Tensor) -> Tensor:
+            return F.layer_norm(x, (wl.WIDTH,), ps.pop(0), ps.pop(0), wl.NORM_EPS)
+
+        def dense(x: Tensor) -> Tensor:
+            return F.linear(x, ps.pop(0), ps.pop(0))
+
+        h = F.embedding(tokens, ps.pop(0)) + ps.pop(0)
+        for _ in range(wl.BLOCKS):
+            queries, keys, values = dense(norm(h)).unflatten(2, (3, wl.HEADS, -1)).permute(2, 0, 3, 1, 4)
+            h = h + dense(F.scaled_dot_product_attention(queries, keys, values).transpose(1, 2).flatten(2))
+            h = h + dense(F.gelu(dense(norm(h))))
+        return norm(h).mean(1)
 
     def embed(self, table: Tensor, columns: Tensor, values: Tensor) -> Tensor:
         return F.embedding_bag(columns, table, per_sample_weights=values, mode="sum")
 
     def forward(self, ps: Sequence[Tensor], xs: Sequence[Tensor], training: bool) -> Tensor:
-        h = xs[0]
+        h, ps = xs[0], list(ps)
         if self.sparse:
             h, ps = self.activation(self.embed(ps[0], *xs) + ps[1]), ps[2:]
         elif self.w.name == "cnn":
             for i in (0, 2):  # relu commutes with max pooling, and is cheaper after it
                 h = F.max_pool2d(F.conv2d(h, ps[i], ps[i + 1]), 2).relu()
             h, ps = h.permute(0, 2, 3, 1).flatten(1), ps[4:]
+        elif self.w.convs:
+            h = self.convolutions(ps, h, training)
+        elif self.w.name == "transformer":
+            h = self.transformer(ps, h)
         elif self.w.name == "lstm":
             h, ps = self.rnn(h)[1][0][0], ps[3:]
         for i in range(0, len(ps) - 2, 2):
@@ -69,12 +103,17 @@ class Eager(Peer):
             return F.mse_loss(out.sigmoid(), batch[-1])
         return F.cross_entropy(out, batch[-1])
 
+    def laid_out(self, gs: Sequence[Tensor]) -> list[Tensor]:
+        """The gradients in their parameters' order in memory, which the fused kernels take for granted."""
+        pairs = zip(gs, self.raw, strict=True)
+        return [g if g.stride() == p.stride() else torch.empty_like(p).copy_(g) for g, p in pairs]
+
     def update(self, gs: Sequence[Tensor]) -> None:
         w, ps, m, v = self.w, self.raw, self.m, self.v
         if w.update == "sgd":
             torch._foreach_add_(ps, gs, alpha=-w.lr)
         elif w.update == "nesterov":
-            gs = [g.contiguous() for g in gs]
+            gs = self.laid_out(gs)
             groups = [(slice(0, None, 2), 2 * w.l2), (slice(1, None, 2), 0.0)]
             for part, decay in groups if w.l2 else [(slice(None), 0.0)]:
                 torch._fused_sgd_(
@@ -88,8 +127,7 @@ class Eager(Peer):
                 amsgrad=False, maximize=False,
             )  # fmt: skip
         else:
-            gs = [g if g.stride() == p.stride() else torch.empty_like(p).copy_(g)
-                  for g, p in zip(gs, ps, strict=True)]  # fmt: skip
+            gs = self.laid_out(gs)
             torch._foreach_mul_(v, wl.RHO)
             torch._foreach_addcmul_(v, gs, gs, 1 - wl.RHO)
             ds = torch._foreach_add(m, wl.ADADELTA_EPS)
@@ -161,9 +199,12 @@ class Compiled(Eager):
         settings = {"fullgraph": True, "dynamic": False, "options": options}
         if self.w.name == "lstm":
             self.update = torch.compile(self.plain_update, **settings)
+            return
+        if any(conv.norm for conv in self.w.convs):  # torch.func does not let running statistics change
+            self.loss = torch.compile(self.loss, **settings)
         else:
             self.train = torch.compile(self.whole_step, **settings)
-            self.infer = torch.compile(super().infer, **settings)
+        self.infer = torch.compile(super().infer, **settings)
 
     def embed(self, table: Tensor, columns: Tensor, values: Tensor) -> Tensor:
         return (table[columns] * values[..., None]).sum(1)
@@ -196,7 +237,7 @@ class Graphed(Eager):
     """A step with its pinned transfers, or a whole epoch with its gather, as one CUDA graph."""
 
     def replayable(self, fn: Callable[[], Tensor]) -> Callable[[], Tensor]:
-        state = [*self.raw, *self.m, *self.v, self.t]
+        state = [*self.raw, *self.m, *self.v, self.t, *(each for pair in self.statistics for each in pair)]
         saved = [s.clone() for s in state]
         side = torch.cuda.Stream()
         torch.cuda.synchronize()

@@ -10,12 +10,14 @@ from workloads import WORKLOADS
 
 TOLERANCE = 1e-3  # ten steps from the same weights on the same batch differ only by rounding
 EPOCH_TOLERANCE = 0.1  # each system shuffles in its own way
+DROPOUT_TOLERANCE = 0.05  # and draws its own masks
 
 
 def agree(ours: Row, theirs: Row) -> bool:
     if ours["mode"] == "epoch":  # the last value follows as many epochs as there was time for
         return math.isclose(ours["check"][0], theirs["check"][0], rel_tol=EPOCH_TOLERANCE)
-    return all(math.isclose(a, b, rel_tol=TOLERANCE) for a, b in zip(ours["check"], theirs["check"], strict=True))
+    tolerance = DROPOUT_TOLERANCE if ours["workload"] == "cnn" and ours["mode"] != "predict1" else TOLERANCE
+    return all(math.isclose(a, b, rel_tol=tolerance) for a, b in zip(ours["check"], theirs["check"], strict=True))
 
 
 def cross_check(rows: list[Row]) -> None:
