@@ -1,1 +1,1 @@
-"""Ahead-of-time builds. `model`, `manifest` and `weights` travel with each package; the rest makes packages."""
+"""Ahead-of-time builds. `model` and `manifest` travel with each package; the rest makes packages."""

@@ -15,9 +15,10 @@ from ..codegen.cpu.driver import EXPORTS, driver_object
 from ..codegen.cpu.target import named_target
 from ..dsl.graph import Array
 from ..functions import Function
+from ..runtime import weights as weight_files
 from ..runtime.layout import Layout
 from ..runtime.threads import thread_count
-from . import weights as weight_files
+from ..runtime.weights import Filename
 from .description import constant_symbol, describe_functions
 from .folder import Folder, digest
 from .header import header
@@ -29,7 +30,6 @@ from .package import python_files, wheel, wheel_name
 from .programs import Compiled, TargetCode, compile_targets
 from .shapes import Shapes, families
 from .variables import Variables, are_trained, is_random, named_variables, values_from, values_of
-from .weights import Filename
 
 TARGETS = {"x86_64": ("avx512", "avx2", "baseline"), "aarch64": ("neon",)}  # best first
 
@@ -60,14 +60,12 @@ def compile(
     three as "x86_64"; or "aarch64". The code is tuned for `threads` and runs on any number. With `wheel_version`, a
     wheel is written beside the folder. A summary is printed unless `quiet`.
     """
-    chosen = choose(functions, only)
+    chosen, variables = choose(functions, only)
     machine, targets = _targets(target)
     compiler, place = find_compiler(machine), Folder(Path(os.path.abspath(folder)))
     wheel_file = None if wheel_version is None else wheel_name(place.path.name, wheel_version, machine)
     if threads is not None and (not isinstance(threads, int) or threads < 1):
         raise ValueError(f"threads must be a whole number from 1 up, not {threads!r}")
-    used = {variable.storage for function in chosen.values() for variable in function.get_shared()}
-    variables = {name: each for name, each in named_variables(functions.values()).items() if each.storage in used}
     state = _weights(variables, weights, place)
 
     found = families(chosen, shapes or {})
@@ -114,7 +112,8 @@ def compile(
     return place.path
 
 
-def choose(functions: Mapping[str, Function], names: Iterable[str] | None) -> dict[str, Function]:
+def choose(functions: Mapping[str, Function], names: Iterable[str] | None) -> tuple[dict[str, Function], Variables]:
+    """The functions with these names, and their variables, which keep the names that they have among all."""
     if not isinstance(functions, Mapping) or not functions:
         raise TypeError(f"expected a dict of names and functions, such as {{'train': train}}, but got {functions!r}")
     for name, function in functions.items():
@@ -123,7 +122,9 @@ def choose(functions: Mapping[str, Function], names: Iterable[str] | None) -> di
     wanted = [names] if isinstance(names, str) else list(names or functions)
     if unknown := [name for name in wanted if name not in functions]:
         raise ValueError(f"there is no function {unknown[0]!r}; there are {', '.join(map(repr, functions))}")
-    return {name: function for name, function in functions.items() if name in wanted}
+    chosen = {name: function for name, function in functions.items() if name in wanted}
+    used = {variable.storage for function in chosen.values() for variable in function.get_shared()}
+    return chosen, {name: each for name, each in named_variables(functions.values()).items() if each.storage in used}
 
 
 def _targets(asked: str | Sequence[str] | None) -> tuple[str, list[str]]:

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from ..codegen.cpu.driver import EXPORTS
 from ..dsl.graph import Array
+from ..runtime import weights as files
 from ..runtime.layout import Layout
 from ..runtime.program import ALIGNMENT, Word
 from ..runtime.records import LINE_WORDS, SHARE_WORDS, Team
-from . import weights as files
 from .header import COMMON_FUNCTIONS, NATIVE, header, parameters, prototype
 from .manifest import FunctionEntry, Manifest, ProgramEntry, StageEntry, program_of
 from .names import c_string

@@ -22,7 +22,7 @@ METHODS = ("get_weights", "load_weights", "save_weights", "seed", "set_weights")
 RESERVED = (*METHODS, "Model", "ShapeError", "functions", "package", "target")
 # Beside all of the runtime. They import nothing but each other and NumPy.
 CARRIED_OF_DSL = ("config.py", "conversion.py", "errors.py", "origin.py", "types.py")
-CARRIED_OF_API = ("aot/manifest.py", "aot/model.py", "aot/weights.py", "parameters.py")
+CARRIED_OF_API = ("aot/manifest.py", "aot/model.py", "parameters.py")
 CHECKED_BY_HASH = 0b11  # bytecode that stays valid when the folder is copied
 
 INIT = '''\
@@ -86,8 +86,8 @@ def _init(manifest: Manifest) -> str:
 
 
 def _carried() -> dict[str, bytes]:
-    api, dsl_folder = Path(__file__).parents[1], Path(dsl.__file__).parent
-    sources = {f"runtime/{path.name}": path for path in sorted(Path(runtime.__file__).parent.glob("*.py"))}
+    api, dsl_folder, own = Path(__file__).parents[1], Path(dsl.__file__).parent, Path(runtime.__file__).parent
+    sources = {f"runtime/{path.relative_to(own).as_posix()}": path for path in sorted(own.rglob("*.py"))}
     sources |= {f"dsl/{name}": dsl_folder / name for name in CARRIED_OF_DSL}
     sources |= {name: api / name for name in CARRIED_OF_API}
     empty = dict.fromkeys(["_forno/__init__.py", "_forno/aot/__init__.py", "_forno/dsl/__init__.py"], b"")

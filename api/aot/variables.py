@@ -13,8 +13,8 @@ from ..dsl.shared import SharedVariable
 from ..dsl.variable import TensorVariable
 from ..functions import Function
 from ..loading import cell_of
+from ..runtime import weights as files
 from ..runtime.cell import read_together, write_together
-from . import weights as files
 from .names import unused
 
 Variables = Mapping[str, SharedVariable]

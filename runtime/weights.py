@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..runtime.records import Array
+from .records import Array
 
 FORMAT_KEY, FORMAT = "forno_format", "1"
 METADATA = "__metadata__"
@@ -23,11 +23,12 @@ CODES = {
 _DTYPES = {code: np.dtype(name) for name, code in CODES.items()}
 
 Filename = str | os.PathLike[str]
+Models = Mapping[str, tuple[str, tuple[int, ...]]]  # a dtype and a shape for each name
 
 
-def header(arrays: Mapping[str, Array]) -> bytes:
+def header(arrays: Mapping[str, Array], notes: Mapping[str, str] | None = None) -> bytes:
     """What a file holds before the arrays' elements, which follow in the order given."""
-    table: dict[str, Any] = {METADATA: {FORMAT_KEY: FORMAT}}
+    table: dict[str, Any] = {METADATA: {FORMAT_KEY: FORMAT, **(notes or {})}}
     end = 0
     for name, array in arrays.items():
         start, end = end, end + array.nbytes
@@ -37,8 +38,8 @@ def header(arrays: Mapping[str, Array]) -> bytes:
     return len(text).to_bytes(8, "little") + text
 
 
-def pieces(arrays: Mapping[str, Array]) -> Iterator[bytes]:
-    yield header(arrays)
+def pieces(arrays: Mapping[str, Array], notes: Mapping[str, str] | None = None) -> Iterator[bytes]:
+    yield header(arrays, notes)
     yield from (array.tobytes() for array in arrays.values())
 
 
@@ -62,17 +63,22 @@ def write_atomically(path: Filename, content: Iterable[bytes]) -> None:
             os.remove(draft)
 
 
-def read(path: Filename, models: Mapping[str, tuple[str, tuple[int, ...]]]) -> dict[str, Array]:
+def read(path: Filename, models: Models) -> dict[str, Array]:
     """The arrays that `models` names, each of the dtype and shape given there.
 
     Other arrays and metadata are ignored, so a checkpoint may add its own.
     """
     with open(path, "rb") as file:
-        content = file.read()
-    start, name = 8 + int.from_bytes(content[:8], "little"), os.fspath(path)
+        return parse(file.read(), os.fspath(path), models)[0]
+
+
+def parse(content: bytes, name: str, models: Models) -> tuple[dict[str, Array], dict[str, str]]:
+    """The arrays and the metadata in the content of the file that messages call `name`."""
+    start = 8 + int.from_bytes(content[:8], "little")
     try:
         table = json.loads(content[8:start])
-        version = table.pop(METADATA, {}).get(FORMAT_KEY, FORMAT)
+        notes = table.pop(METADATA, {})
+        version = notes.get(FORMAT_KEY, FORMAT)
         entries = {key: (each["dtype"], tuple(each["shape"]), *each["data_offsets"]) for key, each in table.items()}
         whole = len(content) == start + max((end for _, _, _, end in entries.values()), default=0)
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
@@ -92,4 +98,4 @@ def read(path: Filename, models: Mapping[str, tuple[str, tuple[int, ...]]]) -> d
         if type(first) is not int or first < 0 or end - first != count * _DTYPES[code].itemsize:
             raise ValueError(f"{name} gives a wrong place for {key!r}")
         arrays[key] = np.frombuffer(content, dtype, count, start + first).reshape(shape)
-    return arrays
+    return arrays, notes
