@@ -1,5 +1,8 @@
 """A compiler for neural networks: Theano's and Lasagne's vocabulary in, fused native code out."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from . import (
     gradient,
     init,
@@ -23,6 +26,20 @@ from .dsl.random import seed
 from .dsl.shared import SharedVariable, shared
 from .functions import Function, In, Out, function
 from .onnx import export_onnx
+
+if TYPE_CHECKING:
+    from .aot.building import compile as compile
+    from .aot.variables import load_weights as load_weights
+    from .aot.variables import save_weights as save_weights
+else:
+
+    def __getattr__(name):
+        """These load the compiler, which a program that only builds graphs has no need of."""
+        homes = {"compile": "building", "load_weights": "variables", "save_weights": "variables"}
+        if name not in homes:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f".aot.{homes[name]}", __name__), name)
+
 
 __version__ = "0.1.0"
 

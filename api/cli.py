@@ -10,6 +10,7 @@ from importlib.util import find_spec
 from typing import NoReturn
 
 from . import __version__
+from .aot.commands import add_commands
 from .compat import offer_to_children
 
 
@@ -29,6 +30,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # As one list, everything after the script reaches it untouched, `--` included.
     run.add_argument("words", nargs=argparse.REMAINDER, metavar="script", help="the script, then its own arguments")
     run.set_defaults(action=lambda options: _run(run, options.words, options.py2))
+
+    add_commands(commands)
 
     options = parser.parse_args(arguments)
     options.action(options)

@@ -45,11 +45,15 @@ class Executable:
         for variable, cell in zip(self.program.variables, cells, strict=True):
             if variable.layout and cell.layout and variable.layout != cell.layout:
                 return False
+        return self.scratch_bytes(arguments, cells) is not None
+
+    def scratch_bytes(self, arguments: Sequence[Array], cells: Sequence[Cell]) -> int | None:
+        """The size of the arena for a call on these, or None if it does not serve their shapes."""
         operands = [word for argument in arguments for word in (address(argument), *argument.shape)]
         operands += [word for cell in cells for word in cell.words[State.DATA :].tolist()]
         frame = self.new_frame()
         frame[len(Word) : len(Word) + len(operands)] = operands
-        return not _Plan(self.plan)(address(frame))
+        return None if _Plan(self.plan)(address(frame)) else frame.item(Word.ARENA_BYTES)
 
 
 class Binding:

@@ -83,7 +83,7 @@ def _symbols(manifest: Manifest, constants: Mapping[str, Array]) -> Iterator[str
     for name, array in constants.items():
         yield f"static _Alignas({ALIGNMENT}) const char {name}[] = {c_string(array.tobytes())};"
     rows = [f"{{{c_string(name)}, {name}}}" for name in (*entries, *driver, *constants)]
-    yield f'static const Symbol SYMBOLS[] = {_list([*rows, _list([c_string("build_" + manifest["build"]), "SYMBOLS"])])};'
+    yield f"static const Symbol SYMBOLS[] = {_list([*rows, _list([c_string('build_' + manifest['build']), 'SYMBOLS'])])};"
 
 
 def _tables(manifest: Manifest, layouts: Mapping[str, Sequence[Layout]], values: Mapping[str, Array]) -> Iterator[str]:

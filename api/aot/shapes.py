@@ -146,7 +146,9 @@ def _solve(stages: Sequence[Computation], integer: int) -> Family:
     if not all(leaves(size) <= free.keys() for shape in arguments for size in shape):
         raise ShapeError("the extents of its inputs depend on its integer scalars")
     point = (*usual.values(), *(integer for node in last.inputs if _is_integer(node)))
-    return Family(tuple(stages), free, arguments, tuple(term.shape for term in graph.outputs[: len(last.outputs)]), point)
+    return Family(
+        tuple(stages), free, arguments, tuple(term.shape for term in graph.outputs[: len(last.outputs)]), point
+    )
 
 
 def _operands(specialiser: Specialiser, integer: int) -> list[OperandState]:
