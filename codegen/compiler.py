@@ -26,20 +26,48 @@ FEW_ROWS_PER_THREAD = 32  # threads share a smaller batch by columns, and a larg
 _loaded: WeakValueDictionary[str, Code] = WeakValueDictionary()
 
 
-class Compiler:
-    """An argument's first axis may have any length. Other extents are built in until a call changes them.
+class Front:
+    """What compilers for all devices share.
 
-    The later stages are imported only when the cache lacks a program, which keeps a warm start short.
+    An argument's first axis may have any length. Other extents are built in until a call changes them.
     """
 
-    def __init__(self, computation: Computation, target: Target | None = None) -> None:
-        self.target = target or host_target()
+    def __init__(self, computation: Computation) -> None:
         self._specialiser = specialiser = Specialiser(computation)
         self.variables = specialiser.variables
         self.updated = tuple(number in specialiser.updates for number in range(len(self.variables)))
         updates = tuple((self.variables[number], value) for number, value in specialiser.updates.items())
         self.stable_computation = Computation(computation.inputs, tuple(specialiser.outputs), updates)
         self._seen: list[OperandState] | None = None
+
+    def example_arguments(self, variables: Sequence[VariableState]) -> list[Array]:
+        """Arrays of shapes that fit, which take no memory."""
+        shapes = self._specialiser.infer_arguments(
+            [OperandState(each.shape, frozenset(), each.value) for each in variables]
+        )
+        inputs = zip(self._specialiser.inputs, shapes, strict=True)
+        return [np.broadcast_to(np.ones((), node.dtype), shape) for node, shape in inputs]
+
+    def _operands(self, arguments: Sequence[Array], variables: Sequence[VariableState]) -> list[OperandState]:
+        operands = [
+            OperandState(each.shape, frozenset({0}), int(each) if not each.ndim and each.dtype.kind != "f" else None)
+            for each in arguments
+        ]
+        operands += [OperandState(each.shape, frozenset(), each.value) for each in variables]
+        return [
+            OperandState(
+                new.shape, old.varying | {n for n, extent in enumerate(new.shape) if extent != old.shape[n]}, new.value
+            )
+            for new, old in zip(operands, self._seen or operands, strict=True)
+        ]
+
+
+class Compiler(Front):
+    """For a CPU. The later stages are imported only when the cache lacks a program, which keeps a warm start short."""
+
+    def __init__(self, computation: Computation, target: Target | None = None) -> None:
+        self.target = target or host_target()
+        super().__init__(computation)
 
     def build(self, arguments: Sequence[Array], variables: Sequence[VariableState], threads: int) -> Build:
         """Code that serves this call and others like it. Raises the user's error if the shapes do not fit."""
@@ -56,15 +84,7 @@ class Compiler:
                 code = make_code(f"forno_{key[:24]}", graph, self._plan(graph, variables, threads), self.target)
                 cache.store(key, pickle.dumps(code))
             _loaded[key] = code
-        return Build(code, tuple(graph.constants.values()), tuple(map(_complaint, graph.checks)))
-
-    def example_arguments(self, variables: Sequence[VariableState]) -> list[Array]:
-        """Arrays of shapes that fit, which take no memory."""
-        shapes = self._specialiser.infer_arguments(
-            [OperandState(each.shape, frozenset(), each.value) for each in variables]
-        )
-        inputs = zip(self._specialiser.inputs, shapes, strict=True)
-        return [np.broadcast_to(np.ones((), node.dtype), shape) for node, shape in inputs]
+        return Build(code, tuple(graph.constants.values()), tuple(map(complaint, graph.checks)))
 
     def source(self, arguments: Sequence[Array], variables: Sequence[VariableState], threads: int) -> str:
         from .cpu.report import source
@@ -87,25 +107,12 @@ class Compiler:
 
         return make_plan(graph, _layouts(variables), Costs(self.target, threads, FEW_ROWS_PER_THREAD * threads))
 
-    def _operands(self, arguments: Sequence[Array], variables: Sequence[VariableState]) -> list[OperandState]:
-        operands = [
-            OperandState(each.shape, frozenset({0}), int(each) if not each.ndim and each.dtype.kind != "f" else None)
-            for each in arguments
-        ]
-        operands += [OperandState(each.shape, frozenset(), each.value) for each in variables]
-        return [
-            OperandState(
-                new.shape, old.varying | {n for n, extent in enumerate(new.shape) if extent != old.shape[n]}, new.value
-            )
-            for new, old in zip(operands, self._seen or operands, strict=True)
-        ]
-
 
 def _layouts(variables: Sequence[VariableState]) -> dict[int, Layout]:
     return {number: each.layout for number, each in enumerate(variables) if each.layout}
 
 
-def _complaint(check: Term) -> str:
+def complaint(check: Term) -> str:
     """The user's line, and the nearest named tensor from which a checked index comes."""
     term = check.inputs[0]
     while not term.name and term.inputs:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -16,14 +14,14 @@ from ..loops import Buffer
 from ..lower import lower
 from ..order import order
 from ..terms import Graph
+from ..text import anonymous_names
 from .costs import Costs
-from .emit import KernelText, emit
+from .emit import emit
 from .link import link
 from .machine import object_code
 from .scheduling import schedule
-from .stages import Kernel, Plan, is_tiny, plan_stages
+from .stages import Plan, is_tiny, plan_stages
 from .target import Target
-from .writer import Parameter
 
 
 def make_plan(graph: Graph, layouts: Mapping[int, Layout], costs: Costs) -> Plan:
@@ -37,7 +35,7 @@ def make_code(name: str, graph: Graph, plan: Plan, target: Target) -> Code:
     objects: dict[str, bytes] = {}
     calls = {}
     for kernel in (kernel for stage in plan.stages for kernel in stage.kernels):
-        text = _anonymous(kernel, plan)
+        text = emit(kernel, plan.scheduled, "kernel", anonymous_names())
         unrolled = all(is_tiny(nest, plan.scheduled.schedules[nest]) for nest in kernel.nests)
         dtypes = [each.dtype if isinstance(each, Buffer) else None for each in text.parameters]
         key = cache.key("kernel", text.source, repr((dtypes, unrolled, target)))
@@ -50,12 +48,6 @@ def make_code(name: str, graph: Graph, plan: Plan, target: Target) -> Code:
     return Code(
         replace(program, private_words=private_words), (object_code(module, target, level=1), *objects.values())
     )
-
-
-def _anonymous(kernel: Kernel, plan: Plan) -> KernelText:
-    """A kernel's text without the model's names, so that like layers share machine code."""
-    names: defaultdict[Parameter, str] = defaultdict(map("p{}".format, itertools.count()).__next__)
-    return emit(kernel, plan.scheduled, "kernel", names.__getitem__)
 
 
 def _compiled(key: str, symbol: str, source: str, dtypes: list[str | None], unrolled: bool, target: Target) -> bytes:

@@ -3,25 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 
 from ..index import Loop, Size, bounds, nominal, substitute
 from ..loops import Access, Nest, Total, loads
+from ..spelling import word_for
+from ..text import KernelText, Parameter, Spelled, accumulator_dtype, applied, neutral
 from .lanes import Lanes, Pattern, offset, pattern
 from .schedules import Sweep, Tiling, Transposition
 from .scheduling import Scheduled
-from .spelling import COMBINERS, word_for
 from .stages import Kernel
-from .writer import Parameter, Spelled, Writer, applied
+from .writer import Writer
 
-LONGEST_FLOAT32_SUM = 512  # terms in one accumulator; longer sums run in float64
 SLOTS_WORTH_TWO_LOOPS = 20_000  # a smaller product gains less from a loop for whole tiles than compiling it costs
-
-
-@dataclass(frozen=True)
-class KernelText:
-    source: str
-    parameters: tuple[Parameter, ...]
 
 
 def emit(kernel: Kernel, scheduled: Scheduled, title: str, name: Callable[[Parameter], str]) -> KernelText:
@@ -43,10 +36,7 @@ def emit(kernel: Kernel, scheduled: Scheduled, title: str, name: Callable[[Param
             case Transposition():
                 _transposition(writer, spread, schedule)
         writer.known.maps[:] = [dict(outermost)]  # the next nest may load what this one stored
-    parameters = dict(sorted(writer.parameters.items(), key=lambda each: not hasattr(each[0], "dtype")))
-    return KernelText(
-        "\n".join([f"def {title}({', '.join(parameters.values())}):", *writer.lines, ""]), tuple(parameters)
-    )
+    return writer.finished(title)
 
 
 def _by_stride(writer: Writer, nest: Nest, loops: Iterable[Loop]) -> list[Loop]:
@@ -68,14 +58,14 @@ def _sweep(writer: Writer, nest: Nest, loops: list[Loop], inner_loops: list[Loop
     with writer.loops(loops, spread):
         kinds = {total: _accumulator_dtype(total, inner_loops, lanes) for total in nest.totals}
         names = {
-            total: writer.assign("total", writer.vector(Spelled(_neutral(total.kind, dtype), False)))
+            total: writer.assign("total", writer.vector(Spelled(neutral(total.kind, dtype), False)))
             for total, dtype in kinds.items()
         }
         if nest.body:
             with writer.loops(inner_loops, spread, "k"):
                 writer.statements(nest.body, nest.inner_stores)
                 for total, name in names.items():
-                    text = _accumulated(writer, total, name, kinds[total])
+                    text = writer.accumulated(total, name, kinds[total])
                     if lanes and across and lanes.ragged:
                         text = f"first_lanes({writer.count(lanes)}, {text}, {name})"
                     writer.line(f"{name} = {text}")
@@ -92,19 +82,7 @@ def _accumulator_dtype(total: Total, loops: list[Loop], lanes: Lanes | None) -> 
     turns = 1
     for loop in loops:
         turns *= bounds(lanes.vector.extent if lanes and loop is lanes.loop else loop.extent)[1]
-    return "float64" if (total.kind, total.dtype) == ("sum", "float32") and turns > LONGEST_FLOAT32_SUM else total.dtype
-
-
-def _neutral(kind: str, dtype: str) -> str:
-    limit = {"max": "lowest", "min": "highest"}.get(kind)
-    return f"{limit}({word_for(dtype)})" if limit else applied(dtype, str(int(kind == "prod")))
-
-
-def _accumulated(writer: Writer, total: Total, name: str, dtype: str) -> str:
-    operands = [writer.known[operand].text for operand in total.operands]
-    if total.kind == "dot":
-        return applied("multiply_add", *operands, name)
-    return applied(COMBINERS[total.kind], name, *(x if dtype == total.dtype else applied(dtype, x) for x in operands))
+    return accumulator_dtype(total, turns)
 
 
 def _tiles(writer: Writer, original: Nest, nest: Nest, tiling: Tiling) -> None:

@@ -13,13 +13,14 @@ from ..index import Atom, Quotient, Size, Symbol, ceiling, evaluate, terms
 from ..loops import Access, Buffer
 from ..memory import Arena
 from ..sizes import Derived, Prologue, Read
+from ..text import Parameter
 from . import maths
 from .builder import BYTE, DOUBLE, WORD, Procedure, Value
 from .lanes import offset
 from .schedules import NANOSECONDS_PER_SLOT, SLOTS_WORTH_THREADS
 from .stages import Kernel, Plan, Stage, all_turns, slots_per_turn
 from .target import Target
-from .writer import BEGIN, END, FRAME, Parameter
+from .writer import BEGIN, END, FRAME
 
 TOO_MANY = 2**60  # stands for any count of bytes or nanoseconds that could overflow
 SLOTS_PER_TASK = 1_000_000  # a long stage has several tasks for each thread, so that a slow thread is helped out

@@ -2,28 +2,17 @@
 
 from __future__ import annotations
 
-import re
-from collections import Counter
-
-from ..index import Size, Symbol
-from ..loops import Apply, Check, Nest, Total
+from ..describe import description, model_names
+from ..index import Size
+from ..loops import Nest
 from .emit import emit
 from .stages import Plan, Stage
-from .writer import Parameter
 
-LONGEST_NAME = 40
 HEADING = "# Numba kernels. Their functions and types come from forno.codegen.cpu.language.\n"
 
 
 def source(plan: Plan) -> str:
-    numbers: dict[Parameter, int] = {}
-
-    def name(parameter: Parameter) -> str:
-        if isinstance(parameter, Symbol):
-            return parameter.name
-        stem = re.sub(r"[^A-Za-z0-9]+|^(?=\d)", "_", parameter.name[:LONGEST_NAME])
-        return f"{stem}_{numbers.setdefault(parameter, len(numbers))}"  # no word of the language ends like this
-
+    name = model_names()
     parts = [HEADING]
     for number, kernel in enumerate((kernel for stage in plan.stages for kernel in stage.kernels), 1):
         comments = "".join(f"# {line}\n" for nest in kernel.nests for line in _description(nest, plan))
@@ -55,18 +44,4 @@ def _sharing(stage: Stage) -> str:
 
 
 def _description(nest: Nest, plan: Plan) -> list[str]:
-    """Three lines: what is made from what, by which ops, and where the user asked for it."""
-    made, read = (", ".join(dict.fromkeys(access.buffer.name for access in each)) for each in (nest.writes, nest.reads))
-    names = Counter(
-        each.name if isinstance(each, Apply) else each.kind if isinstance(each, Total) else "index check"
-        for each in nest.expressions
-        if isinstance(each, Apply | Total | Check)
-    )
-    ops = ", ".join(name if count == 1 else f"{name} x{count}" for name, count in names.items()) or "copy"
-    loops, inner = (" x ".join(str(loop.extent) for loop in each) for each in (nest.loops, nest.inner_loops))
-    lines = [
-        f"{made} <- {read or 'nothing'}",
-        f"  {ops}; over {loops or 1}{f', reducing {inner}' if inner else ''}; {plan.scheduled.schedules[nest]}",
-        f"  {'; '.join(dict.fromkeys(map(str, nest.origins)))}",
-    ]
-    return ["".join(each if each.isprintable() else ascii(each)[1:-1] for each in line) for line in lines]
+    return description(nest, plan.scheduled.schedules[nest])

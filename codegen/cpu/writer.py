@@ -1,77 +1,30 @@
-"""The text of one kernel as it grows: its lines, its names, and how sizes, accesses and expressions are spelled."""
+"""How a CPU kernel's text spells loops, accesses and expressions that may be spread over lanes."""
 
 from __future__ import annotations
 
-from collections import ChainMap, Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import NamedTuple
 
 from ...runtime.layout import Layout
-from ..index import Atom, Loop, Quotient, Size, Symbol, ceiling, collect, leaves, spell, terms
-from ..loops import Access, Apply, Buffer, Check, Expression, Load, Lookup, Number, Store
+from ..index import Atom, Loop, Size, Symbol, ceiling, collect, leaves, terms
+from ..loops import Access, Apply, Buffer, Check, Expression, Load, Number, Store
+from ..text import Parameter, Spelled, Text
 from .lanes import Lanes, Pattern, offset, pattern
-from .spelling import INFIX, word_for
 
 BEGIN, END = Symbol("begin", 0), Symbol("end", 0)  # the range of the split loop that a call runs
 FRAME = Buffer("frame", "int64", (), "frame")
 
-Parameter = Buffer | Symbol
 
-
-class Spelled(NamedTuple):
-    text: str
-    is_vector: bool
-
-
-class Writer:
-    """`name` spells a buffer or symbol. Those that the text uses gather in `parameters`."""
-
+class Writer(Text):
     def __init__(self, layouts: Mapping[Buffer, Layout], name: Callable[[Parameter], str], split: Loop | None) -> None:
+        super().__init__(lambda parameter: parameter.name if parameter in (BEGIN, END, FRAME) else name(parameter))
         self.layouts, self.split = layouts, split
-        self.lines: list[str] = []
-        self.parameters: dict[Parameter, str] = {}
         self.lanes: Lanes | None = None
-        self.known: ChainMap[Hashable, Spelled] = ChainMap()  # what the enclosing blocks have computed
-        self._name = name
-        self._counts: Counter[str] = Counter()
-
-    def line(self, text: str) -> None:
-        self.lines.append("    " * len(self.known.maps) + text)
-
-    def fresh(self, stem: str) -> str:
-        self._counts[stem] += 1
-        return f"{stem}{self._counts[stem]}"
-
-    def assign(self, stem: str, text: str) -> str:
-        name = self.fresh(stem)
-        self.line(f"{name} = {text}")
-        return name
-
-    @contextmanager
-    def block(self, header: str) -> Iterator[None]:
-        self.line(header + ":")
-        self.known = self.known.new_child()
-        yield
-        self.known = self.known.parents
 
     def limits(self, loop: Loop, lanes: Lanes | None = None) -> tuple[Size, Size]:
         """Where a loop starts and stops, in vectors if it is the one that `lanes` spreads."""
         start, stop = (BEGIN.index, END.index) if loop is self.split else (0, loop.extent)
         return (start // lanes.width, ceiling(stop, lanes.width)) if lanes and loop is lanes.loop else (start, stop)
-
-    @contextmanager
-    def counting(self, loop: Loop, start: Size, stop: Size | str, step: int = 1, stem: str = "i") -> Iterator[None]:
-        """A loop, or none where it has one turn."""
-        if start == 0 and isinstance(stop, int) and 0 < stop <= step:
-            self.known[loop] = Spelled("0", False)
-            yield
-            return
-        limits = [self.size(start), stop if isinstance(stop, str) else self.size(stop), str(step)]
-        name = self.fresh(stem)
-        with self.block(f"for {name} in range({', '.join(limits[start == 0 and step == 1 : 2 + (step > 1)])})"):
-            self.known[loop] = Spelled(name, False)
-            yield
 
     @contextmanager
     def loops(self, loops: Iterable[Loop], spread: Sequence[Lanes] = (), stem: str = "i") -> Iterator[None]:
@@ -83,29 +36,9 @@ class Writer:
                 )
             yield
 
-    def parameter(self, parameter: Parameter) -> str:
-        if parameter in self.known:
-            return self.known[parameter].text
-        if parameter not in self.parameters:
-            is_fixed = parameter in (BEGIN, END, FRAME)
-            self.parameters[parameter] = parameter.name if is_fixed else self._name(parameter)
-        return self.parameters[parameter]
-
-    def size(self, size: Size) -> str:
-        zeros = [atom for atom in leaves(size) if self.known.get(atom) == ("0", False)]
-        return spell(collect(term for term in terms(size) if not any(atom in term[0] for atom in zeros)), self._atom)
-
     def _atom(self, atom: Atom) -> str:
-        if atom in self.known:
-            return self.known[atom].text
-        if isinstance(atom, Symbol):
-            return self.parameter(atom)
-        if isinstance(atom, Quotient):
-            return "({} // {})".format(*(_bracketed(self.size(part)) for part in atom.parts))
-        if isinstance(atom, Lookup):
-            return self.load(atom.access).text
-        assert isinstance(atom, Loop), "a loop that has no counter runs over lanes"
-        return f"ramp({atom.extent})"
+        """A loop that has no counter runs over lanes."""
+        return f"ramp({atom.extent})" if isinstance(atom, Loop) and atom not in self.known else super()._atom(atom)
 
     def count(self, lanes: Lanes) -> str:
         """How many lanes of the current vector are real."""
@@ -119,10 +52,6 @@ class Writer:
     def masking(self) -> str:
         """The last argument of a word that must keep its garbage lanes out."""
         return f", {self.count(self.lanes)}" if self.lanes and self.lanes.ragged else ""
-
-    def pointer(self, buffer: Buffer, place: Size) -> str:
-        text = self.size(place)
-        return self.parameter(buffer) + ("" if text == "0" else f" + {_bracketed(text, beside='+')}")
 
     def strips(self, buffer: Buffer, place: Size, lane: Loop) -> str:
         """A pointer and a vector of offsets, for the places that the turns of `lane` reach."""
@@ -169,10 +98,7 @@ class Writer:
         if isinstance(expression, Load):
             return self.load(expression.access)
         if isinstance(expression, Number):
-            value = expression.value
-            text = self.size((value + 2**63) % 2**64 - 2**63 if isinstance(value, int) else value)
-            is_vector = self.lanes is not None and self.lanes.lane in leaves(value)
-            return Spelled(f"{word_for(expression.dtype)}({text})", is_vector)
+            return Spelled(self.number(expression), bool(self.lanes and self.lanes.lane in leaves(expression.value)))
         operands = [self.known[operand] for operand in expression.operands]
         is_vector = any(operand.is_vector for operand in operands)
         if isinstance(expression, Check):
@@ -180,16 +106,5 @@ class Writer:
             text = f"check({operands[0].text}, {rest}{self.masking() if is_vector else ''})"
         else:
             assert isinstance(expression, Apply)
-            text = applied(
-                expression.dtype if expression.name == "cast" else expression.name, *(x.text for x in operands)
-            )
+            text = self.operation(expression)
         return Spelled(self.assign("t", text), is_vector)
-
-
-def applied(name: str, *operands: str) -> str:
-    return f" {INFIX[name]} ".join(operands) if name in INFIX else f"{word_for(name)}({', '.join(operands)})"
-
-
-def _bracketed(text: str, beside: str = "//") -> str:
-    loose = (" + ", " - ") if beside == "+" else (" ",)
-    return f"({text})" if any(mark in text for mark in loose) else text

@@ -11,9 +11,9 @@ import numpy as np
 
 from ....dsl.primitives import SCALAR_OPS
 from ....dsl.types import KINDS
+from ...spelling import COMBINERS, word_for
 from .. import maths
 from ..builder import Value, constant
-from ..spelling import COMBINERS, word_for
 from .words import Operand, Pointer, Site, vector, widest, word
 
 OPERATORS = {

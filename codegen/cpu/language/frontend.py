@@ -120,10 +120,10 @@ class _Lower(lowering.Lower):  # type: ignore[misc]
 _context = cache(_Lowering)
 
 
-def llvm_text(source: str, name: str, parameters: Sequence[str | None], target: Target) -> str:
-    """A module that exports the one function in `source` as the C function `name`, whose arguments are words.
+def lowered(source: str, parameters: Sequence[str | None], target: Target) -> ir.Function:
+    """The one function in `source`, internal to a new module. A parameter with a dtype is a pointer, else a word.
 
-    A parameter with a dtype is a pointer, and no other pointer reaches what the kernel writes through it.
+    Its first argument is a place for a result, which nothing reads.
     """
     namespace: dict[str, Any] = {spelling: entry for spelling, entry in WORDS.items() if isinstance(spelling, str)}
     defined: dict[str, Any] = {}
@@ -139,11 +139,20 @@ def llvm_text(source: str, name: str, parameters: Sequence[str | None], target: 
         _Lower(context, keeper, description, code).lower()
     body = keeper.module.globals["body"]
     body.linkage = "internal"
-    with Procedure(keeper.module, name, len(kinds)) as entry:
+    return body
+
+
+def llvm_text(source: str, name: str, parameters: Sequence[str | None], target: Target) -> str:
+    """A module that exports the one function in `source` as the C function `name`, whose arguments are words.
+
+    A parameter with a dtype is a pointer, and no other pointer reaches what the kernel writes through it.
+    """
+    body = lowered(source, parameters, target)
+    with Procedure(body.module, name, len(parameters)) as entry:
         arguments = [entry.builder.alloca(body.args[0].type.pointee)]
         for given, parameter in zip(entry.arguments, body.args[1:], strict=True):
             if parameter.type == POINTER:
                 parameter.attributes.add("noalias")
             arguments.append(entry.builder.inttoptr(given.raw, POINTER) if parameter.type == POINTER else given.raw)
         entry.builder.call(body, arguments)
-    return str(keeper.module)
+    return str(body.module)
