@@ -1,0 +1,44 @@
+"""The table of cases, compiled. Each group and its gradients make one function, which keeps the compiling short."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+from cases import CASES
+
+import forno
+import forno.tensor as T
+from forno.dsl.evaluate import evaluate
+from forno.dsl.stability import stabilise
+
+TOLERANCES = {"float32": 2e-5, "float64": 1e-12}
+
+
+def with_gradients(case, floats):
+    result, values = case.graph(floats)
+    wrt = [x for x in values if x.dtype == floats]
+    if not (case.smooth and result.dtype == floats):
+        return [result], values
+    return [result, *forno.grad(T.sin(result).sum(), wrt, disconnected_inputs="ignore")], values
+
+
+@cache
+def compiled(group, floats):
+    """For each case of the group, what the compiled function gives and what the reference evaluator does."""
+    graphs = {str(case): with_gradients(case, floats) for case in CASES if case.group == group}
+    values = {x: array for _, each in graphs.values() for x, array in each.items()}
+    outputs = [output for each, _ in graphs.values() for output in each]
+    got = forno.function(list(values), outputs, on_unused_input="ignore")(*values.values())
+    pairs = zip(got, evaluate(stabilise(outputs), values), strict=True)
+    return {name: [next(pairs) for _ in each] for name, (each, _) in graphs.items()}
+
+
+@pytest.mark.parametrize("floats", TOLERANCES)
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_case(case, floats):
+    for got, wanted in compiled(case.group, floats)[str(case)]:
+        if wanted.dtype.kind == "f":
+            scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
+            np.testing.assert_allclose(got, wanted, TOLERANCES[floats], TOLERANCES[floats] * scale, strict=True)
+        else:
+            np.testing.assert_array_equal(got, wanted, strict=True)

@@ -1,0 +1,29 @@
+"""Random programs that hold the compiler to the reference evaluator. For a long run, in the folder `tests`:
+
+    python -m random_graphs --first 0 --count 5000
+
+It shrinks each program that fails to a short script, which runs by itself with that folder on its path.
+"""
+
+import numpy as np
+
+import forno.tensor as T
+from forno import ifelse, updates
+from forno.random import RandomStreams
+from forno.tensor import nnet
+
+from .comparison import argument, compare, constant, grad, variable
+
+__all__ = [
+    "RandomStreams",
+    "T",
+    "argument",
+    "compare",
+    "constant",
+    "grad",
+    "ifelse",
+    "nnet",
+    "np",
+    "updates",
+    "variable",
+]

@@ -1,0 +1,156 @@
+"""What the programs call: operands with seeded values, and the comparison of compiled and reference results."""
+
+import os
+from unittest import mock
+
+import numpy as np
+from cases import expanded
+
+import forno
+import forno.tensor as T
+from forno.dsl import primitives as ops
+from forno.dsl.evaluate import evaluate
+from forno.dsl.graph import toposort
+from forno.dsl.stability import stabilise
+
+ROUNDING = 4  # in units of the last place: what any one inexact op may be off by
+TRIALS = 16
+EXACT = {"maximum", "minimum", "neg", "abs", "sign", "where", "floor", "ceil", "trunc", "rint", "relu"}
+
+
+def data(dtype, shape, seed, kind="plain"):
+    """Floats are Gaussian, unless `kind` asks for "ties", or for "nan" and infinities here and there."""
+    rng, letter = np.random.default_rng(seed), np.dtype(dtype).kind
+    if letter != "f":
+        return np.asarray(rng.integers(-9 * (letter == "i"), 2 if letter == "b" else 10, shape)).astype(dtype)
+    values = np.asarray(rng.integers(-2, 3, shape) / 2 if kind == "ties" else rng.normal(size=shape))
+    if kind == "nan":
+        values = np.where(rng.random(shape) < 0.02, rng.choice([np.nan, np.inf, -np.inf], shape), values)
+    return values.astype(dtype)
+
+
+def argument(dtype, shape, seed=0, kind="plain", layout="C"):
+    """An input. In `shape`, "n" and "m" are the sizes that each call sets, and None is a 1 that broadcasts."""
+    x = T.TensorType(dtype, [size is None for size in shape])()
+    x.tag.recipe = shape, seed, kind, layout
+    return x
+
+
+def variable(dtype, shape, seed=0, kind="plain"):
+    return forno.shared(
+        data(dtype, [1 if size is None else size for size in shape], seed, kind),
+        broadcastable=[size is None for size in shape],
+    )
+
+
+def constant(dtype, shape, seed=0, kind="plain"):
+    return T.patternbroadcast(variable(dtype, shape, seed, kind).get_value(), [size is None for size in shape])
+
+
+def grad(cost, wrt):
+    return forno.grad(cost, wrt, disconnected_inputs="ignore")
+
+
+def value_of(x, sizes):
+    shape, seed, kind, layout = x.tag.recipe
+    shape = [1 if size is None else sizes.get(size, size) for size in shape]
+    array = data(x.dtype, shape, [seed, *sizes.values()], kind)
+    if layout == "F":
+        return np.array(array, order="F")
+    return np.stack([array, array], -1)[..., 1] if layout == "strided" else array
+
+
+def compare(outputs, updates=(), calls=({"n": 5, "m": 3},), threads=1, cpu="", reader=None, show=False):
+    """Call one function with each of the sizes in `calls`, and check its results, its variables and its arguments.
+
+    A second function of the same outputs, with no updates, is compiled "before" or "after" if `reader` says so.
+    """
+    pairs = list(dict(updates).items())
+    inputs = [x for x in toposort([*outputs, *(new for _, new in pairs)]) if isinstance(x.op, ops.Input)]
+    with mock.patch.dict(os.environ, FORNO_NUM_THREADS=str(threads), FORNO_CPU=cpu):
+        functions = [forno.function(inputs, outputs, updates=pairs)]
+        if reader:
+            functions.insert(reader == "after", forno.function(inputs, outputs, on_unused_input="ignore"))
+        for sizes in calls:
+            for function in functions:
+                arrays = [value_of(x, sizes) for x in inputs]
+                if show:
+                    print(function.explain(*arrays))
+                _check_call(function, arrays, f"in the call {sizes}")
+
+
+def _check_call(function, arrays, when):
+    computation, state = function.computation, function.get_shared()
+    new = {x.storage: value for x, value in computation.updates}
+    roots = expanded(stabilise([*computation.outputs, *(new.get(x.storage, x) for x in state)]))
+    values = dict(zip(computation.inputs, map(np.array, arrays), strict=True)) | {x: x.get_value() for x in state}
+    try:
+        wanted = evaluate(roots, values)
+    except (IndexError, forno.ShapeError) as refusal:
+        try:
+            function(*arrays)
+        except (IndexError, forno.ShapeError):
+            assert all(np.array_equal(x.get_value(), values[x], equal_nan=True) for x in state), f"state changed {when}"
+            return
+        # An index is not checked if nothing reads the elements that it picks.
+        assert isinstance(refusal, IndexError), f"no error {when}, where the reference says: {refusal}"
+        return
+    got = [*function(*arrays), *(x.get_value() for x in state)]
+    for x, array in zip(computation.inputs, arrays, strict=True):
+        assert np.array_equal(array, values[x], equal_nan=True), f"an argument changed {when}"
+    names = [f"output {place}" for place in range(len(computation.outputs))] + [f"variable {x}" for x in state]
+    for name, found, right in zip(names, got, wanted, strict=True):
+        assert (found.dtype, found.shape) == (right.dtype, right.shape), f"{name} is {found.dtype}{found.shape} {when}"
+
+    # A difference must be no greater than what rounding alone brings about, which includes tipping a comparison.
+    spreads = [np.zeros(right.shape) for right in wanted]
+    for trial in range(TRIALS + 1):
+        wrong = [_distance(*pair) > 4 * spread for *pair, spread in zip(got, wanted, spreads, strict=True)]
+        if not any(each.any() for each in wrong):
+            return
+        others = _rounded_otherwise(roots, values, trial)
+        spreads = [np.maximum(spread, _distance(*pair)) for *pair, spread in zip(others, wanted, spreads, strict=True)]
+    for name, found, right, mask in zip(names, got, wanted, wrong, strict=True):
+        if mask.any():
+            place = tuple(np.argwhere(mask)[0].tolist())
+            raise AssertionError(
+                f"{name} differs at {mask.sum()} of {right.shape} {when}: {found[place]} at {place}, not {right[place]}"
+            )
+
+
+def _distance(a, b):
+    """Infinite between different integers, and between a number and NaN."""
+    if a.dtype.kind != "f":
+        return np.where(a == b, 0, np.inf)
+    with np.errstate(all="ignore"):
+        gap = np.nan_to_num(abs(a.astype("float64") - b), nan=np.inf, posinf=np.inf)
+    return np.where((a == b) | (np.isnan(a) & np.isnan(b)) | (gap < 4 * np.finfo(a.dtype).tiny), 0, gap)
+
+
+def _rounded_otherwise(roots, values, trial):
+    """The results with each inexact op off by `ROUNDING`: all upwards, all downwards, or at random in later trials."""
+    rng, arrays = np.random.default_rng(trial), dict(values)
+    with np.errstate(all="ignore"):
+        for node in toposort(roots):
+            if not node.inputs:
+                arrays[node] = arrays[node] if node in arrays else node.eval()
+                continue
+            operands = [arrays[each] for each in node.inputs]
+            result = arrays[node] = np.asarray(node.op.reference(*operands))
+            if result.dtype.kind == "f" and (scale := _error_scale(node, operands, result)) is not None:
+                limits = np.finfo(result.dtype)
+                signs = (1, -1)[trial] if trial < 2 else rng.choice([-1, 1], result.shape if trial % 2 else ())
+                moved = np.where(np.isfinite(scale), result + signs * ROUNDING * limits.eps * scale, result)
+                arrays[node] = np.where(abs(moved) < limits.tiny, 0.0 * signs, moved).astype(result.dtype)
+    return [arrays[root] for root in roots]
+
+
+def _error_scale(node, operands, result):
+    match node.op:
+        case ops.Elementwise(name=name) if name not in EXACT:
+            return abs(result)
+        case ops.Reduce(kind="prod"):
+            return abs(result) * np.sqrt(operands[0].size / max(result.size, 1))
+        case ops.Contract() | ops.Reduce(kind="sum") | ops.Scatter(mode="add") | ops.Unslice(count=2):
+            return node.op.reference(*(abs(each) if each.dtype.kind == "f" else each for each in operands))
+    return None
