@@ -53,7 +53,9 @@ class Reduce(Op):
         g = T.expand_dims(g, self.axes)
         if self._picks:  # each of several equal extremes gets the whole gradient
             return (T.switch(T.eq(x, T.expand_dims(node, self.axes)), g, 0),)
-        return (g if self.kind == "sum" else g * self._product_of_others(x),)
+        if self.kind == "prod":
+            return (g * self._product_of_others(x),)
+        return (T.fill(x, g),)  # which keeps the demands on the shape of x in a graph that has no other use for it
 
     def _product_of_others(self, x: TensorVariable) -> TensorVariable:
         zero = T.eq(x, 0)

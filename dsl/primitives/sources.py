@@ -43,6 +43,8 @@ class Shared(Leaf):
 class TensorConstant(TensorVariable):
     """A variable with a fixed value, `data`. Its axes of length 1 broadcast."""
 
+    exact: float | None = None  # the Python float that `data` is rounded from, which is what a float64 operand meets
+
     def __init__(self, data: Array, name: str | None = None) -> None:
         self.data = np.array(data, data.dtype.newbyteorder("="), order="C")
         self.data.flags.writeable = False

@@ -112,7 +112,8 @@ def categorical_crossentropy(coding_dist: Operand, true_dist: Operand) -> Tensor
     if predictions.ndim and targets.ndim == predictions.ndim:
         # One column of targets is a column of labels, which must not be spread over the classes.
         classes = [None] * (targets.ndim - 1) + [extents(predictions)[-1]]
-        targets = specify_shape(targets, classes) if targets.broadcastable[-1] else targets
+        with demanding("the targets must have a column for each class, or be a vector of labels"):
+            targets = specify_shape(targets, classes) if targets.broadcastable[-1] else targets
         return -(targets * log(predictions)).sum(-1)
     if targets.ndim != predictions.ndim - 1 or KINDS[targets.dtype] == "f":
         raise TypeError(

@@ -50,6 +50,14 @@ def constant(x: Any, name: str | None = None, ndim: int | None = None, dtype: An
     return TensorConstant(data, name)
 
 
+def _weak(x: float, name: str | None) -> TensorConstant:
+    """A constant that widens no float32 operand, and loses no digit beside a float64 one."""
+    with np.errstate(over="ignore"):
+        variable = constant(x, name)
+    variable.exact = x
+    return variable
+
+
 def _holds_variables(x: Any) -> bool:
     return isinstance(x, TensorVariable) or (isinstance(x, list | tuple) and any(map(_holds_variables, x)))
 
@@ -58,7 +66,7 @@ def as_tensor_variable(x: Operand, name: str | None = None, ndim: int | None = N
     """`x` if it is a variable, the stack of a list that holds variables, or else a constant."""
     variable = x
     if not isinstance(variable, TensorVariable):
-        variable = T.stack(x) if _holds_variables(x) else constant(x, name)
+        variable = T.stack(x) if _holds_variables(x) else _weak(x, name) if type(x) is float else constant(x, name)
     if ndim is not None and ndim < variable.ndim:
         return Shuffle(tuple(range(variable.ndim - ndim, variable.ndim)))(variable)
     return variable if ndim is None else padded(variable, ndim)
@@ -70,9 +78,11 @@ as_tensor = asarray = as_tensor_variable
 def cast(x: Operand, dtype: Any) -> TensorVariable:
     """`x` in another dtype. To an integer type, floats truncate and saturate, and NaN gives 0."""
     variable, name = as_tensor_variable(x), dtype_name(dtype)
-    if isinstance(x, float) and KINDS[name] == "f":  # not by way of float32
-        return constant(x, dtype=name)
-    return variable if variable.dtype == name else Cast(name)(variable)
+    if variable.dtype == name:
+        return variable
+    if isinstance(variable, TensorConstant) and variable.exact is not None and KINDS[name] == "f":
+        return constant(variable.exact, dtype=name)
+    return Cast(name)(variable)
 
 
 astype = cast
