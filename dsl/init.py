@@ -77,7 +77,7 @@ class Uniform(Initializer):
         return floatX(get_rng().uniform(*self.range, size=shape))
 
 
-class _FanScaled(Initializer):
+class _FanScaled:
     """Draws from `initializer(std=...)`, with a spread that follows the size of the layer."""
 
     def __init__(self, initializer: Callable[..., Initializer], gain: Gain = 1.0, c01b: bool = False) -> None:
@@ -102,7 +102,7 @@ class _FanScaled(Initializer):
         raise NotImplementedError
 
 
-class Glorot(_FanScaled):
+class Glorot(_FanScaled, Initializer):
     """A standard deviation of gain * sqrt(2 / (fan in + fan out)). `gain="relu"` stands for sqrt(2)."""
 
     def _fan(self, inputs: int, outputs: int) -> float:
@@ -123,7 +123,7 @@ class GlorotUniform(Glorot):
         super().__init__(Uniform, gain, c01b)
 
 
-class He(_FanScaled):
+class He(_FanScaled, Initializer):
     """A standard deviation of gain * sqrt(1 / fan in). `gain="relu"` stands for sqrt(2)."""
 
     def _fan(self, inputs: int, outputs: int) -> float:
@@ -184,7 +184,7 @@ def _factor(gain: Gain) -> float:
     return math.sqrt(2)
 
 
-def _require_matrix(initializer: Initializer, shape: Sequence[int]) -> None:
+def _require_matrix(initializer: object, shape: Sequence[int]) -> None:
     if len(shape) < 2:
         raise RuntimeError(
             f"{type(initializer).__name__} needs two or more axes, but the shape is {tuple(shape)}. "

@@ -97,7 +97,7 @@ def adagrad(
     settings = _by_dtype(learning_rate, epsilon)
     for param, gradient in _gradients(loss_or_grads, params).items():
         rate, floor = settings(param.dtype)
-        squares = _state(param)
+        squares = _state(param, "squares")
         updates[squares] = squares + T.sqr(gradient)
         updates[param] = param - rate * gradient / T.sqrt(updates[squares] + floor)
     return updates
@@ -115,7 +115,7 @@ def rmsprop(
     settings = _by_dtype(learning_rate, rho, epsilon)
     for param, gradient in _gradients(loss_or_grads, params).items():
         rate, decay, floor = settings(param.dtype)
-        squares = _state(param)
+        squares = _state(param, "squares")
         updates[squares] = _average(squares, T.sqr(gradient), decay)
         updates[param] = param - rate * gradient / T.sqrt(updates[squares] + floor)
     return updates
@@ -133,7 +133,7 @@ def adadelta(
     settings = _by_dtype(learning_rate, rho, epsilon)
     for param, gradient in _gradients(loss_or_grads, params).items():
         rate, decay, floor = settings(param.dtype)
-        squares, steps = _state(param), _state(param)
+        squares, steps = _state(param, "squares"), _state(param, "steps")
         updates[squares] = _average(squares, T.sqr(gradient), decay)
         step = gradient * T.sqrt(steps + floor) / T.sqrt(updates[squares] + floor)
         updates[param] = param - rate * step
@@ -194,12 +194,12 @@ def adamax(
 ) -> Updates:
     """As `adam`, but divided by a decaying maximum of absolute gradients."""
     updates = Updates()
-    count = shared(floatX(0))
+    count = shared(floatX(0), "steps_taken")
     time = count + 1
     settings = _by_dtype(learning_rate, beta1, beta2, epsilon)
     for param, gradient in _gradients(loss_or_grads, params).items():
         rate, mean_decay, peak_decay, floor = settings(param.dtype)
-        mean, peak = _state(param), _state(param)
+        mean, peak = _state(param, "mean"), _state(param, "peak")
         updates[mean] = _average(mean, gradient, mean_decay)
         updates[peak] = T.maximum(peak_decay * peak, abs(gradient))
         updates[param] = param - rate / _warmth(mean_decay, time) * updates[mean] / (updates[peak] + floor)
@@ -255,8 +255,9 @@ def _by_dtype(*settings: Setting) -> Callable[[str], list[TensorVariable]]:
     return cache(lambda dtype: [_scalar(setting, dtype) for setting in settings])
 
 
-def _state(param: SharedVariable) -> SharedVariable:
-    return shared(np.zeros(param.storage.home.shape, param.dtype), broadcastable=param.broadcastable)
+def _state(param: SharedVariable, role: str) -> SharedVariable:
+    name = param.name and f"{param.name}.{role}"
+    return shared(np.zeros(param.storage.home.shape, param.dtype), name, broadcastable=param.broadcastable)
 
 
 def _average(old: TensorVariable, new: TensorVariable, decay: TensorVariable) -> TensorVariable:
@@ -287,7 +288,7 @@ def _with_momentum(
     settings = _by_dtype(momentum)
     for param, step in steps.items():
         (decay,) = settings(param.dtype)
-        velocity = _state(param)
+        velocity = _state(param, "velocity")
         velocities[velocity] = moved = decay * velocity - step
         updates[param] = param + (decay * moved - step if nesterov else moved)
     return updates | velocities
@@ -302,7 +303,7 @@ def _adam(
     keep_peak: bool = False,
 ) -> Updates:
     updates = Updates()
-    count = shared(floatX(0))
+    count = shared(floatX(0), "steps_taken")
     time = count + 1
 
     @cache
@@ -312,11 +313,11 @@ def _adam(
 
     for param, gradient in gradients.items():
         rate, mean_decay, square_decay, floor = settings(param.dtype)
-        mean, squares = _state(param), _state(param)
+        mean, squares = _state(param, "mean"), _state(param, "squares")
         updates[mean] = _average(mean, gradient, mean_decay)
         updates[squares] = spread = _average(squares, T.sqr(gradient), square_decay)
         if keep_peak:
-            peak = _state(param)
+            peak = _state(param, "peak")
             updates[peak] = spread = T.maximum(peak, spread)
         updates[param] = param - rate * updates[mean] / (T.sqrt(spread) + floor)
     updates[count] = time

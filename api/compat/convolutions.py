@@ -7,8 +7,10 @@ from typing import Any
 
 from ..dsl import tensor as T
 from ..dsl.layers.conv import conv_output_length
-from ..dsl.origin import located
+from ..dsl.origin import demanding, located
+from ..dsl.primitives.windows import windows
 from ..dsl.tensor import nnet
+from ..dsl.tensor.convolution import window_count
 from ..dsl.tensor.operands import Operand
 from ..dsl.utils import as_tuple
 from ..dsl.variable import TensorVariable
@@ -102,6 +104,25 @@ def time_first_conv3d(
     return nnet.convolve(T.swapaxes(signals, 1, 2), T.swapaxes(filters, 1, 2), 1, border_mode).swapaxes(1, 2)
 
 
+def images2neibs(ten4: Operand, neib_shape: Any, neib_step: Any = None, mode: str = "valid") -> TensorVariable:
+    """A row for each window of each channel of each image. Unless `mode` is "ignore_borders", they must fit exactly."""
+    if mode not in ("valid", "ignore_borders", "half", "full"):
+        raise ValueError(located(f"mode is 'valid', 'ignore_borders', 'half' or 'full', not {mode!r}"))
+    patches, steps = T.as_tensor_variable(ten4), neib_shape if neib_step is None else neib_step
+    if patches.ndim != 4:
+        raise TypeError(located(f"images2neibs takes a tensor of 4 dimensions, not {patches.ndim}"))
+    for axis, size, step in ((3, neib_shape[1], steps[1]), (2, neib_shape[0], steps[0])):
+        zeros = {"half": size // 2, "full": size - 1}.get(mode, 0)
+        patches = T.pad(patches, [(zeros, zeros) if each == axis else (0, 0) for each in range(patches.ndim)])
+        count = window_count(patches.shape[axis], size, step, "window")
+        if mode != "ignore_borders":
+            with demanding("the windows must fill the image exactly"):
+                lengths = [(count - 1) * step + size if each == axis else None for each in range(patches.ndim)]
+                patches = T.specify_shape(patches, lengths)
+        patches = windows(patches, axis, 0, (step, 1), (count, size))
+    return patches.dimshuffle(0, 1, 2, 4, 3, 5).reshape((-1, neib_shape[0] * neib_shape[1]))
+
+
 def _flips(conv_mode: str) -> bool:
     if conv_mode not in ("conv", "cross"):
         raise ValueError(located(f"conv_mode is 'conv' or 'cross', not {conv_mode!r}"))
@@ -155,6 +176,7 @@ def names() -> dict[str, Names]:
     return {
         "theano.gpuarray.dnn": {"dnn_conv": gpuarray_dnn_conv, "dnn_conv3d": gpuarray_dnn_conv, "dnn_pool": dnn_pool},
         "theano.sandbox.cuda.dnn": {"dnn_conv": dnn_conv, "dnn_conv3d": dnn_conv, "dnn_pool": dnn_pool},
+        "theano.sandbox.neighbours": {"images2neibs": images2neibs},
         "theano.tensor.nnet.abstract_conv": {
             **{name: getattr(nnet, name) for name in nnet.__all__ if "conv2d" in name or "conv3d" in name},
             **{f"AbstractConv{count}d{suffix}": kind for count in (2, 3) for suffix, kind in kinds.items()},
@@ -162,6 +184,7 @@ def names() -> dict[str, Names]:
         },
         "theano.tensor.nnet.conv": {"conv2d": oldest_conv2d},
         "theano.tensor.nnet.conv3d2d": {"conv3d": time_first_conv3d},
+        "theano.tensor.nnet.neighbours": {"images2neibs": images2neibs},
         "theano.tensor.signal.conv": {"conv2d": signal_conv2d},
         "theano.tensor.signal.downsample": pools,
         "theano.tensor.signal.pool": pools,

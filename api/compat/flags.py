@@ -11,10 +11,12 @@ from typing import Any
 
 from ..dsl.config import config as settings
 
-# What programs read, with the values of a Theano that has a C compiler and no GPU.
+# What programs read, with the values of a Theano that has no GPU.
 _DEFAULTS: dict[str, Any] = {
     "allow_gc": True,
+    "base_compiledir": "",
     "cast_policy": "custom",
+    "compiledir": "",
     "compute_test_value": "off",
     "cxx": "",
     "exception_verbosity": "low",
@@ -28,6 +30,7 @@ _DEFAULTS: dict[str, Any] = {
     "optimizer_excluding": "",
     "optimizer_including": "",
     "profile": False,
+    "profile_memory": False,
     "warn_float64": "ignore",
 }
 _SECTIONS = ("blas", "cmodule", "cuda", "dnn", "gcc", "gpuarray", "lib", "nvcc", "scan", "tensor", "traceback", "warn")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..dsl import init, layers, nonlinearities
+from ..dsl import tensor as T
 from ..dsl.layers.axes import Steps
 from ..dsl.layers.base import Incoming, LayerShape
 from ..dsl.layers.conv import Padding
@@ -102,7 +103,7 @@ class _MaybeBatchLast(layers.Layer):
     def get_output_for(self, input: Any, **kwargs: Any) -> TensorVariable:
         if self.dimshuffle:
             return super().get_output_for(input, **kwargs)
-        return super().get_output_for(input.dimshuffle(_TO_BC01), **kwargs).dimshuffle(_TO_C01B)
+        return super().get_output_for(T.transpose(input, _TO_BC01), **kwargs).dimshuffle(_TO_C01B)
 
 
 class Conv2DCCLayer(_MaybeBatchLast, layers.BaseConvLayer):

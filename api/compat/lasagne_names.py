@@ -43,6 +43,7 @@ def populate() -> None:
                 "conv_input_length": layers.conv.conv_input_length,
                 "conv_output_length": layers.conv.conv_output_length,
             },
+            "lasagne.layers.dense": {"NonlinearityLayer": layers.NonlinearityLayer},
             "lasagne.layers.pool": {"pool_2d": nnet.pool_2d, "pool_output_length": layers.pool.pool_output_length},
         },
         {

@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+import sys
+from typing import Any, NoReturn
+
+from ..dsl.origin import located
+from . import UnsupportedError
 from .modules import Names, refused
 
 _OPS = "Write the operation as an expression of tensor functions. OpFromGraph can give it a gradient of your own."
@@ -14,6 +19,9 @@ _LOOPS = "For a fixed number of steps, use a Python loop or lasagne.utils.unroll
 _SPARSE = "Use dense tensors, or index a matrix of weights with integers."
 _COMPLEX = "Keep the real and imaginary parts in two tensors."
 
+_PICKLES = "Under Theano, save the arrays that get_value or get_all_param_values gives, and load those."
+_FACTORS = "Evaluate the matrix, and use numpy.linalg or scipy.linalg on the array."
+
 _GPU_OPS = "GpuAlloc GpuAllocEmpty HostFromGpu gpu_alloc_empty gpu_contiguous gpu_from_host host_from_gpu"
 _DNN_OPS = "GpuDnnConv GpuDnnConv3d GpuDnnConvDesc GpuDnnConvGradI GpuDnnConvGradW GpuDnnPool GpuDnnSoftmax"
 
@@ -23,7 +31,7 @@ _TABLE = [
     ("lasagne.layers", _RECURRENT, _LOOPS),
     ("lasagne.layers.recurrent", _RECURRENT, _LOOPS),
     ("theano", "foldl foldr map reduce scan", _LOOPS),
-    ("theano", "Apply Op OpenMPOp", _OPS),
+    ("theano", "Apply Op OpenMPOp as_op", _OPS),
     ("theano", "Generic Type", _TYPES),
     ("theano", "CLinker FunctionGraph Linker PerformLinker", _COMPILER),
     ("theano.compile.ops", "as_op", _OPS),
@@ -35,17 +43,22 @@ _TABLE = [
     ("theano.gof.opt", "Optimizer local_optimizer", _COMPILER),
     ("theano.gpuarray.basic_ops", f"{_GPU_OPS} as_gpuarray_variable", _GPU),
     ("theano.gpuarray.dnn", _DNN_OPS, _GPU),
+    ("theano.gradient", "DisconnectedType grad_not_implemented grad_undefined", _OPS),
     ("theano.printing", "pydotprint", _PICTURES),
     ("theano.sandbox.cuda", "CudaNdarray CudaNdarrayType GpuOp", _GPU),
     ("theano.sandbox.cuda.basic_ops", f"{_GPU_OPS} as_cuda_ndarray_variable", _GPU),
     ("theano.sandbox.cuda.blas", "GpuCorrMM", _GPU),
     ("theano.sandbox.cuda.dnn", _DNN_OPS, _GPU),
     ("theano.sandbox.cuda.rng_curand", "CURAND_RandomStreams", _RANDOM),
+    ("theano.sandbox.cuda.var", "CudaNdarraySharedVariable", _GPU),
     ("theano.scalar", "BinaryScalarOp ScalarOp UnaryScalarOp", _OPS),
     ("theano.scan_module", "until", _LOOPS),
     ("theano.sparse", "csc_matrix csr_matrix dot structured_dot", _SPARSE),
     ("theano.tensor", "Elemwise", _OPS),
     ("theano.tensor", "cmatrix complex cscalar cvector imag zmatrix zscalar zvector", _COMPLEX),
+    ("theano.tensor.elemwise", "Elemwise", _OPS),
+    ("theano.tensor.nlinalg", "eig eigh pinv qr svd", _FACTORS),
+    ("theano.tensor.slinalg", "eigvalsh expm", _FACTORS),
     ("theano.tensor.opt", "register_canonicalize register_specialize register_stabilize", _COMPILER),
 ]
 
@@ -53,3 +66,24 @@ _TABLE = [
 def refusals(package: str) -> list[dict[str, Names]]:
     """The tables of stand-ins for "theano" or "lasagne", to give to `provide`."""
     return [{path: refused(path, names, advice)} for path, names, advice in _TABLE if path.startswith(package)]
+
+
+def refuse_internals(function_class: type) -> None:
+    """Refuse what no name of a module leads to: a function's `maker`, and pickles that Theano wrote."""
+
+    def maker(function: object) -> NoReturn:
+        raise _NoAttribute(located(f"forno has no Function.maker. {_COMPILER}"))
+
+    # forno's own objects are pickled under forno's names, so any class from `theano` marks one of Theano's.
+    def watch_pickles(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "pickle.find_class" and arguments[0].partition(".")[0] == "theano":
+            raise UnsupportedError(
+                located(f"forno cannot load Theano's own objects, such as {arguments[1]}. {_PICKLES}")
+            )
+
+    setattr(function_class, "maker", property(maker))  # noqa: B010
+    sys.addaudithook(watch_pickles)
+
+
+class _NoAttribute(UnsupportedError, AttributeError):
+    """So that `hasattr` still answers."""

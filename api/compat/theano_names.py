@@ -6,6 +6,7 @@ import inspect
 from collections import OrderedDict
 from collections.abc import Iterable
 from functools import wraps
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -16,14 +17,14 @@ from ..dsl.computation import clone
 from ..dsl.graph import toposort
 from ..dsl.ifelse import ifelse
 from ..dsl.shared import SharedVariable, shared
-from ..dsl.tensor import extra_ops, nnet, xlogx
+from ..dsl.tensor import extra_ops, linalg, nnet, sorting, subscripts, xlogx
 from ..dsl.types import KINDS, upcast
 from ..dsl.variable import TensorVariable
-from . import convolutions
+from . import batch_normalization, convolutions
 from .flags import adopt_theano_defaults, change_flags, config
 from .modules import Names, provide, public
 from .op_from_graph import OpFromGraph
-from .refusals import refusals
+from .refusals import refusals, refuse_internals
 
 
 class Mode:
@@ -49,9 +50,18 @@ def _leaves(variables: Iterable[TensorVariable]) -> list[TensorVariable]:
     return [node for node in toposort(variables) if not node.inputs]
 
 
+def _owner(variable: TensorVariable) -> SimpleNamespace | None:
+    """How Theano leads from a result back to its operands, as in `labels.owner.inputs[0].set_value(...)`."""
+    return (
+        SimpleNamespace(op=variable.op, inputs=list(variable.inputs), outputs=[variable]) if variable.inputs else None
+    )
+
+
 def populate() -> None:
     """Fill the module `theano`, which is being imported."""
     adopt_theano_defaults()
+    setattr(TensorVariable, "owner", property(_owner))  # noqa: B010
+    refuse_internals(functions.Function)
     provide(_graphs_and_functions(), _tensors(), convolutions.names(), _devices(), *refusals("theano"))
 
 
@@ -88,7 +98,7 @@ def _graphs_and_functions() -> dict[str, Names]:
         "theano.configparser": settings,
         "theano.gof": variables | missing,
         "theano.gof.fg": missing,
-        "theano.gof.graph": variables | {"inputs": _leaves},
+        "theano.gof.graph": variables | {"ancestors": lambda variables: toposort(variables)[::-1], "inputs": _leaves},
         "theano.gradient": public(gradient),
         "theano.ifelse": {"ifelse": ifelse},
         "theano.printing": public(printing),
@@ -103,20 +113,32 @@ def _tensors() -> dict[str, Names]:
     basic = {
         **public(tensor),
         **{f"{group}_dtypes": [name for name in KINDS if KINDS[name] in kinds] for group, kinds in dtypes.items()},
+        "Constant": tensor.TensorConstant,
+        "Tensor": tensor.TensorType,
         "Variable": TensorVariable,
         "_shared": shared,
         "config": config,
         "verify_grad": gradient.verify_grad,
     }
+    activations = public(nnet) | {"ultra_fast_sigmoid": nnet.sigmoid}
     return {
+        "theano.sandbox.linalg": public(linalg),
         "theano.sandbox.rng_mrg": {"MRG_RandomStreams": random.MRG_RandomStreams},
+        "theano.sandbox.softsign": {"softsign": nnet.softsign},
+        "theano.tensor.sort": public(sorting),  # before the function of that name, which then hides it
         "theano.tensor": basic,
         "theano.tensor.basic": basic,
         "theano.tensor.extra_ops": public(extra_ops),
-        "theano.tensor.nnet": public(nnet),
-        "theano.tensor.nnet.nnet": public(nnet),
+        "theano.tensor.nlinalg": public(linalg),
+        "theano.tensor.nnet": activations | {"batch_normalization": batch_normalization.batch_normalization},
+        "theano.tensor.nnet.bn": public(batch_normalization),
+        "theano.tensor.nnet.nnet": activations,
+        "theano.tensor.nnet.sigm": activations,
+        "theano.tensor.raw_random": {"RandomStreamsBase": random.RandomStreams},
         "theano.tensor.shared_randomstreams": {"RandomStreams": random.RandomStreams},
         "theano.tensor.sharedvar": dict.fromkeys(["ScalarSharedVariable", "TensorSharedVariable"], SharedVariable),
+        "theano.tensor.slinalg": public(linalg),
+        "theano.tensor.subtensor": public(subscripts),
         "theano.tensor.type": {"TensorType": tensor.TensorType},
         "theano.tensor.var": {"TensorConstant": tensor.TensorConstant, "TensorVariable": TensorVariable},
         "theano.tensor.xlogx": {"xlogx": xlogx.xlogx, "xlogy0": xlogx.xlogy0},

@@ -89,7 +89,7 @@ def _slice(writer: Writer, op: ops.Slice, node: TensorVariable) -> Operand:
     x, start, *rest = node.inputs
     steps, lengths = rest[: len(op.pattern)], rest[len(op.pattern) :]
     if len(steps) == 1 and (steps[0].known_value or 0) > 0:
-        bounds = start, start + steps[0] * lengths[0], op.axis, steps[0]
+        bounds: tuple[Any, ...] = start, start + steps[0] * lengths[0], op.axis, steps[0]
         return writer.add("Slice", x, *(writer.vector([bound]) for bound in bounds))
     return writer.add("Gather", x, _positions(start, steps, lengths), axis=op.axis)
 
@@ -98,7 +98,7 @@ def _unslice(writer: Writer, op: ops.Unslice, node: TensorVariable) -> Operand:
     y, start, *steps, extent = node.inputs
     shape, axes = T.extents(y), range(op.axis, op.axis + op.count)
     if op.count == 1 and steps[0].known_value == 1 and y.dtype in WIDE:
-        zeros = [0] * (y.ndim - 1)
+        zeros: list[Any] = [0] * (y.ndim - 1)
         pads = [*zeros[: op.axis], start, *zeros, extent - start - shape[op.axis], *zeros[op.axis :]]
         return writer.add("Pad", y, writer.vector(pads))
     others = [axis for axis in range(y.ndim) if axis not in axes]

@@ -10,7 +10,7 @@ from ..errors import ShapeError
 from ..nonlinearities import Nonlinearity, identity
 from ..origin import Origin, current_origin
 from ..pickling import reduce_node
-from ..utils import ParamSpec, collect_shared_vars, create_param
+from ..utils import ParamSpec, collect_shared_vars, create_param, int_types
 from ..variable import TensorVariable
 
 __all__ = ["Layer", "MergeLayer"]
@@ -36,6 +36,9 @@ class Layer:
     def __init__(self, incoming: Incoming, name: str | None = None) -> None:
         self._begin(name)
         self.input_layer, self.input_shape = self._connect(incoming)
+        shape = self.input_shape if isinstance(self.input_shape, tuple) else ()
+        if any(isinstance(extent, int_types) and extent < 1 for extent in shape):
+            raise self._misfit(f"each extent of its input must be None or positive, but the shape is {shape}")
 
     def _begin(self, name: str | None) -> None:
         self.name = name
@@ -99,8 +102,8 @@ class Layer:
         """The shape of the output for an input of this shape."""
         return input_shape
 
-    def get_output_for(self, input: Any, /, **kwargs: Any) -> TensorVariable:
-        """The output expression for an input expression. `kwargs` are those given to `get_output`."""
+    def get_output_for(self, *input: Any, **kwargs: Any) -> TensorVariable:
+        """The output expression for one `input` expression. `kwargs` are those given to `get_output`."""
         raise NotImplementedError(f"{self._origin}: {type(self).__name__} does not define get_output_for")
 
     def add_param(self, spec: ParamSpec, shape: Sequence[int], name: str | None = None, **tags: bool) -> Any:

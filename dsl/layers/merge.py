@@ -69,8 +69,9 @@ class ConcatLayer(MergeLayer):
     def __init__(self, incomings: Iterable[Incoming], axis: int = 1, cropping: Cropping = None, **kwargs: Any) -> None:
         super().__init__(incomings, **kwargs)
         self.axis = axis
-        joined = self._axis(axis, self.input_shapes[0])
-        self.cropping = cropping and [None if each == joined else part for each, part in enumerate(cropping)]
+        self.cropping = cropping and [
+            None if each == self._axis(axis, self.input_shapes[0]) else part for each, part in enumerate(cropping)
+        ]
 
     def get_output_shape_for(self, input_shapes: Sequence[LayerShape]) -> LayerShape:
         shapes = autocrop_array_shapes(input_shapes, self.cropping)
@@ -110,6 +111,8 @@ class ElemwiseMergeLayer(MergeLayer):
 
     def get_output_for(self, inputs: Sequence[TensorVariable], **kwargs: Any) -> TensorVariable:
         operands = autocrop(inputs, self.cropping)
+        if not all(isinstance(shape, Sequence) for shape in self.input_shapes):  # inputs that are mere stand-ins
+            return reduce(self.merge_function, operands)
         shapes = autocrop_array_shapes(self.input_shapes, self.cropping)
         # A batch size is only a hint, so the first axis stays as it was declared.
         for axis, extents in list(enumerate(_extents_by_axis(self, shapes)))[1:]:

@@ -70,6 +70,7 @@ class ReshapeLayer(Layer):
         self.get_output_shape_for(self.input_shape)
 
     def get_output_shape_for(self, input_shape: LayerShape) -> LayerShape:
+        input_shape = tuple(None if isinstance(extent, TensorVariable) else extent for extent in input_shape)
         shape: list[int | None] = []
         # An open axis that is carried over drops out of the count on both sides.
         before, after = list(input_shape), []

@@ -30,6 +30,11 @@ def test_a_rate_that_is_a_variable_does_not_widen_the_step(rule):
     assert {value.dtype for value in changes.values()} == {"float32"}
 
 
+def test_an_optimisers_state_is_named_after_its_parameter():
+    w = forno.shared(np.ones(2), "hidden.W")
+    assert [each.name for each in updates.momentum(w.sum(), [w], 0.1)] == ["hidden.W", "hidden.W.velocity"]
+
+
 def test_adamw_decays_apart_from_the_gradient():
     w = forno.shared(np.array([2.0, -4.0]))
     after = updates.adamw([T.constant(np.array([3.0, 0.0]))], [w], 0.1, weight_decay=0.5)[w].eval()
