@@ -49,7 +49,7 @@ class Folder:
         return file.is_symlink() or not file.is_file() or digest(file.read_bytes()) != self._written.get(name)
 
     def install(self, files: Mapping[str, bytes], trained: bool) -> dict[str, str]:
-        """Replace the last build with `files`. Returns the new names of those that were in the way and worth keeping."""
+        """Replace the last build with `files`. Returns the new names of the files that it had to move aside."""
         present = [name for name in files if os.path.lexists(self.path / name)]
         precious = [name for name in present if self.is_users(name)]
         if self._trained and not trained and WEIGHTS in present and WEIGHTS not in precious:

@@ -83,7 +83,8 @@ def _symbols(manifest: Manifest, constants: Mapping[str, Array]) -> Iterator[str
     for name, array in constants.items():
         yield f"static _Alignas({ALIGNMENT}) const char {name}[] = {c_string(array.tobytes())};"
     rows = [f"{{{c_string(name)}, {name}}}" for name in (*entries, *driver, *constants)]
-    yield f"static const Symbol SYMBOLS[] = {_list([*rows, _list([c_string('build_' + manifest['build']), 'SYMBOLS'])])};"
+    rows.append(_list([c_string(f"build_{manifest['build']}"), "SYMBOLS"]))
+    yield f"static const Symbol SYMBOLS[] = {_list(rows)};"
 
 
 def _tables(manifest: Manifest, layouts: Mapping[str, Sequence[Layout]], values: Mapping[str, Array]) -> Iterator[str]:
@@ -101,7 +102,7 @@ def _tables(manifest: Manifest, layouts: Mapping[str, Sequence[Layout]], values:
     for number, function in enumerate(manifest["functions"]):
         yield _extents_routine(number, function)
         stages = _array("Stage", [_stage(stage, targets) for stage in function["stages"]])
-        counts = [len(function[key]) for key in ("inputs", "outputs", "stages")]  # type: ignore[literal-required]
+        counts = map(len, (function["inputs"], function["outputs"], function["stages"]))
         ranks = _words([len(each["shape"]) for each in function["inputs"]])
         functions.append(_list([c_string(function["takes"]), *counts, stages, ranks, f"extents{number}"]))
     yield f"static const Function FUNCTIONS[] = {_list(functions)};"

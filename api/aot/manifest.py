@@ -82,5 +82,7 @@ def program_of(entry: ProgramEntry) -> Program:
     for each in fields["variables"]:
         layout = each["layout"] and Layout(**each["layout"] | {"order": tuple(each["layout"]["order"])})
         variables.append(Variable(**each | {"layout": layout}))
-    operands = {kind: tuple(Operand(**each) for each in fields[kind]) for kind in ("arguments", "constants", "results")}
+    operands: dict[str, Any] = {
+        kind: tuple(Operand(**each) for each in fields[kind]) for kind in ("arguments", "constants", "results")
+    }
     return Program(**fields | operands | {"variables": tuple(variables), "replaced": tuple(fields["replaced"])})

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ..dsl.graph import postorder
-from ..dsl.primitives import Declare, Extent, Identity, Input, Shuffle, TensorConstant
+from ..dsl.primitives import Declare, Extent, Identity, Input, Shuffle
 from ..dsl.shared import SharedVariable
 from ..dsl.variable import TensorVariable
 from ..functions import Function
@@ -43,7 +43,12 @@ def _graph(prefix: str, function: Function) -> Iterator[str]:
     computation = function.computation
     outputs = [_shown(node) for node in computation.outputs]
     updates = [(_shown(value), variable) for variable, value in computation.updates]
-    nodes = postorder([*computation.inputs, *outputs, *(node for pair in updates for node in pair)], _sources)
+    roots = [*computation.inputs, *outputs, *(node for pair in updates for node in pair)]
+    sources: dict[TensorVariable, list[TensorVariable]] = {}  # without constants, and what is made of them alone
+    for node in postorder(roots, _sources):
+        if (fed := [each for each in _sources(node) if each in sources]) or node in roots or _is_given(node):
+            sources[node] = fed
+    nodes = list(sources)
     names = {node: f"{prefix}n{number}" for number, node in enumerate(nodes)}
     layers: defaultdict[tuple[str, int] | None, list[str]] = defaultdict(list)
     for node in nodes:
@@ -52,7 +57,7 @@ def _graph(prefix: str, function: Function) -> Iterator[str]:
     yield from layers.pop(None, [])
     for number, (layer, boxes) in enumerate(layers.items()):
         yield from (f"subgraph cluster{prefix}l{number} {{", f"label={_quoted(layer[0] if layer else '')}", *boxes, "}")
-    yield from (f"{names[source]} -> {names[node]}" for node in nodes for source in _sources(node))
+    yield from (f"{names[source]} -> {names[node]}" for node in nodes for source in sources[node])
     yield from (f"{names[value]} -> {names[variable]} [style=dashed, constraint=false]" for value, variable in updates)
     for number, (node, label) in enumerate(zip(outputs, function.labels, strict=True)):
         yield f"{prefix}o{number} [label={_quoted(label)}, shape=ellipse, style=filled, fillcolor=lightpink]"
@@ -67,10 +72,13 @@ def _shown(node: TensorVariable) -> TensorVariable:
 
 
 def _sources(node: TensorVariable) -> list[TensorVariable]:
-    """Constants and sizes are left out."""
+    """Sizes are left out."""
     data = node.inputs[: len(node.inputs) - len(node.op.size_inputs(node.inputs))]
-    shown = (each for each in map(_shown, data) if not isinstance(each.op, Extent))
-    return [each for each in shown if not isinstance(each, TensorConstant)]
+    return [each for each in map(_shown, data) if not isinstance(each.op, Extent)]
+
+
+def _is_given(node: TensorVariable) -> bool:
+    return isinstance(node, SharedVariable) or isinstance(node.op, Input)
 
 
 def _looks(node: TensorVariable) -> str:

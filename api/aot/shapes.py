@@ -88,7 +88,7 @@ def _checked(key: str, shape: Sequence[int | None], node: TensorVariable) -> Ext
 def _family(name: str, function: Function, given: Sequence[Extents | None]) -> Family:
     """The widest family that can be found: from the graph alone, or else from the shapes of an earlier call."""
     inputs = function.computation.inputs
-    sources = [[_hinted(node) for node in inputs]]
+    sources: list[Sequence[Extents]] = [[_hinted(node) for node in inputs]]
     if (called := function.newest_shapes) is not None:
         sources += [[(None, *shape[1:])[: len(shape)] for shape in called], called]
     errors = []
