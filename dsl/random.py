@@ -139,7 +139,7 @@ class RandomStreams:
         if _is_number(low, 0) and _is_number(high, 1):
             return draws
         low, high = (_parameter(bound, draws) for bound in (low, high))
-        return low + (high - low) * draws
+        return T.add(low, (high - low) * draws)
 
     def normal(
         self, size: Operand = None, avg: Operand = 0.0, std: Operand = 1.0, ndim: int | None = None, dtype: Any = None

@@ -62,7 +62,7 @@ class _Matcher:
         self.kept = kept
 
     def behind_views(self, x: TensorVariable) -> tuple[TensorVariable | None, list[TensorVariable]]:
-        views = []
+        views: list[TensorVariable] = []
         while x not in self.kept:
             if type(x.op) not in _VIEWS and not (x.op == Cast("float64") and x.inputs[0].dtype == "float32"):
                 return x, views

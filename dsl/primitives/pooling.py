@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -41,9 +42,9 @@ class Pool(Composite):
 
     def reference(self, *values: Array) -> Array:
         x, *counts = values
-        starts = [stride * np.arange(count) for stride, count in zip(self.strides, counts, strict=True)]
-        taps = [x[..., *np.ix_(*map(np.add, starts, tap))] for tap in np.ndindex(self.window)]
-        return Reduce(self.kind, (0,)).reference(np.stack(taps))
+        starts = [stride * np.arange(int(count)) for stride, count in zip(self.strides, counts, strict=True)]
+        keys: list[Any] = [(..., *np.ix_(*map(np.add, starts, tap))) for tap in np.ndindex(self.window)]
+        return Reduce(self.kind, (0,)).reference(np.stack([x[key] for key in keys]))
 
     def expand(self, *inputs: TensorVariable) -> TensorVariable:
         return Reduce(self.kind, self._inner_axes(inputs[0]))(self._windows(*inputs))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -93,7 +94,8 @@ class Unslice(Op):
         y, start, *steps, extent = values
         end = self.axis + self.count
         result = np.zeros((*y.shape[: self.axis], int(extent), *y.shape[end:]), y.dtype)
-        np.add.at(result, (slice(None),) * self.axis + (_positions(start, steps, y.shape[self.axis : end]),), y)
+        key: Any = (slice(None),) * self.axis + (_positions(start, steps, y.shape[self.axis : end]),)
+        np.add.at(result, key, y)
         return result
 
     def gradient(self, node: TensorVariable, g: TensorVariable) -> Gradients:

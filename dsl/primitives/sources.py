@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from ..variable import TensorVariable
 class Leaf(Op):
     """The op of a node with no inputs. The node itself has the type and the value, so there is no rule to apply."""
 
-    def _no_rule(self, *arguments: object) -> NoReturn:
+    def _no_rule(self, *arguments: Any, **options: Any) -> NoReturn:
         raise TypeError(f"{self.label} nodes are not computed from others")
 
     result_type = shape = reference = gradient = _no_rule

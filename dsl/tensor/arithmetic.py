@@ -57,15 +57,40 @@ def _binary(name: str, least: str = "bool") -> Binary:
     return function
 
 
-sqrt, exp, expm1, exp2, log, log1p, log2, log10 = map(
-    _unary, ("sqrt", "exp", "expm1", "exp2", "log", "log1p", "log2", "log10")
-)
-sin, cos, tan, arcsin, arccos, arctan = map(_unary, ("sin", "cos", "tan", "arcsin", "arccos", "arctan"))
-sinh, cosh, tanh, arcsinh, arccosh, arctanh = map(_unary, ("sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh"))
-sigmoid, softplus, erf, erfc = map(_unary, ("sigmoid", "softplus", "erf", "erfc"))
-gammaln, psi, tri_gamma = map(_unary, ("gammaln", "psi", "tri_gamma"))
-floor, ceil, trunc, rint = map(_unary, ("floor", "ceil", "trunc", "rint"))
-neg, sgn, invert = _unary("neg", "bool"), _unary("sign", "bool"), _unary("invert", "bool")
+sqrt: Unary = _unary("sqrt")
+exp: Unary = _unary("exp")
+expm1: Unary = _unary("expm1")
+exp2: Unary = _unary("exp2")
+log: Unary = _unary("log")
+log1p: Unary = _unary("log1p")
+log2: Unary = _unary("log2")
+log10: Unary = _unary("log10")
+sin: Unary = _unary("sin")
+cos: Unary = _unary("cos")
+tan: Unary = _unary("tan")
+arcsin: Unary = _unary("arcsin")
+arccos: Unary = _unary("arccos")
+arctan: Unary = _unary("arctan")
+sinh: Unary = _unary("sinh")
+cosh: Unary = _unary("cosh")
+tanh: Unary = _unary("tanh")
+arcsinh: Unary = _unary("arcsinh")
+arccosh: Unary = _unary("arccosh")
+arctanh: Unary = _unary("arctanh")
+sigmoid: Unary = _unary("sigmoid")
+softplus: Unary = _unary("softplus")
+erf: Unary = _unary("erf")
+erfc: Unary = _unary("erfc")
+gammaln: Unary = _unary("gammaln")
+psi: Unary = _unary("psi")
+tri_gamma: Unary = _unary("tri_gamma")
+floor: Unary = _unary("floor")
+ceil: Unary = _unary("ceil")
+trunc: Unary = _unary("trunc")
+rint: Unary = _unary("rint")
+neg: Unary = _unary("neg", "bool")
+sgn: Unary = _unary("sign", "bool")
+invert: Unary = _unary("invert", "bool")
 
 sub, int_div, mod, maximum, minimum = map(_binary, ("sub", "floordiv", "mod", "maximum", "minimum"))
 eq, neq, lt, le = map(_binary, ("eq", "neq", "lt", "le"))
@@ -109,8 +134,8 @@ def pow(x: Operand, y: Operand) -> TensorVariable:
 
 def sqr(x: Operand) -> TensorVariable:
     """x * x."""
-    x = as_tensor_variable(x)
-    return x * x
+    tensor = as_tensor_variable(x)
+    return tensor * tensor
 
 
 def inv(x: Operand) -> TensorVariable:
@@ -215,13 +240,13 @@ def round(x: Operand, mode: str | None = None) -> TensorVariable:
     """The nearest whole number. `mode` is "half_to_even" (the default) or "half_away_from_zero"."""
     if mode not in (None, "half_to_even", "half_away_from_zero"):
         raise ValueError(located(f"round takes the mode 'half_to_even' or 'half_away_from_zero', not {mode!r}"))
-    x = as_tensor_variable(x)
-    if KINDS[x.dtype] != "f":
-        return x
+    tensor = as_tensor_variable(x)
+    if KINDS[tensor.dtype] != "f":
+        return tensor
     if mode != "half_away_from_zero":
-        return rint(x)
-    whole = trunc(x)
-    return switch(2 * abs(x - whole) >= 1, whole + sgn(x), whole)
+        return rint(tensor)
+    whole = trunc(tensor)
+    return switch(2 * abs(tensor - whole) >= 1, whole + sgn(tensor), whole)
 
 
 def iround(x: Operand, mode: str | None = None) -> TensorVariable:
@@ -264,13 +289,13 @@ def logaddexp(x: Operand, y: Operand) -> TensorVariable:
 
 def nan_to_num(x: Operand, nan: float = 0, posinf: float | None = None, neginf: float | None = None) -> TensorVariable:
     """`x` with `nan` in place of NaN, and by default the largest finite numbers in place of infinities."""
-    x = as_tensor_variable(x)
-    if KINDS[x.dtype] != "f":
-        return x
-    limit = float(np.finfo(x.dtype).max)
+    tensor = as_tensor_variable(x)
+    if KINDS[tensor.dtype] != "f":
+        return tensor
+    limit = float(np.finfo(tensor.dtype).max)
     high, low = limit if posinf is None else posinf, -limit if neginf is None else neginf
-    finite = switch(isinf(x), switch(x > 0, cast(high, x.dtype), cast(low, x.dtype)), x)
-    return switch(isnan(x), cast(nan, x.dtype), finite)
+    finite = switch(isinf(tensor), switch(tensor > 0, cast(high, tensor.dtype), cast(low, tensor.dtype)), tensor)
+    return switch(isnan(tensor), cast(nan, tensor.dtype), finite)
 
 
 # NumPy's names.

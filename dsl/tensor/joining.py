@@ -146,18 +146,18 @@ def repeat(x: Operand, repeats: Operand, axis: int | None = None) -> TensorVaria
 def tile(x: Operand, reps: Operand, ndim: int | None = None) -> TensorVariable:
     """Copies of the whole tensor: `reps` of them along each of the last axes."""
     unknown = isinstance(reps, TensorVariable) and reps.type.extents == (None,)
-    x, counts = as_tensor_variable(x), as_shape(reps, ndim if unknown else None)
-    x = padded(x, max(x.ndim, len(counts), ndim or 0))
-    for axis, count in enumerate(counts, x.ndim - len(counts)):
-        x = _copies(x, axis, count, inner=False)
-    return x
+    tensor, counts = as_tensor_variable(x), as_shape(reps, ndim if unknown else None)
+    tensor = padded(tensor, max(tensor.ndim, len(counts), ndim or 0))
+    for axis, count in enumerate(counts, tensor.ndim - len(counts)):
+        tensor = _copies(tensor, axis, count, inner=False)
+    return tensor
 
 
 def flip(x: Operand, axis: Axes = None) -> TensorVariable:
     """The given axes, or all, in reverse."""
-    x = as_tensor_variable(x)
-    axes = axis_indices(axis, x.ndim)
-    return x[tuple(slice(None, None, -1 if each in axes else None) for each in range(x.ndim))]
+    tensor = as_tensor_variable(x)
+    axes = axis_indices(axis, tensor.ndim)
+    return tensor[tuple(slice(None, None, -1 if each in axes else None) for each in range(tensor.ndim))]
 
 
 def roll(x: Operand, shift: Operand, axis: int | None = None) -> TensorVariable:
@@ -173,11 +173,11 @@ def roll(x: Operand, shift: Operand, axis: int | None = None) -> TensorVariable:
 
 def diff(x: Operand, n: int = 1, axis: int = -1) -> TensorVariable:
     """Each entry of `axis` less the one before it, `n` times over."""
-    x = as_tensor_variable(x)
-    axis = axis_index(axis, x.ndim)
+    tensor = as_tensor_variable(x)
+    axis = axis_index(axis, tensor.ndim)
     for _ in range(n):
-        x = along(x, axis, slice(1, None)) - along(x, axis, slice(None, -1))
-    return x
+        tensor = along(tensor, axis, slice(1, None)) - along(tensor, axis, slice(None, -1))
+    return tensor
 
 
 def pad(x: Operand, pad_width: Any, mode: str = "constant", constant_values: Operand = 0) -> TensorVariable:
@@ -185,16 +185,16 @@ def pad(x: Operand, pad_width: Any, mode: str = "constant", constant_values: Ope
 
     `mode` is "constant", "edge", "wrap", "reflect" or "symmetric", as in NumPy.
     """
-    x = as_tensor_variable(x)
+    tensor = as_tensor_variable(x)
     if mode not in ("constant", "edge", "wrap", "reflect", "symmetric"):
         raise ValueError(located(f"pad has no mode {mode!r}"))
-    for axis, widths in enumerate(np.broadcast_to(np.array(pad_width, object), (x.ndim, 2))):
+    for axis, widths in enumerate(np.broadcast_to(np.array(pad_width, object), (tensor.ndim, 2))):
         if all(isinstance(width, int) and width == 0 for width in widths):
             continue
-        # Iota refuses a negative width, which would put part of x outside the result.
+        # Iota refuses a negative width, which would put part of the tensor outside the result.
         before, after = (Extent(0)(Iota()(as_size(width))) for width in widths)
-        x = _pad_axis(x, axis, before, after, mode, constant_values)
-    return x
+        tensor = _pad_axis(tensor, axis, before, after, mode, constant_values)
+    return tensor
 
 
 def _pad_axis(

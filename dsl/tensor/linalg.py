@@ -128,15 +128,15 @@ def kron(a: Operand, b: Operand) -> TensorVariable:
 
 def norm(x: Operand, ord: Any = None) -> TensorVariable:
     """NumPy's norm of a vector or a matrix, apart from the norms that take singular values."""
-    x, ord = floating(x), {"inf": math.inf, "-inf": -math.inf}.get(ord, ord)
-    if ord is None or (x.ndim == 2 and ord == "fro"):
-        return reductions.norm(x)
-    if x.ndim == 1 and not isinstance(ord, str):
-        return reductions.norm(x, ord) if ord else cast(reductions.count_nonzero(x), x.dtype)
-    if x.ndim == 2 and ord in (1, -1, math.inf, -math.inf):
-        sums = abs(x).sum(int(math.isinf(ord)))
+    tensor, ord = floating(x), {"inf": math.inf, "-inf": -math.inf}.get(ord, ord)
+    if ord is None or (tensor.ndim == 2 and ord == "fro"):
+        return reductions.norm(tensor)
+    if tensor.ndim == 1 and not isinstance(ord, str):
+        return reductions.norm(tensor, ord) if ord else cast(reductions.count_nonzero(tensor), tensor.dtype)
+    if tensor.ndim == 2 and ord in (1, -1, math.inf, -math.inf):
+        sums = abs(tensor).sum(int(math.isinf(ord)))
         return sums.max() if ord > 0 else sums.min()
-    raise ValueError(located(f"there is no norm of order {ord!r} for {x.ndim} dimensions"))
+    raise ValueError(located(f"there is no norm of order {ord!r} for {tensor.ndim} dimensions"))
 
 
 inv, alloc_diag, extract_diag = matrix_inverse, diag, diagonal

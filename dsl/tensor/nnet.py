@@ -6,7 +6,7 @@ from ..origin import demanding, located
 from ..primitives import Elementwise, Gather, Iota, LogSoftmax, Reshape, Softmax
 from ..types import KINDS
 from ..variable import TensorVariable
-from .arithmetic import clip, expm1, log, sigmoid, softplus, switch
+from .arithmetic import clip, expm1, log, mul, sigmoid, softplus, switch
 from .convolution import (
     conv1d,
     conv2d,
@@ -58,7 +58,7 @@ def relu(x: Operand, alpha: Operand = 0) -> TensorVariable:
     positive = Elementwise("relu")(x)
     if isinstance(alpha, int | float) and alpha == 0:
         return positive
-    return positive - alpha * Elementwise("relu")(-x)
+    return positive - mul(alpha, Elementwise("relu")(-x))
 
 
 def elu(x: Operand, alpha: Operand = 1) -> TensorVariable:
@@ -81,8 +81,8 @@ def hard_sigmoid(x: Operand) -> TensorVariable:
 
 def softsign(x: Operand) -> TensorVariable:
     """x / (1 + |x|)."""
-    x = floating(x)
-    return x / (1 + abs(x))
+    tensor = floating(x)
+    return tensor / (1 + abs(tensor))
 
 
 def _check_ranks(loss: str, predictions: TensorVariable, targets: TensorVariable) -> None:
@@ -98,7 +98,7 @@ def binary_crossentropy(output: Operand, target: Operand) -> TensorVariable:
     """-(t * log(p) + (1 - t) * log(1 - p)) for each element. It is finite for any sigmoid's output."""
     output, target = floating(output), as_tensor_variable(target)
     _check_ranks("binary_crossentropy", output, target)
-    return -(target * log(output) + (1 - floating(target)) * log(1 - output))
+    return -(mul(target, log(output)) + (1 - floating(target)) * log(1 - output))
 
 
 def sigmoid_binary_crossentropy(output: Operand, target: Operand) -> TensorVariable:

@@ -107,9 +107,9 @@ class NotScalarConstantError(ValueError):
 
 def get_vector_length(x: Operand) -> int:
     """The length of a vector, if it is plain without any call."""
-    x = as_tensor_variable(x)
-    if x.ndim != 1 or (length := x.type.extents[0]) is None:
-        raise ValueError(located(f"{x} is not a vector of known length"))
+    tensor = as_tensor_variable(x)
+    if tensor.ndim != 1 or (length := tensor.type.extents[0]) is None:
+        raise ValueError(located(f"{tensor} is not a vector of known length"))
     return length
 
 

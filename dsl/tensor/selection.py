@@ -17,7 +17,7 @@ from .joining import concatenate, stack
 from .operands import Operand, as_shape, as_size, as_tensor_variable, cast, extents, product
 from .running import cumsum
 from .shaping import flatten, positions, specify_shape, unbroadcast
-from .subscripts import take, unwrapped
+from .subscripts import subtensor, take, unwrapped
 
 __all__ = [
     "argwhere", "bincount", "choose", "compress", "flatnonzero", "nonzero", "nonzero_values", "ravel_multi_index",
@@ -76,7 +76,7 @@ def choose(a: Operand, choices: Operand, out: None = None, mode: str = "raise") 
     if mode != "raise":
         a = take(Iota()(count), a, 0, mode)
     others = [positions(choices, axis)[0] for axis in range(1, choices.ndim)]
-    return choices[unwrapped(a, count), *others]
+    return subtensor(choices, (unwrapped(a, count), *others))
 
 
 def bincount(x: Operand, weights: Operand = None, minlength: Operand = None, assert_nonneg: bool = True) -> Any:

@@ -201,15 +201,15 @@ def reshape(x: Operand, newshape: Operand, ndim: int | None = None) -> TensorVar
 
 def flatten(x: Operand, ndim: int | None = None, outdim: int | None = None) -> TensorVariable:
     """`ndim` axes (or `outdim`, its older name; by default 1), the last of which holds all that remain."""
-    x = as_tensor_variable(x)
+    tensor = as_tensor_variable(x)
     rank = next(each for each in (ndim, outdim, 1) if each is not None)
-    if not 1 <= rank <= x.ndim + 1:
-        raise ValueError(located(f"cannot flatten the {x.ndim} dimensions of {x} to {rank}"))
-    if rank == x.ndim:
-        return x
-    sizes, last = extents(x), rank - 1
-    pattern = (*x.broadcastable[:last], all(x.broadcastable[last:]))
-    return Reshape(pattern)(x, *sizes[:last], product(sizes[last:]))
+    if not 1 <= rank <= tensor.ndim + 1:
+        raise ValueError(located(f"cannot flatten the {tensor.ndim} dimensions of {tensor} to {rank}"))
+    if rank == tensor.ndim:
+        return tensor
+    sizes, last = extents(tensor), rank - 1
+    pattern = (*tensor.broadcastable[:last], all(tensor.broadcastable[last:]))
+    return Reshape(pattern)(tensor, *sizes[:last], product(sizes[last:]))
 
 
 def ravel(x: Operand) -> TensorVariable:

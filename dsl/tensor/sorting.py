@@ -59,7 +59,9 @@ def sort(
     return take_along_axis(x, argsort(x, axis, kind, order, descending=descending), axis)
 
 
-def argtopk(x: Operand, kth: Operand, axis: int | None = -1, sorted: bool = True, idx_dtype: Any = "int64") -> Any:
+def argtopk(
+    x: Operand, kth: Operand, axis: int | None = -1, sorted: bool = True, idx_dtype: Any = "int64"
+) -> TensorVariable:
     """Where the `kth` greatest entries are, or for a negative `kth` the least. The most extreme always comes first."""
     x, axis = _operand(x, axis)
     count = as_size(kth)

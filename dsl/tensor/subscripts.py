@@ -113,7 +113,8 @@ def _without_masks(x: TensorVariable, key: Any) -> tuple[Any, ...]:
     ]
     if (spare := x.ndim - sum(widths)) < 0 or sum(item is ... for item in given) > 1:
         raise IndexError(located(f"too many indices for {x}, which has {x.ndim} dimensions"))
-    items, axis = [], 0
+    items: list[Any] = []
+    axis = 0
     for item, mask, width in zip(given, is_mask, widths, strict=True):
         if mask:
             with demanding("a mask must have the shape of the axes that it indexes"):

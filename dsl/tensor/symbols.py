@@ -44,7 +44,7 @@ def _types(pattern: Pattern) -> tuple[TensorType, ...]:
     return tuple(TensorType(dtype, pattern) for dtype in ("int8", "int16", "int32", "int64", "float32", "float64"))
 
 
-def _plural(make: Callable[..., TensorVariable]) -> Callable[..., Any]:
+def _plural(make: Any) -> Callable[..., Any]:
     def several(*names: Any) -> Any:
         """A variable for each name, for each letter of one string, or so many without names."""
         if len(names) == 1:
