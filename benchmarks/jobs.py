@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import compileall
 import json
 import os
 import subprocess
@@ -26,6 +27,7 @@ STARTS = ("first_cold", "first_warm", "first_warm", "first_warm")  # on one cach
 SMALL_FLOPS = 2e7  # below this, a step is mostly dispatch, and the variants that avoid it are worth trying
 PEERS = {  # name: (class, devices)
     "forno": ("peer_forno:Forno", ("cpu",)),
+    "artifact": ("peer_artifact:Artifact", ("cpu",)),
     "torch": ("peer_torch:Eager", ("cpu", "cuda")),
     "torch_compile": ("peer_torch:Compiled", ("cpu", "cuda")),
     "torch_graph": ("peer_torch:Graphed", ("cuda",)),
@@ -35,6 +37,7 @@ PEERS = {  # name: (class, devices)
     "sklearn": ("peer_sklearn:Sklearn", ("cpu",)),
     "onnxruntime": ("peer_onnx:Onnx", ("cpu",)),
 }
+OURS = ("forno", "artifact")  # just in time, and ahead of time
 CACHE = Path(os.environ.get("PEERS_CACHE") or Path(__file__).with_name(".cache")).resolve()
 
 
@@ -45,7 +48,7 @@ def is_small(workload: str) -> bool:
 def variants(peer: str, workload: str, device: str) -> list[str]:
     """The ways of writing `workload` for `peer` that are worth trying. `first` uses the first."""
     small = is_small(workload)
-    if peer == "forno":
+    if peer in OURS:
         return [] if workload in ("text", "lstm") else ["plain"]
     if not peer.startswith(WORKLOADS[workload].peers or ""):
         return []
@@ -117,7 +120,7 @@ class Worker:
             env |= {"MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
         spec = asdict(job) | {"entry": PEERS[job.peer][0], "seconds": seconds}
         script = str(Path(__file__).with_name("worker.py"))
-        python = sys.executable if job.peer == "forno" else peers_python
+        python = sys.executable if job.peer in OURS else peers_python
         self.job = job
         self.process = subprocess.Popen(
             [python, script, json.dumps(spec | {"started": time.time()})],
@@ -168,6 +171,12 @@ def with_peak(row: Row) -> Row:
     return row
 
 
+def write_bytecode() -> None:
+    """Give forno's checkout the bytecode that pip gave the peers, even if PYTHONDONTWRITEBYTECODE is set."""
+    for folder in ("api", "codegen", "dsl", "runtime"):
+        compileall.compile_dir(Path(__file__).resolve().parents[1] / folder, quiet=1)
+
+
 def measure(
     *,
     device: str,
@@ -188,11 +197,11 @@ def measure(
     for workload, peer in product(workloads, peers):
         if device not in PEERS[peer][1]:
             continue
-        names = [v for v in variants(peer, workload, device) if peer == "forno" or not only or v in only]
-        if "first" in modes and names and supports(peer, workload, names[0], "step"):
+        names = [v for v in variants(peer, workload, device) if peer in OURS or not only or v in only]
+        if "first" in modes and peer != "artifact" and names and supports(peer, workload, names[0], "step"):
             starts.append(Job(device, workload, peer, names[0], max(counts), "fp32", ()))
         # A peer gets its best thread count, and forno its default.
-        own_counts = counts[-1:] if peer == "forno" and not threads else counts
+        own_counts = counts[-1:] if peer in OURS and not threads else counts
         for variant, count, precision in product(names, own_counts, precisions):
             wanted = tuple(m for m in MODES if m in modes and supports(peer, workload, variant, m))
             if wanted and (precision == "fp32" or (device == "cuda" and not is_small(workload))):
@@ -201,6 +210,8 @@ def measure(
     for start in range(0, len(queue), jobs):
         rows = list(run_together([Worker(job, job.cache, *settings) for job in queue[start : start + jobs]]))
         yield from map(with_peak, rows)
+    if starts:
+        write_bytecode()
     for job in starts:  # last, when the system has each library's files in memory
         with tempfile.TemporaryDirectory() as empty:
             for mode in STARTS:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-from jobs import MODES, PEERS, Row
+from jobs import MODES, OURS, PEERS, Row
 from workloads import WORKLOADS
 
 TOLERANCE = 1e-3  # ten steps from the same weights on the same batch differ only by rounding
@@ -23,8 +23,8 @@ def agree(ours: Row, theirs: Row) -> bool:
 def cross_check(rows: list[Row]) -> None:
     """Turn into errors those of forno's timings whose losses or predictions differ from a peer's."""
     timed = [row for row in rows if "us" in row and row["precision"] == "fp32"]
-    witnesses = [row for row in timed if row["peer"] not in ("forno", "sklearn")]  # sklearn has its own weights
-    for ours in (row for row in timed if row["peer"] == "forno"):
+    witnesses = [row for row in timed if row["peer"] not in (*OURS, "sklearn")]  # sklearn has its own weights
+    for ours in (row for row in timed if row["peer"] in OURS):
         for theirs in witnesses:
             if (theirs["workload"], theirs["mode"]) == (ours["workload"], ours["mode"]) and not agree(ours, theirs):
                 ours["error"] = f"got {ours['check']}, but {theirs['peer']} got {theirs['check']}"
@@ -61,7 +61,7 @@ def cells(mode: str, best: dict[str, Row]) -> dict[str, str]:
     scale = 1e6 if mode.startswith("first") else 1
     line = {peer: figure(row["us"] / scale) for peer, row in best.items()}
     ours = best.get("forno")
-    rival = min((peer for peer in best if peer != "forno"), key=lambda peer: best[peer]["us"], default=None)
+    rival = min((peer for peer in best if peer not in OURS), key=lambda peer: best[peer]["us"], default=None)
     if rival:
         line[rival] = f"**{line[rival]}**"
     if ours and rival:

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from jobs import MODES, PEERS, Row, measure
+from jobs import MODES, OURS, PEERS, Row, measure
 from report import cross_check, fastest, tables
 from workloads import GROUPS, WORKLOADS
 
@@ -35,7 +35,7 @@ def arguments() -> argparse.Namespace:
     args.workload = list(dict.fromkeys(name for each in args.workload for name in GROUPS.get(each, [each])))
     args.mode = (*MODES, "first") if "all" in args.mode else args.mode
     args.peer = tuple(PEERS) if "all" in args.peer else args.peer
-    if not args.load and set(args.peer) != {"forno"} and not shutil.which(args.peers_python):
+    if not args.load and not set(args.peer) <= set(OURS) and not shutil.which(args.peers_python):
         parser.error(f"no Python at {args.peers_python}: run `make benchmark`, or give --peers-python or --peer forno")
     return args
 
@@ -72,7 +72,7 @@ def main() -> int:
     args = arguments()
     rows = list(loaded(args) if args.load else measured(args))
     cross_check(rows)
-    best = fastest(row for row in rows if row["peer"] != "forno")
+    best = fastest(row for row in rows if row["peer"] not in OURS)
     print(json.dumps({"fastest": best, "rows": rows}) if args.json else tables(rows))
     return 0 if rows and all("us" in row for row in rows) else 1
 
