@@ -13,6 +13,8 @@ from .dsl.origin import located
 from .dsl.random import get_rng
 from .dsl.shared import SharedVariable
 from .dsl.variable import TensorVariable
+from .history import PlottingHistory
+from .runtime.cell import Cell
 from .runtime.function import NativeFunction
 
 if TYPE_CHECKING:
@@ -100,6 +102,7 @@ class Function(NativeFunction):
 
     definition: Definition
     _caller: Segment
+    _history_type = PlottingHistory
 
     @property
     def name(self) -> str | None:
@@ -159,6 +162,16 @@ class Function(NativeFunction):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return define, (self.definition,)
+
+    def _named_cells(self) -> dict[str, Cell]:
+        from .aot.variables import named_variables
+        from .loading import cell_of
+
+        return {name: cell_of(variable) for name, variable in named_variables([self]).items()}
+
+    def _find_cell(self, name: Any) -> Cell:
+        home = name.storage.home if isinstance(name, SharedVariable) else None
+        return home if isinstance(home, Cell) and home in self._caller.cells else super()._find_cell(name)
 
     def _draw_seed(self) -> int:
         return int(get_rng().random() * 2**53)

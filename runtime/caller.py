@@ -61,6 +61,14 @@ class Caller:
         door = {Door.ENTRY: address(self._entry), Door.OTHERWISE: id(otherwise) if otherwise else 0}
         return self.driver.call.bind(record(Door, door | {Door.CLAIMED: claimed}), (self._kept, otherwise))
 
+    @property
+    def cells(self) -> list[Cell]:
+        return [cell for cell in self._uses if isinstance(cell, Cell)]
+
+    @cached_property
+    def updated_cells(self) -> list[Cell]:
+        return [cell for cell in self.cells if self._uses[cell] == WRITER]
+
     @cached_property
     def steps(self) -> Callable[..., Any]:
         """The native minibatch loop."""

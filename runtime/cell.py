@@ -49,19 +49,26 @@ def unpack(stored: Array, layout: Layout, shape: tuple[int, ...]) -> Array:
     return value
 
 
-class _Contents(NamedTuple):
+class Contents(NamedTuple):
     array: Array
     shape: tuple[int, ...]
     layout: Layout | None  # as the first program chose it
     lent: Array | None  # an array that a user may hold, which `array` views; with None, `array` is packed
 
+    def value(self) -> Array:
+        """A new array, in logical order."""
+        if self.lent is not None:
+            return self.array.copy()
+        assert self.layout is not None
+        return unpack(self.array, self.layout, self.shape)
 
-def _loan(value: Array, layout: Layout | None) -> _Contents:
-    return _Contents(value.view(), value.shape, layout, value)  # a view, as its holder may reshape `value` in place
+
+def _loan(value: Array, layout: Layout | None) -> Contents:
+    return Contents(value.view(), value.shape, layout, value)  # a view, as its holder may reshape `value` in place
 
 
-def _packed(value: Array, layout: Layout) -> _Contents:
-    return _Contents(pack(value, layout), value.shape, layout, None)
+def _packed(value: Array, layout: Layout) -> Contents:
+    return Contents(pack(value, layout), value.shape, layout, None)
 
 
 class Cell(Guarded):
@@ -75,6 +82,11 @@ class Cell(Guarded):
         super().__init__(value.ndim)
         self._hold(_loan(value, None))
         self.changed = False  # whether it has been set, or given to a program that writes it
+
+    @property
+    def contents(self) -> Contents:
+        """The memory itself, to look at."""
+        return self._contents
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -93,13 +105,12 @@ class Cell(Guarded):
     def read(self, borrow: bool) -> Array:
         """The value. If borrowed, edits to it count until a call next reads the variable."""
         with Claim({self: WRITER if borrow else READER}):
-            array, shape, layout, lent = self._contents
-            if lent is not None:
-                return lent if borrow else array.copy()
-            assert layout is not None
-            value = unpack(array, layout, shape)
+            contents = self._contents
+            if borrow and contents.lent is not None:
+                return contents.lent
+            value = contents.value()
             if borrow:
-                self._hold(_loan(value, layout))
+                self._hold(_loan(value, contents.layout))
             return value
 
     def write(self, array: Array, borrow: bool) -> None:
@@ -129,7 +140,7 @@ class Cell(Guarded):
             stays = not written and _lies_as(contents.array, layout)
             self._hold(contents._replace(layout=layout) if stays else _packed(contents.array, layout))
 
-    def _hold(self, contents: _Contents) -> None:
+    def _hold(self, contents: Contents) -> None:
         array, shape, layout, lent = contents
         ready = layout is not None and (lent is None or _lies_as(array, layout))
         words = (layout_numbers[layout] if layout and ready else NO_LAYOUT, lent is None, address(array), *shape)

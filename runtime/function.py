@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-import math
-import operator
 import os
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from .caller import Caller
-from .dataset import Dataset
-from .minibatches import Epoch
-from .progress import Progress
+from .cell import Cell
 from .signature import Parameter, Signature
+from .training.history import BatchReport, EpochReport, History, Outputs
+from .training.subject import Subject
+from .training.team import Team
 
-SEED_LIMIT = 1 << 64
+if TYPE_CHECKING:
+    from .training.schedules import Rule
+    from .training.stream import Batches
+    from .weights import Filename
 
 
 class NativeFunction(partial[Any]):
@@ -28,6 +30,8 @@ class NativeFunction(partial[Any]):
     _signature: Signature
     _keys: Sequence[Hashable] | None
     labels: Sequence[str]
+    _team = Team()
+    _history_type: ClassVar[type[History]] = History
 
     @classmethod
     def around(
@@ -55,70 +59,78 @@ class NativeFunction(partial[Any]):
         return self._signature.parameters
 
     def __repr__(self) -> str:
-        labels = ", ".join(parameter.label for parameter in self.parameters)
+        labels = ", ".join(parameter.label for parameter in self._signature.inputs)
         return f"<{self._signature.title} of {labels or 'no inputs'}>"
 
     def fit(
         self,
         *data: Any,
         batch_size: int | None = None,
-        epochs: int = 10,
+        epochs: int | None = 10,
         shuffle: bool = True,
         seed: int | None = None,
         progress: bool = True,
+        batches: Batches | None = None,
+        validation: Sequence[Any] | None = None,
+        early_stopping: str | None = None,
+        patience: int = 5,
+        min_delta: float = 0.0,
+        maximize: bool = False,
+        schedule: Mapping[Any, Rule] | None = None,
+        on_epoch: Callable[[EpochReport], object] | None = None,
+        on_batch: Callable[[BatchReport], object] | None = None,
+        checkpoint: Filename | None = None,
+        checkpoint_every: int | None = None,
+        guard: bool = True,
         **named: Any,
-    ) -> list[Any]:
-        """Call the function on each minibatch of `data`, one array for each input, in a native loop.
+    ) -> History:
+        """Call the function on each minibatch of `data`, one array for each input, and return each epoch's means.
 
-        Returns a list with each epoch's mean outputs, as floats in the form that a call returns. `batch_size` is 20 by
-        default, or 1 for a function of single samples. Scalars pass whole. Raises FloatingPointError if the first
-        output turns NaN.
+        - `batch_size` is 20 by default, or 1 for a function of single samples. Scalars pass whole. `batches` takes the
+          place of `data`: an iterable of calls' arguments, or a function of the epoch, from 0, that gives one.
+        - `validation` is a function with no updates, and its data: `(evaluate, X_val, y_val)`.
+        - `early_stopping` names an output. After `patience` epochs in which it has not fallen (with `maximize`, risen)
+          by more than `min_delta`, training ends. The variables then go back to the best epoch.
+        - `schedule` maps a scalar variable, or the name of one or of an input, to a function of the epoch or a list.
+        - `on_epoch` and `on_batch` are given a report, and may raise StopIteration. With `epochs=None`, one must.
+        - `checkpoint` is a file that is written after each epoch, and every `checkpoint_every` batches. If it exists,
+          the run goes on from it.
+        - With `guard`, a first output or a variable that turns NaN or infinite raises FloatingPointError, and the
+          epoch is undone. That takes a copy of the updated variables.
         """
-        epochs = _whole_number("epochs", epochs, 0)
-        batch_size = None if batch_size is None else _whole_number("batch_size", batch_size, 1)
-        seed = None if seed is None else _whole_number("seed", seed, 0) % SEED_LIMIT
-        dataset = Dataset(self.parameters, self._signature.match(data, named), batch_size)
-        bar = Progress(epochs) if progress else None
-        history = []
-        try:
-            for number in range(epochs):
-                keys = None if not shuffle else (self._draw_seed(), 0) if seed is None else (seed, number)
-                history.append(self._arrange(self._epoch(dataset, keys, number, bar)))
-        finally:
-            if bar:
-                bar.close()
-        return history
+        # Here, so that a package that only predicts starts sooner.
+        from .training.options import Options
+        from .training.run import Run
+
+        options = Options(
+            batch_size, epochs, shuffle, seed, progress, batches, early_stopping, patience, min_delta,
+            maximize, schedule, on_epoch, on_batch, checkpoint, checkpoint_every, guard,
+        )  # fmt: skip
+        judge, *held_out = validation if isinstance(validation, tuple | list) and validation else [validation]
+        if validation is not None and not isinstance(judge, NativeFunction):
+            raise TypeError("fit's validation must be a function and its data, such as (evaluate, X_val, y_val)")
+        return Run(self._subject(), data, named, judge and judge._subject(), held_out, options).train()
+
+    def _subject(self) -> Subject:
+        outputs = Outputs(self.labels, partial(_arrange, self._keys, self._caller.single))
+        hooks = self._named_cells, self._find_cell, self._draw_seed, self._history_type
+        return Subject(self._caller, self._signature, outputs, self._team, *hooks)
+
+    def _named_cells(self) -> dict[str, Cell]:
+        """Its variables, under the names that weight files use."""
+        return {f"variable.{place}": cell for place, cell in enumerate(self._caller.cells, 1)}
+
+    def _find_cell(self, name: Any) -> Cell:
+        if name not in (cells := self._named_cells()):
+            raise ValueError(f"{self._signature.title} has no scalar input or variable {name!r}")
+        return cells[name]
 
     def _draw_seed(self) -> int:
-        """A number below `SEED_LIMIT` for an epoch that was given no seed."""
+        """A number below 2**64 for a `fit` that was given no seed."""
         return int.from_bytes(os.urandom(8))
 
-    def _epoch(self, dataset: Dataset, keys: tuple[int, int] | None, number: int, bar: Progress | None) -> list[float]:
-        epoch = Epoch(self._caller, dataset, keys, watched=bool(self.labels))
-        while True:
-            epoch.advance(dataset.rows)
-            means = epoch.means
-            if bar:
-                bar.update(number, epoch.position / dataset.rows, dict(zip(self.labels, means, strict=True)))
-            if means and math.isnan(means[0]):
-                raise FloatingPointError(
-                    f"fit stopped: {self.labels[0]} turned NaN in batch {-(-epoch.position // dataset.batch_size)} "
-                    f"of epoch {number + 1}. Look for NaN in the data, or lower the learning rate"
-                )
-            if epoch.position == dataset.rows:
-                return means
 
-    def _arrange(self, means: list[float]) -> Any:
-        if self._keys is not None:
-            return dict(zip(self._keys, means, strict=True))
-        return means[0] if self._caller.single else means
-
-
-def _whole_number(name: str, value: Any, least: int) -> int:
-    try:
-        number = operator.index(value)
-    except TypeError:
-        raise TypeError(f"fit's {name} must be a whole number, not {value!r}") from None
-    if number < least:
-        raise ValueError(f"fit's {name} must be at least {least}, not {number}")
-    return number
+def _arrange(keys: Sequence[Hashable] | None, single: bool, means: list[float]) -> Any:
+    if keys is not None:
+        return dict(zip(keys, means, strict=True))
+    return means[0] if single else means

@@ -146,7 +146,7 @@ class Job(Fields):
     STOP = auto()
     ROWS = auto()
     SHUFFLED = auto()
-    WATCHED = auto()  # whether to stop once the first output's total is NaN
+    WATCHED = auto()  # whether to stop once the first output's total is NaN or infinite
     NANOSECONDS = auto()  # how long to go on before returning to Python
 
 

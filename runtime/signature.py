@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .records import Accepts, Array
+from .sparse import HEIGHT, SparseRows, input_places
 
 Extents = tuple[int | None, ...]  # one for each axis, with None for any length
 
@@ -24,6 +25,7 @@ class Parameter:
     default: Array | None
     accepts: Accepts  # the part of `convert` that the native entry does by itself
     convert: Callable[[Any, Extents], Array]
+    sparse: bool = False  # whether it is the values of a sparse matrix, whose other parts are the next parameters
 
     def take(self, value: Any, extents: Extents) -> Array:
         """`value` as an array that programs can read."""
@@ -33,6 +35,9 @@ class Parameter:
         flags = array.flags
         return array if flags.c_contiguous and flags.aligned else array.copy("C")
 
+    def sparse_rows(self, matrix: Any) -> SparseRows:
+        return SparseRows(matrix, self.label, lambda values: self.take(values, self.extents))
+
 
 def fits(shape: Sequence[int], extents: Extents) -> bool:
     if len(shape) != len(extents):
@@ -41,19 +46,32 @@ def fits(shape: Sequence[int], extents: Extents) -> bool:
 
 
 class Signature:
-    """The parameters of the function that messages call `title`."""
+    """The parameters of the function that messages call `title`. `inputs` are those that users give."""
 
     def __init__(self, title: str, parameters: Sequence[Parameter]) -> None:
         self.title, self.parameters = title, tuple(parameters)
+        self.inputs = tuple(parameters[place] for place in input_places([each.sparse for each in parameters]))
 
     def arrays(self, positional: Sequence[Any], named: Mapping[str, Any]) -> list[Array]:
         """A call's arguments, converted."""
-        pairs = zip(self.parameters, self.match(positional, named), strict=True)
-        return [parameter.take(value, parameter.extents) for parameter, value in pairs]
+        arrays = []
+        for parameter, value in zip(self.inputs, self.match(positional, named), strict=True):
+            if parameter.sparse:
+                arrays += parameter.sparse_rows(value).whole()
+            else:
+                arrays.append(parameter.take(value, parameter.extents))
+        return arrays
+
+    def row_count(self, arrays: Sequence[Array]) -> int:
+        """The length of the first input that has one, among a call's converted arguments; or else 1."""
+        for place, parameter in enumerate(self.parameters):
+            if parameter.extents:
+                return len(arrays[place + HEIGHT if parameter.sparse else place])
+        return 1
 
     def match(self, positional: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
-        """One value for each parameter."""
-        parameters = self.parameters
+        """One value for each input."""
+        parameters = self.inputs
         if len(positional) == len(parameters) and not named:
             return positional
         if len(positional) > len(parameters):
@@ -72,5 +90,5 @@ class Signature:
         return [values.get(place, parameter.default) for place, parameter in enumerate(parameters)]
 
     def _error(self, complaint: str) -> TypeError:
-        labels = ", ".join(parameter.label for parameter in self.parameters)
+        labels = ", ".join(parameter.label for parameter in self.inputs)
         return TypeError(f"{self.title} {complaint}; it takes {labels or 'none'}")

@@ -66,8 +66,8 @@ SIGNATURES = {
     "set_weights": "(values: _t.Mapping[_b.str, _npt.ArrayLike]) -> None",
 }
 FIT_OPTIONS = (
-    "batch_size: _b.int | None = None, epochs: _b.int = 10, shuffle: _b.bool = True, seed: _b.int | None = None, "
-    "progress: _b.bool = True"
+    "batch_size: _b.int | None = None, epochs: _b.int | None = 10, shuffle: _b.bool = True, "
+    "seed: _b.int | None = None, progress: _b.bool = True, **options: _t.Any"
 )
 
 

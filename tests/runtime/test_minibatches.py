@@ -90,12 +90,13 @@ def test_a_bad_label_stops_before_its_batch():
     assert f.seen() == list(range(30))
 
 
-def test_nan_stops_at_its_batch():
+@pytest.mark.parametrize(("value", "word"), [(np.nan, "NaN"), (np.inf, "infinite")])
+def test_a_non_finite_output_stops_at_its_batch_and_undoes_the_epoch(value, word):
     f, (x, labels) = diary(), data(100)
-    x[33] = np.nan
-    with pytest.raises(FloatingPointError, match="sums turned NaN in batch 4 of epoch 1"):
+    x[33] = value
+    with pytest.raises(FloatingPointError, match=f"sums turned {word} in batch 4 of epoch 1"):
         f.fit(x, labels, batch_size=10, shuffle=False, progress=False)
-    assert f.seen() == list(range(40))
+    assert f.seen() == []
 
 
 def test_ctrl_c_ends_a_fit_and_the_function_goes_on():

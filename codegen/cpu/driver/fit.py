@@ -113,7 +113,8 @@ def _loop(module: ir.Module, target: Target) -> Routine:
                 total.set(total.get() + 8)
             job[Job.POSITION] = position + rows
             with code.when(job[Job.WATCHED] != 0):
-                code.leave_if(totals.load(DOUBLE) != totals.load(DOUBLE))
+                residue = totals.load(DOUBLE) - totals.load(DOUBLE)
+                code.leave_if(residue != residue)
             steps_to_look.set(steps_to_look.get() - 1)
             with code.when(steps_to_look.get() <= 0, likely=False):
                 steps_to_look.set(stride)

@@ -13,9 +13,9 @@ LOG_SECONDS = 10.0  # a file or a pipe gets whole lines, and so far fewer
 
 
 class Progress:
-    """One line on standard error, which follows `epochs` passes over the data."""
+    """One line on standard error, which follows `epochs` passes over the data, or with None, any number."""
 
-    def __init__(self, epochs: int) -> None:
+    def __init__(self, epochs: int | None) -> None:
         self._epochs, self._stream = epochs, sys.stderr
         self._redraws = "ipykernel" in sys.modules or bool(self._stream and self._stream.isatty())
         self._started = self._drawn = time.monotonic()
@@ -38,11 +38,11 @@ class Progress:
             return
         (epoch, fraction, means), self._state = self._state, None
         self._drawn = time.monotonic()
-        done, spent = (epoch + fraction) / self._epochs, self._drawn - self._started
+        done, spent = (epoch + fraction) / self._epochs if self._epochs else fraction, self._drawn - self._started
         bar = ("#" * int(done * BAR_WIDTH)).ljust(BAR_WIDTH, ".")
-        left = f", {spent * (1 - done) / done:.0f} s left" if 0 < done < 1 else ""
+        left = f", {spent * (1 - done) / done:.0f} s left" if self._epochs and 0 < done < 1 else ""
         figures = "".join(f"  {label} {mean:.4g}" for label, mean in means.items())
-        line = f"epoch {epoch + 1}/{self._epochs} [{bar}] {done:4.0%}{figures}  {spent:.1f} s{left}"
+        line = f"epoch {epoch + 1}/{self._epochs or '?'} [{bar}] {done:4.0%}{figures}  {spent:.1f} s{left}"
         if self._redraws:
             line = line.ljust(self._width)[: shutil.get_terminal_size().columns - 1]
             self._width = len(line)

@@ -1,0 +1,97 @@
+"""Checkpoints: weight files that also say where a run was."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from .. import weights
+from ..cell import Cell, read_together
+from ..records import Array
+from .team import Team
+
+KEY, FORMAT = "forno_checkpoint", 1
+BEST = "__best__."  # before the names of the values that early stopping would restore
+
+
+@dataclass(frozen=True)
+class Place:
+    """How far a run has come."""
+
+    seed: int
+    figures: list[list[float]]  # of each finished epoch
+    steps: int  # this and the next two are of the unfinished one
+    rows: int
+    totals: list[float]
+    has_best: bool
+
+
+@dataclass(frozen=True)
+class Saved:
+    place: Place
+    values: dict[Cell, Array]
+    best: dict[Cell, Array]
+
+
+class Checkpoint:
+    """The file of a run with these `settings`, which another run must share to go on from it."""
+
+    def __init__(
+        self, path: weights.Filename, cells: Mapping[str, Cell], settings: Mapping[str, Any], team: Team
+    ) -> None:
+        self._path, self._cells, self._settings, self._team = os.fspath(path), cells, settings, team
+        folder = os.path.dirname(os.path.abspath(self._path))
+        if team.rank == 0 and not os.access(folder, os.W_OK | os.X_OK):
+            raise FileNotFoundError(f"cannot write the checkpoint {self._path}: {folder} is missing or read-only")
+
+    def save(self, place: Place, best: Mapping[Cell, Array]) -> None:
+        if self._team.rank == 0:
+            arrays = read_together(self._cells)
+            arrays |= {BEST + name: best[cell] for name, cell in self._cells.items() if cell in best}
+            run = {"format": FORMAT, "settings": self._settings, "variables": list(self._cells), "place": asdict(place)}
+            weights.write_atomically(self._path, weights.pieces(arrays, {KEY: json.dumps(run)}))
+
+    def load(self, updated: list[Cell]) -> Saved | None:
+        """What the file holds, if there is one. Nothing is changed."""
+        if not (content := self._content()):
+            return None
+        content, path = content[1:], self._path
+        place = self._place(weights.parse(content, path, {})[1])
+        cells = dict(self._cells)
+        best = {BEST + name: cell for name, cell in cells.items() if place.has_best and cell in updated}
+        models = {name: (cell.contents.array.dtype.name, cell.shape) for name, cell in (cells | best).items()}
+        arrays, _ = weights.parse(content, path, models)
+        return Saved(place, *({cell: arrays[name] for name, cell in each.items()} for each in (cells, best)))
+
+    def _content(self) -> bytes:
+        """The first rank's file, after a byte that tells an empty file from none. Other ranks need not see it."""
+        content = b""
+        if self._team.rank == 0 and os.path.lexists(self._path):
+            with open(self._path, "rb") as file:
+                content = b"+" + file.read()
+        return self._team.lead(content)
+
+    def _place(self, notes: Mapping[str, str]) -> Place:
+        path = self._path
+        if KEY not in notes:
+            raise ValueError(f"{path} holds weights, but is no checkpoint. Load them with load_weights")
+        try:
+            run = json.loads(notes[KEY])
+            if (version := run["format"]) == FORMAT:
+                place, settings, names = Place(**run["place"]), dict(run["settings"]), set(run["variables"])
+        except (ValueError, TypeError, KeyError):
+            raise ValueError(f"{path} is a damaged checkpoint") from None
+        if version != FORMAT:
+            raise ValueError(f"{path} is a checkpoint of format {version}, but this forno reads format {FORMAT}")
+        if odd := sorted(names ^ set(self._cells)):
+            raise ValueError(f"{path} is a checkpoint of another function: only one of the two has {odd[0]!r}")
+        for name, value in self._settings.items():
+            if settings.get(name) != value:
+                raise ValueError(
+                    f"{path} is a checkpoint of a run with {name}={settings.get(name)!r}, but this one has {value!r}. "
+                    "To start a new run from its weights, use load_weights and another file"
+                )
+        return place

@@ -1,0 +1,139 @@
+"""The data that `fit` is given, checked once."""
+
+from __future__ import annotations
+
+import mmap
+from collections.abc import Sequence
+from enum import Enum, auto
+from typing import Any
+
+import numpy as np
+
+from ..records import Array
+from ..signature import Extents, Parameter
+from ..sparse import SparseRows
+
+USUAL_BATCH_SIZE = 20
+
+
+class Feed(Enum):
+    """What a step takes of an argument."""
+
+    WHOLE = auto()
+    BATCH = auto()  # some rows
+    ROW = auto()  # one row, without its axis
+
+
+class MappedRows:
+    """A memory-mapped array that programs cannot read as it lies. It may be huge, so only batches are converted."""
+
+    def __init__(self, array: Array, parameter: Parameter, extents: Extents, feed: Feed) -> None:
+        self._array, self._parameter, self._extents, self._feed = array, parameter, extents, feed
+        parameter.take(array[:1], extents)
+
+    def __len__(self) -> int:
+        return len(self._array)
+
+    def take(self, chosen: Array) -> list[Array]:
+        rows = self._parameter.take(self._array[chosen], self._extents)
+        return [rows if self._feed is Feed.BATCH else rows[0, ...]]
+
+
+Source = Array | MappedRows | SparseRows
+
+
+class Dataset:
+    """A source for each input, and the way in which steps take from each.
+
+    With no `batch_size`, a function of single samples gets 1, and any other gets `usual`.
+    """
+
+    def __init__(
+        self, inputs: Sequence[Parameter], values: Sequence[Any], batch_size: int | None, usual: int = USUAL_BATCH_SIZE
+    ) -> None:
+        self._feeds = [_feed(parameter, value) for parameter, value in zip(inputs, values, strict=True)]
+        self._sources = [_source(*each) for each in zip(inputs, values, self._feeds, strict=True)]
+        fed = [each for each in zip(inputs, self._sources, self._feeds, strict=True) if each[2] is not Feed.WHOLE]
+        self.rows = _common_length({parameter: len(source) for parameter, source, _ in fed})
+        self.batch_size = batch_size or (usual if Feed.BATCH in self._feeds else 1)
+        for parameter, _, feed in fed:
+            self._check_batches(parameter, feed)
+        self.arrays = [source for source in self._sources if isinstance(source, np.ndarray)]
+        self.resident = len(self.arrays) == len(self._sources)  # whether the native loop can read it all
+
+    def take(self, chosen: Array) -> list[Array]:
+        """The arguments of a step on these rows."""
+        arguments = []
+        for source, feed in zip(self._sources, self._feeds, strict=True):
+            if isinstance(source, np.ndarray):
+                arguments.append(_part(source, feed, chosen, chosen.item(0)))
+            else:
+                arguments += source.take(chosen)
+        return arguments
+
+    def samples(self, size: int, row: int) -> list[Array]:
+        """Views of resident data with the shapes of a step on `size` rows, and the scalars of `row`."""
+        return [_part(array, feed, slice(size), row) for array, feed in zip(self.arrays, self._feeds, strict=True)]
+
+    def _check_batches(self, parameter: Parameter, feed: Feed) -> None:
+        if feed is Feed.ROW and self.batch_size != 1:
+            raise ValueError(
+                f"{parameter.label} takes {len(parameter.extents)} dimensions, but fit got data with one more. "
+                "If the function takes one sample at a time, pass batch_size=1"
+            )
+        length = parameter.extents[0] if feed is Feed.BATCH else None
+        if length is not None and (min(self.batch_size, self.rows) != length or self.rows % length):
+            raise ValueError(
+                f"{parameter.label} takes batches of exactly {length} rows, "
+                f"but fit got {self.rows} rows and batch_size={self.batch_size}"
+            )
+
+
+def _feed(parameter: Parameter, value: Any) -> Feed:
+    if parameter.sparse:
+        return Feed.BATCH
+    if _rank(value) == len(parameter.extents) + 1:
+        return Feed.ROW
+    return Feed.WHOLE if not parameter.extents or value is parameter.default else Feed.BATCH
+
+
+def _source(parameter: Parameter, value: Any, feed: Feed) -> Source:
+    if parameter.sparse:
+        return parameter.sparse_rows(value)
+    if feed is Feed.WHOLE:
+        return parameter.take(value, parameter.extents)
+    extents = (None, *parameter.extents[feed is Feed.BATCH :])
+    if _is_mapped(value) and not (value.dtype == parameter.dtype and value.flags.c_contiguous and value.flags.aligned):
+        return MappedRows(np.asarray(value), parameter, extents, feed)
+    return parameter.take(value, extents)
+
+
+def _part(array: Array, feed: Feed, batch: slice | Array, row: int) -> Array:
+    return array[batch] if feed is Feed.BATCH else array[row, ...] if feed is Feed.ROW else array
+
+
+def _is_mapped(value: Any) -> bool:
+    owner = value
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.obj if isinstance(owner, memoryview) else owner.base
+    return isinstance(value, np.ndarray) and isinstance(owner, mmap.mmap)
+
+
+def _common_length(lengths: dict[Parameter, int]) -> int:
+    distinct = set(lengths.values())
+    if not distinct:
+        raise ValueError("fit needs an array of rows for at least one input")
+    if len(distinct) > 1:
+        counts = ", ".join(f"{parameter.label} has {length}" for parameter, length in lengths.items())
+        raise ValueError(f"fit needs as many rows for each input, but {counts}")
+    if distinct == {0}:
+        raise ValueError("fit got no rows")
+    return distinct.pop()
+
+
+def _rank(value: Any) -> int:
+    """Without converting, which is where a bad value gets its proper message."""
+    depth = 0
+    while isinstance(value, list | tuple | range):
+        depth, value = depth + 1, value[0] if len(value) else None
+    return depth + int(getattr(value, "ndim", 0))

@@ -1,0 +1,141 @@
+"""One pass over the data. It can stop and go on between any two steps."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence, Sized
+from itertools import islice
+
+import numpy as np
+
+from ..caller import Caller
+from ..records import Array, Job
+from .dataset import Dataset
+from .stream import Stream
+from .team import Team
+
+TURN_NANOSECONDS = 50_000_000  # how often Python gets to move the progress bar and to see Ctrl-C
+
+
+class Epoch(ABC):
+    """Its counts are those of the whole team."""
+
+    def __init__(self, caller: Caller, team: Team) -> None:
+        self._caller, self._team = caller, team
+        self.steps = self.rows = 0
+        self.totals = np.zeros(caller.output_count)
+        self.latest: list[float] = []  # the means of the last step that Python made
+
+    @property
+    def means(self) -> list[float]:
+        """For each output, the mean of its elements in each step so far, averaged with every row weighted equally."""
+        return [total / self.rows for total in self.totals.tolist()]
+
+    @property
+    @abstractmethod
+    def fraction(self) -> float:
+        """How much is done, or 0 if that is unknown."""
+
+    @abstractmethod
+    def step(self) -> bool:
+        """Make one step, or return False if none is left."""
+
+    def advance(self, most: int | None) -> bool:
+        """As `step`, but make up to `most` steps if they take little time."""
+        return self.step()
+
+    def skip(self, steps: int, rows: int, totals: Sequence[float]) -> None:
+        """Go to where an earlier run was."""
+        self.steps, self.rows, self.totals[:] = steps, rows, totals
+
+    def _call(self, arguments: Sequence[Array], rows: int) -> None:
+        """A rank that has no rows of its own takes part with a stand-in, which counts as 0."""
+        result = self._team.call(self._caller, arguments, rows)
+        means = [_mean(output) for output in ([result] if self._caller.single else result)]
+        sums = self._team.total(np.array([*(rows * mean if rows else 0.0 for mean in means), rows], np.float64))
+        self.totals += sums[:-1]
+        self.steps, self.rows = self.steps + 1, self.rows + int(sums[-1])
+        self.latest = (sums[:-1] / sums[-1]).tolist()
+
+
+class RowEpoch(Epoch):
+    """`keys` are two unsigned 64-bit numbers that fix the order of the rows; with None, they go in the order given.
+
+    If `watched`, `advance` returns as soon as the first output has been NaN or infinite.
+    """
+
+    def __init__(self, caller: Caller, team: Team, data: Dataset, keys: tuple[int, int] | None, watched: bool) -> None:
+        super().__init__(caller, team)
+        self._data, self._watched, self._shuffled = data, watched, keys is not None
+        if keys is None:
+            self._order = np.arange(data.rows)
+        else:
+            self._order = np.empty(data.rows, np.int64)
+            caller.driver.shuffle(self._order, np.array(keys, np.uint64))
+
+    @property
+    def fraction(self) -> float:
+        return self.rows / self._data.rows
+
+    def step(self) -> bool:
+        rank, size = self._team.rank, self._team.size
+        batch = self._order[self.rows : self.rows + size * self._data.batch_size]
+        if not len(batch):
+            return False
+        share = batch[rank * len(batch) // size : (rank + 1) * len(batch) // size]
+        self._call(self._data.take(share if len(share) else batch[:1]), len(share))
+        return True
+
+    def advance(self, most: int | None) -> bool:
+        data, start = self._data, self.rows
+        if start < data.rows and data.resident and self._team.size == 1:
+            stop = data.rows if most is None else min(data.rows, start + most * data.batch_size)
+            size = min(data.batch_size, stop - start)
+            job = np.array((start, stop, size, self._shuffled, self._watched, TURN_NANOSECONDS))
+            samples = data.samples(size, self._order.item(start))
+            self._caller.steps(job, self._order, self.totals, *samples, *data.arrays)
+            self.rows = job.item(Job.POSITION)
+            self.steps += (self.rows - start) // size
+        # A call makes the step that the native loop would not: it compiles, waits its turn, or raises a fault.
+        return self.rows > start or self.step()
+
+
+class StreamEpoch(Epoch):
+    """The ranks take the batches in turn."""
+
+    def __init__(self, caller: Caller, team: Team, stream: Stream, number: int) -> None:
+        super().__init__(caller, team)
+        batches = stream.of_epoch(number)
+        self._stream, self._number, self._batches = stream, number, iter(batches)
+        self._count = len(batches) if isinstance(batches, Sized) else 0
+
+    @property
+    def fraction(self) -> float:
+        return min(self.steps * self._team.size / self._count, 1) if self._count else 0
+
+    def step(self) -> bool:
+        # Copied, since a generator may fill the same memory again for the next rank.
+        rank, size, own = self._team.rank, self._team.size, None
+        for place, batch in enumerate(islice(self._batches, size)):
+            if place in (0, rank):
+                arguments, rows = self._stream.take(batch)
+                if not rows:
+                    raise ValueError(f"fit got a batch with no rows in epoch {self._number + 1}")
+                own = [each.copy() for each in arguments] if size > 1 else arguments, rows if place == rank else 0
+        if own is None and not self.steps:
+            raise ValueError(f"fit got no batches for epoch {self._number + 1}")
+        if own is not None:
+            self._call(*own)
+        return own is not None
+
+    def skip(self, steps: int, rows: int, totals: Sequence[float]) -> None:
+        super().skip(steps, rows, totals)
+        for _ in islice(self._batches, steps * self._team.size):
+            pass
+
+
+def _mean(output: Array) -> float:
+    if not output.ndim:
+        return float(output)
+    return float(output.mean(dtype=np.float64)) if output.size else math.nan

@@ -1,0 +1,208 @@
+"""One call of `fit`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ..cell import Cell
+from ..records import Array
+from .checkpoints import Checkpoint, Place
+from .dataset import USUAL_BATCH_SIZE, Dataset
+from .epochs import Epoch, RowEpoch, StreamEpoch
+from .history import BatchReport, EpochReport, History
+from .options import Options
+from .progress import Progress
+from .schedules import Schedule
+from .snapshots import Snapshot, restore
+from .stopping import Watch
+from .stream import Stream
+from .subject import Subject
+
+SEED_LIMIT = 1 << 64
+
+
+class Run:
+    """Making one checks the whole request and changes nothing."""
+
+    def __init__(
+        self,
+        function: Subject,
+        data: Sequence[Any],
+        named: Mapping[str, Any],
+        judge: Subject | None,
+        held_out: Sequence[Any],
+        options: Options,
+    ) -> None:
+        self._function, self._options, self._team = function, options, function.team
+        self._updated = function.caller.updated_cells
+        self._schedule = Schedule(options.schedule or {}, function.signature.inputs, function.find_cell)
+        self._data = _training_data(function, data, {**named, **self._schedule.arguments}, options)
+        self._judge, self._held_out = judge, judge and _validation_data(judge, held_out, options)
+        self.history = function.history_type(function.outputs, judge and judge.outputs)
+        self._watch = None
+        if (name := options.early_stopping) is not None:
+            self._watch = Watch(name, self.history.labels, options.patience, options.min_delta, options.maximize)
+        self._checkpoint = None
+        if options.checkpoint is not None:
+            self._checkpoint = Checkpoint(options.checkpoint, function.cells(), self._settings(), self._team)
+        self._seed, self._resumed = 0, Place(0, [], 0, 0, [], False)
+        self._best: dict[Cell, Array] = {}
+        self._safe: Snapshot | None = None
+        self._bar = Progress(options.epochs) if options.progress and self._team.rank == 0 else None
+
+    def train(self) -> History:
+        self._begin()
+        epochs, going = self._options.epochs, True
+        try:
+            while going and (epochs is None or len(self.history) < epochs):
+                going = not (self._watch and self._watch.exhausted) and self._train_epoch(len(self.history))
+        finally:
+            if self._bar:
+                self._bar.close()
+        if self._best:
+            restore(self._best)
+        return self.history
+
+    def _settings(self) -> dict[str, Any]:
+        options, data = self._options, self._data
+        rows = {"rows": data.rows, "batch_size": data.batch_size} if isinstance(data, Dataset) else {"rows": None}
+        watched = [options.early_stopping, float(options.min_delta), bool(options.maximize)] if self._watch else None
+        order = {"shuffle": bool(options.shuffle), "seed": options.seed, "ranks": self._team.size}
+        return rows | order | {"outputs": self.history.labels, "early_stopping": watched}
+
+    def _begin(self) -> None:
+        """Bring every rank to the same state: that of the checkpoint, if there is one."""
+        options, saved = self._options, self._checkpoint and self._checkpoint.load(self._updated)
+        self._team.align(self._function.caller)
+        if options.shuffle and isinstance(self._data, Dataset):
+            seed = self._function.draw_seed() if options.seed is None else options.seed % SEED_LIMIT
+            self._seed = int.from_bytes(self._team.lead(seed.to_bytes(8)))
+        if saved:
+            self._resumed, self._seed, self._best = saved.place, saved.place.seed, saved.best
+            for figures in saved.place.figures:
+                self._record(figures)
+            restore(saved.values)
+
+    def _train_epoch(self, number: int) -> bool:
+        """Returns False if a callback asked to stop."""
+        options, resumed = self._options, self._resumed
+        epoch = self._epoch(self._function, self._data, number, training=True)
+        if number == len(resumed.figures) and resumed.steps:
+            epoch.skip(resumed.steps, resumed.rows, resumed.totals)
+            # The variables have their values from the checkpoint, where a callback may have changed them.
+            self._schedule.apply(number, variables=False)
+        else:
+            self._schedule.apply(number)
+        if self._safe:
+            self._safe.take()
+        elif options.guard and self._updated:
+            self._safe = Snapshot(self._updated)
+        if not self._train_batches(epoch, number):
+            return False
+        self._check_variables(epoch, number)
+        if self._record(epoch.means + self._validate(number)):
+            self._best = Snapshot(self._updated).values()
+        if self._bar:
+            self._bar.update(number, 1, dict(zip(self.history.labels, self.history.figures[-1], strict=True)))
+        going, history = True, self.history
+        if options.on_epoch:
+            validation = history.validation[-1] if self._judge else None
+            going = self._goes_on(options.on_epoch, EpochReport(number + 1, history[-1], validation, history))
+        self._save(epoch, number, finished=True)
+        return going
+
+    def _train_batches(self, epoch: Epoch, number: int) -> bool:
+        options, labels = self._options, self._function.outputs.labels
+        on_batch, every = options.on_batch, options.checkpoint_every
+        while epoch.step() if on_batch else epoch.advance(every and every - epoch.steps % every):
+            if self._bar:
+                self._bar.update(number, epoch.fraction, dict(zip(labels, epoch.means, strict=True)))
+            if options.guard and labels and not math.isfinite(total := epoch.totals.item(0)):
+                self._give_up(f"{labels[0]} turned {'NaN' if math.isnan(total) else 'infinite'} in", epoch, number)
+            if on_batch:
+                report = BatchReport(number + 1, epoch.steps, self._function.outputs.arrange(epoch.latest))
+                if not self._goes_on(on_batch, report):
+                    self._check_variables(epoch, number)
+                    self._save(epoch, number, finished=False)
+                    return False
+            if every and not epoch.steps % every:
+                self._save(epoch, number, finished=False)
+        return True
+
+    def _epoch(self, function: Subject, data: Dataset | Stream, number: int, training: bool) -> Epoch:
+        if isinstance(data, Stream):
+            return StreamEpoch(function.caller, self._team, data, number)
+        keys = (self._seed, number) if training and self._options.shuffle else None
+        watched = training and self._options.guard and bool(function.outputs.labels)
+        return RowEpoch(function.caller, self._team, data, keys, watched)
+
+    def _validate(self, number: int) -> list[float]:
+        if self._judge is None or self._held_out is None:
+            return []
+        epoch = self._epoch(self._judge, self._held_out, number, training=False)
+        while epoch.advance(None):
+            pass
+        return epoch.means
+
+    def _record(self, figures: list[float]) -> bool:
+        """Add an epoch to the history, and say whether it is early stopping's best."""
+        self.history.add(figures)
+        if is_best := bool(self._watch and self._watch.improves(figures)):
+            self.history.best_epoch = len(self.history)
+        return is_best
+
+    def _goes_on(self, callback: Callable[[Any], object], report: object) -> bool:
+        """All ranks stop if one does."""
+        try:
+            callback(report)
+            stops = 0.0
+        except StopIteration:
+            stops = 1.0
+        return not self._team.total(np.array([stops])).item()
+
+    def _save(self, epoch: Epoch, number: int, finished: bool) -> None:
+        if self._checkpoint:
+            self._check_variables(epoch, number)
+            within = (0, 0, []) if finished else (epoch.steps, epoch.rows, epoch.totals.tolist())
+            self._checkpoint.save(Place(self._seed, self.history.figures, *within, bool(self._best)), self._best)
+
+    def _check_variables(self, epoch: Epoch, number: int) -> None:
+        if self._safe and (spoilt := self._safe.first_spoilt()):
+            name = next(name for name, cell in self._function.cells().items() if cell is spoilt)
+            self._give_up(f"the variable {name!r} held NaN or infinity after", epoch, number)
+
+    def _give_up(self, finding: str, epoch: Epoch, number: int) -> NoReturn:
+        if self._safe:
+            restore(self._safe.values())
+        undone = " The steps that this call made in that epoch are undone." if self._safe else ""
+        raise FloatingPointError(
+            f"fit stopped: {finding} batch {epoch.steps} of epoch {number + 1}.{undone} "
+            "Look for NaN in the data, scale it, or lower the learning rate"
+        )
+
+
+def _training_data(
+    function: Subject, data: Sequence[Any], named: Mapping[str, Any], options: Options
+) -> Dataset | Stream:
+    signature = function.signature
+    if options.batches is None:
+        return Dataset(signature.inputs, signature.match(data, named), options.batch_size)
+    if data or options.batch_size is not None:
+        raise TypeError("fit takes either arrays and a batch_size, or batches. Beside batches, give scalars by name")
+    return Stream(signature, options.batches, named, once=options.epochs in (0, 1))
+
+
+def _validation_data(function: Subject, data: Sequence[Any], options: Options) -> Dataset | Stream:
+    if function.caller.updated_cells:
+        raise ValueError(
+            "the validation function has updates, so it would learn from the held-out data or draw noise. "
+            "Compile one with no updates, from get_output(network, deterministic=True)"
+        )
+    signature = function.signature
+    if len(data) == 1 and callable(data[0]):
+        return Stream(signature, data[0], {}, once=False)
+    return Dataset(signature.inputs, signature.match(data, {}), None, options.batch_size or USUAL_BATCH_SIZE)
