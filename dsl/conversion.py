@@ -55,6 +55,8 @@ def numbers(value: Any, subject: str) -> Array:
         raise TypeError(located(f"{subject} takes numbers, but got the symbolic variable {value}"))
     if value.__class__ is not np.ndarray and isinstance(value, np.ndarray) and np.ma.is_masked(value):
         raise TypeError(located(f"{subject} cannot take masked values; fill them in first"))
+    if hasattr(value, "tocsr"):
+        raise TypeError(located(f"{subject} is dense, but got a sparse matrix; make it with sparse.csr_matrix"))
     try:
         array = np.asarray(value)
         if array.dtype == object:  # as a data frame with columns of several dtypes gives

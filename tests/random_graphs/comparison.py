@@ -1,6 +1,9 @@
 """What the programs call: operands with seeded values, and the comparison of compiled and reference results."""
 
+import ctypes
+import mmap
 import os
+import warnings
 from unittest import mock
 
 import numpy as np
@@ -15,16 +18,21 @@ from forno.dsl.stability import stabilise
 
 ROUNDING = 4  # in units of the last place: what any one inexact op may be off by
 TRIALS = 16
+_LIBC = ctypes.CDLL(None)
 EXACT = {"maximum", "minimum", "neg", "abs", "sign", "where", "floor", "ceil", "trunc", "rint", "relu"}
 
 
 def data(dtype, shape, seed, kind="plain"):
-    """Floats are Gaussian, unless `kind` asks for "ties", or for "nan" and infinities here and there."""
+    """Floats are Gaussian, unless `kind` asks for "ties", or for "extremes" here and there."""
     rng, letter = np.random.default_rng(seed), np.dtype(dtype).kind
     if letter != "f":
-        return np.asarray(rng.integers(-9 * (letter == "i"), 2 if letter == "b" else 10, shape)).astype(dtype)
+        values = np.asarray(rng.integers(-9 * (letter == "i"), 2 if letter == "b" else 10, shape)).astype(dtype)
+        if kind == "extremes" and letter != "b" and values.ndim:
+            ends = np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)
+            values = np.where(rng.random(shape) < 0.05, rng.choice(ends, shape), values)
+        return values
     values = np.asarray(rng.integers(-2, 3, shape) / 2 if kind == "ties" else rng.normal(size=shape))
-    if kind == "nan":
+    if kind == "extremes":
         values = np.where(rng.random(shape) < 0.02, rng.choice([np.nan, np.inf, -np.inf], shape), values)
     return values.astype(dtype)
 
@@ -57,7 +65,20 @@ def value_of(x, sizes):
     array = data(x.dtype, shape, [seed, *sizes.values()], kind)
     if layout == "F":
         return np.array(array, order="F")
-    return np.stack([array, array], -1)[..., 1] if layout == "strided" else array
+    return np.stack([array, array], -1)[..., 1] if layout == "strided" else _fenced(array, at_end=seed % 3 > 0)
+
+
+def _fenced(array, at_end):
+    """A copy between two pages that no access may touch, flush with one of them."""
+    page = mmap.PAGESIZE
+    length = (array.nbytes // page + 3) * page
+    memory = np.frombuffer(mmap.mmap(-1, length), "uint8")
+    for fence in (0, length - page):
+        assert not _LIBC.mprotect(ctypes.c_void_p(memory.ctypes.data + fence), ctypes.c_size_t(page), 0)
+    start = length - page - array.nbytes if at_end else page
+    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
 
 
 def compare(outputs, updates=(), calls=({"n": 5, "m": 3},), threads=1, cpu="", reader=None, show=False):
@@ -67,7 +88,10 @@ def compare(outputs, updates=(), calls=({"n": 5, "m": 3},), threads=1, cpu="", r
     """
     pairs = list(dict(updates).items())
     inputs = [x for x in toposort([*outputs, *(new for _, new in pairs)]) if isinstance(x.op, ops.Input)]
-    with mock.patch.dict(os.environ, FORNO_NUM_THREADS=str(threads), FORNO_CPU=cpu):
+    with (
+        mock.patch.dict(os.environ, FORNO_NUM_THREADS=str(threads), FORNO_CPU=cpu),
+        warnings.catch_warnings(action="error"),
+    ):
         functions = [forno.function(inputs, outputs, updates=pairs)]
         if reader:
             functions.insert(reader == "after", forno.function(inputs, outputs, on_unused_input="ignore"))

@@ -19,6 +19,7 @@ from .programs import HEADER, Program
 # Each line is tried at two pairs of sizes, which shows what its lengths depend on.
 PROBES = ({"n": 5, "m": 6}, {"n": 7, "m": 11})
 LENGTHS = (0, *(1, 2, 3, 3, 4, 5, 7, 8, 10, 16, 17) * 3, 24, 32, 33, 50, 64, 100, 130)
+LONG_LENGTHS = (48, 96, 127, 128, 200, 256, 257, 500, 784, 1024, 2500)
 MOST_ELEMENTS = 300_000
 GREATEST_VALUE = 1e5
 ACTIVATIONS = ("T.tanh({})", "nnet.relu({})", "T.sigmoid({})", "nnet.elu({})", "nnet.relu({}, 0.25)", "{}")
@@ -57,7 +58,8 @@ class _Generator:
         self.rng = random.Random(seed)
         self.pick, self.between = self.rng.choice, self.rng.randint
         self.floats = self.pick(["float32", "float32", "float64"])
-        self.kind = self.pick(["plain"] * 8 + ["ties", "nan"])
+        self.kind = self.pick(["plain"] * 8 + ["ties", "extremes"])
+        self.longness = self.pick([0, 0, 0.05, 0.4])
         self.calls = [self.sizes() for _ in range(self.pick([1, 2, 2, 3]))]
         self.lines, self.stand_ins, self.values, self.variables = {}, {}, [], []
         self.namespace, self.arrays = {}, [{} for _ in PROBES]
@@ -67,7 +69,7 @@ class _Generator:
         return self.rng.random() < probability
 
     def sizes(self):
-        low, high = self.pick([(0, 0), (1, 1), (1, 1), *[(2, 32)] * 4, *[(33, 140)] * 3, (140, 1100)])
+        low, high = self.pick([(0, 0), (1, 1), (1, 1), *[(2, 32)] * 4, *[(33, 140)] * 3, (140, 1100), (140, 5000)])
         return {"n": self.between(low, high), "m": self.between(1, 20)}
 
     def program(self):
@@ -75,12 +77,12 @@ class _Generator:
         general += [self.reshape, self.slice, self.join, self.pad, self.product, self.product, self.gather, self.change]
         general += [self.running, self.gradient]
         network = [self.dense, self.dense, self.convolve, self.convolve, self.pool, self.normalise, self.dropout]
-        network += [self.residual, self.softmax]
+        network += [self.residual, self.softmax, self.attend, self.embed]
         is_network = self.chance(0.4)
         steps = network * 6 + general if is_network else general * 3 + network
         while not self.values:
             self.attempt(self.images if self.chance(0.4 if is_network else 0.1) else self.start)
-        for _ in range(self.between(2, 9)):
+        for _ in range(self.between(2, self.pick([6, 9, 9, 24]))):
             any(self.attempt(self.pick(steps)) for _ in range(10))
         outputs, updates = [self.values[-1].name], []
         if self.chance(0.9 if is_network else 0.5):
@@ -116,7 +118,7 @@ class _Generator:
         except (TypeError, IndexError, forno.ShapeError):
             raise Rejected from None
         for result in results if results[0].dtype.kind == "f" else ():
-            self.need(self.kind == "nan" or np.isfinite(result).all())
+            self.need(self.kind == "extremes" or np.isfinite(result).all())
             self.need(abs(result[np.isfinite(result)]).max(initial=0) < GREATEST_VALUE)
         names = {(PROBES[0][key], PROBES[1][key]): key for key in PROBES[0]}
         lengths = list(zip(results[0].shape, results[1].shape, strict=True))
@@ -141,7 +143,7 @@ class _Generator:
     # Operands
 
     def length(self):
-        return self.pick(LENGTHS)
+        return self.pick(LONG_LENGTHS if self.chance(self.longness) else LENGTHS)
 
     def new(self, shape, dtype=None, source=None):
         """An argument, a variable or a constant."""
@@ -178,7 +180,9 @@ class _Generator:
 
     def indices(self, x, axis, shape):
         picks = self.new(shape, self.pick(["int32", "int64", "uint8"]))
-        return self.let(f"({picks} * 7) % {x}.shape[{axis}]" + self.pick(["", "", f" - {x}.shape[{axis}]"]))
+        # Some count from the end, and some are out of range in calls with many rows.
+        shifts = ["", "", f" - {x}.shape[{axis}]"] * 4 + [f" + ({picks}.size > 40)"]
+        return self.let(f"({picks} * 7) % {x}.shape[{axis}]{self.pick(shifts)}")
 
     def start(self):
         shape = [
@@ -376,6 +380,16 @@ class _Generator:
         x = self.some(1, floating=True)
         self.let(f"nnet.{self.pick(['softmax', 'logsoftmax'])}({x}, {self.pick([-1, self.axis(x)])})")
 
+    def attend(self):
+        x = self.some(3, floating=True)
+        self.need(isinstance(width := x.shape[-1], int) and x.shape[-2] != "?")
+        keys = self.let(f"T.tanh({x} @ {self.weights(width, width)})")
+        self.let(f"nnet.softmax({x} @ {keys}.mT * 0.25, -1) @ {x}")
+
+    def embed(self):
+        table = self.weights(self.length(), self.length())
+        self.let(f"{table}[{self.indices(table, 0, ['n', *[self.pick(['m', 4])] * self.chance(0.5)])}]")
+
     # Endings
 
     def train(self, outputs, updates):
@@ -384,7 +398,7 @@ class _Generator:
             labels = self.let(f"{self.new(y.shape[:1], 'int32')} % {y}.shape[1]")
             cost = self.let(f"nnet.categorical_crossentropy(nnet.softmax({y}), {labels}).mean()")
         else:
-            cost = self.let(f"(({y} - {self.partner(y.shape)}) ** 2).mean()")
+            cost = self.let(self.pick(["(({} - 1) ** 2).mean()", "T.sin({}).sum()", "abs({}).mean()"]).format(y))
         used = toposort([self.namespace[cost.name]])
         sources = [x for x in self.values if KINDS[x.dtype] == "f" and self.namespace[x.name] in used]
         learnt = [x for x in sources if x in self.variables and x.dtype == cost.dtype]
@@ -404,5 +418,7 @@ class _Generator:
             options += [f"{x}[::-1] + {other}", f"T.roll({x}, 1, -1)", f"{x} + {x}[0]", f"{x}.T.reshape({x}.shape)"]
         if len(x.shape) == 2:
             options += [f"T.tanh({x} @ ({x}.T @ {other}))", f"T.concatenate([{x}[1:], {other}[:1]])"]
+        if x.shape and x.shape[0] and self.chance(0.05):
+            options = [f"T.concatenate([{x}, {other}])", f"{x}[1:]"]
         new = self.change(x) if x.shape and self.chance(0.25) else self.let(self.pick(options))
         return self.let(f"{new}.astype({x.dtype!r})")

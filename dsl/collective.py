@@ -1,0 +1,63 @@
+"""The op that averages a tensor across processes, and the cut of a computation at such ops."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .computation import Computation
+from .graph import substitute, toposort
+from .origin import located
+from .primitives import Identity
+from .stability import stabilise
+from .types import KINDS
+from .variable import TensorVariable
+
+
+@dataclass(frozen=True)
+class Average(Identity):
+    """The mean of a float tensor over all the ranks. In one process it is the tensor itself."""
+
+
+def has_average(computation: Computation) -> bool:
+    roots = [*computation.outputs, *(value for _, value in computation.updates)]
+    return any(isinstance(node.op, Average) for node in toposort(roots))
+
+
+def cut_at_averages(whole: Computation) -> tuple[Computation, Computation, int]:
+    """A computation that changes nothing, one that takes its outputs and does the rest, and a count.
+
+    That many outputs, from the first, are to be averaged in between. A float update that would follow one rank's data
+    alone, such as a running mean, is averaged too, so that the ranks hold one model.
+    """
+    count = len(whole.outputs)
+    roots = stabilise([*whole.outputs, *(value for _, value in whole.updates)])
+    late, fed = _descendants(whole, roots)
+    local = {node for node in roots[count:] if node in fed and node not in late and KINDS[node.dtype] == "f"}
+    roots[count:] = [Average()(node) if node in local else node for node in roots[count:]]
+    late, fed = _descendants(whole, roots)
+
+    averages = [node for node in late if isinstance(node.op, Average)]
+    if any(node.inputs[0] in late for node in averages):
+        raise NotImplementedError(located("a function cannot average a value that depends on another average"))
+    # What depends on variables alone is cheaper to compute again than to pass.
+    read = [*roots, *(each for node in late if not isinstance(node.op, Average) for each in node.inputs)]
+    passed = [node for node in dict.fromkeys(read) if node in fed and node not in late]
+    given = {node: node.type(node.name) for node in (*averages, *passed)}
+    rest = substitute(roots, given)
+    updates = tuple((variable, value) for (variable, _), value in zip(whole.updates, rest[count:], strict=True))
+    first = Computation(whole.inputs, (*(node.inputs[0] for node in averages), *passed), ())
+    return first, Computation(tuple(given.values()), tuple(rest[:count]), updates), len(averages)
+
+
+def _descendants(
+    whole: Computation, roots: list[TensorVariable]
+) -> tuple[dict[TensorVariable, None], set[TensorVariable]]:
+    """The nodes that depend on an average, in order, and those that depend on an input."""
+    late: dict[TensorVariable, None] = {}
+    fed = set(whole.inputs)
+    for node in toposort(roots):
+        if isinstance(node.op, Average) or any(each in late for each in node.inputs):
+            late[node] = None
+        if not fed.isdisjoint(node.inputs):
+            fed.add(node)
+    return late, fed
