@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import importlib
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -14,14 +16,11 @@ from peer_forno import Forno
 
 
 def packaged(function):
-    with tempfile.TemporaryDirectory() as folder:
-        name = Path(folder).name
-        forno.compile({"function": function}, Path(folder, name), quiet=True)
-        sys.path.insert(0, folder)
-        try:
-            package = importlib.import_module(name)
-        finally:
-            sys.path.remove(folder)
+    folder = Path(tempfile.mkdtemp())
+    atexit.register(shutil.rmtree, folder)
+    forno.compile({"function": function}, folder / folder.name, quiet=True)
+    sys.path.append(str(folder))
+    package = importlib.import_module(folder.name)
     package.seed(0)
     return package.function
 
