@@ -19,7 +19,7 @@ from .specialise import OperandState, Specialiser
 from .terms import Graph, Term
 
 if TYPE_CHECKING:
-    from .cpu.stages import Plan
+    from .cpu.plan import Plan
 
 FEW_ROWS_PER_THREAD = 32  # threads share a smaller batch by columns, and a larger one by rows
 
@@ -102,8 +102,8 @@ class Compiler(Front):
         return self._plan(graph, variables, threads)
 
     def _plan(self, graph: Graph, variables: Sequence[VariableState], threads: int) -> Plan:
-        from .cpu.backend import make_plan
         from .cpu.costs import Costs
+        from .cpu.plan import make_plan
 
         return make_plan(graph, _layouts(variables), Costs(self.target, threads, FEW_ROWS_PER_THREAD * threads))
 

@@ -9,47 +9,60 @@ from __future__ import annotations
 
 import heapq
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 
 from .index import Loop, as_loop
-from .loops import Access, Buffer, Expression, Load, Nest, Routine, Store, Worklist, loads
+from .loops import Access, Body, Buffer, Expression, Load, Nest, Routine, Store, Unit, Worklist, flattened, loads, units
 
 LARGEST_NEST = 200  # expressions; beyond this, Numba's time grows faster than the text
 
 
 def fuse(routine: Routine) -> Routine:
-    work = Worklist(routine.nests)
+    return replace(routine, nests=_without_unread_stores(_fused(routine.nests, 0)))
+
+
+def _fused(nests: Sequence[Nest], depth: int) -> tuple[Nest, ...]:
+    parts = [Body(_fused(unit.nests, depth + 1)) if isinstance(unit, Body) else unit for unit in units(nests, depth)]
+    work = Worklist(parts)
     ready: list[tuple[int, int]] = []
-    fused: list[Nest] = []
+    fused: list[Unit] = []
 
-    def postpone(nest: Nest) -> None:
-        weight = 0 if not nest.loops and not nest.inner_loops else 1 + bool(nest.inner_loops) + nest.is_product
-        heapq.heappush(ready, (weight, work.position[nest]))
+    def postpone(unit: Unit) -> None:
+        heapq.heappush(ready, (_weight(unit), work.position[unit]))
 
-    for nest in work.first:
-        postpone(nest)
+    for unit in work.first:
+        postpone(unit)
     while ready:
-        candidates = [routine.nests[heapq.heappop(ready)[1]]]
-        for position, nest in enumerate(candidates):
-            if fused and (merged := merge(fused[-1], nest)):
-                fused[-1] = merged
+        candidates = [parts[heapq.heappop(ready)[1]]]
+        for position, unit in enumerate(candidates):
+            if fused and isinstance(last := fused[-1], Nest) and isinstance(unit, Nest) and (both := merge(last, unit)):
+                fused[-1] = both
             elif position == 0:
-                fused.append(nest)
+                fused.append(unit)
             else:
-                postpone(nest)
+                postpone(unit)
                 continue
-            candidates += work.finish(nest)
-    return replace(routine, nests=_without_unread_stores(fused))
+            candidates += work.finish(unit)
+    return flattened(fused)
+
+
+def _weight(unit: Unit) -> int:
+    if isinstance(unit, Body):
+        return 4
+    return 0 if not unit.loops and not unit.inner_loops else 1 + bool(unit.inner_loops) + unit.is_product
 
 
 def merge(first: Nest, second: Nest) -> Nest | None:
     """One nest that does both, if each element that `second` takes from `first` is made in the same turn."""
-    if first.partial or second.partial or len(first.expressions) + len(second.expressions) > LARGEST_NEST:
+    if any(nest.ordered or nest.patches for nest in (first, second)):
+        return None
+    if len(first.expressions) + len(second.expressions) > LARGEST_NEST:
         return None
     if second.is_product or (first.is_product and second.inner_loops):
         return None
     written = {access.buffer for access in first.writes}
-    if any(access.buffer in written for access in second.lookups):
+    if any(access.buffer in written for access in (*second.lookups, *second.writes)):
         return None
     pairs = _matching_loops(first, second)
     if pairs is None:
@@ -79,8 +92,8 @@ def merge(first: Nest, second: Nest) -> Nest | None:
 
 
 def _is_new(access: Access, written: set[Buffer]) -> bool:
-    """A read of a variable sees its old value, whatever is stored to it."""
-    return access.buffer in written and access.buffer.kind != "variable"
+    """A read of a variable or a state sees its old value, whatever is stored to it."""
+    return access.buffer in written and access.buffer.kind not in ("variable", "state")
 
 
 def _matching_loops(first: Nest, second: Nest) -> dict[Loop, Loop] | None:
@@ -98,7 +111,7 @@ def _matching_loops(first: Nest, second: Nest) -> dict[Loop, Loop] | None:
     return pairs if len(set(pairs.values())) == len(wanted) else None
 
 
-def _without_unread_stores(nests: list[Nest]) -> tuple[Nest, ...]:
+def _without_unread_stores(nests: Sequence[Nest]) -> tuple[Nest, ...]:
     readers = Counter(access.buffer for nest in nests for access in nest.reads)
 
     def needed(stores: tuple[Store, ...]) -> tuple[Store, ...]:

@@ -6,22 +6,35 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import groupby
 
 import numpy as np
 
 from ..dsl.graph import postorder
 from ..dsl.origin import Origin
-from .index import Atom, Loop, Shape, Size, bounds, interned, leaves, nominal, product, substitute
+from .index import Atom, Loop, Shape, Size, Symbol, bounds, interned, leaves, nominal, product, substitute
 
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
-    """A tensor in memory. `kind` is argument, variable, constant, result or temporary."""
+    """A tensor in memory. `kind` is argument, variable, constant or result, or for scratch memory one of these:
+
+    - temporary: written, and then read.
+    - state: a loop's, with a first axis of 2. A step reads one half and writes the other.
+    - stop: a bool that ends a loop.
+
+    If it is zero-padded, `support` has for each axis the range outside which it is all zero.
+    """
 
     name: str
     dtype: str
     shape: Shape
     kind: str = "temporary"
+    support: tuple[tuple[Size, Size], ...] = ()
+
+    @property
+    def is_scratch(self) -> bool:
+        return self.kind in ("temporary", "state", "stop")
 
     @property
     def itemsize(self) -> int:
@@ -107,6 +120,23 @@ class Store:
 
 
 @dataclass(frozen=True, eq=False)
+class Repeat:
+    """A loop round several nests. It ends early after a step that sets `stop`."""
+
+    counter: Symbol
+    steps: Size
+    stop: Buffer | None
+
+
+@dataclass(frozen=True)
+class Parts:
+    """Says that tasks share out an inner loop, each keeping its own totals. `count` is how many there are."""
+
+    loop: Loop
+    count: Symbol
+
+
+@dataclass(frozen=True, eq=False)
 class Nest:
     """For each turn of `loops`: run `inner_loops` for the totals and `inner_stores`, then do `stores`.
 
@@ -118,7 +148,9 @@ class Nest:
     inner_loops: tuple[Loop, ...] = ()
     inner_stores: tuple[Store, ...] = ()
     ordered: frozenset[Loop] = frozenset()
-    partial: bool = False  # one of several nests that write a buffer
+    patches: bool = False  # whether it changes part of a variable, and leaves the rest
+    within: tuple[Repeat, ...] = ()  # outermost first; the nests of a repeat stand together
+    parts: Parts | None = None
     origins: tuple[Origin, ...] = ()
 
     @cached_property
@@ -199,6 +231,32 @@ class Nest:
         return self.mapped(change, lambda access: access.substituted(values))
 
 
+class Body:
+    """The nests of one repeat, which the nests around it see as one."""
+
+    commits = False
+
+    def __init__(self, nests: Iterable[Nest]) -> None:
+        self.nests = tuple(nests)
+        self.reads = [access for nest in self.nests for access in nest.reads]
+        self.writes = [access for nest in self.nests for access in nest.writes]
+        self.buffers = list(dict.fromkeys(buffer for nest in self.nests for buffer in nest.buffers))
+        self.checks = any(nest.checks for nest in self.nests)
+
+
+Unit = Nest | Body
+
+
+def units(nests: Iterable[Nest], depth: int = 0) -> list[Unit]:
+    """Nests that lie within `depth` repeats, with those that lie deeper gathered into bodies."""
+    runs = groupby(nests, lambda nest: nest.within[depth : depth + 1])
+    return [unit for deeper, run in runs for unit in ([Body(run)] if deeper else run)]
+
+
+def flattened(parts: Iterable[Unit]) -> tuple[Nest, ...]:
+    return tuple(nest for unit in parts for nest in (unit.nests if isinstance(unit, Body) else [unit]))
+
+
 @dataclass(frozen=True)
 class Routine:
     """Nests in an order that is right if every variable keeps its old value until all have run."""
@@ -238,31 +296,31 @@ def copy_nest(target: Buffer, source: Buffer, origins: tuple[Origin, ...]) -> Ne
     return Nest(loops, (Store(Access(target, index), load(Access(source, index))),), origins=origins)
 
 
-def prerequisites(nests: Sequence[Nest]) -> dict[Nest, list[Nest]]:
-    """For each nest, the earlier ones that last wrote what it touches. Reading a variable waits for nothing."""
-    writers: dict[Buffer, Nest] = {}
+def prerequisites(parts: Sequence[Unit]) -> dict[Unit, list[Unit]]:
+    """For each unit, the earlier ones that last wrote what it touches. Reading a variable waits for nothing."""
+    writers: dict[Buffer, Unit] = {}
     needs = {}
-    for nest in nests:
-        needs[nest] = list(dict.fromkeys(writers[buffer] for buffer in nest.buffers if buffer in writers))
-        writers |= {access.buffer: nest for access in nest.writes if access.buffer.kind != "variable"}
+    for unit in parts:
+        needs[unit] = list(dict.fromkeys(writers[buffer] for buffer in unit.buffers if buffer in writers))
+        writers |= {access.buffer: unit for access in unit.writes if access.buffer.kind != "variable"}
     return needs
 
 
 class Worklist:
-    """Hands out nests as their prerequisites finish."""
+    """Hands out units as their prerequisites finish."""
 
-    def __init__(self, nests: Sequence[Nest]) -> None:
-        needs = prerequisites(nests)
-        self.position = {nest: position for position, nest in enumerate(nests)}
-        self.first = [nest for nest in nests if not needs[nest]]
-        self._waiting = {nest: len(needs[nest]) for nest in nests}
-        self._followers: dict[Nest, list[Nest]] = {nest: [] for nest in nests}
-        for nest in nests:
-            for need in needs[nest]:
-                self._followers[need].append(nest)
+    def __init__(self, parts: Sequence[Unit]) -> None:
+        needs = prerequisites(parts)
+        self.position = {unit: position for position, unit in enumerate(parts)}
+        self.first = [unit for unit in parts if not needs[unit]]
+        self._waiting = {unit: len(needs[unit]) for unit in parts}
+        self._followers: dict[Unit, list[Unit]] = {unit: [] for unit in parts}
+        for unit in parts:
+            for need in needs[unit]:
+                self._followers[need].append(unit)
 
-    def finish(self, nest: Nest) -> list[Nest]:
-        """The nests that were waiting for this one alone."""
-        for follower in self._followers[nest]:
+    def finish(self, unit: Unit) -> list[Unit]:
+        """The units that were waiting for this one alone."""
+        for follower in self._followers[unit]:
             self._waiting[follower] -= 1
-        return [follower for follower in self._followers[nest] if not self._waiting[follower]]
+        return [follower for follower in self._followers[unit] if not self._waiting[follower]]

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
+from itertools import product as combinations
 
 from ..dsl import primitives as ops
-from .index import Loop, Shape, Size, interned, nominal, product
+from .index import Atom, Loop, Shape, Size, bounds, interned, leaves, product
+from .inlining import stored_terms
 from .loops import (
     Access,
     Apply,
@@ -18,25 +21,27 @@ from .loops import (
     Lookup,
     Nest,
     Number,
+    Repeat,
     Routine,
     Store,
     Total,
     load,
     open_loops,
 )
-from .terms import Graph, InRange, Known, Source, Term
+from .simplify import joint_shape
+from .spelling import COMBINERS
+from .terms import Graph, InRange, Iterate, Known, Source, State, Term
 
-VIEWS = ops.Shuffle | ops.Reshape | ops.Broadcast | ops.Slice
-POINTWISE = ops.Elementwise | ops.Cast | ops.Gather | ops.Iota | Known
-ONE_INSTRUCTION = frozenset({"add", "sub", "mul", "neg", "eq", "neq", "lt", "le", "where"})
-LARGEST_INLINED = 64  # ops in one expression tree; it also bounds the recursion of `value`
-LARGEST_RECOMPUTED = 8
+LARGEST_UNROLLED_WINDOW = 9
 
 
 def lower(graph: Graph) -> Routine:
     lowering = _Lowering(graph)
-    for term in graph.terms:
-        if term in lowering.stored:
+    patches = {
+        number: term for number, term in graph.updates.items() if _is_patch(term, graph.variables[number], graph)
+    }
+    for term in lowering.stored[None]:
+        if term not in patches.values():
             lowering.realise(term)
     variables = tuple(lowering.buffers[term] for term in graph.variables)
     replaced = tuple(number for number, term in graph.updates.items() if term.shape != variables[number].shape)
@@ -45,7 +50,9 @@ def lower(graph: Graph) -> Routine:
     for term, buffer in zip(returned, results, strict=True):
         lowering.write(buffer, term)
     for number, term in graph.updates.items():
-        if number not in replaced:
+        if number in patches:
+            lowering.patch(variables[number], term)
+        elif number not in replaced:
             lowering.write(variables[number], term)
     arguments = tuple(lowering.buffers[term] for term in graph.arguments)
     constants = tuple(lowering.buffers[term] for term in graph.constants)
@@ -53,70 +60,9 @@ def lower(graph: Graph) -> Routine:
     return Routine(arguments, variables, constants, results, replaced, nests)
 
 
-def stored_terms(graph: Graph) -> set[Term]:
-    """The terms that get a buffer and nests of their own. The rest are computed where they are read."""
-    roots = [*graph.outputs, *graph.updates.values()]
-    readers = Counter(each for term in graph.terms for each in set(term.inputs)) + Counter(roots)
-    trivial = _trivial_terms(graph)
-    reads, repeated, addressed, stored = Counter(roots), set(), set(), set()
-    for term in reversed(graph.terms):
-        if isinstance(term.op, Source):
-            continue
-        if isinstance(term.op, VIEWS):
-            inlined = True
-        elif term in addressed or not isinstance(term.op, POINTWISE):
-            inlined = False
-        else:
-            once = reads[term] == 1 or _rereads_stored(term, readers)
-            inlined = term in trivial or (once and term not in repeated)
-        if not inlined:
-            stored.add(term)
-        for each in dict.fromkeys(term.inputs):
-            reads[each] += reads[term] if inlined else 1
-            if _repeats(term, each) or (inlined and term in repeated):
-                repeated.add(each)
-            if isinstance(term.op, ops.Contract) or (isinstance(term.op, VIEWS) and term in addressed):
-                addressed.add(each)
-    weights: dict[Term, int] = {}
-    for term in graph.terms:
-        weights[term] = 1 + sum(weights[each] for each in set(term.inputs) if each not in stored)
-        if weights[term] > LARGEST_INLINED:
-            stored.add(term)
-    return stored
-
-
-def _trivial_terms(graph: Graph) -> set[Term]:
-    """Terms of a few instructions on positions and scalar operands, which cost less to compute than to load."""
-    costs: dict[Term, int] = {}
-    for term in graph.terms:
-        is_scalar = all(extent == 1 for extent in term.shape)
-        match term.op:
-            case Source(kind=kind):
-                cheap = is_scalar and kind != "variable"
-            case ops.Elementwise(name=name):
-                cheap = name in ONE_INSTRUCTION or (is_scalar and name == "div")
-            case _:
-                cheap = isinstance(term.op, VIEWS | ops.Cast | ops.Iota | Known)
-        if cheap and all(each in costs for each in term.inputs):
-            cost = isinstance(term.op, ops.Elementwise | ops.Cast) + sum(costs[each] for each in term.inputs)
-            if cost <= LARGEST_RECOMPUTED:
-                costs[term] = cost
-    return set(costs)
-
-
-def _rereads_stored(term: Term, readers: Counter[Term]) -> bool:
-    """Whether `term` is one instruction on at most one tensor of its own size, which others read anyway."""
-    if not isinstance(term.op, ops.Elementwise) or term.op.name not in ONE_INSTRUCTION:
-        return False
-    large = [each for each in term.inputs if each.shape == term.shape]
-    return len(large) <= 1 and all(readers[each] > 1 and not isinstance(each.op, Source) for each in large)
-
-
-def _repeats(term: Term, operand: Term) -> bool:
-    """Whether `term` reads elements of `operand` more than once."""
-    if isinstance(term.op, ops.Elementwise | ops.Broadcast | ops.Slice | ops.Gather):
-        return nominal(product(term.shape)) > nominal(product(operand.shape))
-    return False
+def _is_patch(term: Term, variable: Term, graph: Graph) -> bool:
+    """Whether an update changes some rows of its variable, and can leave the others untouched."""
+    return isinstance(term.op, ops.Scatter) and term.inputs[0] is variable and graph.readers[term] == 1
 
 
 def _broadcast_index(term: Term, index: Sequence[Size]) -> Shape:
@@ -159,7 +105,18 @@ def _buffer_name(term: Term) -> str:
 
 class _Lowering:
     def __init__(self, graph: Graph) -> None:
-        self.stored = stored_terms(graph)
+        stored = stored_terms(graph)
+        # Zeros round zeros take one buffer.
+        self._nested = {
+            inner
+            for term in stored
+            if isinstance(term.op, ops.Unslice) and isinstance((inner := term.inputs[0]).op, ops.Unslice)
+            if graph.readers[inner] == 1 and graph.counters[inner] == graph.counters[term]
+        }
+        self.stored: defaultdict[Atom | None, list[Term]] = defaultdict(list)  # by their innermost loop's counter
+        for term in graph.terms:
+            if term in stored and term not in self._nested:
+                self.stored[max(graph.counters[term], key=lambda each: each.serial, default=None)].append(term)
         self.nests: list[Nest] = []
         self.buffers = {
             term: Buffer(_buffer_name(term), term.dtype, term.shape, term.op.kind)
@@ -168,34 +125,48 @@ class _Lowering:
         }
         self._check_numbers = {term: number for number, term in enumerate(graph.checks, 1)}
         self._values: dict[tuple[Term, Shape], Expression] = {}
+        self._within: tuple[Repeat, ...] = ()
+        self._places: dict[object, Access] = {}  # where a loop's states and results lie, but for their own index
 
-    def write(self, buffer: Buffer, term: Term) -> None:
+    def write(self, buffer: Buffer, term: Term, *before: Size) -> None:
         loops, index = open_loops(term.shape)
-        self._add(term, Nest(loops, (Store(Access(buffer, index), self.value(term, index)),)))
+        self._add(term, Nest(loops, (Store(Access(buffer, (*before, *index)), self.value(term, index)),)))
 
     def realise(self, term: Term) -> None:
         buffer = Buffer(_buffer_name(term), term.dtype, term.shape)
         match term.op:
+            case Iterate():
+                return self._iterate(term, term.op)
             case ops.Reduce() | ops.Contract():
                 self._total(buffer, term)
             case ops.Concatenate(axis=axis):
                 start: Size = 0
                 for part in term.inputs:
-                    self._place(buffer, term, part, axis, 1, (start, 1))
+                    loops, index = open_loops(part.shape)
+                    target = Access(buffer, _strided_index(index, axis, 1, (start, 1)))
+                    self._add(term, Nest(loops, (Store(target, self.value(part, index)),)))
                     start = start + part.shape[axis]
-            case ops.Unslice(axis=axis, count=count):
-                loops, index = open_loops(term.shape)
-                self._add(term, Nest(loops, (Store(Access(buffer, index), Number(term.dtype, (), 0)),), partial=True))
-                self._place(buffer, term, term.inputs[0], axis, count, term.sizes)
-            case ops.Scatter(mode=mode):
-                self._scatter(buffer, term, mode)
+            case ops.Unslice():
+                buffer = self._unslice(buffer, term)
+            case ops.Scatter():
+                self.write(buffer, term.inputs[0])
+                self._add(term, self._scatter(buffer, term))
             case _:
                 self.write(buffer, term)
         self.buffers[term] = buffer
 
+    def patch(self, variable: Buffer, term: Term) -> None:
+        values = term.inputs[1]
+        held = Buffer("patch", values.dtype, values.shape)
+        self.write(held, values)
+        self._add(term, replace(self._scatter(variable, term, held), patches=True))
+
     def value(self, term: Term, index: Shape) -> Expression:
         if term in self.buffers:
             return load(Access(self.buffers[term], index))
+        if isinstance(term.op, State | ops.Pick):
+            place = self._places[term.op if isinstance(term.op, State) else (term.inputs[0], term.op)]
+            return load(Access(place.buffer, (*place.index, *index)))
         if (term, index) not in self._values:
             self._values[term, index] = self._compute(term, index)
         return self._values[term, index]
@@ -250,49 +221,99 @@ class _Lowering:
             axes = tuple(range(len(term.inputs[0].shape)))
             kind, kept, labels = term.op.kind, tuple(axis for axis in axes if axis not in term.op.axes), (axes,)
         summed = {label: size for label, size in zip(labels[0], term.inputs[0].shape, strict=True) if label not in kept}
+
+        def operands(inner_index: Sequence[Size]) -> tuple[Expression, ...]:
+            places = dict(zip([*kept, *summed], [*index, *inner_index], strict=True))
+            return tuple(
+                self.value(each, _broadcast_index(each, [places[label] for label in own]))
+                for each, own in zip(term.inputs, labels, strict=True)
+            )
+
+        turns = product(summed.values())
+        if kind != "dot" and len(loops) > 2 and turns in range(1, LARGEST_UNROLLED_WINDOW + 1):
+            # Without a loop of its own, a small window fuses with all that reads it.
+            taps = (operands(tap)[0] for tap in combinations(*(range(bounds(n)[1]) for n in summed.values())))
+            value = reduce(lambda *pair: Apply(term.dtype, pair, COMBINERS[kind]), taps)
+            self._add(term, Nest(loops, (Store(Access(buffer, index), value),)))
+            return
         inner_loops, inner_index = open_loops(tuple(summed.values()))
-        places = dict(zip([*kept, *summed], [*index, *inner_index], strict=True))
-        operands = tuple(
-            self.value(each, _broadcast_index(each, [places[label] for label in own]))
-            for each, own in zip(term.inputs, labels, strict=True)
-        )
-        self._add(term, Nest(loops, (Store(Access(buffer, index), Total(term.dtype, operands, kind)),), inner_loops))
+        total = Total(term.dtype, operands(inner_index), kind)
+        self._add(term, Nest(loops, (Store(Access(buffer, index), total),), inner_loops))
 
-    def _place(self, buffer: Buffer, term: Term, part: Term, axis: int, count: int, sizes: Shape) -> None:
-        """Write `part` into a strided region of `buffer`, adding up where windows may overlap."""
+    def _unslice(self, buffer: Buffer, term: Term) -> Buffer:
+        """Zeros, and then a strided region of them, added up where windows may overlap."""
+        chain = [term]
+        while chain[-1].inputs[0] in self._nested:
+            chain.append(chain[-1].inputs[0])
+        part = chain[-1].inputs[0]
         loops, index = open_loops(part.shape)
-        target = Access(buffer, _strided_index(index, axis, count, sizes))
-        may_overlap = count > 1 or (count == 1 and not (isinstance(sizes[1], int) and sizes[1]))
-        ordered = [loop for loop in loops if may_overlap and loop.index in index[axis : axis + count]]
-        self._add_partial(term, loops, target, self.value(part, index), ordered, accumulate=may_overlap)
+        target, ordered, overlaps = index, set[Loop](), False
+        for each in reversed(chain):
+            assert isinstance(each.op, ops.Unslice)
+            axis, count = each.op.axis, each.op.count
+            if count > 1 or (count == 1 and not (isinstance(each.sizes[1], int) and each.sizes[1])):
+                ordered |= {loop for loop in loops for place in target[axis : axis + count] if loop in leaves(place)}
+                overlaps = True
+            target = _strided_index(target, axis, count, each.sizes)
+        ranges = (bounds(place) if leaves(place) <= set(loops) else (0, 2**63) for place in target)
+        buffer = replace(buffer, support=tuple((low, high + 1) for low, high in ranges))
+        self._fill(buffer, term)
+        self._add(term, _placing(loops, Access(buffer, target), self.value(part, index), ordered, overlaps))
+        return buffer
 
-    def _scatter(self, buffer: Buffer, term: Term, mode: str) -> None:
-        base, values, *indices = term.inputs
-        loops, index = open_loops(term.shape)
-        self._add_partial(term, loops, Access(buffer, index), self.value(base, index), (), accumulate=False)
-        places = [
-            next((size for size in sizes if size != 1), 1) for sizes in zip(*(x.shape for x in indices), strict=True)
-        ]
+    def _fill(self, buffer: Buffer, term: Term, value: Size = 0) -> None:
+        loops, index = open_loops(buffer.shape)
+        self._add(term, Nest(loops, (Store(Access(buffer, index), Number(buffer.dtype, (), value)),)))
+
+    def _scatter(self, buffer: Buffer, term: Term, held: Buffer | None = None) -> Nest:
+        """The nest that sets or adds a scatter's values, which may be `held` in a buffer."""
+        assert isinstance(term.op, ops.Scatter)
+        _, values, *indices = term.inputs
+        places = joint_shape(indices)
         loops, index = open_loops((*places, *term.shape[len(indices) :]))
-        target = Access(buffer, self._looked_up(term.shape, indices, index))
-        ordered = [loop for loop in loops if loop.index in index[: len(places)]]
-        self._add_partial(
-            term, loops, target, self.value(values, _broadcast_index(values, index)), ordered, mode == "add"
-        )
+        target, source = Access(buffer, self._looked_up(term.shape, indices, index)), _broadcast_index(values, index)
+        value = load(Access(held, source)) if held else self.value(values, source)
+        ordered = {loop for loop in loops if loop.index in index[: len(places)]}
+        return _placing(loops, target, value, ordered, term.op.mode == "add")
 
-    def _add_partial(
-        self,
-        term: Term,
-        loops: tuple[Loop, ...],
-        target: Access,
-        value: Expression,
-        ordered: Sequence[Loop],
-        accumulate: bool,
-    ) -> None:
-        if accumulate:
-            value = Apply(term.dtype, (load(target), value), "or" if term.dtype == "bool" else "add")
-        self._add(term, Nest(loops, (Store(target, value),), ordered=frozenset(ordered), partial=True))
+    def _iterate(self, term: Term, op: Iterate) -> None:
+        [steps], step = term.sizes, op.counter.index
+        first, states, following = (term.inputs[n * op.states : (n + 1) * op.states] for n in range(3))
+        outputs = term.inputs[3 * op.states :][: len(op.stacks)]
+        pairs = [Buffer(each.name or "state", each.dtype, (2, *each.shape), "state") for each in states]
+        stacks = [Buffer(each.name or "stack", each.dtype, (steps, *each.shape)) for each in outputs]
+        count, stop = Buffer("count", "int64", ()), Buffer("stop", "bool", (), "stop") if op.stops else None
+        taken = interned(Lookup, Access(count, ()), steps + 1) if stop else steps
+        self._fill(count, term, 0 if stop else steps)
+        self._places[term, ops.Pick("count")] = Access(count, ())
+        for state, pair, value in zip(states, pairs, first, strict=True):
+            assert isinstance(state.op, State)
+            self.write(pair, value, 0)
+            self._places[state.op] = Access(pair, (step % 2,))
+            self._places[term, ops.Pick("final", state.op.number)] = Access(pair, (taken % 2,))
+        for number, stack in zip(op.stacks, stacks, strict=True):
+            self._places[term, ops.Pick("stack", number)] = Access(stack, ())
+            if stop:
+                self._fill(stack, term)
+
+        self._within += (Repeat(op.counter, steps, stop),)
+        for each in self.stored[op.counter]:
+            self.realise(each)
+        for stack, value in zip(stacks, outputs, strict=True):
+            self.write(stack, value, step)
+        for pair, value in zip(pairs, following, strict=True):
+            self.write(pair, value, 1 - step % 2)
+        if stop:
+            self.write(stop, term.inputs[-1])
+            self._fill(count, term, step + 1)
+        self._within = self._within[:-1]
 
     def _add(self, term: Term, nest: Nest) -> None:
-        self.nests.append(replace(nest, origins=(term.origin,)))
+        self.nests.append(replace(nest, within=self._within, origins=(term.origin,)))
         self._values.clear()
+
+
+def _placing(loops: tuple[Loop, ...], target: Access, value: Expression, ordered: set[Loop], adds: bool) -> Nest:
+    if adds:
+        value = Apply(value.dtype, (load(target), value), "or" if value.dtype == "bool" else "add")
+    return Nest(loops, (Store(target, value),), ordered=frozenset(ordered))

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import heapq
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 
 from .index import Index, Loop
-from .loops import Access, Buffer, Nest, Routine, Worklist, copy_nest, loads
+from .loops import Access, Body, Buffer, Nest, Routine, Unit, Worklist, copy_nest, flattened, loads, units
 
 
 def order(routine: Routine) -> Routine:
@@ -16,12 +18,13 @@ def order(routine: Routine) -> Routine:
     A nest writes a variable only after every check and every other reader of the old value. Where no order allows
     that, it writes a temporary, which is copied at the end.
     """
-    work = Worklist(routine.nests)
-    readers = Counter(buffer for nest in routine.nests for buffer in _variables_read(nest))
-    checks = sum(nest.checks for nest in routine.nests)
+    parts = units(routine.nests)
+    work = Worklist(parts)
+    readers = Counter(buffer for unit in parts for buffer in _variables_read(unit))
+    checks = sum(unit.checks for unit in parts)
     computing: list[tuple[int, int]] = []
     committing: list[Nest] = []
-    ordered: list[Nest] = []
+    ordered: list[Unit] = []
     copies: list[Nest] = []
 
     def unsafe(nest: Nest) -> list[Buffer]:
@@ -34,23 +37,42 @@ def order(routine: Routine) -> Routine:
 
     ready = work.first
     while ready or computing or committing:
-        for nest in ready:
-            if nest.commits:
-                committing.append(nest)
+        for unit in ready:
+            if isinstance(unit, Nest) and unit.commits:
+                committing.append(unit)
             else:
-                heapq.heappush(computing, (_phase(nest), work.position[nest]))
+                heapq.heappush(computing, (_phase(unit), work.position[unit]))
         if computing:
-            nest = routine.nests[heapq.heappop(computing)[1]]
+            unit = parts[heapq.heappop(computing)[1]]
+            ordered.append(unit)
         else:
-            nest = next((each for each in committing if not unsafe(each)), committing[0])
-            committing.remove(nest)
-        held = {buffer: Buffer(f"new {buffer.name}", buffer.dtype, buffer.shape) for buffer in unsafe(nest)}
-        copies += [copy_nest(variable, temporary, nest.origins) for variable, temporary in held.items()]
-        ordered.append(_redirected(nest, held) if held else nest)
-        readers.subtract(_variables_read(nest))
-        checks -= nest.checks
-        ready = work.finish(nest)
-    return replace(routine, nests=(*ordered, *copies))
+            # A patch reads no other variable and nothing waits for it, so it is safe once all else has run.
+            unit = next(chain((x for x in committing if not unsafe(x)), (x for x in committing if not x.patches)))
+            committing.remove(unit)
+            held = {buffer: Buffer(f"new {buffer.name}", buffer.dtype, buffer.shape) for buffer in unsafe(unit)}
+            copies += [copy_nest(variable, temporary, unit.origins) for variable, temporary in held.items()]
+            ordered.append(_redirected(unit, held) if held else unit)
+        readers.subtract(_variables_read(unit))
+        checks -= unit.checks
+        ready = work.finish(unit)
+    return replace(routine, nests=flattened([*_with_late_fills(ordered), *copies]))
+
+
+def _with_late_fills(ordered: list[Unit]) -> Iterator[Unit]:
+    """Each nest that reads nothing goes just before the next user of its buffer, which then finds that in the cache."""
+    fills: dict[Buffer, Nest] = {}
+    for unit in ordered:
+        yield from [fills.pop(buffer) for buffer in unit.buffers if buffer in fills]
+        if (
+            isinstance(unit, Nest)
+            and not (unit.reads or unit.checks)
+            and len(unit.writes) == 1
+            and unit.buffers[0].is_scratch
+        ):
+            fills[unit.buffers[0]] = unit
+        else:
+            yield unit
+    yield from fills.values()
 
 
 def row_loop(nest: Nest) -> Loop | None:
@@ -58,15 +80,20 @@ def row_loop(nest: Nest) -> Loop | None:
     return next((loop for loop in nest.loops if isinstance(loop.extent, Index) and loop not in nest.ordered), None)
 
 
-def _phase(nest: Nest) -> int:
-    """Work that needs no sample, then work within samples, then sums across them: the middle can run in row blocks."""
-    if row_loop(nest):
-        return 1
-    return 2 * any(isinstance(loop.extent, Index) for loop in (*nest.loops, *nest.inner_loops))
+def _phase(unit: Unit) -> int:
+    """Work that needs no sample, then work within samples, then sums across them: the middle can run in row blocks.
+
+    Sums that run in those blocks too come as soon as they can, which ends their operands' lives.
+    """
+    if isinstance(unit, Body):
+        return 2
+    if unit.parts or row_loop(unit):
+        return 1 if unit.parts else 2
+    return 3 * any(isinstance(loop.extent, Index) for loop in (*unit.loops, *unit.inner_loops))
 
 
-def _variables_read(nest: Nest) -> list[Buffer]:
-    return list(dict.fromkeys(access.buffer for access in nest.reads if access.buffer.kind == "variable"))
+def _variables_read(unit: Unit) -> list[Buffer]:
+    return list(dict.fromkeys(access.buffer for access in unit.reads if access.buffer.kind == "variable"))
 
 
 def _strays(nest: Nest, target: Access) -> bool:

@@ -11,7 +11,8 @@ import numpy as np
 from ..dsl import primitives as ops
 from ..dsl.graph import Array
 from .index import Shape, never_above
-from .terms import InRange, Known, Source, Term
+from .sizes import LARGEST_EXTENT
+from .terms import InRange, Known, Source, StepCounter, Term
 
 COMMUTATIVE = frozenset({"add", "mul", "eq", "neq", "and", "or", "xor"})
 LARGEST_UNROLLED_POWER = 4
@@ -47,13 +48,16 @@ class TermBuilder:
             self.constants[self._made[key]] = data
         return self._made[key]
 
+    def new_counter(self) -> StepCounter:
+        return StepCounter(f"step{len(self._made)}", 0, LARGEST_EXTENT, 0)
+
     def like(self, model: Term, op: Hashable, *inputs: Term, dtype: str = "", shape: Shape | None = None) -> Term:
         """A term with the origin of `model`, and by default its dtype and shape."""
         shape = model.shape if shape is None else shape
         return self.add(replace(model, op=op, inputs=inputs, dtype=dtype or model.dtype, shape=shape, sizes=()))
 
     def elementwise(self, model: Term, name: str, *inputs: Term, dtype: str = "") -> Term:
-        return self.like(model, ops.Elementwise(name), *inputs, dtype=dtype, shape=_joint_shape(inputs))
+        return self.like(model, ops.Elementwise(name), *inputs, dtype=dtype, shape=joint_shape(inputs))
 
     def shuffled(self, term: Term, order: Sequence[int | None]) -> Term:
         shape = tuple(1 if axis is None else term.shape[axis] for axis in order)
@@ -73,7 +77,7 @@ class TermBuilder:
         return _known(term)
 
 
-def _joint_shape(inputs: Sequence[Term]) -> Shape:
+def joint_shape(inputs: Sequence[Term]) -> Shape:
     return tuple(
         next((size for size in sizes if size != 1), 1) for sizes in zip(*(x.shape for x in inputs), strict=True)
     )
@@ -103,7 +107,7 @@ def idle_view(builder: TermBuilder, term: Term) -> Term | None:
             return term.inputs[0]
         case ops.Cast() if term.dtype == term.inputs[0].dtype:
             return term.inputs[0]
-        case ops.Slice() if term.shape == term.inputs[0].shape and term.sizes[:2] == (0, 1):
+        case ops.Slice() | ops.Unslice() if term.shape == term.inputs[0].shape and term.sizes[:2] == (0, 1):
             return term.inputs[0]
     return None
 
@@ -130,7 +134,7 @@ def broadcast_outwards(builder: TermBuilder, term: Term) -> Term | None:
     inputs = tuple(each.inputs[0] if isinstance(each.op, ops.Broadcast) else each for each in term.inputs)
     if inputs == term.inputs:
         return None
-    return builder.broadcast(term, builder.like(term, term.op, *inputs, shape=_joint_shape(inputs)))
+    return builder.broadcast(term, builder.like(term, term.op, *inputs, shape=joint_shape(inputs)))
 
 
 def cast_of_integer(builder: TermBuilder, term: Term) -> Term | None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -56,11 +57,38 @@ class SymbolicSizes(Sizes):
         self.prologue = Prologue()
         self.shapes: dict[TensorVariable, Shape] = {}
         self.scalars: dict[TensorVariable, tuple[Read, int]] = {}  # integer operands that sizes may depend on
+        self.bodies: dict[TensorVariable, SymbolicSizes] = {}
         self._values: dict[TensorVariable, Array] = {}
         self._actual: dict[Atom, int] = {}
         self._derived: dict[Derived, Size] = {}
         self._extents: set[Atom] = set()
         self._solved: dict[Atom, Size] = {}
+        self._outer: SymbolicSizes | None = None  # around a loop's body
+        self._sources: Mapping[TensorVariable, TensorVariable] = {}
+
+    def infer_all(self, nodes: Sequence[TensorVariable]) -> None:
+        """Find the shapes that are not yet known, and the integers that they depend on."""
+        for node in nodes:
+            if isinstance(node, ops.TensorConstant):
+                self.shapes[node] = node.data.shape
+            elif node not in self.shapes:
+                self.shapes[node] = tuple(self.infer(node.op, node.inputs, node.origin))
+                if isinstance(node.op, ops.Loop):
+                    self.bodies[node] = self._newest_body
+                for each in node.op.size_inputs(node.inputs):
+                    self.value(each)
+
+    def of_body(
+        self,
+        nodes: Sequence[TensorVariable],
+        shapes: Mapping[TensorVariable, Shape],
+        sources: Mapping[TensorVariable, TensorVariable],
+    ) -> SymbolicSizes:
+        inner = self._newest_body = copy.copy(self)
+        inner.shapes, inner.bodies, inner._values = dict(shapes), {}, {}
+        inner._outer, inner._sources = self, sources
+        inner.infer_all(nodes)
+        return inner
 
     def read_extent(self, read: Read, actual: int, varies: bool) -> Size:
         if varies and actual > 1:
@@ -114,16 +142,27 @@ class SymbolicSizes(Sizes):
         return classed
 
     def value(self, node: TensorVariable) -> Size:
+        values = self._folded(node)
+        if values is not None:
+            return self.resolve(values.item())
+        if self._outer is None:
+            raise DataDependentSize(node)
+        raise NotImplementedError(
+            f"{node.origin}: a shape or a slice's bounds inside scan cannot depend on what the step computes. "
+            "Index with an array, such as x[i + arange(n)], or use a mask"
+        )
+
+    def _folded(self, node: TensorVariable) -> Array | None:
         def needed(each: TensorVariable) -> Sequence[TensorVariable]:
-            return () if each in self._values or isinstance(each.op, ops.Extent) else each.inputs
+            return () if each in self._values or isinstance(each.op, ops.Extent | ops.Pick) else each.inputs
 
         for each in postorder([node], needed):
             if each not in self._values:
                 values = self._fold(each)
                 if values is None:
-                    raise DataDependentSize(node)
+                    return None
                 self._values[each] = np.asarray(values, object)
-        return self.resolve(self._values[node].item())
+        return self._values[node]
 
     def _fold(self, node: TensorVariable) -> Any:
         """The sizes that a small integer tensor holds, or None if only its data can tell."""
@@ -134,6 +173,10 @@ class SymbolicSizes(Sizes):
             return None
         if node in self.scalars:
             return self._symbol(*self.scalars[node]).index
+        if self._outer and (source := self._sources.get(node)) is not None:
+            return self._outer._folded(source) if source.ndim else self._outer.value(source)
+        if isinstance(node.op, ops.Pick):
+            return None
         if isinstance(node.op, ops.Extent):
             return self.shape(node.inputs[0])[node.op.axis]
         inputs = [self._values[each] for each in node.inputs]

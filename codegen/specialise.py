@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from ..dsl import primitives as ops
 from ..dsl.computation import Computation
-from ..dsl.graph import Array, Composite, postorder, rewrite, toposort
+from ..dsl.graph import Composite, postorder, rewrite, toposort
 from ..dsl.origin import attributed_to
 from ..dsl.shared import SharedVariable
 from ..dsl.stability import stabilise
 from ..dsl.variable import TensorVariable
+from .bodies import loop_term
 from .index import Index, Size
 from .simplify import TermBuilder
 from .sizes import FEW_NOMINAL, Read, SymbolicSizes
-from .terms import Graph, Known, Source, Term, in_order
+from .terms import Graph, Known, Source, Term, data_inputs, in_order
 
 
 @dataclass(frozen=True)
@@ -52,9 +55,13 @@ class Specialiser:
         sizes = SymbolicSizes(few)
         self._infer(sizes, operands)
         builder = TermBuilder()
-        terms: dict[TensorVariable, Term] = {}
-        for node in postorder([*self.inputs, *self.variables, *self.outputs, *self.updates.values()], _data_inputs):
-            terms[node] = self._term(node, [terms[each] for each in _data_inputs(node)], sizes, builder)
+        roots = [*self.inputs, *self.variables, *self.outputs, *self.updates.values()]
+        given = {}
+        for node, number in self._operands.items():
+            is_argument = number < len(self.inputs)
+            source = Source("argument", number) if is_argument else Source("variable", number - len(self.inputs))
+            given[node] = builder.add(Term(source, (), node.dtype, sizes.shape(node), (), node.name, node.origin))
+        terms = dict(zip(roots, _translate(builder, roots, given, sizes), strict=True))
         outputs = tuple(terms[node] for node in self.outputs)
         variables = tuple(terms[node] for node in self.variables)
         updates = {number: terms[node] for number, node in self.updates.items() if terms[node] is not variables[number]}
@@ -86,36 +93,17 @@ class Specialiser:
             )
             for number, operand in enumerate(operands)
         ]
-        for node in self.nodes:
-            if (number := self._operands.get(node)) is not None:
-                sizes.shapes[node] = shapes[number]
-                if (value := operands[number].value) is not None and np.dtype(node.dtype).kind in "biu":
-                    sizes.scalars[node] = Read(number, None), value
-            elif isinstance(node.op, ops.Constant):
-                sizes.shapes[node] = _data(node).shape
-            else:
-                sizes.shapes[node] = tuple(sizes.infer(node.op, node.inputs, node.origin))
-                for each in node.op.size_inputs(node.inputs):
-                    sizes.value(each)
+        for node, number in self._operands.items():
+            sizes.shapes[node] = shapes[number]
+            if (value := operands[number].value) is not None and np.dtype(node.dtype).kind in "biu":
+                sizes.scalars[node] = Read(number, None), value
+        sizes.infer_all(self.nodes)
         # An update that keeps its variable's shape in this call is compiled to do so, and can then run in place.
         for number, node in self.updates.items():
             pairs = list(zip(sizes.shape(self.variables[number]), sizes.shape(node), strict=True))
             if all(sizes.shown(old) == sizes.shown(new) for old, new in pairs):
                 for old, new in pairs:
                     sizes.unify(old, new)
-
-    def _term(self, node: TensorVariable, inputs: list[Term], sizes: SymbolicSizes, builder: TermBuilder) -> Term:
-        values: tuple[Size, ...] = tuple(sizes.value(each) for each in node.op.size_inputs(node.inputs))
-        term = Term(node.op, tuple(inputs), node.dtype, sizes.shape(node), values, node.name, node.origin)
-        if (number := self._operands.get(node)) is not None:
-            is_argument = number < len(self.inputs)
-            source = Source("argument", number) if is_argument else Source("variable", number - len(self.inputs))
-            return builder.add(replace(term, op=source))
-        if isinstance(node.op, ops.Extent):
-            return builder.add(replace(term, op=Known(sizes.value(node))))
-        if isinstance(node.op, ops.Constant):
-            return builder.constant(term, _data(node))
-        return builder.add(term)
 
 
 class _GuessedSizes(SymbolicSizes):
@@ -127,19 +115,38 @@ class _GuessedSizes(SymbolicSizes):
 
 
 def _expansion(node: TensorVariable) -> TensorVariable | None:
+    if isinstance(loop := node.op, ops.Loop):
+        roots, states = rewrite(loop.roots, _expansion), len(loop.states)
+        if all(new is old for new, old in zip(roots, loop.roots, strict=True)):
+            return None
+        stop = None if loop.stop is None else roots.pop()
+        expanded = replace(loop, next_states=tuple(roots[:states]), outputs=tuple(roots[states:]), stop=stop)
+        return expanded.apply(node.inputs, node.origin)
     if not isinstance(node.op, Composite):
         return None
     with attributed_to(node.origin):
         return node.op.expand(*node.inputs)
 
 
-def _data_inputs(node: TensorVariable) -> Sequence[TensorVariable]:
-    """The inputs whose elements kernels read."""
-    if isinstance(node.op, ops.Extent):
-        return ()
-    return node.inputs[: len(node.inputs) - len(node.op.size_inputs(node.inputs))]
-
-
-def _data(node: TensorVariable) -> Array:
-    data: Array = node.data  # type: ignore[attr-defined]
-    return data
+def _translate(
+    builder: TermBuilder, roots: Sequence[TensorVariable], given: dict[TensorVariable, Term], sizes: SymbolicSizes
+) -> list[Term]:
+    """The terms of `roots`, in a graph or a loop's body whose leaves are `given`."""
+    terms, nodes = dict(given), [node for node in postorder(roots, data_inputs) if node not in given]
+    picks = defaultdict(list)
+    for node in nodes:
+        if isinstance(node.op, ops.Pick):
+            picks[node.inputs[0]].append(node.op)
+    for node in nodes:
+        inputs = tuple(terms[each] for each in data_inputs(node))
+        values = tuple(sizes.value(each) for each in node.op.size_inputs(node.inputs))
+        term = Term(node.op, inputs, node.dtype, sizes.shape(node), values, node.name, node.origin)
+        if isinstance(node, ops.TensorConstant):
+            terms[node] = builder.constant(term, node.data)
+        elif isinstance(node.op, ops.Loop):
+            terms[node] = loop_term(node, term, picks[node], sizes, builder, partial(_translate, builder))
+        else:
+            terms[node] = builder.add(
+                replace(term, op=Known(sizes.value(node))) if isinstance(node.op, ops.Extent) else term
+            )
+    return [terms[root] for root in roots]

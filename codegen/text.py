@@ -64,13 +64,15 @@ class Text:
         self.known = self.known.parents
 
     @contextmanager
-    def counting(self, loop: Loop, start: Size, stop: Size | str, step: int = 1, stem: str = "i") -> Iterator[None]:
+    def counting(
+        self, loop: Loop, start: Size | str, stop: Size | str, step: int = 1, stem: str = "i"
+    ) -> Iterator[None]:
         """A loop, or none where it has one turn."""
         if start == 0 and isinstance(stop, int) and 0 < stop <= step:
             self.known[loop] = Spelled("0", False)
             yield
             return
-        limits = [self.size(start), stop if isinstance(stop, str) else self.size(stop), str(step)]
+        limits = [each if isinstance(each, str) else self.size(each) for each in (start, stop, step)]
         name = self.fresh(stem)
         with self.block(f"for {name} in range({', '.join(limits[start == 0 and step == 1 : 2 + (step > 1)])})"):
             self.known[loop] = Spelled(name, False)

@@ -1,40 +1,29 @@
-"""The CPU's half of the pipeline: from fused nests to stages, and from stages to machine code."""
+"""From a plan to machine code: one object for each distinct kernel, and one for the code round them."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
 
-from ...runtime.layout import Layout
 from ...runtime.program import Operand, Program, Variable
 from .. import cache
 from ..build import Code
-from ..fuse import fuse
 from ..loops import Buffer
-from ..lower import lower
-from ..order import order
 from ..terms import Graph
 from ..text import anonymous_names
-from .costs import Costs
 from .emit import emit
-from .link import link
+from .frames import Glue
 from .machine import object_code
-from .scheduling import schedule
-from .stages import Plan, is_tiny, plan_stages
+from .plan import Plan
+from .running import write_run
+from .sizing import write_plan
+from .stages import is_tiny
 from .target import Target
-
-
-def make_plan(graph: Graph, layouts: Mapping[int, Layout], costs: Costs) -> Plan:
-    """`layouts` are those that variables already have, by their numbers."""
-    routine = order(fuse(lower(graph)))
-    given = {routine.variables[number]: layout for number, layout in layouts.items()}
-    return plan_stages(schedule(routine, given, costs), costs)
 
 
 def make_code(name: str, graph: Graph, plan: Plan, target: Target) -> Code:
     objects: dict[str, bytes] = {}
     calls = {}
-    for kernel in (kernel for stage in plan.stages for kernel in stage.kernels):
+    for kernel in plan.kernels:
         text = emit(kernel, plan.scheduled, "kernel", anonymous_names())
         unrolled = all(is_tiny(nest, plan.scheduled.schedules[nest]) for nest in kernel.nests)
         dtypes = [each.dtype if isinstance(each, Buffer) else None for each in text.parameters]
@@ -43,11 +32,11 @@ def make_code(name: str, graph: Graph, plan: Plan, target: Target) -> Code:
         if symbol not in objects:
             objects[symbol] = cache.load(key) or _compiled(key, symbol, text.source, dtypes, unrolled, target)
         calls[kernel] = symbol, text.parameters
-    program = _program(name, plan)
-    module, private_words = link(program, graph.prologue, plan, calls, target)
-    return Code(
-        replace(program, private_words=private_words), (object_code(module, target, level=1), *objects.values())
-    )
+    glue = Glue(_program(name, plan), plan, target)
+    write_plan(glue, graph.prologue)
+    write_run(glue, calls)
+    program = replace(glue.program, private_words=len(glue.words))
+    return Code(program, (object_code(str(glue.module), target, level=1), *objects.values()))
 
 
 def _compiled(key: str, symbol: str, source: str, dtypes: list[str | None], unrolled: bool, target: Target) -> bytes:

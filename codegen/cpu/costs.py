@@ -11,6 +11,7 @@ import numpy as np
 from ...runtime.layout import Layout
 from ..index import Index, Loop, bounds, nominal
 from ..loops import Access, Apply, Buffer, Check, Expression, Load, Nest, Store, loads, nominal_turns
+from .clipping import clips
 from .lanes import Lanes, Pattern, pattern
 from .schedules import SLOTS_WORTH_THREADS, Sweep, Tiling, Transposition
 from .target import Target
@@ -27,6 +28,9 @@ OVERLAPPED_TURNS = 16  # shorter sums overlap with the next ones
 LEVEL2_SLOTS = 2.5  # to fetch a vector from the second cache level
 MOST_TILE_ROWS = 14
 MOST_TILE_VECTORS = 8
+RICH_BLOCK_ROWS = 2  # samples that are each much work come in blocks this small
+LEAST_REUSE = 16  # places in a sample that use one weight, to pay for fetching it from far away
+LEAST_RICH_SAMPLE = 1024
 MOST_ROW_POINTERS = 8  # rows that are no fixed distance apart each take an integer register
 
 
@@ -44,10 +48,15 @@ class Costs:
         dtypes |= {total.dtype for total in nest.totals if total.kind == "dot"}
         return self.target.lanes(max([4, *(np.dtype(dtype).itemsize for dtype in dtypes)]))
 
-    def many_rows(self, nest: Nest) -> Loop | None:
-        """The nest's loop over a large batch."""
-        free = (loop for loop in nest.loops if loop not in nest.ordered and isinstance(loop.extent, Index))
-        return next((loop for loop in free if bounds(loop.extent)[0] > self.few), None)
+    def is_many(self, loop: Loop) -> bool:
+        return isinstance(loop.extent, Index) and bounds(loop.extent)[0] > self.few
+
+    def sample_loop(self, nest: Nest) -> Loop | None:
+        """The loop that tasks take in blocks: one over a large batch, or over samples that are each much work."""
+        if nest.parts:
+            return nest.parts.loop
+        free = [loop for loop in nest.loops if loop not in nest.ordered and isinstance(loop.extent, Index)]
+        return next((loop for loop in free if self.is_many(loop) or shares_work_within(nest, loop)), None)
 
     def sweep(self, nest: Nest, lanes: Lanes | None, layouts: Mapping[Buffer, Layout]) -> Sweep:
         cost = self._statements(nest.epilogue, nest.stores, lanes if _among(lanes, nest.loops) else None, layouts)
@@ -63,9 +72,11 @@ class Costs:
     def tilings(self, nest: Nest, lanes: Lanes, wide: int, layouts: Mapping[Buffer, Layout]) -> Iterator[Tiling]:
         operands = list(loads(nest.totals[0].operands))
         epilogue = self._statements(nest.epilogue, nest.stores, lanes, layouts) * _turns(nest.loops, lanes)
-        depth, columns = nominal_turns(nest.inner_loops), _turns([lanes.loop], lanes)
+        columns = _turns([lanes.loop], lanes)
         for row_loop in [loop for loop in nest.loops if loop not in operands[wide].leaves] or [None]:
-            height = nominal_turns([row_loop] if row_loop else [])
+            height, clipped = nominal_turns([row_loop] if row_loop else []), clips(nest, (row_loop, lanes.loop))
+            in_few = row_loop is self.sample_loop(nest) and row_loop and shares_work_within(nest, row_loop)
+            depth = nominal_turns(nest.inner_loops) * math.prod(clip.share for clip in clipped)
             repeats = nominal_turns(loop for loop in nest.loops if loop not in (row_loop, lanes.loop))
             narrow = operands[1 - wide]
             regular = _evenly_spaced(narrow, layouts.get(narrow.buffer), row_loop)
@@ -74,13 +85,14 @@ class Costs:
                 room = (self.target.registers - vectors - 2 + self.target.has_fma) // vectors
                 if room < 1:
                     break
-                down = math.ceil(height / min(room, MOST_TILE_ROWS if regular else MOST_ROW_POINTERS))
+                most = RICH_BLOCK_ROWS if in_few else MOST_TILE_ROWS if regular else MOST_ROW_POINTERS
+                down = math.ceil(height / min(room, most))
                 rows, across = math.ceil(height / down), math.ceil(columns / vectors)
                 cached = down > 1 and depth * vectors * self.target.vector_bytes < self.target.level1_bytes // 2
                 fetch = rows + vectors * (1 if cached else LEVEL2_SLOTS)
                 step = max(rows * vectors, fetch, ADDITION_LATENCY) + (fetch + LOOP_SLOTS) / 8
                 cost = repeats * down * across * (depth * step + 3 * rows * vectors + 10 * LOOP_SLOTS) + epilogue
-                yield Tiling(cost * self._imbalance(nest, cost, across), lanes, wide, row_loop, rows, vectors)
+                yield Tiling(cost * self._imbalance(nest, cost, across), lanes, wide, row_loop, rows, vectors, clipped)
 
     def transposition(self, nest: Nest, lanes: Lanes, source_lanes: Lanes) -> Transposition:
         squares = (
@@ -90,7 +102,7 @@ class Costs:
 
     def _imbalance(self, nest: Nest, cost: float, panels: int) -> float:
         """What a product loses if its panels of columns do not go evenly to the threads."""
-        if cost < SLOTS_WORTH_THREADS or self.many_rows(nest):
+        if cost < SLOTS_WORTH_THREADS or self.sample_loop(nest):
             return 1
         return min(math.ceil(panels / self.threads) * self.threads / panels, 1.3)
 
@@ -125,6 +137,18 @@ class Costs:
 
     def _registers(self, dtype: str, lanes: Lanes | None) -> int:
         return math.ceil(lanes.width / self.target.lanes(np.dtype(dtype).itemsize)) if lanes else 1
+
+
+def shares_work_within(nest: Nest, samples: Loop) -> bool:
+    """Whether a single turn of `samples` is work enough, as an image is: a product finds its reuse inside it."""
+    others = [loop for loop in (*nest.loops, *nest.inner_loops) if loop is not samples]
+    if not nest.is_product:
+        return len(others) > 1 and nominal_turns(others) >= LEAST_RICH_SAMPLE
+
+    def role(loop: Loop) -> tuple[bool, ...]:
+        return (loop in nest.loops, *(loop in access.leaves for access in loads(nest.totals[0].operands)))
+
+    return all(role(samples)) or nominal_turns(loop for loop in others if role(loop) == role(samples)) >= LEAST_REUSE
 
 
 def _among(lanes: Lanes | None, loops: Sequence[Loop]) -> bool:

@@ -99,7 +99,7 @@ def _tiles(writer: Writer, original: Nest, nest: Nest, tiling: Tiling) -> None:
     row_limits, vector_limits = writer.limits(row_loop), writer.limits(lanes.loop, lanes)
 
     def multiply(rows: str, vectors: str) -> None:
-        with writer.loops(_by_stride(writer, original, nest.inner_loops), stem="k"):
+        with writer.loops(_by_stride(writer, original, nest.inner_loops), stem="k", clips=tiling.clips):
             left = writer.strips(narrow.buffer, _place(writer, narrow, inside), row)
             right = writer.strips(wide.buffer, _place(writer, wide, inside | {lanes.lane: 0}), vector)
             writer.line(f"add_outer({tile}, {left}, {rows}, {right}, {vectors})")

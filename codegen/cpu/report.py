@@ -6,7 +6,8 @@ from ..describe import description, model_names
 from ..index import Size
 from ..loops import Nest
 from .emit import emit
-from .stages import Plan, Stage
+from .plan import Plan
+from .stages import Stage
 
 HEADING = "# Numba kernels. Their functions and types come from forno.codegen.cpu.language.\n"
 
@@ -14,7 +15,7 @@ HEADING = "# Numba kernels. Their functions and types come from forno.codegen.cp
 def source(plan: Plan) -> str:
     name = model_names()
     parts = [HEADING]
-    for number, kernel in enumerate((kernel for stage in plan.stages for kernel in stage.kernels), 1):
+    for number, kernel in enumerate(plan.kernels, 1):
         comments = "".join(f"# {line}\n" for nest in kernel.nests for line in _description(nest, plan))
         parts.append(comments + emit(kernel, plan.scheduled, f"kernel{number}", name).source)
     return "\n\n".join(parts)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ..index import Loop
+from .clipping import Clip
 from .lanes import Lanes
 
 NANOSECONDS_PER_SLOT = 0.15
@@ -35,6 +36,7 @@ class Tiling:
     row_loop: Loop | None
     rows: int
     vectors: int
+    clips: tuple[Clip, ...]
 
     def __str__(self) -> str:
         return f"tiles of {self.rows} x {self.vectors * self.lanes.width}"

@@ -2,13 +2,26 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
+from collections import ChainMap, defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from ...runtime.layout import Layout
-from ..index import Index, Loop, leaves
-from ..loops import Access, Buffer, Expression, Load, Nest, Routine, Store, load, loads, nominal_turns, open_loops
+from ..index import Index, Loop, Size, leaves, nominal, product
+from ..loops import (
+    Access,
+    Buffer,
+    Expression,
+    Load,
+    Nest,
+    Repeat,
+    Routine,
+    Store,
+    load,
+    loads,
+    nominal_turns,
+    open_loops,
+)
 from ..order import order, row_loop
 from .costs import Costs
 from .lanes import Lanes, Pattern, fitting_width, pattern
@@ -27,7 +40,11 @@ class Scheduled:
 
     @property
     def cost(self) -> float:
-        return sum(schedule.cost for schedule in self.schedules.values())
+        return sum(schedule.cost * _steps(nest) for nest, schedule in self.schedules.items())
+
+    def bytes(self, buffer: Buffer) -> Size:
+        size: Size = self.layouts[buffer].size(buffer.shape) * buffer.itemsize
+        return size
 
 
 @dataclass(frozen=True)
@@ -49,7 +66,7 @@ class _Option:
 
     @property
     def cost(self) -> float:
-        return self.schedule.cost + sum(repack.schedule.cost for repack in self.repacks)
+        return sum(each.schedule.cost * _steps(each.nest) for each in (self, *self.repacks))
 
 
 def schedule(routine: Routine, given: Mapping[Buffer, Layout], costs: Costs) -> Scheduled:
@@ -70,19 +87,32 @@ class _Scheduler:
     layouts: dict[Buffer, Layout]
     row_lanes: bool  # whether a matrix may have its samples along the lanes
     repacked: dict[Hashable, Buffer] = field(default_factory=dict)
+    stand_ins: dict[tuple[int, Size], Loop] = field(default_factory=dict)
+    changes: dict[Buffer, set[Repeat]] = field(default_factory=dict)  # the repeats in which each buffer is written
 
     def run(self, routine: Routine) -> Scheduled:
         chosen: dict[Nest, _Option] = {}
         undecided = []
         for nest in routine.nests:
+            for access in nest.writes:
+                self.changes.setdefault(access.buffer, set()).update(nest.within)
+        # Totals kept in parts take their layout from the nest that combines them, which knows the variables' own.
+        counts = {nest.parts.count.index for nest in routine.nests if nest.parts}
+        for nest in sorted(routine.nests, key=lambda each: counts.isdisjoint(loop.extent for loop in each.inner_loops)):
             if nest.is_product or self._is_guided(nest):
                 chosen[nest] = self._choose(nest)
             else:
                 undecided.append(nest)
         chosen |= {nest: self._choose(nest) for nest in reversed(undecided)}
+        hoisted = defaultdict(list)  # by the outermost repeat that they need not be in
+        for option in chosen.values():
+            for repack in option.repacks:
+                hoisted[(*option.nest.within, option.nest)[len(repack.nest.within)]].append(repack)
         schedules: dict[Nest, Schedule] = {}
         for option in map(chosen.__getitem__, routine.nests):
-            schedules |= {repack.nest: repack.schedule for repack in option.repacks} | {option.nest: option.schedule}
+            for place in (*option.nest.within, option.nest):
+                schedules |= {repack.nest: repack.schedule for repack in hoisted.pop(place, ())}
+            schedules[option.nest] = option.schedule
         for nest in schedules:
             for buffer in nest.buffers:
                 self.layouts.setdefault(buffer, Layout.plain(len(buffer.shape)))
@@ -145,20 +175,20 @@ class _Scheduler:
         """Where the product finds an operand in panels along its lanes, and the copy, unless one has been made."""
         used = _loops_of(access)
         axis, shape = used.index(lanes.loop), tuple(loop.extent for loop in used)
-        # Powers of a large number tell apart the places of loops in an index, whichever nest they belong to.
-        key = (
-            access.substituted({loop: 2 ** (64 * place + 64) for place, loop in enumerate(used)}),
-            shape,
-            axis,
-            lanes.width,
-        )
+        stand_ins = {loop: self.stand_ins.setdefault((n, loop.extent), loop).index for n, loop in enumerate(used)}
+        key = (access.substituted(stand_ins), axis, lanes.width)
         if key in self.repacked:
             return Access(self.repacked[key], tuple(loop.index for loop in used)), None
         buffer = Buffer(f"packed {access.buffer.name}", access.buffer.dtype, shape)
         layout = Layout((*(each for each in range(len(used)) if each != axis), axis), lanes.width, panelled=True)
         loops, index = open_loops(shape)
         source = access.substituted(dict(zip(used, index, strict=True)))
-        copy = Nest(loops, (Store(Access(buffer, index), load(source)),), origins=nest.origins)
+        within = nest.within
+        while (
+            within and within[-1].counter not in access.leaves and within[-1] not in self.changes.get(access.buffer, ())
+        ):
+            within = within[:-1]
+        copy = Nest(loops, (Store(Access(buffer, index), load(source)),), within=within, origins=nest.origins)
         target_lanes = Lanes(loops[axis], lanes.width)
         schedules: list[Schedule] = [self.costs.sweep(copy, target_lanes, ChainMap({buffer: layout}, dict(layouts)))]
         for source_lanes in (Lanes(loop, lanes.width) for loop in loops if loop is not target_lanes.loop):
@@ -167,6 +197,10 @@ class _Scheduler:
                 schedules.append(self.costs.transposition(copy, target_lanes, source_lanes))
         best = min(schedules, key=lambda each: each.cost)
         return Access(buffer, tuple(loop.index for loop in used)), _Repack(key, copy, best, layout)
+
+
+def _steps(nest: Nest) -> int:
+    return max(nominal(product(repeat.steps for repeat in nest.within)), 1)
 
 
 def _loops_of(access: Access) -> list[Loop]:

@@ -8,11 +8,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from ...runtime.layout import Layout
-from ..index import Index, Loop, Size, as_loop, bounds, nominal, product
-from ..loops import Buffer, Nest, nominal_turns
-from ..memory import Arena, plan_arena
-from .costs import Costs
+from ..index import Loop, Size, as_loop, bounds, nominal, product
+from ..loops import Body, Buffer, Nest, Repeat, nominal_turns, units
+from .costs import Costs, shares_work_within
 from .schedules import SLOTS_WORTH_THREADS, Schedule, Tiling, Transposition
 from .scheduling import Scheduled
 
@@ -40,6 +38,10 @@ class Kernel:
     def checks(self) -> bool:
         return any(nest.checks for nest in self.nests)
 
+    @property
+    def within(self) -> tuple[Repeat, ...]:
+        return self.nests[0].within
+
 
 @dataclass(eq=False)
 class Stage:
@@ -47,65 +49,138 @@ class Stage:
 
     Ranges start at multiples of `granule`. With `block`, none is longer than that, and a buffer that lives only
     within the stage has room for one range, along its axis in `local`, in each thread's own arena.
+    The stage is started anew in each step of `within`. Any further repeats of its kernels run inside its tasks.
     """
 
-    kernels: list[Kernel] = field(default_factory=list)
+    within: tuple[Repeat, ...]
     extent: Size | None = None
+    kernels: list[Kernel] = field(default_factory=list)
     granule: int = 1
     block: int | None = None
     local: dict[Buffer, int] = field(default_factory=dict)
     aligned: dict[Buffer, set[int]] = field(default_factory=dict)  # axes that every access indexes by the split loop
     written: set[Buffer] = field(default_factory=set)
+    needs_rows: bool | None = None  # whether its products want blocks of many samples, or of few
+    checks: bool = False
 
-    def admits(self, nest: Nest, loop: Loop) -> bool:
-        """Whether the nest, split along `loop`, would depend on no other task's work, nor they on its."""
-        if loop.extent != self.extent or (nest.commits and any(kernel.checks for kernel in self.kernels)):
+
+class _Planner:
+    def __init__(self, scheduled: Scheduled, costs: Costs) -> None:
+        self.scheduled, self.costs = scheduled, costs
+        self.stages: list[Stage] = []
+
+    def place_all(self, nests: Sequence[Nest], within: tuple[Repeat, ...]) -> None:
+        for unit in units(nests, len(within)):
+            if isinstance(unit, Nest):
+                self.place(unit)
+            elif stage := self.whole_repeat(unit, within):
+                self.stages.append(stage)
+            else:
+                self.place_all(unit.nests, unit.nests[0].within[: len(within) + 1])
+
+    def whole_repeat(self, body: Body, within: tuple[Repeat, ...]) -> Stage | None:
+        """A stage in which each task takes its own samples through all the steps, if samples never meet."""
+        if all(is_tiny(nest, self.scheduled.schedules[nest]) for nest in body.nests):
+            return None
+        for extent in sorted((loop.extent for loop in body.nests[0].loops), key=lambda each: isinstance(each, int)):
+            stage = Stage(within, extent)
+            if all(any(self.join(stage, nest, loop) for loop in self.splits(nest)) for nest in body.nests):
+                return stage
+        return None
+
+    def place(self, nest: Nest) -> None:
+        schedule, splits = self.scheduled.schedules[nest], self.splits(nest)
+        most_slots = slots_per_turn(nest, schedule) * bounds(all_turns(nest))[1]
+        large = self.costs.threads > 1 and most_slots > SLOTS_WORTH_THREADS
+        insists = bool(self.costs.sample_loop(nest)) or (large and isinstance(schedule, Tiling))
+        last = self.stages[-1] if self.stages and self.stages[-1].within == nest.within else None
+        if last and any(self.join(last, nest, loop) for loop in (splits[:1] if insists else splits)):
+            return
+        if splits and (large or insists):
+            self.stages.append(Stage(nest.within, splits[0].extent))
+            self.join(self.stages[-1], nest, splits[0])
+            return
+        if not last or last.extent is not None:
+            self.stages.append(Stage(nest.within))
+        self.stages[-1].kernels.append(Kernel((nest,)))
+
+    def join(self, stage: Stage, nest: Nest, loop: Loop) -> bool:
+        """Add the nest, split along `loop`, if it would depend on no other task's work, nor they on its."""
+        needs_rows = self.needs_rows(nest, loop)
+        if loop.extent != stage.extent or (nest.commits and stage.checks):
             return False
-        changed = self.written | {access.buffer for access in nest.writes}
-        axes = _aligned_axes(nest, loop)
-        return all(axes[each] & self.aligned[each] for each in axes if each in changed and each in self.aligned)
+        if {needs_rows, stage.needs_rows} == {True, False} and not nest.within:
+            return False
+        written, axes = {access.buffer for access in nest.writes}, _aligned_axes(nest, loop)
+        changed = (each for each in axes if each in stage.aligned and (each in written or each in stage.written))
+        if not all(axes[each] & stage.aligned[each] for each in changed):
+            return False
+        if nest.within != stage.within and not all(axes[each] for each in written):
+            return False
+        stage.kernels.append(Kernel((nest,), loop))
+        stage.granule = math.lcm(stage.granule, _granule(self.scheduled.schedules[nest], loop))
+        stage.written |= written
+        stage.aligned |= {each: found & stage.aligned.get(each, found) for each, found in axes.items()}
+        stage.needs_rows = stage.needs_rows if needs_rows is None else needs_rows
+        stage.checks |= nest.checks
+        return True
 
-    def add(self, nest: Nest, loop: Loop, granule: int) -> None:
-        self.kernels.append(Kernel((nest,), loop))
-        self.granule = math.lcm(self.granule, granule)
-        self.written |= {access.buffer for access in nest.writes}
-        self.aligned |= {each: axes & self.aligned.get(each, axes) for each, axes in _aligned_axes(nest, loop).items()}
+    def needs_rows(self, nest: Nest, loop: Loop) -> bool | None:
+        """Whether only many samples at once can pay for fetching a product's weights, or one alone does."""
+        if not nest.is_product:
+            return None
+        if shares_work_within(nest, loop):
+            return False
+        weights = (access.buffer for access in nest.reads if loop not in access.leaves)
+        return sum(nominal(self.scheduled.bytes(each)) for each in weights) > self.costs.target.level1_bytes or None
+
+    def splits(self, nest: Nest) -> list[Loop]:
+        """The loops that threads can share out, best first."""
+        schedule, threads = self.scheduled.schedules[nest], self.costs.threads
+
+        def rank(loop: Loop) -> tuple[float, ...]:
+            pieces = math.ceil(nominal(loop.extent) / _granule(schedule, loop))
+            evenness = pieces / (math.ceil(pieces / threads) * threads or 1)
+            # A thread that keeps its columns of the weights keeps them in its cache, for the product and the update.
+            by_columns = isinstance(schedule, Tiling) and loop is schedule.lanes.loop and isinstance(loop.extent, int)
+            return loop is self.costs.sample_loop(nest), min(evenness, 0.9) * (1.3 if by_columns else 1)
+
+        free = [nest.parts.loop] if nest.parts else [loop for loop in nest.loops if loop not in nest.ordered]
+        return sorted(free, key=rank, reverse=True)
+
+    def cut_into_blocks(self, stage: Stage, uses: Counter[Buffer]) -> None:
+        """Size a stage's blocks so that what one kernel touches of a block stays in the second cache level."""
+        assert stage.extent is not None
+        inside = Counter(buffer for kernel in stage.kernels for buffer in kernel.buffers)
+        for buffer, axes in stage.aligned.items():
+            layout = self.scheduled.layouts[buffer]
+            if buffer.kind == "temporary" and inside[buffer] == uses[buffer] and axes:
+                slowest = layout.order[-1] if layout.panelled else next(n for n in layout.order if buffer.shape[n] != 1)
+                if slowest in axes:
+                    stage.local[buffer] = slowest
+                    stage.granule = math.lcm(stage.granule, layout.width if slowest == layout.order[-1] else 1)
+        once = (kernel.buffers for kernel in stage.kernels if kernel.within == stage.within)
+        sizes = (sum(nominal(self.scheduled.bytes(each)) for each in used if stage.aligned[each]) for used in once)
+        touched = max(sizes, default=0)
+        target = self.costs.target
+        rows = target.level2_bytes * nominal(stage.extent) // max((2 if stage.needs_rows else 4) * touched, 1)
+        # Without a product to pay for each block's calls, narrow rows come in blocks that fill the first level.
+        has_products = any(kernel.nests[0].is_product for kernel in stage.kernels)
+        most = MOST_BLOCK_ROWS if has_products or not touched else rows * 2 * target.level1_bytes // target.level2_bytes
+        rows = min(max(rows, FEWEST_BLOCK_ROWS if stage.needs_rows else 1), max(most, MOST_BLOCK_ROWS))
+        stage.block = -(-rows // stage.granule) * stage.granule
 
 
-@dataclass(frozen=True)
-class Plan:
-    """All that the emitter and the linker need."""
-
-    scheduled: Scheduled
-    stages: list[Stage]
-    shared: Arena
-    private: Arena  # one for each thread
-
-
-def plan_stages(scheduled: Scheduled, costs: Costs) -> Plan:
-    stages: list[Stage] = []
-    for nest in scheduled.routine.nests:
-        _place(nest, scheduled.schedules[nest], stages, costs)
+def plan_stages(scheduled: Scheduled, costs: Costs) -> list[Stage]:
+    planner = _Planner(scheduled, costs)
+    planner.place_all(scheduled.routine.nests, ())
     uses = Counter(buffer for nest in scheduled.routine.nests for buffer in nest.buffers)
-    for stage in stages:
+    for stage in planner.stages:
         if stage.extent is None:
             stage.kernels = list(_joined([kernel.nests[0] for kernel in stage.kernels], uses, scheduled))
-        elif costs.many_rows(stage.kernels[0].nests[0]):
-            _cut_into_blocks(stage, uses, scheduled.layouts, costs)
-    shared, private = {}, {}
-    for stage in stages:
-        for buffer in (each for kernel in stage.kernels for each in kernel.buffers if each.kind == "temporary"):
-            if stage.block and buffer in stage.local:
-                shape = [stage.block if axis == stage.local[buffer] else n for axis, n in enumerate(buffer.shape)]
-                private[buffer] = scheduled.layouts[buffer].size(shape) * buffer.itemsize
-            else:
-                shared[buffer] = _bytes(buffer, scheduled.layouts[buffer])
-    steps: list[list[Buffer]] = []
-    for stage in stages:
-        touched = [kernel.buffers for kernel in stage.kernels]
-        steps += touched if stage.extent is None else [[buffer for buffers in touched for buffer in buffers]]
-    in_turn = [kernel.buffers for stage in stages for kernel in stage.kernels]
-    return Plan(scheduled, stages, plan_arena(steps, shared), plan_arena(in_turn, private))
+        elif any(kernel.split is costs.sample_loop(kernel.nests[0]) for kernel in stage.kernels):
+            planner.cut_into_blocks(stage, uses)
+    return planner.stages
 
 
 def slots_per_turn(nest: Nest, schedule: Schedule) -> float:
@@ -118,36 +193,6 @@ def all_turns(nest: Nest) -> Size:
 
 def is_tiny(nest: Nest, schedule: Schedule) -> bool:
     return schedule.cost < TINY_SLOTS and isinstance(all_turns(nest), int)
-
-
-def _place(nest: Nest, schedule: Schedule, stages: list[Stage], costs: Costs) -> None:
-    splits = _splits(nest, schedule, costs)
-    large = costs.threads > 1 and slots_per_turn(nest, schedule) * bounds(all_turns(nest))[1] > SLOTS_WORTH_THREADS
-    insists = bool(costs.many_rows(nest)) or (large and isinstance(schedule, Tiling))
-    for loop in splits[:1] if insists else splits:
-        if stages and stages[-1].admits(nest, loop):
-            stages[-1].add(nest, loop, _granule(schedule, loop))
-            return
-    if splits and (large or insists):
-        stages.append(Stage(extent=splits[0].extent))
-        stages[-1].add(nest, splits[0], _granule(schedule, splits[0]))
-        return
-    if not stages or stages[-1].extent is not None:
-        stages.append(Stage())
-    stages[-1].kernels.append(Kernel((nest,)))
-
-
-def _splits(nest: Nest, schedule: Schedule, costs: Costs) -> list[Loop]:
-    """The loops that threads can share out, best first."""
-
-    def rank(loop: Loop) -> tuple[float, ...]:
-        pieces = math.ceil(nominal(loop.extent) / _granule(schedule, loop))
-        evenness = pieces / (math.ceil(pieces / costs.threads) * costs.threads or 1)
-        # A thread that keeps its columns of the weights keeps them in its cache, for the product and for the update.
-        by_columns = isinstance(schedule, Tiling) and loop is schedule.lanes.loop and not isinstance(loop.extent, Index)
-        return loop is costs.many_rows(nest), min(evenness, 0.9) * (1.3 if by_columns else 1)
-
-    return sorted((loop for loop in nest.loops if loop not in nest.ordered), key=rank, reverse=True)
 
 
 def _granule(schedule: Schedule, loop: Loop) -> int:
@@ -166,29 +211,6 @@ def _aligned_axes(nest: Nest, loop: Loop) -> dict[Buffer, set[int]]:
     return found
 
 
-def _cut_into_blocks(stage: Stage, uses: Counter[Buffer], layouts: dict[Buffer, Layout], costs: Costs) -> None:
-    """Size a stage's blocks of rows so that what one kernel touches of a block stays in the second cache level."""
-    inside = Counter(buffer for kernel in stage.kernels for buffer in kernel.buffers)
-    for buffer, axes in stage.aligned.items():
-        layout = layouts[buffer]
-        if buffer.kind == "temporary" and inside[buffer] == uses[buffer] and axes:
-            slowest = layout.order[-1] if layout.panelled else next(n for n in layout.order if buffer.shape[n] != 1)
-            if slowest in axes:
-                stage.local[buffer] = slowest
-                stage.granule = math.lcm(stage.granule, layout.width if slowest == layout.order[-1] else 1)
-    assert stage.extent is not None
-    touched = max(
-        sum(nominal(_bytes(each, layouts[each])) for each in kernel.buffers if stage.aligned[each])
-        for kernel in stage.kernels
-    )
-    rows = costs.target.level2_bytes * nominal(stage.extent) // max(2 * touched, 1)
-    has_products = any(kernel.nests[0].is_product for kernel in stage.kernels)
-    # Without a product to pay for each block's calls, narrow rows come in blocks that fill the first level.
-    most = max(MOST_BLOCK_ROWS, 0 if has_products else rows * costs.target.level1_bytes // costs.target.level2_bytes)
-    rows = min(max(rows, FEWEST_BLOCK_ROWS if has_products else 1), most)
-    stage.block = -(-rows // stage.granule) * stage.granule
-
-
 def _joined(nests: Sequence[Nest], uses: Counter[Buffer], scheduled: Scheduled) -> Iterator[Kernel]:
     """A kernel for each nest, or for each run of tiny ones. A check ends its kernel, since a fault must end the run."""
     runs: list[list[Nest]] = []
@@ -202,12 +224,6 @@ def _joined(nests: Sequence[Nest], uses: Counter[Buffer], scheduled: Scheduled) 
         room = room - len(nest.expressions) if tiny and not nest.checks else 0
     for run in runs:
         inside = Counter(buffer for nest in run for buffer in nest.buffers if buffer.kind == "temporary")
-        sizes = {each: _bytes(each, scheduled.layouts[each]) for each in inside if inside[each] == uses[each]}
-        yield Kernel(
-            tuple(run), None, tuple(each for each, n in sizes.items() if isinstance(n, int) and n <= LARGEST_ON_STACK)
-        )
-
-
-def _bytes(buffer: Buffer, layout: Layout) -> Size:
-    size: Size = layout.size(buffer.shape) * buffer.itemsize
-    return size
+        sizes = {each: scheduled.bytes(each) for each in inside if inside[each] == uses[each]}
+        small = tuple(each for each, size in sizes.items() if isinstance(size, int) and size <= LARGEST_ON_STACK)
+        yield Kernel(tuple(run), None, small)

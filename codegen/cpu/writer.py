@@ -9,6 +9,7 @@ from ...runtime.layout import Layout
 from ..index import Atom, Loop, Size, Symbol, ceiling, collect, leaves, terms
 from ..loops import Access, Apply, Buffer, Check, Expression, Load, Number, Store
 from ..text import Parameter, Spelled, Text
+from .clipping import Clip
 from .lanes import Lanes, Pattern, offset, pattern
 
 BEGIN, END = Symbol("begin", 0), Symbol("end", 0)  # the range of the split loop that a call runs
@@ -27,13 +28,19 @@ class Writer(Text):
         return (start // lanes.width, ceiling(stop, lanes.width)) if lanes and loop is lanes.loop else (start, stop)
 
     @contextmanager
-    def loops(self, loops: Iterable[Loop], spread: Sequence[Lanes] = (), stem: str = "i") -> Iterator[None]:
+    def loops(
+        self, loops: Iterable[Loop], spread: Sequence[Lanes] = (), stem: str = "i", clips: Sequence[Clip] = ()
+    ) -> Iterator[None]:
         with ExitStack() as stack:
             for loop in loops:
                 lanes = next((each for each in spread if each.loop is loop), None)
-                stack.enter_context(
-                    self.counting(lanes.vector if lanes else loop, *self.limits(loop, lanes), stem=stem)
-                )
+                start: Size | str
+                stop: Size | str
+                start, stop = self.limits(loop, lanes)
+                if clip := next((each for each in clips if each.loop is loop), None):
+                    start = f"maximum({self.size(start)}, {self.size(clip.start)})"
+                    stop = f"minimum({self.size(stop)}, {self.size(clip.stop)})"
+                stack.enter_context(self.counting(lanes.vector if lanes else loop, start, stop, stem=stem))
             yield
 
     def _atom(self, atom: Atom) -> str:

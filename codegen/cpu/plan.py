@@ -1,0 +1,69 @@
+"""All that is decided about a CPU program before any of it is written."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import groupby
+
+from ...runtime.layout import Layout
+from ..fuse import fuse
+from ..index import Size
+from ..loops import Buffer, Repeat
+from ..lower import lower
+from ..memory import Arena, plan_arena
+from ..order import order
+from ..terms import Graph
+from .costs import Costs
+from .partials import in_parts
+from .scheduling import Scheduled, schedule
+from .stages import Kernel, Stage, plan_stages
+
+
+@dataclass(frozen=True)
+class Plan:
+    scheduled: Scheduled
+    stages: list[Stage]
+    shared: Arena
+    private: Arena  # one for each thread
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [kernel for stage in self.stages for kernel in stage.kernels]
+
+
+def make_plan(graph: Graph, layouts: Mapping[int, Layout], costs: Costs) -> Plan:
+    """`layouts` are those that variables already have, by their numbers."""
+    routine = order(in_parts(fuse(lower(graph)), costs))
+    scheduled = schedule(routine, {routine.variables[number]: layout for number, layout in layouts.items()}, costs)
+    stages = plan_stages(scheduled, costs)
+    return Plan(scheduled, stages, *_arenas(scheduled, stages))
+
+
+def _arenas(scheduled: Scheduled, stages: list[Stage]) -> tuple[Arena, Arena]:
+    """Threads are at different places in a stage, so shared buffers live for all of it, and private ones need not."""
+    shared: dict[Buffer, Size] = {}
+    private: dict[Buffer, Size] = {}
+    for stage in stages:
+        for buffer in (each for kernel in stage.kernels for each in kernel.buffers if each.is_scratch):
+            if stage.block and buffer in stage.local:
+                shape = [stage.block if axis == stage.local[buffer] else n for axis, n in enumerate(buffer.shape)]
+                private[buffer] = scheduled.layouts[buffer].size(shape) * buffer.itemsize
+            else:
+                shared[buffer] = scheduled.bytes(buffer)
+    in_turn = [(kernel.within, kernel.buffers) for stage in stages for kernel in stage.kernels]
+    together = [
+        (stage.within, [buffer for kernel in kernels for buffer in kernel.buffers])
+        for stage in stages
+        for kernels in ([[kernel] for kernel in stage.kernels] if stage.extent is None else [stage.kernels])
+    ]
+    return plan_arena(_steps(together), shared), plan_arena(_steps(in_turn), private)
+
+
+def _steps(uses: Iterable[tuple[tuple[Repeat, ...], list[Buffer]]]) -> list[list[Buffer]]:
+    """What a repeat touches is alive for all of it."""
+    steps = []
+    for repeat, run in groupby(uses, lambda use: use[0][:1]):
+        touched = [buffers for _, buffers in run]
+        steps += [[buffer for buffers in touched for buffer in buffers]] if repeat else touched
+    return steps

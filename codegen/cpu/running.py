@@ -1,0 +1,127 @@
+"""A program's `run`, and the task of each stage that threads share. See `runtime.program`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from itertools import groupby
+
+from ...runtime.program import Word
+from ..index import Symbol, ceiling
+from ..loops import Access, Buffer, Repeat
+from ..text import Parameter
+from .builder import BYTE, Value
+from .frames import FrameCode, Glue
+from .lanes import offset
+from .partials import FRESH, PART
+from .stages import Kernel, Stage
+from .writer import BEGIN, END, FRAME
+
+Calls = Mapping[Kernel, tuple[str, Sequence[Parameter]]]  # each kernel's symbol and parameters
+Step = tuple[tuple[Repeat, ...], Callable[[], None]]  # something to write, within repeats
+
+
+def write_run(glue: Glue, calls: Calls) -> None:
+    code = FrameCode(glue, glue.program.name + "_run", 1)
+    if any(kernel.checks for kernel in calls):
+        code.frame[Word.FAULT] = 0
+
+    def run_kernel(stage: Stage, kernel: Kernel) -> None:
+        _call(code, calls, stage, kernel)
+        _stop_at_fault(code, kernel.checks)
+
+    def run_stage(stage: Stage, number: int) -> None:
+        for repeat in stage.within:
+            code.keep(repeat.counter, code.values[repeat.counter])
+        task, count, frame = _write_task(glue, calls, stage, f"stage{number}"), code.kept(stage), code.frame
+        with code.builder.if_else((count > 1).raw) as (spread, alone):
+            with spread:
+                code.call(frame[Word.PARALLEL], frame[Word.POOL], code.address_of(task), frame, count)
+            with alone, code.when(count == 1):
+                code.call(task, frame, 0, 0)
+        _stop_at_fault(code, stage.checks)
+
+    steps: list[Step] = []
+    for number, stage in enumerate(glue.plan.stages):
+        if stage.extent is None:
+            steps += [(stage.within, partial(run_kernel, stage, kernel)) for kernel in stage.kernels]
+        else:
+            steps.append((stage.within, partial(run_stage, stage, number)))
+    _write_steps(code, steps, 0)
+    code.leave(0)
+
+
+def _write_steps(code: FrameCode, steps: Sequence[Step], depth: int) -> None:
+    for deeper, run in groupby(steps, lambda step: step[0][depth : depth + 1]):
+        if not deeper:
+            for _, write in run:
+                write()
+            continue
+        [repeat], stopped = deeper, code.function.append_basic_block()
+        with code.count(0, code.size(repeat.steps)) as code.values[repeat.counter]:
+            _write_steps(code, list(run), depth + 1)
+            if repeat.stop:
+                with code.when(_shared(code, repeat.stop).load(BYTE) != 0):
+                    code.builder.branch(stopped)
+        code.builder.branch(stopped)
+        code.builder.position_at_end(stopped)
+
+
+def _stop_at_fault(code: FrameCode, checks: bool) -> None:
+    if checks:
+        fault = code.frame[Word.FAULT]
+        with code.when(fault != 0, likely=False):
+            code.leave(fault)
+
+
+def _write_task(glue: Glue, calls: Calls, stage: Stage, name: str) -> FrameCode:
+    """`task(frame, number, thread)` runs its even share of the stage's granules, in even blocks."""
+    assert stage.extent is not None
+    code = FrameCode(glue, name, 3, exported=False)
+    code.function.attributes.add("noinline")
+    number, extent = code.arguments[1], code.size(stage.extent)
+
+    def share(pieces: Value, count: Value, before: Value) -> Value:
+        return pieces // count * before + code.apply("minimum", before, pieces % count)
+
+    granules, tasks = code.size(ceiling(stage.extent, stage.granule)), code.kept(stage)
+    first, last = share(granules, tasks, number), share(granules, tasks, number + 1)
+    blocks = (last - first - 1) // (stage.block // stage.granule) + 1 if stage.block else code.word(1)
+    with code.count(0, blocks) as block:
+        code.values |= {PART: number, FRESH: code.apply("eq", block, 0)}
+        for symbol, before in ((BEGIN, block), (END, block + 1)):
+            code.values[symbol] = code.apply(
+                "minimum", (first + share(last - first, blocks, before)) * stage.granule, extent
+            )
+        steps = [(kernel.within, partial(_call, code, calls, stage, kernel)) for kernel in stage.kernels]
+        _write_steps(code, steps, len(stage.within))
+    code.leave(0)
+    return code
+
+
+def _call(code: FrameCode, calls: Calls, stage: Stage, kernel: Kernel) -> None:
+    name, parameters = calls[kernel]
+    code.call(name, *(_argument(code, stage, parameter) for parameter in parameters))
+
+
+def _argument(code: FrameCode, stage: Stage, parameter: Parameter) -> Value:
+    if isinstance(parameter, Symbol):
+        return code.atom(parameter)
+    if parameter is FRAME:
+        return code.frame
+    if parameter in code.glue.places:
+        return code.frame[code.glue.places[parameter]]
+    if parameter not in stage.local:
+        return _shared(code, parameter)
+    # The buffer holds one block. Kernels index it as if it were whole, so it is given as starting that much earlier.
+    plan, index = (
+        code.glue.plan,
+        (BEGIN.index * (axis == stage.local[parameter]) for axis in range(len(parameter.shape))),
+    )
+    before = offset(Access(parameter, tuple(index)), plan.scheduled.layouts[parameter]) * parameter.itemsize
+    own = code.frame[Word.ARENA] + code.kept("shared") + code.kept("private") * code.arguments[2]
+    return own + code.kept(("private", plan.private.slots[parameter])) - code.size(before)
+
+
+def _shared(code: FrameCode, buffer: Buffer) -> Value:
+    return code.frame[Word.ARENA] + code.kept(("shared", code.glue.plan.shared.slots[buffer]))

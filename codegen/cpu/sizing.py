@@ -1,0 +1,90 @@
+"""A program's `plan`: whether it serves a call, and that call's sizes, memory and tasks. See `runtime.program`."""
+
+from __future__ import annotations
+
+from functools import reduce
+
+from ...runtime.program import ALIGNMENT, Word
+from ..index import ceiling, product
+from ..loops import nominal_turns
+from ..memory import Arena
+from ..sizes import Derived, Prologue, Read
+from . import maths
+from .builder import BYTE, DOUBLE, Value
+from .frames import TOO_MANY, FrameCode, Glue
+from .schedules import NANOSECONDS_PER_SLOT, SLOTS_WORTH_THREADS
+from .stages import Stage, all_turns, slots_per_turn
+
+SLOTS_PER_TASK = 2_000_000  # a long stage has several tasks for each thread, so that a slow thread is helped out
+SLOTS_PER_TOTAL = 100  # and fewer if each task keeps many totals
+MOST_TASKS_PER_THREAD = 4
+
+
+def write_plan(glue: Glue, prologue: Prologue) -> None:
+    code = FrameCode(glue, glue.program.name + "_plan", 1)
+    frame, plan = code.frame, glue.plan
+    tests = [_read(code, read) != extent for read, extent in prologue.fixed.items()]
+    for symbol, definition in prologue.symbols.items():
+        code.values[symbol] = _read(code, definition) if isinstance(definition, Read) else _derive(code, definition)
+        code.keep(symbol, code.values[symbol])
+    tests += [code.size(size) != 0 for size in prologue.zero] + [code.size(size) < 0 for size in prologue.not_negative]
+    with code.when(reduce(Value.__or__, tests, code.word(0) != 0)):
+        code.leave(1)
+    for result in plan.scheduled.routine.results:
+        for axis, extent in enumerate(result.shape):
+            frame[glue.places[result] + 1 + axis] = code.size(extent)
+    slots = sum((_deal(code, stage) for stage in plan.stages), code.real(0))
+    frame[Word.WORK] = code.capped(slots * NANOSECONDS_PER_SLOT)
+    shared, private = _lay_out(code, "shared", plan.shared), _lay_out(code, "private", plan.private)
+    frame[Word.ARENA_BYTES] = code.capped(shared + private * frame[Word.THREADS].convert("sitofp", DOUBLE))
+    code.leave(0)
+
+
+def _read(code: FrameCode, read: Read) -> Value:
+    operand = code.glue.plan.scheduled.routine.operands[read.operand]
+    if read.axis is not None:
+        return code.frame[code.glue.places[operand] + 1 + read.axis]
+    data = code.frame[code.glue.places[operand]]
+    value = data.load(BYTE) != 0 if operand.dtype == "bool" else data.load(maths.register_type(operand.dtype))
+    return maths.cast(value, operand.dtype, "int64")
+
+
+def _derive(code: FrameCode, definition: Derived) -> Value:
+    operands = [code.size(each) for each in definition.operands]
+    return operands[0] if definition.name == "copy" else code.apply(definition.name, *operands)
+
+
+def _lay_out(code: FrameCode, name: str, arena: Arena) -> Value:
+    """Give each slot its offset, those of constant size first. Returns the arena's bytes as a float."""
+    fixed = 0
+    for slot, size in enumerate(arena.slot_bytes):
+        if isinstance(size, int):
+            code.glue.constants[name, slot] = fixed
+            fixed = min(fixed + -(-size // ALIGNMENT) * ALIGNMENT, TOO_MANY)
+    end = code.real(fixed)
+    for slot, size in enumerate(arena.slot_bytes):
+        if not isinstance(size, int):
+            code.keep((name, slot), code.capped(end))
+            end = end + code.real(ceiling(size, ALIGNMENT), ALIGNMENT)
+    code.keep(name, code.capped(end))
+    return end
+
+
+def _deal(code: FrameCode, stage: Stage) -> Value:
+    """Decide into how many tasks a stage is cut. Returns all its work in slots."""
+    schedules, slots = code.glue.plan.scheduled.schedules, code.real(0)
+    nests = [nest for kernel in stage.kernels for nest in kernel.nests]
+    for nest in nests:
+        steps = product(repeat.steps for repeat in nest.within[len(stage.within) :])
+        slots = slots + code.real(all_turns(nest) * steps, slots_per_turn(nest, schedules[nest]))
+    if stage.extent is not None:
+        threads, totals = code.frame[Word.THREADS], sum(nominal_turns(nest.loops) for nest in nests if nest.parts)
+        each = code.capped(slots / (SLOTS_PER_TASK + SLOTS_PER_TOTAL * totals)) // threads
+        # Samples that go through many steps together share each step's fetch of the weights.
+        most = MOST_TASKS_PER_THREAD if all(nest.within == stage.within for nest in nests) else 1
+        spread = threads * code.apply("minimum", code.apply("maximum", each, 1), most)
+        wanted = ((slots > SLOTS_WORTH_THREADS) & (threads > 1)).select(spread, 1)
+        tasks = code.apply("minimum", wanted, code.size(ceiling(stage.extent, stage.granule)))
+        for key in (stage, *(nest.parts.count for nest in nests if nest.parts)):
+            code.keep(key, tasks)
+    return slots * code.real(product(repeat.steps for repeat in stage.within))
