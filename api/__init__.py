@@ -23,6 +23,7 @@ from .dsl.gradient import grad
 from .dsl.ifelse import ifelse
 from .dsl.printing import pp
 from .dsl.random import seed
+from .dsl.scan.looping import foldl, foldr, map, reduce, scan, until
 from .dsl.shared import SharedVariable, shared
 from .functions import Function, In, Out, function
 from .onnx import export_onnx
@@ -45,7 +46,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "DisconnectedInputError", "Function", "In", "MissingInputError", "Out", "ShapeError", "SharedVariable",
-    "UnusedInputError", "clone", "config", "export_onnx", "function", "grad", "gradient", "ifelse", "init", "layers",
-    "nonlinearities", "objectives", "pp", "printing", "random", "regularization", "seed", "shared", "tensor", "updates",
-    "utils",
+    "UnusedInputError", "clone", "config", "export_onnx", "foldl", "foldr", "function", "grad", "gradient", "ifelse",
+    "init", "layers", "map", "nonlinearities", "objectives", "pp", "printing", "random", "reduce", "regularization",
+    "scan", "seed", "shared", "tensor", "until", "updates", "utils",
 ]  # fmt: skip

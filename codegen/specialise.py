@@ -13,6 +13,7 @@ from ..dsl import primitives as ops
 from ..dsl.computation import Computation
 from ..dsl.graph import Composite, postorder, rewrite, toposort
 from ..dsl.origin import attributed_to
+from ..dsl.scan.optimise import optimise_loops
 from ..dsl.shared import SharedVariable
 from ..dsl.stability import stabilise
 from ..dsl.variable import TensorVariable
@@ -38,7 +39,8 @@ class Specialiser:
     def __init__(self, computation: Computation) -> None:
         self.inputs = computation.inputs
         targets = [variable for variable, _ in computation.updates]
-        roots = rewrite(stabilise([*computation.outputs, *(value for _, value in computation.updates)]), _expansion)
+        roots = stabilise([*computation.outputs, *(value for _, value in computation.updates)])
+        roots = rewrite(optimise_loops(roots), _expansion)
         self.outputs = roots[: len(computation.outputs)]
         self.nodes = toposort([*self.inputs, *roots, *targets])
         shared = [node for node in self.nodes if isinstance(node, SharedVariable)]

@@ -13,7 +13,8 @@ from . import tensor as T
 from .config import config
 from .graph import postorder
 from .origin import attributed_to
-from .primitives import Broadcast, Elementwise, Extent, Reduce, Shuffle
+from .primitives import Broadcast, Elementwise, Extent, Loop, Pick, Reduce, Shuffle
+from .scan.gradient import loop_gradients
 from .stability import stable_form
 from .types import KINDS, upcast
 from .variable import TensorVariable
@@ -79,7 +80,12 @@ def backpropagate(
     for node, seed in seeds:
         shares.setdefault(node, []).append(_Share(seed))
     found = {node: T.zeros_like(node, gradient_dtype(node)) for node in wanted & varying}
+    picked: dict[TensorVariable, list[tuple[TensorVariable, TensorVariable]]] = {}  # a loop's results and gradients
     for node in reversed(order):
+        if isinstance(node.op, Loop) and node in picked:
+            with attributed_to(node.origin):
+                for source, value in loop_gradients(node, picked.pop(node), varying - fixed):
+                    shares.setdefault(source, []).append(_Share(value))
         if node not in shares:
             continue
         with attributed_to(node.origin):
@@ -87,6 +93,9 @@ def backpropagate(
             if node in wanted:
                 found[node] = _stretched(total.plain(), node)
             if KINDS[node.dtype] != "f" or varying.isdisjoint(edges[node]):
+                continue
+            if isinstance(node.op, Pick):
+                picked.setdefault(node.inputs[0], []).append((node, _stretched(total.plain(), node)))
                 continue
             passed = [(forms[node], total)] if node in forms else _passed_back(node, total, varying)
             for source, share in passed:

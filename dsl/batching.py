@@ -1,8 +1,8 @@
-"""A graph computed for many values of one node at once. The new axis goes last, which leaves most ops as they are."""
+"""A graph computed for many values of one node at once. The new axis goes first."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 
 from . import primitives as ops
@@ -11,16 +11,23 @@ from .graph import Composite, postorder, rewrite, toposort
 from .origin import attributed_to, located
 from .variable import TensorVariable
 
+_BATCHABLE = (
+    ops.Broadcast, ops.Cast, ops.Concatenate, ops.Contract, ops.Declare, ops.Elementwise, ops.Gather, ops.LogSoftmax,
+    ops.Reduce, ops.Reshape, ops.Scatter, ops.Shuffle, ops.Slice, ops.Softmax, ops.Unslice,
+)  # fmt: skip
+
 
 def batched(outputs: Sequence[TensorVariable], node: TensorVariable, values: TensorVariable) -> list[TensorVariable]:
-    """`outputs` for each entry along the last axis of `values`, in the place of `node`."""
-    count = ops.Extent(values.ndim - 1)(values)
+    """`outputs` for each entry along the first axis of `values`, in the place of `node`."""
+    count = ops.Extent(0)(values)
     new = {node: values}
     expanded = _without_composites(outputs, node)
     for each in toposort(expanded):
         if each not in new and _varies(each, new):
             with attributed_to(each.origin):
-                new[each] = _apply(each, new, count)
+                if not can_batch(each, new):
+                    raise NotImplementedError(located(f"a Jacobian cannot go through {each.op.label}"))
+                new[each] = apply_batched(each, new, count)
     return [new.get(each) or _repeated(each, count) for each in expanded]
 
 
@@ -45,27 +52,50 @@ def _without_composites(outputs: Sequence[TensorVariable], start: TensorVariable
 
 
 def _repeated(x: TensorVariable, count: TensorVariable) -> TensorVariable:
-    return ops.Broadcast((*x.broadcastable, False))(T.shape_padright(x), *T.extents(x), count)
+    return ops.Broadcast((False, *x.broadcastable))(T.shape_padleft(x), count, *T.extents(x))
 
 
-def _apply(node: TensorVariable, new: dict[TensorVariable, TensorVariable], count: TensorVariable) -> TensorVariable:
+def can_batch(node: TensorVariable, varying: Container[TensorVariable]) -> bool:
+    """Whether `apply_batched` can compute `node`, if these nodes have the new axis."""
+    return isinstance(node.op, _BATCHABLE) and not any(each in varying for each in node.op.size_inputs(node.inputs))
+
+
+def apply_batched(
+    node: TensorVariable, new: Mapping[TensorVariable, TensorVariable], count: TensorVariable
+) -> TensorVariable:
+    """`node` with a new first axis of length `count`. `new` gives those of its inputs that have that axis."""
     op, inputs = node.op, node.inputs
-    if isinstance(op, ops.Elementwise | ops.Cast):
-        return op(*(new[each] if each in new else T.shape_padright(each) for each in inputs))
-    if isinstance(op, ops.Contract):
-        label = (max([*op.left, *op.right], default=0) + 1,)
-        left, right = (labels + label * (each in new) for labels, each in zip((op.left, op.right), inputs, strict=True))
-        return ops.Contract(left, right, op.out + label)(*(new.get(each, each) for each in inputs))
-    tensors = len(inputs) if isinstance(op, ops.Concatenate) else 2 if isinstance(op, ops.Scatter) else 1
-    first, rest = [new[each] if each in new else _repeated(each, count) for each in inputs[:tensors]], inputs[tensors:]
-    if not any(each in new for each in rest):
-        match op:
-            case ops.Shuffle(order=order):
-                return ops.Shuffle((*order, inputs[0].ndim))(*first)
-            case ops.Declare(pattern=pattern):
-                return ops.Declare((*pattern, False))(*first)
-            case ops.Reshape(pattern=pattern) | ops.Broadcast(pattern=pattern):
-                return replace(op, pattern=(*pattern, False))(*first, *rest, count)
-            case ops.Reduce() | ops.Slice() | ops.Unslice() | ops.Concatenate() | ops.Gather() | ops.Scatter():
-                return op(*first, *rest)
-    raise NotImplementedError(located(f"a Jacobian cannot go through {op.label}"))
+
+    def aligned(each: TensorVariable) -> TensorVariable:
+        return new[each] if each in new else T.shape_padleft(each)
+
+    def full(each: TensorVariable) -> TensorVariable:
+        return new[each] if each in new else _repeated(each, count)
+
+    def places(indices: Sequence[TensorVariable]) -> list[TensorVariable]:
+        return [T.shape_padright(ops.Iota()(count), indices[0].ndim), *map(aligned, indices)]
+
+    match op:
+        case ops.Contract():
+            label = (max([*op.left, *op.right], default=0) + 1,)
+            left, right = label * (inputs[0] in new) + op.left, label * (inputs[1] in new) + op.right
+            return ops.Contract(left, right, label + op.out)(*(new.get(each, each) for each in inputs))
+        case ops.Shuffle():
+            return ops.Shuffle((0, *(axis if axis is None else axis + 1 for axis in op.order)))(new[inputs[0]])
+        case ops.Declare():
+            return ops.Declare((False, *op.pattern))(new[inputs[0]])
+        case ops.Reshape() | ops.Broadcast():
+            return replace(op, pattern=(False, *op.pattern))(new[inputs[0]], count, *inputs[1:])
+        case ops.Reduce():
+            return replace(op, axes=tuple(axis + 1 for axis in op.axes))(new[inputs[0]])
+        case ops.Slice() | ops.Unslice() | ops.Softmax() | ops.LogSoftmax():
+            return replace(op, axis=op.axis + 1)(new[inputs[0]], *inputs[1:])
+        case ops.Concatenate():
+            return ops.Concatenate(op.axis + 1)(*map(full, inputs))
+        case ops.Gather() if inputs[0] not in new:
+            return op(inputs[0], *map(aligned, inputs[1:]))
+        case ops.Gather():
+            return op(new[inputs[0]], *places(inputs[1:]))
+        case ops.Scatter():
+            return op(full(inputs[0]), aligned(inputs[1]), *places(inputs[2:]))
+    return op(*map(aligned, inputs))

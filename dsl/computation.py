@@ -56,7 +56,7 @@ def prepare(
         raise ValueError(located(f"{both[0]} is both an input and replaced by givens; choose one"))
     replacements = fresh | dict(zip(given, substitute(list(given.values()), fresh), strict=True))
 
-    changes = _explicit_updates(updates)
+    changes = explicit_updates(updates)
     roots = [*map(T.as_tensor_variable, outputs), *(value for _, value in changes.values())]
     # A default update may read variables with default updates of their own.
     while True:
@@ -156,7 +156,7 @@ def _replacements(pairs: Pairs, subject: str) -> Replacements:
     return replacements
 
 
-def _explicit_updates(updates: Pairs) -> Updates:
+def explicit_updates(updates: Pairs) -> Updates:
     changes: Updates = {}
     for target, value in _pairs(updates, "updates"):
         if not isinstance(target, SharedVariable):

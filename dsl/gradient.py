@@ -17,6 +17,7 @@ from .evaluate import evaluate
 from .graph import Gradients
 from .origin import located
 from .primitives import Broadcast, Identity, Reshape, ZeroGrad
+from .scan.step import has_loops, looped
 from .stability import stabilise
 from .tensor.operands import Operand, floating
 from .types import KINDS, TensorType
@@ -103,10 +104,9 @@ def jacobian(
     probe = T.zeros_like(expression, dtype)
     rows = Lop(expression, _listed(wrt), probe, consider_constant, disconnected_inputs)
     shape, pattern = T.extents(expression), expression.broadcastable
-    basis = Reshape((*pattern, False))(T.eye(expression.size, dtype=dtype), *shape, expression.size)
+    basis = Reshape((False, *pattern))(T.eye(expression.size, dtype=dtype), expression.size, *shape)
     results = []
-    for table in batched(rows, probe, basis):
-        table = T.moveaxis(table, -1, 0)
+    for table in (looped if has_loops(rows) else batched)(rows, probe, basis):
         results.append(Reshape(pattern + table.broadcastable[1:])(table, *shape, *T.extents(table)[1:]))
     return _like(wrt, results)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -47,7 +48,10 @@ class HostArray:
 class Storage:
     """What a shared variable and its clones have in common."""
 
+    serials = itertools.count()
+
     def __init__(self, array: Array, borrow: bool = True) -> None:
+        self.serial = next(self.serials)  # tells `scan` which variables its step has made
         self.home: Home = HostArray(array, borrow)
 
     def __reduce__(self) -> tuple[Any, ...]:

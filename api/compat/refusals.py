@@ -15,8 +15,7 @@ _COMPILER = "The compiler takes no plug-ins. `f.explain()` shows what it did."
 _PICTURES = "Use theano.printing.debugprint, or `f.explain()` for a compiled function."
 _GPU = "Use theano.tensor.nnet.conv2d, theano.tensor.signal.pool.pool_2d and the other tensor functions."
 _RANDOM = "Use theano.tensor.shared_randomstreams.RandomStreams."
-_LOOPS = "For a fixed number of steps, use a Python loop or lasagne.utils.unroll_scan."
-_SPARSE = "Use dense tensors, or index a matrix of weights with integers."
+_SPARSE = "Only inputs can be sparse. Multiply them by dense weights with theano.sparse.dot."
 _COMPLEX = "Keep the real and imaginary parts in two tensors."
 
 _PICKLES = "Under Theano, save the arrays that get_value or get_all_param_values gives, and load those."
@@ -25,12 +24,7 @@ _FACTORS = "Evaluate the matrix, and use numpy.linalg or scipy.linalg on the arr
 _GPU_OPS = "GpuAlloc GpuAllocEmpty HostFromGpu gpu_alloc_empty gpu_contiguous gpu_from_host host_from_gpu"
 _DNN_OPS = "GpuDnnConv GpuDnnConv3d GpuDnnConvDesc GpuDnnConvGradI GpuDnnConvGradW GpuDnnPool GpuDnnSoftmax"
 
-_RECURRENT = "CustomRecurrentLayer Gate GRULayer LSTMLayer RecurrentLayer"
-
 _TABLE = [
-    ("lasagne.layers", _RECURRENT, _LOOPS),
-    ("lasagne.layers.recurrent", _RECURRENT, _LOOPS),
-    ("theano", "foldl foldr map reduce scan", _LOOPS),
     ("theano", "Apply Op OpenMPOp as_op", _OPS),
     ("theano", "Generic Type", _TYPES),
     ("theano", "CLinker FunctionGraph Linker PerformLinker", _COMPILER),
@@ -52,8 +46,7 @@ _TABLE = [
     ("theano.sandbox.cuda.rng_curand", "CURAND_RandomStreams", _RANDOM),
     ("theano.sandbox.cuda.var", "CudaNdarraySharedVariable", _GPU),
     ("theano.scalar", "BinaryScalarOp ScalarOp UnaryScalarOp", _OPS),
-    ("theano.scan_module", "until", _LOOPS),
-    ("theano.sparse", "csc_matrix csr_matrix dot structured_dot", _SPARSE),
+    ("theano.sparse", "csc_from_dense csr_from_dense hstack sampling_dot true_dot vstack", _SPARSE),
     ("theano.tensor", "Elemwise", _OPS),
     ("theano.tensor", "cmatrix complex cscalar cvector imag zmatrix zscalar zvector", _COMPLEX),
     ("theano.tensor.elemwise", "Elemwise", _OPS),

@@ -16,6 +16,7 @@ from ..dsl import errors, gradient, printing, random
 from ..dsl.computation import clone
 from ..dsl.graph import toposort
 from ..dsl.ifelse import ifelse
+from ..dsl.scan import looping
 from ..dsl.shared import SharedVariable, shared
 from ..dsl.tensor import extra_ops, linalg, nnet, sorting, subscripts, xlogx
 from ..dsl.types import KINDS, upcast
@@ -77,6 +78,7 @@ def _graphs_and_functions() -> dict[str, Names]:
         "theano": {
             **compiling,
             **settings,
+            **{name: value for name, value in public(looping).items() if name != "until"},
             **variables,
             **{name: getattr(tensor, name) for name in ("Lop", "Rop", "dot", "get_scalar_constant_value", "grad")},
             "OrderedUpdates": OrderedDict,
@@ -103,6 +105,8 @@ def _graphs_and_functions() -> dict[str, Names]:
         "theano.ifelse": {"ifelse": ifelse},
         "theano.printing": public(printing),
         "theano.scalar": {"upcast": upcast},
+        "theano.scan_module": public(looping),
+        "theano.scan_module.scan_utils": {"until": looping.until},
         "theano.updates": {"OrderedUpdates": OrderedDict},
         "theano.version": {"version": "1.0.5"},
     }

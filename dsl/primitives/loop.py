@@ -45,6 +45,7 @@ class Loop(Op):
     next_states: Variables
     outputs: Variables
     stop: TensorVariable | None = None
+    gradient_steps: int | None = None  # how many of the last steps `grad` goes back through, if not all
 
     @property
     def label(self) -> str:

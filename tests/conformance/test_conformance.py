@@ -4,7 +4,6 @@ import os
 import re
 import subprocess
 import sys
-from fnmatch import fnmatch
 from pathlib import Path
 
 import numpy as np
@@ -12,23 +11,11 @@ import pytest
 
 HERE = Path(__file__).resolve().parent
 
-# Cases that call what forno does not have, and the missing part.
-NOT_BUILT = {
-    "scan.*": "scan",
-    "recurrent.*": "recurrent layers",
-    "init.recurrent_defaults": "recurrent layers",
-    "models.character_model": "recurrent layers",
-    "models.bidirectional_regression": "recurrent layers",
-}
-
 
 def recorded_cases():
     for archive in sorted(HERE.glob("expected/*.npz")):
         with np.load(archive) as entries:
-            names = dict.fromkeys(f"{archive.stem}.{entry.partition(':')[0]}" for entry in entries)
-        for name in names:
-            missing = [part for pattern, part in NOT_BUILT.items() if fnmatch(name, pattern)]
-            yield pytest.param(name, marks=[pytest.mark.xfail(reason=f"needs {part}", strict=True) for part in missing])
+            yield from dict.fromkeys(f"{archive.stem}.{entry.partition(':')[0]}" for entry in entries)
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,348 @@
+"""Layers that step along the second axis of their input, whose shape is (batch, steps, features...).
+
+All are written with `scan`, and the compiler knows nothing else about them. Their common arguments:
+
+- `hid_init`: the state before the first step. It is an initialiser, or a layer that gives a row for each sequence.
+- `learn_init`: whether an initial state that is a parameter is trainable.
+- `backwards`: go from the last step to the first. The output keeps the order of the input.
+- `mask_input`: a layer of shape (batch, steps). Where it is 0, the state stays as it was.
+- `only_return_final`: give the last state alone, with no axis of steps.
+- `gradient_steps`: how many of the last steps the gradient goes back through, or -1 for all.
+- `grad_clipping`: if not 0, a bound on each element of the gradients of the gates' inputs.
+
+Lasagne's `unroll_scan` has no effect. Nor has `precompute_input`, except in CustomRecurrentLayer.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from .. import init, nonlinearities
+from .. import tensor as T
+from ..gradient import grad_clip
+from ..nonlinearities import Nonlinearity
+from ..origin import demanding
+from ..scan.looping import scan
+from ..types import upcast
+from ..utils import ParamSpec, unique
+from ..variable import TensorVariable
+from .base import Incoming, Layer, LayerShape, MergeLayer
+from .dense import DenseLayer
+from .helper import get_all_layers, get_all_params, get_output, get_output_shape
+from .input import InputLayer
+
+__all__ = ["CustomRecurrentLayer", "GRULayer", "Gate", "LSTMLayer", "RecurrentLayer"]
+
+Start = ParamSpec | Layer
+Cell = Callable[..., list[TensorVariable]]
+
+
+class _Recurrence(MergeLayer):
+    """Runs a cell over a sequence. `starts` names the cell's states, the first of which is the output."""
+
+    def __init__(
+        self,
+        incoming: Incoming,
+        starts: Mapping[str, Start],
+        mask_input: Incoming | None,
+        backwards: bool,
+        learn_init: bool,
+        gradient_steps: int,
+        grad_clipping: float,
+        only_return_final: bool,
+        **kwargs: Any,
+    ) -> None:
+        optional = {"mask": mask_input} | {name: start for name, start in starts.items() if isinstance(start, Layer)}
+        given = {name: layer for name, layer in optional.items() if layer is not None}
+        super().__init__([incoming, *given.values()], **kwargs)
+        self._places = {name: place for place, name in enumerate(given, 1)}
+        self._state_names = list(starts)
+        self.backwards = backwards
+        self.learn_init = learn_init
+        self.gradient_steps = gradient_steps
+        self.grad_clipping = grad_clipping
+        self.only_return_final = only_return_final
+        if len(shape := self.input_shapes[0]) < 2:
+            raise self._misfit(f"its input needs axes of sequences and of steps, but has shape {shape}")
+        if mask_input is not None and not _fits(mask := self.input_shapes[1], (None, shape[1])):
+            raise self._misfit(f"a mask of shape {mask} does not fit an input of shape {shape}; it is (batch, steps)")
+
+    def _add_starts(self, state_shape: LayerShape, **starts: Start) -> None:
+        self._state_shape = state_shape
+        for name, start in starts.items():
+            if not isinstance(start, Layer):
+                start = self.add_param(start, (1, *state_shape), name, trainable=self.learn_init, regularizable=False)
+            elif not _fits(start.output_shape, (None, *state_shape)):
+                raise self._misfit(f"{name} has shape {start.output_shape}, but its state has {(None, *state_shape)}")
+            setattr(self, name, start)
+
+    def get_output_shape_for(self, input_shapes: Any) -> LayerShape:
+        return (*input_shapes[0][: 1 if self.only_return_final else 2], *self._state_shape)
+
+    def _clipped(self, x: TensorVariable) -> TensorVariable:
+        return grad_clip(x, -self.grad_clipping, self.grad_clipping) if self.grad_clipping else x
+
+    def _run(self, cell: Cell, x: TensorVariable, inputs: Sequence[TensorVariable]) -> TensorVariable:
+        """The output, where `cell(row of x, *states)` gives the next states."""
+        batch, steps = T.extents(x)[:2]
+        sequences = [T.unbroadcast(T.swapaxes(x, 0, 1), 0, 1)]
+        if "mask" in self._places:
+            with demanding("the mask must have the shape (batch, steps) of the input"):
+                mask = T.specify_shape(inputs[self._places["mask"]], [batch, steps])
+            sequences.append(T.shape_padright(mask.T, len(self._state_shape)))
+
+        def masked(row: TensorVariable, taken: TensorVariable, *states: TensorVariable) -> list[TensorVariable]:
+            return [T.switch(taken, new, old) for new, old in zip(cell(row, *states), states, strict=True)]
+
+        starts = [self._start(name, inputs, batch, x.dtype) for name in self._state_names]
+        step = masked if "mask" in self._places else cell
+        stacks, _ = scan(step, sequences, starts, None, steps, self.gradient_steps, self.backwards, return_list=True)
+        hidden: TensorVariable = stacks[0]
+        return hidden[-1] if self.only_return_final else T.swapaxes(hidden[::-1] if self.backwards else hidden, 0, 1)
+
+    def _start(self, name: str, inputs: Sequence[TensorVariable], batch: TensorVariable, dtype: str) -> TensorVariable:
+        first = inputs[self._places[name]] if name in self._places else T.addbroadcast(getattr(self, name), 0)
+        with demanding(f"{name} must have a row for each sequence"):
+            first = T.broadcast_to(T.cast(first, upcast(first.dtype, dtype)), [batch, *T.extents(first)[1:]])
+        return T.unbroadcast(first, *range(first.ndim))
+
+
+def _fits(shape: LayerShape, wanted: LayerShape) -> bool:
+    return len(shape) == len(wanted) and all(
+        None in pair or pair[0] == pair[1] for pair in zip(shape, wanted, strict=True)
+    )
+
+
+class CustomRecurrentLayer(_Recurrence):
+    """h = nonlinearity(input_to_hidden(x) + hidden_to_hidden(h)), where both are networks with one input each.
+
+    With `precompute_input`, `input_to_hidden` takes all steps as one batch, which matters to batch normalisation.
+    """
+
+    def __init__(
+        self,
+        incoming: Incoming,
+        input_to_hidden: Layer,
+        hidden_to_hidden: Layer,
+        nonlinearity: Nonlinearity | None = nonlinearities.rectify,
+        hid_init: Start = init.Constant(0.0),
+        backwards: bool = False,
+        learn_init: bool = False,
+        gradient_steps: int = -1,
+        grad_clipping: float = 0,
+        unroll_scan: bool = False,
+        precompute_input: bool = True,
+        mask_input: Incoming | None = None,
+        only_return_final: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        options = backwards, learn_init, gradient_steps, grad_clipping, only_return_final
+        super().__init__(incoming, {"hid_init": hid_init}, mask_input, *options, **kwargs)
+        self.input_to_hidden = input_to_hidden
+        self.hidden_to_hidden = hidden_to_hidden
+        self.nonlinearity = self._activation(nonlinearity)
+        self.precompute_input = precompute_input
+        for name, network in ("input_to_hidden", input_to_hidden), ("hidden_to_hidden", hidden_to_hidden):
+            if sum(isinstance(layer, InputLayer) for layer in get_all_layers(network)) > 1:
+                raise self._misfit(f"{name} must have one input layer, and has several")
+        inward, around = (get_output_shape(network)[1:] for network in (input_to_hidden, hidden_to_hidden))
+        if not _fits(inward, around):
+            raise self._misfit(f"input_to_hidden gives states of shape {inward}, but hidden_to_hidden of {around}")
+        self._add_starts(around, hid_init=hid_init)
+
+    def get_params(self, unwrap_shared: bool = True, **tags: bool) -> list[Any]:
+        inner = get_all_params([self.input_to_hidden, self.hidden_to_hidden], unwrap_shared, **tags)
+        return unique([*super().get_params(unwrap_shared, **tags), *inner])
+
+    def get_output_for(self, inputs: Any, **kwargs: Any) -> TensorVariable:  # type: ignore[override]
+        x = inputs[0]
+        if self.precompute_input:
+            batch, steps, *features = T.extents(x)
+            rows = get_output(self.input_to_hidden, T.reshape(x, [batch * steps, *features]), **kwargs)
+            x = T.reshape(rows, [batch, steps, *T.extents(rows)[1:]])
+
+        def cell(row: TensorVariable, hidden: TensorVariable) -> list[TensorVariable]:
+            inward = row if self.precompute_input else get_output(self.input_to_hidden, row, **kwargs)
+            return [self.nonlinearity(self._clipped(inward + get_output(self.hidden_to_hidden, hidden, **kwargs)))]
+
+        return self._run(cell, x, inputs)
+
+
+class RecurrentLayer(CustomRecurrentLayer):
+    """h = nonlinearity(x @ W_in_to_hid + h @ W_hid_to_hid + b)."""
+
+    def __init__(
+        self,
+        incoming: Incoming,
+        num_units: int,
+        W_in_to_hid: ParamSpec = init.Uniform(),
+        W_hid_to_hid: ParamSpec = init.Uniform(),
+        b: ParamSpec | None = init.Constant(0.0),
+        nonlinearity: Nonlinearity | None = nonlinearities.rectify,
+        hid_init: Start = init.Constant(0.0),
+        backwards: bool = False,
+        learn_init: bool = False,
+        gradient_steps: int = -1,
+        grad_clipping: float = 0,
+        unroll_scan: bool = False,
+        precompute_input: bool = True,
+        mask_input: Incoming | None = None,
+        only_return_final: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        self.name = kwargs.get("name")
+        prefix, shape = "" if self.name is None else f"{self.name}.", self._connect(incoming)[1]
+        _count_features(self, shape)
+        source, state = InputLayer((None, *(shape[2:] or (1,)))), InputLayer((None, num_units))
+        inward = DenseLayer(source, num_units, W_in_to_hid, b, None, name=f"{prefix}input_to_hidden")
+        around = DenseLayer(state, num_units, W_hid_to_hid, None, None, name=f"{prefix}hidden_to_hidden")
+        self.num_units, self.W_in_to_hid, self.W_hid_to_hid, self.b = num_units, inward.W, around.W, inward.b
+        options = nonlinearity, hid_init, backwards, learn_init, gradient_steps, grad_clipping
+        super().__init__(incoming, inward, around, *options, False, False, mask_input, only_return_final, **kwargs)
+
+    def get_output_for(self, inputs: Any, **kwargs: Any) -> TensorVariable:  # type: ignore[override]
+        return super().get_output_for([T.flatten(inputs[0], 3), *inputs[1:]], **kwargs)
+
+
+def _count_features(layer: Layer, shape: LayerShape) -> int:
+    if None in shape[2:]:
+        raise layer._misfit(f"it needs a fixed number of features, but its input has shape {shape}")
+    return int(math.prod(shape[2:]))
+
+
+class Gate:
+    """How to make one gate: its weights from the input, the state and (for peepholes) the cell, and its bias."""
+
+    def __init__(
+        self,
+        W_in: ParamSpec = init.Normal(0.1),
+        W_hid: ParamSpec = init.Normal(0.1),
+        W_cell: ParamSpec | None = init.Normal(0.1),
+        b: ParamSpec = init.Constant(0.0),
+        nonlinearity: Nonlinearity | None = nonlinearities.sigmoid,
+    ) -> None:
+        self.W_in, self.W_hid, self.W_cell, self.b = W_in, W_hid, W_cell, b
+        self.nonlinearity = nonlinearities.identity if nonlinearity is None else nonlinearity
+
+
+class _Gated(_Recurrence):
+    """A gate NAME has the attributes W_in_to_NAME, W_hid_to_NAME, b_NAME and nonlinearity_NAME."""
+
+    def _add_gates(self, num_units: int, **gates: Gate) -> None:
+        self.num_units = num_units
+        features = _count_features(self, self.input_shapes[0])
+        for name, gate in gates.items():
+            self._add(f"W_in_to_{name}", gate.W_in, (features, num_units))
+            self._add(f"W_hid_to_{name}", gate.W_hid, (num_units, num_units))
+            self._add(f"b_{name}", gate.b, (num_units,), regularizable=False)
+            setattr(self, f"nonlinearity_{name}", self._activation(gate.nonlinearity))
+
+    def _add(self, name: str, spec: ParamSpec, shape: Sequence[int], **tags: bool) -> None:
+        setattr(self, name, self.add_param(spec, shape, name, **tags))
+
+    def _inward(self, gate: str, row: TensorVariable) -> TensorVariable:
+        return T.add(T.dot(row, getattr(self, f"W_in_to_{gate}")), getattr(self, f"b_{gate}"))
+
+    def _around(self, gate: str, hidden: TensorVariable) -> TensorVariable:
+        return T.dot(hidden, getattr(self, f"W_hid_to_{gate}"))
+
+    def _sum(self, gate: str, row: TensorVariable, hidden: TensorVariable) -> TensorVariable:
+        return self._clipped(self._inward(gate, row) + self._around(gate, hidden))
+
+    def _gate(self, gate: str, total: TensorVariable) -> TensorVariable:
+        result: TensorVariable = getattr(self, f"nonlinearity_{gate}")(total)
+        return result
+
+
+class LSTMLayer(_Gated):
+    """Long short-term memory: c = forgetgate * c + ingate * cell, and h = outgate * nonlinearity(c).
+
+    Each of the four is its nonlinearity of x @ W_in + h @ W_hid + b. With `peepholes`, the three gates add W_cell * c:
+    the old c, or for the output gate the new.
+    """
+
+    def __init__(
+        self,
+        incoming: Incoming,
+        num_units: int,
+        ingate: Gate = Gate(),
+        forgetgate: Gate = Gate(),
+        cell: Gate = Gate(W_cell=None, nonlinearity=nonlinearities.tanh),
+        outgate: Gate = Gate(),
+        nonlinearity: Nonlinearity | None = nonlinearities.tanh,
+        cell_init: Start = init.Constant(0.0),
+        hid_init: Start = init.Constant(0.0),
+        backwards: bool = False,
+        learn_init: bool = False,
+        peepholes: bool = True,
+        gradient_steps: int = -1,
+        grad_clipping: float = 0,
+        unroll_scan: bool = False,
+        precompute_input: bool = True,
+        mask_input: Incoming | None = None,
+        only_return_final: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        options = backwards, learn_init, gradient_steps, grad_clipping, only_return_final
+        super().__init__(incoming, {"hid_init": hid_init, "cell_init": cell_init}, mask_input, *options, **kwargs)
+        self.nonlinearity = self._activation(nonlinearity)
+        self.peepholes = peepholes
+        self._add_gates(num_units, ingate=ingate, forgetgate=forgetgate, cell=cell, outgate=outgate)
+        for name, gate in {"ingate": ingate, "forgetgate": forgetgate, "outgate": outgate}.items() if peepholes else ():
+            if gate.W_cell is None:
+                raise ValueError(f"{self._origin}: {name} has no W_cell; give it one, or set peepholes=False")
+            self._add(f"W_cell_to_{name}", gate.W_cell, (num_units,))
+        self._add_starts((num_units,), cell_init=cell_init, hid_init=hid_init)
+
+    def get_output_for(self, inputs: Any, **kwargs: Any) -> TensorVariable:  # type: ignore[override]
+        return self._run(self._cell, T.flatten(inputs[0], 3), inputs)
+
+    def _cell(self, row: TensorVariable, hidden: TensorVariable, cell: TensorVariable) -> list[TensorVariable]:
+        def gate(name: str, seen: TensorVariable | None = None) -> TensorVariable:
+            total = self._sum(name, row, hidden)
+            peeps = self.peepholes and seen is not None
+            return self._gate(name, total + seen * getattr(self, f"W_cell_to_{name}") if peeps else total)
+
+        new = gate("ingate", cell) * gate("cell") + gate("forgetgate", cell) * cell
+        return [gate("outgate", new) * self.nonlinearity(new), new]
+
+
+class GRULayer(_Gated):
+    """Gated recurrent units: h = (1 - updategate) * h + updategate * hidden_update.
+
+    Each gate is its nonlinearity of x @ W_in + h @ W_hid + b. In `hidden_update`, resetgate multiplies h @ W_hid.
+    """
+
+    def __init__(
+        self,
+        incoming: Incoming,
+        num_units: int,
+        resetgate: Gate = Gate(W_cell=None),
+        updategate: Gate = Gate(W_cell=None),
+        hidden_update: Gate = Gate(W_cell=None, nonlinearity=nonlinearities.tanh),
+        hid_init: Start = init.Constant(0.0),
+        backwards: bool = False,
+        learn_init: bool = False,
+        gradient_steps: int = -1,
+        grad_clipping: float = 0,
+        unroll_scan: bool = False,
+        precompute_input: bool = True,
+        mask_input: Incoming | None = None,
+        only_return_final: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        options = backwards, learn_init, gradient_steps, grad_clipping, only_return_final
+        super().__init__(incoming, {"hid_init": hid_init}, mask_input, *options, **kwargs)
+        self._add_gates(num_units, updategate=updategate, resetgate=resetgate, hidden_update=hidden_update)
+        self._add_starts((num_units,), hid_init=hid_init)
+
+    def get_output_for(self, inputs: Any, **kwargs: Any) -> TensorVariable:  # type: ignore[override]
+        return self._run(self._cell, T.flatten(inputs[0], 3), inputs)
+
+    def _cell(self, row: TensorVariable, hidden: TensorVariable) -> list[TensorVariable]:
+        reset, update = (self._gate(name, self._sum(name, row, hidden)) for name in ("resetgate", "updategate"))
+        recalled = reset * self._clipped(self._around("hidden_update", hidden))
+        proposal = self._gate("hidden_update", self._clipped(self._inward("hidden_update", row) + recalled))
+        return [(1 - update) * hidden + update * proposal]

@@ -1,0 +1,303 @@
+"""`scan`, and its shorthands."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import operator
+from collections import OrderedDict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .. import tensor as T
+from ..computation import explicit_updates
+from ..errors import MissingInputError
+from ..graph import postorder, toposort
+from ..origin import demanding, located
+from ..primitives import Extent, Pick, Slice
+from ..shared import SharedVariable, Storage
+from ..tensor.operands import Operand, as_size
+from ..variable import TensorVariable
+from .step import Step
+
+__all__ = ["foldl", "foldr", "map", "reduce", "scan", "until"]
+
+StepFunction = Callable[..., Any]
+Updates = OrderedDict[SharedVariable, TensorVariable]
+
+
+class until:
+    """Return one from a step, after all else, to end the loop once that step's scalar `condition` is true."""
+
+    def __init__(self, condition: Operand) -> None:
+        self.condition = T.as_tensor_variable(condition)
+        if self.condition.ndim:
+            raise TypeError(located(f"until takes a scalar, but {self.condition} is not one; use all() or any()"))
+
+
+def scan(
+    fn: StepFunction,
+    sequences: Any = None,
+    outputs_info: Any = None,
+    non_sequences: Any = None,
+    n_steps: Operand = None,
+    truncate_gradient: int = -1,
+    go_backwards: bool = False,
+    mode: Any = None,
+    name: str | None = None,
+    profile: Any = False,
+    allow_gc: Any = None,
+    strict: bool = False,
+    return_list: bool = False,
+) -> tuple[Any, Updates]:
+    """Repeat `fn(*rows of sequences, *earlier outputs, *non_sequences)`. Gives each output's stack, and the updates.
+
+    An entry of `outputs_info` is an output's value before the first step, or None if `fn` does not read that output.
+    `fn` returns its outputs and then, if it has any, updates of shared variables and an `until`.
+
+    >>> totals, _ = scan(lambda x, total: total + x, sequences=xs, outputs_info=T.zeros(()))
+
+    `truncate_gradient` limits `grad` to the last so many steps. `strict` demands that each shared variable which `fn`
+    reads is among `non_sequences`. Theano's `mode`, `name`, `profile` and `allow_gc` have no effect.
+    """
+    results = _loop(fn, sequences, outputs_info, non_sequences, n_steps, truncate_gradient, go_backwards, strict)
+    return results.stacks if return_list else _unlisted(results.stacks), results.updates
+
+
+def map(
+    fn: StepFunction,
+    sequences: Any,
+    non_sequences: Any = None,
+    truncate_gradient: int = -1,
+    go_backwards: bool = False,
+    mode: Any = None,
+    name: str | None = None,
+) -> tuple[Any, Updates]:
+    """`scan` of a step that reads no earlier outputs."""
+    return scan(fn, sequences, None, non_sequences, None, truncate_gradient, go_backwards)
+
+
+def reduce(
+    fn: StepFunction,
+    sequences: Any,
+    outputs_info: Any,
+    non_sequences: Any = None,
+    go_backwards: bool = False,
+    mode: Any = None,
+    name: str | None = None,
+) -> tuple[Any, Updates]:
+    """`scan`, with only the last value of each output. Over empty sequences, that is its initial value."""
+    results = _loop(fn, sequences, outputs_info, non_sequences, None, -1, go_backwards, False)
+    pairs = zip(results.finals, results.stacks, strict=True)
+    return _unlisted([stack[-1] if final is None else final for final, stack in pairs]), results.updates
+
+
+def foldl(
+    fn: StepFunction, sequences: Any, outputs_info: Any, non_sequences: Any = None, mode: Any = None, name: Any = None
+) -> tuple[Any, Updates]:
+    """`reduce` from the first row to the last."""
+    return reduce(fn, sequences, outputs_info, non_sequences)
+
+
+def foldr(
+    fn: StepFunction, sequences: Any, outputs_info: Any, non_sequences: Any = None, mode: Any = None, name: Any = None
+) -> tuple[Any, Updates]:
+    """`reduce` from the last row to the first."""
+    return reduce(fn, sequences, outputs_info, non_sequences, go_backwards=True)
+
+
+@dataclass(frozen=True)
+class _Results:
+    stacks: list[TensorVariable]
+    finals: list[TensorVariable | None]
+    updates: Updates
+
+
+@dataclass(frozen=True)
+class _Memory:
+    """The states that hold an output's latest values, oldest first, and those of them that the step reads."""
+
+    states: list[TensorVariable]
+    taps: list[int]
+
+
+def _loop(
+    fn: StepFunction,
+    sequences: Any,
+    outputs_info: Any,
+    non_sequences: Any,
+    n_steps: Operand,
+    truncate_gradient: int,
+    go_backwards: bool,
+    strict: bool,
+) -> _Results:
+    views = [view for entry in _listed(sequences) for view in _tapped(entry, go_backwards)]
+    step = Step(_step_count(views, n_steps), gradient_steps=_gradient_steps(truncate_gradient))
+    rows = [step.add_sequence(view) for view in views]
+    memories = [_memory(step, entry) for entry in _listed(outputs_info)]
+    earlier = [memory.states[tap] for memory in memories if memory for tap in memory.taps]
+    fixed = [T.as_tensor_variable(each) for each in _listed(non_sequences)]
+
+    first_made = next(Storage.serials)
+    outputs, updates, step.stop = _parts(fn(*rows, *earlier, *fixed))
+    if memories and len(memories) != len(outputs):
+        raise ValueError(
+            located(f"outputs_info has {len(memories)} entries, but the step gives {len(outputs)} outputs; ")
+            + "use None for an output that no step reads"
+        )
+    memories = memories or [None] * len(outputs)
+    for place, memory in enumerate(memories):
+        if memory:
+            outputs[place] = _as_state(outputs[place], memory.states[-1], f"output {place}")
+            step.next_states |= zip(memory.states, [*memory.states[1:], outputs[place]], strict=True)
+    step.outputs = outputs
+    stepped = _add_variables(step, updates, fixed, first_made, strict)
+    step.stabilise()
+    handle = step.close()
+
+    stacks = [Pick("stack", index)(handle) for index in range(len(outputs))]
+    if step.stop is not None:
+        taken = as_size(0), as_size(1), Pick("count")(handle)
+        stacks = [Slice(0, (False,))(stack, *taken) for stack in stacks]
+    changes = Updates((variable, step.final(state)(handle)) for variable, state in stepped.items())
+    for variable in changes.keys() - updates.keys():
+        variable.default_update = changes[variable]
+    finals = [step.final(memory.states[-1])(handle) if memory else None for memory in memories]
+    return _Results(stacks, finals, changes)
+
+
+def _listed(given: Any) -> list[Any]:
+    return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
+
+
+def _unlisted(results: list[TensorVariable]) -> Any:
+    return results[0] if len(results) == 1 else results or None
+
+
+def _with_taps(entry: Any, key: str) -> tuple[Any, list[int] | None]:
+    if not isinstance(entry, Mapping):
+        return entry, None
+    if unknown := entry.keys() - {key, "taps"}:
+        raise ValueError(located(f"this dict takes the keys {key!r} and 'taps', not {unknown.pop()!r}"))
+    return entry.get(key), [operator.index(tap) for tap in _listed(entry.get("taps"))] or None
+
+
+def _tapped(entry: Any, backwards: bool) -> list[TensorVariable]:
+    """For each tap of a sequence, the rows that it reads, in the order of the steps."""
+    given, taps = _with_taps(entry, "input")
+    if given is None or not (sequence := T.as_tensor_variable(given)).ndim:
+        raise TypeError(located(f"a sequence needs an axis to step along, but {given} has none; use non_sequences"))
+    first, last = min([0, *(taps or ())]), max([0, *(taps or ())])
+    views = [sequence[tap - first : tap - last or None] for tap in taps or ()] if first < last else None
+    return [view[::-1] if backwards else view for view in views or [sequence] * len(taps or [0])]
+
+
+def _step_count(sequences: Sequence[TensorVariable], n_steps: Operand) -> TensorVariable:
+    if n_steps is None:
+        if not sequences:
+            raise ValueError(located("a loop needs sequences or n_steps, to tell how many steps it takes"))
+        return functools.reduce(T.minimum, builtins.map(Extent(0), sequences))
+    if (count := T.as_tensor_variable(n_steps)).ndim or np.dtype(count.dtype).kind not in "iu":
+        raise ValueError(located(f"n_steps must be an integer scalar, but {count} is of {count.type}"))
+    return as_size(n_steps)
+
+
+def _gradient_steps(limit: int) -> int | None:
+    if not isinstance(limit, int | np.integer) or not (limit == -1 or limit > 0):
+        raise ValueError(located(f"a gradient goes back through all steps (-1) or a positive number, not {limit!r}"))
+    return None if limit == -1 else int(limit)
+
+
+def _memory(step: Step, entry: Any) -> _Memory | None:
+    given, taps = _with_taps(entry, "initial")
+    if given is None:
+        if taps:
+            raise ValueError(located("an output with taps needs an initial value"))
+        return None
+    initial, taps = T.as_tensor_variable(given), taps or [-1]
+    if max(taps) >= 0:
+        raise ValueError(located(f"a step can read only earlier outputs, so their taps must be negative, not {taps}"))
+    if taps == [-1]:
+        return _Memory([step.add_state(initial)], taps)
+    rule = f"taps {taps} need an initial value with {-min(taps)} rows"
+    if not initial.ndim:
+        raise ValueError(located(rule))
+    with demanding(rule):
+        return _Memory([step.add_state(initial[row]) for row in range(-min(taps))], taps)
+
+
+def _parts(returned: Any) -> tuple[list[TensorVariable], dict[SharedVariable, TensorVariable], TensorVariable | None]:
+    """The outputs, updates and stop condition in what a step returns."""
+    items = [returned] if _is_updates(returned) else _listed(returned)
+    stop = T.cast(items.pop().condition, "bool") if items and isinstance(items[-1], until) else None
+    changes = [item.items() if isinstance(item, Mapping) else item for item in items if _is_updates(item)]
+    outputs = [item for item in items if not _is_updates(item)]
+    if len(outputs) == 1 and (changes or stop is not None):
+        outputs = _listed(outputs[0])
+    if any(output is None or isinstance(output, until) for output in outputs):
+        raise ValueError(located("a step returns its outputs, then any updates, and last any until"))
+    updates = dict(explicit_updates([pair for pairs in changes for pair in pairs]).values())
+    return [T.as_tensor_variable(output) for output in outputs], updates, stop
+
+
+def _is_updates(item: Any) -> bool:
+    if not isinstance(item, list | tuple):
+        return isinstance(item, Mapping)
+    return all(
+        isinstance(pair, list | tuple) and len(pair) == 2 and isinstance(pair[0], SharedVariable) for pair in item
+    )
+
+
+def _as_state(value: TensorVariable, state: TensorVariable, subject: str) -> TensorVariable:
+    """`value` with the type of `state`, whose next value it is."""
+    if value.ndim != state.ndim:
+        raise ValueError(
+            located(f"a state must keep its shape, but {subject} has {value.ndim} dimensions after a step ")
+            + f"and {state.ndim} in outputs_info"
+        )
+    if not np.can_cast(value.dtype, state.dtype):
+        raise ValueError(
+            located(f"a state must keep its dtype, but {subject} is {value.dtype} after a step ")
+            + f"and {state.dtype} in outputs_info; cast one of them"
+        )
+    with demanding(f"a state must keep its shape, and {subject} starts with an axis of length 1"):
+        return T.patternbroadcast(T.cast(value, state.dtype), state.broadcastable)
+
+
+def _add_variables(
+    step: Step,
+    updates: Mapping[SharedVariable, TensorVariable],
+    fixed: Sequence[TensorVariable],
+    first_made: int,
+    strict: bool,
+) -> dict[SharedVariable, TensorVariable]:
+    """Make a state of each shared variable that changes from step to step, and give those states.
+
+    Beside `updates`, these are the random streams that the step made, and statistics that it gathers as it goes.
+    """
+    outside = {node: node for node in fixed if not isinstance(node, SharedVariable)}
+    placeholders, changes = {*step.sequences, *step.initial}, dict(updates)
+
+    def changes_unasked(variable: SharedVariable) -> bool:
+        update = variable.default_update
+        is_new = variable.storage.serial > first_made
+        return update is not None and (is_new or not placeholders.isdisjoint(toposort([update])))
+
+    while True:
+        nodes = postorder([*step.roots, *changes.values()], lambda node: () if node in outside else node.inputs)
+        read = [node for node in nodes if isinstance(node, SharedVariable)]
+        if not (unasked := [variable for variable in read if variable not in changes and changes_unasked(variable)]):
+            break
+        changes |= dict(explicit_updates([(each, each.default_update)]).popitem()[1] for each in unasked)
+
+    # Clones share a storage. As in a function, the first update of it counts.
+    updated = {variable.storage: variable for variable in reversed(changes)}
+    states = {storage: step.add_state(variable) for storage, variable in reversed(updated.items())}
+    step.next_states |= {states[storage]: changes[variable] for storage, variable in updated.items()}
+    step.substitute(outside | {variable: states[variable.storage] for variable in read if variable.storage in states})
+    if strict and (unlisted := [each for each in read if each.storage not in states and each not in fixed]):
+        raise MissingInputError(located(f"the step reads {unlisted[0]}; strict=True needs it among non_sequences"))
+    return {variable: states[storage] for storage, variable in reversed(updated.items())}

@@ -1,0 +1,151 @@
+"""A loop's body in its open form, in which it reads outer variables directly. All who make or change a loop use it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from .. import tensor as T
+from ..graph import rewrite, substitute, toposort
+from ..primitives import Broadcast, Extent, Loop, Pick
+from ..primitives.loop import loop_of
+from ..stability import stable_form
+from ..types import TensorType
+from ..variable import TensorVariable
+from .lengths import Lengths
+
+Nodes = dict[TensorVariable, None]  # a set in the order of the graph, inputs first
+Replacements = dict[TensorVariable, TensorVariable]
+
+
+@dataclass
+class Step:
+    """The keys of the three tables are placeholders: for a row of a sequence, and for a state before the step."""
+
+    steps: TensorVariable
+    sequences: Replacements = field(default_factory=dict)
+    initial: Replacements = field(default_factory=dict)
+    next_states: Replacements = field(default_factory=dict)
+    outputs: list[TensorVariable] = field(default_factory=list)
+    stop: TensorVariable | None = None
+    gradient_steps: int | None = None
+
+    @classmethod
+    def of(cls, handle: TensorVariable) -> Step:
+        loop = loop_of(handle)
+        sequences, initial, invariants = loop.split(handle.inputs)
+        step = cls(
+            handle.inputs[-1],
+            dict(zip(loop.sequences, sequences, strict=True)),
+            dict(zip(loop.states, initial, strict=True)),
+            dict(zip(loop.states, loop.next_states, strict=True)),
+            list(loop.outputs),
+            loop.stop,
+            loop.gradient_steps,
+        )
+        step.substitute(dict(zip(loop.invariants, invariants, strict=True)))
+        return step
+
+    @property
+    def roots(self) -> list[TensorVariable]:
+        """All that a step computes."""
+        return [*self.next_states.values(), *self.outputs, *([] if self.stop is None else [self.stop])]
+
+    @roots.setter
+    def roots(self, nodes: Sequence[TensorVariable]) -> None:
+        count = len(self.next_states)
+        self.next_states = dict(zip(self.next_states, nodes, strict=False))
+        self.outputs = list(nodes[count : count + len(self.outputs)])
+        self.stop = None if self.stop is None else nodes[-1]
+
+    def substitute(self, replacements: Mapping[TensorVariable, TensorVariable]) -> None:
+        self.roots = substitute(self.roots, replacements)
+
+    def add_sequence(self, sequence: TensorVariable) -> TensorVariable:
+        """A new placeholder for its rows."""
+        row = TensorType(sequence.dtype, sequence.broadcastable[1:])(sequence.name)
+        self.sequences[row] = sequence
+        return row
+
+    def add_state(self, initial: TensorVariable) -> TensorVariable:
+        """A new placeholder for a state, which stays as it is until `next_states` says otherwise."""
+        state = initial.type.clone()(initial.name)
+        self.initial[state], self.next_states[state] = initial, state
+        return state
+
+    def add_output(self, node: TensorVariable) -> Pick:
+        """What picks the stack of `node`."""
+        if node not in self.outputs:
+            self.outputs.append(node)
+        return Pick("stack", self.outputs.index(node))
+
+    def final(self, state: TensorVariable) -> Pick:
+        """What picks the last value of `state`."""
+        return Pick("final", list(self.next_states).index(state))
+
+    def varying(self) -> Nodes:
+        """The nodes that may differ from step to step."""
+        return depending(self.roots, {*self.sequences, *self.initial})
+
+    def stabilise(self) -> None:
+        """Put the step's formulas in their stable forms. `grad` may be asked about any outer node, so those stay."""
+        varying = self.varying()
+        outer = {node for node in toposort(self.roots) if node not in varying}
+        kept = {node for node in outer if uniform_value(node) is None}
+        self.roots = rewrite(self.roots, lambda node: None if node in outer else stable_form(node, kept))
+
+    def lift_lengths(self) -> None:
+        """Take each length that the step asks for from outside the loop."""
+        lengths = Lengths({})
+        lengths.shapes |= {row: lengths.shape(sequence)[1:] for row, sequence in self.sequences.items()}
+        lengths.shapes |= {state: lengths.shape(first) for state, first in self.initial.items()}
+        lengths.learn(self.varying())
+        self.roots = [lengths.lifted.get(node, node) for node in self.roots]
+
+    def close(self) -> TensorVariable:
+        """The handle of a loop that takes these steps. What no step changes is computed outside it."""
+        self.lift_lengths()
+        varying, roots = self.varying(), self.roots
+        read = dict.fromkeys([*(source for node in varying for source in node.inputs), *roots])
+        invariants = {
+            node: node.type.clone()(node.name)
+            for node in read
+            if node not in varying and T.operands.literal(node) is None
+        }
+        closed, count = substitute(roots, invariants), len(self.next_states)
+        loop = Loop(
+            tuple(self.sequences),
+            tuple(self.next_states),
+            tuple(invariants.values()),
+            tuple(closed[:count]),
+            tuple(closed[count : count + len(self.outputs)]),
+            None if self.stop is None else closed[-1],
+            self.gradient_steps,
+        )
+        return loop(*self.sequences.values(), *map(self.initial.__getitem__, loop.states), *invariants, self.steps)
+
+
+def depending(roots: Iterable[TensorVariable], sources: Collection[TensorVariable]) -> Nodes:
+    """Those of `sources`, and of the nodes made from them, that `roots` reach."""
+    found: Nodes = {}
+    for node in toposort(roots):
+        if node in sources or any(each in found for each in node.inputs):
+            found[node] = None
+    return found
+
+
+def has_loops(roots: Iterable[TensorVariable]) -> bool:
+    return any(isinstance(node.op, Loop) for node in toposort(roots))
+
+
+def looped(outputs: Sequence[TensorVariable], node: TensorVariable, values: TensorVariable) -> list[TensorVariable]:
+    """`outputs` for each row of `values`, in the place of `node`, one after another."""
+    step = Step(Extent(0)(values), outputs=list(outputs))
+    step.substitute({node: step.add_sequence(values)})
+    handle = step.close()
+    return [Pick("stack", index)(handle) for index in range(len(outputs))]
+
+
+def uniform_value(node: TensorVariable) -> float | None:
+    """The constant number that `node` holds throughout, if there is one."""
+    return T.operands.literal(node.inputs[0] if isinstance(node.op, Broadcast) else node)
