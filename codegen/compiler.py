@@ -29,10 +29,12 @@ _loaded: WeakValueDictionary[str, Code] = WeakValueDictionary()
 class Front:
     """What compilers for all devices share.
 
-    An argument's first axis may have any length. Other extents are built in until a call changes them.
+    An argument's first axis, or else those that `varying` gives for it, may have any length. Other extents are built
+    in until a call changes them.
     """
 
-    def __init__(self, computation: Computation) -> None:
+    def __init__(self, computation: Computation, varying: Sequence[frozenset[int]] | None = None) -> None:
+        self._varying = varying or [frozenset({0})] * len(computation.inputs)
         self._specialiser = specialiser = Specialiser(computation)
         self.variables = specialiser.variables
         self.updated = tuple(number in specialiser.updates for number in range(len(self.variables)))
@@ -50,8 +52,8 @@ class Front:
 
     def _operands(self, arguments: Sequence[Array], variables: Sequence[VariableState]) -> list[OperandState]:
         operands = [
-            OperandState(each.shape, frozenset({0}), int(each) if not each.ndim and each.dtype.kind != "f" else None)
-            for each in arguments
+            OperandState(each.shape, axes, int(each) if not each.ndim and each.dtype.kind != "f" else None)
+            for each, axes in zip(arguments, self._varying, strict=True)
         ]
         operands += [OperandState(each.shape, frozenset(), each.value) for each in variables]
         return [
@@ -65,9 +67,11 @@ class Front:
 class Compiler(Front):
     """For a CPU. The later stages are imported only when the cache lacks a program, which keeps a warm start short."""
 
-    def __init__(self, computation: Computation, target: Target | None = None) -> None:
+    def __init__(
+        self, computation: Computation, target: Target | None = None, varying: Sequence[frozenset[int]] | None = None
+    ) -> None:
         self.target = target or host_target()
-        super().__init__(computation)
+        super().__init__(computation, varying)
 
     def build(self, arguments: Sequence[Array], variables: Sequence[VariableState], threads: int) -> Build:
         """Code that serves this call and others like it. Raises the user's error if the shapes do not fit."""

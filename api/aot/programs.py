@@ -5,16 +5,13 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 
 from ..codegen.build import Build, DataDependentSize, VariableState
 from ..codegen.compiler import Compiler
-from ..codegen.cpu.target import Target, named_target
-from ..codegen.specialise import OperandState
-from ..dsl.computation import Computation
+from ..codegen.cpu.target import named_target
 from ..dsl.errors import ShapeError
-from ..dsl.graph import Array
 from ..dsl.shared import Storage
 from ..loading import cell_of
 from ..runtime.layout import Layout
@@ -66,19 +63,6 @@ def compile_targets(families: Mapping[str, Family], targets: Sequence[str], thre
     return done
 
 
-class _OpenCompiler(Compiler):
-    """Leaves the given axes of each argument open from the first build, and builds in all the rest."""
-
-    def __init__(self, computation: Computation, target: Target, varying: Sequence[frozenset[int]]) -> None:
-        super().__init__(computation, target)
-        self._varying = varying
-
-    def _operands(self, arguments: Sequence[Array], variables: Sequence[VariableState]) -> list[OperandState]:
-        operands = super()._operands(arguments, variables)
-        opened = [replace(each, varying=axes) for each, axes in zip(operands, self._varying, strict=False)]
-        return opened + operands[len(opened) :]
-
-
 class _Maker:
     """Makes one stage's programs, and adds the layouts that they choose to `layouts`."""
 
@@ -87,7 +71,7 @@ class _Maker:
     ) -> None:
         self._name, self._family, self._threads, self._layouts = name, family, threads, layouts
         self._arity = len(family.stages[number].inputs)
-        self._compiler = _OpenCompiler(family.stages[number], named_target(target), family.varying[: self._arity])
+        self._compiler = Compiler(family.stages[number], named_target(target), family.varying[: self._arity])
         self._storages = [variable.storage for variable in self._compiler.variables]
 
     def stage(self, points: list[Point]) -> Stage:
