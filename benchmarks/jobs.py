@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from peak import cores, peak_flops
-from workloads import WORKLOADS
+from workloads import GATES, WORKLOADS
 
 Row = dict[str, Any]
 
@@ -49,7 +49,7 @@ def variants(peer: str, workload: str, device: str) -> list[str]:
     """The ways of writing `workload` for `peer` that are worth trying. `first` uses the first."""
     small = is_small(workload)
     if peer in OURS:
-        return [] if workload in ("text", "lstm") else ["plain"]
+        return [] if workload == "text" else ["plain"]
     if not peer.startswith(WORKLOADS[workload].peers or ""):
         return []
     if workload == "burgers":
@@ -66,7 +66,7 @@ def variants(peer: str, workload: str, device: str) -> list[str]:
         return special.get(workload, ["plain", "graph"])
     if workload == "text":
         return ["sparse", "dense"]
-    if peer == "jax" and workload not in ("xor", "toy", "lstm"):
+    if peer == "jax" and workload not in ("xor", "toy", *GATES):
         return ["loop"] if workload == "cnn" else ["plain", "loop"]
     if len(WORKLOADS[workload].shape) == 3 and peer.startswith("torch"):
         return ["nhwc", "nchw"]

@@ -76,6 +76,55 @@ def transformer(net: layers.Layer, values: Values) -> layers.Layer:
     return layers.ExpressionLayer(norm(net), lambda h: h.mean(axis=1), (None, wl.WIDTH))
 
 
+def gates(values: Values, count: int) -> list[list[np.ndarray]]:
+    """For each gate, its weights from the input and from the state, and its bias."""
+    return [list(parts) for parts in zip(*(np.split(values.pop(0), count, axis=-1) for _ in range(3)), strict=True)]
+
+
+def gate(parts: list[np.ndarray], nonlinearity: object = nonlinearities.sigmoid) -> layers.Gate:
+    return layers.Gate(parts[0], parts[1], None, parts[2], nonlinearity)
+
+
+def lstm(net: layers.Layer, values: Values, units: int) -> layers.Layer:
+    i, f, g, o = gates(values, 4)
+    return layers.LSTMLayer(
+        net, units, gate(i), gate(f), gate(g, T.tanh), gate(o), peepholes=False, only_return_final=True
+    )
+
+
+def gru(net: layers.Layer, values: Values, units: int) -> layers.Layer:
+    reset, keep, new = gates(values, 3)
+    update = gate([-part for part in keep])  # the peers' gate keeps the old state, and a layer's replaces it
+    features, mask = layers.SliceLayer(net, slice(-1)), layers.SliceLayer(net, -1)
+    return layers.GRULayer(
+        features, units, gate(reset), update, gate(new, T.tanh), mask_input=mask, only_return_final=True
+    )
+
+
+class CellLayer(layers.Layer):
+    """A cell that no library has: one gate, and an input that scales what the state contributes."""
+
+    def __init__(self, incoming: layers.Layer, values: Values, units: int) -> None:
+        super().__init__(incoming)
+        self.units = units
+        self.W_x, self.W_h, self.b = (self.add_param(value, value.shape) for value in [values.pop(0) for _ in range(3)])
+
+    def get_output_shape_for(self, input_shape: tuple) -> tuple:
+        return input_shape[0], self.units
+
+    def get_output_for(self, input: T.TensorVariable, **kwargs: object) -> T.TensorVariable:
+        def step(x: T.TensorVariable, h: T.TensorVariable) -> T.TensorVariable:
+            inward = x @ self.W_x + self.b
+            z = inward + (1 + inward) * (h @ self.W_h)
+            return h + T.sigmoid(z[:, : self.units]) * (T.tanh(z[:, self.units :]) - h)
+
+        states, _ = forno.scan(step, input.swapaxes(0, 1), T.zeros((input.shape[0], self.units)))
+        return states[-1]
+
+
+RECURRENCES = {"lstm": lstm, "gru": gru, "cell": CellLayer}
+
+
 class Forno(Peer):
     def convert(self, inputs: wl.Inputs) -> tuple:
         if self.w.name != "xor":
@@ -105,6 +154,8 @@ class Forno(Peer):
             net = lenet(net, values)
         elif self.w.name == "transformer":
             net = transformer(net, values)
+        elif self.w.name in RECURRENCES:
+            net = RECURRENCES[self.w.name](net, values, self.w.dense[0])
         elif self.w.convs:
             net = convolutions(net, values, self.w.convs)
         net = self.hidden_layers(net, values)

@@ -56,6 +56,22 @@ class Jax(Peer):
         unroll = "unroll" in self.variant
         return lax.scan(cell, (zero, zero), x.swapaxes(0, 1) @ w_x + b, unroll=unroll)[0][0]
 
+    def gru(self, x: Array, w_x: Array, w_h: Array, b: Array) -> Array:
+        def cell(h: Array, row: tuple[Array, Array]) -> tuple[Array, None]:
+            (reset, keep, new), (from_reset, from_keep, recalled) = jnp.split(row[0], 3, 1), jnp.split(h @ w_h, 3, 1)
+            new = jnp.tanh(new + jax.nn.sigmoid(reset + from_reset) * recalled)
+            return jnp.where(row[1] != 0, new + jax.nn.sigmoid(keep + from_keep) * (h - new), h), None
+
+        x = x.swapaxes(0, 1)
+        return lax.scan(cell, jnp.zeros((x.shape[1], len(w_h)), x.dtype), (x[..., :-1] @ w_x + b, x[..., -1:]))[0]
+
+    def cell(self, x: Array, w_x: Array, w_h: Array, b: Array) -> Array:
+        def step(h: Array, inward: Array) -> tuple[Array, None]:
+            gate, new = jnp.split(inward + (1 + inward) * (h @ w_h), 2, axis=1)
+            return h + jax.nn.sigmoid(gate) * (jnp.tanh(new) - h), None
+
+        return lax.scan(step, jnp.zeros((len(x), len(w_h)), x.dtype), x.swapaxes(0, 1) @ w_x + b)[0]
+
     def forward(self, ps: list[Array], xs: tuple[Array, ...], t: Array | None = None) -> Array:
         h, activation = xs[0], getattr(jax.nn, self.w.activation)
         if self.sparse:
@@ -69,8 +85,8 @@ class Jax(Peer):
                 h = h.reshape(n, rows // 2, 2, columns // 2, 2, channels).max((2, 4))
                 h = activation(h + ps[i + 1])
             h, ps = h.reshape(len(h), -1), ps[4:]
-        elif self.w.name == "lstm":
-            h, ps = self.lstm(h, *ps[:3]), ps[3:]
+        elif self.w.name in wl.GATES:
+            h, ps = getattr(self, self.w.name)(h, *ps[:3]), ps[3:]
         for i in range(0, len(ps) - 2, 2):
             h = activation(h @ ps[i] + ps[i + 1])
         if t is not None and self.w.name == "cnn":

@@ -15,6 +15,8 @@ from torch import Tensor
 import workloads as wl
 from peer import Epoch, Peer, Predict, Step
 
+STOCK_CELLS = {"lstm": torch.nn.LSTM, "gru": torch.nn.GRU}
+
 
 class Eager(Peer):
     def load(self) -> None:
@@ -31,8 +33,8 @@ class Eager(Peer):
                 ps[i] = p.T.contiguous()
             elif p.ndim == 4 and self.variant == "nhwc":
                 ps[i] = p.to(memory_format=torch.channels_last)
-        if self.w.name == "lstm":
-            self.rnn = torch.nn.LSTM(64, 128, batch_first=True, device=self.device)
+        if self.w.name in STOCK_CELLS:
+            self.rnn = STOCK_CELLS[self.w.name](ps[0].shape[1], ps[1].shape[1], batch_first=True, device=self.device)
             *own, spare_bias = self.rnn.parameters()
             spare_bias.requires_grad_(False).zero_()
             for target, p in zip(own, ps[:3], strict=True):
@@ -74,6 +76,13 @@ class Eager(Peer):
             h = h + dense(F.gelu(dense(norm(h))))
         return norm(h).mean(1)
 
+    def cell(self, x: Tensor, w_x: Tensor, w_h: Tensor, b: Tensor) -> Tensor:
+        h, inwards = x.new_zeros(len(x), w_h.shape[1]), F.linear(x.transpose(0, 1), w_x, b)
+        for inward, scale in zip(inwards.unbind(), (1 + inwards).unbind(), strict=True):
+            gate, new = torch.addcmul(inward, scale, F.linear(h, w_h)).chunk(2, 1)
+            h = h.lerp(new.tanh(), gate.sigmoid())
+        return h
+
     def embed(self, table: Tensor, columns: Tensor, values: Tensor) -> Tensor:
         return F.embedding_bag(columns, table, per_sample_weights=values, mode="sum")
 
@@ -91,6 +100,11 @@ class Eager(Peer):
             h = self.transformer(ps, h)
         elif self.w.name == "lstm":
             h, ps = self.rnn(h)[1][0][0], ps[3:]
+        elif self.w.name == "gru":  # the padding comes last, so the state at each sequence's end is all that counts
+            ends = h[..., -1].sum(1).long() - 1
+            h, ps = self.rnn(h[..., :-1])[0][torch.arange(len(h), device=self.device), ends], ps[3:]
+        elif self.w.name == "cell":
+            h, ps = self.cell(h, *ps[:3]), ps[3:]
         for i in range(0, len(ps) - 2, 2):
             h = self.activation(F.linear(h, ps[i], ps[i + 1]))
         if training and self.w.name == "cnn":
@@ -184,20 +198,20 @@ class Eager(Peer):
 
     def predict1(self, example: wl.Inputs) -> Predict:
         self.load()
-        if self.w.name == "lstm":
+        if self.w.name in STOCK_CELLS:
             self.rnn.eval().requires_grad_(False)
             return self.from_host(torch.inference_mode()(self.infer), example)
         return self.from_host(self.infer, example)  # no tensor requires a gradient
 
 
 class Compiled(Eager):
-    """Forward, backward and update as one graph. nn.LSTM cannot be traced, so it stays outside."""
+    """Forward, backward and update as one graph. nn.LSTM and nn.GRU cannot be traced, so they stay outside."""
 
     def load(self) -> None:
         super().load()
         options = {"cpp_wrapper": True} if self.variant == "cpp" else {}
         settings = {"fullgraph": True, "dynamic": False, "options": options}
-        if self.w.name == "lstm":
+        if self.w.name in STOCK_CELLS:
             self.update = torch.compile(self.plain_update, **settings)
             return
         if any(conv.norm for conv in self.w.convs):  # torch.func does not let running statistics change
