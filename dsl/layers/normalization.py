@@ -19,6 +19,7 @@ from .axes import Axes, resolve_axes, spread, unshared_shape
 from .base import Incoming, Layer
 from .shape import padded
 from .special import BiasLayer, NonlinearityLayer, ScaleLayer, take_nonlinearity
+from .statistics import Standardised, moments, standardised
 
 __all__ = [
     "BatchNormLayer",
@@ -93,22 +94,21 @@ class BatchNormLayer(Layer):
         def wide(statistic: TensorVariable) -> TensorVariable:
             return spread(statistic, input.ndim, self.axes)
 
-        mean = input.mean(self.axes)
-        centred = input - wide(mean)
-        inv_std = 1 / T.sqrt(T.sqr(centred).mean(self.axes) + hyperparameter(self.epsilon, mean.dtype))
-        scale = inv_std
-        if deterministic if batch_norm_use_averages is None else batch_norm_use_averages:
-            centred, scale = input - wide(self.mean), self.inv_std
+        mean, inv_std = moments(input, self.axes, self.epsilon)
+        gain = wide(T.ones_like(self.inv_std, mean.dtype) if self.gamma is None else self.gamma)
         if not deterministic if batch_norm_update_averages is None else batch_norm_update_averages:
-            scale = Carrying()(scale, self._following(self.mean, mean), self._following(self.inv_std, inv_std))
-        output = centred * wide(scale if self.gamma is None else scale * self.gamma)
+            gain = Carrying()(gain, self._following(self.mean, mean), self._following(self.inv_std, inv_std))
+        if deterministic if batch_norm_use_averages is None else batch_norm_use_averages:
+            output = (input - wide(self.mean)) * (wide(self.inv_std) * gain)
+        else:
+            output = Standardised(self.axes)(T.cast(input, mean.dtype), gain, mean, inv_std)
         return output if self.beta is None else output + wide(self.beta)
 
     def _following(self, stored: SharedVariable, statistic: TensorVariable) -> SharedVariable:
         """A twin of `stored` that moves towards `statistic` in any function that has it in its graph."""
         twin = stored.clone()
         share = hyperparameter(self.alpha, stored.dtype)
-        twin.default_update = (1 - share) * twin + share * T.cast(statistic, stored.dtype)
+        twin.default_update = (1 - share) * twin + share * T.cast(T.squeeze(statistic, self.axes), stored.dtype)
         return twin
 
 
@@ -135,7 +135,7 @@ class StandardizationLayer(Layer):
             raise self._misfit(f"an input of shape {self.input_shape} leaves no axis to standardise over")
 
     def get_output_for(self, input: TensorVariable, **kwargs: Any) -> TensorVariable:
-        return _unit_spread(input - input.mean(self.axes, keepdims=True), self.axes, self.epsilon)
+        return standardised(input, self.axes, self.epsilon)
 
 
 class RMSNormLayer(Layer):
@@ -160,8 +160,12 @@ class RMSNormLayer(Layer):
             return None
         return self.add_param(spec, unshared_shape(self, self.shared_axes), name, regularizable=False)
 
+    def _normalised(self, x: TensorVariable) -> TensorVariable:
+        mean_square = T.sqr(x).mean(self.axes, keepdims=True)
+        return x * (1 / T.sqrt(mean_square + hyperparameter(self.epsilon, mean_square.dtype)))
+
     def get_output_for(self, input: TensorVariable, **kwargs: Any) -> TensorVariable:
-        output = _unit_spread(input, self.axes, self.epsilon)
+        output = self._normalised(input)
         return output if self.gamma is None else output * spread(self.gamma, input.ndim, self.shared_axes)
 
 
@@ -180,14 +184,12 @@ class LayerNormLayer(RMSNormLayer):
         super().__init__(incoming, axes, epsilon, gamma, **kwargs)
         self.beta = self._optional(beta, "beta")
 
+    def _normalised(self, x: TensorVariable) -> TensorVariable:
+        return standardised(x, self.axes, self.epsilon)
+
     def get_output_for(self, input: TensorVariable, **kwargs: Any) -> TensorVariable:
-        output = super().get_output_for(input - input.mean(self.axes, keepdims=True))
+        output = super().get_output_for(input)
         return output if self.beta is None else output + spread(self.beta, input.ndim, self.shared_axes)
-
-
-def _unit_spread(x: TensorVariable, axes: tuple[int, ...], epsilon: float) -> TensorVariable:
-    mean_square = T.sqr(x).mean(axes, keepdims=True)
-    return x * (1 / T.sqrt(mean_square + hyperparameter(epsilon, mean_square.dtype)))
 
 
 class LocalResponseNormalization2DLayer(Layer):

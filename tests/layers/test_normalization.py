@@ -1,0 +1,55 @@
+"""Normalising layers against their plain formulas."""
+
+import numpy as np
+import pytest
+
+import forno
+import forno.tensor as T
+from forno import init, layers
+
+RNG = np.random.default_rng(0)
+
+
+def plain(x, axes, epsilon):
+    return (x - x.mean(axes, keepdims=True)) / T.sqrt(x.var(axes, keepdims=True) + epsilon)
+
+
+def batch_norm(below, axes):
+    layer = layers.BatchNormLayer(below, axes, epsilon=0.1, gamma=init.Normal(1), beta=None)
+    return layer, plain(below.input_var, axes, 0.1) * T.expand_dims(layer.gamma, axes)
+
+
+def layer_norm(below, axes):
+    layer = layers.LayerNormLayer(below, axes, epsilon=0.1, gamma=init.Normal(1), beta=None)
+    return layer, plain(below.input_var, axes, 0.1) * layer.gamma
+
+
+def rms_norm(below, axes):
+    layer, x = layers.RMSNormLayer(below, axes, epsilon=0.1, gamma=init.Normal(1)), below.input_var
+    return layer, x / T.sqrt((x * x).mean(axes, keepdims=True) + 0.1) * layer.gamma
+
+
+@pytest.mark.parametrize(
+    ("make", "axes"),
+    [(batch_norm, (0,)), (batch_norm, (0, 2)), (batch_norm, (1, 2)), (layer_norm, (1, 2)), (rms_norm, (2,))],
+)
+def test_values_and_two_orders_of_gradients(make, axes, monkeypatch):
+    monkeypatch.setattr(forno.config, "floatX", "float64")
+    below = layers.InputLayer((4, 3, 5))
+    layer, formula = make(below, axes)
+    x, (values, weights) = below.input_var, RNG.standard_normal((2, 4, 3, 5))
+
+    def results(output):
+        first = T.grad(T.sin(output * weights).sum(), [x, layer.gamma])
+        second = T.grad((first[0] ** 2).sum() + (first[1] ** 2).sum(), [x, layer.gamma])
+        return [each.eval({x: values}) for each in (output, *first, *second)]
+
+    for got, expected in zip(results(layers.get_output(layer)), results(formula), strict=True):
+        np.testing.assert_allclose(got, expected, rtol=1e-9, atol=1e-12)
+
+
+def test_batch_statistics_far_from_zero():
+    below = layers.InputLayer((None, 2, 50))
+    normalise = forno.function([below.input_var], layers.get_output(layers.BatchNormLayer(below)))
+    output = normalise(1e4 + RNG.standard_normal((20, 2, 50)) + RNG.standard_normal((20, 1, 1)))
+    np.testing.assert_allclose(output.std(axis=(0, 2)), 1, atol=1e-3)
