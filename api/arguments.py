@@ -17,6 +17,8 @@ class In:
     `strict` takes only arrays of the exact dtype. `mutable` and `borrow` have no effect: arguments are never written.
     """
 
+    sparse = False  # whether it is the first of the inputs that stand for a sparse matrix
+
     def __init__(
         self,
         variable: TensorVariable,
@@ -35,6 +37,16 @@ class In:
             raise TypeError(located("an input cannot have an update; keep the state in a shared variable"))
         self.variable, self.value, self.strict, self.allow_downcast = variable, value, strict, allow_downcast
         self.name = variable.name if name is None and autoname else name
+
+    def spread(self, parts: Sequence[TensorVariable]) -> list[In]:
+        """The inputs that stand for this one, given its variables once the graph has only dense ones."""
+        if len(parts) == 1:
+            return [self]
+        if self.value is not None:
+            raise TypeError(located("a sparse input cannot have a default value"))
+        values = In(parts[0], self.name, strict=self.strict, allow_downcast=self.allow_downcast, autoname=False)
+        values.sparse = True
+        return [values, *map(In, parts[1:])]
 
 
 def Param(
@@ -61,5 +73,6 @@ def signature(title: str, inputs: Sequence[In], allow_downcast: bool | None) -> 
     parameters = []
     for place, each in enumerate(inputs, 1):
         downcast = allow_downcast if each.allow_downcast is None else each.allow_downcast
-        parameters.append(parameter(each.variable.type, each.name, place, each.value, downcast, each.strict))
+        rules = each.value, downcast, each.strict, each.sparse
+        parameters.append(parameter(each.variable.type, each.name, place, *rules))
     return Signature(title, parameters)

@@ -7,15 +7,18 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from .arguments import In, Out, Param, signature
+from .dsl.collective import has_average
 from .dsl.computation import Computation, prepare
 from .dsl.graph import Array, substitute, toposort
 from .dsl.origin import located
 from .dsl.random import get_rng
 from .dsl.shared import SharedVariable
+from .dsl.sparse import without_sparse
 from .dsl.variable import TensorVariable
 from .history import PlottingHistory
 from .runtime.cell import Cell
 from .runtime.function import NativeFunction
+from .runtime.training.team import Team
 
 if TYPE_CHECKING:
     from .segments import Segment
@@ -75,6 +78,8 @@ def function(
         no_default_updates,
         on_unused_input or "raise",
     )
+    computation, parts = without_sparse(computation)
+    described = tuple(part for each, own in zip(described, parts, strict=True) for part in each.spread(own))
     return define(Definition(computation, described, single, keys, name, allow_input_downcast))
 
 
@@ -84,9 +89,15 @@ def define(definition: Definition) -> Function:
     title = f"function {definition.name!r}" if definition.name else "the function"
     takes = signature(title, definition.inputs, definition.allow_downcast)
     accepts = [parameter.accepts for parameter in takes.parameters]
-    caller = Segment(definition.computation, definition.single, accepts)
+    kind, team = Segment, Team()
+    if has_average(definition.computation):
+        from .distributed.averaging import Averaging
+        from .distributed.world import WORLD
+
+        kind, team = (Averaging, WORLD) if WORLD.size > 1 else (kind, team)
+    caller = kind(definition.computation, definition.single, accepts)
     made = Function.around(caller, takes, definition.keys, _labels(definition))
-    made.definition = definition
+    made.definition, made._team = definition, team
     return made
 
 

@@ -22,13 +22,14 @@ def parameter(
     default: Any = None,
     allow_downcast: bool | None = None,
     strict: bool = False,
+    sparse: bool = False,
 ) -> Parameter:
     """The input at `place`, from 1."""
     label = repr(name) if name else f"input {place}"
     converter = partial(_convert, type, name or label, allow_downcast, strict)
     default = None if default is None else np.array(converter(default, type.extents), order="C")
     accepts = Accepts.NOTHING if strict else _accepts(type.dtype, allow_downcast)
-    return Parameter(name, label, np.dtype(type.dtype), type.extents, default, accepts, converter)
+    return Parameter(name, label, np.dtype(type.dtype), type.extents, default, accepts, converter, sparse)
 
 
 def _convert(

@@ -8,6 +8,9 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 from weakref import WeakSet
@@ -40,9 +43,22 @@ class _Source:
     seeded = False
 
 
+_lent: ContextVar[Any] = ContextVar("rng", default=None)
+
+
 def get_rng() -> Any:
     """The generator from which initialisers draw, and layers take their seeds."""
-    return _Source.rng
+    return _lent.get() or _Source.rng
+
+
+@contextmanager
+def drawing_from(rng: Any) -> Iterator[None]:
+    """Use this generator for all that this thread builds inside."""
+    token = _lent.set(rng)
+    try:
+        yield
+    finally:
+        _lent.reset(token)
 
 
 def set_rng(new_rng: Any) -> None:
@@ -117,7 +133,7 @@ class RandomStreams:
 
     def seed(self, seed: int | None = None) -> None:
         """Restart every variable made so far, as if the streams had been made with this seed."""
-        if seed is None and _Source.seeded:
+        if seed is None and (_Source.seeded or _lent.get()):
             seed = int(get_rng().randint(2**31 - 1))
         self._seeds, self._seeded = np.random.SeedSequence(seed), seed is not None
         for state in self.states:

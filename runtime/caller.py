@@ -88,6 +88,10 @@ class Caller:
                     raise RuntimeError("a fault in forno: the native entry refused arguments that were made for it")
         return results[0] if self.single else results[: self.output_count]
 
+    def call_with_weight(self, arguments: Sequence[Array], weight: float) -> Any:
+        """`weight` is this process's share in any average that the function takes across processes."""
+        return self.call(arguments)
+
     def _run(self, arguments: Sequence[Array]) -> Any:
         """Under a claim: the results and `Program.replaced`, or False if frames are in use, or None if none serves."""
         returned: list[Any] = []

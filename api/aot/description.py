@@ -63,6 +63,7 @@ def _inputs(function: Function, family: Family) -> list[InputEntry]:
             default=None if parameter.default is None else parameter.default.tolist(),
             allow_downcast=usual if given.allow_downcast is None else given.allow_downcast,
             strict=given.strict,
+            sparse=given.sparse,
         )
         for given, parameter, shape in zip(
             function.definition.inputs, function.parameters, family.arguments, strict=False

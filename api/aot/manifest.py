@@ -43,6 +43,7 @@ class InputEntry(TypedDict):
     default: Any
     allow_downcast: bool | None
     strict: bool
+    sparse: bool  # whether it is the values of a sparse matrix, whose other parts are the next inputs
 
 
 class OutputEntry(TypedDict):

@@ -14,6 +14,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from .. import dsl, runtime
+from ..runtime.sparse import input_places
 from .folder import is_bytecode
 from .manifest import FunctionEntry, Manifest
 from .names import identifiers, python_identifier
@@ -112,13 +113,14 @@ def _stub(manifest: Manifest) -> str:
 
 
 def _function_stub(name: str, function: FunctionEntry) -> str:
-    inputs = function["inputs"]
+    inputs = [function["inputs"][place] for place in input_places([each["sparse"] for each in function["inputs"]])]
     given = [each["name"] or f"input{place}" for place, each in enumerate(inputs, 1)]
     spelt = identifiers(given, python_identifier, ["self", *re.findall(r"(\w+):", FIT_OPTIONS)])
     parameters = ["self"]
     for place, each in enumerate(spelt):
+        kind = "_t.Any" if inputs[place]["sparse"] else "_npt.ArrayLike"
         optional = all(later["default"] is not None for later in inputs[place:])
-        parameters.append(f"{each}: _npt.ArrayLike" + (" = ..." if optional else ""))
+        parameters.append(f"{each}: {kind}" + (" = ..." if optional else ""))
     if by_position := [place for place, each in enumerate(inputs) if each["name"] != spelt[place]]:
         parameters.insert(by_position[-1] + 2, "/")
     container = "{}" if function["single"] else "_b.list[{}]" if function["keys"] is None else "_b.dict[_t.Any, {}]"

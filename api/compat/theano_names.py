@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from .. import functions, tensor
-from ..dsl import errors, gradient, printing, random
+from ..dsl import errors, gradient, printing, random, sparse
 from ..dsl.computation import clone
 from ..dsl.graph import toposort
 from ..dsl.ifelse import ifelse
@@ -105,6 +105,8 @@ def _graphs_and_functions() -> dict[str, Names]:
         "theano.ifelse": {"ifelse": ifelse},
         "theano.printing": public(printing),
         "theano.scalar": {"upcast": upcast},
+        "theano.sparse": public(sparse),
+        "theano.sparse.basic": public(sparse),
         "theano.scan_module": public(looping),
         "theano.scan_module.scan_utils": {"until": looping.until},
         "theano.updates": {"OrderedUpdates": OrderedDict},

@@ -51,7 +51,7 @@ class Epoch(ABC):
 
     def _call(self, arguments: Sequence[Array], rows: int) -> None:
         """A rank that has no rows of its own takes part with a stand-in, which counts as 0."""
-        result = self._team.call(self._caller, arguments, rows)
+        result = self._caller.call_with_weight(arguments, rows)
         means = [_mean(output) for output in ([result] if self._caller.single else result)]
         sums = self._team.total(np.array([*(rows * mean if rows else 0.0 for mean in means), rows], np.float64))
         self.totals += sums[:-1]

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
-
 from ..caller import Caller
 from ..records import Array
 
@@ -13,10 +10,6 @@ class Team:
     """A team of one. In a larger one, every rank must make the same calls of these methods."""
 
     rank, size = 0, 1
-
-    def call(self, caller: Caller, arguments: Sequence[Array], weight: float) -> Any:
-        """Make a step. `weight` is this rank's share in any average across the ranks."""
-        return caller.call(arguments)
 
     def total(self, values: Array) -> Array:
         """The sum of all the ranks' arrays."""
