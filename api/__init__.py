@@ -12,7 +12,9 @@ from . import (
     printing,
     random,
     regularization,
+    sparse,
     tensor,
+    training,
     updates,
     utils,
 )
@@ -48,5 +50,5 @@ __all__ = [
     "DisconnectedInputError", "Function", "In", "MissingInputError", "Out", "ShapeError", "SharedVariable",
     "UnusedInputError", "clone", "config", "export_onnx", "foldl", "foldr", "function", "grad", "gradient", "ifelse",
     "init", "layers", "map", "nonlinearities", "objectives", "pp", "printing", "random", "reduce", "regularization",
-    "scan", "seed", "shared", "tensor", "until", "updates", "utils",
+    "scan", "seed", "shared", "sparse", "tensor", "training", "until", "updates", "utils",
 ]  # fmt: skip

@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import math
 import os
-import zipfile
 import zlib
 from collections.abc import Callable
 
@@ -48,6 +47,8 @@ def save_npz(network: Layers, path: Filename, **tags: bool) -> None:
 
 def load_npz(network: Layers, path: Filename, **tags: bool) -> None:
     """Set the parameters from a file's `arr_0`, `arr_1` and so on. No pickle is read. If one misfits, none is set."""
+    import zipfile  # here, to keep forno's own import short
+
     name = os.fspath(path)
     with open(path, "rb") as file:
         try:

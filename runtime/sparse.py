@@ -33,7 +33,7 @@ class SparseRows:
         if len(matrix.shape) != 2:
             raise TypeError(f"{label} takes a sparse matrix, but got shape {matrix.shape}")
         self._height, self._width = matrix.shape
-        values, columns, starts = _compressed(matrix)
+        values, columns, starts = compressed(matrix)
         if len(starts) != self._height + 1 or starts[0] or not starts[-1] <= min(len(values), len(columns)):
             raise ValueError(f"{label} got a damaged sparse matrix: its indptr does not fit its shape and data")
         if self._height > 1 and (starts[1:] < starts[:-1]).any():
@@ -61,7 +61,8 @@ class SparseRows:
         return [self._values[places], self._columns[places], rows, _ruler(len(chosen)), _ruler(self._width)]
 
 
-def _compressed(matrix: Any) -> tuple[Array, Array, Array]:
+def compressed(matrix: Any) -> tuple[Array, Array, Array]:
+    """The values, columns and row starts of a sparse matrix or of an array."""
     if is_sparse(matrix):
         matrix = matrix.tocsr()
         return matrix.data, matrix.indices, matrix.indptr

@@ -7,7 +7,7 @@ import sys
 
 __all__ = ["UnsupportedError", "install"]
 
-# Holds theano.py and lasagne.py, and is on no path until asked for.
+# Holds theano.py, lasagne.py and kitchen.py, and is on no path until asked for.
 _FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "importable")
 
 
@@ -16,11 +16,11 @@ class UnsupportedError(NotImplementedError):
 
 
 def install() -> None:
-    """Make `theano` and `lasagne` importable, in this process and in those that it starts.
+    """Make `theano`, `lasagne` and `kitchen` importable, in this process and in those that it starts.
 
-    Importing either then switches forno to Theano's defaults and reads Theano's flags.
+    Importing one of the first two then switches forno to Theano's defaults and reads Theano's flags.
     """
-    for name in ("theano", "lasagne"):
+    for name in ("theano", "lasagne", "kitchen"):
         if name in sys.modules and not str(getattr(sys.modules[name], "__file__", "")).startswith(_FOLDER):
             raise RuntimeError(f"another {name} is already imported. Restart Python and call install() first.")
     if _FOLDER not in sys.path:

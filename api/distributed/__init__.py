@@ -27,7 +27,7 @@ def average(tensors: TensorVariable) -> TensorVariable: ...
 @overload
 def average(tensors: list[TensorVariable] | tuple[TensorVariable, ...]) -> list[TensorVariable]: ...
 def average(tensors: TensorVariable | Iterable[TensorVariable]) -> TensorVariable | list[TensorVariable]:
-    """The mean over the ranks of a float tensor, or of each in a list. In `fit`, ranks count by their numbers of rows."""
+    """The mean over the ranks of a float tensor, or of each in a list. In `fit`, a rank counts by its rows."""
     if isinstance(tensors, list | tuple):
         return [average(each) for each in tensors]
     if not isinstance(tensors, TensorVariable) or KINDS[tensors.dtype] != "f":
