@@ -8,7 +8,7 @@ import platform
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from .. import __version__
 from ..codegen.cpu.driver import EXPORTS, driver_object
@@ -24,7 +24,7 @@ from .folder import Folder, digest
 from .header import header
 from .library import exports, library_source
 from .linking import find_compiler, link
-from .manifest import FORMAT, MANIFEST, WEIGHTS, Manifest, VariableEntry
+from .manifest import FORMAT, MANIFEST, WEIGHTS, EstimatorEntry, Manifest, VariableEntry
 from .names import c_identifier, python_identifier
 from .package import python_files, wheel, wheel_name
 from .programs import Compiled, TargetCode, compile_targets
@@ -41,8 +41,15 @@ class Weights(NamedTuple):
     in_place: bool = False  # whether they are in a file that the user put in the folder
 
 
+@runtime_checkable
+class Exportable(Protocol):
+    """A fitted estimator."""
+
+    def exported(self) -> tuple[dict[str, Function], EstimatorEntry]: ...
+
+
 def compile(
-    functions: Mapping[str, Function],
+    functions: Mapping[str, Function] | Exportable,
     folder: Filename,
     *,
     only: Iterable[str] | None = None,
@@ -55,18 +62,21 @@ def compile(
 ) -> Path:
     """Make `folder` a Python package, which needs NumPy alone, and a C library of the functions. Returns its path.
 
+    An estimator from `forno.estimators` gives the functions `predict` and, if it classifies, `predict_proba`.
     `only` names the functions to keep. `weights` is a safetensors file to use in place of the live values. `shapes`
     gives inputs' shapes by name, with None for a free extent. `target` names CPUs: "avx512", "avx2", "baseline" or all
     three as "x86_64"; or "aarch64". The code is tuned for `threads` and runs on any number. With `wheel_version`, a
     wheel is written beside the folder. A summary is printed unless `quiet`.
     """
+    functions, estimator = functions.exported() if isinstance(functions, Exportable) else (functions, None)
     chosen, variables = choose(functions, only)
     machine, targets = _targets(target)
     compiler, place = find_compiler(machine), Folder(Path(os.path.abspath(folder)))
     wheel_file = None if wheel_version is None else wheel_name(place.path.name, wheel_version, machine)
     if threads is not None and (not isinstance(threads, int) or threads < 1):
         raise ValueError(f"threads must be a whole number from 1 up, not {threads!r}")
-    state = _weights(variables, weights, place)
+    fitted = estimator and weights is None
+    state = Weights(values_of(variables), True, "the estimator's") if fitted else _weights(variables, weights, place)
 
     found = families(chosen, shapes or {})
     code = compile_targets(found, targets, threads or max(thread_count(), 2))
@@ -82,6 +92,7 @@ def compile(
             for name, each in variables.items()
         ],
         functions=describe_functions(chosen, found, code, numbers),
+        estimator=estimator,
         trained=state.trained,
         files={},
     )

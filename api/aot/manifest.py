@@ -65,6 +65,12 @@ class FunctionEntry(TypedDict):
     stages: list[StageEntry]
 
 
+class EstimatorEntry(TypedDict):
+    classes: list[Any] | None
+    labelled: bool  # whether the function "predict" gives places among the classes
+    feature_names: list[str] | None
+
+
 class Manifest(TypedDict):
     format: int
     forno: str
@@ -73,6 +79,7 @@ class Manifest(TypedDict):
     targets: list[str]  # best first
     variables: list[VariableEntry]
     functions: list[FunctionEntry]
+    estimator: EstimatorEntry | None
     trained: bool
     files: dict[str, str]  # each that the build wrote, with its digest
 

@@ -20,10 +20,11 @@ from .manifest import FunctionEntry, Manifest
 from .names import identifiers, python_identifier
 
 METHODS = ("get_weights", "load_weights", "save_weights", "seed", "set_weights")
+ESTIMATOR_MEMBERS = ("classes_", "feature_names_in_")
 RESERVED = (*METHODS, "Model", "ShapeError", "functions", "package", "target")
 # Beside all of the runtime. They import nothing but each other and NumPy.
 CARRIED_OF_DSL = ("config.py", "conversion.py", "errors.py", "origin.py", "types.py")
-CARRIED_OF_API = ("aot/manifest.py", "aot/model.py", "parameters.py")
+CARRIED_OF_API = ("aot/estimator.py", "aot/manifest.py", "aot/model.py", "parameters.py")
 CHECKED_BY_HASH = 0b11  # bytecode that stays valid when the folder is copied
 
 INIT = '''\
@@ -82,6 +83,7 @@ def python_files(manifest: Manifest) -> dict[str, bytes]:
 
 def _init(manifest: Manifest) -> str:
     attributes = [*METHODS, *(each["identifier"] for each in manifest["functions"])]
+    attributes += ESTIMATOR_MEMBERS if manifest["estimator"] else ()
     public = sorted({*attributes, *RESERVED} - {"package"})
     return INIT.format(version=manifest["forno"], public=public) + "".join(f"{x} = _state.{x}\n" for x in attributes)
 
@@ -105,6 +107,9 @@ def _stub(manifest: Manifest) -> str:
     classes = [_function_stub(f"_Function{number}", each) for number, each in enumerate(manifest["functions"])]
     members = ["functions: _b.dict[_b.str, _t.Any]"]
     members += [f"{each['identifier']}: _Function{number}" for number, each in enumerate(manifest["functions"])]
+    if manifest["estimator"]:
+        members[1:] = [f"{each['identifier']}: _t.Callable[..., _Array]" for each in manifest["functions"]]
+        members += [f"{name}: _Array | None" for name in ESTIMATOR_MEMBERS]
     methods = {"__init__": "(weights: _Filename | None = None, seed: _b.int | None = None) -> None"} | SIGNATURES
     lines = [STUB, *classes, "class Model:", *(f"    {member}" for member in members)]
     lines += [f"    def {name}(self, {rest[1:]}: ...".replace(", )", ")") for name, rest in methods.items()]

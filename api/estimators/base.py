@@ -13,6 +13,7 @@ from sklearn.utils import ClassifierTags, RegressorTags, check_array, check_rand
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from ..aot.manifest import EstimatorEntry
 from ..dsl.graph import Array
 from ..dsl.random import get_rng
 from ..functions import Function
@@ -63,7 +64,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         """A classifier's accuracy, or a regressor's coefficient of determination."""
         return self._score(y, self.predict(X), sample_weight)
 
-    def exported(self) -> tuple[dict[str, Function], dict[str, Any]]:
+    def exported(self) -> tuple[dict[str, Function], EstimatorEntry]:
         """What `forno.compile` builds: a function for each method, and the labels and names that go with them."""
         check_is_fitted(self)
         model, targets = self._current_model(), self._targets
