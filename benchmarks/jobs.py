@@ -49,7 +49,7 @@ def variants(peer: str, workload: str, device: str) -> list[str]:
     """The ways of writing `workload` for `peer` that are worth trying. `first` uses the first."""
     small = is_small(workload)
     if peer in OURS:
-        return [] if workload == "text" else ["plain"]
+        return ["sparse" if workload == "text" else "plain"]
     if not peer.startswith(WORKLOADS[workload].peers or ""):
         return []
     if workload == "burgers":

@@ -9,7 +9,7 @@ import numpy as np
 import forno
 import forno.tensor as T
 import workloads as wl
-from forno import layers, nonlinearities, objectives, updates
+from forno import layers, nonlinearities, objectives, regularization, updates
 from peer import Epoch, Peer, Predict, Step
 
 ACTIVATIONS = {"tanh": nonlinearities.tanh, "relu": nonlinearities.rectify}
@@ -127,6 +127,8 @@ RECURRENCES = {"lstm": lstm, "gru": gru, "cell": CellLayer}
 
 class Forno(Peer):
     def convert(self, inputs: wl.Inputs) -> tuple:
+        if self.sparse:
+            inputs = (wl.to_csr(self.w, *inputs[:2]), *inputs[2:])
         if self.w.name != "xor":
             return tuple(a.astype(np.int32) if a.dtype == np.int64 else a for a in inputs)
         x, *targets = inputs  # a sample is a vector, and its target a number
@@ -149,6 +151,7 @@ class Forno(Peer):
     def classifier(self, values: Values) -> tuple:
         dtype = "int32" if self.w.name == "transformer" else self.w.dtype
         x, y = T.TensorType(dtype, [False] * (1 + len(self.w.shape)))("x"), T.ivector("y")
+        x = forno.sparse.csr_matrix("x") if self.sparse else x
         net = layers.InputLayer((None, *self.w.shape), x)
         if self.w.name == "cnn":
             net = lenet(net, values)
@@ -182,7 +185,10 @@ class Forno(Peer):
 
     def trainer(self):
         x, y, _, loss, params = self.model()
-        return forno.function([x, y], loss, updates=UPDATES[self.w.update](loss, params, self.w.lr))
+        objective = loss  # as in the peers, the penalty is descended but not reported
+        if self.w.l2:
+            objective += self.w.l2 * regularization.apply_penalty([p for p in params if p.ndim > 1], regularization.l2)
+        return forno.function([x, y], loss, updates=UPDATES[self.w.update](objective, params, self.w.lr))
 
     def step(self, example: wl.Batch) -> Step:
         train = self.trainer()
