@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from .arguments import In, Out, Param, signature
 from .dsl.collective import has_average
 from .dsl.computation import Computation, prepare
+from .dsl.config import config
 from .dsl.graph import Array, substitute, toposort
 from .dsl.origin import located
 from .dsl.random import get_rng
@@ -51,12 +52,14 @@ def function(
     allow_input_downcast: bool | None = None,
     profile: object = None,
     on_unused_input: str | None = None,
+    device: str | None = None,
 ) -> Function:
     """A callable that computes `outputs` from `inputs`, and then applies `updates` to shared variables.
 
     `outputs` is a variable, or a list or dict of them, and a call returns arrays in the same form. `updates` and
     `givens` are dicts or lists of pairs; `givens` replaces variables before compiling. Machine code is made at the
-    first call. Theano's `mode`, `accept_inplace`, `rebuild_strict` and `profile` have no effect.
+    first call. `device` is "cpu", "cuda", "cuda:N" or "cuda-emulator", by default `config.device`.
+    Theano's `mode`, `accept_inplace`, `rebuild_strict` and `profile` have no effect.
 
     >>> x = forno.tensor.vector("x")
     >>> forno.function([x], (x * x).sum())([3, 4])
@@ -80,10 +83,10 @@ def function(
     )
     computation, parts = without_sparse(computation)
     described = tuple(part for each, own in zip(described, parts, strict=True) for part in each.spread(own))
-    return define(Definition(computation, described, single, keys, name, allow_input_downcast))
+    return define(Definition(computation, described, single, keys, name, allow_input_downcast), device)
 
 
-def define(definition: Definition) -> Function:
+def define(definition: Definition, device: str | None = None) -> Function:
     from .segments import Segment  # here, so that a program that only builds graphs never loads LLVM
 
     title = f"function {definition.name!r}" if definition.name else "the function"
@@ -95,9 +98,17 @@ def define(definition: Definition) -> Function:
         from .distributed.world import WORLD
 
         kind, team = (Averaging, WORLD) if WORLD.size > 1 else (kind, team)
-    caller = kind(definition.computation, definition.single, accepts)
+    if (device := config.device if device is None else device) == "cpu":
+        caller = kind(definition.computation, definition.single, accepts)
+    elif kind is Segment:
+        from .devices import DeviceSegment, device_named, taking_device_arrays
+
+        caller = DeviceSegment(device_named(device), definition.computation, definition.single, accepts)
+        takes = taking_device_arrays(takes, caller.device)
+    else:
+        raise NotImplementedError(located(f"a function that averages across processes runs on 'cpu', not {device!r}"))
     made = Function.around(caller, takes, definition.keys, _labels(definition))
-    made.definition, made._team = definition, team
+    made.definition, made.device, made._team = definition, device, team
     return made
 
 
@@ -109,9 +120,10 @@ def _labels(definition: Definition) -> list[str]:
 
 
 class Function(NativeFunction):
-    """What `function` returns. A pickle holds its graph and its variables' values, and no machine code."""
+    """What `function` returns. A pickle holds its graph and its variables' values, and no machine code or device."""
 
     definition: Definition
+    device: str
     _caller: Segment
     _history_type = PlottingHistory
 
@@ -169,7 +181,7 @@ class Function(NativeFunction):
         outputs, pairs = roots[: len(old.outputs)], roots[len(old.outputs) :]
         updates = [] if delete_updates else list(zip(pairs[::2], pairs[1::2], strict=True))
         computation = prepare(old.inputs, outputs, updates, None, True, "ignore")
-        return define(replace(self.definition, computation=computation, name=name or self.name))
+        return define(replace(self.definition, computation=computation, name=name or self.name), self.device)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return define, (self.definition,)

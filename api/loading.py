@@ -34,9 +34,12 @@ class Loader:
         build = self.compiler.build(arguments, self.states(), self.threads)
         program, library = build.code.program, _library(build.code)
         plan, run = library.address(program.name + "_plan"), library.address(program.name + "_run")
-        self.newest = [_outline(argument) for argument in arguments]
+        self.note(arguments)
         parallel = DRIVER.parallel, pool(self.threads)
         return Executable(program, plan, run, build.constants, build.checks, self.threads, *parallel, library)
+
+    def note(self, arguments: Sequence[Array]) -> None:
+        self.newest = [_outline(argument) for argument in arguments]
 
     def states(self) -> list[VariableState]:
         return [VariableState(cell.shape, cell.layout, cell.integer) for cell in self.cells]

@@ -57,7 +57,7 @@ class Segment(Caller):
             if self._parts is None:
                 with preparing:
                     given = loader.usual_arguments() if arguments is None else arguments
-                    return str(getattr(loader.compiler, report)(given, loader.states(), loader.threads))
+                    return self._report(report, given)
         except DataDependentSize as error:
             self._cut(error.node)
         assert self._parts is not None
@@ -69,7 +69,14 @@ class Segment(Caller):
         with preparing:
             if self._parts is None:
                 first, second = cut(self._loader.compiler.stable_computation, size)
-                self._parts = Segment(first, single=True), Segment(second, self.single)
+                self._parts = self._part(first, single=True), self._part(second, self.single)
+
+    def _part(self, computation: Computation, single: bool) -> Segment:
+        return Segment(computation, single)
+
+    def _report(self, report: Literal["source", "explain"], arguments: Sequence[Array]) -> str:
+        loader = self._loader
+        return str(getattr(loader.compiler, report)(arguments, loader.states(), loader.threads))
 
 
 def cut(whole: Computation, size: TensorVariable) -> tuple[Computation, Computation]:

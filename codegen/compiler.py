@@ -50,6 +50,14 @@ class Front:
         inputs = zip(self._specialiser.inputs, shapes, strict=True)
         return [np.broadcast_to(np.ones((), node.dtype), shape) for node, shape in inputs]
 
+    def graph(self, arguments: Sequence[Array], variables: Sequence[VariableState], few: int) -> Graph:
+        """The graph for this call and others like it. Raises the user's error if the shapes do not fit."""
+        return self._specialiser.specialise(self._operands(arguments, variables), few)
+
+    def remember(self, arguments: Sequence[Array], variables: Sequence[VariableState]) -> None:
+        """Note a call that has been compiled for, so that extents that differ from its own are left open."""
+        self._seen = self._operands(arguments, variables)
+
     def _operands(self, arguments: Sequence[Array], variables: Sequence[VariableState]) -> list[OperandState]:
         operands = [
             OperandState(each.shape, axes, int(each) if not each.ndim and each.dtype.kind != "f" else None)
@@ -75,9 +83,8 @@ class Compiler(Front):
 
     def build(self, arguments: Sequence[Array], variables: Sequence[VariableState], threads: int) -> Build:
         """Code that serves this call and others like it. Raises the user's error if the shapes do not fit."""
-        operands = self._operands(arguments, variables)
-        graph = self._specialiser.specialise(operands, FEW_ROWS_PER_THREAD * threads)
-        self._seen = operands
+        graph = self.graph(arguments, variables, FEW_ROWS_PER_THREAD * threads)
+        self.remember(arguments, variables)
         key = cache.key("program", str(graph), repr((_layouts(variables), self.target, threads)))
         if (code := _loaded.get(key)) is None:
             if stored := cache.load(key):
@@ -102,7 +109,7 @@ class Compiler(Front):
 
     def plan(self, arguments: Sequence[Array], variables: Sequence[VariableState], threads: int) -> Plan:
         """All that `build` would decide."""
-        graph = self._specialiser.specialise(self._operands(arguments, variables), FEW_ROWS_PER_THREAD * threads)
+        graph = self.graph(arguments, variables, FEW_ROWS_PER_THREAD * threads)
         return self._plan(graph, variables, threads)
 
     def _plan(self, graph: Graph, variables: Sequence[VariableState], threads: int) -> Plan:

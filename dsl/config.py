@@ -1,5 +1,7 @@
 """Settings that affect how graphs are built and how values are converted."""
 
+import os
+
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -9,11 +11,13 @@ class Config:
 
     `floatX` is the dtype of variables and parameters that name none. `strict` follows Theano where forno would
     narrow a float: for arguments, for `set_value`, for `shared(0.1)`, and for a gradient wider than its variable.
+    `device` is where functions run that name none.
     """
 
     def __init__(self) -> None:
         self._floatx = "float32"
         self.strict = False
+        self.device = os.environ.get("FORNO_DEVICE") or "cpu"
 
     @property
     def floatX(self) -> str:

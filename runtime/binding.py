@@ -112,4 +112,8 @@ def _describe(operand: Operand) -> dict[Slot, int]:
 
 def _raise_fault(frame: Record, checks: Sequence[str], number: int) -> None:
     index, extent = frame[Word.FAULT_INDEX], frame[Word.FAULT_EXTENT]
-    raise IndexError(f"{checks[number - 1]}: index {index} is out of range for an axis of length {extent}")
+    raise index_fault(checks[number - 1], index, extent)
+
+
+def index_fault(check: str, index: int, extent: int) -> IndexError:
+    return IndexError(f"{check}: index {index} is out of range for an axis of length {extent}")

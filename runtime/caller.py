@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import starmap
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,7 +13,10 @@ from .binding import Binding, Executable
 from .cell import Cell
 from .claims import Claim, Guarded, preparing
 from .native import Driver
-from .records import READER, WRITER, Accepts, Array, Bound, Door, Entry, address, record
+from .records import READER, WRITER, Accepts, Array, Bound, Door, Entry, Job, address, record
+
+if TYPE_CHECKING:
+    from .training.dataset import Dataset
 
 Builder = Callable[[Sequence[Array], Sequence[Cell]], Executable]
 
@@ -74,6 +77,12 @@ class Caller:
         """The native minibatch loop."""
         return self.driver.steps.bind(self._entry, self._kept)
 
+    def run_steps(self, data: Dataset, job: Array, order: Array, totals: Array) -> None:
+        """Make some of the steps that a `Job` asks for, or none if they need calls."""
+        if data.resident:
+            samples = data.samples(job.item(Job.ROWS), order.item(job.item(Job.POSITION)))
+            self.steps(job, order, totals, *samples, *data.arrays)
+
     def call(self, arguments: Sequence[Array]) -> Any:
         """Call the function on aligned, C-contiguous arrays of its inputs' dtypes and ranks."""
         if (result := self._attempt(*arguments)) is not None:
@@ -107,6 +116,8 @@ class Caller:
 
     def _prepare(self, arguments: Sequence[Array]) -> Executable:
         """Find or build a program that serves the arguments, and lay the variables out for it."""
+        for cell in self._cells:
+            cell.recall()
         executable = next((each for each in self.executables if each.serves(arguments, self._cells)), None)
         if executable is None:
             executable = self._build(arguments, self._cells)

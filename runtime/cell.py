@@ -5,11 +5,11 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from .claims import Claim, Guarded
+from .claims import Claim, Guarded, preparing
 from .layout import Layout
 from .records import NO_LAYOUT, READER, WRITER, Array, State, address, aligned_zeros
 
@@ -71,11 +71,27 @@ def _packed(value: Array, layout: Layout) -> Contents:
     return Contents(pack(value, layout), value.shape, layout, None)
 
 
+class Replica(Protocol):
+    """A copy of a cell's value on a device."""
+
+    def upload(self, array: Array) -> None: ...
+
+    def download(self, array: Array) -> None:
+        """After this, the device writes its copy only once it has been replicated again."""
+
+    def expire(self) -> None:
+        """After this, the device does not read it either."""
+
+
 class Cell(Guarded):
     """A variable's value: either packed, in memory that only programs see, or an array that a user may hold.
 
     Programs write packed values only, so no argument or result can alias a variable that is being written.
     """
+
+    replica: Replica | None = None
+    _replicated = False  # whether the replica holds the value
+    _stale = False  # whether the replica alone does
 
     def __init__(self, value: Array) -> None:
         """The cell borrows `value`, whose dtype and rank it keeps for good."""
@@ -86,6 +102,7 @@ class Cell(Guarded):
     @property
     def contents(self) -> Contents:
         """The memory itself, to look at."""
+        self.recall()
         return self._contents
 
     @property
@@ -99,13 +116,14 @@ class Cell(Guarded):
     @property
     def integer(self) -> int | None:
         """The value, if this is an integer or boolean scalar."""
-        array = self._contents.array
-        return int(array) if not self.shape and array.dtype.kind in "biu" else None
+        return int(self.contents.array) if not self.shape and self._contents.array.dtype.kind in "biu" else None
 
     def read(self, borrow: bool) -> Array:
         """The value. If borrowed, edits to it count until a call next reads the variable."""
         with Claim({self: WRITER if borrow else READER}):
-            contents = self._contents
+            contents = self.contents
+            if borrow:
+                self._expire()
             if borrow and contents.lent is not None:
                 return contents.lent
             value = contents.value()
@@ -132,18 +150,49 @@ class Cell(Guarded):
             self._hold(_loan(array if borrow else array.copy(), layout))
         else:
             self._hold(_packed(array, layout))
+        self._expire()
 
     def lay_out(self, layout: Layout, written: bool) -> None:
         """Make the value ready for a program that wants it so. The caller holds a claim."""
-        contents, self.changed = self._contents, self.changed or written
+        contents, self.changed = self.contents, self.changed or written
+        if written:
+            self._expire()
         if contents.lent is not None:
             stays = not written and _lies_as(contents.array, layout)
             self._hold(contents._replace(layout=layout) if stays else _packed(contents.array, layout))
 
+    def replicate(self, replica: Replica, written: bool) -> None:
+        """Make the value ready for a program on a device. The caller holds a claim, and `preparing`."""
+        if replica is not self.replica or not self._replicated:
+            contents = self.contents
+            self._expire()
+            replica.upload(contents.value() if contents.lent is None else contents.array)
+        self.replica, self._replicated, self._stale = replica, True, self._stale or written
+        self.changed |= written
+        self._hold(self._contents)
+
+    def recall(self) -> None:
+        """Fetch the value, if a device has changed it."""
+        if self._stale:
+            with preparing:
+                if self._stale and self.replica:
+                    self.replica.download(value := np.empty(self.shape, self._contents.array.dtype))
+                    self._hold(_loan(value, self.layout))
+                    self._stale = False
+                    self._hold(self._contents)
+
+    def _expire(self) -> None:
+        """From now on, the value is on the host alone."""
+        if self._replicated and self.replica:
+            self.replica.expire()
+            self._replicated = self._stale = False
+            self._hold(self._contents)
+
     def _hold(self, contents: Contents) -> None:
         array, shape, layout, lent = contents
-        ready = layout is not None and (lent is None or _lies_as(array, layout))
-        words = (layout_numbers[layout] if layout and ready else NO_LAYOUT, lent is None, address(array), *shape)
+        ready = layout is not None and not self._stale and (lent is None or _lies_as(array, layout))
+        owned = lent is None and not self._replicated
+        words = (layout_numbers[layout] if layout and ready else NO_LAYOUT, owned, address(array), *shape)
         # No call stands between these two, so neither a signal nor another thread can.
         self.words[State.LAYOUT :] = words
         self._contents = contents

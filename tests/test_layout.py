@@ -10,7 +10,9 @@ import pytest
 ROOT = Path(__file__).resolve().parents[1]
 
 # The modules in which the runtime says what a program is, and how the native driver is called.
-DESCRIPTION = [f"forno.runtime.{name}" for name in ("layout", "native", "program", "records")]
+DESCRIPTION = [
+    f"forno.runtime.{name}" for name in ("cuda.device", "cuda.program", "layout", "native", "program", "records")
+]
 # Beside the standard library and itself. `api/` may import anything.
 ALLOWED = {
     "dsl": ["numpy"],

@@ -74,7 +74,10 @@ class Config:
 
     @device.setter
     def device(self, name: str) -> None:
-        pass
+        """Chooses where functions run, unless FORNO_DEVICE has."""
+        if not os.environ.get("FORNO_DEVICE"):
+            gpu = re.fullmatch(r"(?:gpu|cuda)([0-9]*)", name)
+            settings.device = f"cuda:{gpu[1] or 0}" if gpu else name
 
 
 config = Config()

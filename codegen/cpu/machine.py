@@ -47,8 +47,8 @@ def object_code(module_text: str, target: Target, level: int = 2, unroll: bool =
     return bytes(_machine(target, level).emit_object(optimise(module_text, target, level, unroll)))
 
 
-def assembly(module_text: str, target: Target, level: int = 2) -> str:
-    return str(_machine(target, level).emit_assembly(optimise(module_text, target, level)))
+def assembly(module_text: str, target: Target, level: int = 2, unroll: bool = False) -> str:
+    return str(_machine(target, level).emit_assembly(optimise(module_text, target, level, unroll)))
 
 
 @cache

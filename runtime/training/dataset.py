@@ -51,29 +51,29 @@ class Dataset:
     def __init__(
         self, inputs: Sequence[Parameter], values: Sequence[Any], batch_size: int | None, usual: int = USUAL_BATCH_SIZE
     ) -> None:
-        self._feeds = [_feed(parameter, value) for parameter, value in zip(inputs, values, strict=True)]
-        self._sources = [_source(*each) for each in zip(inputs, values, self._feeds, strict=True)]
-        fed = [each for each in zip(inputs, self._sources, self._feeds, strict=True) if each[2] is not Feed.WHOLE]
+        self.feeds = [_feed(parameter, value) for parameter, value in zip(inputs, values, strict=True)]
+        self.sources = [_source(*each) for each in zip(inputs, values, self.feeds, strict=True)]
+        fed = [each for each in zip(inputs, self.sources, self.feeds, strict=True) if each[2] is not Feed.WHOLE]
         self.rows = _common_length({parameter: len(source) for parameter, source, _ in fed})
-        self.batch_size = batch_size or (usual if Feed.BATCH in self._feeds else 1)
+        self.batch_size = batch_size or (usual if Feed.BATCH in self.feeds else 1)
         for parameter, _, feed in fed:
             self._check_batches(parameter, feed)
-        self.arrays = [source for source in self._sources if isinstance(source, np.ndarray)]
-        self.resident = len(self.arrays) == len(self._sources)  # whether the native loop can read it all
+        self.arrays = [source for source in self.sources if isinstance(source, np.ndarray)]
+        self.resident = len(self.arrays) == len(self.sources)  # whether the native loop can read it all
 
     def take(self, chosen: Array) -> list[Array]:
         """The arguments of a step on these rows."""
         arguments = []
-        for source, feed in zip(self._sources, self._feeds, strict=True):
-            if isinstance(source, np.ndarray):
-                arguments.append(_part(source, feed, chosen, chosen.item(0)))
-            else:
+        for source, feed in zip(self.sources, self.feeds, strict=True):
+            if isinstance(source, MappedRows | SparseRows):
                 arguments += source.take(chosen)
+            else:
+                arguments.append(_part(source, feed, chosen, chosen.item(0)))
         return arguments
 
     def samples(self, size: int, row: int) -> list[Array]:
         """Views of resident data with the shapes of a step on `size` rows, and the scalars of `row`."""
-        return [_part(array, feed, slice(size), row) for array, feed in zip(self.arrays, self._feeds, strict=True)]
+        return [_part(array, feed, slice(size), row) for array, feed in zip(self.arrays, self.feeds, strict=True)]
 
     def _check_batches(self, parameter: Parameter, feed: Feed) -> None:
         if feed is Feed.ROW and self.batch_size != 1:

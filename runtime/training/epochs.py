@@ -89,12 +89,11 @@ class RowEpoch(Epoch):
 
     def advance(self, most: int | None) -> bool:
         data, start = self._data, self.rows
-        if start < data.rows and data.resident and self._team.size == 1:
+        if start < data.rows and self._team.size == 1:
             stop = data.rows if most is None else min(data.rows, start + most * data.batch_size)
             size = min(data.batch_size, stop - start)
             job = np.array((start, stop, size, self._shuffled, self._watched, TURN_NANOSECONDS))
-            samples = data.samples(size, self._order.item(start))
-            self._caller.steps(job, self._order, self.totals, *samples, *data.arrays)
+            self._caller.run_steps(data, job, self._order, self.totals)
             self.rows = job.item(Job.POSITION)
             self.steps += (self.rows - start) // size
         # A call makes the step that the native loop would not: it compiles, waits its turn, or raises a fault.

@@ -1,0 +1,84 @@
+"""Functions that run on a GPU, or on its emulator."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from functools import cache
+from typing import Literal
+
+from .codegen.build import DataDependentSize
+from .codegen.cuda.compiler import compiled, decisions
+from .codegen.cuda.ptx import architecture, ptx
+from .dsl.computation import Computation
+from .dsl.graph import Array
+from .dsl.origin import located
+from .runtime.claims import preparing
+from .runtime.cuda.caller import DeviceCaller
+from .runtime.cuda.device import Device, DeviceError
+from .runtime.cuda.dlpack import DeviceParameter
+from .runtime.cuda.gpu import Gpu
+from .runtime.cuda.program import Compiled, Feeding
+from .runtime.records import Accepts
+from .runtime.signature import Signature
+from .runtime.training.dataset import Dataset
+from .segments import Segment
+
+EMULATOR = "cuda-emulator"
+
+
+def device_named(name: str) -> Device:
+    match = isinstance(name, str) and re.fullmatch(r"cuda(?::([0-9]+))?", name)
+    if not match and name != EMULATOR:
+        raise ValueError(located(f"the device must be 'cpu', 'cuda', 'cuda:N' or {EMULATOR!r}, not {name!r}"))
+    try:
+        with preparing:
+            return _gpu(int(match[1] or 0)) if match else _emulator()
+    except DeviceError as error:
+        raise DeviceError(located(str(error))) from None
+
+
+@cache
+def _gpu(ordinal: int) -> Device:
+    return Gpu(ordinal, lambda kernel, capability: ptx(kernel, architecture(capability)))
+
+
+@cache
+def _emulator() -> Device:
+    from .codegen.cuda.emulator import Emulator
+
+    return Emulator()
+
+
+def taking_device_arrays(signature: Signature, device: Device) -> Signature:
+    return Signature(signature.title, [DeviceParameter.like(each, device) for each in signature.parameters])
+
+
+class DeviceSegment(Segment, DeviceCaller):
+    def __init__(
+        self, device: Device, computation: Computation, single: bool, accepts: Sequence[Accepts] | None = None
+    ) -> None:
+        self.device = device
+        super().__init__(computation, single, accepts)
+
+    @property
+    def program_count(self) -> int:
+        return self.step_count + super().program_count
+
+    def compiled(self, arguments: Sequence[Array], feeding: Feeding | None) -> Compiled:
+        made = compiled(self._loader.compiler, arguments, self._loader.states(), feeding)
+        self._loader.note(arguments)
+        return made
+
+    def run_steps(self, data: Dataset, job: Array, order: Array, totals: Array) -> None:
+        try:
+            if self._parts is None:
+                super().run_steps(data, job, order, totals)
+        except DataDependentSize as error:
+            self._cut(error.node)
+
+    def _report(self, report: Literal["source", "explain"], arguments: Sequence[Array]) -> str:
+        return str(getattr(decisions(self._loader.compiler, arguments, self._loader.states()), report)())
+
+    def _part(self, computation: Computation, single: bool) -> Segment:
+        return DeviceSegment(self.device, computation, single)

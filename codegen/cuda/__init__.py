@@ -1,0 +1,1 @@
+"""The GPU's half of the pipeline: from fused nests to kernels, and from their text to PTX or to the emulator."""

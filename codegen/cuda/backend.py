@@ -1,0 +1,113 @@
+"""From a graph to a program, and to the reports on it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ...runtime.cuda.program import ENTRY, Feeding, Kernel, Program, Role
+from ...runtime.layout import Layout
+from ...runtime.program import Operand, Variable
+from ..cpu.plan import _steps
+from ..describe import description, model_names
+from ..fuse import fuse
+from ..index import product
+from ..loops import Buffer
+from ..lower import lower
+from ..memory import plan_arena
+from ..order import order
+from ..sizes import Read
+from ..terms import Graph
+from ..text import Parameter, anonymous_names
+from .emit import emit
+from .grouping import FAULT, REPORT, Group, group
+from .host import launch_text, plan_text, repeated, size_text
+from .layouts import Layouts
+from .transfers import with_feeding, with_staging
+
+HEADING = "# Numba kernels for a GPU. Their functions and types come from forno.codegen.cuda.language.\n"
+
+
+class Backend:
+    """All decisions on one graph. With `feeding`, they are for a step of `fit`."""
+
+    def __init__(self, graph: Graph, feeding: Feeding | None) -> None:
+        routine = order(fuse(lower(graph)))
+        self._prologue, self._called = graph.prologue, routine
+        extras: tuple[Buffer, ...] = ()
+        if feeding is None:
+            routine, self._staged = with_staging(routine)
+        else:
+            (routine, extras), self._staged = with_feeding(routine, feeding), (False,) * len(feeding.feeds)
+        self._routine, self._operands = routine, (*routine.operands, FAULT, REPORT, *extras)
+        self._guarded = any(nest.checks for nest in routine.nests)
+        self._layouts = Layouts(routine.nests)
+        self._groups = group(routine.nests, self._layouts)
+        steps = _steps((each.within, [x for phase in each.phases for x in phase.nest.buffers]) for each in self._groups)
+        own = {buffer for step in steps for buffer in step} - set(self._operands)
+        self._arena = plan_arena(steps, {buffer: product(buffer.shape) * buffer.itemsize for buffer in own})
+
+    def program(self) -> Program:
+        places = {buffer: f"operands[{number}]" for number, buffer in enumerate(self._operands)}
+        places |= {buffer: f"slots[{slot}]" for buffer, slot in self._arena.slots.items()}
+        unwritten = {*self._arena.slots, *self._routine.results}
+        kernels: dict[Kernel, int] = {}
+        launches = []
+        for each in self._groups:
+            emitted = emit(each, self._layouts, self._guarded, ENTRY, anonymous_names())
+            parameters = emitted.text.parameters
+            dtypes = tuple(parameter.dtype if isinstance(parameter, Buffer) else None for parameter in parameters)
+            roles = tuple(_role(parameter, each, unwritten) for parameter in parameters)
+            unwritten -= each.uses.written
+            kernel = Kernel(emitted.text.source, dtypes, roles, emitted.threads, emitted.shared_bytes)
+            text = launch_text(kernels.setdefault(kernel, len(kernels)), emitted.blocks, parameters, places)
+            launches.append((each.within, text))
+        routine, definitions = self._routine, self._prologue.symbols.values()
+        return Program(
+            _described(self._called.arguments),
+            tuple(map(self._variable, routine.variables)),
+            _described(routine.results),
+            routine.replaced,
+            tuple(each.operand for each in definitions if isinstance(each, Read) and each.axis is None),
+            self._staged,
+            any(repeat.stop for nest in routine.nests for repeat in nest.within),
+            tuple(kernels),
+            plan_text(self._prologue, routine.results, self._arena.slot_bytes, repeated(launches, places)),
+        )
+
+    def source(self) -> str:
+        parts, name = [HEADING], model_names()
+        for number, each in enumerate(self._groups, 1):
+            comments = "".join(f"# {line}\n" for line in _description(each))
+            parts.append(comments + emit(each, self._layouts, self._guarded, f"kernel{number}", name).text.source)
+        return "\n\n".join(parts)
+
+    def explain(self) -> str:
+        lines = []
+        for number, each in enumerate(self._groups, 1):
+            emitted = emit(each, self._layouts, self._guarded, ENTRY, anonymous_names())
+            blocks = "one block" if emitted.blocks == 1 else f"{size_text(emitted.blocks)} blocks"
+            repeats = "".join(f", for each of {size_text(repeat.steps)} steps" for repeat in each.within)
+            lines.append(f"kernel {number}: {blocks} of {emitted.threads} threads{repeats}")
+            lines += [f"  {line}" for line in _description(each)]
+        return "\n".join([*lines, f"scratch memory: {sum(self._arena.slot_bytes)} bytes\n"])
+
+    def _variable(self, buffer: Buffer) -> Variable:
+        written = any(buffer in each.uses.written for each in self._groups)
+        touched = written or any(buffer in each.uses.read for each in self._groups)
+        return Variable(buffer.dtype, len(buffer.shape), Layout.plain(len(buffer.shape)) if touched else None, written)
+
+
+def _role(parameter: Parameter, kernel: Group, unwritten: set[Buffer]) -> Role:
+    if not isinstance(parameter, Buffer):
+        return Role.NUMBER
+    if parameter not in kernel.uses.written:
+        return Role.READ
+    return Role.CREATE if parameter in unwritten and not kernel.within else Role.UPDATE
+
+
+def _described(buffers: Sequence[Buffer]) -> tuple[Operand, ...]:
+    return tuple(Operand(buffer.dtype, len(buffer.shape)) for buffer in buffers)
+
+
+def _description(kernel: Group) -> list[str]:
+    return [line for phase in kernel.phases for line in description(phase.nest, phase.schedule) if line.strip()]

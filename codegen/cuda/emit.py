@@ -1,0 +1,112 @@
+"""Spells a kernel in the kernel language. All that matters has been decided by now."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from ..index import Loop, Size, bounds, ceiling, product
+from ..loops import Access, Nest, Total
+from ..spelling import COMBINERS
+from ..text import KernelText, Parameter, Spelled, accumulator_dtype, applied, neutral
+from .emit_product import emit_product
+from .grouping import FAULT, Group, Phase
+from .hardware import WARP
+from .layouts import Layouts
+from .sweeping import Sweep, scattered_position
+from .writer import Writer
+
+
+@dataclass(frozen=True)
+class Emitted:
+    text: KernelText
+    blocks: Size
+    threads: int
+    shared_bytes: int
+
+
+def emit(group: Group, layouts: Layouts, guarded: bool, title: str, name: Callable[[Parameter], str]) -> Emitted:
+    threads = group.phases[0].schedule.threads
+    writer = Writer(layouts, name, threads, guarded)
+    accesses = [access for phase in group.phases for access in phase.nest.reads]
+    for access in accesses + [Access(FAULT, ())] * (guarded and FAULT in group.uses.read):
+        if not access.index and access.buffer not in group.uses.written:
+            writer.load(access)  # once, and with no mask
+    for phase in group.phases:
+        if phase.waits:
+            writer.line("barrier()")
+        schedule = phase.schedule
+        with writer.scope():
+            blocks = _sweep(writer, phase, schedule) if isinstance(schedule, Sweep) else emit_product(writer, phase)
+    return Emitted(writer.finished(title), blocks, threads, writer.shared_bytes)
+
+
+def _sweep(writer: Writer, phase: Phase, sweep: Sweep) -> Size:
+    """Returns the number of blocks."""
+    nest, teams, owner = phase.nest, sweep.threads // sweep.team, Loop(sweep.owners)
+    loops = [*filter(None, [phase.part]), *[owner] * (sweep.owners > 1), *sweep.loops]
+    rounds = ceiling(product(loop.extent for loop in loops), teams)
+    if sweep.adjacent:
+        team, member = writer.divided(writer.thread, sweep.team, "member")
+    else:
+        member, team = writer.divided(writer.thread, teams, "team")
+    with _rounds(writer, rounds, sweep.solo) as current:
+        writer.unravel(current * teams + team, loops)
+        with writer.nested(sweep.serial, "j"):
+            if sweep.owners > 1 and (position := scattered_position(nest)) is not None:
+                writer.only(f"{writer.size(position % sweep.owners)} == {writer.size(owner.index)}")
+            if nest.body:
+                _reduce(writer, nest, sweep, member, phase.part.index if phase.part else 0)
+            writer.below(member, 1)
+            writer.statements(nest.epilogue, nest.stores)
+    return 1 if sweep.solo else rounds
+
+
+@contextmanager
+def _rounds(writer: Writer, count: Size, solo: bool) -> Iterator[Size]:
+    """One block takes the rounds in turn, or each block takes one. Even with no round, there is a block."""
+    if not solo:
+        yield writer.counter("block", "block_number()", max(bounds(count)[1], 1))
+        return
+    with writer.repeated(1 if bounds(count)[1] <= 1 else count, "round") as current:
+        yield current
+
+
+def _reduce(writer: Writer, nest: Nest, sweep: Sweep, member: Size, part: Size) -> None:
+    """Run the inner loops, and leave the totals with each team's first member."""
+    sharers = sweep.team * sweep.parts
+    steps = ceiling(product(loop.extent for loop in sweep.inner_loops), sharers)
+    dtypes = {total: accumulator_dtype(total, bounds(steps)[1]) for total in nest.totals}
+    names = {total: writer.assign("total", neutral(total.kind, dtype)) for total, dtype in dtypes.items()}
+    outer_mask, step = writer.mask, Loop(steps)
+    with writer.nested([step] if sharers > 1 else sweep.inner_loops, "k"):
+        if sharers > 1:
+            writer.unravel((part * steps + step.index) * sweep.team + member, sweep.inner_loops, "k")
+        writer.statements(nest.body, nest.inner_stores)
+        for total, name in names.items():
+            text = writer.accumulated(total, name, dtypes[total])
+            writer.line(f"{name} = {text if writer.mask == outer_mask else applied('where', writer.mask, text, name)}")
+    for total, name in names.items():
+        _join_team(writer, total, name, dtypes[total], sweep)
+        text = name if dtypes[total] == total.dtype else writer.assign("t", applied(total.dtype, name))
+        writer.known[total] = Spelled(text)
+
+
+def _join_team(writer: Writer, total: Total, name: str, dtype: str, sweep: Sweep) -> None:
+    """Members of one warp meet in registers, and the warps in shared memory."""
+    combiner = COMBINERS[total.kind.replace("dot", "sum")]
+    spacing = 1 if sweep.adjacent else sweep.threads // sweep.team
+    reach = spacing * sweep.team
+    while spacing < min(reach, WARP):
+        writer.line(f"{name} = {applied(combiner, name, f'exchange({name}, {spacing})')}")
+        spacing *= 2
+    if spacing < reach:
+        room = writer.shared(dtype, sweep.threads)
+        writer.line(f"write({writer.at(room, writer.thread)}, {name})")
+        writer.line("barrier()")
+        with writer.repeated(reach // spacing - 1, "other", unrolled=True) as other:
+            place = writer.at(room, writer.thread + (other + 1) * spacing)
+            first = f"{writer.size(writer.thread % reach)} < {spacing}"
+            writer.line(f"{name} = {applied(combiner, name, f'read({place}, {first})')}")
+        writer.line("barrier()")

@@ -1,0 +1,115 @@
+"""Spells a tiled product: a pipeline of copies into shared memory, the warps' products, and the epilogue."""
+
+from __future__ import annotations
+
+from ..index import Size, bounds, ceiling, product
+from ..loops import Nest, loads
+from ..spelling import word_for
+from ..text import Spelled
+from .grouping import Phase
+from .hardware import WARP
+from .tiling import Side, Tiling
+from .writer import Writer
+
+LOADS_AHEAD = 8  # elements whose epilogue's loads a thread starts before it stores any
+
+
+def emit_product(writer: Writer, phase: Phase) -> Size:
+    """Returns the number of blocks."""
+    tiling, dtype = phase.schedule, phase.nest.totals[0].dtype
+    assert isinstance(tiling, Tiling)
+    left, right, depth, stages = tiling.left, tiling.right, tiling.depth, tiling.stages
+    outer = [*filter(None, [phase.part]), *tiling.batch]
+    down, across = (ceiling(product(loop.extent for loop in side.loops), side.length) for side in (left, right))
+    blocks = product(loop.extent for loop in outer) * down * across
+    block = writer.counter("block", "block_number()", max(bounds(blocks)[1], 1))
+    rest, column = writer.divided(block, across, "column")
+    rest, row = writer.divided(rest, down, "row")
+    writer.unravel(rest, outer)
+    firsts = row * left.length, column * right.length
+    rest, warp_column = writer.divided(writer.thread // WARP, right.warps, "warp_column")
+    layer, warp_row = writer.divided(rest, left.warps, "warp_row")
+    corners = warp_row * left.warp_length, warp_column * right.warp_length
+
+    starts, stage = (0, left.room(depth)), left.room(depth) + right.room(depth)
+    sum_strides = (1, left.length + 4) if tiling.writes_along_rows else (right.length + 8, 1)
+    layer_room = max(left.length * sum_strides[0], right.length * sum_strides[1])
+    room = writer.shared(dtype, max(stages * stage, tiling.layers * layer_room))
+    sums = writer.assign("sums", f"zero_sums({word_for(dtype)}, {left.warp_length}, {right.warp_length})")
+    steps = ceiling(product(loop.extent for loop in tiling.inner_loops), depth * tiling.parts)
+    with writer.repeated(steps + stages - 1, "tile") as step:
+        writer.line(f"await_copies({stages - 2})")
+        writer.line("barrier()")
+        with writer.block(f"if {writer.size(step)} < {writer.size(steps)}"):
+            deepest = ((phase.part.index * steps if phase.part else 0) + step) * depth
+            for side, first, start in zip((left, right), firsts, starts, strict=True):
+                _fetch(writer, tiling, side, first, deepest, writer.at(room, step % stages * stage + start))
+        writer.line("close_copies()")
+        with writer.block(f"if {stages - 2} < {writer.size(step)}"):
+            share, operands = depth // tiling.layers, []
+            for side, corner, start in zip((left, right), corners, starts, strict=True):
+                along, deep = side.strides(depth)
+                place = (step + 1) % stages * stage + start + corner * along + layer * share * deep
+                operands.append(f"{writer.at(room, place)}, {along}, {deep}")
+            writer.line(f"add_product({sums}, {', '.join(operands)}, {share})")
+    writer.line("barrier()")
+    place = layer * layer_room + corners[0] * sum_strides[0] + corners[1] * sum_strides[1]
+    writer.line(f"spill_sums({sums}, {writer.at(room, place)}, {sum_strides[0]}, {sum_strides[1]})")
+    writer.line("barrier()")
+    _epilogue(writer, phase.nest, tiling, firsts, room, (layer_room, *sum_strides))
+    return blocks
+
+
+def _fetch(writer: Writer, tiling: Tiling, side: Side, first: Size, deepest: Size, target: str) -> None:
+    """Start to copy one tile. What lies beyond the operand becomes 0."""
+    slow, fast = (side.length, tiling.depth) if side.along_depth else (tiling.depth, side.length)
+    along, deep = side.strides(tiling.depth)
+    with writer.repeated(slow * fast // (side.width * tiling.threads), "piece", unrolled=True) as piece:
+        line, place = _spread(writer, piece, tiling.threads, fast // side.width)
+        position, level = (line, place * side.width) if side.along_depth else (place * side.width, line)
+        writer.unravel(first + position, side.loops)
+        writer.unravel(deepest + level, tiling.inner_loops, "k")
+        places = f"{writer.at(target, position * along + level * deep)}, {writer.address(side.access)}"
+        writer.line(f"copy_ahead({places}, {side.width}{writer.masking})")
+
+
+def _spread(writer: Writer, turn: Size, threads: int, length: int) -> tuple[Size, Size]:
+    """A thread's line and its place in that, when the block covers lines of `length`, turn after turn."""
+    if length > threads:
+        line, stretch = writer.divided(turn, length // threads, "stretch")
+        return line, stretch * threads + writer.thread
+    line, place = writer.divided(writer.thread, length, "place")
+    return turn * (threads // length) + line, place
+
+
+def _epilogue(
+    writer: Writer, nest: Nest, tiling: Tiling, firsts: tuple[Size, Size], room: str, strides: tuple[int, int, int]
+) -> None:
+    left, right, [total] = tiling.left, tiling.right, nest.totals
+    turns = -(-left.length * right.length // tiling.threads)
+    ahead = min(turns, LOADS_AHEAD)
+    early = [access for access in dict.fromkeys(loads(nest.epilogue)) if access not in writer.known]
+    held = {access: writer.assign("held", f"scratch({word_for(access.buffer.dtype)}, {ahead})") for access in early}
+    writer.below(writer.thread, left.length * right.length)
+
+    def locate(turn: Size) -> Size:
+        line, place = _spread(writer, turn, tiling.threads, (left if tiling.writes_along_rows else right).length)
+        row, column = (place, line) if tiling.writes_along_rows else (line, place)
+        writer.unravel(firsts[0] + row, left.loops)
+        writer.unravel(firsts[1] + column, right.loops)
+        return row * strides[1] + column * strides[2]
+
+    with writer.repeated(turns // ahead, "round") as current:
+        if held:
+            with writer.repeated(ahead, "item", unrolled=True) as item:
+                locate(current * ahead + item)
+                for access, name in held.items():
+                    writer.line(f"write({writer.at(name, item)}, {writer.load(access).text})")
+        with writer.repeated(ahead, "item", unrolled=True) as item:
+            place = locate(current * ahead + item)
+            for access, name in held.items():
+                writer.known[access] = Spelled(writer.assign("x", f"read({writer.at(name, item)})"))
+            layers = (writer.at(room, place + layer * strides[0]) for layer in range(tiling.layers))
+            text = " + ".join(f"read({layer}{writer.masking})" for layer in layers)
+            writer.known[total] = Spelled(writer.assign("total", text))
+            writer.statements(nest.epilogue, nest.stores)

@@ -1,0 +1,6 @@
+"""A GPU made of NumPy, which runs the kernels' own text and is far stricter than a real one."""
+
+from .device import Emulator
+from .memory import KernelFault
+
+__all__ = ["Emulator", "KernelFault"]

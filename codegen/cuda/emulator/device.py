@@ -1,0 +1,122 @@
+"""The emulator's allocations, launches and graphs."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+import traceback
+import weakref
+from collections.abc import Sequence
+from functools import lru_cache
+from types import CodeType
+
+import numpy as np
+
+from ....dsl.graph import Array, postorder
+from ....runtime.cuda.device import Device, Graph, Memory
+from ....runtime.cuda.program import ALIGNMENT, ENTRY, Launch, Role, Span
+from ..hardware import SHARED_BYTES
+from .memory import KernelFault, Pointer, Region
+from .words import PURE_WORDS, Blocks
+
+ADDRESS_BITS = 48  # of a place within an allocation; the allocation's number stands above them
+THREADS_AT_ONCE = 1 << 16
+FILENAME = "<kernel>"
+
+
+class Emulator(Device):
+    def __init__(self, capacity: int = sys.maxsize) -> None:
+        super().__init__()
+        self._capacity, self._numbers = capacity, itertools.count(1)
+        self._allocations: dict[int, Array] = {}  # the bytes, and whether each has been written
+
+    def allocate(self, size: int, pinned: bool = False) -> Memory:
+        if size > self.free_bytes():
+            raise MemoryError(f"the emulated GPU has no room for {size} more bytes")
+        number, rows = next(self._numbers), np.zeros((2, -(-size // ALIGNMENT) * ALIGNMENT), np.uint8)[:, :size]
+        rows[1] = pinned
+        self._allocations[number] = rows
+        memory = Memory(number << ADDRESS_BITS, size, rows[0] if pinned else None)
+        weakref.finalize(memory, self._allocations.pop, number)
+        return memory
+
+    def free_bytes(self) -> int:
+        return self._capacity - sum(rows.shape[1] for rows in list(self._allocations.values()))
+
+    def upload(self, target: int, array: Array) -> None:
+        data, defined = self._bytes(Span(target, array.nbytes))
+        data[:], defined[:] = array.reshape(-1).view(np.uint8), 1
+
+    def download(self, array: Array, source: int) -> None:
+        data, defined = self._bytes(Span(source, array.nbytes))
+        if not defined.all():
+            raise KernelFault("the host reads memory that no kernel has written")
+        array.reshape(-1).view(np.uint8)[:] = data
+
+    def copy(self, target: int, source: Span) -> None:
+        self._bytes(Span(target, source.size))[:] = self._bytes(source)
+
+    def graph(self, launches: Sequence[Launch], needs: Sequence[Sequence[int]]) -> Graph:
+        return _Graph(self, launches, needs)
+
+    def wait(self) -> None:
+        """Work is done as it is given."""
+
+    def launch(self, launch: Launch) -> None:
+        kernel, blocks, arguments = launch
+        if kernel.shared_bytes > SHARED_BYTES or not 0 < blocks < 2**31:
+            raise KernelFault(f"no GPU runs {blocks} blocks with {kernel.shared_bytes} bytes of shared memory")
+        spans = [each.address for each in arguments if isinstance(each, Span)]
+        values: list[Pointer | int] = []
+        for number, (argument, dtype, role) in enumerate(zip(arguments, kernel.dtypes, kernel.roles, strict=True)):
+            if not isinstance(argument, Span):
+                values.append(argument)
+                continue
+            if argument.address % ALIGNMENT or (role is not Role.READ and spans.count(argument.address) > 1):
+                raise KernelFault(f"parameter {number} is not aligned, or shares its memory with another")
+            data, defined = self._bytes(argument)
+            if role is Role.CREATE:
+                data[:], defined[:] = 0xFF, 0
+            values.append(Pointer(Region(f"parameter {number}", data.view(dtype), defined, role is not Role.READ)))
+        alone = [each.region for each in values if isinstance(each, Pointer)] if blocks == 1 else []
+        for start in range(0, blocks, step := THREADS_AT_ONCE // kernel.threads):
+            _run(kernel.source, Blocks(kernel, range(start, min(start + step, blocks)), alone), values)
+
+    def _bytes(self, span: Span) -> Array:
+        number, start = divmod(span.address, 1 << ADDRESS_BITS)
+        rows = self._allocations.get(number)
+        if rows is None or start + span.size > rows.shape[1]:
+            raise KernelFault(f"{span.size} bytes at {span.address:#x} are not within an allocation")
+        return rows[:, start : start + span.size]
+
+
+class _Graph(Graph):
+    """Runs each launch as late as it may, so that a missing dependency shows."""
+
+    def __init__(self, device: Emulator, launches: Sequence[Launch], needs: Sequence[Sequence[int]]) -> None:
+        self._device, self._launches = device, list(launches)
+        self._order = postorder(reversed(range(len(launches))), needs.__getitem__)
+
+    def change(self, number: int, launch: Launch) -> None:
+        self._launches[number] = launch
+
+    def start(self) -> None:
+        for number in self._order:
+            self._device.launch(self._launches[number])
+
+
+def _run(source: str, blocks: Blocks, values: Sequence[Pointer | int]) -> None:
+    namespace = PURE_WORDS | {name: getattr(blocks, name) for name in vars(Blocks) if not name.startswith("_")}
+    exec(_compiled(source), namespace)
+    try:
+        with np.errstate(all="ignore"):
+            namespace.pop(ENTRY)(*values)
+    except (KernelFault, ValueError) as error:
+        [line] = (each.lineno for each in traceback.extract_tb(error.__traceback__) if each.filename == FILENAME)
+        reason = "threads disagree on a branch" if "truth value" in str(error) else error
+        raise KernelFault(f"{reason}, at line {line} of this kernel:\n{source}") from error
+
+
+@lru_cache(1024)
+def _compiled(source: str) -> CodeType:
+    return compile(source, FILENAME, "exec")

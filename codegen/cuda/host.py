@@ -1,0 +1,100 @@
+"""The Python text that plans a call and lists its launches. See `runtime.cuda.program`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
+
+from ..index import Atom, Quotient, Size, Symbol, spell
+from ..loops import Buffer, Repeat
+from ..sizes import Derived, Prologue, Read
+from ..text import Parameter
+
+# The integer ops, for the extents that a call derives.
+_PYTHON = {
+    "copy": "{0}",
+    "floordiv": "{1} and {0} // {1}",
+    "mod": "{1} and {0} % {1}",
+    "pow": "{0} ** {1} if {1} >= 0 else {0} ** ({1} & 1) * (abs({0}) == 1)",
+    "maximum": "max({0}, {1})",
+    "minimum": "min({0}, {1})",
+    "abs": "abs({0})",
+    "sign": "({0} > 0) - ({0} < 0)",
+    "eq": "int({0} == {1})",
+    "neq": "int({0} != {1})",
+    "lt": "int({0} < {1})",
+    "le": "int({0} <= {1})",
+    "and": "{0} & {1}",
+    "or": "{0} | {1}",
+    "xor": "{0} ^ {1}",
+    "invert": "~{0}",
+    "shift_left": "{0} << {1} if 0 <= {1} < 64 else 0",
+    "shift_right": "{0} >> ({1} if {1} >= 0 else 63)",
+    "where": "{1} if {0} else {2}",
+}
+
+
+def plan_text(
+    prologue: Prologue, results: Sequence[Buffer], slot_bytes: Sequence[Size], launches: Iterable[str]
+) -> str:
+    lines = _unless(f"{_read(read)} != {extent}" for read, extent in prologue.fixed.items())
+    for symbol, definition in prologue.symbols.items():
+        lines.append(f"{symbol.name} = {_read(definition) if isinstance(definition, Read) else _derived(definition)}")
+    lines += _unless(f"{size_text(size)} != 0" for size in prologue.zero)
+    lines += _unless(f"{size_text(size)} < 0" for size in prologue.not_negative)
+    lines += ["", "def launches(kernels, operands, slots, stopped):"]
+    lines += [f"    {line}" for line in list(launches) or ["return ()"]]
+    shapes = ", ".join(_tuple(map(size_text, result.shape)) for result in results)
+    lines += ["", f"return Plan([{shapes}], [{', '.join(map(size_text, slot_bytes))}], launches)"]
+    return "def plan(shapes, values):\n" + "".join(f"    {line}".rstrip() + "\n" for line in lines)
+
+
+def launch_text(number: int, blocks: Size, parameters: Sequence[Parameter], places: Mapping[Buffer, str]) -> str:
+    arguments = (each.name if isinstance(each, Symbol) else places[each] for each in parameters)
+    count = max(blocks, 1) if isinstance(blocks, int) else f"max({size_text(blocks)}, 1)"
+    return f"yield kernels[{number}], {count}, {_tuple(arguments)}"
+
+
+def repeated(
+    launches: Iterable[tuple[tuple[Repeat, ...], str]], places: Mapping[Buffer, str], depth: int = 0
+) -> Iterator[str]:
+    """Launches inside their loops."""
+    for deeper, run in groupby(launches, lambda launch: launch[0][depth : depth + 1]):
+        if not deeper:
+            yield from (text for _, text in run)
+            continue
+        [repeat] = deeper
+        yield f"for {repeat.counter.name} in range({size_text(repeat.steps)}):"
+        yield from (f"    {line}" for line in repeated(run, places, depth + 1))
+        if repeat.stop:
+            yield from (f"    if stopped({places[repeat.stop]}):", "        break")
+
+
+def size_text(size: Size) -> str:
+    return spell(size, _atom)
+
+
+def _atom(atom: Atom) -> str:
+    if isinstance(atom, Quotient):
+        top, bottom = atom.parts
+        return f"(({size_text(top)}) // {bottom if isinstance(bottom, int) else f'max({size_text(bottom)}, 1)'})"
+    assert isinstance(atom, Symbol)
+    return atom.name
+
+
+def _read(read: Read) -> str:
+    return f"values[{read.operand}]" if read.axis is None else f"shapes[{read.operand}][{read.axis}]"
+
+
+def _derived(definition: Derived) -> str:
+    return _PYTHON[definition.name].format(*(f"({size_text(each)})" for each in definition.operands))
+
+
+def _unless(failures: Iterable[str]) -> list[str]:
+    condition = " or ".join(failures)
+    return [f"if {condition}:", "    return None"] if condition else []
+
+
+def _tuple(items: Iterable[str]) -> str:
+    listed = list(items)
+    return f"({', '.join(listed)}{',' * (len(listed) == 1)})"

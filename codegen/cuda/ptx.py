@@ -1,0 +1,55 @@
+"""Kernels to PTX, which the driver turns into machine code. None of it needs a GPU."""
+
+from __future__ import annotations
+
+from functools import cache as remembered
+
+import llvmlite.binding as llvm
+
+from ...runtime.cuda.program import ENTRY, Kernel
+from .. import cache
+from ..cpu import machine
+from ..cpu.target import Target
+from .toolkit import find
+
+ARCHITECTURES = ("sm_80", "sm_90")  # newer cards run the PTX of older ones
+PTX_VERSION = "+ptx78"  # that of CUDA 11.8, the first with sm_90
+
+
+def architecture(capability: tuple[int, int]) -> str:
+    """The newest of `ARCHITECTURES` that a card runs."""
+    return ARCHITECTURES[capability >= (9, 0)]
+
+
+def ptx(kernel: Kernel, architecture: str) -> bytes:
+    key = cache.key("ptx", repr(kernel), architecture)
+    if (code := cache.load(key)) is None:
+        from .language import llvm_text
+
+        target = Target("nvptx64-nvidia-cuda", architecture, PTX_VERSION, 16, 255, True, True)
+        text = _with_libdevice(llvm_text(kernel, target), target)
+        code = machine.assembly(text, target, level=3, unroll=True).encode()
+        cache.store(key, code)
+    return code
+
+
+def _with_libdevice(text: str, target: Target) -> str:
+    """Where CPU kernels call the C library, these take NVIDIA's functions of the same names."""
+    module = llvm.parse_assembly(text)
+    missing = [each for each in module.functions if each.is_declaration and not each.name.startswith("llvm.")]
+    if not missing:
+        return text
+    for function in missing:
+        function.name = f"__nv_{function.name}"
+    library = llvm.parse_bitcode(_libdevice())
+    module.triple, module.data_layout = library.triple, library.data_layout
+    module.link_in(library)
+    for each in (*module.functions, *module.global_variables):
+        if not each.is_declaration and each.name != ENTRY and not each.name.startswith("llvm."):
+            each.linkage = llvm.Linkage.internal
+    return str(module)
+
+
+@remembered
+def _libdevice() -> bytes:
+    return find("nvvm/libdevice/libdevice.10.bc", "nvidia-nvvm").read_bytes()

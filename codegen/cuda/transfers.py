@@ -1,0 +1,88 @@
+"""The nests by which data reaches a step and leaves it. Being nests, they share kernels with the step's own."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ...runtime.cuda.program import HALTED, Feed, Feeding
+from ..index import Size, bounds, interned, product
+from ..loops import (
+    Access,
+    Apply,
+    Buffer,
+    Check,
+    Expression,
+    Lookup,
+    Nest,
+    Number,
+    Routine,
+    Store,
+    Total,
+    copy_nest,
+    load,
+    open_loops,
+)
+from ..sizes import LARGEST_EXTENT
+
+LARGEST_STAGED = 1 << 19  # bytes; the copy engine is slower to start than a kernel, but then faster
+
+
+def with_staging(routine: Routine) -> tuple[Routine, tuple[bool, ...]]:
+    """A routine that reads each small argument once, so that it can lie in the host's memory; and which those are."""
+    staged = [bounds(product(each.shape))[1] * each.itemsize <= LARGEST_STAGED for each in routine.arguments]
+    copies, arguments = [], []
+    for buffer, is_small in zip(routine.arguments, staged, strict=True):
+        readers = [nest for nest in routine.nests for access in nest.reads if access.buffer is buffer]
+        reads = sum(map(_all_turns, readers))
+        arguments.append(replace(buffer) if is_small and reads not in (0, product(buffer.shape)) else buffer)
+        copies += [copy_nest(buffer, arguments[-1], ())] if arguments[-1] is not buffer else []
+    nests = (*(nest for nest in copies if nest.turns != 0), *routine.nests)
+    return replace(routine, arguments=tuple(arguments), nests=nests), tuple(staged)
+
+
+def with_feeding(routine: Routine, feeding: Feeding) -> tuple[Routine, tuple[Buffer, ...]]:
+    """A step of `fit`, which takes its rows from whole data sets and adds up its outputs; and its three buffers.
+
+    Totals and position are variables, so they stand still with the parameters after a failed check or a halt.
+    """
+    order = Buffer("order", "int64", (LARGEST_EXTENT,), "argument")
+    position = Access(Buffer("position", "int64", (), "variable"), ())
+    totals = Buffer("totals", "float64", (len(routine.results),), "variable")
+    pairs = list(zip(routine.arguments, feeding.feeds, strict=True))
+    rows = next((buffer.shape[0] for buffer, feed in pairs if feed is Feed.BATCH), 1)
+    arguments, before, after = [], [], []
+    for buffer, feed in pairs:
+        arguments.append(buffer)
+        if feed is not Feed.WHOLE:
+            loops, index = open_loops(buffer.shape)
+            taken = int(feed is Feed.BATCH)
+            arguments[-1] = data = replace(buffer, shape=(LARGEST_EXTENT, *buffer.shape[taken:]))
+            place = interned(Lookup, position, LARGEST_EXTENT) + (index[0] if taken else 0)
+            row = interned(Lookup, Access(order, (place,)), LARGEST_EXTENT)
+            before.append(Nest(loops, (Store(Access(buffer, index), load(Access(data, (row, *index[taken:])))),)))
+    for number, result in enumerate(routine.results):
+        after.append(_tally(Access(totals, (number,)), result, rows))
+    after.append(Nest((), (Store(position, _apply("add", load(position), Number("int64", (), rows))),)))
+    if feeding.watched:
+        first = load(Access(totals, (0,)))
+        halt = Check("int64", (Apply("bool", (_apply("sub", first, first),), "isnan"),), 1, HALTED)
+        before.insert(0, Nest((), (Store(Access(Buffer("halt", "int64", ()), ()), halt),)))
+    nests = tuple(nest for nest in (*before, *routine.nests, *after) if nest.turns != 0)
+    return replace(routine, arguments=tuple(arguments), results=(), nests=nests), (order, position.buffer, totals)
+
+
+def _all_turns(nest: Nest) -> Size:
+    return nest.turns * product([*(loop.extent for loop in nest.inner_loops), *(each.steps for each in nest.within)])
+
+
+def _tally(total: Access, result: Buffer, rows: Size) -> Nest:
+    loops, index = open_loops(result.shape)
+    summed = Total("float64", (Apply("float64", (load(Access(result, index)),), "cast"),), "sum")
+    mean = _apply("div", summed, Number("float64", (), product(result.shape)))
+    return Nest(
+        (), (Store(total, _apply("add", load(total), _apply("mul", Number("float64", (), rows), mean))),), loops
+    )
+
+
+def _apply(name: str, *operands: Expression) -> Apply:
+    return Apply(operands[0].dtype, operands, name)

@@ -1,0 +1,78 @@
+"""Single calls of a program: arguments in, one graph, results out."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..cell import Cell
+from ..records import Array
+from .dlpack import DeviceArray
+from .program import Plan, Span
+from .step import Step
+
+LARGEST_PINNED_RESULT = 1 << 16  # bytes; kernels write such a result straight into the host's memory
+
+
+class Calls:
+    """Remembers how the step was last arranged, since the next call is usually like it."""
+
+    def __init__(self, step: Step, cells: Sequence[Cell]) -> None:
+        self.step, program = step, step.program
+        self._cells = cells
+        self._measured = [cell for cell, each in zip(cells, program.variables, strict=True) if each.layout is None]
+        self._variables: list[Span] = []
+        self._key: list[Any] | None = None
+        self._inputs: list[tuple[int, Span, Array | None]] = []
+        self._results: list[tuple[Span, Array, bool]] = []
+        # Reading or replacing a variable on the host takes a claim.
+        self.needs_claim = bool(program.replaced) or any(each >= len(program.arguments) for each in program.sized_by)
+
+    def use(self, variables: list[Span]) -> None:
+        self._key, self._variables = None, variables
+
+    def run(self, arguments: Sequence[Array]) -> list[Array] | None:
+        """The results, or None if the program does not serve these arguments."""
+        step, plan = self.step, None
+        step.settle()
+        key: list[Any] = [(x.shape, x.span) if isinstance(x, DeviceArray) else x.shape for x in arguments]
+        if self._measured or step.program.sized_by:
+            key += [step.values(arguments, self._cells), *(cell.shape for cell in self._measured)]
+        if key != self._key:
+            if (plan := step.plan(arguments, self._cells)) is None:
+                return None
+            spans = self._make_room(arguments, plan)
+        for number, span, view in self._inputs:
+            if view is None:
+                step.device.upload(span.address, arguments[number])
+            else:
+                view[...] = arguments[number]
+        if plan:
+            step.arrange(plan, [*spans, *self._variables], [span for span, _, _ in self._results])
+            self._key = None if step.program.stops else key
+        step.start()
+        step.finish()
+        return [view.copy() if pinned else self._fetched(span, view) for span, view, pinned in self._results]
+
+    def _make_room(self, arguments: Sequence[Array], plan: Plan) -> list[Span]:
+        """Returns where kernels find the arguments."""
+        step, program = self.step, self.step.program
+        self._key, self._inputs, self._results, spans = None, [], [], []
+        for number, (argument, staged) in enumerate(zip(arguments, program.staged, strict=True)):
+            if isinstance(argument, DeviceArray):
+                spans.append(argument.span)
+            else:
+                span, view = step.room(("argument", number), argument.shape, argument.dtype, staged)
+                self._inputs.append((number, span, view if staged else None))
+                spans.append(span)
+        for number, (shape, result) in enumerate(zip(plan.results, program.results, strict=True)):
+            pinned = math.prod(shape) * np.dtype(result.dtype).itemsize <= LARGEST_PINNED_RESULT
+            self._results.append((*step.room(("result", number), shape, result.dtype, pinned), pinned))
+        return spans
+
+    def _fetched(self, span: Span, outline: Array) -> Array:
+        self.step.device.download(array := np.empty(outline.shape, outline.dtype), span.address)
+        return array

@@ -1,0 +1,112 @@
+"""Arguments that already lie on the GPU, such as CuPy's and PyTorch's, taken through DLPack."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..native import capsule_pointer
+from ..records import Array
+from ..signature import Extents, Parameter, fits
+from .device import Device, Memory
+from .program import ALIGNMENT, Shape, Span
+
+CUDA_KINDS = (2, 13)  # DLDeviceType: a GPU's own memory, and managed memory
+KIND_NAMES = {0: "int", 1: "uint", 2: "float", 6: "bool"}  # DLDataTypeCode
+
+
+class Tensor(ctypes.Structure):
+    """DLTensor, with which a capsule's DLManagedTensor begins."""
+
+    _fields_ = (
+        ("data", ctypes.c_uint64),
+        ("device", ctypes.c_int32 * 2),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+@dataclass(eq=False)
+class DeviceArray:
+    """A C-contiguous array on a device. It has what the runtime asks of an argument before a program reads it."""
+
+    device: Device
+    address: int
+    shape: Shape
+    dtype: np.dtype[Any]
+    owner: object
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def span(self) -> Span:
+        return Span(self.address, math.prod(self.shape) * self.dtype.itemsize)
+
+    @cached_property
+    def on_host(self) -> Array:
+        with self.device:
+            self.device.download(array := np.empty(self.shape, self.dtype), self.address)
+        return array
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.on_host[index]
+
+    def aligned(self) -> DeviceArray:
+        if self.address % ALIGNMENT == 0:
+            return self
+        with self.device:
+            memory: Memory = self.device.allocate(self.span.size)
+            self.device.copy(memory.address, self.span)
+        return DeviceArray(self.device, memory.address, self.shape, self.dtype, (memory, self.owner))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DeviceParameter(Parameter):
+    """An array on the GPU stays there, unless it is a scalar or must be converted."""
+
+    device: Device
+
+    @staticmethod
+    def like(parameter: Parameter, device: Device) -> DeviceParameter:
+        return DeviceParameter(*(getattr(parameter, field.name) for field in fields(Parameter)), device=device)
+
+    def take(self, value: Any, extents: Extents) -> Any:
+        if type(value) is not np.ndarray and hasattr(value, "__dlpack_device__"):
+            kind, ordinal = value.__dlpack_device__()
+            if kind in CUDA_KINDS:
+                array = self._borrowed(value, ordinal)
+                if array.shape and array.dtype == self.dtype and fits(array.shape, extents):
+                    return array.aligned()
+                value = array.on_host
+        return Parameter.take(self, value, extents)
+
+    def _borrowed(self, value: Any, ordinal: int) -> DeviceArray:
+        if ordinal != self.device.ordinal:
+            raise ValueError(f"{self.label} lies on GPU {ordinal}, which is not the device of this function")
+        # The producer makes our stream wait for its work. The capsule is left unconsumed, so it frees the tensor itself.
+        capsule = value.__dlpack__(stream=self.device.stream)
+        tensor = Tensor.from_address(capsule_pointer(capsule, b"dltensor"))
+        shape = tuple(tensor.shape[: tensor.ndim]) if tensor.ndim else ()
+        kind = KIND_NAMES.get(tensor.code)
+        if kind is None or tensor.lanes != 1:
+            raise TypeError(f"{self.label} takes {self.dtype}, but got a dtype that NumPy lacks; convert it first")
+        for axis, extent in enumerate(shape if tensor.strides and 0 not in shape else ()):
+            if extent > 1 and tensor.strides[axis] != math.prod(shape[axis + 1 :]):
+                raise ValueError(f"{self.label} lies on the GPU and is not C-contiguous; make it so first")
+        dtype = np.dtype(kind if kind == "bool" else f"{kind}{tensor.bits}")
+        return DeviceArray(self.device, tensor.data + tensor.byte_offset, shape, dtype, capsule)

@@ -1,0 +1,141 @@
+"""The description of a program for a GPU: kernels, and the Python text that says how a call launches them.
+
+That text defines `plan(shapes, values)`, which takes the shape of each argument and variable, and the values of the
+integer scalars in `Program.sized_by`. It returns None if the program does not serve them, and else a `Plan`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum, IntEnum, auto
+from typing import NamedTuple
+
+from ..program import Operand, Variable
+from ..records import Array
+from ..training.dataset import Feed as Feed
+
+ENTRY = "kernel"  # the name of the one function in a kernel's text, and in its module
+ALIGNMENT = 16  # bytes: kernels count on it for every buffer
+HALTED = -1  # in place of a check's number: `fit` has seen its first output turn NaN or infinite
+
+
+class Role(Enum):
+    """What a kernel does with a parameter."""
+
+    NUMBER = auto()
+    READ = auto()
+    UPDATE = auto()
+    CREATE = auto()  # it writes, and what was there before means nothing
+
+
+class Report(IntEnum):
+    """The words in which the first index check that fails describes itself."""
+
+    CHECK = 0
+    INDEX = 1
+    EXTENT = 2
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """Every parameter is 64 bits: a pointer if it has a dtype, else a number."""
+
+    source: str
+    dtypes: tuple[str | None, ...]
+    roles: tuple[Role, ...]
+    threads: int
+    shared_bytes: int
+
+
+class Span(NamedTuple):
+    """Some bytes that kernels can reach."""
+
+    address: int
+    size: int
+
+
+class Launch(NamedTuple):
+    kernel: Kernel
+    blocks: int
+    arguments: tuple[Span | int, ...]
+
+
+Shape = tuple[int, ...]
+
+
+class Plan(NamedTuple):
+    """`launches(kernels, operands, slots, stopped)` yields the fields of each `Launch`.
+
+    The operands are the arguments, variables, constants and results, then a word that is not 0 once a check has
+    failed, and a `Report`. A program for `fit` takes whole data sets as arguments and has no results; it takes three
+    more operands: the order of the rows, the position in it, and each output's total. `stopped(span)` must run all
+    that has been yielded, and return the bool in that span.
+    """
+
+    results: Sequence[Shape]
+    slot_bytes: Sequence[int]
+    launches: Callable[..., Iterable[tuple[Kernel, int, tuple[Span | int, ...]]]]
+
+
+Planner = Callable[[Sequence[Shape], Mapping[int, int]], Plan | None]
+
+
+@dataclass(frozen=True)
+class Program:
+    arguments: tuple[Operand, ...]
+    variables: tuple[Variable, ...]  # in C order, or with no layout if no kernel touches them
+    results: tuple[Operand, ...]
+    replaced: tuple[int, ...]
+    sized_by: tuple[int, ...]
+    staged: tuple[bool, ...]  # for each argument, whether it is read only once, and so can stay in the host's memory
+    stops: bool  # whether a loop may end early, so that its launches cannot be listed ahead
+    kernels: tuple[Kernel, ...]
+    host: str
+
+    def planner(self) -> Planner:
+        namespace = {"Plan": Plan}
+        exec(compile(self.host, "<plan>", "exec"), namespace)
+        return namespace["plan"]  # type: ignore[return-value]
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """A program, with the constants and messages of one graph."""
+
+    program: Program
+    constants: tuple[Array, ...]
+    checks: tuple[str, ...]
+
+
+class Feeding(NamedTuple):
+    """How a step of `fit` takes each argument, and whether it halts once its first output is not finite."""
+
+    feeds: tuple[Feed, ...]
+    watched: bool
+
+
+def dependencies(launches: Sequence[Launch]) -> list[list[int]]:
+    """For each launch, the earlier ones that it must wait for, without those that it waits for through others."""
+    writer: dict[int, int] = {}
+    readers: dict[int, list[int]] = {}
+    ancestors: list[int] = []  # sets, as bits
+    found = []
+    for number, (kernel, _, arguments) in enumerate(launches):
+        needs = set()
+        for role, span in zip(kernel.roles, arguments, strict=True):
+            if isinstance(span, Span):
+                needs.add(writer.get(span.address, number))
+                if role is Role.READ:
+                    readers.setdefault(span.address, []).append(number)
+                else:
+                    needs.update(readers.pop(span.address, ()))
+                    writer[span.address] = number
+        direct, reached = [], 0
+        for need in sorted(needs - {number}, reverse=True):
+            if not reached >> need & 1:
+                direct.append(need)
+                reached |= ancestors[need] | 1 << need
+        ancestors.append(reached)
+        found.append(direct)
+    return found

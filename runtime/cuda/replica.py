@@ -1,0 +1,43 @@
+"""A shared variable's copy on a device."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..cell import Cell
+from ..records import Array
+from .device import Device, Memory
+from .program import Span
+
+
+class Replica:
+    """Its memory outlives a change of value, so that graphs keep their addresses."""
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self.memory: Memory | None = None
+
+    def download(self, array: Array) -> None:
+        assert self.memory is not None
+        with self.device:
+            self.device.changes += 1
+            self.device.download(array, self.memory.address)
+
+    def expire(self) -> None:
+        with self.device:
+            self.device.changes += 1
+
+    def upload(self, array: Array) -> None:
+        with self.device:
+            if self.memory is None or self.memory.size != array.nbytes:
+                self.memory = self.device.allocate(array.nbytes)
+            self.device.upload(self.memory.address, np.asarray(array, order="C"))
+
+
+def on_device(cell: Cell, device: Device, written: bool) -> Span:
+    """Where a program finds the cell's value, until `device.changes` next moves. The caller holds a claim."""
+    known = cell.replica
+    replica = known if isinstance(known, Replica) and known.device is device else Replica(device)
+    cell.replicate(replica, written)
+    assert replica.memory is not None
+    return replica.memory.span()

@@ -1,0 +1,100 @@
+"""A program with its memory on a device, and the graph that runs it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..binding import index_fault
+from ..cell import Cell
+from ..records import Array
+from .device import Device, Graph, Memory
+from .program import HALTED, Compiled, Launch, Plan, Report, Shape, Span, dependencies
+
+
+class Step:
+    """Its buffers only grow, and its graph is changed in place, so that other shapes cost little."""
+
+    def __init__(self, device: Device, compiled: Compiled) -> None:
+        self.device, self.program, self._checks = device, compiled.program, compiled.checks
+        self._planner = self.program.planner()
+        self._constants = [device.holding(np.asarray(each, order="C")) for each in compiled.constants]
+        self._fault = device.holding(np.zeros((), np.int64))
+        self._rooms: dict[object, Memory] = {}
+        self._report_span, self._report = self.room("report", (len(Report),), "int64", pinned=True)
+        self._report[:] = 0
+        self._graph: Graph | None = None
+        self._launches: list[Launch] = []
+        self._needs: list[list[int]] = []
+        self._unsettled = False  # whether work may be running, or a fault be standing
+
+    def plan(self, arguments: Sequence[Array], cells: Sequence[Cell]) -> Plan | None:
+        return self._planner([each.shape for each in (*arguments, *cells)], self.values(arguments, cells))
+
+    def values(self, arguments: Sequence[Array], cells: Sequence[Cell]) -> dict[int, int]:
+        """Those of the integer scalars that shapes depend on."""
+        count = len(arguments)
+        return {n: int(arguments[n] if n < count else cells[n - count].contents.array) for n in self.program.sized_by}
+
+    def room(self, key: object, shape: Shape, dtype: DTypeLike, pinned: bool = False) -> tuple[Span, Array]:
+        """Memory for a tensor, and an array: a view of that if it is pinned, and else a mere outline."""
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        if (key, pinned) not in self._rooms or self._rooms[key, pinned].size < size:
+            self._rooms.pop((key, pinned), None)
+            self._rooms[key, pinned] = self.device.allocate(size, pinned)
+        memory = self._rooms[key, pinned]
+        array = np.broadcast_to(np.zeros((), dtype), shape) if memory.host is None else memory.host[:size].view(dtype)
+        return memory.span(size), array.reshape(shape)
+
+    def settle(self) -> None:
+        """Undo what an interrupted or failed run has left, before the host touches this step's memory."""
+        if self._unsettled:
+            self.device.upload(self._fault.address, np.zeros((), np.int64))
+            self.device.wait()
+            self._report[:] = 0
+            self._unsettled = False
+
+    def arrange(self, plan: Plan, inputs: Sequence[Span], results: Sequence[Span], extras: Sequence[Span] = ()) -> None:
+        """Make ready to `start`. A program that may stop a loop early runs up to the end of its last such loop."""
+        slots = [self.room(number, (size,), "uint8")[0] for number, size in enumerate(plan.slot_bytes)]
+        constants = (each.span() for each in self._constants)
+        operands = [*inputs, *constants, *results, self._fault.span(), self._report_span, *extras]
+        launches: list[Launch] = []
+
+        def stopped(flag: Span) -> bool:
+            self._record(launches)
+            launches.clear()
+            self.start()
+            self.device.download(answer := np.zeros((), bool), flag.address)
+            return bool(answer)
+
+        for fields in plan.launches(self.program.kernels, operands, slots, stopped):
+            launches.append(Launch(*fields))
+        self._record(launches)
+
+    def start(self) -> None:
+        self._unsettled = True
+        if self._graph is not None:
+            self._graph.start()
+
+    def finish(self) -> None:
+        """Wait for all that was started. If an index was out of range, no step from that one on has changed anything."""
+        self.device.wait()
+        number, index, extent = self._report.tolist()
+        self._unsettled = bool(number)
+        if number and number != HALTED:
+            raise index_fault(self._checks[number - 1], index, extent)
+
+    def _record(self, launches: list[Launch]) -> None:
+        old, needs = self._launches, dependencies(launches)
+        graph, self._graph = self._graph, None  # which leaves no half-changed graph behind after an error
+        if graph and needs == self._needs and all(a.kernel is b.kernel for a, b in zip(old, launches, strict=True)):
+            for number, launch in enumerate(launches):
+                if launch[1:] != old[number][1:]:
+                    graph.change(number, launch)
+        else:
+            graph = self.device.graph(launches, needs) if launches else None
+        self._graph, self._launches, self._needs = graph, list(launches), needs
