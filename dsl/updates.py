@@ -17,7 +17,9 @@ import numpy as np
 from . import tensor as T
 from .config import config
 from .gradient import grad
+from .primitives import Scatter
 from .shared import SharedVariable, shared
+from .types import TensorType
 from .utils import floatX, hyperparameter, unit_axes
 from .variable import TensorVariable
 
@@ -58,9 +60,10 @@ def get_or_compute_grads(loss_or_grads: LossOrGrads, params: Params) -> list[Ten
 
 
 def sgd(loss_or_grads: LossOrGrads, params: Params, learning_rate: Setting) -> Updates:
-    """param -= learning_rate * gradient."""
-    steps = _descent(loss_or_grads, params, learning_rate)
-    return OrderedDict((param, param - step) for param, step in steps.items())
+    """param -= learning_rate * gradient. Of a table that is only looked up, just the rows that were used change."""
+    settings = _by_dtype(learning_rate)
+    gradients = _gradients(loss_or_grads, params).items()
+    return OrderedDict((param, _descended(param, gradient, *settings(param.dtype))) for param, gradient in gradients)
 
 
 def momentum(loss_or_grads: LossOrGrads, params: Params, learning_rate: Setting, momentum: Setting = 0.9) -> Updates:
@@ -194,7 +197,7 @@ def adamax(
 ) -> Updates:
     """As `adam`, but divided by a decaying maximum of absolute gradients."""
     updates = Updates()
-    count = shared(floatX(0), "steps_taken")
+    count = shared(floatX(0), _state_name("steps_taken"))
     time = count + 1
     settings = _by_dtype(learning_rate, beta1, beta2, epsilon)
     for param, gradient in _gradients(loss_or_grads, params).items():
@@ -255,8 +258,13 @@ def _by_dtype(*settings: Setting) -> Callable[[str], list[TensorVariable]]:
     return cache(lambda dtype: [_scalar(setting, dtype) for setting in settings])
 
 
+def _state_name(name: str) -> str | None:
+    # Lasagne's state has no names, and its programs tell parameters from state by that.
+    return None if config.strict else name
+
+
 def _state(param: SharedVariable, role: str) -> SharedVariable:
-    name = param.name and f"{param.name}.{role}"
+    name = param.name and _state_name(f"{param.name}.{role}")
     return shared(np.zeros(param.storage.home.shape, param.dtype), name, broadcastable=param.broadcastable)
 
 
@@ -274,6 +282,14 @@ def _descent(loss_or_grads: LossOrGrads, params: Params, learning_rate: Setting)
     settings = _by_dtype(learning_rate)
     gradients = _gradients(loss_or_grads, params)
     return OrderedDict((param, settings(param.dtype)[0] * gradient) for param, gradient in gradients.items())
+
+
+def _descended(param: TensorVariable, gradient: TensorVariable, rate: TensorVariable) -> TensorVariable:
+    if isinstance(gradient, TensorVariable) and gradient.op == Scatter("add"):
+        base, rows, *indices = gradient.inputs
+        if T.operands.uniform_value(base) == 0 and base.type == param.type and rate.type == TensorType(param.dtype, ()):
+            return gradient.op(param, -rate * rows, *indices)
+    return param - rate * gradient
 
 
 def _steps_taken(updates: Mapping[SharedVariable, TensorVariable], params: Params | None) -> Updates:
@@ -303,7 +319,7 @@ def _adam(
     keep_peak: bool = False,
 ) -> Updates:
     updates = Updates()
-    count = shared(floatX(0), "steps_taken")
+    count = shared(floatX(0), _state_name("steps_taken"))
     time = count + 1
 
     @cache

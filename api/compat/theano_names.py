@@ -26,6 +26,7 @@ from .flags import adopt_theano_defaults, change_flags, config
 from .modules import Names, provide, public
 from .op_from_graph import OpFromGraph
 from .refusals import refusals, refuse_internals
+from .removed_names import restore_removed_names
 
 
 class Mode:
@@ -61,6 +62,7 @@ def _owner(variable: TensorVariable) -> SimpleNamespace | None:
 def populate() -> None:
     """Fill the module `theano`, which is being imported."""
     adopt_theano_defaults()
+    restore_removed_names()
     setattr(TensorVariable, "owner", property(_owner))  # noqa: B010
     refuse_internals(functions.Function)
     provide(_graphs_and_functions(), _tensors(), convolutions.names(), _devices(), *refusals("theano"))

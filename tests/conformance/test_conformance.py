@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -20,16 +21,24 @@ def recorded_cases():
 
 @pytest.fixture(scope="module")
 def report(request):
-    """The checker's output for the topics of the selected tests. One process does all, so Numba starts only once."""
+    """The checker's output for the topics of the selected tests. Two processes share them, one for each core."""
     selected = [item.callspec.params["case"] for item in request.session.items if item.path == request.path]
-    topics = dict.fromkeys(case.partition(".")[0] for case in selected)
-    command = [sys.executable, "-m", "forno", "run", HERE / "check.py", "--verbose", *topics]
+    topics = list(dict.fromkeys(case.partition(".")[0] for case in selected))
+    command = [sys.executable, "-m", "forno", "run", HERE / "check.py", "--verbose"]
     environment = os.environ | {"THEANO_FLAGS": "", "THEANORC": os.devnull}
-    return subprocess.run(command, env=environment, capture_output=True, text=True)
+
+    def check(share):
+        return subprocess.run([*command, *share], env=environment, capture_output=True, text=True)
+
+    with ThreadPoolExecutor() as pool:
+        processes = list(pool.map(check, filter(None, [topics[::2], topics[1::2]])))
+    endings = [f"status {process.returncode}: {process.stderr[-2000:]}" for process in processes]
+    return "".join(process.stdout for process in processes), "\n".join(endings)
 
 
 @pytest.mark.parametrize("case", list(recorded_cases()))
 def test_case(case, report):
-    line = re.search(rf"^(ok|FAIL) +{re.escape(case)}\b.*", report.stdout, re.MULTILINE)
-    assert line, f"the checker ended with status {report.returncode} before this case:\n{report.stderr[-2000:]}"
+    output, endings = report
+    line = re.search(rf"^(ok|FAIL) +{re.escape(case)}\b.*", output, re.MULTILINE)
+    assert line, f"a checker ended before this case:\n{endings}"
     assert line[1] == "ok", line[0]

@@ -11,10 +11,11 @@ import multiprocessing
 import operator
 import pickle
 import sys
-import time
 from typing import Any
 
 import numpy as np
+
+from ..removed_names import restore_removed_names
 
 
 def _divide(a: Any, b: Any, in_place: bool = False) -> Any:
@@ -55,8 +56,7 @@ def restore_libraries() -> None:
         dump=lambda obj, file, *arguments, **options: dump(obj, _binary(file), *arguments, **options),
     )
     vars(np).update(load=functools.partial(np.load, allow_pickle=True, encoding="latin1"))
-    vars(np).update(float=float, int=int, object=object, Inf=np.inf, NaN=np.nan, product=np.prod)
-    vars(time).update(clock=time.process_time)
+    restore_removed_names()
     # A child that is spawned would read the script again, untranslated.
     multiprocessing.set_start_method("fork")
 

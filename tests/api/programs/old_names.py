@@ -72,6 +72,7 @@ assert net.output_shape == (5, 1, 1, 2)
 check(L.get_output(cuda_convnet.c01b_to_bc01(net))[:, :, 0, 0], correlated.max((2, 3)) @ np.eye(4, 5))
 
 check(T.sort(gain)[argsort(argsort(gain))], gain)
+assert np.cast["float32"](np.float(2)).dtype == "float32"
 assert not theano.sandbox.cuda.cuda_enabled
 
 with pytest.raises(UnsupportedError, match=r"old_names.py:\d+: forno has no theano.Op. Write the operation"):
