@@ -51,6 +51,9 @@ class Network(Estimator):
         batch_callback: Callback | None = None,
         **kwargs: Any,
     ) -> None:
+        # scikit-learn's checks pass the name of the catch-all as if it were a parameter.
+        for catch_all in self._parameter_names(inspect.Parameter.VAR_KEYWORD):
+            kwargs.pop(catch_all, None)
         if unknown := kwargs.keys() - self._get_param_names():
             raise TypeError(f"{type(self).__name__} has no parameter {min(unknown)!r}, only {self._get_param_names()}")
         super().__init__(**kwargs)
@@ -59,12 +62,16 @@ class Network(Estimator):
 
     @classmethod
     def _get_param_names(cls) -> list[str]:
+        return cls._parameter_names(inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+
+    @classmethod
+    def _parameter_names(cls, *kinds: object) -> list[str]:
         """Those of every constructor among the bases."""
         names = set()
         for base in cls.__mro__[:-1]:
             if "__init__" in vars(base):
                 _, *parameters = inspect.signature(vars(base)["__init__"]).parameters.values()
-                names |= {each.name for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)}
+                names |= {each.name for each in parameters if each.kind in kinds}
         return sorted(names)
 
     def __sklearn_tags__(self) -> Any:
@@ -118,6 +125,12 @@ class Network(Estimator):
         if self._takes_slices and not self._has_own_batches():
             return super()._pieces(X)
         return self.iter_batches(X, None)
+
+    def _result(self, method: str, X: Any) -> Array:
+        """As in scikit-learn, floats are float32 only if the data is."""
+        result = super()._result(method, X)
+        widens = result.dtype.kind == "f" and any(part.dtype != np.float32 for part in parts_of(X))
+        return result.astype(np.float64, copy=False) if widens else result
 
     def _kind_of_targets(self) -> type[Targets]:
         return getattr(self, "_loss_targets", Classes)
