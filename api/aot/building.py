@@ -66,7 +66,7 @@ def compile(
     `only` names the functions to keep. `weights` is a safetensors file to use in place of the live values. `shapes`
     gives inputs' shapes by name, with None for a free extent. `target` names CPUs: "avx512", "avx2", "baseline" or all
     three as "x86_64"; or "aarch64". The code is tuned for `threads` and runs on any number. With `wheel_version`, a
-    wheel is written beside the folder. A summary is printed unless `quiet`.
+    wheel is written beside the folder. Progress and a summary are printed unless `quiet`.
     """
     functions, estimator = functions.exported() if isinstance(functions, Exportable) else (functions, None)
     chosen, variables = choose(functions, only)
@@ -78,8 +78,12 @@ def compile(
     fitted = estimator and weights is None
     state = Weights(values_of(variables), True, "the estimator's") if fitted else _weights(variables, weights, place)
 
+    def tell(line: str) -> None:
+        if not quiet:
+            print(line, flush=True)
+
     found = families(chosen, shapes or {})
-    code = compile_targets(found, targets, threads or max(thread_count(), 2))
+    code = compile_targets(found, targets, threads or max(thread_count(), 2), tell)
     numbers = {variable.storage: number for number, variable in enumerate(variables.values())}
     manifest = Manifest(
         format=FORMAT,
@@ -118,8 +122,7 @@ def compile(
     if wheel_file:
         weight_files.write_atomically(place.path.with_name(wheel_file), [wheel(wheel_file, files | weight_file)])
         lines.append(f"Wheel: {place.path.with_name(wheel_file)}")
-    if not quiet:
-        print(*lines, sep="\n")
+    tell("\n".join(lines))
     return place.path
 
 

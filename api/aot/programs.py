@@ -15,12 +15,10 @@ from ..dsl.errors import ShapeError
 from ..dsl.shared import Storage
 from ..loading import cell_of
 from ..runtime.layout import Layout
-from .shapes import ADVICE, Family
-
-Point = tuple[int, ...]
+from .shapes import ADVICE, Family, Point
 
 LARGEST_PROBE = 1 << 20  # no class of sizes starts beyond this
-MOST_PROGRAMS = 48  # for one stage; each free extent multiplies them by three
+MOST_PROGRAMS = 160  # for one stage; each free extent multiplies them by three
 
 
 @dataclass(frozen=True)
@@ -46,13 +44,16 @@ class TargetCode:
     functions: dict[str, list[Stage]]
 
 
-def compile_targets(families: Mapping[str, Family], targets: Sequence[str], threads: int) -> dict[str, TargetCode]:
+def compile_targets(
+    families: Mapping[str, Family], targets: Sequence[str], threads: int, tell: Callable[[str], object]
+) -> dict[str, TargetCode]:
     """Which programs are needed does not depend on the CPU, so the first target finds that out for all."""
     done: dict[str, TargetCode] = {}
     for target in targets:
         code = TargetCode({}, {})
         # Training sees the optimiser's state beside the weights, so it chooses the layouts.
         for name in sorted(families, key=lambda each: -len(families[each].stages[-1].updates)):
+            tell(f"Compiling {name!r} for {target}")
             code.functions[name] = []
             for number in range(len(families[name].stages)):
                 maker = _Maker(name, families[name], number, target, threads, code.layouts)
@@ -78,7 +79,7 @@ class _Maker:
         programs = []
         for point in points:
             build, arguments = self._build(point), self._family.at(point)[: self._arity]
-            source = self._compiler.source(arguments, self._states(), self._threads)
+            source = self._compiler.source(arguments, self._states(point), self._threads)
             programs.append(Compiled(build, source, [argument.shape for argument in arguments]))
         return Stage(self._storages, self._compiler.updated, points, programs)
 
@@ -91,18 +92,21 @@ class _Maker:
                 f"their shapes in a compiled package. If its shape depends on the batch: {ADVICE}"
             )
 
-        def along(axes: Sequence[int], least: int) -> list[Point]:
+        def along(axes: Sequence[int], least: int, sign: int = 1) -> list[Point]:
             def point(value: int) -> Point:
-                return tuple(value if axis in axes else each for axis, each in enumerate(usual))
+                return tuple(sign * value if axis in axes else each for axis, each in enumerate(usual))
 
-            probes = sorted({least, 1, 2, usual[axes[0]], LARGEST_PROBE})
+            probes = sorted({least, 1, 2, max(usual[axes[0]], 1), LARGEST_PROBE})
             values = [least, *_changes(lambda value: program_at(point(value)), probes)]
             return [each for each in map(point, values) if program_at(each)]
 
         choices = []
         for axis in range(len(usual)):
-            may_be_zero = not 0 < axis < len(self._family.free)  # only a batch may be empty
-            choices.append([point[axis] for point in along([axis], 0 if may_be_zero else 1)])
+            if axis < len(self._family.free):
+                line = along([axis], least=min(axis, 1))  # only the first extent may be empty
+            else:
+                line = along([axis], least=0) + along([axis], least=1, sign=-1)
+            choices.append({program_at(point): point[axis] for point in reversed(line)}.values())
         if math.prod(map(len, choices)) > MOST_PROGRAMS:
             raise ShapeError(f"{self._name!r} has too many free extents to compile for all their sizes. {ADVICE}")
         together = along(range(len(usual)), 0) if len(usual) > 1 else []
@@ -120,15 +124,16 @@ class _Maker:
         return None if program.replaced else program.name
 
     def _build(self, point: Point) -> Build:
-        build = self._compiler.build(self._family.at(point)[: self._arity], self._states(), self._threads)
+        build = self._compiler.build(self._family.at(point)[: self._arity], self._states(point), self._threads)
         for storage, variable in zip(self._storages, build.code.program.variables, strict=True):
             if variable.layout:
                 self._layouts.setdefault(storage, variable.layout)
         return build
 
-    def _states(self) -> list[VariableState]:
+    def _states(self, point: Point) -> list[VariableState]:
+        values = {getattr(node, "storage", None): value for node, value in self._family.integers_at(point).items()}
         pairs = zip(map(cell_of, self._compiler.variables), self._storages, strict=True)
-        return [VariableState(cell.shape, self._layouts.get(storage), cell.integer) for cell, storage in pairs]
+        return [VariableState(cell.shape, self._layouts.get(at), values.get(at, cell.integer)) for cell, at in pairs]
 
 
 def _changes(outcome: Callable[[int], object], probes: Sequence[int]) -> Iterator[int]:

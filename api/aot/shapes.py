@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -13,7 +14,8 @@ from ..codegen.sizes import FEW_NOMINAL
 from ..codegen.specialise import OperandState, Specialiser
 from ..dsl.computation import Computation
 from ..dsl.errors import ShapeError
-from ..dsl.graph import Array, substitute
+from ..dsl.graph import Array, substitute, toposort
+from ..dsl.primitives import Reshape
 from ..dsl.variable import TensorVariable
 from ..functions import Function
 from ..loading import cell_of
@@ -21,6 +23,7 @@ from ..runtime.signature import Extents
 from ..segments import cut
 
 Shapes = Mapping[str, Sequence[int | None]]  # by an input's name, or by "FUNCTION.PLACE" with places from 1
+Point = tuple[int, ...]  # a value for each of a family's free extents, and then for each of its integers
 ADVICE = "Give the shapes of its inputs, as in --shape x=_,784 or shapes={'x': (None, 784)}"
 
 
@@ -35,24 +38,23 @@ class Family:
     free: dict[Atom, str]  # with the names that users see
     arguments: tuple[Shape, ...]  # of the last stage
     outputs: tuple[Shape, ...]
-    usual: tuple[int, ...]  # a point that it takes
-
-    @property
-    def scalars(self) -> list[int]:
-        """The places of the integer scalar inputs. A point is the free extents, and then a value for each of these."""
-        return [place for place, node in enumerate(self.stages[-1].inputs) if _is_integer(node)]
+    integers: tuple[TensorVariable, ...]  # the integer scalars among its inputs and variables: sizes may follow them
+    usual: Point
 
     @property
     def varying(self) -> list[frozenset[int]]:
         return [frozenset(axis for axis, size in enumerate(each) if isinstance(size, Index)) for each in self.arguments]
 
-    def at(self, point: Sequence[int]) -> list[Array]:
+    def integers_at(self, point: Point) -> dict[TensorVariable, int]:
+        pairs = zip(self.integers, point[len(self.free) :], strict=True)
+        return {node: min(max(value, np.iinfo(node.dtype).min), np.iinfo(node.dtype).max) for node, value in pairs}
+
+    def at(self, point: Point) -> list[Array]:
         """Arguments with the shapes and integers that a point stands for, in no memory."""
-        extents = dict(zip(self.free, point, strict=False))
-        values = dict(zip(self.scalars, point[len(extents) :], strict=True))
+        extents, values = dict(zip(self.free, point, strict=False)), self.integers_at(point)
         arrays = []
-        for place, (node, shape) in enumerate(zip(self.stages[-1].inputs, self.arguments, strict=True)):
-            element = np.array(values.get(place, 0)).astype(node.dtype)
+        for node, shape in zip(self.stages[-1].inputs, self.arguments, strict=True):
+            element = np.array(values.get(node, 0), node.dtype)
             arrays.append(np.broadcast_to(element, [evaluate(size, extents.__getitem__) for size in shape]))
         return arrays
 
@@ -91,6 +93,7 @@ def _family(name: str, function: Function, given: Sequence[Extents | None]) -> F
     sources: list[Sequence[Extents]] = [[_hinted(node) for node in inputs]]
     if (called := function.newest_shapes) is not None:
         sources += [[(None, *shape[1:])[: len(shape)] for shape in called], called]
+    sources.append([_unflattened(function.computation, node) for node in inputs])
     errors = []
     for source in sources:
         pinned = [extents if mine is None else mine for mine, extents in zip(given, source, strict=True)]
@@ -106,6 +109,15 @@ def _hinted(node: TensorVariable) -> Extents:
     hint = getattr(node.tag, "expected_shape", None)
     hint = (None, *hint[1:]) if hint and len(hint) == node.ndim else (None,) * node.ndim
     return tuple(known or hinted for known, hinted in zip(node.type.extents, hint, strict=True))
+
+
+def _unflattened(computation: Computation, node: TensorVariable) -> Extents:
+    """A matrix that is reshaped into images of a known size most likely holds one in each row."""
+    for each in toposort(computation.outputs):
+        sample = each.type.extents[1:]
+        if isinstance(each.op, Reshape) and each.inputs[0] is node and node.ndim == 2 and sample and all(sample):
+            return None, math.prod(filter(None, sample))
+    return _hinted(node)
 
 
 def _with_hints(computation: Computation, pinned: Sequence[Extents]) -> Computation:
@@ -145,10 +157,10 @@ def _solve(stages: Sequence[Computation], integer: int) -> Family:
     arguments = tuple(term.shape for term in graph.arguments)
     if not all(leaves(size) <= free.keys() for shape in arguments for size in shape):
         raise ShapeError("the extents of its inputs depend on its integer scalars")
-    point = (*usual.values(), *(integer for node in last.inputs if _is_integer(node)))
-    return Family(
-        tuple(stages), free, arguments, tuple(term.shape for term in graph.outputs[: len(last.outputs)]), point
-    )
+    integers = {node: integer for node in last.inputs if _is_integer(node)}
+    integers |= {node: cell_of(node).integer or 0 for node in specialiser.variables if _is_integer(node)}
+    outputs = tuple(term.shape for term in graph.outputs[: len(last.outputs)])
+    return Family(tuple(stages), free, arguments, outputs, tuple(integers), (*usual.values(), *integers.values()))
 
 
 def _operands(specialiser: Specialiser, integer: int) -> list[OperandState]:

@@ -72,22 +72,26 @@ def test_two_free_extents(tmp_path):
 
 def test_sizes_that_follow_from_extents_integers_and_data(tmp_path):
     x, index, data = T.dvector("x"), T.lscalar("index"), forno.shared(np.arange(201.0))
+    place = forno.shared(0)
     functions = {
         "steps": forno.function([x], x[1:] - x[:-1]),
         "batch": forno.function([index], data[100 * index : 100 * index + 100]),
         "positive": forno.function([x], x[x > 0]),
+        "next": forno.function([], data[:place], updates={place: place + 1}),
     }
     package = build(functions, tmp_path / "sizes")
     for count in range(70):
         values = np.random.default_rng(count).normal(size=count)
         assert_array_equal(package.steps(values), np.diff(values))
         assert_array_equal(package.positive(values), values[values > 0])
+        assert package.next().tolist() == [*range(count)]
     assert [package.batch(each).tolist() for each in range(4)] == [[*range(100)], [*range(100, 200)], [200], []]
+    assert [package.batch(each).tolist() for each in (-1, -3)] == [[], [0]]
 
 
 def test_shapes_come_from_the_user_or_from_a_call_when_the_graph_does_not_tell(tmp_path):
     x = T.matrix("x")
-    functions = {"f": forno.function([x], x.reshape((x.shape[0], 5, 7)).sum(axis=2))}
+    functions = {"f": forno.function([x], (2 * x).reshape((x.shape[0], 5, 7)).sum(axis=2) / 2)}
     with pytest.raises(forno.ShapeError, match=r"cannot tell which shapes 'f' takes.*--shape"):
         build(functions, tmp_path / "folded")
     with pytest.raises(ValueError, match="no input is named 'z'"):
@@ -96,6 +100,8 @@ def test_shapes_come_from_the_user_or_from_a_call_when_the_graph_does_not_tell(t
     assert (build(functions, tmp_path / "folded", shapes={"x": (None, 35)}).f(np.ones((3, 35))) == 7).all()
     functions["f"](np.ones((1, 35)))
     assert (build(functions, tmp_path / "folded").f(np.ones((99, 35))) == 7).all()
+    images = {"f": forno.function([x], x.reshape((-1, 5, 7)).sum(axis=2))}
+    assert (build(images, tmp_path / "folded").f(np.ones((3, 35))) == 7).all()
 
 
 def test_a_variable_that_changes_shape_is_refused(tmp_path):
