@@ -12,7 +12,7 @@ from forno import ifelse, updates
 from forno.random import RandomStreams
 from forno.tensor import nnet
 
-from .comparison import argument, compare, constant, grad, variable
+from .comparison import argument, compare, constant, grad, looped, variable
 
 __all__ = [
     "RandomStreams",
@@ -22,6 +22,7 @@ __all__ = [
     "constant",
     "grad",
     "ifelse",
+    "looped",
     "nnet",
     "np",
     "updates",

@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import os
 import warnings
+from contextlib import suppress
 from unittest import mock
 
 import numpy as np
@@ -11,6 +12,7 @@ from cases import expanded
 
 import forno
 import forno.tensor as T
+from forno.dsl import evaluate as evaluator
 from forno.dsl import primitives as ops
 from forno.dsl.evaluate import evaluate
 from forno.dsl.graph import toposort
@@ -57,6 +59,16 @@ def constant(dtype, shape, seed=0, kind="plain"):
 
 def grad(cost, wrt):
     return forno.grad(cost, wrt, disconnected_inputs="ignore")
+
+
+def looped(results, rows, states, **options):
+    """A scan whose step is `results`. A key of `rows` stands for its value's row, and `states` for the last results."""
+
+    def step(*placeholders):
+        return forno.clone(results, dict(zip([*rows, *states], placeholders, strict=True)))
+
+    initial = [*states, *[None] * (len(results) - len(states))]
+    return forno.scan(step, list(rows.values()), initial, return_list=True, **options)[0]
 
 
 def value_of(x, sizes):
@@ -132,7 +144,7 @@ def _check_call(function, arrays, when):
         wrong = [_distance(*pair) > 4 * spread for *pair, spread in zip(got, wanted, spreads, strict=True)]
         if not any(each.any() for each in wrong):
             return
-        others = _rounded_otherwise(roots, values, trial)
+        others = _rounded_otherwise(roots, values, wanted, trial)
         spreads = [np.maximum(spread, _distance(*pair)) for *pair, spread in zip(others, wanted, spreads, strict=True)]
     for name, found, right, mask in zip(names, got, wanted, wrong, strict=True):
         if mask.any():
@@ -151,22 +163,25 @@ def _distance(a, b):
     return np.where((a == b) | (np.isnan(a) & np.isnan(b)) | (gap < 4 * np.finfo(a.dtype).tiny), 0, gap)
 
 
-def _rounded_otherwise(roots, values, trial):
+def _rounded_otherwise(roots, values, wanted, trial):
     """The results with each inexact op off by `ROUNDING`: all upwards, all downwards, or at random in later trials."""
-    rng, arrays = np.random.default_rng(trial), dict(values)
-    with np.errstate(all="ignore"):
-        for node in toposort(roots):
-            if not node.inputs:
-                arrays[node] = arrays[node] if node in arrays else node.eval()
-                continue
-            operands = [arrays[each] for each in node.inputs]
-            result = arrays[node] = np.asarray(node.op.reference(*operands))
-            if result.dtype.kind == "f" and (scale := _error_scale(node, operands, result)) is not None:
-                limits = np.finfo(result.dtype)
-                signs = (1, -1)[trial] if trial < 2 else rng.choice([-1, 1], result.shape if trial % 2 else ())
-                moved = np.where(np.isfinite(scale), result + signs * ROUNDING * limits.eps * scale, result)
-                arrays[node] = np.where(abs(moved) < limits.tiny, 0.0 * signs, moved).astype(result.dtype)
-    return [arrays[root] for root in roots]
+    rng, exactly = np.random.default_rng(trial), evaluator._compute
+
+    def compute(node, sizes):
+        result = np.asarray(exactly(node, sizes))
+        operands = [sizes.arrays[each] for each in node.inputs]
+        if result.dtype.kind != "f" or (scale := _error_scale(node, operands, result)) is None:
+            return result
+        limits = np.finfo(result.dtype)
+        signs = (1, -1)[trial] if trial < 2 else rng.choice([-1, 1], result.shape if trial % 2 else ())
+        moved = np.where(np.isfinite(scale), result + signs * ROUNDING * limits.eps * scale, result)
+        return np.where(abs(moved) < limits.tiny, 0.0 * signs, moved).astype(result.dtype)
+
+    with mock.patch.object(evaluator, "_compute", compute), suppress(IndexError, forno.ShapeError):
+        others = evaluate(roots, values)
+        if all(other.shape == right.shape for other, right in zip(others, wanted, strict=True)):
+            return others
+    return wanted  # the rounding tipped an index or a mask
 
 
 def _error_scale(node, operands, result):
@@ -175,6 +190,15 @@ def _error_scale(node, operands, result):
             return abs(result)
         case ops.Reduce(kind="prod"):
             return abs(result) * np.sqrt(operands[0].size / max(result.size, 1))
-        case ops.Contract() | ops.Reduce(kind="sum") | ops.Scatter(mode="add") | ops.Unslice(count=2):
+        case ops.Softmax() | ops.LogSoftmax():  # these and the windows are whole in a loop's body
+            return 2 * abs(result) + isinstance(node.op, ops.LogSoftmax)
+        case (
+            ops.Convolution()
+            | ops.Pool(kind="sum")
+            | ops.Contract()
+            | ops.Reduce(kind="sum")
+            | ops.Scatter(mode="add")
+            | ops.Unslice(count=2)
+        ):
             return node.op.reference(*(abs(each) if each.dtype.kind == "f" else each for each in operands))
     return None

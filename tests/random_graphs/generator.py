@@ -1,27 +1,14 @@
-"""Makes a program from a seed. Each step proposes a line, which stays if the reference evaluator takes it."""
+"""Makes a program from a seed, in steps that each propose a few lines."""
 
 import math
-import random
-from typing import NamedTuple
 
-import numpy as np
-
-import forno
 from forno.codegen.cpu.target import host_families
-from forno.dsl.evaluate import evaluate
 from forno.dsl.graph import toposort
-from forno.dsl.primitives import Input
 from forno.dsl.types import KINDS
 
-from .comparison import value_of
-from .programs import HEADER, Program
+from .draft import MOST_ELEMENTS, Draft, rejecting_mistakes
+from .programs import Program
 
-# Each line is tried at two pairs of sizes, which shows what its lengths depend on.
-PROBES = ({"n": 5, "m": 6}, {"n": 7, "m": 11})
-LENGTHS = (0, *(1, 2, 3, 3, 4, 5, 7, 8, 10, 16, 17) * 3, 24, 32, 33, 50, 64, 100, 130)
-LONG_LENGTHS = (48, 96, 127, 128, 200, 256, 257, 500, 784, 1024, 2500)
-MOST_ELEMENTS = 300_000
-GREATEST_VALUE = 1e5
 ACTIVATIONS = ("T.tanh({})", "nnet.relu({})", "T.sigmoid({})", "nnet.elu({})", "nnet.relu({}, 0.25)", "{}")
 UNARY = (
     *ACTIVATIONS[:-1], "-{}", "abs({})", "T.sin({})", "T.exp(-abs({}))", "T.log1p(abs({}))", "T.sqrt(abs({}) + 1)",
@@ -36,41 +23,12 @@ REDUCTIONS = ("sum", "sum", "sum", "mean", "mean", "max", "min", "prod", "var", 
 RULES = ("sgd", "momentum", "nesterov_momentum", "adam", "rmsprop", "adadelta")
 
 
-class Value(NamedTuple):
-    name: str
-    dtype: str
-    shape: tuple  # as `argument` takes it, with "?" for another length that varies
-
-    def __str__(self):
-        return self.name
-
-
-class Rejected(Exception):
-    """The step does not fit the values at hand."""
-
-
 def generate(seed):
     return _Generator(seed).program()
 
 
-class _Generator:
-    def __init__(self, seed):
-        self.rng = random.Random(seed)
-        self.pick, self.between = self.rng.choice, self.rng.randint
-        self.floats = self.pick(["float32", "float32", "float64"])
-        self.kind = self.pick(["plain"] * 8 + ["ties", "extremes"])
-        self.longness = self.pick([0, 0, 0.05, 0.4])
-        self.calls = [self.sizes() for _ in range(self.pick([1, 2, 2, 3]))]
-        self.lines, self.stand_ins, self.values, self.variables = {}, {}, [], []
-        self.namespace, self.arrays = {}, [{} for _ in PROBES]
-        exec(HEADER, self.namespace)
-
-    def chance(self, probability):
-        return self.rng.random() < probability
-
-    def sizes(self):
-        low, high = self.pick([(0, 0), (1, 1), (1, 1), *[(2, 32)] * 4, *[(33, 140)] * 3, (140, 1100), (140, 5000)])
-        return {"n": self.between(low, high), "m": self.between(1, 20)}
+class _Generator(Draft):
+    depth = 0  # of the loops round the present step
 
     def program(self):
         general = [self.unary, self.binary, self.binary, self.select, self.cast, self.reduce, self.reduce, self.shuffle]
@@ -79,11 +37,13 @@ class _Generator:
         network = [self.dense, self.dense, self.convolve, self.convolve, self.pool, self.normalise, self.dropout]
         network += [self.residual, self.softmax, self.attend, self.embed]
         is_network = self.chance(0.4)
-        steps = network * 6 + general if is_network else general * 3 + network
+        network += [self.loop]
+        general += [self.loop]
+        self.steps = network * 6 + general if is_network else general * 3 + network
         while not self.values:
             self.attempt(self.images if self.chance(0.4 if is_network else 0.1) else self.start)
         for _ in range(self.between(2, self.pick([6, 9, 9, 24]))):
-            any(self.attempt(self.pick(steps)) for _ in range(10))
+            any(self.attempt(self.pick(self.steps)) for _ in range(10))
         outputs, updates = [self.values[-1].name], []
         if self.chance(0.9 if is_network else 0.5):
             self.attempt(lambda: self.train(outputs, updates))
@@ -96,93 +56,7 @@ class _Generator:
             options["reader"] = self.pick(["before", "after"])
         return Program(self.lines, self.stand_ins, outputs, updates, self.calls, options)
 
-    def attempt(self, step):
-        values, variables = list(self.values), list(self.variables)
-        try:
-            step()
-        except Rejected:
-            self.values, self.variables = values, variables
-            return False
-        return True
-
-    def need(self, condition):
-        if not condition:
-            raise Rejected
-
-    def let(self, text):
-        """Add a line, whose result must be of a moderate size and hold moderate numbers."""
-        try:
-            node = eval(text, self.namespace)
-            self.need(node.ndim <= 5 and math.prod(size or 1 for size in node.type.extents) <= MOST_ELEMENTS)
-            results = [self.probe(node, sizes, arrays) for sizes, arrays in zip(PROBES, self.arrays, strict=True)]
-        except (TypeError, IndexError, forno.ShapeError):
-            raise Rejected from None
-        for result in results if results[0].dtype.kind == "f" else ():
-            self.need(self.kind == "extremes" or np.isfinite(result).all())
-            self.need(abs(result[np.isfinite(result)]).max(initial=0) < GREATEST_VALUE)
-        names = {(PROBES[0][key], PROBES[1][key]): key for key in PROBES[0]}
-        lengths = list(zip(results[0].shape, results[1].shape, strict=True))
-        shape = tuple(
-            None if single else a if a == b else names.get((a, b), "?")
-            for (a, b), single in zip(lengths, node.broadcastable, strict=True)
-        )
-        most = max(20, *(sizes["n"] for sizes in self.calls))
-        self.need(math.prod(max(a, 1) if a == b else max(a, b) * most / 7 for a, b in lengths) <= MOST_ELEMENTS)
-        value = Value(f"v{len(self.lines)}", node.dtype, shape)
-        self.lines[value.name], self.namespace[value.name] = text, node
-        if "?" not in shape:
-            self.stand_ins[value.name] = f"argument({node.dtype!r}, {shape}, {len(self.lines)})"
-        self.values.append(value)
-        return value
-
-    def probe(self, node, sizes, arrays):
-        arrays |= {x: value_of(x, sizes) for x in toposort([node]) if isinstance(x.op, Input) and x not in arrays}
-        (arrays[node],) = evaluate([node], arrays)
-        return arrays[node]
-
-    # Operands
-
-    def length(self):
-        return self.pick(LONG_LENGTHS if self.chance(self.longness) else LENGTHS)
-
-    def new(self, shape, dtype=None, source=None):
-        """An argument, a variable or a constant."""
-        self.need("?" not in shape)
-        shape, dtype = tuple(shape), dtype or (self.floats if self.chance(0.85) else self.pick(list(KINDS)))
-        varies = any(isinstance(size, str) for size in shape)
-        source = "argument" if varies else source or self.pick(["argument", "variable", "variable", "constant"])
-        options = f", {self.kind!r}" if self.kind != "plain" else ""
-        if source == "argument" and self.chance(0.2):
-            options += f", layout={self.pick(['F', 'strided'])!r}"
-        value = self.let(f"{source}({dtype!r}, {shape}, {len(self.lines)}{options})")
-        if source == "variable":
-            self.variables.append(value)
-        return value
-
-    def weights(self, *shape):
-        return self.new(shape, self.floats, "variable")
-
-    def some(self, least_rank=0, floating=False):
-        """Most often the newest value that fits."""
-        fitting = [x for x in self.values if len(x.shape) >= least_rank and (not floating or KINDS[x.dtype] == "f")]
-        self.need(fitting)
-        return fitting[-1] if self.chance(0.75) else self.pick(fitting)
-
-    def partner(self, shape, dtype=None, broadcasts=True):
-        """A value, old or new, that has this shape or else broadcasts to it."""
-        if broadcasts and self.chance(0.4):
-            shape = [None if size == "?" or self.chance(0.5) else size for size in shape[self.between(0, len(shape)) :]]
-        old = [x for x in self.values if x.shape == tuple(shape) and dtype in (None, x.dtype)]
-        return self.pick(old) if old and self.chance(0.6) else self.new(shape, dtype)
-
-    def axis(self, x):
-        return self.rng.randrange(len(x.shape))
-
-    def indices(self, x, axis, shape):
-        picks = self.new(shape, self.pick(["int32", "int64", "uint8"]))
-        # Some count from the end, and some are out of range in calls with many rows.
-        shifts = ["", "", f" - {x}.shape[{axis}]"] * 4 + [f" + ({picks}.size > 40)"]
-        return self.let(f"({picks} * 7) % {x}.shape[{axis}]{self.pick(shifts)}")
+    # Beginnings
 
     def start(self):
         shape = [
@@ -293,7 +167,7 @@ class _Generator:
     def running(self):
         x = self.some(1)
         axis = self.axis(x)
-        self.need(x.shape[axis] not in ("n", "?") or all(sizes["n"] < 40 for sizes in self.calls))
+        self.need(x.shape[axis] not in ("n", "?") or self.most_rows < 40)
         self.let(f"T.{self.pick(['cumsum', 'cumsum', 'sort', 'argsort'])}({x}, {axis})")
 
     def product(self):
@@ -389,6 +263,38 @@ class _Generator:
     def embed(self):
         table = self.weights(self.length(), self.length())
         self.let(f"{table}[{self.indices(table, 0, ['n', *[self.pick(['m', 4])] * self.chance(0.5)])}]")
+
+    def loop(self):
+        """The newest values become a step, which starts from one row of a sequence and from one or two states."""
+        sequence = self.some(1)
+        self.need(KINDS[sequence.dtype] == "f")
+        if sequence.shape[0] == "n" and len(sequence.shape) > 2 and self.chance(0.7):
+            sequence = self.let(f"{sequence}.swapaxes(0, 1)")
+        steps = sequence.shape[0]
+        self.need(steps == "m" or (steps or 1 if steps not in ("n", "?") else self.most_rows) <= 70 / 8**self.depth)
+        outside, row = len(self.values), self.let(f"{sequence}[0]")
+        states = [self.let(f"+{self.partner(row.shape, row.dtype, False)}") for _ in range(self.pick([0, 1, 1, 1, 2]))]
+        self.let(self.pick(BINARY[:3]).format(row, states[0]) if states else f"-{row}")
+        self.depth += 1
+        for _ in range(self.between(0, 4)):
+            self.attempt(self.pick([step for step in self.steps if step != self.dropout]))
+        self.depth -= 1
+        last, results = self.values[-1], []
+        for state in states:
+            new = self.pick([x for x in self.values[outside:] if x.shape == state.shape][-3:])
+            mixed = self.pick([f"{new}", f"T.tanh({new})", f"T.tanh({new} + {last}.mean())"])
+            results.append(f"{mixed}.astype({state.dtype!r})")
+        results += [last.name] * (not states or self.chance(0.4))
+        options = self.pick(["", "", "", ", go_backwards=True", ", truncate_gradient=2", ", n_steps=2"])
+        self.lines[name := f"v{len(self.lines)}"] = text = (
+            f"looped([{', '.join(results)}], {{{row}: {sequence}}}, [{', '.join(map(str, states))}]{options})"
+        )
+        with rejecting_mistakes():
+            self.namespace[name] = eval(text, self.namespace)
+        del self.values[outside:]
+        self.values += [x for x in self.variables if x not in self.values]
+        for place in range(len(results)):
+            self.let(f"{name}[{place}]{self.pick(['', '', '[-1]'])}")
 
     # Endings
 
