@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
@@ -64,3 +65,10 @@ def reduce_node(node: Any, below: Callable[[Any], Iterable[Any]] = lambda node: 
     prelude = _Prelude(postorder([node], lambda each: [source for source in below(each) if id(source) not in saved]))
     preludes.update({id(each): prelude for each in prelude.nodes})
     return _empty, (type(node),), prelude
+
+
+def name_closures(namespace: dict[str, Any]) -> None:
+    """Let a module's functions that factories made be pickled by name, as a layer's nonlinearity must be."""
+    for name, value in namespace.items():
+        if isinstance(value, FunctionType) and "<locals>" in value.__qualname__:
+            value.__module__, value.__qualname__ = namespace["__name__"], name

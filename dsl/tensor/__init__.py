@@ -6,6 +6,8 @@ from math import inf as inf
 from math import nan as nan
 from math import pi as pi
 
+from ..pickling import name_closures as _name_closures
+from ..pickling import name_closures as _name_closures
 from ..primitives import TensorConstant as TensorConstant
 from ..types import TensorType as TensorType
 from ..variable import TensorVariable as TensorVariable
@@ -28,3 +30,6 @@ from .subscripts import *
 from .symbols import *
 
 nlinalg, newaxis = linalg, None
+
+_name_closures(vars())
+_name_closures(vars(nnet))
