@@ -15,7 +15,7 @@ from .dsl.graph import Array
 from .dsl.origin import located
 from .runtime.claims import preparing
 from .runtime.cuda.caller import DeviceCaller
-from .runtime.cuda.device import Device, DeviceError
+from .runtime.cuda.device import Device
 from .runtime.cuda.dlpack import DeviceParameter
 from .runtime.cuda.gpu import Gpu
 from .runtime.cuda.program import Compiled, Feeding
@@ -31,11 +31,8 @@ def device_named(name: str) -> Device:
     match = isinstance(name, str) and re.fullmatch(r"cuda(?::([0-9]+))?", name)
     if not match and name != EMULATOR:
         raise ValueError(located(f"the device must be 'cpu', 'cuda', 'cuda:N' or {EMULATOR!r}, not {name!r}"))
-    try:
-        with preparing:
-            return _gpu(int(match[1] or 0)) if match else _emulator()
-    except DeviceError as error:
-        raise DeviceError(located(str(error))) from None
+    with preparing:
+        return _gpu(int(match[1] or 0)) if match else _emulator()
 
 
 @cache
@@ -55,6 +52,8 @@ def taking_device_arrays(signature: Signature, device: Device) -> Signature:
 
 
 class DeviceSegment(Segment, DeviceCaller):
+    _dense = True
+
     def __init__(
         self, device: Device, computation: Computation, single: bool, accepts: Sequence[Accepts] | None = None
     ) -> None:

@@ -25,8 +25,8 @@ LOADED_PROGRAMS = 256  # stay loaded with no function left, since a search over 
 class Loader:
     """Makes a computation's executables."""
 
-    def __init__(self, computation: Computation) -> None:
-        self.computation, self.compiler, self.threads = computation, Compiler(computation), thread_count()
+    def __init__(self, computation: Computation, dense: bool = False) -> None:
+        self.computation, self.compiler, self.threads = computation, Compiler(computation, dense=dense), thread_count()
         self.cells = [cell_of(variable) for variable in self.compiler.variables]
         self.newest: list[Array] | None = None
 

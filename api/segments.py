@@ -22,8 +22,10 @@ from .runtime.records import Accepts
 class Segment(Caller):
     """A caller that compiles what it needs, and cuts itself in two if a compile finds that it must."""
 
+    _dense = False
+
     def __init__(self, computation: Computation, single: bool, accepts: Sequence[Accepts] | None = None) -> None:
-        self._loader = loader = Loader(computation)
+        self._loader = loader = Loader(computation, self._dense)
         self._parts: tuple[Segment, Segment] | None = None
         accepts = [Accepts.NOTHING] * len(computation.inputs) if accepts is None else accepts
         updated, output_count = loader.compiler.updated, len(computation.outputs)

@@ -33,9 +33,11 @@ class Front:
     in until a call changes them.
     """
 
-    def __init__(self, computation: Computation, varying: Sequence[frozenset[int]] | None = None) -> None:
+    def __init__(
+        self, computation: Computation, varying: Sequence[frozenset[int]] | None = None, dense: bool = False
+    ) -> None:
         self._varying = varying or [frozenset({0})] * len(computation.inputs)
-        self._specialiser = specialiser = Specialiser(computation)
+        self._specialiser = specialiser = Specialiser(computation, dense)
         self.variables = specialiser.variables
         self.updated = tuple(number in specialiser.updates for number in range(len(self.variables)))
         updates = tuple((self.variables[number], value) for number, value in specialiser.updates.items())
@@ -76,10 +78,14 @@ class Compiler(Front):
     """For a CPU. The later stages are imported only when the cache lacks a program, which keeps a warm start short."""
 
     def __init__(
-        self, computation: Computation, target: Target | None = None, varying: Sequence[frozenset[int]] | None = None
+        self,
+        computation: Computation,
+        target: Target | None = None,
+        varying: Sequence[frozenset[int]] | None = None,
+        dense: bool = False,
     ) -> None:
         self.target = target or host_target()
-        super().__init__(computation, varying)
+        super().__init__(computation, varying, dense)
 
     def build(self, arguments: Sequence[Array], variables: Sequence[VariableState], threads: int) -> Build:
         """Code that serves this call and others like it. Raises the user's error if the shapes do not fit."""

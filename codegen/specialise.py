@@ -13,6 +13,7 @@ from ..dsl import primitives as ops
 from ..dsl.computation import Computation
 from ..dsl.graph import Composite, postorder, rewrite, toposort
 from ..dsl.origin import attributed_to
+from ..dsl.pooled_gradients import skip_pooled_zeros
 from ..dsl.scan.optimise import optimise_loops
 from ..dsl.shared import SharedVariable
 from ..dsl.stability import stabilise
@@ -34,13 +35,17 @@ class OperandState:
 
 
 class Specialiser:
-    """A computation in its stable form and made of primitives alone, ready to meet shapes."""
+    """A computation in its stable form and made of primitives alone, ready to meet shapes.
 
-    def __init__(self, computation: Computation) -> None:
+    With `dense`, products keep the zeros that pooling leaves: a GPU multiplies those faster than it could skip them.
+    """
+
+    def __init__(self, computation: Computation, dense: bool = False) -> None:
         self.inputs = computation.inputs
         targets = [variable for variable, _ in computation.updates]
         roots = stabilise([*computation.outputs, *(value for _, value in computation.updates)])
-        roots = rewrite(optimise_loops(roots), _expansion)
+        roots = optimise_loops(roots)
+        roots = rewrite(roots if dense else skip_pooled_zeros(roots), _expansion)
         self.outputs = roots[: len(computation.outputs)]
         self.nodes = toposort([*self.inputs, *roots, *targets])
         shared = [node for node in self.nodes if isinstance(node, SharedVariable)]

@@ -7,13 +7,12 @@ from collections.abc import Sequence
 from ...runtime.cuda.program import ENTRY, Feeding, Kernel, Program, Role
 from ...runtime.layout import Layout
 from ...runtime.program import Operand, Variable
-from ..cpu.plan import _steps
 from ..describe import description, model_names
 from ..fuse import fuse
 from ..index import product
 from ..loops import Buffer
 from ..lower import lower
-from ..memory import plan_arena
+from ..memory import lifetimes, plan_arena
 from ..order import order
 from ..sizes import Read
 from ..terms import Graph
@@ -42,7 +41,9 @@ class Backend:
         self._guarded = any(nest.checks for nest in routine.nests)
         self._layouts = Layouts(routine.nests)
         self._groups = group(routine.nests, self._layouts)
-        steps = _steps((each.within, [x for phase in each.phases for x in phase.nest.buffers]) for each in self._groups)
+        steps = lifetimes(
+            (each.within, [x for phase in each.phases for x in phase.nest.buffers]) for each in self._groups
+        )
         own = {buffer for step in steps for buffer in step} - set(self._operands)
         self._arena = plan_arena(steps, {buffer: product(buffer.shape) * buffer.itemsize for buffer in own})
 

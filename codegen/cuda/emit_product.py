@@ -24,7 +24,7 @@ def emit_product(writer: Writer, phase: Phase) -> Size:
     blocks = product(loop.extent for loop in outer) * down * across
     block = writer.counter("block", "block_number()", max(bounds(blocks)[1], 1))
     rest, column = writer.divided(block, across, "column")
-    rest, row = writer.divided(rest, down, "row")
+    rest, row = writer.divided(rest, down, "row") if outer else (0, rest)
     writer.unravel(rest, outer)
     firsts = row * left.length, column * right.length
     rest, warp_column = writer.divided(writer.thread // WARP, right.warps, "warp_column")

@@ -98,8 +98,9 @@ class DeviceParameter(Parameter):
     def _borrowed(self, value: Any, ordinal: int) -> DeviceArray:
         if ordinal != self.device.ordinal:
             raise ValueError(f"{self.label} lies on GPU {ordinal}, which is not the device of this function")
-        # The producer makes our stream wait for its work. The capsule is left unconsumed, so it frees the tensor itself.
-        capsule = value.__dlpack__(stream=self.device.stream)
+        # The producer makes our stream wait for its work. Left unconsumed, the capsule frees the tensor itself.
+        with self.device:
+            capsule = value.__dlpack__(stream=self.device.stream)
         tensor = Tensor.from_address(capsule_pointer(capsule, b"dltensor"))
         shape = tuple(tensor.shape[: tensor.ndim]) if tensor.ndim else ()
         kind = KIND_NAMES.get(tensor.code)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import ctypes
 import os
 import weakref
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
 from typing import Any
 
@@ -24,28 +24,20 @@ Assembler = Callable[[Kernel, tuple[int, int]], bytes]  # PTX or a cubin, for a 
 
 
 class Gpu(Device):
+    """It is opened when first used, so a model file that names it can still be compiled on a machine with none."""
+
+    ordinal: int
+
     def __init__(self, ordinal: int, assemble: Assembler) -> None:
         super().__init__()
-        self.ordinal, self._assemble, self._process = ordinal, assemble, os.getpid()
-        self.cu = cu = driver.Driver()
-        if ordinal >= (count := cu.new(c_int, cu.cuDeviceGetCount)):
-            raise DeviceError(f"there is no GPU {ordinal}: this process sees {count}, numbered from 0")
-        card = cu.new(c_int, cu.cuDeviceGet, ordinal)
-        major, minor = (cu.new(c_int, cu.cuDeviceGetAttribute, each, card) for each in driver.CAPABILITY_ATTRIBUTES)
-        self.capability = major, minor
-        if self.capability < OLDEST_CAPABILITY:
-            raise DeviceError(
-                f"GPU {ordinal} has compute capability {major}.{minor}, and forno needs 8.0 or newer "
-                '(A100, RTX 30 series and later). Use device="cpu"'
-            )
-        self._context, self._popped = cu.new(c_void_p, cu.cuDevicePrimaryCtxRetain, card), byref(c_void_p())
+        self.ordinal, self._assemble = ordinal, assemble
+        self._process: int | None = None  # that opened it
         self._functions: dict[Kernel, int] = {}
-        with self:
-            self.stream = cu.new(c_void_p, cu.cuStreamCreate, driver.STREAM_NON_BLOCKING)
+        self._popped = byref(c_void_p())
 
     def __enter__(self) -> None:
-        if os.getpid() != self._process:
-            raise DeviceError('a GPU cannot be used in a forked process. Start processes with the "spawn" method')
+        if self._process != os.getpid():
+            self._open()
         self._lock.acquire()
         try:
             self.cu.cuCtxPushCurrent_v2(self._context)
@@ -113,18 +105,47 @@ class Gpu(Device):
 
         def release() -> None:
             if os.getpid() == self._process:
-                with suppress(DeviceError):  # a broken context has already been reported
-                    self.cu.cuCtxPushCurrent_v2(self._context)
-                    try:
-                        function(handle)
-                    finally:
-                        self.cu.cuCtxPopCurrent_v2(self._popped)
+                with suppress(DeviceError), self._current():  # a broken context has already been reported
+                    function(handle)
 
         weakref.finalize(owner, release).atexit = False
 
+    def _open(self) -> None:
+        if self._process not in (None, os.getpid()):
+            raise DeviceError('a GPU cannot be used after a fork. Start processes with the "spawn" method')
+        with self._lock:
+            if self._process is None:
+                self.cu = cu = driver.Driver()
+                self._context = cu.new(c_void_p, cu.cuDevicePrimaryCtxRetain, self._card())
+                with self._current():
+                    self.stream = cu.new(c_void_p, cu.cuStreamCreate, driver.STREAM_NON_BLOCKING)
+                self._process = os.getpid()
+
+    def _card(self) -> int:
+        cu = self.cu
+        if self.ordinal >= (count := cu.new(c_int, cu.cuDeviceGetCount)):
+            raise DeviceError(f"there is no GPU {self.ordinal}: this process sees {count}, numbered from 0")
+        card = cu.new(c_int, cu.cuDeviceGet, self.ordinal)
+        major, minor = (cu.new(c_int, cu.cuDeviceGetAttribute, each, card) for each in driver.CAPABILITY_ATTRIBUTES)
+        self._capability = major, minor
+        if self._capability < OLDEST_CAPABILITY:
+            raise DeviceError(
+                f"GPU {self.ordinal} has compute capability {major}.{minor}, and forno needs 8.0 or newer "
+                '(A100, RTX 30 series and later). Use device="cpu"'
+            )
+        return card
+
+    @contextmanager
+    def _current(self) -> Iterator[None]:
+        self.cu.cuCtxPushCurrent_v2(self._context)
+        try:
+            yield
+        finally:
+            self.cu.cuCtxPopCurrent_v2(self._popped)
+
     def _function(self, kernel: Kernel) -> int:
         if kernel not in self._functions:
-            cu, image, log = self.cu, self._assemble(kernel, self.capability), ctypes.create_string_buffer(4096)
+            cu, image, log = self.cu, self._assemble(kernel, self._capability), ctypes.create_string_buffer(4096)
             options = (c_int * 2)(*driver.JIT_ERROR_LOG), (c_void_p * 2)(ctypes.addressof(log), len(log))
             try:
                 module = cu.new(c_void_p, cu.cuModuleLoadDataEx, image, 2, *options)

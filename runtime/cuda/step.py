@@ -81,7 +81,7 @@ class Step:
             self._graph.start()
 
     def finish(self) -> None:
-        """Wait for all that was started. If an index was out of range, no step from that one on has changed anything."""
+        """Wait for all that was started. After an index that was out of range, no step has changed anything."""
         self.device.wait()
         number, index, extent = self._report.tolist()
         self._unsettled = bool(number)
