@@ -13,6 +13,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 from .. import __version__
 from ..codegen.cpu.driver import EXPORTS, driver_object
 from ..codegen.cpu.target import named_target
+from ..dsl.collective import has_average
 from ..dsl.graph import Array
 from ..functions import Function
 from ..runtime import weights as weight_files
@@ -70,6 +71,8 @@ def compile(
     """
     functions, estimator = functions.exported() if isinstance(functions, Exportable) else (functions, None)
     chosen, variables = choose(functions, only)
+    if parallel := [name for name, function in chosen.items() if has_average(function.computation)]:
+        raise ValueError(f"{parallel[0]!r} averages across MPI ranks, which a compiled package cannot do")
     machine, targets = _targets(target)
     compiler, place = find_compiler(machine), Folder(Path(os.path.abspath(folder)))
     wheel_file = None if wheel_version is None else wheel_name(place.path.name, wheel_version, machine)

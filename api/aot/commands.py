@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import signal
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -64,6 +65,8 @@ def _carry_out(title: str, action: Callable[[ModelFile, argparse.Namespace], Non
             setattr(options, name, Path(path).absolute())
     try:
         action(run_model_file(options.model), options)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
     except BrokenPipeError:
         sys.stdout = None  # the reader has gone, so there is nothing to flush at exit
         sys.exit(1)

@@ -73,6 +73,9 @@ class Folder:
             shutil.rmtree(work if existed else self.path, ignore_errors=True)
             raise
         shutil.rmtree(work, ignore_errors=True)
+        for name in stale:
+            with suppress(OSError):
+                (self.path / name).parent.rmdir()  # only if that left it empty
         return kept
 
     def _is_inside(self, name: str) -> bool:

@@ -103,7 +103,7 @@ class _Maker:
         choices = []
         for axis in range(len(usual)):
             if axis < len(self._family.free):
-                line = along([axis], least=min(axis, 1))  # only the first extent may be empty
+                line = along([axis], least=0 if self._family.counts_rows(axis) else 1)
             else:
                 line = along([axis], least=0) + along([axis], least=1, sign=-1)
             choices.append({program_at(point): point[axis] for point in reversed(line)}.values())
@@ -119,7 +119,7 @@ class _Maker:
         """Its name, or None if the function does not take such arguments."""
         try:
             program = self._build(point).code.program
-        except (ValueError, IndexError, DataDependentSize):
+        except (ShapeError, IndexError, DataDependentSize):
             return None
         return None if program.replaced else program.name
 

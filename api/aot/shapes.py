@@ -45,6 +45,10 @@ class Family:
     def varying(self) -> list[frozenset[int]]:
         return [frozenset(axis for axis, size in enumerate(each) if isinstance(size, Index)) for each in self.arguments]
 
+    def counts_rows(self, number: int) -> bool:
+        """Whether a free extent is some input's first. Only those may be 0, which saves many programs."""
+        return any(list(self.free)[number] in leaves(shape[0]) for shape in self.arguments if shape)
+
     def integers_at(self, point: Point) -> dict[TensorVariable, int]:
         pairs = zip(self.integers, point[len(self.free) :], strict=True)
         return {node: min(max(value, np.iinfo(node.dtype).min), np.iinfo(node.dtype).max) for node, value in pairs}

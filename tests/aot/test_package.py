@@ -13,6 +13,7 @@ import forno
 import forno.tensor as T
 from forno import layers, updates
 from forno.aot.variables import named_variables
+from forno.dsl.collective import Average
 from forno.dsl.evaluate import evaluate
 from forno.dsl.graph import toposort
 from forno.dsl.stability import stabilise
@@ -108,6 +109,12 @@ def test_a_variable_that_changes_shape_is_refused(tmp_path):
     log = forno.shared(np.zeros(2), "log")
     with pytest.raises(forno.ShapeError, match="'grow' changes the shape of log"):
         build({"grow": forno.function([], updates={log: T.concatenate([log, log])})}, tmp_path / "logs")
+
+
+def test_averaging_across_ranks_is_refused(tmp_path):
+    x = T.vector("x")
+    with pytest.raises(ValueError, match="'f' averages across MPI ranks"):
+        build({"f": forno.function([x], Average()(x))}, tmp_path / "ranks")
 
 
 def test_names_stay_text(tmp_path):
