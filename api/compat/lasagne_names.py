@@ -44,6 +44,7 @@ def populate() -> None:
                 "conv_output_length": layers.conv.conv_output_length,
             },
             "lasagne.layers.dense": {"NonlinearityLayer": layers.NonlinearityLayer},
+            "lasagne.layers.local": {"LocallyConnected2DLayer": layers.LocallyConnected2DLayer},
             "lasagne.layers.pool": {"pool_2d": nnet.pool_2d, "pool_output_length": layers.pool.pool_output_length},
         },
         {

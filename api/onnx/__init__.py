@@ -34,6 +34,10 @@ def export_onnx(function: Function, path: str | os.PathLike[str] | None = None) 
         )
     if not function.computation.outputs:
         raise ValueError(located("this function has no outputs to export"))
+    if any(each.sparse for each in function.definition.inputs):
+        raise NotImplementedError(
+            located("a sparse input cannot be exported. Apply the same layers to a dense matrix.")
+        )
     from .model import model_of
 
     model = model_of(function.definition)

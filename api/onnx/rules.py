@@ -15,6 +15,7 @@ from ..dsl.graph import Composite
 from ..dsl.origin import attributed_to
 from ..dsl.variable import TensorVariable
 from .elementwise import WIDE, elementwise
+from .loops import loop, pick
 from .writer import Operand, Writer
 
 
@@ -186,6 +187,8 @@ _RULES: dict[type, Callable[[Writer, Any, TensorVariable], Operand | None]] = {
     ops.Gather: _gather,
     ops.Iota: lambda writer, op, node: writer.add("Range", np.array(0, "int64"), *node.inputs, np.array(1, "int64")),
     ops.LogSoftmax: lambda writer, op, node: writer.add("LogSoftmax", *node.inputs, axis=op.axis),
+    ops.Loop: loop,
+    ops.Pick: pick,
     ops.Pool: _pool,
     ops.Reduce: _reduce,
     ops.Reshape: lambda writer, op, node: writer.add(

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import count
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, TensorProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from ..dsl.evaluate import evaluate
 from ..dsl.graph import Array, postorder
-from ..dsl.primitives import TensorConstant
+from ..dsl.primitives import Loop, TensorConstant
 from ..dsl.variable import TensorVariable
 
 Operand = str | TensorVariable | Array  # a name in the graph, or what is to get one
@@ -31,6 +32,12 @@ class Writer:
         self._taken: set[str] = set()
         self._numbers = count(1)
         self._translate = translate
+
+    def nested(self) -> Writer:
+        """A writer for a loop's body, whose constants go into this graph and whose names differ from all here."""
+        body = copy.copy(self)
+        body.nodes, body.names = [], {}
+        return body
 
     def fresh(self, stem: str) -> str:
         name = stem
@@ -92,6 +99,8 @@ class Writer:
     def _folded(self, node: TensorVariable) -> Array | None:
         if isinstance(node, TensorConstant):
             return node.data
+        if isinstance(node.op, Loop):
+            return None
         if node.known_value is not None:
             return np.array(node.known_value, node.dtype)
         operands = {each: value for each in node.inputs if (value := self._values[each]) is not None}
@@ -99,3 +108,15 @@ class Writer:
             return None
         room = max(_SMALL, sum(value.size for value in operands.values()))
         return evaluate([node], operands)[0] if math.prod(n or 0 for n in node.type.extents) <= room else None
+
+
+def described(nodes: Iterable[TensorVariable], names: Sequence[str]) -> list[ValueInfoProto]:
+    """Their types under these names. An extent that may vary has a name of its own."""
+    return [
+        helper.make_tensor_value_info(
+            name,
+            helper.np_dtype_to_tensor_dtype(np.dtype(node.dtype)),
+            [f"{name}_{axis}" if extent is None else extent for axis, extent in enumerate(node.type.extents)],
+        )
+        for node, name in zip(nodes, names, strict=True)
+    ]

@@ -156,7 +156,7 @@ class CustomRecurrentLayer(_Recurrence):
         inner = get_all_params([self.input_to_hidden, self.hidden_to_hidden], unwrap_shared, **tags)
         return unique([*super().get_params(unwrap_shared, **tags), *inner])
 
-    def get_output_for(self, inputs: Any, **kwargs: Any) -> TensorVariable:  # type: ignore[override]
+    def get_output_for(self, inputs: Any, **kwargs: Any) -> TensorVariable:
         x = inputs[0]
         if self.precompute_input:
             batch, steps, *features = T.extents(x)
@@ -202,7 +202,7 @@ class RecurrentLayer(CustomRecurrentLayer):
         options = nonlinearity, hid_init, backwards, learn_init, gradient_steps, grad_clipping
         super().__init__(incoming, inward, around, *options, False, False, mask_input, only_return_final, **kwargs)
 
-    def get_output_for(self, inputs: Any, **kwargs: Any) -> TensorVariable:  # type: ignore[override]
+    def get_output_for(self, inputs: Any, **kwargs: Any) -> TensorVariable:
         return super().get_output_for([T.flatten(inputs[0], 3), *inputs[1:]], **kwargs)
 
 
@@ -296,7 +296,7 @@ class LSTMLayer(_Gated):
             self._add(f"W_cell_to_{name}", gate.W_cell, (num_units,))
         self._add_starts((num_units,), cell_init=cell_init, hid_init=hid_init)
 
-    def get_output_for(self, inputs: Any, **kwargs: Any) -> TensorVariable:  # type: ignore[override]
+    def get_output_for(self, inputs: Any, **kwargs: Any) -> TensorVariable:
         return self._run(self._cell, T.flatten(inputs[0], 3), inputs)
 
     def _cell(self, row: TensorVariable, hidden: TensorVariable, cell: TensorVariable) -> list[TensorVariable]:
@@ -338,7 +338,7 @@ class GRULayer(_Gated):
         self._add_gates(num_units, updategate=updategate, resetgate=resetgate, hidden_update=hidden_update)
         self._add_starts((num_units,), hid_init=hid_init)
 
-    def get_output_for(self, inputs: Any, **kwargs: Any) -> TensorVariable:  # type: ignore[override]
+    def get_output_for(self, inputs: Any, **kwargs: Any) -> TensorVariable:
         return self._run(self._cell, T.flatten(inputs[0], 3), inputs)
 
     def _cell(self, row: TensorVariable, hidden: TensorVariable) -> list[TensorVariable]:

@@ -92,6 +92,27 @@ def test_attention_over_any_length():
     assert_exports([tokens, mask], layers.get_output(net), *calls)
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda below: layers.LSTMLayer(below, 3, only_return_final=True),
+        lambda below: layers.GRULayer(layers.RecurrentLayer(below, 4), 3, backwards=True),
+    ],
+)
+def test_recurrent_layers(make):
+    assert "Loop" in assert_network_exports(make(layers.InputLayer((None, None, 2))), (2, 5, 2), (3, 1, 2))
+
+
+def test_a_loop_within_a_loop_that_stops_early():
+    def step(total):
+        powers, _ = forno.scan(lambda power: power * total, outputs_info=T.ones_like(total), n_steps=2)
+        return total + powers[-1], forno.until(total.sum() > 20)
+
+    x = T.vector("x")
+    totals, _ = forno.scan(step, outputs_info=x, n_steps=6)
+    assert_exports([x], totals, [np.float32([1, 0.5])], [np.float32([0.01])])
+
+
 SAMPLES = {
     "float32": ([-3.5, -1, -0.25, 0, 1e-9, 0.5, 2.5, 7], [2, -0.75, 0.25, 1.5, -2, 0, 2.5, 3]),
     "int8": ([-7, -1, 0, 3, 100, 5], [2, 3, 1, 0, 2, 5]),
@@ -142,6 +163,9 @@ def test_what_cannot_be_exported_is_named_and_writes_no_file(tmp_path):
         forno.export_onnx(forno.function([x], noisy), tmp_path / "model.onnx")
     with pytest.raises(NotImplementedError, match=r"test_onnx.py:\d+: gammaln cannot be exported"):
         forno.export_onnx(forno.function([x], T.gammaln(x)), tmp_path / "model.onnx")
+    rows = forno.sparse.csr_matrix("rows")
+    with pytest.raises(NotImplementedError, match="sparse input"):
+        forno.export_onnx(forno.function([rows], T.dot(rows, normal(3, 2))), tmp_path / "model.onnx")
     with pytest.raises(TypeError, match="not TensorVariable"):
         forno.export_onnx(x)
     assert not list(tmp_path.iterdir())
