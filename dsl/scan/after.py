@@ -13,10 +13,11 @@ from .. import primitives as ops
 from .. import tensor as T
 from ..graph import postorder, toposort
 from ..origin import attributed_to
+from ..tensor.operands import uniform_value
 from ..types import KINDS
 from ..variable import TensorVariable
 from .all_steps import for_all_steps
-from .step import Nodes, Replacements, Step, uniform_value
+from .step import Nodes, Replacements, Step
 from .storing import beneath_views, choose_stored
 
 _ADD = ops.Elementwise("add")

@@ -8,7 +8,18 @@ from .all_steps import for_all_steps
 from .step import Nodes, Step, depending
 
 
-def stateless(step: Step) -> Nodes:
+def move_before(step: Step) -> None:
+    """Elementwise work stays behind, where it costs no memory, unless it completes an output."""
+    movable = _stateless(step)
+    products = [node for node in movable if isinstance(node.op, Contract) and not set(node.inputs) <= movable.keys()]
+    operands = [each for node in products for each in node.inputs if each in movable and each.inputs]
+    made = depending(step.outputs, set(products))
+    moved = dict.fromkeys([*products, *operands, *(node for node in step.outputs if node in movable and node in made)])
+    sequences = for_all_steps(step, moved)
+    step.substitute({node: step.add_sequence(sequences[node]) for node in moved})
+
+
+def _stateless(step: Step) -> Nodes:
     """The nodes that can be computed for all steps from the sequences."""
     varying = step.varying()
     found: Nodes = {}
@@ -17,14 +28,3 @@ def stateless(step: Step) -> Nodes:
         if node in step.sequences or (is_ready and can_batch(node, varying)):
             found[node] = None
     return found
-
-
-def move_before(step: Step) -> None:
-    """Elementwise work stays behind, where it costs no memory, unless it completes an output."""
-    movable = stateless(step)
-    products = [node for node in movable if isinstance(node.op, Contract) and not set(node.inputs) <= movable.keys()]
-    operands = [each for node in products for each in node.inputs if each in movable and each.inputs]
-    made = depending(step.outputs, set(products))
-    moved = dict.fromkeys([*products, *operands, *(node for node in step.outputs if node in movable and node in made)])
-    sequences = for_all_steps(step, moved)
-    step.substitute({node: step.add_sequence(sequences[node]) for node in moved})

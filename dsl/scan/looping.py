@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from .. import tensor as T
+from ..collective import Average
 from ..computation import explicit_updates
 from ..errors import MissingInputError
 from ..graph import postorder, toposort
@@ -155,6 +156,8 @@ def _loop(
             step.next_states |= zip(memory.states, [*memory.states[1:], outputs[place]], strict=True)
     step.outputs = outputs
     stepped = _add_variables(step, updates, fixed, first_made, strict)
+    if any(isinstance(node.op, Average) for node in step.varying()):
+        raise NotImplementedError(located("ranks cannot average within a step; average the loop's results"))
     step.stabilise()
     handle = step.close()
 

@@ -13,7 +13,7 @@ from ..primitives.loop import loop_of
 from ..variable import TensorVariable
 from .after import move_after
 from .all_steps import for_all_steps
-from .before import move_before, stateless
+from .before import move_before
 from .duplicates import merge_loops
 from .last_rows import without_last_rows
 from .lengths import result_lengths
@@ -42,11 +42,10 @@ def _optimise(handle: TensorVariable, roots: Variables) -> list[TensorVariable]:
     _check_sizes(step)
     # Work outside takes memory for every step, even for those after a stop. A loop that needed none keeps it that way.
     if step.stop is None and (step.outputs or any(map(_is_stack, toposort(step.sequences.values())))):
-        merge_products(step, stateless(step))
         move_before(step)
         handle, roots = _pruned(*_replaced(handle, roots, *move_after(step)))
         step = Step.of(handle)
-    merge_products(step, step.varying())
+    merge_products(step)
     return _replaced(handle, roots, step.close(), {})[1]
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from .. import tensor as T
 from ..graph import rewrite, substitute, toposort
-from ..primitives import Broadcast, Extent, Loop, Pick
+from ..primitives import Extent, Loop, Pick
 from ..primitives.loop import loop_of
 from ..stability import stable_form
+from ..tensor.operands import literal, uniform_value
 from ..types import TensorType
 from ..variable import TensorVariable
 from .lengths import Lengths
@@ -108,9 +108,7 @@ class Step:
         varying, roots = self.varying(), self.roots
         read = dict.fromkeys([*(source for node in varying for source in node.inputs), *roots])
         invariants = {
-            node: node.type.clone()(node.name)
-            for node in read
-            if node not in varying and T.operands.literal(node) is None
+            node: node.type.clone()(node.name) for node in read if node not in varying and literal(node) is None
         }
         closed, count = substitute(roots, invariants), len(self.next_states)
         loop = Loop(
@@ -144,8 +142,3 @@ def looped(outputs: Sequence[TensorVariable], node: TensorVariable, values: Tens
     step.substitute({node: step.add_sequence(values)})
     handle = step.close()
     return [Pick("stack", index)(handle) for index in range(len(outputs))]
-
-
-def uniform_value(node: TensorVariable) -> float | None:
-    """The constant number that `node` holds throughout, if there is one."""
-    return T.operands.literal(node.inputs[0] if isinstance(node.op, Broadcast) else node)

@@ -13,7 +13,7 @@ from ..config import config
 from ..conversion import numbers
 from ..graph import Pattern, postorder
 from ..origin import located
-from ..primitives import Cast, Concatenate, Elementwise, Extent, Shuffle, TensorConstant
+from ..primitives import Broadcast, Cast, Concatenate, Elementwise, Extent, Shuffle, TensorConstant
 from ..types import KINDS, dtype_name, upcast
 from ..variable import TensorVariable
 
@@ -118,6 +118,11 @@ def literal(x: TensorVariable) -> float | None:
     while isinstance(x.op, Shuffle) or (isinstance(x.op, Cast) and np.can_cast(x.inputs[0].dtype, x.dtype)):
         x = x.inputs[0]
     return x.data.item() if isinstance(x, TensorConstant) and x.data.size == 1 else None
+
+
+def uniform_value(x: TensorVariable) -> float | None:
+    """The constant number that `x` holds throughout, as zeros and ones do."""
+    return literal(x.inputs[0] if isinstance(x.op, Broadcast) else x)
 
 
 def padded(x: TensorVariable, rank: int) -> TensorVariable:

@@ -1,0 +1,76 @@
+"""The recurrent layers, beyond the values that the conformance cases record."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import forno
+import forno.tensor as T
+from forno import ShapeError, layers
+
+KINDS = [layers.RecurrentLayer, layers.LSTMLayer, layers.GRULayer]
+X = np.random.default_rng(0).normal(size=(2, 5, 3))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("backwards", [False, True])
+def test_padding_under_a_mask_counts_for_nothing(kind, backwards):
+    source, mask = layers.InputLayer((None, None, 3)), layers.InputLayer((None, None))
+    net = kind(source, 4, mask_input=mask, backwards=backwards, only_return_final=True)
+    present = np.arange(5) < np.array([[5], [2]])
+    padded = layers.get_output(net, {source: np.where(present[..., None], X, np.nan), mask: present})
+    alone = layers.get_output(net, {source: X[1:, :2], mask: np.ones((1, 2))})
+    assert_allclose(padded.eval()[1:], alone.eval())
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("shape", "units"), [((1, 1, 1), 1), ((2, 3), 2), ((2, 3, 2, 2), 1), ((1, 3, 2), 2)])
+def test_axes_of_length_one_and_any_number_of_feature_axes(kind, shape, units):
+    source = layers.InputLayer(shape)
+    net = kind(source, units, learn_init=True)
+    output = layers.get_output(net)
+    assert output.eval({source.input_var: np.ones(shape)}).shape == net.output_shape == (*shape[:2], units)
+    slope = forno.grad(output.sum(), net.hid_init)
+    assert slope.eval({source.input_var: np.ones(shape)}).shape == (1, units)
+
+
+def test_a_convolutional_recurrence_is_the_same_with_and_without_precomputing():
+    source, images = layers.InputLayer((None, 3, 1, 4, 4)), np.random.default_rng(0).normal(size=(2, 3, 1, 4, 4))
+    inward, around = (layers.Conv2DLayer(layers.InputLayer((None, n, 4, 4)), 2, 3, pad="same") for n in (1, 2))
+    nets = [layers.CustomRecurrentLayer(source, inward, around, precompute_input=each) for each in (True, False)]
+    first, second = (layers.get_output(net, images).eval() for net in nets)
+    assert first.shape == (2, 3, 2, 4, 4)
+    assert first.any()
+    assert_allclose(first, second)
+
+
+def test_dropout_in_a_recurrence_follows_get_output():
+    inward, around = layers.InputLayer((None, 3)), layers.DropoutLayer(layers.InputLayer((None, 3)))
+    net = layers.CustomRecurrentLayer(layers.InputLayer((None, 5, 3)), inward, around, None)
+    noisy = layers.get_output(net, X)
+    assert_allclose(layers.get_output(net, X, deterministic=True).eval(), X.cumsum(1))
+    assert not np.allclose(noisy.eval(), noisy.eval())
+
+
+@pytest.mark.parametrize("shape", [(2, 4), (2, 6), (3, 5), (1, 5)])
+def test_a_mask_that_does_not_fit_the_call(shape):
+    x, mask = T.tensor3(), T.matrix()
+    net = layers.GRULayer(layers.InputLayer((None, None, 3), x), 2, mask_input=layers.InputLayer((None, None), mask))
+    with pytest.raises(ShapeError, match=r"GRULayer: the mask must have the shape \(batch, steps\)"):
+        forno.function([x, mask], layers.get_output(net))(X, np.ones(shape))
+
+
+@pytest.mark.parametrize(
+    ("shape", "options", "message"),
+    [
+        ((None, 5, 3), {"mask_input": layers.InputLayer((None, 4))}, r"a mask of shape \(None, 4\) does not fit"),
+        ((None, 5, 3), {"mask_input": layers.InputLayer((None, 5, 1))}, "does not fit"),
+        ((None, 5, 3), {"hid_init": layers.InputLayer((None, 3))}, r"hid_init has shape \(None, 3\)"),
+        ((None, 5, None), {}, "a fixed number of features"),
+        ((None,), {}, "axes of sequences and of steps"),
+    ],
+)
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_misfit_is_refused_at_once(kind, shape, options, message):
+    with pytest.raises(ShapeError, match=rf"test_recurrent_layers\.py:\d+: layer 'memory': .*{message}"):
+        kind(layers.InputLayer(shape), 2, name="memory", **options)
