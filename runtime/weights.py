@@ -79,7 +79,9 @@ def parse(content: bytes, name: str, models: Models) -> tuple[dict[str, Array], 
         table = json.loads(content[8:start])
         notes = table.pop(METADATA, {})
         version = notes.get(FORMAT_KEY, FORMAT)
-        entries = {key: (each["dtype"], tuple(each["shape"]), *each["data_offsets"]) for key, each in table.items()}
+        entries: dict[str, Any] = {
+            key: (each["dtype"], tuple(each["shape"]), *each["data_offsets"]) for key, each in table.items()
+        }
         whole = len(content) == start + max((end for _, _, _, end in entries.values()), default=0)
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
         whole = False

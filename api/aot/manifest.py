@@ -93,4 +93,5 @@ def program_of(entry: ProgramEntry) -> Program:
     operands: dict[str, Any] = {
         kind: tuple(Operand(**each) for each in fields[kind]) for kind in ("arguments", "constants", "results")
     }
-    return Program(**fields | operands | {"variables": tuple(variables), "replaced": tuple(fields["replaced"])})
+    operands |= {"variables": tuple(variables), "replaced": tuple(fields["replaced"])}
+    return Program(**fields | operands)
