@@ -92,7 +92,8 @@ def define(definition: Definition, device: str | None = None) -> Function:
     title = f"function {definition.name!r}" if definition.name else "the function"
     takes = signature(title, definition.inputs, definition.allow_downcast)
     accepts = [parameter.accepts for parameter in takes.parameters]
-    kind, team = Segment, Team()
+    kind: type[Segment] = Segment
+    team = Team()
     if has_average(definition.computation):
         from .distributed.averaging import Averaging
         from .distributed.world import WORLD

@@ -12,7 +12,7 @@ from typing import Any
 
 from . import tensor as T
 from .computation import Computation
-from .graph import toposort
+from .graph import postorder, toposort
 from .origin import attributed_to, current_origin, demanding, located
 from .primitives import Cast, Contract, Declare, Elementwise, Extent, Gather, Identity, Input, Reduce, Scatter, Shuffle
 from .tensor.operands import literal
@@ -158,9 +158,22 @@ def _picked(dense: TensorVariable, x: _Entries, axes: Sequence[int]) -> TensorVa
 
 
 def _sampled(dense: TensorVariable, x: _Entries) -> TensorVariable:
-    """The elements of a matrix, which may broadcast, at the places of the entries."""
-    axes = [axis for axis in (0, 1) if not dense.broadcastable[axis]]
-    return _picked(T.dimshuffle(dense, axes), x, axes)
+    """The elements of a matrix, which may broadcast, at the places of the entries.
+
+    Elementwise work, such as a dropout mask's, is done at those places alone.
+    """
+
+    def operands(node: TensorVariable) -> Sequence[TensorVariable]:
+        return node.inputs if isinstance(node.op, Elementwise | Cast) and not any(node.broadcastable) else ()
+
+    sampled: dict[TensorVariable, TensorVariable] = {}
+    for node in postorder([dense], operands):
+        if given := [sampled[each] for each in operands(node)]:
+            sampled[node] = node.op(*given)
+        else:
+            axes = [axis for axis in (0, 1) if not node.broadcastable[axis]]
+            sampled[node] = _picked(T.dimshuffle(node, axes), x, axes)
+    return sampled[dense]
 
 
 def _added(terms: TensorVariable, x: _Entries, axes: Sequence[int]) -> TensorVariable:

@@ -106,7 +106,7 @@ class NativeFunction(partial[Any]):
             batch_size, epochs, shuffle, seed, progress, batches, early_stopping, patience, min_delta,
             maximize, schedule, on_epoch, on_batch, checkpoint, checkpoint_every, guard,
         )  # fmt: skip
-        judge, *held_out = validation if isinstance(validation, tuple | list) and validation else [validation]
+        judge, *held_out = validation if isinstance(validation, tuple | list) and validation else [None]
         if validation is not None and not isinstance(judge, NativeFunction):
             raise TypeError("fit's validation must be a function and its data, such as (evaluate, X_val, y_val)")
         return Run(self._subject(), data, named, judge and judge._subject(), held_out, options).train()

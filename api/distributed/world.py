@@ -112,7 +112,7 @@ class World(Team):
         """Ranks that may run on the same CPUs divide them, unless the user has said otherwise."""
         mine = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
         machine = self._ranks.Split_type(MPI.COMM_TYPE_SHARED)
-        rivals = sum(not mine.isdisjoint(theirs) for theirs in machine.allgather(mine))  # type: ignore[attr-defined]
+        rivals = sum(not mine.isdisjoint(theirs) for theirs in machine.allgather(mine))
         machine.Free()
         if not os.environ.get("FORNO_NUM_THREADS") and not os.environ.get("OMP_NUM_THREADS"):
             os.environ["FORNO_NUM_THREADS"] = str(max(1, thread_count() // rivals))

@@ -55,7 +55,7 @@ class CalibrationLayer(layers.MergeLayer):
     def get_output_shape_for(self, input_shapes: Any) -> LayerShape:
         return tuple(input_shapes[1])
 
-    def get_output_for(self, inputs: Any, **kwargs: Any) -> TensorVariable:  # type: ignore[override]
+    def get_output_for(self, inputs: Any, **kwargs: Any) -> TensorVariable:
         scores, activations = inputs
         return T.mul(activations, T.sigmoid(T.outer(scores, self.W) + self.b))
 

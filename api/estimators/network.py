@@ -201,7 +201,7 @@ class Network(Estimator):
             function, data = model.arguments(name, model.thinned(name, parts_of(X), weighted), weighted)
             if shuffle:
                 model.trained_sparse = tuple(map(is_sparse, parts_of(X)))
-            options = {"batch_size": self.batch_size, "shuffle": shuffle}
+            options: dict[str, Any] = {"batch_size": self.batch_size, "shuffle": shuffle}
             return lambda **more: function.fit(*data, *others, progress=False, **options, **more)
         if weighted and self._has_own_batches():
             raise ValueError("this estimator has an iter_batches of its own, so it cannot take sample_weight")

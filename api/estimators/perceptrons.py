@@ -58,6 +58,9 @@ class _Lent:
 
 class _MLP(Estimator):
     _model: Perceptron
+    best_loss_: float | None
+    best_validation_score_: float | None
+    validation_scores_: list[float] | None
     coefs_, intercepts_ = _Lent(), _Lent()
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -65,7 +68,7 @@ class _MLP(Estimator):
         return self._train(X, y, sample_weight, None, incremental=False)
 
     def _keep(self, arguments: dict[str, Any]) -> None:
-        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+        self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
 
     def _new_targets(self, y: Array, classes: Any) -> tuple[Targets, str]:
         """With the name of the output's activation."""

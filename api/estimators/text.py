@@ -53,7 +53,7 @@ class MaxpoolLayer(MergeLayer):
     def get_output_shape_for(self, input_shapes: Any) -> LayerShape:
         return input_shapes[0][0], input_shapes[1][1]
 
-    def get_output_for(self, inputs: Any, **kwargs: Any) -> TensorVariable:  # type: ignore[override]
+    def get_output_for(self, inputs: Any, **kwargs: Any) -> TensorVariable:
         return maxpool(*inputs)
 
 

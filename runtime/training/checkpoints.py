@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import json
 import os
 from collections.abc import Mapping
@@ -43,12 +44,14 @@ class Checkpoint:
         self, path: weights.Filename, cells: Mapping[str, Cell], settings: Mapping[str, Any], team: Team
     ) -> None:
         self._path, self._cells, self._settings, self._team = os.fspath(path), cells, settings, team
+        self._is_tidy = False
         folder = os.path.dirname(os.path.abspath(self._path))
         if team.rank == 0 and not os.access(folder, os.W_OK | os.X_OK):
             raise FileNotFoundError(f"cannot write the checkpoint {self._path}: {folder} is missing or read-only")
 
     def save(self, place: Place, best: Mapping[Cell, Array]) -> None:
         if self._team.rank == 0:
+            self._remove_drafts()
             arrays = read_together(self._cells)
             arrays |= {BEST + name: best[cell] for name, cell in self._cells.items() if cell in best}
             run = {"format": FORMAT, "settings": self._settings, "variables": list(self._cells), "place": asdict(place)}
@@ -65,6 +68,13 @@ class Checkpoint:
         models = {name: (cell.contents.array.dtype.name, cell.shape) for name, cell in (cells | best).items()}
         arrays, _ = weights.parse(content, path, models)
         return Saved(place, *({cell: arrays[name] for name, cell in each.items()} for each in (cells, best)))
+
+    def _remove_drafts(self) -> None:
+        """Those that an earlier run was writing when it was killed."""
+        if not self._is_tidy:
+            for draft in glob.glob(f"{glob.escape(self._path)}.{'[0-9a-f]' * 8}.draft"):
+                os.remove(draft)
+            self._is_tidy = True
 
     def _content(self) -> bytes:
         """The first rank's file, after a byte that tells an empty file from none. Other ranks need not see it."""

@@ -77,6 +77,9 @@ class Run:
     def _begin(self) -> None:
         """Bring every rank to the same state: that of the checkpoint, if there is one."""
         options, saved = self._options, self._checkpoint and self._checkpoint.load(self._updated)
+        if self._judge and isinstance(held_out := self._held_out, Dataset):
+            # One step, so that data of the wrong shape is refused now and not after an epoch.
+            self._judge.caller.call(held_out.take(np.arange(min(held_out.batch_size, held_out.rows))))
         self._team.align(self._function.caller)
         if options.shuffle and isinstance(self._data, Dataset):
             seed = self._function.draw_seed() if options.seed is None else options.seed % SEED_LIMIT

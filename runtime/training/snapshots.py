@@ -17,13 +17,13 @@ class Snapshot:
     """The values that `cells` had when it was last taken."""
 
     def __init__(self, cells: Sequence[Cell]) -> None:
-        self._claim = dict.fromkeys(cells, READER)
+        self._cells = cells
         self._copies: dict[Cell, Contents] = {}
         self.take()
 
     def take(self) -> None:
-        with Claim({**self._claim}):
-            for cell in self._claim:
+        with Claim(dict.fromkeys(self._cells, READER)):
+            for cell in self._cells:
                 live, old = cell.contents, self._copies.get(cell)
                 if old is not None and old.array.shape == live.array.shape:
                     (copy := old.array)[...] = live.array
@@ -59,6 +59,6 @@ def _is_finite(array: Array) -> bool:
     if array.dtype.kind != "f":
         return True
     if array.size <= PIECE:
-        return np.count_nonzero(np.isfinite(array)) == array.size
+        return int(np.count_nonzero(np.isfinite(array))) == array.size
     flat = array.ravel("K")
     return all(np.isfinite(flat[start : start + PIECE]).all() for start in range(0, flat.size, PIECE))

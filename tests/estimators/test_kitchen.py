@@ -48,7 +48,7 @@ def test_each_rule_gets_its_settings(mixin, rule, settings):
     for each in (ours, expected):
         for variable in each:
             variable.set_value(0.5)
-    assert [value.eval() for value in ours.values()] == pytest.approx([value.eval() for value in expected.values()])
+    assert_allclose([value.eval() for value in ours.values()], [value.eval() for value in expected.values()], rtol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -240,3 +240,8 @@ def test_forno_run_offers_the_old_names(tmp_path):
     )
     result = subprocess.run([sys.executable, "-m", "forno", "run", tmp_path / "old.py"], capture_output=True, text=True)
     assert result.stdout == "Network MulLayer float64\n", result.stderr
+
+
+def test_any_tensor_function_can_be_pickled_as_a_nonlinearity():
+    functions = [each for module in (T, T.nnet) for each in vars(module).values() if callable(each)]
+    assert pickle.loads(pickle.dumps(functions)) == functions
