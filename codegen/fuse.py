@@ -19,7 +19,7 @@ LARGEST_NEST = 200  # expressions; beyond this, Numba's time grows faster than t
 
 
 def fuse(routine: Routine) -> Routine:
-    return replace(routine, nests=_without_unread_stores(_fused(routine.nests, 0)))
+    return replace(routine, nests=tuple(without_unread_stores(_fused(routine.nests, 0)).values()))
 
 
 def _fused(nests: Sequence[Nest], depth: int) -> tuple[Nest, ...]:
@@ -111,11 +111,12 @@ def _matching_loops(first: Nest, second: Nest) -> dict[Loop, Loop] | None:
     return pairs if len(set(pairs.values())) == len(wanted) else None
 
 
-def _without_unread_stores(nests: Sequence[Nest]) -> tuple[Nest, ...]:
+def without_unread_stores(nests: Sequence[Nest]) -> dict[Nest, Nest]:
+    """What is left of each nest that still stores anything."""
     readers = Counter(access.buffer for nest in nests for access in nest.reads)
 
     def needed(stores: tuple[Store, ...]) -> tuple[Store, ...]:
         return tuple(each for each in stores if each.access.buffer.kind != "temporary" or readers[each.access.buffer])
 
-    pruned = (replace(nest, stores=needed(nest.stores), inner_stores=needed(nest.inner_stores)) for nest in nests)
-    return tuple(nest for nest in pruned if nest.writes)
+    pruned = {nest: replace(nest, stores=needed(nest.stores), inner_stores=needed(nest.inner_stores)) for nest in nests}
+    return {old: new for old, new in pruned.items() if new.writes}

@@ -231,6 +231,13 @@ class Nest:
         return self.mapped(change, lambda access: access.substituted(values))
 
 
+def unrolled(nest: Nest, loop: Loop) -> Nest:
+    """A nest that does all the turns of an outer loop of constant extent at once, so that they share loads."""
+    turns = [nest.substituted({loop: turn}) for turn in range(bounds(loop.extent)[1])]
+    stores, inner_stores = (sum(each, ()) for each in zip(*((x.stores, x.inner_stores) for x in turns), strict=True))
+    return replace(nest, loops=tuple(x for x in nest.loops if x is not loop), stores=stores, inner_stores=inner_stores)
+
+
 class Body:
     """The nests of one repeat, which the nests around it see as one."""
 

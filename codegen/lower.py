@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
 from itertools import product as combinations
 
 from ..dsl import primitives as ops
-from .index import Atom, Loop, Shape, Size, bounds, interned, leaves, product
+from .index import Atom, Loop, Shape, Size, as_loop, bounds, interned, leaves, nominal, product, substitute
 from .inlining import stored_terms
 from .loops import (
     Access,
@@ -26,13 +27,15 @@ from .loops import (
     Store,
     Total,
     load,
+    loads,
     open_loops,
 )
-from .simplify import joint_shape
+from .simplify import joint_shape, known_value
 from .spelling import COMBINERS
 from .terms import Graph, InRange, Iterate, Known, Source, State, Term
 
 LARGEST_UNROLLED_WINDOW = 9
+THIN_BORDERS = 0.15  # of the axes' lengths in all; thicker ones are not worth nests of their own
 
 
 def lower(graph: Graph) -> Routine:
@@ -63,6 +66,24 @@ def lower(graph: Graph) -> Routine:
 def _is_patch(term: Term, variable: Term, graph: Graph) -> bool:
     """Whether an update changes some rows of its variable, and can leave the others untouched."""
     return isinstance(term.op, ops.Scatter) and term.inputs[0] is variable and graph.readers[term] == 1
+
+
+def _placements(term: Term, graph: Graph) -> list[Term]:
+    """An Unslice, and the terms below it that also only put values among zeros. Together they take one buffer."""
+    chain, shuffles = [term], []
+    while graph.readers[term := term.inputs[0]] == 1 and graph.counters[term] == graph.counters[chain[0]]:
+        if isinstance(term.op, ops.Shuffle):
+            shuffles.append(term)
+        elif isinstance(term.op, ops.Unslice):
+            chain, shuffles = [*chain, *shuffles, term], []
+        else:
+            adds_to_zeros = term.op == ops.Scatter("add") and known_value(term.inputs[0]) == 0
+            return [*chain, *shuffles, term] if adds_to_zeros else chain
+    return chain
+
+
+def _shuffled_index(index: Shape, order: Sequence[int | None]) -> Shape:
+    return tuple(0 if axis is None else index[axis] for axis in order)
 
 
 def _broadcast_index(term: Term, index: Sequence[Size]) -> Shape:
@@ -106,16 +127,11 @@ def _buffer_name(term: Term) -> str:
 class _Lowering:
     def __init__(self, graph: Graph) -> None:
         stored = stored_terms(graph)
-        # Zeros round zeros take one buffer.
-        self._nested = {
-            inner
-            for term in stored
-            if isinstance(term.op, ops.Unslice) and isinstance((inner := term.inputs[0]).op, ops.Unslice)
-            if graph.readers[inner] == 1 and graph.counters[inner] == graph.counters[term]
-        }
+        self._chains = {term: _placements(term, graph) for term in stored if isinstance(term.op, ops.Unslice)}
+        absorbed = {term for chain in self._chains.values() for term in chain[1:]}
         self.stored: defaultdict[Atom | None, list[Term]] = defaultdict(list)  # by their innermost loop's counter
         for term in graph.terms:
-            if term in stored and term not in self._nested:
+            if term in stored and term not in absorbed:
                 self.stored[max(graph.counters[term], key=lambda each: each.serial, default=None)].append(term)
         self.nests: list[Nest] = []
         self.buffers = {
@@ -238,17 +254,26 @@ class _Lowering:
             return
         inner_loops, inner_index = open_loops(tuple(summed.values()))
         total = Total(term.dtype, operands(inner_index), kind)
+        match total.operands:
+            # A contraction would store what it gathers, so a product over gathered windows is written as a sum.
+            case [Apply(name="mul", operands=(Load(), Load()) as pair)] if kind == "sum" and _looks_up(pair):
+                total = Total(term.dtype, pair, "dot")
         self._add(term, Nest(loops, (Store(Access(buffer, index), total),), inner_loops))
 
     def _unslice(self, buffer: Buffer, term: Term) -> Buffer:
         """Zeros, and then a strided region of them, added up where windows may overlap."""
-        chain = [term]
-        while chain[-1].inputs[0] in self._nested:
-            chain.append(chain[-1].inputs[0])
-        part = chain[-1].inputs[0]
-        loops, index = open_loops(part.shape)
-        target, ordered, overlaps = index, set[Loop](), False
+        chain = list(self._chains[term])
+        if isinstance(chain[-1].op, ops.Scatter):
+            loops, target, value, ordered = self._scattered(chain.pop())
+            overlaps = True
+        else:
+            loops, target = open_loops(chain[-1].inputs[0].shape)
+            value, ordered, overlaps = None, set(), False
+        index = target
         for each in reversed(chain):
+            if isinstance(each.op, ops.Shuffle):
+                target = _shuffled_index(target, each.op.order)
+                continue
             assert isinstance(each.op, ops.Unslice)
             axis, count = each.op.axis, each.op.count
             if count > 1 or (count == 1 and not (isinstance(each.sizes[1], int) and each.sizes[1])):
@@ -257,8 +282,10 @@ class _Lowering:
             target = _strided_index(target, axis, count, each.sizes)
         ranges = (bounds(place) if leaves(place) <= set(loops) else (0, 2**63) for place in target)
         buffer = replace(buffer, support=tuple((low, high + 1) for low, high in ranges))
-        self._fill(buffer, term)
-        self._add(term, _placing(loops, Access(buffer, target), self.value(part, index), ordered, overlaps))
+        for nest in _zeroing(buffer, () if overlaps else target):
+            self._add(term, nest)
+        value = value or self.value(chain[-1].inputs[0], index)
+        self._add(term, _placing(loops, Access(buffer, target), value, ordered, overlaps))
         return buffer
 
     def _fill(self, buffer: Buffer, term: Term, value: Size = 0) -> None:
@@ -266,15 +293,20 @@ class _Lowering:
         self._add(term, Nest(loops, (Store(Access(buffer, index), Number(buffer.dtype, (), value)),)))
 
     def _scatter(self, buffer: Buffer, term: Term, held: Buffer | None = None) -> Nest:
-        """The nest that sets or adds a scatter's values, which may be `held` in a buffer."""
-        assert isinstance(term.op, ops.Scatter)
+        loops, target, value, ordered = self._scattered(term, held)
+        return _placing(loops, Access(buffer, target), value, ordered, term.op == ops.Scatter("add"))
+
+    def _scattered(
+        self, term: Term, held: Buffer | None = None
+    ) -> tuple[tuple[Loop, ...], Shape, Expression, set[Loop]]:
+        """A scatter's loops, its target, its value, which may be `held` in a buffer, and the loops that may collide."""
         _, values, *indices = term.inputs
         places = joint_shape(indices)
         loops, index = open_loops((*places, *term.shape[len(indices) :]))
-        target, source = Access(buffer, self._looked_up(term.shape, indices, index)), _broadcast_index(values, index)
+        source = _broadcast_index(values, index)
         value = load(Access(held, source)) if held else self.value(values, source)
         ordered = {loop for loop in loops if loop.index in index[: len(places)]}
-        return _placing(loops, target, value, ordered, term.op.mode == "add")
+        return loops, self._looked_up(term.shape, indices, index), value, ordered
 
     def _iterate(self, term: Term, op: Iterate) -> None:
         [steps], step = term.sizes, op.counter.index
@@ -313,7 +345,37 @@ class _Lowering:
         self._values.clear()
 
 
+def _looks_up(expressions: Sequence[Expression]) -> bool:
+    return any(isinstance(atom, Lookup) for access in loads(expressions) for atom in access.leaves)
+
+
 def _placing(loops: tuple[Loop, ...], target: Access, value: Expression, ordered: set[Loop], adds: bool) -> Nest:
     if adds:
         value = Apply(value.dtype, (load(target), value), "or" if value.dtype == "bool" else "add")
-    return Nest(loops, (Store(target, value),), ordered=frozenset(ordered))
+    return Nest(loops, (Store(target, value),), ordered=frozenset(ordered - set(map(as_loop, target.index))))
+
+
+def _zeroing(buffer: Buffer, covered: Shape) -> Iterator[Nest]:
+    """Nests that zero a buffer, or only its borders if a large box, at the index `covered`, is written afterwards."""
+    zero = Number(buffer.dtype, (), 0)
+    widths = [_border(place, extent) for place, extent in zip(covered, buffer.shape, strict=False)]
+    if (
+        not widths
+        or sum(width / max(nominal(n), 1) for width, n in zip(widths, buffer.shape, strict=True)) > THIN_BORDERS
+    ):
+        loops, index = open_loops(buffer.shape)
+        yield Nest(loops, (Store(Access(buffer, index), zero),))
+        return
+    for axis in (axis for axis, width in enumerate(widths) if width):
+        loops, index = open_loops((*buffer.shape[:axis], int(widths[axis]), *buffer.shape[axis + 1 :]))
+        ends = (index[axis], buffer.shape[axis] - 1 - index[axis])
+        yield Nest(loops, tuple(Store(Access(buffer, (*index[:axis], end, *index[axis + 1 :])), zero) for end in ends))
+
+
+def _border(place: Size, extent: Size) -> float:
+    """How many elements at either end of an axis `place` may miss, or infinity if that is not plain."""
+    start = substitute(place, dict.fromkeys((atom for atom in leaves(place) if isinstance(atom, Loop)), 0))
+    loop = as_loop(place - start)
+    length = loop.extent if loop else 1 if place == start else 0
+    after = extent - start - length
+    return max(start, after) if length != 0 and isinstance(start, int) and isinstance(after, int) else math.inf

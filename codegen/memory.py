@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 from .index import Size
-from .loops import Buffer
+from .loops import Buffer, Repeat
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,15 @@ class Arena:
 
     slot_bytes: tuple[Size, ...]
     slots: dict[Buffer, int]
+
+
+def lifetimes(uses: Iterable[tuple[tuple[Repeat, ...], list[Buffer]]]) -> list[list[Buffer]]:
+    """The steps for `plan_arena`, from each use and the repeats round it. What a repeat touches lives for all of it."""
+    steps = []
+    for repeat, run in groupby(uses, lambda use: use[0][:1]):
+        touched = [buffers for _, buffers in run]
+        steps += [[buffer for buffers in touched for buffer in buffers]] if repeat else touched
+    return steps
 
 
 def plan_arena(steps: Sequence[Iterable[Buffer]], sizes: Mapping[Buffer, Size]) -> Arena:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
@@ -60,19 +60,17 @@ def order(routine: Routine) -> Routine:
 
 def _with_late_fills(ordered: list[Unit]) -> Iterator[Unit]:
     """Each nest that reads nothing goes just before the next user of its buffer, which then finds that in the cache."""
-    fills: dict[Buffer, Nest] = {}
+    fills: defaultdict[Buffer, list[Unit]] = defaultdict(list)
     for unit in ordered:
-        yield from [fills.pop(buffer) for buffer in unit.buffers if buffer in fills]
         if (
             isinstance(unit, Nest)
             and not (unit.reads or unit.checks)
-            and len(unit.writes) == 1
-            and unit.buffers[0].is_scratch
+            and [x.is_scratch for x in unit.buffers] == [True]
         ):
-            fills[unit.buffers[0]] = unit
+            fills[unit.buffers[0]].append(unit)
         else:
-            yield unit
-    yield from fills.values()
+            yield from [*(fill for buffer in unit.buffers for fill in fills.pop(buffer, ())), unit]
+    yield from chain.from_iterable(fills.values())
 
 
 def row_loop(nest: Nest) -> Loop | None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..dsl import primitives as ops
 from ..dsl.graph import Array
-from .index import Shape, never_above
+from .index import Shape, never_above, product
 from .sizes import LARGEST_EXTENT
 from .terms import InRange, Known, Source, StepCounter, Term
 
@@ -74,7 +74,7 @@ class TermBuilder:
             return self.constants[inner].astype(term.dtype).item() if self.constants[inner].size == 1 else None
         if term in self.constants and self.constants[term].size == 1:
             return float(self.constants[term].item())
-        return _known(term)
+        return known_value(term)
 
 
 def joint_shape(inputs: Sequence[Term]) -> Shape:
@@ -83,7 +83,7 @@ def joint_shape(inputs: Sequence[Term]) -> Shape:
     )
 
 
-def _known(term: Term) -> int | None:
+def known_value(term: Term) -> int | None:
     while isinstance(term.op, ops.Broadcast):
         term = term.inputs[0]
     return term.op.value if isinstance(term.op, Known) and isinstance(term.op.value, int) else None
@@ -140,10 +140,24 @@ def broadcast_outwards(builder: TermBuilder, term: Term) -> Term | None:
 def cast_of_integer(builder: TermBuilder, term: Term) -> Term | None:
     """cast(3) -> 3, where both dtypes hold it exactly."""
     if isinstance(term.op, ops.Cast) and isinstance(term.inputs[0].op, Known):
-        value = _known(term.inputs[0])
+        value = known_value(term.inputs[0])
         if value is not None and np.array(value, term.inputs[0].dtype).astype(term.dtype).item() == value:
             return builder.like(term, Known(value))
     return None
+
+
+def integer_arithmetic(builder: TermBuilder, term: Term) -> Term | None:
+    """An op on built-in integers -> its value, and where(a built-in condition, x, y) -> x or y."""
+    if not isinstance(term.op, ops.Elementwise):
+        return None
+    values = [known_value(each) for each in term.inputs]
+    if term.op.name == "where" and values[0] is not None:
+        return builder.broadcast(term, term.inputs[1 if values[0] else 2])
+    if None in values or np.dtype(term.inputs[-1].dtype).kind == "f" or product(term.shape) != 1:
+        return None
+    with np.errstate(all="ignore"):
+        operands = (np.array(value, each.dtype) for value, each in zip(values, term.inputs, strict=True))
+        return builder.like(term, Known(int(term.op.reference(*operands))))
 
 
 def neutral_operand(builder: TermBuilder, term: Term) -> Term | None:
@@ -152,7 +166,7 @@ def neutral_operand(builder: TermBuilder, term: Term) -> Term | None:
         return None
     neutral = {"mul": 1, "div": 1, "add": 0, "sub": 0}.get(term.op.name)
     for position in (1, 0) if term.op.name in COMMUTATIVE else (1,):
-        if neutral is not None and _known(term.inputs[position]) == neutral:
+        if neutral is not None and known_value(term.inputs[position]) == neutral:
             return builder.broadcast(term, term.inputs[1 - position])
     return None
 
@@ -226,6 +240,7 @@ RULES: tuple[Callable[[TermBuilder, Term], Term | None], ...] = (
     shuffle_inwards,
     broadcast_outwards,
     cast_of_integer,
+    integer_arithmetic,
     neutral_operand,
     small_power,
     nothing_to_sum,

@@ -158,7 +158,8 @@ class SymbolicSizes(Sizes):
 
         for each in postorder([node], needed):
             if each not in self._values:
-                values = self._fold(each)
+                with np.errstate(all="ignore"):
+                    values = self._fold(each)
                 if values is None:
                     return None
                 self._values[each] = np.asarray(values, object)
@@ -214,8 +215,7 @@ class SymbolicSizes(Sizes):
             and (known := _without_symbol(name, *operands)) is not None
         ):
             return known
-        with np.errstate(all="ignore"):
-            actual = int(ops.Elementwise(name).reference(*(np.array(self.shown(each)) for each in operands)))
+        actual = int(ops.Elementwise(name).reference(*(np.array(self.shown(each)) for each in operands)))
         if not any(isinstance(each, Index) for each in operands):
             return actual
         definition = Derived(name, operands)

@@ -51,6 +51,10 @@ def atanh_tail(z):
     return (2 * mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 2) / z
 
 
+def scaled_erfc(x):
+    return mp.erfc(x) * mp.exp(x * x)
+
+
 def problems(dtype):
     """By name: the identity that P serves, P's function, the weight, the interval and the number of terms."""
     single = dtype == "float32"
@@ -72,6 +76,14 @@ def problems(dtype):
             0,
             4 if single else 6,
             10 if single else 23,
+        ),
+        "ERFC": (
+            "erfc(x) = exp(-x**2) t P(t - 1 / 2) with t = 3 / (3 + x)",
+            lambda u: scaled_erfc(3 / (u + 0.5) - 3) / (u + 0.5),
+            lambda u: (u + 0.5) / scaled_erfc(3 / (u + 0.5) - 3),
+            3 / mp.mpf(3 + (10 if single else 27)) - 0.5,
+            0.5,
+            9 if single else 22,
         ),
         "LOG": (
             "log(1 + f) = f + f**2 P(f)",

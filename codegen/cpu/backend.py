@@ -16,7 +16,7 @@ from .machine import object_code
 from .plan import Plan
 from .running import write_run
 from .sizing import write_plan
-from .stages import is_tiny
+from .stages import wants_unrolling
 from .target import Target
 
 
@@ -25,7 +25,7 @@ def make_code(name: str, graph: Graph, plan: Plan, target: Target) -> Code:
     calls = {}
     for kernel in plan.kernels:
         text = emit(kernel, plan.scheduled, "kernel", anonymous_names())
-        unrolled = all(is_tiny(nest, plan.scheduled.schedules[nest]) for nest in kernel.nests)
+        unrolled = all(wants_unrolling(nest, plan.scheduled.schedules[nest]) for nest in kernel.nests)
         dtypes = [each.dtype if isinstance(each, Buffer) else None for each in text.parameters]
         key = cache.key("kernel", text.source, repr((dtypes, unrolled, target)))
         symbol = f"forno_kernel_{key[:24]}"

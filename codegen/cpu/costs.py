@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...runtime.layout import Layout
-from ..index import Index, Loop, bounds, nominal
+from ..index import Index, Loop, bounds, nominal, product
 from ..loops import Access, Apply, Buffer, Check, Expression, Load, Nest, Store, loads, nominal_turns
 from .clipping import clips
 from .lanes import Lanes, Pattern, pattern
@@ -23,10 +23,11 @@ _SIMPLE = (
 OP_SLOTS = {**dict.fromkeys(_SIMPLE.split(), 1), "div": 6, "sqrt": 8}
 ROUTINE_SLOTS = 25  # exp, tanh and the like
 LOOP_SLOTS = 2
+LOOKUP_SLOTS = 2
 ADDITION_LATENCY = 8  # a long sum into one accumulator can go no faster
 OVERLAPPED_TURNS = 16  # shorter sums overlap with the next ones
 LEVEL2_SLOTS = 2.5  # to fetch a vector from the second cache level
-MOST_TILE_ROWS = 14
+MOST_TILE_ROWS = 16
 MOST_TILE_VECTORS = 8
 RICH_BLOCK_ROWS = 2  # samples that are each much work come in blocks this small
 LEAST_REUSE = 16  # places in a sample that use one weight, to pay for fetching it from far away
@@ -64,6 +65,7 @@ class Costs:
             turns = _turns(nest.inner_loops, lanes)
             body = self._statements(nest.body, nest.inner_stores, lanes, layouts)
             body += sum(self._registers(total.dtype, lanes) for total in nest.totals)
+            body += len(nest.lookups) * LOOKUP_SLOTS
             cost += turns * max(body, ADDITION_LATENCY * (turns > OVERLAPPED_TURNS))
             if lanes and _among(lanes, nest.inner_loops):
                 cost += len(nest.totals) * (2 * math.log2(lanes.width) + 2 * lanes.ragged * turns)
@@ -141,14 +143,22 @@ class Costs:
 
 def shares_work_within(nest: Nest, samples: Loop) -> bool:
     """Whether a single turn of `samples` is work enough, as an image is: a product finds its reuse inside it."""
-    others = [loop for loop in (*nest.loops, *nest.inner_loops) if loop is not samples]
     if not nest.is_product:
-        return len(others) > 1 and nominal_turns(others) >= LEAST_RICH_SAMPLE
+        shapes = (access.buffer.shape for access in (*nest.reads, *nest.writes) if samples.index in access.index)
+        largest = max((nominal(product(shape)) for shape in shapes if len(shape) > 2), default=0)
+        return largest >= LEAST_RICH_SAMPLE * nominal_turns([samples])
 
-    def role(loop: Loop) -> tuple[bool, ...]:
-        return (loop in nest.loops, *(loop in access.leaves for access in loads(nest.totals[0].operands)))
+    return all(_role(nest, samples)) or nominal_turns(places(nest, samples)) >= LEAST_REUSE
 
-    return all(role(samples)) or nominal_turns(loop for loop in others if role(loop) == role(samples)) >= LEAST_REUSE
+
+def places(nest: Nest, samples: Loop) -> list[Loop]:
+    """The other loops that a product treats as it treats its samples, such as an image's rows and columns."""
+    role = _role(nest, samples)
+    return [loop for loop in (*nest.loops, *nest.inner_loops) if loop is not samples and _role(nest, loop) == role]
+
+
+def _role(nest: Nest, loop: Loop) -> tuple[bool, ...]:
+    return (loop in nest.loops, *(loop in access.leaves for access in loads(nest.totals[0].operands)))
 
 
 def _among(lanes: Lanes | None, loops: Sequence[Loop]) -> bool:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from functools import partial
 
-from ..index import Loop, Size, bounds, nominal, substitute
+from ..index import Loop, Size, bounds, substitute
 from ..loops import Access, Nest, Total, loads
 from ..spelling import word_for
 from ..text import KernelText, Parameter, Spelled, accumulator_dtype, applied, neutral
-from .lanes import Lanes, Pattern, offset, pattern
+from .lanes import Lanes, Pattern, offset, pattern, stride
 from .schedules import Sweep, Tiling, Transposition
 from .scheduling import Scheduled
 from .stages import Kernel
@@ -41,13 +42,7 @@ def emit(kernel: Kernel, scheduled: Scheduled, title: str, name: Callable[[Param
 
 def _by_stride(writer: Writer, nest: Nest, loops: Iterable[Loop]) -> list[Loop]:
     """Loops with the longest steps through memory first. Those whose order matters keep it."""
-    places = [(offset(each, writer.layouts[each.buffer]), each.buffer) for each in (*nest.reads, *nest.writes)]
-
-    def distance(loop: Loop) -> int:
-        step = writer.lanes.width if writer.lanes and loop is writer.lanes.loop else 1
-        moves = (abs(nominal(substitute(place, {loop: step})) - nominal(place)) for place, _ in places)
-        return sum(move * buffer.itemsize for move, (_, buffer) in zip(moves, places, strict=True))
-
+    distance = partial(stride, nest, lanes=writer.lanes, layouts=writer.layouts)
     ordered = (loop for loop in loops if loop in nest.ordered)
     return [next(ordered) if loop in nest.ordered else loop for loop in sorted(loops, key=distance, reverse=True)]
 

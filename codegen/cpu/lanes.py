@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
 
 from ...runtime.layout import Layout
-from ..index import Loop, Size, bounds, ceiling, leaves
-from ..loops import Access
+from ..index import Loop, Size, bounds, ceiling, leaves, nominal, substitute
+from ..loops import Access, Buffer, Nest
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +57,15 @@ class Pattern(Enum):
 def offset(access: Access, layout: Layout) -> Size:
     place: Size = layout.offset(access.buffer.shape, access.index)
     return place
+
+
+def stride(nest: Nest, loop: Loop, lanes: Lanes | None, layouts: Mapping[Buffer, Layout]) -> int:
+    """How many bytes one turn of `loop` moves a nest's accesses, all together."""
+    step, moved = lanes.width if lanes and loop is lanes.loop else 1, 0
+    for access in (*nest.reads, *nest.writes):
+        place = offset(access, layouts[access.buffer])
+        moved += abs(nominal(substitute(place, {loop: step})) - nominal(place)) * access.buffer.itemsize
+    return moved
 
 
 def pattern(access: Access, layout: Layout, lanes: Lanes | None) -> Pattern:

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import groupby
 
 from ...runtime.layout import Layout
 from ..fuse import fuse
 from ..index import Size
-from ..loops import Buffer, Repeat
+from ..loops import Buffer
 from ..lower import lower
-from ..memory import Arena, plan_arena
+from ..memory import Arena, lifetimes, plan_arena
 from ..order import order
 from ..terms import Graph
 from .costs import Costs
 from .partials import in_parts
+from .recompute import recomputed
 from .scheduling import Scheduled, schedule
 from .stages import Kernel, Stage, plan_stages
 
@@ -37,6 +37,8 @@ def make_plan(graph: Graph, layouts: Mapping[int, Layout], costs: Costs) -> Plan
     routine = order(in_parts(fuse(lower(graph)), costs))
     scheduled = schedule(routine, {routine.variables[number]: layout for number, layout in layouts.items()}, costs)
     stages = plan_stages(scheduled, costs)
+    if leaner := recomputed(scheduled, stages):
+        scheduled, stages = leaner, plan_stages(leaner, costs)
     return Plan(scheduled, stages, *_arenas(scheduled, stages))
 
 
@@ -57,13 +59,4 @@ def _arenas(scheduled: Scheduled, stages: list[Stage]) -> tuple[Arena, Arena]:
         for stage in stages
         for kernels in ([[kernel] for kernel in stage.kernels] if stage.extent is None else [stage.kernels])
     ]
-    return plan_arena(_steps(together), shared), plan_arena(_steps(in_turn), private)
-
-
-def _steps(uses: Iterable[tuple[tuple[Repeat, ...], list[Buffer]]]) -> list[list[Buffer]]:
-    """What a repeat touches is alive for all of it."""
-    steps = []
-    for repeat, run in groupby(uses, lambda use: use[0][:1]):
-        touched = [buffers for _, buffers in run]
-        steps += [[buffer for buffers in touched for buffer in buffers]] if repeat else touched
-    return steps
+    return plan_arena(lifetimes(together), shared), plan_arena(lifetimes(in_turn), private)

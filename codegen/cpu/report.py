@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..describe import description, model_names
 from ..index import Size
-from ..loops import Nest
+from ..loops import Nest, Repeat
 from .emit import emit
 from .plan import Plan
 from .stages import Stage
@@ -24,7 +24,8 @@ def source(plan: Plan) -> str:
 def explain(plan: Plan) -> str:
     lines, number = [], 0
     for place, stage in enumerate(plan.stages, 1):
-        lines.append(f"stage {place}: {_sharing(stage)}")
+        lines.append(f"stage {place}{_steps(', in', stage.within)}: {_sharing(stage)}")
+        lines[-1] += _steps("; each task runs", stage.kernels[0].within[len(stage.within) :])
         for kernel in stage.kernels:
             number += 1
             lines.append(f"  kernel {number}")
@@ -32,6 +33,10 @@ def explain(plan: Plan) -> str:
     memory = f"scratch memory: {_bytes(plan.shared.slot_bytes)}"
     lines.append(memory + (f", and {_bytes(plan.private.slot_bytes)} for each thread" if plan.private.slots else ""))
     return "\n".join(lines) + "\n"
+
+
+def _steps(opening: str, repeats: tuple[Repeat, ...]) -> str:
+    return f"{opening} a loop of {' x '.join(str(repeat.steps) for repeat in repeats)} steps" if repeats else ""
 
 
 def _bytes(slots: tuple[Size, ...]) -> str:

@@ -7,12 +7,12 @@ from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from ...runtime.layout import Layout
-from ..index import Index, Loop, Size, leaves, nominal, product
+from ..index import Loop, Size, bounds, leaves, nominal, product
 from ..loops import (
     Access,
     Buffer,
-    Expression,
     Load,
+    Lookup,
     Nest,
     Repeat,
     Routine,
@@ -21,13 +21,15 @@ from ..loops import (
     loads,
     nominal_turns,
     open_loops,
+    unrolled,
 )
 from ..order import order, row_loop
-from .costs import Costs
+from .costs import Costs, places
 from .lanes import Lanes, Pattern, fitting_width, pattern
 from .layouts import fixed_layouts, wanted_layout
 from .schedules import Schedule
 
+KERNEL_SLOTS = 60  # to start a kernel
 ACCUMULATORS = 4  # a long sum runs in vectors this many registers wide, which hides the latency of addition
 ROW_LANES_HANDICAP = 1.1  # the cost model is rough, and samples along the lanes waste more on an odd batch
 
@@ -66,26 +68,33 @@ class _Option:
 
     @property
     def cost(self) -> float:
-        return sum(each.schedule.cost * _steps(each.nest) for each in (self, *self.repacks))
+        return sum((each.schedule.cost + KERNEL_SLOTS) * _steps(each.nest) for each in (self, *self.repacks))
 
 
 def schedule(routine: Routine, given: Mapping[Buffer, Layout], costs: Costs) -> Scheduled:
     """Each nest takes what is cheapest for itself, which may cost later ones dear, so two habits compete."""
     layouts = fixed_layouts(routine, given, costs.target)
-    free = _Scheduler(costs, dict(layouts), row_lanes=True).run(routine)
-    if not any(
-        layout.panelled and isinstance(each.shape[layout.order[-1]], Index) for each, layout in free.layouts.items()
-    ):
-        return free
-    plain = _Scheduler(costs, layouts, row_lanes=False).run(routine)
+    plain = _Scheduler(costs, dict(layouts), row_lanes=False).run(routine)
+    idle = sum(each.cost * _steps(nest) * _idle_share(nest, each, costs) for nest, each in plain.schedules.items())
+    if idle * ROW_LANES_HANDICAP < plain.cost * (ROW_LANES_HANDICAP - 1):
+        return plain
+    free = _Scheduler(costs, layouts, row_lanes=True).run(routine)
     return free if free.cost * ROW_LANES_HANDICAP < plain.cost else plain
+
+
+def _idle_share(nest: Nest, schedule: Schedule, costs: Costs) -> float:
+    """The share of a schedule's lanes that do nothing useful, which is about the most that another could gain."""
+    if schedule.lanes is None:
+        return 1
+    turns, width = nominal_turns([schedule.lanes.loop]), costs.width(nest)
+    return 1 - turns / (turns + -turns % width)
 
 
 @dataclass
 class _Scheduler:
     costs: Costs
     layouts: dict[Buffer, Layout]
-    row_lanes: bool  # whether a matrix may have its samples along the lanes
+    row_lanes: bool  # whether lanes may run along samples, and in a product along the places within one
     repacked: dict[Hashable, Buffer] = field(default_factory=dict)
     stand_ins: dict[tuple[int, Size], Loop] = field(default_factory=dict)
     changes: dict[Buffer, set[Repeat]] = field(default_factory=dict)  # the repeats in which each buffer is written
@@ -96,9 +105,7 @@ class _Scheduler:
         for nest in routine.nests:
             for access in nest.writes:
                 self.changes.setdefault(access.buffer, set()).update(nest.within)
-        # Totals kept in parts take their layout from the nest that combines them, which knows the variables' own.
-        counts = {nest.parts.count.index for nest in routine.nests if nest.parts}
-        for nest in sorted(routine.nests, key=lambda each: counts.isdisjoint(loop.extent for loop in each.inner_loops)):
+        for nest in routine.nests:
             if nest.is_product or self._is_guided(nest):
                 chosen[nest] = self._choose(nest)
             else:
@@ -132,25 +139,24 @@ class _Scheduler:
     def _options(self, nest: Nest) -> Iterator[_Option]:
         yield _Option(nest, self.costs.sweep(nest, None, self.layouts))
         loops = [loop for loop in (*nest.loops, *nest.inner_loops) if loop not in nest.ordered]
+        samples = nest.parts.loop if nest.parts else row_loop(nest)
+        if samples and not self.row_lanes and len(loops) > 1 and (nest.is_product or samples in nest.loops):
+            avoided = [samples, *(places(nest, samples) if nest.is_product else ())]
+            loops = [loop for loop in loops if loop not in avoided] or loops
         for loop in reversed(loops):
-            if loop.extent == 0 or (not self.row_lanes and len(loops) > 1 and loop is row_loop(nest)):
-                continue
             lanes = Lanes(loop, fitting_width(loop.extent, self.costs.width(nest)))
-            if lanes.width == 1:
-                continue
-            wanted = self._wanted(nest, lanes)
-            layouts = ChainMap(wanted, self.layouts)
-            yield _Option(nest, self.costs.sweep(nest, lanes, layouts), wanted)
-            if nest.inner_loops and nominal_turns([loop]) >= ACCUMULATORS * lanes.width:
-                yield _Option(nest, self.costs.sweep(nest, Lanes(loop, ACCUMULATORS * lanes.width), layouts), wanted)
-            if nest.is_product and all(inner.extent != 0 for inner in nest.inner_loops):
-                yield from self._product_options(nest, lanes, wanted)
+            if loop.extent != 0 and lanes.width > 1:
+                yield from self._options_along(nest, lanes)
 
-    def _product_options(self, nest: Nest, lanes: Lanes, wanted: dict[Buffer, Layout]) -> Iterator[_Option]:
-        operands = list(loads(nest.totals[0].operands))
+    def _options_along(self, nest: Nest, lanes: Lanes) -> Iterator[_Option]:
+        wanted = self._wanted(nest, lanes)
+        layouts = ChainMap(wanted, self.layouts)
+        yield from (_Option(*each, wanted) for each in self._sweeps(nest, lanes, layouts))
+        is_plain_product = nest.is_product and not nest.lookups and all(x.extent != 0 for x in nest.inner_loops)
+        operands = list(loads(nest.totals[0].operands)) if is_plain_product else _copyable(nest)
         spread = [number for number, access in enumerate(operands) if lanes.loop in access.leaves]
-        tiled = len(spread) == 1 and lanes.loop in nest.loops
-        wanted, repacks = dict(wanted), []
+        tiled = is_plain_product and len(spread) == 1 and lanes.loop in nest.loops
+        wanted, repacks, original = dict(wanted), [], nest
         layouts = ChainMap(wanted, self.layouts)
         for access in dict.fromkeys(operands[number] for number in spread):
             found = pattern(access.substituted(lanes.values), layouts[access.buffer], lanes)
@@ -160,9 +166,36 @@ class _Scheduler:
                 if repack:
                     repacks.append(repack)
                     wanted[packed.buffer] = repack.layout
-        schedules = self.costs.tilings(nest, lanes, spread[0], layouts) if tiled else ()
-        for each in (*schedules, self.costs.sweep(nest, lanes, layouts)):
-            yield _Option(nest, each, wanted, tuple(repacks))
+        if tiled:
+            yield from (
+                _Option(nest, x, wanted, tuple(repacks)) for x in self.costs.tilings(nest, lanes, spread[0], layouts)
+            )
+        if nest is not original:
+            yield from (_Option(*each, wanted, tuple(repacks)) for each in self._sweeps(nest, lanes, layouts))
+
+    def _sweeps(self, nest: Nest, lanes: Lanes, layouts: Mapping[Buffer, Layout]) -> Iterator[tuple[Nest, Schedule]]:
+        """Sweeps in vectors of one register or several, and with short outer loops unrolled round a long sum."""
+        widths = [lanes]
+        if nest.inner_loops or nest.lookups:
+            most = ACCUMULATORS * lanes.width
+            if nominal_turns([lanes.loop]) >= most or lanes.loop.extent == most // 2:
+                widths.append(Lanes(lanes.loop, fitting_width(lanes.loop.extent, most)))
+        for each in widths:
+            yield nest, self.costs.sweep(nest, each, layouts)
+            jammed, registers = nest, each.width // lanes.width
+            for loop in reversed(nest.loops if nest.parts and nest.is_product else ()):
+                registers *= bounds(loop.extent)[1] if loop is not lanes.loop else 1
+                if (
+                    loop is not lanes.loop
+                    and registers <= self.costs.target.registers * 3 // 4
+                    and self._untiled(nest, lanes)
+                ):
+                    jammed = unrolled(jammed, loop)
+                    yield jammed, self.costs.sweep(jammed, each, layouts)
+
+    @staticmethod
+    def _untiled(nest: Nest, lanes: Lanes) -> bool:
+        return bool(nest.lookups) or all(lanes.loop in access.leaves for access in loads(nest.totals[0].operands))
 
     def _wanted(self, nest: Nest, lanes: Lanes) -> dict[Buffer, Layout]:
         open_accesses = (access for access in (*nest.reads, *nest.writes) if access.buffer not in self.layouts)
@@ -209,11 +242,13 @@ def _loops_of(access: Access) -> list[Loop]:
     return list(dict.fromkeys(atom for atom in found if isinstance(atom, Loop)))
 
 
+def _copyable(nest: Nest) -> list[Access]:
+    """What a nest could read from a copy in a better order."""
+    written = {access.buffer for access in nest.writes}
+    plain = (x for x in loads(nest.expressions) if not any(isinstance(atom, Lookup) for atom in x.leaves))
+    return [x for x in plain if x.buffer not in written]
+
+
 def _reading(nest: Nest, old: Access, new: Access) -> Nest:
-    """A product that takes an operand from elsewhere."""
-    operands = nest.totals[0].operands
-
-    def change(each: Expression) -> Expression:
-        return load(new) if isinstance(each, Load) and each in operands and each.access == old else each
-
-    return nest.mapped(change, lambda access: access)
+    """A nest that takes an operand from elsewhere."""
+    return nest.mapped(lambda x: load(new) if isinstance(x, Load) and x.access == old else x, lambda access: access)

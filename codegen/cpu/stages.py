@@ -11,11 +11,13 @@ from functools import cached_property
 from ..index import Loop, Size, as_loop, bounds, nominal, product
 from ..loops import Body, Buffer, Nest, Repeat, nominal_turns, units
 from .costs import Costs, shares_work_within
+from .lanes import stride
 from .schedules import SLOTS_WORTH_THREADS, Schedule, Tiling, Transposition
 from .scheduling import Scheduled
 
 TINY_SLOTS = 200  # such nests share a kernel, so that LLVM keeps what passes between them in registers
 LARGEST_JOINT_KERNEL = 300  # expressions
+LARGEST_WINDOW = 49
 LARGEST_ON_STACK = 1024  # bytes
 FEWEST_BLOCK_ROWS, MOST_BLOCK_ROWS = 32, 256
 
@@ -94,7 +96,11 @@ class _Planner:
         large = self.costs.threads > 1 and most_slots > SLOTS_WORTH_THREADS
         insists = bool(self.costs.sample_loop(nest)) or (large and isinstance(schedule, Tiling))
         last = self.stages[-1] if self.stages and self.stages[-1].within == nest.within else None
-        if last and any(self.join(last, nest, loop) for loop in (splits[:1] if insists else splits)):
+        joinable = splits[:1] if insists else splits
+        if last and large and not self.costs.sample_loop(nest) and schedule.cost > SLOTS_WORTH_THREADS:
+            best = self.evenness(nest, splits[0]) if splits else 0
+            joinable = [loop for loop in splits[:1] if self.evenness(nest, loop, last.granule) >= 0.8 * best]
+        if last and any(self.join(last, nest, loop) for loop in joinable):
             return
         if splits and (large or insists):
             self.stages.append(Stage(nest.within, splits[0].extent))
@@ -134,16 +140,24 @@ class _Planner:
         weights = (access.buffer for access in nest.reads if loop not in access.leaves)
         return sum(nominal(self.scheduled.bytes(each)) for each in weights) > self.costs.target.level1_bytes or None
 
+    def evenness(self, nest: Nest, loop: Loop, granule: int = 1) -> float:
+        """How busy the threads are, on average, if they share out `loop`."""
+        pieces = math.ceil(nominal(loop.extent) / math.lcm(granule, _granule(self.scheduled.schedules[nest], loop)))
+        return pieces / (math.ceil(pieces / self.costs.threads) * self.costs.threads or 1)
+
     def splits(self, nest: Nest) -> list[Loop]:
         """The loops that threads can share out, best first."""
-        schedule, threads = self.scheduled.schedules[nest], self.costs.threads
+        schedule = self.scheduled.schedules[nest]
 
         def rank(loop: Loop) -> tuple[float, ...]:
-            pieces = math.ceil(nominal(loop.extent) / _granule(schedule, loop))
-            evenness = pieces / (math.ceil(pieces / threads) * threads or 1)
             # A thread that keeps its columns of the weights keeps them in its cache, for the product and the update.
             by_columns = isinstance(schedule, Tiling) and loop is schedule.lanes.loop and isinstance(loop.extent, int)
-            return loop is self.costs.sample_loop(nest), min(evenness, 0.9) * (1.3 if by_columns else 1)
+            balance = min(self.evenness(nest, loop), 0.9) * (1.3 if by_columns else 1)
+            return (
+                loop is self.costs.sample_loop(nest),
+                balance,
+                stride(nest, loop, schedule.lanes, self.scheduled.layouts),
+            )
 
         free = [nest.parts.loop] if nest.parts else [loop for loop in nest.loops if loop not in nest.ordered]
         return sorted(free, key=rank, reverse=True)
@@ -193,6 +207,13 @@ def all_turns(nest: Nest) -> Size:
 
 def is_tiny(nest: Nest, schedule: Schedule) -> bool:
     return schedule.cost < TINY_SLOTS and isinstance(all_turns(nest), int)
+
+
+def wants_unrolling(nest: Nest, schedule: Schedule) -> bool:
+    """Whether LLVM should unroll, which takes long. It pays where loops are very short, as those over a window are."""
+    inner = nest.inner_loops or [loop for loop in nest.loops if loop in nest.ordered][-2:]
+    is_window = len(inner) > 1 and bounds(product(loop.extent for loop in inner))[1] <= LARGEST_WINDOW
+    return is_tiny(nest, schedule) or (is_window and not isinstance(schedule, Tiling))
 
 
 def _granule(schedule: Schedule, loop: Loop) -> int:

@@ -32,6 +32,15 @@ class _Axis(NamedTuple):
     filters: Length
     output: Length
 
+    @property
+    def reach(self) -> Length:
+        return (self.filters - 1) * self.dilation
+
+    @property
+    def padded(self) -> Length:
+        """The image's length with all the zeros that windows reach."""
+        return T.maximum(self.before + self.image, (self.output - 1) * self.stride + self.reach + 1)
+
 
 @dataclass(frozen=True)
 class Convolution(Composite):
@@ -77,7 +86,7 @@ class Convolution(Composite):
 
     def reference(self, *values: Array) -> Array:
         a, b = values[:2]
-        axes = self._axes([int(value) for value in values[2:]])
+        axes = self.axes([int(value) for value in values[2:]])
         channels = a.shape[1] if self.result == "image" else a.shape[1] // self.groups
         batch, count = (
             (b.shape[0], a.shape[0]) if self.result == "image" else (a.shape[0], b.shape[self.result != "output"])
@@ -114,32 +123,36 @@ class Convolution(Composite):
         inside = (places >= 0) & (places < axis.image)
         return places[inside], results[inside]
 
-    def _axes(self, sizes: Sequence[Length]) -> list[_Axis]:
+    def axes(self, sizes: Sequence[Length]) -> list[_Axis]:
         steps = enumerate(zip(self.strides, self.dilations, strict=True))
         return [_Axis(stride, dilation, *sizes[4 * i : 4 * i + 4]) for i, (stride, dilation) in steps]
 
     def expand(self, *inputs: TensorVariable) -> TensorVariable:
         a, b = inputs[:2]
-        axes = self._axes(inputs[2:])
+        axes = self.axes(inputs[2:])
         places, taps = ([first + 3 * i for i in range(len(axes))] for first in (_PLACE, _TAP))
         filter_labels, output_labels = [_FILTER, _CHANNEL, *taps], [_BATCH, _FILTER, *places]
         if self.result == "output":
-            result = self._contract(self._image_windows(a, axes), (b, filter_labels), output_labels)
+            result = self._contract(self.image_windows(a, axes), (b, filter_labels), output_labels)
         elif self.result == "filters":
-            result = self._contract(self._image_windows(a, axes), (b, output_labels), filter_labels)
+            result = self._contract(self.image_windows(a, axes), (b, output_labels), filter_labels)
         else:
             result = self._image_gradient(a, b, axes)
         return T.patternbroadcast(result, self.result_type(a, b)[1])
 
-    def _image_windows(self, image: TensorVariable, axes: Sequence[_Axis]) -> Labelled:
-        reaches = [(axis.filters - 1) * axis.dilation for axis in axes]
-        for i, (axis, reach) in enumerate(zip(axes, reaches, strict=True) if self.pads else ()):
-            length = T.maximum(axis.before + axis.image, (axis.output - 1) * axis.stride + reach + 1)
-            image = placed(image, 2 + i, axis.before, length)
+    def first_tap(self, axis: _Axis) -> tuple[Length, int]:
+        """Where in a window a filter starts, and its step.
+
+        Flipping the windows, not the filters, leaves the weights and their gradient in their own order.
+        """
+        return (axis.reach, -axis.dilation) if self.flip else (0, axis.dilation)
+
+    def image_windows(self, image: TensorVariable, axes: Sequence[_Axis]) -> Labelled:
+        for i, axis in enumerate(axes if self.pads else ()):
+            image = placed(image, 2 + i, axis.before, axis.padded)
         labels = [_BATCH, _CHANNEL]
-        for i, (axis, reach) in enumerate(zip(axes, reaches, strict=True)):
-            # Flipping the windows, not the filters, leaves the weights and their gradient in their own order.
-            start, step = (reach, -axis.dilation) if self.flip else (0, axis.dilation)
+        for i, axis in enumerate(axes):
+            start, step = self.first_tap(axis)
             image = windows(image, len(labels), start, (axis.stride, step), (axis.output, axis.filters))
             labels += [_PLACE + 3 * i, _TAP + 3 * i]
         return image, labels
@@ -148,14 +161,14 @@ class Convolution(Composite):
         views = []
         for i, axis in enumerate(axes):
             first, count = blocks(axis.before, axis.image, axis.stride)
-            reach = (axis.filters - 1) * axis.dilation
+            reach = axis.reach
             if axis.stride == 1:
                 g, start = reaching_back(g, 2 + i, first, count, reach)
                 start, step = (start - reach, axis.dilation) if self.flip else (start, -axis.dilation)
                 views.append((start, step, count, axis.filters))
             else:  # zeros fill the filters up, so that every phase has as many taps
                 taps = reach // axis.stride + 1
-                start, step = (reach, -axis.dilation) if self.flip else (0, axis.dilation)
+                start, step = self.first_tap(axis)
                 filters = placed(filters, 2 + i, start, taps * axis.stride, step)
                 g, start = reaching_back(g, 2 + i, first, count, taps - 1)
                 views.append((start, -1, count, taps))

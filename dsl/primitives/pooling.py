@@ -15,8 +15,8 @@ from ..sizes import Shape, Sizes
 from ..variable import TensorVariable
 from .reduction import Reduce
 from .rules import common_dtype
-from .sources import Extent, Iota
-from .windows import blocks, cropped, merged, reaching_back, windows
+from .sources import Extent
+from .windows import blocks, counter, cropped, merged, reaching_back, windows
 
 
 @dataclass(frozen=True)
@@ -55,11 +55,12 @@ class Pool(Composite):
         g, rank = self._covering(g, x), lead + 3 * len(self.window)
         # For each spatial axis, `g` now has a block, a turn and a phase, which make a place in a window.
         places = [
-            _counter(turns, lead + 3 * i + 1, rank) * stride + _counter(stride, lead + 3 * i + 2, rank)
+            counter(turns, lead + 3 * i + 1, rank) * stride + counter(stride, lead + 3 * i + 2, rank)
             for i, (turns, stride) in enumerate(zip(self._turns, self.strides, strict=True))
         ]
         if self.kind == "max":
-            g = T.switch(T.eq(self._covering(self._first_maximum(node), x), self._code(places)), g, 0)
+            first = self._first_maximum(node)
+            g = T.switch(T.eq(self._covering(first, x), self._code(places)), g, 0)
         else:
             for place, size, stride in zip(places, self.window, self.strides, strict=True):
                 g = T.switch(place < size, g, 0) if size % stride else g
@@ -69,7 +70,8 @@ class Pool(Composite):
         g = T.sum(g, range(lead + 1, rank, 3))
         for axis in range(lead, x.ndim):
             g = cropped(merged(g, axis), axis, 0, Extent(axis)(x))
-        return (g,)
+        is_sparse = self.kind == "max" and self.window == self.strides and lead == 2
+        return (OnePerWindow(self.window)(g, first) if is_sparse else g,)
 
     @property
     def _turns(self) -> list[int]:
@@ -93,7 +95,7 @@ class Pool(Composite):
 
     def _first_maximum(self, node: TensorVariable) -> TensorVariable:
         view, axes = self._windows(*node.inputs), self._inner_axes(node)
-        code = self._code([_counter(size, axis, view.ndim) for size, axis in zip(self.window, axes, strict=True)])
+        code = self._code([counter(size, axis, view.ndim) for size, axis in zip(self.window, axes, strict=True)])
         found = T.eq(view, T.expand_dims(node, axes)) | T.isnan(view)
         return T.min(T.switch(found, code, np.iinfo("int32").max), axes)
 
@@ -109,7 +111,28 @@ class Pool(Composite):
         return values
 
 
-def _counter(length: int, axis: int, rank: int) -> TensorVariable:
-    """0, 1, ... along `axis`, in int32, which takes as many vector lanes as float32."""
-    counter = T.cast(Iota()(T.operands.as_size(length)), "int32")
-    return T.expand_dims(counter, [each for each in range(rank) if each != axis])
+@dataclass(frozen=True)
+class OnePerWindow(Composite):
+    """Its first input, which is zero but for one place in each window. The second has those places' codes."""
+
+    window: tuple[int, ...]
+
+    def result_type(self, *inputs: TensorVariable) -> tuple[str, Pattern]:
+        return inputs[0].dtype, inputs[0].broadcastable
+
+    def shape(self, sizes: Sizes, *inputs: TensorVariable) -> Shape:
+        return sizes.shape(inputs[0])
+
+    def reference(self, *values: Array) -> Array:
+        return values[0]
+
+    def gradient(self, node: TensorVariable, g: TensorVariable) -> Gradients:
+        return (g,)
+
+    def expand(self, *inputs: TensorVariable) -> TensorVariable:
+        return inputs[0]
+
+
+def places_in_window(code: TensorVariable, window: Sequence[int]) -> list[TensorVariable]:
+    """The place along each axis that a code stands for, in windows that do not overlap."""
+    return [code // math.prod(window[axis + 1 :]) % size for axis, size in enumerate(window)]

@@ -12,7 +12,7 @@ from typing import Any
 from .. import tensor as T
 from ..variable import TensorVariable
 from .slicing import Slice, Unslice
-from .sources import Extent
+from .sources import Extent, Iota
 from .views import Reshape
 
 Length = Any  # an int or an int64 scalar
@@ -54,6 +54,12 @@ def merged(x: TensorVariable, axis: int) -> TensorVariable:
     shape, pattern = T.extents(x), x.broadcastable
     joined = Reshape((*pattern[:axis], False, *pattern[axis + 2 :]))
     return joined(x, *shape[:axis], shape[axis] * shape[axis + 1], *shape[axis + 2 :])
+
+
+def counter(length: Length, axis: int, rank: int, dtype: str = "int32") -> TensorVariable:
+    """0, 1, ... along `axis`. By default it is int32, which takes as many vector lanes as float32."""
+    numbers = T.cast(Iota()(T.operands.as_size(length)), dtype)
+    return T.expand_dims(numbers, [each for each in range(rank) if each != axis])
 
 
 def cropped(x: TensorVariable, axis: int, start: Length, length: Length) -> TensorVariable:

@@ -2,6 +2,7 @@
 
 import ctypes
 import itertools
+import math
 from contextlib import nullcontext
 from functools import cache
 
@@ -94,6 +95,7 @@ APPROXIMATE = {
     "sinh": (np.sinh, 3),
     "cosh": (np.cosh, 3),
     "erf": (in_double(special.erf), 4),  # SciPy's own error included
+    "erfc": (in_double(np.vectorize(math.erfc, otypes=[float])), 6),  # the C library's own error included
     "log": (np.log, 1.5),
     "log2": (np.log2, 2.5),
     "log1p": (np.log1p, 2),
@@ -112,7 +114,6 @@ APPROXIMATE = {
 }
 # These have roots near which only the absolute error is small.
 SPECIAL = {
-    "erfc": special.erfc,
     "gammaln": lambda x: np.where(np.isinf(x), np.inf, special.gammaln(x)),
     "psi": np.vectorize(lambda x: polygamma(0, x)),
     "tri_gamma": np.vectorize(lambda x: polygamma(1, x)),

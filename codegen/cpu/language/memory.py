@@ -34,7 +34,7 @@ def read(site: Site, pointer: Operand, lanes: int, count: Operand | None = None)
 
 @word(nothing)
 def store(site: Site, pointer: Operand, x: Operand, count: Operand | None = None) -> None:
-    raw, size = _to_memory(site, x), itemsize(pointer.dtype)
+    raw, size = to_memory(site.value(x), x.dtype), itemsize(pointer.dtype)
 
     def masked() -> ir.Value:
         arguments = [raw, pointer.raw, INT32(size), site.mask(count, x.lanes).raw]
@@ -54,7 +54,7 @@ def gather(site: Site, pointer: Operand, offsets: Operand, count: Operand | None
 
 @word(nothing)
 def scatter(site: Site, pointer: Operand, offsets: Operand, x: Operand, count: Operand | None = None) -> None:
-    raw = _to_memory(site, x)
+    raw = to_memory(site.value(x), x.dtype)
     arguments = [raw, _pointers(site, pointer, offsets), INT32(1), site.mask(count, x.lanes).raw]
     call_named(site.builder, f"llvm.masked.scatter.{type_suffix(raw.type)}.v{x.lanes}p0", VOID, arguments)
 
@@ -117,6 +117,5 @@ def _from_memory(site: Site, pointer: Operand, raw: ir.Value) -> Value:
     return value != 0 if pointer.dtype == "bool" else value
 
 
-def _to_memory(site: Site, x: Operand) -> ir.Value:
-    value = site.value(x)
-    return (value.convert("zext", BYTE) if x.dtype == "bool" else value).raw
+def to_memory(value: Value, dtype: str) -> ir.Value:
+    return (value.convert("zext", BYTE) if dtype == "bool" else value).raw

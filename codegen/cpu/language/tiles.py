@@ -13,7 +13,7 @@ from llvmlite import ir
 
 from ..builder import Value
 from .arithmetic import fused
-from .memory import read
+from .memory import read, to_memory
 from .words import Operand, Site, Tile, itemsize, memory_type, nothing, with_lanes, word
 
 
@@ -88,7 +88,11 @@ def transpose(
         square = [site.shuffle(square[row], square[row + half], places) for row in range(half) for places in zips]
     with _leading(site, target_strips, lanes) as numbers:
         for row in numbers:
-            _write(site, site.moved(target, site.lane(site.value(target_offsets), row)), square[row].raw)
+            _write(
+                site,
+                site.moved(target, site.lane(site.value(target_offsets), row)),
+                to_memory(square[row], target.dtype),
+            )
 
 
 def _strips(site: Site, pointer: Operand, offsets: Operand, number: int, valid: Operand) -> list[Operand]:

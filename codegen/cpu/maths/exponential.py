@@ -9,7 +9,7 @@ import math
 
 from ..builder import Value
 from ..target import Target
-from .coefficients import ERF, EXP
+from .coefficients import ERF, ERFC, EXP
 from .floats import (
     SINGLE_FORMAT,
     at_least,
@@ -33,6 +33,7 @@ LOG_2_PARTS = {
 # From these on, tanh and erf round to 1, and expm1(-2 x) to -1.
 TANH_LIMIT = 20.0
 ERF_LIMIT = {"float32": 4.0, "float64": 6.0}
+ERFC_LIMIT = {"float32": 10.0, "float64": 27.0}  # from here on it underflows
 
 
 def _nearest(target: Target, x: Value, factor: float, shift: int) -> tuple[Value, Value]:
@@ -117,3 +118,16 @@ def erf(target: Target, x: Value) -> Value:
     name = format_of(x).name
     size = at_most(magnitude(x), ERF_LIMIT[name])
     return with_sign(_rough_expm1(target, (horner(target, size, ERF[name]) - 1) * size), x)
+
+
+def erfc(target: Target, x: Value) -> Value:
+    form = format_of(x)
+    size = at_most(magnitude(x), ERFC_LIMIT[form.name])
+    # exp would magnify the rounding of the square. Halves of the digits multiply exactly, and tell what was lost.
+    high = (bits_of(size) & -(1 << (form.fraction_bits + 2) // 2)).convert("bitcast", form.real)
+    square = size * size
+    lost = multiply_add(target, size - high, size + high, high * high - square)
+    t = 3 / (size + 3)
+    scale = horner(target, t - 0.5, ERFC[form.name]) * t
+    tail = exp(target, -square) * multiply_add(target, -lost, scale, scale)
+    return (x < 0).select(2 - tail, (x == 0).select(1, tail))

@@ -51,7 +51,6 @@ _FLOAT: Table = {
     "arccos": partial(libm, "acos"),
     "arctan": partial(libm, "atan"),
     "arctan2": partial(libm, "atan2"),
-    "erfc": partial(libm, "erfc"),
     "gammaln": partial(libm, "lgamma"),
 }
 
@@ -66,6 +65,7 @@ _FLOAT_ROUTINES: Table = {
     "cosh": exponential.cosh,
     "tanh": exponential.tanh,
     "erf": exponential.erf,
+    "erfc": exponential.erfc,
     "log": logarithm.log,
     "log2": logarithm.log2,
     "log1p": logarithm.log1p,

@@ -1,0 +1,124 @@
+"""Each way of running a graph is taken where it should be, and gives the reference's results."""
+
+import numpy as np
+import pytest
+from random_graphs import argument, compare, variable
+
+import forno
+import forno.tensor as T
+from forno import layers
+from forno.codegen.cpu.target import host_families
+
+FAMILIES = host_families()
+
+
+@pytest.fixture
+def planned(capsys):
+    """`compare`, returning what `explain` said."""
+
+    def run(*arguments, **options):
+        compare(*arguments, show=True, **options)
+        return capsys.readouterr().out
+
+    return run
+
+
+def descent(loss, params):
+    return {param: param - 0.01 * g for param, g in zip(params, forno.grad(loss, params), strict=True)}
+
+
+def test_a_layer_and_its_update_fuse_into_products(planned):
+    x, w, b = argument("float32", ("n", 90)), variable("float32", (90, 70), 1), variable("float32", (70,), 2)
+    loss = T.tanh(x @ w + b).sum()
+    text = planned([loss], descent(loss, [w]))
+    assert "dot, add, tanh" in text
+    assert "dot, mul, sub; over 90 x 70" in text
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_large_batch_is_summed_in_parts(planned, threads):
+    x, w, b = argument("float32", ("n", 13)), variable("float32", (13, 7), 1), variable("float32", (7,), 2)
+    scores = T.tanh(x @ w + b)
+    loss = T.sqr(scores).mean()
+    text = planned([loss, scores.max(0)], descent(loss, [w, b]), [{"n": 97}, {"n": 2003}], threads)
+    assert "part of a sum" in text
+    assert "part of a max" in text
+
+
+def test_a_long_float32_sum_keeps_its_digits():
+    x = T.fvector()
+    mean = forno.function([x], x.mean())(np.full(30_000_000, 0.1, "float32"))
+    assert abs(mean - np.float32(0.1)) <= np.spacing(np.float32(0.1))
+
+
+@pytest.mark.parametrize(
+    ("cpu", "options", "window"),
+    [
+        (FAMILIES[0], {}, (2, 2)),
+        (FAMILIES[0], {"border_mode": "half", "filter_flip": False, "subsample": (2, 1)}, (2, 3)),
+        (FAMILIES[-1], {"border_mode": (1, 2), "filter_dilation": (1, 2)}, (3, 2)),
+    ],
+)
+def test_a_convolution_skips_the_zeros_of_a_pool(planned, cpu, options, window):
+    x, w = argument("float32", ("n", 17, 10, 9)), variable("float32", (5, 17, 3, 3), 1)
+    pooled = T.nnet.pool_2d(T.nnet.relu(T.nnet.conv2d(x, w, **options)), window, ignore_border=True)
+    loss = T.sqr(pooled).sum()
+    text = planned([forno.grad(loss, x)], descent(loss, [w]), [{"n": 3}], 2, cpu)
+    assert text.count("tiles of") == 1, "only the forward pass is a dense product"
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_windows_leave_out_their_padding(stride):
+    x, w = argument("float32", ("n", 8, 4, 5)), variable("float32", (32, 8, 5, 3), 1)
+    loss = T.sqr(T.nnet.conv2d(x, w, border_mode="full", subsample=(stride, 1))).sum()
+    compare([loss, forno.grad(loss, x)], descent(loss, [w]), [{"n": 3}], 2)
+    function = forno.function([x], loss)
+    function(np.zeros((3, 8, 4, 5), "float32"))
+    assert "in range(maximum(0, " in function.source
+
+
+def test_a_normalised_image_is_computed_again_for_the_backward_pass(planned):
+    forno.seed(0)
+    x = argument("float32", ("n", 2, 18, 18))
+    net = layers.InputLayer((None, 2, 18, 18), x)
+    for groups in (1, 16):
+        net = layers.batch_norm(layers.Conv2DLayer(net, 16, 3, pad="same", num_groups=groups, nonlinearity=T.nnet.relu))
+    loss = T.sqr(layers.get_output(net)).mean()
+    text = planned([loss], descent(loss, layers.get_all_params(net, trainable=True)), [{"n": 3}], 2)
+    assert text.count("sub, mul, add, relu; over n0 x 16 x 18 x 18") == 2
+
+
+def test_an_update_of_some_rows_touches_no_others(planned):
+    table, rows = variable("float32", (1000, 5)), argument("uint8", ("n",))
+    text = planned([table.sum()], {table: T.inc_subtensor(table[rows], table[rows] * -0.5)}, [{"n": 30}])
+    assert "over 1000 x 5" not in text
+
+
+def test_threads_take_their_samples_through_all_steps(planned):
+    xs, w = argument("float32", ("n", 6, 40)), variable("float32", (40, 40), 1)
+    steps = xs.dimshuffle(1, 0, 2)
+    states, _ = forno.scan(lambda x, h: T.tanh(x + h @ w * 0.1), [steps], [T.zeros_like(steps[0])])
+    text = planned([states], descent(states.sum(), [w]), [{"n": 21}], 3)
+    assert text.count("each task runs a loop of 6 steps") == 2
+
+
+def test_names_stay_text_in_the_source():
+    x = T.matrix("class")
+    w = forno.shared(np.ones((3, 4), "float32"), "a b\nimport os # é */")
+    function = forno.function([x], T.tanh(x @ w))
+    names = {}
+    exec(function.source, names)
+    assert all(name.startswith("kernel") for name in names.keys() - {"__builtins__"})
+    assert "a_b_import_os" in function.source
+
+
+@pytest.mark.parametrize("rows", [1, 2, 40, 100])
+def test_zeros_surround_a_part_of_any_size(rows):
+    x = argument("float32", ("n", 16, 14))
+    compare([T.inc_subtensor(x[:-1], x[:-1] * 2), forno.grad(T.sqr(x[1:, 1:, :-1]).sum(), x)], calls=[{"n": rows}])
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "int64", "float32"])
+def test_a_transposed_operand_is_copied_in_squares(planned, dtype):
+    x, y = argument(dtype, (37, 50)), argument(dtype, (50, 37), 1)
+    assert "transposed in squares" in planned([T.maximum(x, y.T)])
