@@ -9,7 +9,7 @@ from ...runtime.layout import Layout
 from ...runtime.program import Operand, Variable
 from ..describe import description, model_names
 from ..fuse import fuse
-from ..index import product
+from ..index import nominal, product
 from ..loops import Buffer
 from ..lower import lower
 from ..memory import lifetimes, plan_arena
@@ -23,6 +23,7 @@ from .host import launch_text, plan_text, repeated, size_text
 from .layouts import Layouts
 from .transfers import with_feeding, with_staging
 
+SMALLEST_REUSED = 1 << 20  # bytes; kernels that share a place must wait for each other, which small gains do not repay
 HEADING = "# Numba kernels for a GPU. Their functions and types come from forno.codegen.cuda.language.\n"
 
 
@@ -45,7 +46,9 @@ class Backend:
             (each.within, [x for phase in each.phases for x in phase.nest.buffers]) for each in self._groups
         )
         own = {buffer for step in steps for buffer in step} - set(self._operands)
-        self._arena = plan_arena(steps, {buffer: product(buffer.shape) * buffer.itemsize for buffer in own})
+        sizes = {buffer: product(buffer.shape) * buffer.itemsize for buffer in own}
+        small = [buffer for step in steps for buffer in step if nominal(sizes.get(buffer, 0)) < SMALLEST_REUSED]
+        self._arena = plan_arena([small, *steps, small], sizes)
 
     def program(self) -> Program:
         places = {buffer: f"operands[{number}]" for number, buffer in enumerate(self._operands)}

@@ -51,7 +51,7 @@ def _sweep(writer: Writer, phase: Phase, sweep: Sweep) -> Size:
         team, member = writer.divided(writer.thread, sweep.team, "member")
     else:
         member, team = writer.divided(writer.thread, teams, "team")
-    with _rounds(writer, rounds, sweep.solo) as current:
+    with _rounds(writer, rounds, sweep) as current:
         writer.unravel(current * teams + team, loops)
         with writer.nested(sweep.serial, "j"):
             if sweep.owners > 1 and (position := scattered_position(nest)) is not None:
@@ -60,15 +60,18 @@ def _sweep(writer: Writer, phase: Phase, sweep: Sweep) -> Size:
                 _reduce(writer, nest, sweep, member, phase.part.index if phase.part else 0)
             writer.below(member, 1)
             writer.statements(nest.epilogue, nest.stores)
-    return 1 if sweep.solo else rounds
+    return sweep.blocks if sweep.in_block else rounds
 
 
 @contextmanager
-def _rounds(writer: Writer, count: Size, solo: bool) -> Iterator[Size]:
+def _rounds(writer: Writer, count: Size, sweep: Sweep) -> Iterator[Size]:
     """One block takes the rounds in turn, or each block takes one. Even with no round, there is a block."""
-    if not solo:
+    if not sweep.in_block:
         yield writer.counter("block", "block_number()", max(bounds(count)[1], 1))
         return
+    if sweep.row:
+        least, most = bounds(sweep.blocks)
+        writer.unravel(writer.counter("row", "block_number()", sweep.blocks if least > 0 else most + 1), [sweep.row])
     with writer.repeated(1 if bounds(count)[1] <= 1 else count, "round") as current:
         yield current
 

@@ -1,24 +1,28 @@
-"""Gives each nest a schedule and a kernel. Small nests share a kernel of one block, since a launch outlasts them."""
+"""Gives each nest a schedule and a kernel. A launch outlasts a small nest, so small nests share kernels.
+
+Such a kernel has one block, or a block for each sample; either way, a barrier is all that stands between its nests.
+"""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby
 
-from ..index import Loop, Shape, bounds, nominal, product
-from ..loops import Access, Buffer, Expression, Load, Nest, Repeat, Store, Total, load, nominal_turns
-from .hardware import LAUNCH_CYCLES
+from ..index import Loop, as_loop, bounds, nominal, product
+from ..loops import Buffer, Nest, Repeat
+from ..order import row_loop
+from .hardware import LAUNCH_CYCLES, MOST_BLOCKS
 from .layouts import Layouts
-from .sweeping import Sweep, best_sweep
-from .tiling import Tiling, best_tiling, is_scattered
+from .splitting import detached, in_parts, packed
+from .sweeping import Sweep, best_sweep, best_sweep_in_block
+from .tiling import Tiling, best_tiling
 
 FAULT = Buffer("fault", "int64", (), "fault")  # checks set it, and from then on nothing is committed
 REPORT = Buffer("report", "int64", (3,), "fault")
 
 LARGEST_JOINT_KERNEL = 500  # expressions
 LOOSEST_BOUND = 64  # a nest that may be this many times its nominal size is never left to one block
-READS_WORTH_PACKING = 128
 
 Schedule = Sweep | Tiling
 
@@ -59,11 +63,6 @@ class Group:
     unmet: Uses = field(default_factory=Uses)  # since the threads last waited for each other
 
     @property
-    def solo(self) -> bool:
-        schedule = self.phases[0].schedule
-        return isinstance(schedule, Sweep) and schedule.solo
-
-    @property
     def within(self) -> tuple[Repeat, ...]:
         return self.phases[0].nest.within
 
@@ -74,14 +73,23 @@ class Group:
         self.uses, self.unmet = self.uses | uses, uses if waits else self.unmet | uses
         return self
 
-    def has_room(self, nest: Nest) -> bool:
-        nests = (nest, *(phase.nest for phase in self.phases))
-        return self.solo and sum(len(each.expressions) + 5 for each in nests) <= LARGEST_JOINT_KERNEL
+    def admits(self, nest: Nest, sweep: Sweep) -> bool:
+        """Whether there is room, and no block would depend on another's work."""
+        first, phases = self.phases[0].schedule, [*self.phases, Phase(nest, sweep)]
+        if not isinstance(first, Sweep) or not first.in_block or first.blocks != sweep.blocks:
+            return False
+        written, axes = (self.uses | Uses.of(nest)).written, dict[Buffer, set[int]]()
+        for phase in phases if sweep.row else ():
+            assert isinstance(phase.schedule, Sweep)
+            for access in (each for each in (*phase.nest.reads, *phase.nest.writes) if each.buffer in written):
+                own = {axis for axis, index in enumerate(access.index) if as_loop(index) is phase.schedule.row}
+                axes[access.buffer] = own & axes.get(access.buffer, own)
+        return all(axes.values()) and sum(len(each.nest.expressions) + 5 for each in phases) <= LARGEST_JOINT_KERNEL
 
 
 def group(nests: Iterable[Nest], layouts: Layouts) -> list[Group]:
     groups: list[Group] = []
-    for _, run in groupby(nests, lambda nest: nest.within):
+    for _, run in itertools.groupby(nests, lambda nest: nest.within):
         together: list[Group] = []
         for nest in run:
             _place(nest, together, layouts)
@@ -90,79 +98,52 @@ def group(nests: Iterable[Nest], layouts: Layouts) -> list[Group]:
 
 
 def _place(nest: Nest, groups: list[Group], layouts: Layouts, may_split: bool = True) -> None:
-    schedule: Schedule = best_sweep(nest, layouts, False, may_split)
-    if (tiling := best_tiling(nest, layouts)) and tiling.cycles < schedule.cycles:
-        schedule = tiling
-    if _is_bounded(nest) and _joins(nest, best_sweep(nest, layouts, True), schedule, groups):
-        return
-    if isinstance(schedule, Tiling) and (packing := _packing(nest, schedule, layouts)):
-        for each in packing:
+    alone: Schedule = best_sweep(nest, layouts, may_split)
+    if (tiling := best_tiling(nest, layouts)) and tiling.cycles < alone.cycles:
+        alone = tiling
+    sweeps = _sweeps_in_blocks(nest, layouts)
+    if nest.inner_stores and nest.stores and not row_loop(nest):
+        # Stores that stay within samples can follow the rest of such work, though the sum across samples cannot.
+        first, second = detached(nest)
+        if _joins(first, [each for each in _sweeps_in_blocks(first, layouts) if each.row], alone, groups):
+            return _place(second, groups, layouts)
+    if _joins(nest, sweeps, alone, groups):
+        return None
+    if sweeps and sweeps[0].cycles <= alone.cycles + LAUNCH_CYCLES / 2:
+        groups.append(Group().add(Phase(nest, sweeps[0])))
+    elif isinstance(alone, Tiling) and (both := packed(nest, alone, layouts)):
+        for each in both:
             _place(each, groups, layouts)
-    elif schedule.parts > 1:
-        first, second = _in_parts(nest, schedule)
-        groups.append(Group().add(Phase(first, schedule, first.loops[0])))
+    elif alone.parts > 1:
+        first, second = in_parts(nest, alone.parts, alone.loops)
+        groups.append(Group().add(Phase(first, alone, first.loops[0])))
         _place(second, groups, layouts, may_split=False)
     else:
-        groups.append(Group().add(Phase(nest, schedule)))
-
-
-def _is_bounded(nest: Nest) -> bool:
-    turns = product(loop.extent for loop in (*nest.loops, *nest.inner_loops))
-    return bounds(turns)[1] <= LOOSEST_BOUND * max(nominal(turns), 1)
-
-
-def _joins(nest: Nest, solo: Sweep, otherwise: Schedule, groups: list[Group]) -> bool:
-    """Put the nest in a kernel of one block, if that is likely to be sooner done."""
-    uses = Uses.of(nest)
-    last = next((number for number in reversed(range(len(groups))) if groups[number].uses.conflict(uses)), -1)
-    for number in range(max(last, 0), len(groups)):
-        # A nest that need not wait for a kernel could run beside it.
-        allowed = otherwise.cycles + LAUNCH_CYCLES if number == last else LAUNCH_CYCLES / 2
-        if solo.cycles <= allowed and groups[number].has_room(nest):
-            groups[number].add(Phase(nest, solo))
-            return True
-    if starts := solo.cycles <= otherwise.cycles + LAUNCH_CYCLES / 2:
-        groups.append(Group().add(Phase(nest, solo)))
-    return starts
-
-
-def _in_parts(nest: Nest, schedule: Schedule) -> tuple[Nest, Nest]:
-    """A nest that stores each part's totals, and one that joins them and does the epilogue."""
-    part, again = Loop(schedule.parts), Loop(schedule.parts)
-    shape, index = _axes(schedule.loops)
-    stores, joined = [], {}
-    for total in nest.totals:
-        buffer = Buffer("parts", total.dtype, (schedule.parts, *shape))
-        stores.append(Store(Access(buffer, (part.index, *index)), total))
-        operand = load(Access(buffer, (again.index, *index)))
-        joined[total] = Total(total.dtype, (operand,), total.kind.replace("dot", "sum"))
-
-    def change(each: Expression) -> Expression:
-        return joined[each] if isinstance(each, Total) else each
-
-    second = replace(nest, inner_loops=(again,), inner_stores=()).mapped(change, lambda access: access)
-    return replace(nest, loops=(part, *nest.loops), stores=tuple(stores)), second
-
-
-def _packing(nest: Nest, tiling: Tiling, layouts: Layouts) -> tuple[Nest, Nest] | None:
-    """A copy of an operand that many tiles would gather from, in the order that they want, and the product on that."""
-    for side, other in ((tiling.left, tiling.right), (tiling.right, tiling.left)):
-        source = side.access
-        loops = tuple(loop for loop in (*tiling.batch, *side.loops, *tiling.inner_loops) if loop in source.leaves)
-        grows = nominal_turns(loops) > nominal(product(source.buffer.shape))
-        reread = nominal_turns(other.loops) >= READS_WORTH_PACKING
-        if reread and not grows and source.buffer.name != "packed" and is_scattered(side, tiling.inner_loops, layouts):
-            shape, index = _axes(loops)
-            packed = Access(Buffer("packed", source.buffer.dtype, shape), index)
-            copy = Nest(loops, (Store(packed, load(source)),), within=nest.within, origins=nest.origins)
-            return copy, _reading(nest, source, packed)
+        groups.append(Group().add(Phase(nest, alone)))
     return None
 
 
-def _reading(nest: Nest, old: Access, new: Access) -> Nest:
-    return nest.mapped(lambda each: load(new) if isinstance(each, Load) and each.access == old else each, lambda x: x)
+def _sweeps_in_blocks(nest: Nest, layouts: Layouts) -> list[Sweep]:
+    """The schedules that can share a kernel, best first: a block for each sample, or one for all."""
+    rows = [None, *filter(None, [None if nest.commits else row_loop(nest)])]
+    sweeps = []
+    for row in rows:
+        turns = product(loop.extent for loop in (*nest.loops, *nest.inner_loops) if loop is not row)
+        if bounds(turns)[1] <= LOOSEST_BOUND * max(nominal(turns), 1) and (
+            not row or bounds(row.extent)[1] < MOST_BLOCKS
+        ):
+            sweeps.append(best_sweep_in_block(nest, layouts, row))
+    return sorted(sweeps, key=lambda sweep: sweep.cycles)
 
 
-def _axes(loops: Sequence[Loop]) -> tuple[Shape, Shape]:
-    """The shape and the index of a buffer that has an element for each turn."""
-    return tuple(loop.extent for loop in loops), tuple(loop.index for loop in loops)
+def _joins(nest: Nest, sweeps: Sequence[Sweep], alone: Schedule, groups: Sequence[Group]) -> bool:
+    """Add the nest to a kernel, if it is then likely to be done sooner."""
+    uses = Uses.of(nest)
+    last = next((number for number in reversed(range(len(groups))) if groups[number].uses.conflict(uses)), -1)
+    for number, sweep in itertools.product(range(max(last, 0), len(groups)), sweeps):
+        # A nest that need not wait for a kernel could run beside it.
+        allowed = alone.cycles + LAUNCH_CYCLES if number == last else LAUNCH_CYCLES / 2
+        if sweep.cycles <= allowed and groups[number].admits(nest, sweep):
+            groups[number].add(Phase(nest, sweep))
+            return True
+    return False

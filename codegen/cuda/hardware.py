@@ -6,6 +6,7 @@ Schedules do not look at the card at hand, so a program's sums run in the same o
 WARP = 32
 PROCESSORS = 128
 THREADS_PER_PROCESSOR = 2048
+MOST_BLOCKS = 2**31 - 1
 SHARED_BYTES = 96 * 1024  # that one block may have on every card since sm_80
 SECTOR_BYTES = 32  # the least that a load moves
 WIDEST_COPY = 16  # bytes

@@ -11,7 +11,7 @@ from ..loops import Access, Lookup, Nest, loads, nominal_turns
 from .hardware import LAUNCH_CYCLES, LOAD_CYCLES, PROCESSORS, SECTOR_BYTES, THREADS_PER_PROCESSOR, WARP
 from .layouts import Layouts
 
-THREADS, SOLO_THREADS = 256, 512
+THREADS, JOINT_THREADS = 256, 512
 LOADS_IN_FLIGHT = 4  # the turns of an inner loop that overlap once it is unrolled
 MOST_OWNERS = 256
 
@@ -22,11 +22,13 @@ class Sweep:
 
     A `team` shares the inner loops; its members are neighbours if `adjacent`, and else neighbours have different outer
     turns. The inner loops may first be cut into `parts`, for blocks to share. A scatter is shared among `owners`, each
-    of which looks at every index and acts on its own. If `solo`, one block takes all turns, round after round.
+    of which looks at every index and acts on its own. If `in_block`, a block takes turns round after round: all of
+    them, or those of one `row`.
     """
 
     cycles: float
-    solo: bool
+    in_block: bool
+    row: Loop | None
     loops: tuple[Loop, ...]
     serial: tuple[Loop, ...]
     inner_loops: tuple[Loop, ...]
@@ -37,7 +39,12 @@ class Sweep:
 
     @property
     def threads(self) -> int:
-        return SOLO_THREADS if self.solo else THREADS
+        return JOINT_THREADS if self.in_block else THREADS
+
+    @property
+    def blocks(self) -> Size:
+        """If it is `in_block`."""
+        return self.row.extent if self.row else 1
 
     def __str__(self) -> str:
         text = f"teams of {self.team} threads" if self.team > 1 else "a thread for each"
@@ -45,8 +52,12 @@ class Sweep:
         return text + f", targets shared among {self.owners}" * (self.owners > 1)
 
 
-def best_sweep(nest: Nest, layouts: Layouts, solo: bool, may_split: bool = True) -> Sweep:
-    return min(_sweeps(nest, layouts, solo, may_split and not solo), key=lambda sweep: sweep.cycles)
+def best_sweep(nest: Nest, layouts: Layouts, may_split: bool) -> Sweep:
+    return min(_sweeps(nest, layouts, False, None, may_split), key=lambda sweep: sweep.cycles)
+
+
+def best_sweep_in_block(nest: Nest, layouts: Layouts, row: Loop | None) -> Sweep:
+    return min(_sweeps(nest, layouts, True, row, False), key=lambda sweep: sweep.cycles)
 
 
 def by_stride(loops: Iterable[Loop], accesses: Sequence[Access], layouts: Layouts) -> tuple[Loop, ...]:
@@ -70,15 +81,15 @@ def powers_of_two(most: int) -> list[int]:
     return [1 << power for power in range((max(most, 1) - 1).bit_length() + 1)]
 
 
-def _sweeps(nest: Nest, layouts: Layouts, solo: bool, may_split: bool) -> Iterator[Sweep]:
-    threads = SOLO_THREADS if solo else THREADS
+def _sweeps(nest: Nest, layouts: Layouts, in_block: bool, row: Loop | None, may_split: bool) -> Iterator[Sweep]:
+    threads = JOINT_THREADS if in_block else THREADS
     inside = [*loads(nest.body), *(store.access for store in nest.inner_stores)]
     outside = [*loads(nest.epilogue), *(store.access for store in nest.stores)]
     serial = tuple(loop for loop in nest.loops if loop in nest.ordered and not _tells_targets_apart(loop, nest))
-    loops = by_stride((loop for loop in nest.loops if loop not in serial), inside or outside, layouts)
+    loops = by_stride((loop for loop in nest.loops if loop not in (*serial, row)), inside or outside, layouts)
     inner_loops = by_stride(nest.inner_loops, inside, layouts)
     owners = 1
-    if serial and not solo and scattered_position(nest) is not None:
+    if serial and not in_block and scattered_position(nest) is not None:
         owners = min(MOST_OWNERS, max(PROCESSORS * THREADS_PER_PROCESSOR // 4 // nominal_turns(loops), 1))
     outer, inner, repeats = nominal_turns(loops) * owners, nominal_turns(inner_loops), nominal_turns(serial)
 
@@ -98,13 +109,11 @@ def _sweeps(nest: Nest, layouts: Layouts, solo: bool, may_split: bool) -> Iterat
                 steps, rounds = -(-inner // (team * parts)), -(-outer * parts * team // threads)
                 waiting = LOAD_CYCLES * (1 + bool(inside) * -(-steps // LOADS_IN_FLIGHT)) + meeting
                 working = (steps * turn + last + meeting / 30) * min(outer * parts * team, threads) / WARP / 2
-                if solo:
-                    cycles = rounds * (waiting + working)
-                else:
-                    waves = -(-rounds * threads // (PROCESSORS * THREADS_PER_PROCESSOR))
-                    cycles = waves * waiting + -(-rounds // PROCESSORS) * working
+                blocks, turns = (nominal_turns(filter(None, [row])), rounds) if in_block else (rounds, 1)
+                waves = -(-blocks * threads // (PROCESSORS * THREADS_PER_PROCESSOR))
+                cycles = turns * (waves * waiting + -(-blocks // PROCESSORS) * working)
                 cycles = cycles * repeats / min(owners, LOADS_IN_FLIGHT) + (parts > 1) * joining_cycles(outer, parts)
-                yield Sweep(cycles, solo, loops, serial, inner_loops, team, adjacent, parts, owners)
+                yield Sweep(cycles, in_block, row, loops, serial, inner_loops, team, adjacent, parts, owners)
 
 
 def joining_cycles(outputs: int, parts: int) -> float:

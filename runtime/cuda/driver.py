@@ -72,12 +72,16 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
 }
 
 
+def _load() -> ctypes.CDLL:
+    return ctypes.CDLL(LIBRARY)
+
+
 class Driver:
     """Its attributes are the functions in `PROTOTYPES`, which raise if they fail."""
 
     def __init__(self) -> None:
         try:
-            self._library = ctypes.CDLL(LIBRARY)
+            self._library = _load()
         except OSError as error:
             raise DeviceError(f'no NVIDIA driver was found ({error}). Install one, or use device="cpu"') from None
         version = self.new(c_int, self.cuDriverGetVersion)
@@ -105,6 +109,6 @@ class Driver:
 
     def _check(self, status: int, function: Any, _: object) -> None:
         if status:
-            self._library.cuGetErrorName(status, ctypes.byref(name := c_char_p()))
+            self._library["cuGetErrorName"](status, ctypes.byref(name := c_char_p()))
             problem = f"{function.__name__} failed with {name.value.decode() if name.value else status}"
             raise MemoryError(problem) if status == OUT_OF_MEMORY else DeviceError(problem)

@@ -15,7 +15,7 @@ import numpy as np
 from ....dsl.graph import Array, postorder
 from ....runtime.cuda.device import Device, Graph, Memory
 from ....runtime.cuda.program import ALIGNMENT, ENTRY, Launch, Role, Span
-from ..hardware import SHARED_BYTES
+from ..hardware import MOST_BLOCKS, SHARED_BYTES
 from .memory import KernelFault, Pointer, Region
 from .words import PURE_WORDS, Blocks
 
@@ -64,7 +64,7 @@ class Emulator(Device):
 
     def launch(self, launch: Launch) -> None:
         kernel, blocks, arguments = launch
-        if kernel.shared_bytes > SHARED_BYTES or not 0 < blocks < 2**31:
+        if kernel.shared_bytes > SHARED_BYTES or not 0 < blocks <= MOST_BLOCKS:
             raise KernelFault(f"no GPU runs {blocks} blocks with {kernel.shared_bytes} bytes of shared memory")
         spans = [each.address for each in arguments if isinstance(each, Span)]
         values: list[Pointer | int] = []
@@ -78,9 +78,11 @@ class Emulator(Device):
             if role is Role.CREATE:
                 data[:], defined[:] = 0xFF, 0
             values.append(Pointer(Region(f"parameter {number}", data.view(dtype), defined, role is not Role.READ)))
-        alone = [each.region for each in values if isinstance(each, Pointer)] if blocks == 1 else []
+        regions = [each.region for each in values if isinstance(each, Pointer)]
+        for region in regions if blocks > 1 else ():
+            region.share_among_blocks(kernel.threads)
         for start in range(0, blocks, step := THREADS_AT_ONCE // kernel.threads):
-            _run(kernel.source, Blocks(kernel, range(start, min(start + step, blocks)), alone), values)
+            _run(kernel.source, Blocks(kernel, range(start, min(start + step, blocks)), regions), values)
 
     def _bytes(self, span: Span) -> Array:
         number, start = divmod(span.address, 1 << ADDRESS_BITS)

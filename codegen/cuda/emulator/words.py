@@ -15,7 +15,7 @@ from ....dsl.types import KINDS
 from ....runtime.cuda.program import Kernel, Report
 from ...spelling import word_for
 from ..hardware import TF32_HALF, TF32_KEPT, WARP
-from .memory import SEVERAL, KernelFault, Pointer, Region
+from .memory import ATOMICALLY, SEVERAL, KernelFault, Pointer, Region
 
 
 class _Cast:
@@ -72,9 +72,8 @@ class Blocks:
     A branch on which threads disagree is refused by NumPy itself, so no barrier can be reached by only some.
     """
 
-    def __init__(self, kernel: Kernel, blocks: range, alone: Sequence[Region]) -> None:
-        """`alone` is the global memory if there is only one block, since a barrier then orders that too."""
-        self._kernel, self._ordered = kernel, list(alone)
+    def __init__(self, kernel: Kernel, blocks: range, regions: Sequence[Region]) -> None:
+        self._kernel, self._regions = kernel, regions
         self._numbers = np.arange(blocks.start * kernel.threads, blocks.stop * kernel.threads)
         self._all = np.arange(len(self._numbers))
         self._shared: dict[range, Region] = {}
@@ -87,8 +86,8 @@ class Blocks:
         return self._numbers // self._kernel.threads
 
     def barrier(self) -> None:
-        for region in (*self._ordered, *self._shared.values()):
-            region.forget()
+        for region in (*self._regions, *self._shared.values()):
+            region.meet()
 
     def exchange(self, x: Array, distance: int) -> Array:
         return self._each(x)[self._all ^ distance % WARP]
@@ -140,7 +139,7 @@ class Blocks:
         wrapped = np.where(given < 0, given + extent, given) if index.dtype.kind == "i" else given
         outside = (wrapped < 0) | (wrapped >= extent)
         culprits, was = given[outside & mask], fault.region.data[0]
-        fault.region.announce(was or len(culprits) > 0)
+        fault.region.write(np.zeros(1, int), ATOMICALLY, was or len(culprits) > 0)
         if len(culprits) and not was:
             report.region.data[[Report.CHECK, Report.INDEX, Report.EXTENT]] = number, culprits[0], np.max(extent)
         return np.where(outside, 0, wrapped)
@@ -160,7 +159,7 @@ class Blocks:
 
     def spill_sums(self, sums: Array, target: Pointer, *strides: int) -> None:
         places = self._tile(target, strides[0], strides[1], *sums.shape[2:])
-        warps = -self._numbers[::WARP, None, None] + SEVERAL - 1  # like no thread, since any of the warp's may write
+        warps = -self._numbers[::WARP, None, None] + ATOMICALLY - 1  # like no thread, since any of the warp's may write
         target.region.write(places, warps, np.where(np.isfinite(sums[0]), sums[0] + sums[1], sums[0]))
 
     def _each(self, x: Any) -> Array:
