@@ -4,13 +4,14 @@ import math
 import random
 from contextlib import contextmanager
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 
 import forno
-from forno.dsl.evaluate import evaluate
+from forno.dsl import evaluate as evaluator
 from forno.dsl.graph import toposort
-from forno.dsl.primitives import Input
+from forno.dsl.primitives import Input, Loop
 from forno.dsl.types import KINDS
 
 from .comparison import value_of
@@ -19,8 +20,10 @@ from .programs import HEADER
 # Each line is tried at two pairs of sizes, which shows what its lengths depend on.
 PROBES = ({"n": 5, "m": 6}, {"n": 7, "m": 11})
 LENGTHS = (0, *(1, 2, 3, 3, 4, 5, 7, 8, 10, 16, 17) * 3, 24, 32, 33, 50, 64, 100, 130)
+SHORT_LENGTHS = (0, 1, 1, 1, 2, 2, 3)
 LONG_LENGTHS = (48, 96, 127, 128, 200, 256, 257, 500, 784, 1024, 2500)
 MOST_ELEMENTS = 300_000
+MOST_IN_PASSING = 20_000_000  # in a value within a line, which the reference evaluator stores whole
 GREATEST_VALUE = 1e5
 
 
@@ -51,7 +54,7 @@ class Draft:
         self.pick, self.between = self.rng.choice, self.rng.randint
         self.floats = self.pick(["float32", "float32", "float64"])
         self.kind = self.pick(["plain"] * 8 + ["ties", "extremes"])
-        self.longness = self.pick([0, 0, 0.05, 0.4])
+        self.lengths = self.pick([LENGTHS, LENGTHS * 4 + LONG_LENGTHS, LENGTHS[::2] + LONG_LENGTHS, SHORT_LENGTHS])
         self.calls = [self.sizes() for _ in range(self.pick([1, 2, 2, 3]))]
         self.most_rows = max(sizes["n"] for sizes in self.calls)
         self.lines, self.stand_ins, self.values, self.variables = {}, {}, [], []
@@ -63,6 +66,8 @@ class Draft:
 
     def sizes(self):
         low, high = self.pick([(0, 0), (1, 1), (1, 1), *[(2, 32)] * 4, *[(33, 140)] * 3, (140, 1100), (140, 5000)])
+        if self.lengths is SHORT_LENGTHS:
+            return {"n": self.between(0, 3), "m": self.between(0, 3)}
         return {"n": self.between(low, high), "m": self.between(1, 20)}
 
     def attempt(self, step):
@@ -82,7 +87,7 @@ class Draft:
         """Add a line, whose result must be of a moderate size and hold moderate numbers."""
         with rejecting_mistakes():
             node = eval(text, self.namespace)
-            self.need(node.ndim <= 5 and math.prod(size or 1 for size in node.type.extents) <= MOST_ELEMENTS)
+            self.need(node.ndim <= 5)
             results = [self.probe(node, sizes, arrays) for sizes, arrays in zip(PROBES, self.arrays, strict=True)]
         for result in results if results[0].dtype.kind == "f" else ():
             self.need(self.kind == "extremes" or np.isfinite(result).all())
@@ -104,17 +109,28 @@ class Draft:
 
     def probe(self, node, sizes, arrays):
         arrays |= {x: value_of(x, sizes) for x in toposort([node]) if isinstance(x.op, Input) and x not in arrays}
-        (arrays[node],) = evaluate([node], arrays)
+        exactly, limit = evaluator._compute, MOST_IN_PASSING * sizes["n"] / max(sizes["n"], self.most_rows)
+
+        def compute(each, known):
+            if each.inputs and not isinstance(each.op, Loop):
+                self.need(math.prod(known.infer(each.op, each.inputs, each.origin)) <= limit)
+            return exactly(each, known)
+
+        with mock.patch.object(evaluator, "_compute", compute):
+            (arrays[node],) = evaluator.evaluate([node], arrays)
         return arrays[node]
 
     # Operands
 
+    def count(self, shape):
+        return math.prod(self.most_rows if size == "n" else 20 if size == "m" else size or 1 for size in shape)
+
     def length(self):
-        return self.pick(LONG_LENGTHS if self.chance(self.longness) else LENGTHS)
+        return self.pick(self.lengths)
 
     def new(self, shape, dtype=None, source=None):
         """An argument, a variable or a constant."""
-        self.need("?" not in shape)
+        self.need("?" not in shape and self.count(shape) <= MOST_ELEMENTS)
         shape, dtype = tuple(shape), dtype or (self.floats if self.chance(0.85) else self.pick(list(KINDS)))
         varies = any(isinstance(size, str) for size in shape)
         source = "argument" if varies else source or self.pick(["argument", "variable", "variable", "constant"])

@@ -6,7 +6,7 @@ from forno.codegen.cpu.target import host_families
 from forno.dsl.graph import toposort
 from forno.dsl.types import KINDS
 
-from .draft import MOST_ELEMENTS, Draft, rejecting_mistakes
+from .draft import Draft, rejecting_mistakes
 from .programs import Program
 
 ACTIVATIONS = ("T.tanh({})", "nnet.relu({})", "T.sigmoid({})", "nnet.elu({})", "nnet.relu({}, 0.25)", "{}")
@@ -117,7 +117,9 @@ class _Generator(Draft):
                 return self.pick(["{0}:", ":{0}", "{0}:{0} + 3"]).format(
                     self.new((), "int64", self.pick(["argument", "variable"]))
                 )
-            return self.pick([":", ":", ":", "1:", ":-1", "::-1", "::2", "1::3", ":3", "-2:", "2:9", "-2::-2"])
+            return self.pick(
+                [":", ":", ":", "1:", ":-1", "::-1", "::2", "1::3", ":3", "-2:", "2:9", "-2::-2", "3:1", ":1"]
+            )
 
         return ", ".join(item() for _ in range(self.axis(x) + 1))
 
@@ -183,8 +185,6 @@ class _Generator(Draft):
             other = self.partner([lengths[label] for label in right], broadcasts=False)
         kept = [each for each in dict.fromkeys(left + right) if (each in left) != (each in right) or self.chance(0.25)]
         out = "".join(self.rng.sample(kept, len(kept)) if self.chance(0.4) else kept)
-        sizes = dict(zip(left + right, x.shape + other.shape, strict=True))
-        self.need(math.prod(sizes[each] if isinstance(sizes[each], int) else 7 for each in out) <= MOST_ELEMENTS)
         self.let(f"T.einsum('{left},{right}->{out}', {x}, {other})")
 
     def gradient(self):
