@@ -59,18 +59,24 @@ def order(routine: Routine) -> Routine:
 
 
 def _with_late_fills(ordered: list[Unit]) -> Iterator[Unit]:
-    """Each nest that reads nothing goes just before the next user of its buffer, which then finds that in the cache."""
+    """Zeros, and what is scattered into them, go just before their next user, which then finds them in the cache."""
     fills: defaultdict[Buffer, list[Unit]] = defaultdict(list)
     for unit in ordered:
-        if (
-            isinstance(unit, Nest)
-            and not (unit.reads or unit.checks)
-            and [x.is_scratch for x in unit.buffers] == [True]
-        ):
-            fills[unit.buffers[0]].append(unit)
+        target = unit.writes[0].buffer
+        if isinstance(unit, Nest) and _can_wait(unit, target in fills):
+            yield from [fill for buffer in unit.buffers if buffer is not target for fill in fills.pop(buffer, ())]
+            fills[target].append(unit)
         else:
             yield from [*(fill for buffer in unit.buffers for fill in fills.pop(buffer, ())), unit]
     yield from chain.from_iterable(fills.values())
+
+
+def _can_wait(nest: Nest, follows_fill: bool) -> bool:
+    targets = {access.buffer for access in nest.writes}
+    if nest.checks or len(targets) > 1 or not nest.writes[0].buffer.is_scratch or _variables_read(nest):
+        return False
+    is_table = all(isinstance(extent, int) for extent in nest.writes[0].buffer.shape)
+    return not nest.reads or (follows_fill and is_table and bool(nest.ordered))
 
 
 def row_loop(nest: Nest) -> Loop | None:

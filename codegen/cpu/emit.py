@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 from ..index import Loop, Size, bounds, substitute
@@ -10,10 +11,11 @@ from ..loops import Access, Nest, Total, loads
 from ..spelling import word_for
 from ..text import KernelText, Parameter, Spelled, accumulator_dtype, applied, neutral
 from .lanes import Lanes, Pattern, offset, pattern, stride
+from .routing import Route
 from .schedules import Sweep, Tiling, Transposition
 from .scheduling import Scheduled
 from .stages import Kernel
-from .writer import Writer
+from .writer import BEGIN, END, Writer
 
 SLOTS_WORTH_TWO_LOOPS = 20_000  # a smaller product gains less from a loop for whole tiles than compiling it costs
 
@@ -50,7 +52,7 @@ def _by_stride(writer: Writer, nest: Nest, loops: Iterable[Loop]) -> list[Loop]:
 def _sweep(writer: Writer, nest: Nest, loops: list[Loop], inner_loops: list[Loop]) -> None:
     lanes = writer.lanes
     spread, across = [lanes] if lanes else [], lanes is not None and lanes.loop in inner_loops
-    with writer.loops(loops, spread):
+    with _outer_loops(writer, nest, loops, spread):
         kinds = {total: _accumulator_dtype(total, inner_loops, lanes) for total in nest.totals}
         names = {
             total: writer.assign("total", writer.vector(Spelled(neutral(total.kind, dtype), False)))
@@ -71,6 +73,22 @@ def _sweep(writer: Writer, nest: Nest, loops: list[Loop], inner_loops: list[Loop
                 name if text == name else writer.assign("t", text), bool(lanes) and not across
             )
         writer.statements(nest.epilogue, nest.stores)
+
+
+@contextmanager
+def _outer_loops(writer: Writer, nest: Nest, loops: list[Loop], spread: list[Lanes]) -> Iterator[None]:
+    if not isinstance(writer.split, Route):
+        with writer.loops(loops, spread):
+            yield
+        return
+    with writer.loops(loop for loop in loops if loop in nest.ordered):
+        with (
+            writer.block(
+                f"if uint64({writer.size(writer.split.place - BEGIN.index)}) < uint64({writer.size(END.index - BEGIN.index)})"
+            ),
+            writer.loops((loop for loop in loops if loop not in nest.ordered), spread),
+        ):
+            yield
 
 
 def _accumulator_dtype(total: Total, loops: list[Loop], lanes: Lanes | None) -> str:

@@ -9,7 +9,7 @@ from functools import cached_property
 
 from ...runtime.layout import Layout
 from ..index import Loop, Size, bounds, ceiling, leaves, nominal, substitute
-from ..loops import Access, Buffer, Nest
+from ..loops import Access, Buffer, Lookup, Nest
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,11 +60,12 @@ def offset(access: Access, layout: Layout) -> Size:
 
 
 def stride(nest: Nest, loop: Loop, lanes: Lanes | None, layouts: Mapping[Buffer, Layout]) -> int:
-    """How many bytes one turn of `loop` moves a nest's accesses, all together."""
+    """How many bytes one turn of `loop` moves a nest's accesses, all together. A looked-up index counts as 1."""
     step, moved = lanes.width if lanes and loop is lanes.loop else 1, 0
     for access in (*nest.reads, *nest.writes):
         place = offset(access, layouts[access.buffer])
-        moved += abs(nominal(substitute(place, {loop: step})) - nominal(place)) * access.buffer.itemsize
+        moves = {atom: 1 for atom in leaves(place) if isinstance(atom, Lookup) and loop in atom.leaves}
+        moved += abs(nominal(substitute(place, moves | {loop: step})) - nominal(place)) * access.buffer.itemsize
     return moved
 
 

@@ -12,6 +12,7 @@ from ..loops import Access, Buffer, Nest, Routine, loads
 from .lanes import fitting_width
 from .target import KIB, Target
 
+SHORTEST_PADDED_ROW = 100  # of a matrix that is updated
 LARGEST_PADDED_VECTOR = 1 << 16  # a longer variable gains nothing from padding, and may be data that is only borrowed
 
 
@@ -34,7 +35,8 @@ def fixed_layouts(routine: Routine, given: Mapping[Buffer, Layout], target: Targ
             layouts.setdefault(sibling, layouts[buffer])
     for buffer in routine.variables:
         padded = len(buffer.shape) == 1 and nominal(buffer.shape[0]) <= LARGEST_PADDED_VECTOR
-        width = fitting_width(buffer.shape[0], target.lanes(4)) if padded and buffer.dtype.startswith("float") else 1
+        padded |= len(buffer.shape) > 1 and buffer in written and nominal(buffer.shape[-1]) >= SHORTEST_PADDED_ROW
+        width = fitting_width(buffer.shape[-1], target.lanes(4)) if padded and buffer.dtype.startswith("float") else 1
         layouts.setdefault(buffer, Layout(tuple(range(len(buffer.shape))), width))
     return layouts
 

@@ -8,10 +8,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from ..index import Loop, Size, as_loop, bounds, nominal, product
+from ..index import Loop, Size, bounds, nominal, product
 from ..loops import Body, Buffer, Nest, Repeat, nominal_turns, units
 from .costs import Costs, shares_work_within
 from .lanes import stride
+from .routing import MOST_BLOCKS, Route, route
 from .schedules import SLOTS_WORTH_THREADS, Schedule, Tiling, Transposition
 from .scheduling import Scheduled
 
@@ -93,13 +94,15 @@ class _Planner:
     def place(self, nest: Nest) -> None:
         schedule, splits = self.scheduled.schedules[nest], self.splits(nest)
         most_slots = slots_per_turn(nest, schedule) * bounds(all_turns(nest))[1]
-        large = self.costs.threads > 1 and most_slots > SLOTS_WORTH_THREADS
+        large = most_slots > SLOTS_WORTH_THREADS
         insists = bool(self.costs.sample_loop(nest)) or (large and isinstance(schedule, Tiling))
         last = self.stages[-1] if self.stages and self.stages[-1].within == nest.within else None
         joinable = splits[:1] if insists else splits
         if last and large and not self.costs.sample_loop(nest) and schedule.cost > SLOTS_WORTH_THREADS:
             best = self.evenness(nest, splits[0]) if splits else 0
             joinable = [loop for loop in splits[:1] if self.evenness(nest, loop, last.granule) >= 0.8 * best]
+        if last and (by_target := route(nest)) and self.is_table_of(last, nest.writes[0].buffer):
+            joinable = [by_target, *joinable]
         if last and any(self.join(last, nest, loop) for loop in joinable):
             return
         if splits and (large or insists):
@@ -109,6 +112,10 @@ class _Planner:
         if not last or last.extent is not None:
             self.stages.append(Stage(nest.within))
         self.stages[-1].kernels.append(Kernel((nest,)))
+
+    def is_table_of(self, stage: Stage, buffer: Buffer) -> bool:
+        """Whether the stage has begun to write a buffer that is too large for the cache."""
+        return buffer in stage.written and nominal(self.scheduled.bytes(buffer)) > self.costs.target.level2_bytes
 
     def join(self, stage: Stage, nest: Nest, loop: Loop) -> bool:
         """Add the nest, split along `loop`, if it would depend on no other task's work, nor they on its."""
@@ -182,6 +189,8 @@ class _Planner:
         has_products = any(kernel.nests[0].is_product for kernel in stage.kernels)
         most = MOST_BLOCK_ROWS if has_products or not touched else rows * 2 * target.level1_bytes // target.level2_bytes
         rows = min(max(rows, FEWEST_BLOCK_ROWS if stage.needs_rows else 1), max(most, MOST_BLOCK_ROWS))
+        if any(isinstance(kernel.split, Route) for kernel in stage.kernels):
+            rows = max(rows, nominal(stage.extent) // MOST_BLOCKS)
         stage.block = -(-rows // stage.granule) * stage.granule
 
 
@@ -192,7 +201,7 @@ def plan_stages(scheduled: Scheduled, costs: Costs) -> list[Stage]:
     for stage in planner.stages:
         if stage.extent is None:
             stage.kernels = list(_joined([kernel.nests[0] for kernel in stage.kernels], uses, scheduled))
-        elif any(kernel.split is costs.sample_loop(kernel.nests[0]) for kernel in stage.kernels):
+        elif any(x.split is costs.sample_loop(x.nests[0]) or isinstance(x.split, Route) for x in stage.kernels):
             planner.cut_into_blocks(stage, uses)
     return planner.stages
 
@@ -226,8 +235,9 @@ def _granule(schedule: Schedule, loop: Loop) -> int:
 
 def _aligned_axes(nest: Nest, loop: Loop) -> dict[Buffer, set[int]]:
     found: dict[Buffer, set[int]] = {}
+    place = loop.place if isinstance(loop, Route) else loop.index
     for access in (*nest.reads, *nest.writes):
-        axes = {axis for axis, index in enumerate(access.index) if as_loop(index) is loop}
+        axes = {axis for axis, index in enumerate(access.index) if index == place}
         found[access.buffer] = axes & found.get(access.buffer, axes)
     return found
 

@@ -6,13 +6,15 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
 from ...runtime.layout import Layout
-from ..index import Atom, Loop, Size, Symbol, ceiling, collect, leaves, terms
-from ..loops import Access, Apply, Buffer, Check, Expression, Load, Number, Store
+from ..index import Atom, Loop, Size, Symbol, ceiling, collect, leaves, nominal, product, terms
+from ..loops import Access, Apply, Buffer, Check, Expression, Load, Lookup, Number, Store
 from ..text import Parameter, Spelled, Text
 from .clipping import Clip
 from .lanes import Lanes, Pattern, offset, pattern
 
 BEGIN, END = Symbol("begin", 0), Symbol("end", 0)  # the range of the split loop that a call runs
+SMALLEST_PREFETCHED_TABLE = 2 << 20  # bytes
+PREFETCHED_TURNS = 8
 FRAME = Buffer("frame", "int64", (), "frame")
 
 
@@ -83,10 +85,26 @@ class Writer(Text):
     def load(self, access: Access) -> Spelled:
         if access not in self.known:
             found, place, mask = self._memory(access)
+            if found in (Pattern.WHOLE, Pattern.MASKED):
+                self._prefetch(access)
             width = f", {self.lanes.width}" if self.lanes and found in (Pattern.WHOLE, Pattern.MASKED) else ""
             text = f"{'gather' if found is Pattern.SCATTERED else 'load'}({place}{width}{mask})"
             self.known[access] = Spelled(self.assign("x", text), found is not Pattern.SAME)
         return self.known[access]
+
+    def _prefetch(self, access: Access) -> None:
+        """Ask early for the rows that later turns look up in a large table, since the CPU cannot guess them."""
+        lookups = [atom for atom in access.leaves if isinstance(atom, Lookup)]
+        loops = [atom for lookup in lookups for atom in lookup.leaves if isinstance(atom, Loop)]
+        is_large = nominal(product(access.buffer.shape)) * access.buffer.itemsize > SMALLEST_PREFETCHED_TABLE
+        if len(lookups) != 1 or len(loops) != 1 or not is_large or access.buffer.is_scratch or not self.lanes:
+            return
+        if loops[0] is self.split or loops[0] not in self.known:
+            return
+        ahead, turn = Loop(loops[0].extent), loops[0].index + PREFETCHED_TURNS
+        self.known[ahead] = Spelled(self.assign("ahead", f"minimum({self.size(turn)}, {self.size(ahead.extent - 1)})"))
+        _, place, _ = self._memory(access.substituted({loops[0]: ahead.index}))
+        self.line(f"prefetch({place}, {self.lanes.width})")
 
     def statements(self, expressions: Iterable[Expression], stores: Sequence[Store]) -> None:
         """Compute `expressions`, operands first, and then store."""

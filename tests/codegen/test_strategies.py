@@ -122,3 +122,12 @@ def test_zeros_surround_a_part_of_any_size(rows):
 def test_a_transposed_operand_is_copied_in_squares(planned, dtype):
     x, y = argument(dtype, (37, 50)), argument(dtype, (50, 37), 1)
     assert "transposed in squares" in planned([T.maximum(x, y.T)])
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_large_table_meets_its_gradient_block_by_block(planned, threads):
+    table, speed = variable("float32", (9000, 70)), variable("float32", (9000, 70), 1)
+    rows = T.cast(argument("uint8", ("n",)), "int64") * 999
+    speedier = 0.9 * speed + forno.grad(T.sqr(table[rows]).sum(), table)
+    text = planned([], {speed: speedier, table: table - speedier}, [{"n": 200}], threads)
+    assert "threads share a loop of 9000, in blocks" in text

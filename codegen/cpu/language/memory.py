@@ -8,6 +8,7 @@ from typing import Any
 from llvmlite import ir
 
 from ....dsl.types import KINDS
+from ....runtime.program import ALIGNMENT
 from ....runtime.program import Word as Frame
 from .. import maths
 from ..builder import BYTE, INT32, VOID, WORD, Value, call_named, type_suffix
@@ -57,6 +58,18 @@ def scatter(site: Site, pointer: Operand, offsets: Operand, x: Operand, count: O
     raw = to_memory(site.value(x), x.dtype)
     arguments = [raw, _pointers(site, pointer, offsets), INT32(1), site.mask(count, x.lanes).raw]
     call_named(site.builder, f"llvm.masked.scatter.{type_suffix(raw.type)}.v{x.lanes}p0", VOID, arguments)
+
+
+@word(nothing)
+def prefetch(site: Site, pointer: Operand, elements: Operand) -> None:
+    for start in range(0, elements.number, ALIGNMENT // itemsize(pointer.dtype)):
+        for_reading, into_every_cache, data = INT32(0), INT32(3), INT32(1)
+        call_named(
+            site.builder,
+            "llvm.prefetch.p0",
+            VOID,
+            [site.moved(pointer, start).raw, for_reading, into_every_cache, data],
+        )
 
 
 @word(lambda dtype, size: Pointer(dtype.dtype))

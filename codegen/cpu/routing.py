@@ -1,0 +1,31 @@
+"""A scatter into a large table, shared out by its target: each block of rows picks out the entries that land in it.
+
+A block then stays in the cache from being zeroed to being read, and the table as a whole never exists.
+"""
+
+from __future__ import annotations
+
+from ..index import Loop, Size, leaves, terms
+from ..loops import Lookup, Nest
+
+MOST_BLOCKS = 128  # every block looks at every entry's index
+
+
+class Route(Loop):
+    """Stands for the first axis of a scatter's target. Nothing counts through it: `place` says where a turn lands."""
+
+    def __init__(self, extent: Size, place: Size) -> None:
+        super().__init__(extent)
+        self.place = place
+
+
+def route(nest: Nest) -> Route | None:
+    if not nest.ordered or nest.inner_loops or len(nest.writes) != 1:
+        return None
+    [target] = nest.writes
+    if any(loop in leaves(target.index[0]) for loop in nest.loops if loop not in nest.ordered):
+        return None
+    match terms(target.index[0]):
+        case [((Lookup(),), 1)] if isinstance(target.buffer.shape[0], int):
+            return Route(target.buffer.shape[0], target.index[0])
+    return None
