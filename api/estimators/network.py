@@ -51,28 +51,19 @@ class Network(Estimator):
         batch_callback: Callback | None = None,
         **kwargs: Any,
     ) -> None:
-        # scikit-learn's checks pass the name of the catch-all as if it were a parameter.
-        for catch_all in self._parameter_names(inspect.Parameter.VAR_KEYWORD):
-            kwargs.pop(catch_all, None)
         if unknown := kwargs.keys() - self._get_param_names():
             raise TypeError(f"{type(self).__name__} has no parameter {min(unknown)!r}, only {self._get_param_names()}")
         super().__init__(**kwargs)
         self.random_state, self.batch_size, self.n_epochs = random_state, batch_size, n_epochs
         self.epoch_callback, self.batch_callback = epoch_callback, batch_callback
 
-    @classmethod
-    def _get_param_names(cls) -> list[str]:
-        return cls._parameter_names(inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls.__signature__ = inspect.Signature(_parameters_of(cls))  # which `help` and scikit-learn's checks read
 
     @classmethod
-    def _parameter_names(cls, *kinds: object) -> list[str]:
-        """Those of every constructor among the bases."""
-        names = set()
-        for base in cls.__mro__[:-1]:
-            if "__init__" in vars(base):
-                _, *parameters = inspect.signature(vars(base)["__init__"]).parameters.values()
-                names |= {each.name for each in parameters if each.kind in kinds}
-        return sorted(names)
+    def _get_param_names(cls) -> list[str]:
+        return sorted(parameter.name for parameter in _parameters_of(cls))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -251,6 +242,17 @@ class Network(Estimator):
                 started = datetime.now()
 
         return on_epoch
+
+
+def _parameters_of(cls: type) -> list[inspect.Parameter]:
+    """Those of every constructor among the bases."""
+    found: dict[str, inspect.Parameter] = {}
+    for base in cls.__mro__[:-1]:
+        if "__init__" in vars(base):
+            for each in list(inspect.signature(vars(base)["__init__"]).parameters.values())[1:]:
+                if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
+                    found.setdefault(each.name, each.replace(kind=each.KEYWORD_ONLY))
+    return list(found.values())
 
 
 def _input_of(layer: Any) -> TensorVariable:

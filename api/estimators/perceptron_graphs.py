@@ -62,7 +62,7 @@ class Perceptron(Model):
         output = _OUTPUTS[last](scores)
         error = self.mean(_row_losses(last, scores, output, self.target))
         squares = apply_penalty(self.variables["coefs"], l2)
-        penalty = self.setting("alpha", options["alpha"]) / (2 * self.weight.sum()) * squares
+        penalty = self.setting("alpha", options["alpha"]) / (2 * self.total_weight) * squares
         loss = error + penalty
         # scikit-learn descends the sum of the outputs' squared errors, but reports their mean.
         reported = error / targets.width + penalty if last == "identity" and targets.width > 1 else loss

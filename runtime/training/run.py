@@ -181,7 +181,7 @@ class Run:
     def _give_up(self, finding: str, epoch: Epoch, number: int) -> NoReturn:
         if self._safe:
             restore(self._safe.values())
-        undone = " The steps that this call made in that epoch are undone." if self._safe else ""
+        undone = " That epoch is undone." if self._safe else ""
         raise FloatingPointError(
             f"fit stopped: {finding} batch {epoch.steps} of epoch {number + 1}.{undone} "
             "Look for NaN in the data, scale it, or lower the learning rate"

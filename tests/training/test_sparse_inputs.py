@@ -18,12 +18,14 @@ DENSE[[0, 7, 22]] = 0
 ROWS, LABELS = scipy.sparse.csr_matrix(DENSE), np.arange(23) % 3
 
 
-def network(x, width=40):
+def network(x, width=40, **options):
     forno.seed(0)
     y, net = T.ivector("y"), layers.DropoutLayer(layers.InputLayer((None, width), x), 0.2)
     net = layers.DenseLayer(layers.DenseLayer(net, 17), 3, nonlinearity=nonlinearities.softmax)
     loss = objectives.categorical_crossentropy(layers.get_output(net), y).mean()
-    return forno.function([x, y], loss, updates=updates.nesterov_momentum(loss, layers.get_all_params(net), 0.1))
+    return forno.function(
+        [x, y], loss, updates=updates.nesterov_momentum(loss, layers.get_all_params(net), 0.1), **options
+    )
 
 
 def state(function):
@@ -68,6 +70,13 @@ def test_fit_takes_the_steps_of_the_dense_network():
     batches = [(ROWS[:20], LABELS[:20]), (ROWS[20:], LABELS[20:])]
     expected = dense.fit(DENSE, LABELS, shuffle=False, epochs=1, progress=False)
     assert ours.fit(batches=batches, epochs=1, progress=False) == pytest.approx(expected, rel=1e-5)
+
+
+def test_the_gpu_kernels_take_the_same_steps():
+    here, there = (network(sparse.csr_matrix("x"), device=device) for device in ("cpu", "cuda-emulator"))
+    options = {"batch_size": 12, "epochs": 1, "seed": 0, "progress": False}
+    assert there.fit(ROWS, LABELS, **options) == pytest.approx(here.fit(ROWS, LABELS, **options), rel=1e-5)
+    assert_allclose(state(there), state(here), atol=1e-6)
 
 
 def test_a_huge_matrix_takes_little_memory():
