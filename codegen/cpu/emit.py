@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from ..index import Loop, Size, bounds, substitute
-from ..loops import Access, Nest, Total, loads
+from ..loops import Access, Nest, Total, loads, nominal_turns
 from ..spelling import word_for
 from ..text import KernelText, Parameter, Spelled, accumulator_dtype, applied, neutral
 from .lanes import Lanes, Pattern, offset, pattern, stride
@@ -15,8 +15,9 @@ from .routing import Route
 from .schedules import Sweep, Tiling, Transposition
 from .scheduling import Scheduled
 from .stages import Kernel
-from .writer import BEGIN, END, Writer
+from .writer import BEGIN, END, Writer, is_far
 
+SHORTEST_PREFETCHED_SUM = 32
 SLOTS_WORTH_TWO_LOOPS = 20_000  # a smaller product gains less from a loop for whole tiles than compiling it costs
 
 
@@ -111,6 +112,16 @@ def _tiles(writer: Writer, original: Nest, nest: Nest, tiling: Tiling) -> None:
     sums = writer.assign("sums", f"scratch({word_for(total.dtype)}, {tiling.rows * tiling.vectors * lanes.width})")
     row_limits, vector_limits = writer.limits(row_loop), writer.limits(lanes.loop, lanes)
 
+    @contextmanager
+    def each_vector(rows: str, vectors: str) -> Iterator[None]:
+        with (
+            writer.counting(vector, 0, 1 if tiling.vectors == 1 else vectors, stem="v"),
+            writer.counting(row, 0, 1 if tiling.rows == 1 else rows, stem="r"),
+        ):
+            for loop in inside.keys() & {atom for access in nest.writes for atom in access.leaves}:
+                writer.known[loop] = Spelled(f"({writer.size(inside[loop])})", False)
+            yield
+
     def multiply(rows: str, vectors: str) -> None:
         with writer.loops(_by_stride(writer, original, nest.inner_loops), stem="k", clips=tiling.clips):
             left = writer.strips(narrow.buffer, _place(writer, narrow, inside), row)
@@ -129,6 +140,10 @@ def _tiles(writer: Writer, original: Nest, nest: Nest, tiling: Tiling) -> None:
         ):
             whole_rows = (row_limits[1] - row_limits[0]) % tiling.rows == 0
             rows = _share(writer, "rows", first_row, row_limits[1], tiling.rows, whole_rows)
+            if far := _far_accesses(nest, tiling):
+                with each_vector(rows, vectors):
+                    for access in far:
+                        writer.prefetch(access)
             shape = f"{word_for(total.dtype)}, {tiling.rows}, {tiling.vectors}, {lanes.width}"
             tile = writer.assign("tile", f"zero_tile({shape})")
             if whole_rows or tiling.cost < SLOTS_WORTH_TWO_LOOPS:
@@ -139,15 +154,18 @@ def _tiles(writer: Writer, original: Nest, nest: Nest, tiling: Tiling) -> None:
                 with writer.block("else"):
                     multiply(rows, vectors)
             writer.line(f"spill({tile}, {sums})")
-            with (
-                writer.counting(vector, 0, 1 if tiling.vectors == 1 else vectors, stem="v"),
-                writer.counting(row, 0, 1 if tiling.rows == 1 else rows, stem="r"),
-            ):
-                for loop in inside.keys() & {atom for access in nest.writes for atom in access.leaves}:
-                    writer.known[loop] = Spelled(f"({writer.size(inside[loop])})", False)
+            with each_vector(rows, vectors):
                 place = writer.size((row.index * tiling.vectors + vector.index) * lanes.width)
                 writer.known[total] = Spelled(writer.assign("t", f"load({sums} + ({place}), {lanes.width})"), True)
                 writer.statements(nest.epilogue, nest.stores)
+
+
+def _far_accesses(nest: Nest, tiling: Tiling) -> list[Access]:
+    """What the epilogue would wait for, and has time to arrive while the tile is summed."""
+    if nominal_turns(nest.inner_loops) < SHORTEST_PREFETCHED_SUM or not tiling.row_loop:
+        return []
+    accesses = dict.fromkeys([*loads(nest.epilogue), *nest.writes])
+    return [each for each in accesses if {tiling.row_loop, tiling.lanes.lane} <= each.leaves and is_far(each.buffer)]
 
 
 def _share(writer: Writer, stem: str, first: Loop, stop: Size, most: int, whole: bool) -> str:

@@ -13,9 +13,13 @@ from .clipping import Clip
 from .lanes import Lanes, Pattern, offset, pattern
 
 BEGIN, END = Symbol("begin", 0), Symbol("end", 0)  # the range of the split loop that a call runs
-SMALLEST_PREFETCHED_TABLE = 2 << 20  # bytes
+SMALLEST_FAR_BUFFER = 768 << 10  # bytes; one this large is seldom in a core's own caches
 PREFETCHED_TURNS = 8
 FRAME = Buffer("frame", "int64", (), "frame")
+
+
+def is_far(buffer: Buffer) -> bool:
+    return nominal(product(buffer.shape)) * buffer.itemsize > SMALLEST_FAR_BUFFER
 
 
 class Writer(Text):
@@ -86,25 +90,28 @@ class Writer(Text):
         if access not in self.known:
             found, place, mask = self._memory(access)
             if found in (Pattern.WHOLE, Pattern.MASKED):
-                self._prefetch(access)
+                self._look_ahead(access)
             width = f", {self.lanes.width}" if self.lanes and found in (Pattern.WHOLE, Pattern.MASKED) else ""
             text = f"{'gather' if found is Pattern.SCATTERED else 'load'}({place}{width}{mask})"
             self.known[access] = Spelled(self.assign("x", text), found is not Pattern.SAME)
         return self.known[access]
 
-    def _prefetch(self, access: Access) -> None:
+    def _look_ahead(self, access: Access) -> None:
         """Ask early for the rows that later turns look up in a large table, since the CPU cannot guess them."""
         lookups = [atom for atom in access.leaves if isinstance(atom, Lookup)]
         loops = [atom for lookup in lookups for atom in lookup.leaves if isinstance(atom, Loop)]
-        is_large = nominal(product(access.buffer.shape)) * access.buffer.itemsize > SMALLEST_PREFETCHED_TABLE
-        if len(lookups) != 1 or len(loops) != 1 or not is_large or access.buffer.is_scratch or not self.lanes:
+        if len(lookups) != 1 or len(loops) != 1 or not is_far(access.buffer) or access.buffer.is_scratch:
             return
         if loops[0] is self.split or loops[0] not in self.known:
             return
         ahead, turn = Loop(loops[0].extent), loops[0].index + PREFETCHED_TURNS
         self.known[ahead] = Spelled(self.assign("ahead", f"minimum({self.size(turn)}, {self.size(ahead.extent - 1)})"))
-        _, place, _ = self._memory(access.substituted({loops[0]: ahead.index}))
-        self.line(f"prefetch({place}, {self.lanes.width})")
+        self.prefetch(access.substituted({loops[0]: ahead.index}))
+
+    def prefetch(self, access: Access) -> None:
+        found, place, _ = self._memory(access)
+        if self.lanes and found in (Pattern.WHOLE, Pattern.MASKED):
+            self.line(f"prefetch({place}, {self.lanes.width})")
 
     def statements(self, expressions: Iterable[Expression], stores: Sequence[Store]) -> None:
         """Compute `expressions`, operands first, and then store."""
