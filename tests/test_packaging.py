@@ -36,11 +36,12 @@ def wheel(tmp_path_factory):
     return path
 
 
-def test_the_wheel_holds_every_module_and_the_mark_of_types(wheel):
+def test_the_wheel_holds_every_source_and_the_mark_of_types(wheel):
     expected = {
         "/".join([*package.split("."), *source.relative_to(ROOT / folder).parts])
         for package, folder in FOLDERS.items()
-        for source in (ROOT / folder).rglob("*.py")
+        for source in (ROOT / folder).rglob("*")
+        if source.suffix in (".py", ".c", ".h")
     }
     with zipfile.ZipFile(wheel) as archive:
         packed = {name for name in archive.namelist() if ".dist-info/" not in name}

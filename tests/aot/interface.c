@@ -102,7 +102,7 @@ static void states_and_models_live_apart(void) {
 
 /* In strict mode, the kernel kills a process for any system call but read, write and exit. */
 static int real_time(void) {
-    noisy_model *model = created(1, ROWS - 100);
+    noisy_model *model = created(1, ROWS - 100), *small = created(1, 1);
     double values[ROWS] = {1, 2}, kept[ROWS];
     float total;
     int before = allocations, status = 0;
@@ -112,7 +112,7 @@ static int real_time(void) {
         status |= noisy_positive(model, count, values, kept, ROWS, NULL);
     }
     status |= noisy_step(model, 1, (int32_t[]){9}, 1, &total) != NOISY_ERROR_INDEX;
-    status |= noisy_step(model, 1 << 30, rows, 1, &total) != NOISY_ERROR_MEMORY;
+    status |= noisy_step(small, ROWS, rows, 1, &total) != NOISY_ERROR_MEMORY;
     return syscall(SYS_exit, status ? 1 : !before || allocations != before ? 2 : 0);
 }
 
