@@ -13,6 +13,7 @@ from .codegen.cpu.driver import DRIVER
 from .codegen.cpu.machine import Library
 from .dsl.computation import Computation
 from .dsl.graph import Array
+from .dsl.scan.stepped_axes import stepped_axes
 from .dsl.shared import SharedVariable
 from .runtime.binding import Executable
 from .runtime.cell import Cell
@@ -26,7 +27,9 @@ class Loader:
     """Makes a computation's executables."""
 
     def __init__(self, computation: Computation, dense: bool = False) -> None:
-        self.computation, self.compiler, self.threads = computation, Compiler(computation, dense=dense), thread_count()
+        varying = [axes | {0} for axes in stepped_axes(computation)]
+        self.computation, self.threads = computation, thread_count()
+        self.compiler = Compiler(computation, varying=varying, dense=dense)
         self.cells = [cell_of(variable) for variable in self.compiler.variables]
         self.newest: list[Array] | None = None
 

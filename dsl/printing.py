@@ -11,7 +11,7 @@ from typing import Any
 from . import tensor as T
 from .graph import Array, postorder, toposort
 from .origin import located
-from .primitives import Cast, Contract, Elementwise, Extent, Identity, Reduce, Shuffle, TensorConstant
+from .primitives import Cast, Contract, Elementwise, Extent, Identity, Loop, Pick, Reduce, Shuffle, TensorConstant
 from .variable import TensorVariable
 
 __all__ = ["Print", "debugprint", "pp", "pprint"]
@@ -113,6 +113,8 @@ def _formula(node: TensorVariable, operands: Sequence[str]) -> str:
 
 
 def _call(node: TensorVariable, operands: Sequence[str]) -> str:
-    in_label = {Elementwise: "name", Cast: "dtype", Reduce: "kind"}.get(type(node.op))
+    if isinstance(node.op, Loop):
+        return f"scan({', '.join(operands[:-1])}, steps={operands[-1]})"
+    in_label = {Elementwise: "name", Cast: "dtype", Reduce: "kind", Pick: "kind"}.get(type(node.op))
     names = [field.name for field in dataclasses.fields(node.op) if field.name != in_label]
     return f"{node.op.label}({', '.join([*operands, *(f'{name}={getattr(node.op, name)}' for name in names)])})"

@@ -151,7 +151,7 @@ class Pick(Op):
 
     @property
     def label(self) -> str:
-        return f"scan's {self.kind}"
+        return self.kind
 
     def _axes(self, handle: TensorVariable) -> slice:
         """Where this result lies in the handle's shape."""

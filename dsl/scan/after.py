@@ -39,39 +39,40 @@ def move_after(step: Step) -> tuple[TensorVariable, dict[ops.Pick, TensorVariabl
     """The handle of the loop that remains, and what now stands for each result that has moved."""
     varying, totals = step.varying(), _totals(step)
     recurrence = [new for state, new in step.next_states.items() if state not in totals]
-    candidates = _output_products(varying, set(toposort(recurrence)))
+    candidates = _output_products(step, varying, set(toposort(recurrence)))
     staying = set(toposort([*recurrence, *(output for output in step.outputs if output not in candidates)]))
-    moving, summable = _output_products(varying, staying), _summable(varying, staying)
-    outputs = {index: output for index, output in enumerate(step.outputs) if output in moving}
+    moving, summable = _output_products(step, varying, staying), _summable(varying, staying)
+    outputs = {ops.Pick("stack", index): output for index, output in enumerate(step.outputs) if output in moving}
     terms = {state: [term for term in each if term in summable] for state, each in totals.items()}
-    parts = postorder([term for each in terms.values() for term in each], lambda node: summable[node])
+    parts = postorder([term for each in terms.values() for term in each], summable.__getitem__)
     sums = [node for node in parts if not summable[node]]
 
-    readers = [*sums, *postorder(outputs.values(), lambda node: [each for each in node.inputs if each in moving])]
-    needed = [each for node in readers for each in node.inputs if each in varying and each not in moving]
-    # A product reads its operands from memory, so storing one that the loop computes anyway is the cheapest way.
-    operands = [each for node in readers if isinstance(node.op, ops.Contract) for each in node.inputs]
-    stored = [output for output in step.outputs if output in varying and output not in moving]
-    stored += [each for each in map(beneath_views, operands) if each in staying and each in varying]
-    stored += choose_stored(needed, varying, {*step.sequences, *stored})
-    picks = {node: step.add_output(node) for node in stored if node not in step.sequences}
-
-    remaining = replace(step, next_states=dict(step.next_states))
+    remaining = replace(step, next_states=dict(step.next_states), outputs=list(step.outputs))
+    picks = {node: remaining.add_output(node) for node in _stored(step, [*sums, *moving], staying, moving)}
     for state, each in totals.items():
-        if terms[state]:
-            remaining.next_states[state] = T.add(state, *(term for term in each if term not in summable))
+        remaining.next_states[state] = T.add(state, *(term for term in each if term not in summable))
     handle = remaining.close()
-    stacks = {node: pick(handle) for node, pick in picks.items()}
-    stacks = for_all_steps(
-        step, [*outputs.values(), *(x for node in sums for x in node.inputs if x in varying)], stacks
-    )
-    results = {ops.Pick("stack", index): stacks[output] for index, output in outputs.items()}
-    summed = _summed(parts, summable, stacks)
+
+    wanted = [*outputs.values(), *(each for node in sums for each in node.inputs if each in varying)]
+    stacks = for_all_steps(step, wanted, {node: pick(handle) for node, pick in picks.items()})
+    results, summed = {pick: stacks[output] for pick, output in outputs.items()}, _summed(parts, summable, stacks)
     for state, each in terms.items():
-        is_empty = remaining.next_states[state] is state
-        rest = step.initial[state] if is_empty else step.final(state)(handle)
+        rest = step.initial[state] if remaining.next_states[state] is state else step.final(state)(handle)
         results[step.final(state)] = T.add(rest, *(summed[term] for term in each))
     return handle, results
+
+
+def _stored(
+    step: Step, readers: Sequence[TensorVariable], staying: Collection[TensorVariable], moving: Nodes
+) -> list[TensorVariable]:
+    """What the loop must store, so that `readers` can be computed after it."""
+    varying = step.varying()
+    needed = [each for node in readers for each in node.inputs if each in varying and each not in moving]
+    # A product reads its operands from memory, so one that the loop computes anyway is best stored as it is.
+    operands = [beneath_views(each) for node in readers if isinstance(node.op, ops.Contract) for each in node.inputs]
+    stored = [node for node in (*step.outputs, *operands) if node in varying and node in staying]
+    stored += choose_stored(needed, varying, {*step.sequences, *stored})
+    return [node for node in stored if node not in step.sequences]
 
 
 def _totals(step: Step) -> dict[TensorVariable, list[TensorVariable]]:
@@ -89,15 +90,16 @@ def _totals(step: Step) -> dict[TensorVariable, list[TensorVariable]]:
     return totals
 
 
-def _output_products(varying: Nodes, staying: Collection[TensorVariable]) -> Nodes:
-    """The products with fixed weights that the loop does not need, and what is made of them."""
+def _output_products(step: Step, varying: Nodes, staying: Collection[TensorVariable]) -> Nodes:
+    """The products with fixed weights that only outputs need, and all between them and those outputs."""
     found: Nodes = {}
     for node in varying:
         is_product = isinstance(node.op, ops.Contract) and not all(each in varying for each in node.inputs)
         follows = isinstance(node.op, _OUTPUT_OPS) and any(each in found for each in node.inputs)
         if node not in staying and (is_product or follows):
             found[node] = None
-    return found
+    outputs = [output for output in step.outputs if output in found]
+    return dict.fromkeys(postorder(outputs, lambda node: [each for each in node.inputs if each in found]))
 
 
 def _summable(varying: Nodes, staying: Collection[TensorVariable]) -> dict[TensorVariable, Sequence[TensorVariable]]:

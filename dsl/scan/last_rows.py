@@ -8,6 +8,7 @@ from .. import tensor as T
 from ..graph import rewrite
 from ..origin import attributed_to
 from ..primitives import Broadcast, Elementwise, Extent, Pick, Shuffle, Slice
+from ..primitives.loop import loop_of
 from ..tensor.operands import literal
 from ..variable import TensorVariable
 from .lengths import result_lengths
@@ -33,8 +34,8 @@ def _from_final_state(node: TensorVariable) -> TensorVariable | None:
     if not is_last_position(node.inputs[1], stack, axis):
         return None
     order: list[int | None] = list(range(stack.ndim))
-    while isinstance(stack.op, Shuffle):
-        stack, order = stack.inputs[0], [each if each is None else stack.op.order[each] for each in order]
+    while isinstance(view := stack.op, Shuffle):
+        stack, order = stack.inputs[0], [each if each is None else view.order[each] for each in order]
     if order.pop(axis) != 0 or (pick := _whole_stack(stack)) is None:
         return None
     assert isinstance(pick.op, Pick)
@@ -56,7 +57,7 @@ def _from_final_state(node: TensorVariable) -> TensorVariable | None:
 def _whole_stack(x: TensorVariable) -> TensorVariable | None:
     """The pick of a stack, if `x` holds its rows for just the steps that were taken."""
     if isinstance(x.op, Pick):
-        return x if x.op.kind == "stack" and Step.of(x.inputs[0]).stop is None else None
+        return x if x.op.kind == "stack" and loop_of(x.inputs[0]).stop is None else None
     if x.op != Slice(0, (False,)):
         return None
     pick, start, stride, length = x.inputs

@@ -66,6 +66,15 @@ def test_transformer(run):
     assert run("transformer", "without a mistake:", "--epochs", 1)[0] > 30
 
 
+def test_characters(run, tmp_path):
+    (tmp_path / "text").write_text("the quick brown fox jumps over the lazy dog; " * 200)
+    assert run("characters", "in the last epoch:", "--text", tmp_path / "text", "--epochs", 8)[0] < 0.5
+
+
+def test_bidirectional(run):
+    assert run("bidirectional", "new sequences:", "--epochs", 4)[0] > 95
+
+
 def test_dqn(run):
     assert run("dqn", "Caught:", "--games", 800)[0] > 70
 

@@ -31,7 +31,7 @@ def assert_same(got, wanted):
 
 # A clipped gradient is no derivative, so what a second one gives depends on where its parts are added up.
 @pytest.mark.parametrize(
-    ("name", "order"), [case for case in product([*MODELS, *range(15)], range(3)) if case != ("clipped", 2)]
+    ("name", "order"), [case for case in product([*MODELS, *range(15), 184], range(3)) if case != ("clipped", 2)]
 )
 def test_as_built_and_as_rewritten(name, order):
     values = operands()

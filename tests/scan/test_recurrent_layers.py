@@ -52,6 +52,17 @@ def test_dropout_in_a_recurrence_follows_get_output():
     assert not np.allclose(noisy.eval(), noisy.eval())
 
 
+def test_the_length_changes_without_a_compile():
+    x, mask, y = T.tensor3(), T.matrix(), T.tensor3()
+    source, masking = layers.InputLayer((None, None, 3), x), layers.InputLayer((None, None), mask)
+    error = T.sqr(layers.get_output(layers.RecurrentLayer(source, 3, mask_input=masking)) - y).sum()
+    function = forno.function([x, mask, y], error)
+    for length in (5, 2, 3):
+        given = {x: X[:, :length], mask: np.ones((2, length)), y: -X[:, :length]}
+        assert_allclose(function(*given.values()), error.eval(given))
+    assert function.compile_count == 1
+
+
 @pytest.mark.parametrize("shape", [(2, 4), (2, 6), (3, 5), (1, 5)])
 def test_a_mask_that_does_not_fit_the_call(shape):
     x, mask = T.tensor3(), T.matrix()

@@ -112,6 +112,11 @@ def test_givens_and_pickles():
     assert_array_equal(pickle.loads(pickle.dumps(function))([3, 1]), [[3, 10], [4, 1]])
 
 
+def test_a_loop_prints_briefly():
+    x = T.vector("x")
+    assert forno.pp(forno.map(T.exp, x)[0]) == "stack(scan(x, steps=x.shape[0]), index=0)"
+
+
 def test_a_narrower_result_takes_the_dtype_of_its_state():
     states, _ = scan(lambda x, h: x, np.arange(3, dtype="int8"), np.float32(0))
     assert_array_equal(states.eval(), np.arange(3, dtype="float32"), strict=True)
