@@ -303,10 +303,28 @@ class RandomStreams:
 
 
 class MRG_RandomStreams(RandomStreams):
-    """`RandomStreams` under the name, and with the default seed, of Theano's other generator."""
+    """`RandomStreams` under the name, and with the default seed and the options, of Theano's other generator."""
 
     def __init__(self, seed: int | None = 12345, use_cuda: bool | None = None) -> None:
         super().__init__(seed)
+
+    def uniform(self, *arguments: Any, nstreams: int | None = None, **options: Any) -> TensorVariable:
+        return super().uniform(*arguments, **options)
+
+    def binomial(self, *arguments: Any, nstreams: int | None = None, **options: Any) -> TensorVariable:
+        return super().binomial(*arguments, **options)
+
+    def multinomial(self, *arguments: Any, nstreams: int | None = None, **options: Any) -> TensorVariable:
+        return super().multinomial(*arguments, **options)
+
+    def normal(
+        self, *arguments: Any, nstreams: int | None = None, truncate: bool = False, **options: Any
+    ) -> TensorVariable:
+        """With `truncate`, the draws are cut off at two deviations, and not widened again."""
+        if not truncate:
+            return super().normal(*arguments, **options)
+        options |= zip(("size", "avg", "std", "ndim", "dtype"), arguments, strict=False)
+        return self.truncated_normal(**options | {"std": options.get("std", 1.0) * _TRUNCATED_STD})
 
 
 def _few_events(rate: TensorVariable, fractions: TensorVariable) -> TensorVariable:

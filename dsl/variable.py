@@ -163,6 +163,13 @@ class TensorVariable:
     def compress(self, condition: Any, axis: int | None = None) -> TensorVariable:
         return library.compress(condition, self, axis)
 
+    def __round__(self) -> TensorVariable:
+        return library.round(self)
+
+    def transfer(self, target: str) -> Self:
+        """This variable: values move between devices as they are needed."""
+        return self
+
     def __divmod__(self, other: Any) -> tuple[TensorVariable, TensorVariable]:
         return self // other, self % other
 

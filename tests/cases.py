@@ -88,7 +88,7 @@ named("sqrt log log2 log10 log1p reciprocal", between(0.2, 4))
 named("arcsin arccos arctanh", between(-0.9, 0.9))
 named("arccosh", between(1.2, 4))
 named("floor ceil trunc rint round sign", between(-4, 4))
-named("add subtract multiply divide maximum minimum arctan2 logaddexp hypot floor_divide mod", m, n)
+named("add subtract multiply divide maximum minimum arctan2 logaddexp hypot copysign floor_divide mod", m, n)
 named("power", between(0.5, 2), between(-2, 2))
 same("small_powers", lambda L, x: x**2 + x**3 + x**4 + x**0.5 + x**-1 + x**-0.5 + 2**x, between(0.5, 2))
 same("clip", lambda L, x: L.clip(x, -0.5, 0.75), m)
@@ -114,12 +114,13 @@ case("xlogx", T.xlogx.xlogx, lambda x: special.xlogy(x, x), [0, 0.5, 2], smooth=
 group = "nan"
 named("isnan isinf isfinite nan_to_num sign abs", odd, smooth=False)
 named("equal not_equal less less_equal greater greater_equal maximum minimum isclose", odd, odd[::-1], smooth=False)
+named("signbit", [-0.0, 0, -np.inf, np.inf, -1e-30, 2])
 same("times_zero", lambda L, x: x * 0, odd, smooth=False)
 same("clip", lambda L, x: L.clip(x, -1, 1), odd, smooth=False)
 case("relu", nnet.relu, lambda x: np.maximum(x, 0), odd, smooth=False)
 same("max", lambda L, x: x.reshape((2, 4)).max(1), odd, smooth=False)
 same("argmin", lambda L, x: x[::-1].reshape((2, 4)).argmin(1), odd, smooth=False)
-named("sort argsort", odd, smooth=False)
+named("sort argsort median", odd, smooth=False)
 same("cumsum", lambda L, x: L.cumsum(x[::-1]), odd, smooth=False)
 case("saturate", lambda x: T.cast(x * 100, "int8"), lambda x: np.int8([0, 127, -128, 0, 100, -128, 127, 50]), odd)
 
@@ -144,6 +145,7 @@ same("sum_of_none", lambda L, x: x.sum(0), normal(0, 3))
 same("sum_of_bytes", lambda L, x: x.sum(), np.int8([100, 100, 100]))
 same("any_all", lambda L, x: L.stack([L.any(x > 1, 1), L.all(x > -1, 1)]), m)
 same("count_nonzero", lambda L, x: L.count_nonzero(x, axis=0), integers(0, 2, 3, 4))
+same("average", lambda L, x, w: L.average(x, 1, w), m, between(1, 2, 4))
 case("logsumexp", lambda x: T.logsumexp(x * 300, 1), lambda x: special.logsumexp(x * 300, 1), m)
 case("norm", lambda x: x.norm(3, axis=1), lambda x: np.linalg.norm(x, 3, axis=1), m)
 
@@ -154,7 +156,8 @@ same("dot_of_none", lambda L, a, b: L.dot(a, b), normal(2, 0), normal(0, 3))
 same("dot_of_integers", lambda L, a, b: L.dot(a, b), integers(-9, 9, 3, 5), integers(-9, 9, 5, 2))
 same("matmul", lambda L, a, b: a[:, None] @ b.mT, t, normal(3, 2, 4))
 named("outer", v, m)
-named("tensordot vecdot", t, m)
+named("tensordot vecdot inner", t, m)
+named("cross", m.T, v[:3])
 case("batched_dot", T.batched_dot, np.matmul, t, normal(2, 4, 2))
 for subscripts, operands in {
     "ij,kj,bkl->bil": (m, n, t), "ii->i": (m[:, :3],), "...j,j": (t, v), "ij,ij->": (m, n), "bij->jb": (t,),
@@ -177,6 +180,7 @@ case("flatten", lambda x: x.flatten(2).dimshuffle(1, "x", 0), lambda x: x.reshap
 
 group = "joining"
 same("concatenate", lambda L, x, y: L.concatenate([x, y[:, :0], y, x], axis=1), m, n)
+same("concatenate_flat", lambda L, x, y: L.concatenate([x, y], axis=None), m, v)
 same("stack", lambda L, x, y: L.stack([x, y], axis=-1), m, n)
 same("hstack", lambda L, x, y: L.hstack([L.vstack([x, y]), L.vstack([y, x])]), m, v)
 case("split", lambda x: T.split(x, [1, 3], axis=1)[1], lambda x: x[:, 1:], m)
@@ -192,6 +196,7 @@ for mode in ("edge", "wrap", "reflect", "symmetric"):
 group = "creation"
 same("arange", lambda L, a, b: L.arange(a, b, -3), 9, -2)
 same("linspace", lambda L, a, k: L.linspace(a, 3, k, dtype=a.dtype), 0.25, 6)
+same("logspace", lambda L, a: L.logspace(a, 1, 3, dtype=a.dtype) * L.identity(3, a.dtype), -0.5)
 same("eye", lambda L, k: L.eye(k, 4, 1, dtype="int16") + L.tri(k, 4, dtype="int16"), 3)
 same("full", lambda L, x, k: L.full((k, 2), x) + L.ones_like(x) + L.zeros((k, 2), x.dtype), 0.5, 3)
 same("meshgrid", lambda L, x, y: L.stack(list(L.meshgrid(x, y))), v, normal(3))
@@ -245,6 +250,7 @@ same("cumsum_of_levels", lambda L, x: L.cumsum(x, 1), integers(-9, 9, 2, 2100, d
 same("cumsum_of_none", lambda L, x: L.cumsum(x, 1), normal(2, 0))
 same("cumprod_with_zeros", lambda L, x: L.cumprod(x), np.where(np.arange(40) == 35, 0, between(0.7, 1.4, 40)))
 same("sort", lambda L, x: L.sort(x, axis=1), t)
+same("median", lambda L, x: L.median(x, 0) + L.median(x, 1, keepdims=True) + L.median(x), m)
 same("argsort_ties", lambda L, x: L.argsort(x, axis=0, kind="stable"), integers(0, 3, 9, 2))
 case("topk", lambda x: T.topk(x, 2) - T.topk(x, -2), lambda x: np.sort(x)[:, :1:-1] - np.sort(x)[:, :2], m)
 same(

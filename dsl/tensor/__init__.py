@@ -7,7 +7,6 @@ from math import nan as nan
 from math import pi as pi
 
 from ..pickling import name_closures as _name_closures
-from ..pickling import name_closures as _name_closures
 from ..primitives import TensorConstant as TensorConstant
 from ..types import TensorType as TensorType
 from ..variable import TensorVariable as TensorVariable

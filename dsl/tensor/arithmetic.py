@@ -19,14 +19,15 @@ __all__ = [
     "abs", "abs_", "absolute", "acos", "acosh", "add", "allclose", "and_", "arccos", "arccosh", "arcsin", "arcsinh",
     "arctan", "arctan2", "arctanh", "asin", "asinh", "atan", "atan2", "atanh", "bitwise_and", "bitwise_invert",
     "bitwise_left_shift", "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "ceil", "ceil_intdiv",
-    "clip", "copy", "cos", "cosh", "deg2rad", "digamma", "divide", "eq", "equal", "erf", "erfc", "exp", "exp2", "expit",
-    "expm1", "floor", "floor_div", "floor_divide", "gammaln", "ge", "greater", "greater_equal", "gt", "hypot",
-    "int_div", "inv", "invert", "iround", "isclose", "isfinite", "isinf", "isnan", "largest", "le", "left_shift",
-    "less", "less_equal", "log", "log1p", "log2", "log10", "logaddexp", "logical_and", "logical_not", "logical_or",
-    "logical_xor", "lt", "maximum", "minimum", "mod", "mul", "multiply", "nan_to_num", "neg", "negative", "neq",
-    "not_equal", "or_", "positive", "pow", "power", "psi", "rad2deg", "reciprocal", "remainder", "right_shift", "rint",
-    "round", "sgn", "sigmoid", "sign", "sin", "sinh", "smallest", "softplus", "sqr", "sqrt", "square", "sub",
-    "subtract", "switch", "tan", "tanh", "tensor_copy", "tri_gamma", "true_div", "true_divide", "trunc", "where", "xor",
+    "clip", "copy", "copysign", "cos", "cosh", "deg2rad", "digamma", "divide", "eq", "equal", "erf", "erfc", "exp",
+    "exp2", "expit", "expm1", "floor", "floor_div", "floor_divide", "gammaln", "ge", "greater", "greater_equal", "gt",
+    "hypot", "int_div", "inv", "invert", "iround", "isclose", "isfinite", "isinf", "isnan", "largest", "le",
+    "left_shift", "less", "less_equal", "log", "log1p", "log2", "log10", "logaddexp", "logical_and", "logical_not",
+    "logical_or", "logical_xor", "lt", "maximum", "minimum", "mod", "mul", "multiply", "nan_to_num", "neg", "negative",
+    "neq", "not_equal", "or_", "positive", "pow", "power", "psi", "rad2deg", "reciprocal", "remainder", "right_shift",
+    "rint", "round", "sgn", "sigmoid", "sign", "signbit", "sin", "sinh", "smallest", "softplus", "sqr", "sqrt",
+    "square", "sub", "subtract", "switch", "tan", "tanh", "tensor_copy", "tri_gamma", "true_div", "true_divide",
+    "trunc", "xor",
 ]  # fmt: skip
 
 Unary = Callable[[Operand], TensorVariable]
@@ -271,6 +272,18 @@ def rad2deg(x: Operand) -> TensorVariable:
     return mul(x, constant(180 / math.pi, dtype=x.dtype))
 
 
+def signbit(x: Operand) -> TensorVariable:
+    """Whether each element is below 0, or is -0.0. NaN counts as positive."""
+    x = floating(x)
+    return lt(x, 0) | (inv(x) < 0)
+
+
+def copysign(x: Operand, y: Operand) -> TensorVariable:
+    """The magnitude of `x` with the `signbit` of `y`."""
+    x, y = promoted(floating(x), y)
+    return switch(signbit(y), -abs(x), abs(x))
+
+
 def hypot(x: Operand, y: Operand) -> TensorVariable:
     """sqrt(x * x + y * y), without overflow."""
     x, y = promoted(floating(x), y)
@@ -302,7 +315,7 @@ def nan_to_num(x: Operand, nan: float = 0, posinf: float | None = None, neginf: 
 subtract, multiply, divide, true_divide, floor_divide, floor_div = sub, mul, true_div, true_div, int_div, int_div
 remainder, power, square, reciprocal, negative, positive, sign = mod, pow, sqr, inv, neg, copy, sgn
 abs = absolute = abs_
-equal, not_equal, less, less_equal, greater, greater_equal, where = eq, neq, lt, le, gt, ge, switch
+equal, not_equal, less, less_equal, greater, greater_equal = eq, neq, lt, le, gt, ge
 bitwise_and, bitwise_or, bitwise_xor, bitwise_not, bitwise_invert = and_, or_, xor, invert, invert
 bitwise_left_shift, bitwise_right_shift = left_shift, right_shift
 asin, acos, atan, atan2, asinh, acosh, atanh = arcsin, arccos, arctan, arctan2, arcsinh, arccosh, arctanh

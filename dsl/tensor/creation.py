@@ -15,8 +15,9 @@ from .operands import Operand, as_size, as_tensor_variable, cast, extents, liter
 from .shaping import broadcast_arrays, broadcast_to, expand_dims, flatten
 
 __all__ = [
-    "alloc", "arange", "eye", "fill", "full", "full_like", "identity_like", "linspace", "meshgrid", "mgrid", "ogrid",
-    "ones", "ones_like", "second", "tri", "tril", "triu", "zeros", "zeros_like",
+    "alloc", "arange", "empty", "empty_like", "eye", "fill", "full", "full_like", "identity", "identity_like",
+    "linspace", "logspace", "meshgrid", "mgrid", "ogrid", "ones", "ones_like", "second", "tri", "tril", "triu", "zeros",
+    "zeros_like",
 ]  # fmt: skip
 
 
@@ -105,6 +106,13 @@ def linspace(
     return cast(cast(start, working) * (1 - fraction) + cast(stop, working) * fraction, dtype)
 
 
+def logspace(
+    start: Operand, stop: Operand, num: Operand = 50, endpoint: bool = True, base: Operand = 10, dtype: Any = None
+) -> TensorVariable:
+    """`base` to the power of each number of `linspace`."""
+    return cast(cast(base, "float64") ** linspace(start, stop, num, endpoint, "float64"), dtype)
+
+
 def meshgrid(*vectors: Operand, indexing: str = "xy") -> list[TensorVariable]:
     """Each vector stretched along the axes of the others. "xy" swaps the first two axes, and "ij" does not."""
     if indexing not in ("xy", "ij"):
@@ -141,6 +149,11 @@ def eye(n: Operand, m: Operand = None, k: Operand = 0, dtype: Any = None) -> Ten
     return cast(eq(_offsets(n, m), k), dtype)
 
 
+def identity(n: Operand, dtype: Any = None) -> TensorVariable:
+    """The n x n identity matrix."""
+    return eye(n, dtype=dtype)
+
+
 def identity_like(x: Operand) -> TensorVariable:
     """`eye` in the shape and dtype of the matrix `x`."""
     x = as_tensor_variable(x)
@@ -165,4 +178,5 @@ def triu(m: Operand, k: Operand = 0) -> TensorVariable:
     return switch(_offsets(m.shape[-2], m.shape[-1]) >= k, m, cast(0, m.dtype))
 
 
+empty, empty_like = zeros, zeros_like
 mgrid, ogrid, second = _Grid(stretched=True), _Grid(stretched=False), fill

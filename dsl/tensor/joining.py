@@ -38,12 +38,14 @@ __all__ = [
 ]  # fmt: skip
 
 
-def concatenate(tensor_list: Sequence[Operand], axis: int = 0) -> TensorVariable:
-    """The tensors end to end along `axis`."""
+def concatenate(tensor_list: Sequence[Operand], axis: int | None = 0) -> TensorVariable:
+    """The tensors end to end along `axis`, or with None flattened."""
     if not isinstance(tensor_list, list | tuple):
         raise TypeError(located("concatenate takes a list of tensors, as in concatenate([x, y], axis=1)"))
     if not tensor_list:
         raise ValueError(located("there are no tensors to join"))
+    if axis is None:
+        return concatenate([flatten(part) for part in tensor_list])
     parts = promoted(*tensor_list)
     if len(ranks := {part.ndim for part in parts}) > 1:
         raise TypeError(located(f"cannot join tensors of {' and '.join(map(str, sorted(ranks)))} dimensions"))

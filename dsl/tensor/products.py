@@ -6,15 +6,26 @@ import re
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from ..origin import located
+from ..origin import demanding, located
 from ..primitives import Contract, Extent
 from ..variable import TensorVariable
-from .joining import diagonal
+from .joining import diagonal, roll
 from .operands import Operand, as_tensor_variable, axis_indices, cast, promoted
 from .reductions import sum
 from .shaping import dimshuffle, flatten, specify_shape
 
-__all__ = ["batched_dot", "batched_tensordot", "dot", "einsum", "matmul", "outer", "tensordot", "vecdot"]
+__all__ = [
+    "batched_dot",
+    "batched_tensordot",
+    "cross",
+    "dot",
+    "einsum",
+    "inner",
+    "matmul",
+    "outer",
+    "tensordot",
+    "vecdot",
+]
 
 Labels = Sequence[Hashable]
 
@@ -60,6 +71,19 @@ def batched_dot(a: Operand, b: Operand) -> TensorVariable:
     """`dot` for each pair of entries along the first axes."""
     a, b = as_tensor_variable(a), as_tensor_variable(b)
     return batched_tensordot(a, b, (-1, max(b.ndim - 2, 1)) if a.ndim > 1 and b.ndim > 1 else 0)
+
+
+def inner(a: Operand, b: Operand) -> TensorVariable:
+    """The sum of products over the last axis of each. A scalar multiplies."""
+    a, b = as_tensor_variable(a), as_tensor_variable(b)
+    return tensordot(a, b, (-1, -1) if a.ndim and b.ndim else 0)
+
+
+def cross(a: Operand, b: Operand) -> TensorVariable:
+    """The cross product of the vectors of three along the last axis."""
+    with demanding("cross takes vectors of three"):
+        first, second = (specify_shape(x, [None] * (x.ndim - 1) + [3]) for x in promoted(a, b))
+    return roll(first * roll(second, -1, -1) - roll(first, -1, -1) * second, -1, -1)
 
 
 def outer(x: Operand, y: Operand) -> TensorVariable:

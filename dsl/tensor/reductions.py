@@ -10,12 +10,12 @@ from ..primitives import Extent, Opaque, Reduce, ZeroGrad
 from ..types import KINDS, dtype_name, upcast
 from ..variable import TensorVariable
 from .arithmetic import eq, exp, isinf, isnan, log, maximum, sqr, sqrt, switch
-from .operands import Axes, Operand, as_tensor_variable, axis_indices, cast, floating, product
-from .shaping import expand_dims, flatten, positions, transpose
+from .operands import Axes, Operand, as_tensor_variable, axis_indices, cast, extents, floating, product, promoted
+from .shaping import broadcast_to, expand_dims, flatten, positions, transpose
 
 __all__ = [
-    "all", "amax", "amin", "any", "argmax", "argmin", "count_nonzero", "logsumexp", "max", "max_and_argmax", "mean",
-    "min", "norm", "prod", "ptp", "std", "sum", "var",
+    "all", "amax", "amin", "any", "argmax", "argmin", "average", "count_nonzero", "logsumexp", "max", "max_and_argmax",
+    "mean", "min", "norm", "prod", "ptp", "std", "sum", "var",
 ]  # fmt: skip
 
 _ACCUMULATORS = {"b": "int64", "i": "int64", "u": "uint64"}
@@ -75,6 +75,19 @@ def mean(
     if acc_dtype is None and x.dtype in ("int64", "uint64"):
         acc_dtype = "float64"  # their sum could wrap round
     return sum(x, axis, dtype, keepdims, acc_dtype) / cast(_count(x, axis), dtype)
+
+
+def average(a: Operand, axis: Axes = None, weights: Operand = None, keepdims: bool = False) -> TensorVariable:
+    """The mean with `weights`, which have the shape of `a` or are a vector along one `axis`."""
+    if weights is None:
+        return mean(a, axis, keepdims=keepdims)
+    a, weights = promoted(floating(a), weights)
+    if weights.ndim != a.ndim:
+        if weights.ndim != 1 or len(axes := axis_indices(axis, a.ndim)) != 1:
+            raise TypeError(located(f"weights need the shape of {a}, or must be a vector along one given axis"))
+        weights = expand_dims(weights, [each for each in range(a.ndim) if each not in axes])
+    weights = broadcast_to(weights, extents(a))
+    return sum(a * weights, axis, keepdims=keepdims) / sum(weights, axis, keepdims=keepdims)
 
 
 def var(

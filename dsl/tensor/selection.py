@@ -21,7 +21,7 @@ from .subscripts import subtensor, take, unwrapped
 
 __all__ = [
     "argwhere", "bincount", "choose", "compress", "flatnonzero", "nonzero", "nonzero_values", "ravel_multi_index",
-    "unravel_index",
+    "unravel_index", "where",
 ]  # fmt: skip
 
 
@@ -50,6 +50,11 @@ def nonzero(a: Operand, return_matrix: bool = False) -> Any:
         raise ValueError(located("nonzero takes a tensor of at least one dimension"))
     indices = _digits(flatnonzero(a), extents(a))
     return stack(indices) if return_matrix else indices
+
+
+def where(condition: Operand, ift: Operand = None, iff: Operand = None) -> Any:
+    """`switch`, or with a condition alone `nonzero`."""
+    return nonzero(condition) if ift is None and iff is None else switch(condition, ift, iff)
 
 
 def argwhere(a: Operand) -> TensorVariable:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from ..origin import demanding, located
@@ -12,13 +13,13 @@ from ..variable import TensorVariable
 from .arithmetic import isnan, minimum, switch
 from .creation import ones, zeros_like
 from .joining import concatenate
-from .operands import Operand, as_size, as_tensor_variable, axis_index, cast, promoted
-from .reductions import sum
+from .operands import Operand, as_size, as_tensor_variable, axis_index, axis_indices, cast, promoted
+from .reductions import mean, sum
 from .shaping import expand_dims, flatten, positions, shape_padright
-from .subscripts import set_subtensor, take_along_axis
+from .subscripts import along, set_subtensor, take_along_axis
 
 __all__ = [
-    "argsort", "argtopk", "inverse_permutation", "permute_row_elements", "searchsorted", "sort", "topk",
+    "argsort", "argtopk", "inverse_permutation", "median", "permute_row_elements", "searchsorted", "sort", "topk",
     "topk_and_argtopk", "unique",
 ]  # fmt: skip
 
@@ -87,6 +88,15 @@ def topk_and_argtopk(
 def topk(x: Operand, kth: Operand, axis: int | None = -1, sorted: bool = True) -> TensorVariable:
     """The entries at `argtopk`."""
     return topk_and_argtopk(x, kth, axis)[0]
+
+
+def median(a: Operand, axis: int | None = None, keepdims: bool = False) -> TensorVariable:
+    """The middle entry along `axis`, or of all; of an even number, the mean of two. It is NaN if any entry is."""
+    x, place = _operand(a, axis)
+    rising, length = sort(x, place), Extent(place)(x)
+    middle = mean(along(rising, place, slice((length - 1) // 2, length // 2 + 1)), place)
+    result = switch(isnan(x).any(place), cast(math.nan, middle.dtype), middle)
+    return expand_dims(result, axis_indices(axis, as_tensor_variable(a).ndim)) if keepdims else result
 
 
 def searchsorted(x: Operand, v: Operand, side: str = "left", sorter: Operand = None) -> TensorVariable:

@@ -9,7 +9,7 @@ from scipy import stats
 
 import forno
 import forno.tensor as T
-from forno.random import RandomStreams
+from forno.random import MRG_RandomStreams, RandomStreams
 
 COUNT = 20_000
 LEAST_P = 1e-3  # the seeds are fixed, so no test fails by chance
@@ -58,6 +58,12 @@ def test_discrete(draw, law):
     expected = np.diff(law.cdf([-np.inf, *edges, np.inf])) * len(draws)
     observed = np.bincount(np.searchsorted(edges, draws), minlength=len(expected))
     assert stats.chisquare(observed[expected > 1e-6], expected[expected > 1e-6]).pvalue > LEAST_P
+
+
+def test_the_options_of_the_other_generator():
+    draws = MRG_RandomStreams().normal([COUNT], 2, 3, truncate=True, nstreams=30).eval()
+    assert stats.kstest(draws, stats.truncnorm(-2, 2, 2, 3).cdf).pvalue > LEAST_P
+    assert (MRG_RandomStreams().uniform([9], nstreams=30).eval() == RandomStreams(12345).uniform([9]).eval()).all()
 
 
 def test_edges_of_the_parameters():
