@@ -27,7 +27,7 @@ from .dsl.printing import pp
 from .dsl.random import seed
 from .dsl.scan.looping import foldl, foldr, map, reduce, scan, until
 from .dsl.shared import SharedVariable, shared
-from .functions import Function, In, Out, function
+from .functions import Function, In, Out, function, to_device
 from .onnx import export_onnx
 
 if TYPE_CHECKING:
@@ -50,5 +50,5 @@ __all__ = [
     "DisconnectedInputError", "Function", "In", "MissingInputError", "Out", "ShapeError", "SharedVariable",
     "UnusedInputError", "clone", "config", "export_onnx", "foldl", "foldr", "function", "grad", "gradient", "ifelse",
     "init", "layers", "map", "nonlinearities", "objectives", "pp", "printing", "random", "reduce", "regularization",
-    "scan", "seed", "shared", "sparse", "tensor", "training", "until", "updates", "utils",
+    "scan", "seed", "shared", "sparse", "tensor", "to_device", "training", "until", "updates", "utils",
 ]  # fmt: skip

@@ -5,22 +5,24 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from functools import cache
-from typing import Literal
+from typing import Any, Literal
+
+import numpy as np
 
 from .codegen.build import DataDependentSize
 from .codegen.cuda.compiler import compiled, decisions
 from .codegen.cuda.ptx import architecture, ptx
 from .dsl.computation import Computation
+from .dsl.conversion import numbers
 from .dsl.graph import Array
 from .dsl.origin import located
 from .runtime.claims import preparing
 from .runtime.cuda.caller import DeviceCaller
 from .runtime.cuda.device import Device
-from .runtime.cuda.dlpack import DeviceParameter
+from .runtime.cuda.dlpack import DeviceArray
 from .runtime.cuda.gpu import Gpu
 from .runtime.cuda.program import Compiled, Feeding
 from .runtime.records import Accepts
-from .runtime.signature import Signature
 from .runtime.training.dataset import Dataset
 from .segments import Segment
 
@@ -47,8 +49,12 @@ def _emulator() -> Device:
     return Emulator()
 
 
-def taking_device_arrays(signature: Signature, device: Device) -> Signature:
-    return Signature(signature.title, [DeviceParameter.like(each, device) for each in signature.parameters])
+def array_on(device: Device, value: Any) -> DeviceArray:
+    array = np.asarray(numbers(value, "to_device"), order="C")
+    with device:
+        memory = device.holding(array)
+        device.wait()
+    return DeviceArray(device, memory.address, array.shape, array.dtype, memory)
 
 
 class DeviceSegment(Segment, DeviceCaller):

@@ -10,6 +10,7 @@ from .arguments import In, Out, Param, signature
 from .dsl.collective import has_average
 from .dsl.computation import Computation, prepare
 from .dsl.config import config
+from .dsl.conversion import numbers
 from .dsl.graph import Array, substitute, toposort
 from .dsl.origin import located
 from .dsl.random import get_rng
@@ -24,7 +25,7 @@ from .runtime.training.team import Team
 if TYPE_CHECKING:
     from .segments import Segment
 
-__all__ = ["Function", "In", "Out", "Param", "function"]
+__all__ = ["Function", "In", "Out", "Param", "function", "to_device"]
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,15 @@ def function(
     return define(Definition(computation, described, single, keys, name, allow_input_downcast), device)
 
 
+def to_device(array: Any, device: str | None = None) -> Any:
+    """A copy of `array` that stays on a device, by default `config.device`, for its functions to take as an argument."""
+    if (device := config.device if device is None else device) == "cpu":
+        return numbers(array, "to_device").copy()
+    from .devices import array_on, device_named
+
+    return array_on(device_named(device), array)
+
+
 def define(definition: Definition, device: str | None = None) -> Function:
     from .segments import Segment  # here, so that a program that only builds graphs never loads LLVM
 
@@ -102,7 +112,8 @@ def define(definition: Definition, device: str | None = None) -> Function:
     if (device := config.device if device is None else device) == "cpu":
         caller = kind(definition.computation, definition.single, accepts)
     elif kind is Segment:
-        from .devices import DeviceSegment, device_named, taking_device_arrays
+        from .devices import DeviceSegment, device_named
+        from .runtime.cuda.dlpack import taking_device_arrays
 
         caller = DeviceSegment(device_named(device), definition.computation, definition.single, accepts)
         takes = taking_device_arrays(takes, caller.device)

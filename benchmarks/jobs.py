@@ -26,7 +26,7 @@ MODES = ("step", "epoch", "predict1")
 STARTS = ("first_cold", "first_warm", "first_warm", "first_warm")  # on one cache, at first empty
 SMALL_FLOPS = 2e7  # below this, a step is mostly dispatch, and the variants that avoid it are worth trying
 PEERS = {  # name: (class, devices)
-    "forno": ("peer_forno:Forno", ("cpu",)),
+    "forno": ("peer_forno:Forno", ("cpu", "cuda")),
     "artifact": ("peer_artifact:Artifact", ("cpu",)),
     "torch": ("peer_torch:Eager", ("cpu", "cuda")),
     "torch_compile": ("peer_torch:Compiled", ("cpu", "cuda")),

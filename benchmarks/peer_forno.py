@@ -137,7 +137,7 @@ class Forno(Peer):
 
     def model(self) -> tuple:
         """The input, the target, the prediction, the loss and the parameters."""
-        forno.config.floatX = self.w.dtype
+        forno.config.floatX, forno.config.device = self.w.dtype, self.device
         special = {"xor": self.expressions, "burgers": self.burgers}
         return special.get(self.w.name, self.classifier)(wl.weights(self.w))
 
@@ -197,6 +197,8 @@ class Forno(Peer):
     def epoch(self, dataset: wl.Batch) -> Epoch:
         forno.seed(0)
         train, size = self.trainer(), self.w.batch
+        if self.device != "cpu" and not self.sparse:  # as the peers do
+            dataset = tuple(map(forno.to_device, dataset))
         return lambda: float(train.fit(*dataset, batch_size=size, epochs=1, progress=False)[-1])
 
     def predict1(self, example: wl.Inputs) -> Predict:

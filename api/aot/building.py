@@ -13,6 +13,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 from .. import __version__
 from ..codegen.cpu.driver import EXPORTS, driver_object
 from ..codegen.cpu.target import named_target
+from ..codegen.cuda.ptx import ARCHITECTURES
 from ..dsl.collective import has_average
 from ..dsl.graph import Array
 from ..functions import Function
@@ -22,6 +23,7 @@ from ..runtime.threads import thread_count
 from ..runtime.weights import Filename
 from .description import constant_symbol, describe_functions
 from .folder import Folder, digest
+from .gpu_programs import GpuMaker, gpu_files
 from .header import header
 from .library import exports, library_source
 from .linking import find_compiler, link
@@ -33,6 +35,7 @@ from .shapes import Shapes, families
 from .variables import Variables, are_trained, is_random, named_variables, values_from, values_of
 
 TARGETS = {"x86_64": ("avx512", "avx2", "baseline"), "aarch64": ("neon",)}  # best first
+ANY_MACHINE = "any"  # for a package whose code is all a GPU's
 
 
 class Weights(NamedTuple):
@@ -66,7 +69,8 @@ def compile(
     An estimator from `forno.estimators` gives the functions `predict` and, if it classifies, `predict_proba`.
     `only` names the functions to keep. `weights` is a safetensors file to use in place of the live values. `shapes`
     gives inputs' shapes by name, with None for a free extent. `target` names CPUs: "avx512", "avx2", "baseline" or all
-    three as "x86_64"; or "aarch64". The code is tuned for `threads` and runs on any number. With `wheel_version`, a
+    three as "x86_64"; or "aarch64"; or a GPU, "sm_80" or "sm_90", for a package with no C library.
+    The code is tuned for `threads` and runs on any number. With `wheel_version`, a
     wheel is written beside the folder. Progress and a summary are printed unless `quiet`.
     """
     functions, estimator = functions.exported() if isinstance(functions, Exportable) else (functions, None)
@@ -74,7 +78,8 @@ def compile(
     if parallel := [name for name, function in chosen.items() if has_average(function.computation)]:
         raise ValueError(f"{parallel[0]!r} averages across MPI ranks, which a compiled package cannot do")
     machine, targets = _targets(target)
-    compiler, place = find_compiler(machine), Folder(Path(os.path.abspath(folder)))
+    for_gpu = machine == ANY_MACHINE
+    compiler, place = [] if for_gpu else find_compiler(machine), Folder(Path(os.path.abspath(folder)))
     wheel_file = None if wheel_version is None else wheel_name(place.path.name, wheel_version, machine)
     if threads is not None and (not isinstance(threads, int) or threads < 1):
         raise ValueError(f"threads must be a whole number from 1 up, not {threads!r}")
@@ -86,7 +91,7 @@ def compile(
             print(line, flush=True)
 
     found = families(chosen, shapes or {})
-    code = compile_targets(found, targets, threads or max(thread_count(), 2), tell)
+    code = compile_targets(found, targets, threads or max(thread_count(), 2), tell, GpuMaker if for_gpu else None)
     numbers = {variable.storage: number for number, variable in enumerate(variables.values())}
     manifest = Manifest(
         format=FORMAT,
@@ -105,19 +110,24 @@ def compile(
     )
     manifest["build"] = digest(json.dumps(manifest).encode())[:16]
 
-    library = f"lib{manifest['prefix']}.so"
-    source, objects = _library_parts(manifest, code, variables, state.values)
-    objects += [driver_object(part, named_target(TARGETS[machine][-1])) for part in EXPORTS]
-    files = python_files(manifest) | dict(_sources(manifest, code))
-    files[library] = link(compiler, library, source, objects, exports(manifest))
-    files[f"{manifest['prefix']}.h"] = header(manifest).encode()
+    files = python_files(manifest, for_gpu) | dict(_sources(manifest, code))
+    if for_gpu:
+        files |= (kernels := dict(gpu_files(code)))
+        built = f"the kernels are {sum(map(len, kernels.values())) / 1000:.0f} kB"
+    else:
+        library = f"lib{manifest['prefix']}.so"
+        source, objects = _library_parts(manifest, code, variables, state.values)
+        objects += [driver_object(part, named_target(TARGETS[machine][-1])) for part in EXPORTS]
+        files[library] = link(compiler, library, source, objects, exports(manifest))
+        files[f"{manifest['prefix']}.h"] = header(manifest).encode()
+        built = f"{library} is {len(files[library]) / 1000:.0f} kB"
     weight_file = {WEIGHTS: b"".join(weight_files.pieces(state.values))}
     files |= {} if state.in_place else weight_file
     manifest["files"] = {name: digest(content) for name, content in files.items()}
     files[MANIFEST] = json.dumps(manifest).encode()
 
     kept = place.install(files, state.trained)
-    lines = [f"Built {folder}: {library} is {len(files[library]) / 1000:.0f} kB, for {', '.join(targets)}"]
+    lines = [f"Built {folder}: {built}, for {', '.join(targets)}"]
     lines += [f"  {each['takes']}{_renamed(each['name'], each['identifier'])}" for each in manifest["functions"]]
     lines += [f"Weights: {state.story}", *(f"Kept the old {old} as {new}" for old, new in kept.items())]
     if python_identifier(place.path.name.lstrip("_")) != place.path.name.lstrip("_"):
@@ -148,11 +158,13 @@ def _targets(asked: str | Sequence[str] | None) -> tuple[str, list[str]]:
     """The machine, and its targets that were asked for."""
     names = [asked] if isinstance(asked, str) else list(asked or [platform.machine()])
     wanted = {each for name in names for each in TARGETS.get(name, [name])}
+    if len(wanted) == 1 and wanted <= set(ARCHITECTURES):
+        return ANY_MACHINE, list(wanted)
     for machine, targets in TARGETS.items():
         if wanted <= set(targets):
             return machine, [target for target in targets if target in wanted]
     known = "; or ".join(f"{machine} ({', '.join(targets)})" for machine, targets in TARGETS.items())
-    raise ValueError(f"cannot build for {', '.join(names)}; choose from {known}")
+    raise ValueError(f"cannot build for {', '.join(names)}; choose from {known}; or {' or '.join(ARCHITECTURES)}")
 
 
 def _weights(variables: Variables, path: Filename | None, folder: Folder) -> Weights:
@@ -191,7 +203,7 @@ def _programs(code: TargetCode, name: str) -> list[Compiled]:
 def _sources(manifest: Manifest, code: Mapping[str, TargetCode]) -> Iterator[tuple[str, bytes]]:
     for target, each in code.items():
         for function in manifest["functions"]:
-            for number, program in enumerate(_programs(each, function["name"]), 1):
+            for number, program in enumerate((x for x in _programs(each, function["name"]) if x.source), 1):
                 text = f"# For arguments of shapes {program.shapes}, and others of their class.\n{program.source}"
                 yield f"source/{target}/{function['symbol'][:100]}.{number}.py", text.encode(errors="backslashreplace")
 

@@ -23,8 +23,9 @@ def add_commands(commands: Any) -> None:
     option(
         "--target",
         action="append",
-        metavar="CPU",
-        help="avx512, avx2 or baseline, which may be repeated; x86_64 for all three; or aarch64 (default: this kind)",
+        metavar="TARGET",
+        help="avx512, avx2 or baseline, which may be repeated; x86_64 for all three; aarch64; "
+        "or a GPU, sm_80 or sm_90 (default: this kind of CPU)",
     )
     option("--threads", type=_positive, metavar="N", help="the threads to tune for; it runs on any number")
     option("--wheel", action="store_true", help="also write a wheel, beside DIR")

@@ -24,13 +24,14 @@ ESTIMATOR_MEMBERS = ("classes_", "feature_names_in_")
 RESERVED = (*METHODS, "Model", "ShapeError", "functions", "package", "target")
 # Beside all of the runtime. They import nothing but each other and NumPy.
 CARRIED_OF_DSL = ("config.py", "conversion.py", "errors.py", "origin.py", "types.py")
-CARRIED_OF_API = ("aot/estimator.py", "aot/manifest.py", "aot/model.py", "parameters.py")
+CARRIED_OF_API = ("aot/estimator.py", "aot/gpu_model.py", "aot/manifest.py", "aot/model.py", "parameters.py")
+GPU_ONLY = ("aot/gpu_model.py", "runtime/cuda/")
 CHECKED_BY_HASH = 0b11  # bytecode that stays valid when the folder is copied
 
 INIT = '''\
 """A model compiled by forno {version}. It needs NumPy alone."""
 
-from ._forno.aot import model as _model
+from ._forno.aot import {module} as _model
 from ._forno.dsl.errors import ShapeError
 
 __all__ = {public}
@@ -73,26 +74,29 @@ FIT_OPTIONS = (
 )
 
 
-def python_files(manifest: Manifest) -> dict[str, bytes]:
+def python_files(manifest: Manifest, for_gpu: bool) -> dict[str, bytes]:
     """With bytecode, so that the first import is quick even from a folder that cannot be written."""
-    files = {"__init__.py": _init(manifest).encode()} | _carried()
+    files = {"__init__.py": _init(manifest, "gpu_model" if for_gpu else "model").encode()} | _carried(for_gpu)
     bytecode = {importlib.util.cache_from_source(name): _bytecode(name, source) for name, source in files.items()}
     bytecode = {name: content for name, content in bytecode.items() if is_bytecode(name)}
     return files | bytecode | {"__init__.pyi": _stub(manifest).encode(), "py.typed": b""}
 
 
-def _init(manifest: Manifest) -> str:
+def _init(manifest: Manifest, module: str) -> str:
     attributes = [*METHODS, *(each["identifier"] for each in manifest["functions"])]
     attributes += ESTIMATOR_MEMBERS if manifest["estimator"] else ()
     public = sorted({*attributes, *RESERVED} - {"package"})
-    return INIT.format(version=manifest["forno"], public=public) + "".join(f"{x} = _state.{x}\n" for x in attributes)
+    return INIT.format(version=manifest["forno"], public=public, module=module) + "".join(
+        f"{x} = _state.{x}\n" for x in attributes
+    )
 
 
-def _carried() -> dict[str, bytes]:
+def _carried(for_gpu: bool) -> dict[str, bytes]:
     api, dsl_folder, own = Path(__file__).parents[1], Path(dsl.__file__).parent, Path(runtime.__file__).parent
     sources = {f"runtime/{path.relative_to(own).as_posix()}": path for path in sorted(own.rglob("*.py"))}
     sources |= {f"dsl/{name}": dsl_folder / name for name in CARRIED_OF_DSL}
     sources |= {name: api / name for name in CARRIED_OF_API}
+    sources = {name: path for name, path in sources.items() if for_gpu or not name.startswith(GPU_ONLY)}
     empty = dict.fromkeys(["_forno/__init__.py", "_forno/aot/__init__.py", "_forno/dsl/__init__.py"], b"")
     return empty | {f"_forno/{name}": path.read_bytes() for name, path in sources.items()}
 
@@ -144,7 +148,7 @@ def wheel_name(package: str, version: str, machine: str) -> str:
         raise ValueError(f"a wheel's name takes ASCII letters, digits and inner underscores, so not {package!r}")
     if not re.fullmatch(r"\d+(\.\d+)*((a|b|rc)\d+)?(\.post\d+)?(\.dev\d+)?", version, re.ASCII):
         raise ValueError(f"a wheel's version looks like 1.0 or 2.1rc1, so not {version!r}")
-    return f"{package}-{version}-py3-none-linux_{machine}.whl"
+    return f"{package}-{version}-py3-none-{machine if machine == 'any' else f'linux_{machine}'}.whl"
 
 
 def wheel(name: str, files: Mapping[str, bytes]) -> bytes:

@@ -11,6 +11,7 @@ from functools import cache
 from ..codegen.build import Build, DataDependentSize, VariableState
 from ..codegen.compiler import Compiler
 from ..codegen.cpu.target import named_target
+from ..dsl.computation import Computation
 from ..dsl.errors import ShapeError
 from ..dsl.shared import Storage
 from ..loading import cell_of
@@ -45,7 +46,11 @@ class TargetCode:
 
 
 def compile_targets(
-    families: Mapping[str, Family], targets: Sequence[str], threads: int, tell: Callable[[str], object]
+    families: Mapping[str, Family],
+    targets: Sequence[str],
+    threads: int,
+    tell: Callable[[str], object],
+    kind: type[Maker] | None = None,
 ) -> dict[str, TargetCode]:
     """Which programs are needed does not depend on the CPU, so the first target finds that out for all."""
     done: dict[str, TargetCode] = {}
@@ -56,7 +61,7 @@ def compile_targets(
             tell(f"Compiling {name!r} for {target}")
             code.functions[name] = []
             for number in range(len(families[name].stages)):
-                maker = _Maker(name, families[name], number, target, threads, code.layouts)
+                maker = (kind or Maker)(name, families[name], number, target, threads, code.layouts)
                 code.functions[name].append(
                     maker.stage(done[targets[0]].functions[name][number].points if done else maker.cover())
                 )
@@ -64,7 +69,7 @@ def compile_targets(
     return done
 
 
-class _Maker:
+class Maker:
     """Makes one stage's programs, and adds the layouts that they choose to `layouts`."""
 
     def __init__(
@@ -72,7 +77,7 @@ class _Maker:
     ) -> None:
         self._name, self._family, self._threads, self._layouts = name, family, threads, layouts
         self._arity = len(family.stages[number].inputs)
-        self._compiler = Compiler(family.stages[number], named_target(target), family.varying[: self._arity])
+        self._compiler = self._new_compiler(family.stages[number], target)
         self._storages = [variable.storage for variable in self._compiler.variables]
 
     def stage(self, points: list[Point]) -> Stage:
@@ -114,6 +119,9 @@ class _Maker:
         for point in (usual, *itertools.product(*choices), *together):
             points.setdefault(program_at(point), point)
         return [point for program, point in points.items() if program]
+
+    def _new_compiler(self, stage: Computation, target: str) -> Compiler:
+        return Compiler(stage, named_target(target), self._family.varying[: self._arity])
 
     def _program_at(self, point: Point) -> str | None:
         """Its name, or None if the function does not take such arguments."""

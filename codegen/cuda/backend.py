@@ -32,7 +32,7 @@ class Backend:
 
     def __init__(self, graph: Graph, feeding: Feeding | None) -> None:
         routine = order(fuse(lower(graph)))
-        self._prologue, self._called = graph.prologue, routine
+        self._prologue, self._called, self._feeding = graph.prologue, routine, feeding
         extras: tuple[Buffer, ...] = ()
         if feeding is None:
             routine, self._staged = with_staging(routine)
@@ -50,7 +50,7 @@ class Backend:
         small = [buffer for step in steps for buffer in step if nominal(sizes.get(buffer, 0)) < SMALLEST_REUSED]
         self._arena = plan_arena([small, *steps, small], sizes)
 
-    def program(self) -> Program:
+    def program(self, name: str) -> Program:
         places = {buffer: f"operands[{number}]" for number, buffer in enumerate(self._operands)}
         places |= {buffer: f"slots[{slot}]" for buffer, slot in self._arena.slots.items()}
         unwritten = {*self._arena.slots, *self._routine.results}
@@ -67,10 +67,14 @@ class Backend:
             launches.append((each.within, text))
         routine, definitions = self._routine, self._prologue.symbols.values()
         return Program(
+            name,
             _described(self._called.arguments),
             tuple(map(self._variable, routine.variables)),
+            _described(routine.constants),
             _described(routine.results),
             routine.replaced,
+            0,
+            self._feeding,
             tuple(each.operand for each in definitions if isinstance(each, Read) and each.axis is None),
             self._staged,
             any(repeat.stop for nest in routine.nests for repeat in nest.within),

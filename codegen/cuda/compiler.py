@@ -32,7 +32,7 @@ def compiled(
     if stored := cache.load(key):
         program = pickle.loads(stored)
     else:
-        program = _backend(graph, feeding).program()
+        program = _backend(graph, feeding).program(f"forno_{key[:24]}")
         cache.store(key, pickle.dumps(program))
     return Compiled(program, tuple(graph.constants.values()), tuple(map(complaint, graph.checks)))
 

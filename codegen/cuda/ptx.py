@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from functools import cache as remembered
+import os
+from importlib.util import find_spec
+from pathlib import Path
 
 import llvmlite.binding as llvm
 
+from ...runtime.cuda.device import DeviceError
 from ...runtime.cuda.program import ENTRY, Kernel
 from .. import cache
 from ..cpu import machine
 from ..cpu.target import Target
-from .toolkit import find
 
 ARCHITECTURES = ("sm_80", "sm_90")  # newer cards run the PTX of older ones
+LIBDEVICE = "nvvm/libdevice/libdevice.10.bc"
 PTX_VERSION = "+ptx78"  # that of CUDA 11.8, the first with sm_90
 
 
@@ -41,7 +44,7 @@ def _with_libdevice(text: str, target: Target) -> str:
         return text
     for function in missing:
         function.name = f"__nv_{function.name}"
-    library = llvm.parse_bitcode(_libdevice())
+    library = llvm.parse_bitcode(toolkit_file(LIBDEVICE).read_bytes())
     module.triple, module.data_layout = library.triple, library.data_layout
     module.link_in(library)
     for each in (*module.functions, *module.global_variables):
@@ -50,6 +53,11 @@ def _with_libdevice(text: str, target: Target) -> str:
     return str(module)
 
 
-@remembered
-def _libdevice() -> bytes:
-    return find("nvvm/libdevice/libdevice.10.bc", "nvidia-nvvm").read_bytes()
+def toolkit_file(pattern: str) -> Path:
+    """A file of NVIDIA's toolkit, from its Python packages or else from an installation."""
+    spec = find_spec("nvidia")
+    homes = [Path(folder, "cu13") for folder in (spec and spec.submodule_search_locations) or ()]
+    homes.append(Path(os.environ.get("CUDA_HOME") or "/usr/local/cuda"))
+    if path := next((path for home in homes for path in sorted(home.glob(pattern))), None):
+        return path
+    raise DeviceError(f'{pattern} is missing. Run pip install "forno[cuda]", or set CUDA_HOME to a CUDA toolkit')

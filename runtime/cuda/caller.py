@@ -19,7 +19,7 @@ from .dlpack import DeviceArray
 from .fitting import Fitting, Supply
 from .program import Compiled, Feeding, Program, Span
 from .replica import on_device
-from .step import Step
+from .step import Step, planned, sizing_values
 
 Runner = TypeVar("Runner", Calls, Fitting)
 
@@ -40,8 +40,8 @@ class DeviceCaller(Caller):
         self._newest: Calls | None = None
         self._changes = -1  # the device's count when the newest program's variables were in place
 
-    def compiled(self, arguments: Sequence[Array], feeding: Feeding | None) -> Compiled:
-        """A program that serves the arguments: for calls, or with `feeding` for `fit`."""
+    def compiled(self, arguments: Sequence[Array], feeding: Feeding | None) -> Compiled | None:
+        """A program that serves the arguments: for calls, or with `feeding` for `fit`, which can do without."""
         raise NotImplementedError
 
     @property
@@ -68,7 +68,7 @@ class DeviceCaller(Caller):
         samples = [_outline(*each, job.item(Job.ROWS)) for each in zip(data.sources, data.feeds, strict=True)]
         with Claim(self._uses), preparing:
             fitting = self._find(self._fittings[feeding], Fitting, samples, feeding)
-            if fitting.can_run(data.feeds) and (plan := fitting.step.plan(samples, self._cells)):
+            if fitting and fitting.can_run and (plan := planned(fitting.step.program, samples, self._cells)):
                 with self.device:
                     variables = self._variables(fitting.step.program)
                     if data not in self._supplies:
@@ -77,11 +77,13 @@ class DeviceCaller(Caller):
 
     def _call_in_turn(self, arguments: Sequence[Array]) -> list[Array]:
         calls = self._find(self._calls, lambda step: Calls(step, self._cells), arguments, None)
+        assert calls is not None
+        values = sizing_values(calls.step.program, arguments, self._cells)
         with self.device:
             self._newest = None
             calls.use(self._variables(calls.step.program))
             self._newest, self._changes = None if calls.needs_claim else calls, self.device.changes
-            results = calls.run(arguments)
+            results = calls.run(arguments, values)
         assert results is not None
         for number, value in zip(calls.step.program.replaced, results[self.output_count :], strict=True):
             self._cells[number].install(value, borrow=True)
@@ -89,17 +91,17 @@ class DeviceCaller(Caller):
 
     def _find(
         self, known: list[Runner], new: Callable[[Step], Runner], arguments: Sequence[Array], feeding: Feeding | None
-    ) -> Runner:
+    ) -> Runner | None:
         for runner in known:
-            if runner.step.plan(arguments, self._cells):
+            if planned(runner.step.program, arguments, self._cells):
                 return runner
-        compiled = self.compiled(arguments, feeding)
-        with self.device:
-            step = Step(self.device, compiled)
-        if not step.plan(arguments, self._cells):
+        if (compiled := self.compiled(arguments, feeding)) is None:
+            return None
+        if not planned(compiled.program, arguments, self._cells):
             shapes = [argument.shape for argument in arguments]
             raise RuntimeError(f"a fault in forno: the program compiled for shapes {shapes} refuses them")
-        known.append(new(step))
+        with self.device:
+            known.append(new(Step(self.device, compiled)))
         return known[-1]
 
     def _variables(self, program: Program) -> list[Span]:

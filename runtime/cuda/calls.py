@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from ..cell import Cell
 from ..records import Array
 from .dlpack import DeviceArray
 from .program import Plan, Span
-from .step import Step
+from .step import Step, planned, sizing_values
 
 LARGEST_PINNED_RESULT = 1 << 16  # bytes; kernels write such a result straight into the host's memory
 
@@ -34,15 +34,16 @@ class Calls:
     def use(self, variables: list[Span]) -> None:
         self._key, self._variables = None, variables
 
-    def run(self, arguments: Sequence[Array]) -> list[Array] | None:
-        """The results, or None if the program does not serve these arguments."""
+    def run(self, arguments: Sequence[Array], values: Mapping[int, int] | None = None) -> list[Array] | None:
+        """The results, or None if the program does not serve these arguments. Only a claim gives `values`."""
         step, plan = self.step, None
         step.settle()
         key: list[Any] = [(x.shape, x.span) if isinstance(x, DeviceArray) else x.shape for x in arguments]
         if self._measured or step.program.sized_by:
-            key += [step.values(arguments, self._cells), *(cell.shape for cell in self._measured)]
+            values = values or sizing_values(step.program, arguments, self._cells)
+            key += [values, *(cell.shape for cell in self._measured)]
         if key != self._key:
-            if (plan := step.plan(arguments, self._cells)) is None:
+            if (plan := planned(step.program, arguments, self._cells, values)) is None:
                 return None
             spans = self._make_room(arguments, plan)
         for number, span, view in self._inputs:

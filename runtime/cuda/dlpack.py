@@ -12,7 +12,7 @@ import numpy as np
 
 from ..native import capsule_pointer
 from ..records import Array
-from ..signature import Extents, Parameter, fits
+from ..signature import Extents, Parameter, Signature, fits
 from .device import Device, Memory
 from .program import ALIGNMENT, Shape, Span
 
@@ -54,17 +54,26 @@ class DeviceArray:
     def span(self) -> Span:
         return Span(self.address, math.prod(self.shape) * self.dtype.itemsize)
 
-    @cached_property
-    def on_host(self) -> Array:
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("an array on a GPU cannot reach NumPy without a copy")
         with self.device:
             self.device.download(array := np.empty(self.shape, self.dtype), self.address)
-        return array
+        return np.asarray(array, dtype)
+
+    def __repr__(self) -> str:
+        return f"<{self.dtype} array of shape {self.shape} on a GPU>"
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def __getitem__(self, index: Any) -> Any:
-        return self.on_host[index]
+        """Some rows, on the host."""
+        return self._on_host[index]
+
+    @cached_property
+    def _on_host(self) -> Array:
+        return np.asarray(self)
 
     def aligned(self) -> DeviceArray:
         if self.address % ALIGNMENT == 0:
@@ -81,18 +90,19 @@ class DeviceParameter(Parameter):
 
     device: Device
 
-    @staticmethod
-    def like(parameter: Parameter, device: Device) -> DeviceParameter:
-        return DeviceParameter(*(getattr(parameter, field.name) for field in fields(Parameter)), device=device)
-
     def take(self, value: Any, extents: Extents) -> Any:
-        if type(value) is not np.ndarray and hasattr(value, "__dlpack_device__"):
-            kind, ordinal = value.__dlpack_device__()
-            if kind in CUDA_KINDS:
-                array = self._borrowed(value, ordinal)
-                if array.shape and array.dtype == self.dtype and fits(array.shape, extents):
-                    return array.aligned()
-                value = array.on_host
+        if type(value) is not np.ndarray:
+            if hasattr(value, "__dlpack_device__") and (place := value.__dlpack_device__())[0] in CUDA_KINDS:
+                value = self._borrowed(value, place[1])
+            if isinstance(value, DeviceArray):
+                if (
+                    value.device is self.device
+                    and value.dtype == self.dtype
+                    and value.ndim
+                    and fits(value.shape, extents)
+                ):
+                    return value.aligned()
+                value = np.asarray(value)
         return Parameter.take(self, value, extents)
 
     def _borrowed(self, value: Any, ordinal: int) -> DeviceArray:
@@ -111,3 +121,8 @@ class DeviceParameter(Parameter):
                 raise ValueError(f"{self.label} lies on the GPU and is not C-contiguous; make it so first")
         dtype = np.dtype(kind if kind == "bool" else f"{kind}{tensor.bits}")
         return DeviceArray(self.device, tensor.data + tensor.byte_offset, shape, dtype, capsule)
+
+
+def taking_device_arrays(signature: Signature, device: Device) -> Signature:
+    settings = ([getattr(each, field.name) for field in fields(Parameter)] for each in signature.parameters)
+    return Signature(signature.title, [DeviceParameter(*each, device=device) for each in settings])

@@ -65,10 +65,15 @@ class Fitting:
     def __init__(self, step: Step) -> None:
         self.step, self._count = step, 16
 
-    def can_run(self, feeds: Sequence[Feed]) -> bool:
+    @property
+    def can_run(self) -> bool:
         """Whether one plan serves step after step, and the host has no part in any."""
         program = self.step.program
-        moving = [*(feed is not Feed.WHOLE for feed in feeds), *(each.written for each in program.variables)]
+        assert program.feeding is not None
+        moving = [
+            *(feed is not Feed.WHOLE for feed in program.feeding.feeds),
+            *(each.written for each in program.variables),
+        ]
         return not (program.replaced or program.stops or any(moving[operand] for operand in program.sized_by))
 
     def run(

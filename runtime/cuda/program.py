@@ -8,10 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from enum import Enum, IntEnum, auto
-from typing import NamedTuple
+from enum import IntEnum, auto
+from functools import lru_cache
+from typing import Any, NamedTuple
 
-from ..program import Operand, Variable
+from .. import program as plain
 from ..records import Array
 from ..training.dataset import Feed as Feed
 
@@ -20,7 +21,7 @@ ALIGNMENT = 16  # bytes: kernels count on it for every buffer
 HALTED = -1  # in place of a check's number: `fit` has seen its first output turn NaN or infinite
 
 
-class Role(Enum):
+class Role(IntEnum):
     """What a kernel does with a parameter."""
 
     NUMBER = auto()
@@ -81,22 +82,35 @@ class Plan(NamedTuple):
 Planner = Callable[[Sequence[Shape], Mapping[int, int]], Plan | None]
 
 
+class Feeding(NamedTuple):
+    """How a step of `fit` takes each argument, and whether it halts once its first output is not finite."""
+
+    feeds: tuple[Feed, ...]
+    watched: bool
+
+
 @dataclass(frozen=True)
-class Program:
-    arguments: tuple[Operand, ...]
-    variables: tuple[Variable, ...]  # in C order, or with no layout if no kernel touches them
-    results: tuple[Operand, ...]
-    replaced: tuple[int, ...]
+class Program(plain.Program):
+    """It has no frame and no symbols. Its variables are in C order, or have no layout if no kernel touches them."""
+
+    feeding: Feeding | None  # None for calls
     sized_by: tuple[int, ...]
     staged: tuple[bool, ...]  # for each argument, whether it is read only once, and so can stay in the host's memory
     stops: bool  # whether a loop may end early, so that its launches cannot be listed ahead
     kernels: tuple[Kernel, ...]
     host: str
 
+    @property
     def planner(self) -> Planner:
-        namespace = {"Plan": Plan}
-        exec(compile(self.host, "<plan>", "exec"), namespace)
-        return namespace["plan"]  # type: ignore[return-value]
+        return _planner(self.host)
+
+
+@lru_cache(1024)
+def _planner(text: str) -> Planner:
+    namespace: dict[str, Any] = {"Plan": Plan}
+    exec(compile(text, "<plan>", "exec"), namespace)
+    planner: Planner = namespace["plan"]
+    return planner
 
 
 @dataclass(frozen=True)
@@ -106,13 +120,6 @@ class Compiled:
     program: Program
     constants: tuple[Array, ...]
     checks: tuple[str, ...]
-
-
-class Feeding(NamedTuple):
-    """How a step of `fit` takes each argument, and whether it halts once its first output is not finite."""
-
-    feeds: tuple[Feed, ...]
-    watched: bool
 
 
 def dependencies(launches: Sequence[Launch]) -> list[list[int]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,12 +15,24 @@ from .device import Device, Graph, Memory
 from .program import HALTED, Compiled, Launch, Plan, Report, Shape, Span, dependencies
 
 
+def sizing_values(program: Program, arguments: Sequence[Array], cells: Sequence[Cell]) -> dict[int, int]:
+    """The integer scalars that shapes depend on. Reading a variable takes it back from the device."""
+    count = len(arguments)
+    return {n: int(arguments[n] if n < count else cells[n - count].contents.array) for n in program.sized_by}
+
+
+def planned(
+    program: Program, arguments: Sequence[Array], cells: Sequence[Cell], values: Mapping[int, int] | None = None
+) -> Plan | None:
+    shapes = [each.shape for each in arguments] + [each.shape for each in cells]
+    return program.planner(shapes, sizing_values(program, arguments, cells) if values is None else values)
+
+
 class Step:
     """Its buffers only grow, and its graph is changed in place, so that other shapes cost little."""
 
     def __init__(self, device: Device, compiled: Compiled) -> None:
         self.device, self.program, self._checks = device, compiled.program, compiled.checks
-        self._planner = self.program.planner()
         self._constants = [device.holding(np.asarray(each, order="C")) for each in compiled.constants]
         self._fault = device.holding(np.zeros((), np.int64))
         self._rooms: dict[object, Memory] = {}
@@ -30,14 +42,6 @@ class Step:
         self._launches: list[Launch] = []
         self._needs: list[list[int]] = []
         self._unsettled = False  # whether work may be running, or a fault be standing
-
-    def plan(self, arguments: Sequence[Array], cells: Sequence[Cell]) -> Plan | None:
-        return self._planner([each.shape for each in (*arguments, *cells)], self.values(arguments, cells))
-
-    def values(self, arguments: Sequence[Array], cells: Sequence[Cell]) -> dict[int, int]:
-        """Those of the integer scalars that shapes depend on."""
-        count = len(arguments)
-        return {n: int(arguments[n] if n < count else cells[n - count].contents.array) for n in self.program.sized_by}
 
     def room(self, key: object, shape: Shape, dtype: DTypeLike, pinned: bool = False) -> tuple[Span, Array]:
         """Memory for a tensor, and an array: a view of that if it is pinned, and else a mere outline."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import mmap
 from collections.abc import Sequence
-from enum import Enum, auto
+from enum import IntEnum, auto
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from ..sparse import SparseRows
 USUAL_BATCH_SIZE = 20
 
 
-class Feed(Enum):
+class Feed(IntEnum):
     """What a step takes of an argument."""
 
     WHOLE = auto()

@@ -8,17 +8,28 @@ import itertools
 import threading
 import traceback
 from collections import Counter
+from functools import cache
 
 import numpy as np
 from ptx_machine import Launch, Module, Trap
 
+import forno
 from forno.dsl.graph import postorder
-from forno.runtime.cuda.driver import PROTOTYPES
+from forno.runtime.cuda.driver import LIBRARY, PROTOTYPES
 
 ERRORS = {2: b"CUDA_ERROR_OUT_OF_MEMORY", 100: b"CUDA_ERROR_NO_DEVICE", 218: b"CUDA_ERROR_INVALID_PTX", 999: b"UNKNOWN"}
 NEED_NO_CONTEXT = ("cuGet", "cuInit", "cuDriver", "cuDevice", "cuCtxPush")
 CONTEXT, STREAM = 0xC0, 0x5E
 ROOM = 1 << 28
+
+
+@cache
+def has_gpu():
+    """With FORNO_DEVICE=cuda, one is expected, so its absence fails the tests."""
+    try:
+        return forno.config.device == "cuda" or not ctypes.CDLL(LIBRARY).cuInit(0)
+    except OSError:
+        return False
 
 
 class MockDriver:

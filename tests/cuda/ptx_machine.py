@@ -162,10 +162,24 @@ class Frame:
 
     def execute(self, name, *operands):
         op, kind = name[0], name[-1]
-        if op in PLAIN:
+        if "cc" in name or op in ("addc", "subc", "madc"):
+            self.with_carry(name, *operands)
+        elif op in PLAIN:
             self.put(operands[0], PLAIN[op](*(self.get(each, kind) for each in operands[1:])))
         else:
             getattr(self, f"do_{op}")(name, *operands)
+
+    def with_carry(self, name, target, *operands):
+        bits, (*rest, last) = (
+            int(name[-1][1:]),
+            (self.get(each, f"u{name[-1][1:]}").astype(object) for each in operands),
+        )
+        first = (rest[0] * rest[1] >> bits * ("hi" in name)) % 2**bits if name[0].startswith("mad") else rest[0]
+        last = last + self.get("%carry", "pred").astype(object) * name[0].endswith("c")
+        exact = first - last if name[0].startswith("sub") else first + last
+        self.put(target, (exact % 2**bits).astype("u8"))
+        if "cc" in name:
+            self.put("%carry", (exact >> bits != 0).astype("u1"))
 
     def do_mov(self, name, target, source):
         width = (

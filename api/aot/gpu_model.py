@@ -1,0 +1,131 @@
+"""The Python side of a package that is compiled for a GPU. It needs NumPy and NVIDIA's driver alone."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..runtime import program as plain
+from ..runtime.caller import Caller
+from ..runtime.cuda.caller import DeviceCaller
+from ..runtime.cuda.device import DeviceError
+from ..runtime.cuda.dlpack import taking_device_arrays
+from ..runtime.cuda.gpu import Gpu
+from ..runtime.cuda.program import Compiled, Feed, Feeding, Kernel, Program, Role
+from ..runtime.cuda.step import planned
+from ..runtime.native import Driver
+from ..runtime.records import Accepts, Array
+from ..runtime.signature import Signature
+from ..runtime.training.dataset import Dataset
+from . import model
+from .manifest import MANIFEST, FunctionEntry, ProgramEntry, StageEntry, program_of
+
+
+def kernel_file(kernel: Kernel) -> str:
+    return f"kernels/{hashlib.sha256(repr(kernel).encode()).hexdigest()[:24]}.ptx"
+
+
+def constant_file(symbol: str) -> str:
+    return f"constants/{symbol}.bin"
+
+
+class Package(model.Package):
+    """Its files are read now, so that a rebuild of the folder cannot reach a process that is using it."""
+
+    def __init__(self, folder: str) -> None:
+        self.folder = os.path.abspath(folder)
+        self.manifest = json.loads(Path(folder, MANIFEST).read_bytes())
+        [self.target] = self.manifest["targets"]
+        self._files = {}
+        for name, digest in self.manifest["files"].items():
+            if name.startswith(("kernels/", "constants/")):
+                self._files[name] = content = Path(folder, name).read_bytes()
+                if hashlib.sha256(content).hexdigest() != digest:
+                    raise ImportError(
+                        f"{name} and the manifest of {folder} are from different builds; compile it again"
+                    )
+        self.driver, self.device = _Shuffler(), Gpu(0, self._assemble)
+
+    def compiled(self, entry: ProgramEntry) -> Compiled:
+        constants = (
+            np.frombuffer(self._files[constant_file(each["name"])], each["dtype"]).reshape(each["shape"])
+            for each in entry["constants"]
+        )
+        return Compiled(_program(entry), tuple(constants), tuple(entry["checks"]))
+
+    def _assemble(self, kernel: Kernel, capability: tuple[int, int]) -> bytes:
+        if capability < divmod(int(self.target.removeprefix("sm_")), 10):
+            have = "sm_{}{}".format(*capability)
+            raise DeviceError(f"{self.folder} is built for {self.target}, but this GPU is {have}. Build it for sm_80")
+        return self._files[kernel_file(kernel)]
+
+
+class Model(model.Model):
+    package: Package
+
+    def _stage(self, function: FunctionEntry, stage: StageEntry, accepts: Sequence[Accepts]) -> Caller:
+        caller = _Stage(self.package.driver, None, accepts, *self._stage_operands(function, stage))
+        caller.package, caller.device, caller.function, caller.stage = (
+            self.package,
+            self.package.device,
+            function,
+            stage,
+        )
+        return caller
+
+    def _stages(self, stages: Sequence[Caller], accepts: Sequence[Accepts]) -> Caller:
+        return _Stages(stages, accepts)
+
+    def _signature(self, signature: Signature) -> Signature:
+        return taking_device_arrays(signature, self.package.device)
+
+
+class _Stage(DeviceCaller):
+    package: Package
+    function: FunctionEntry
+    stage: StageEntry
+
+    def compiled(self, arguments: Sequence[Array], feeding: Feeding | None) -> Compiled | None:
+        for each in map(self.package.compiled, self.stage["programs"][self.package.target]):
+            if each.program.feeding == feeding and planned(each.program, arguments, self._cells):
+                return each
+        if feeding is None:
+            raise model.refusal(self.function, arguments)
+        return None
+
+
+class _Stages(model.Stages, DeviceCaller):
+    def run_steps(self, data: Dataset, job: Array, order: Array, totals: Array) -> None:
+        """Each step needs a call."""
+
+
+class _Shuffler(Driver):
+    """The package has no machine code for its host, so NumPy makes the same order as the native driver would."""
+
+    def __init__(self) -> None:
+        pass
+
+    def shuffle(self, order: Array, keys: Array) -> None:  # type: ignore[override]
+        counts = np.arange(1, len(order) + 1, dtype=np.uint64)
+        bits = model.mixed(model.mixed(model.mixed(keys[:1]) + keys[1:]) + counts * model.GOLDEN)
+        others = (bits >> 32) * counts + ((bits & 0xFFFFFFFF) * counts >> 32) >> 32
+        rows = [0] * len(order)
+        for row, other in enumerate(others.tolist()):
+            rows[row], rows[other] = rows[other], row
+        order[:] = rows
+
+
+def _program(entry: ProgramEntry) -> Program:
+    own: dict[str, Any] = dict(entry["program"])
+    common = {field.name: own.pop(field.name) for field in fields(plain.Program)}
+    kernels = (x | {"dtypes": tuple(x["dtypes"]), "roles": tuple(map(Role, x["roles"]))} for x in own["kernels"])
+    own["kernels"] = tuple(Kernel(**each) for each in kernels)
+    own["feeding"] = own["feeding"] and Feeding(tuple(map(Feed, own["feeding"][0])), own["feeding"][1])
+    return Program(**vars(program_of(entry | {"program": common})), **own)

@@ -1,0 +1,51 @@
+"""Compiles, for a kind of GPU, all the programs that some functions can need, and the files that hold them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from ..codegen.build import Build, Code
+from ..codegen.compiler import Compiler
+from ..codegen.cuda.compiler import compiled, decisions
+from ..codegen.cuda.ptx import ptx
+from ..dsl.computation import Computation
+from ..runtime.cuda.program import Feed, Feeding, Program
+from .description import constant_symbol
+from .gpu_model import constant_file, kernel_file
+from .programs import Compiled, Maker, Stage, TargetCode
+from .shapes import Point
+
+
+class GpuMaker(Maker):
+    """Beside each program for calls, it makes one for `fit` on batches."""
+
+    def stage(self, points: list[Point]) -> Stage:
+        programs = []
+        for point in points:
+            arguments = self._family.at(point)[: self._arity]
+            source, shapes = (
+                decisions(self._compiler, arguments, self._states(point)).source(),
+                [x.shape for x in arguments],
+            )
+            programs.append(Compiled(self._build(point), source, shapes))
+            rows = {shape[0] for shape in shapes if shape}
+            if len(self._family.stages) == 1 and len(rows) == 1 and 0 not in rows:
+                feeds = tuple(Feed.BATCH if shape else Feed.WHOLE for shape in shapes)
+                watched = any(self._compiler.updated) and bool(self._family.outputs)  # else it can only validate
+                programs.append(Compiled(self._build(point, Feeding(feeds, watched)), "", shapes))
+        return Stage(self._storages, self._compiler.updated, points, programs)
+
+    def _new_compiler(self, stage: Computation, target: str) -> Compiler:
+        return Compiler(stage, varying=self._family.varying[: self._arity], dense=True)
+
+    def _build(self, point: Point, feeding: Feeding | None = None) -> Build:
+        made = compiled(self._compiler, self._family.at(point)[: self._arity], self._states(point), feeding)
+        return Build(Code(made.program, ()), made.constants, made.checks)
+
+
+def gpu_files(code: Mapping[str, TargetCode]) -> Iterator[tuple[str, bytes]]:
+    [(target, own)] = code.items()
+    for each in (program for stages in own.functions.values() for stage in stages for program in stage.programs):
+        assert isinstance(program := each.build.code.program, Program)
+        yield from ((kernel_file(kernel), ptx(kernel, target)) for kernel in program.kernels)
+        yield from ((constant_file(constant_symbol(array)), array.tobytes()) for array in each.build.constants)

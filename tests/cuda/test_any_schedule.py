@@ -1,0 +1,31 @@
+"""Estimates choose among schedules, and must matter to speed alone. Here chance chooses."""
+
+import random
+from dataclasses import replace
+
+import pytest
+from random_graphs.generator import generate
+
+import forno
+from forno.codegen import cache
+from forno.codegen.cuda import sweeping, tiling
+
+
+def choose_at_random(patch, seed):
+    rng = random.Random(seed)
+
+    def shuffled(schedules, most):
+        return lambda *arguments: [replace(each, cycles=rng.uniform(0, most)) for each in schedules(*arguments)]
+
+    patch.setattr(sweeping, "_sweeps", shuffled(sweeping._sweeps, rng.choice([1e3, 1e5])))
+    patch.setattr(tiling, "_tilings", shuffled(tiling._tilings, 1))
+    patch.setattr(cache, "load", lambda key: None)
+    patch.setattr(cache, "store", lambda key, data: None)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_random_program(seed, monkeypatch):
+    monkeypatch.setattr(forno.config, "device", "cuda-emulator")
+    choose_at_random(monkeypatch, seed)
+    print(program := generate(seed))
+    program.run()
