@@ -88,7 +88,7 @@ def function(
 
 
 def to_device(array: Any, device: str | None = None) -> Any:
-    """A copy of `array` that stays on a device, by default `config.device`, for its functions to take as an argument."""
+    """A copy of `array` that stays on a device, by default `config.device`, for its functions to take."""
     if (device := config.device if device is None else device) == "cpu":
         return numbers(array, "to_device").copy()
     from .devices import array_on, device_named

@@ -112,7 +112,7 @@ class _Shuffler(Driver):
     def __init__(self) -> None:
         pass
 
-    def shuffle(self, order: Array, keys: Array) -> None:  # type: ignore[override]
+    def shuffle(self, order: Array, keys: Array) -> None:
         counts = np.arange(1, len(order) + 1, dtype=np.uint64)
         bits = model.mixed(model.mixed(model.mixed(keys[:1]) + keys[1:]) + counts * model.GOLDEN)
         others = (bits >> 32) * counts + ((bits & 0xFFFFFFFF) * counts >> 32) >> 32

@@ -46,6 +46,7 @@ class GpuMaker(Maker):
 def gpu_files(code: Mapping[str, TargetCode]) -> Iterator[tuple[str, bytes]]:
     [(target, own)] = code.items()
     for each in (program for stages in own.functions.values() for stage in stages for program in stage.programs):
-        assert isinstance(program := each.build.code.program, Program)
+        program = each.build.code.program
+        assert isinstance(program, Program)
         yield from ((kernel_file(kernel), ptx(kernel, target)) for kernel in program.kernels)
         yield from ((constant_file(constant_symbol(array)), array.tobytes()) for array in each.build.constants)

@@ -50,7 +50,10 @@ def _backend(graph: Graph, feeding: Feeding | None) -> Backend:
 
 def _graph(front: Front, arguments: Sequence[Array], variables: Sequence[VariableState]) -> Graph:
     """A GPU's schedules depend on the batch far more than a CPU's, so the class of many rows is cut finer."""
-    graph, shapes = front.graph(arguments, variables, FEW_ROWS), [each.shape for each in (*arguments, *variables)]
+    graph, shapes = (
+        front.graph(arguments, variables, FEW_ROWS),
+        [x.shape for x in arguments] + [x.shape for x in variables],
+    )
     for symbol, definition in graph.prologue.symbols.items():
         if isinstance(definition, Read) and definition.axis is not None and symbol.low > FEW_ROWS:
             for most, usual in SIZE_CLASSES:

@@ -89,7 +89,9 @@ def _reduce(writer: Writer, nest: Nest, sweep: Sweep, member: Size, part: Size) 
         writer.statements(nest.body, nest.inner_stores)
         for total, name in names.items():
             text = writer.accumulated(total, name, dtypes[total])
-            writer.line(f"{name} = {text if writer.mask == outer_mask else applied('where', writer.mask, text, name)}")
+            if writer.mask and writer.mask != outer_mask:
+                text = applied("where", writer.mask, text, name)
+            writer.line(f"{name} = {text}")
     for total, name in names.items():
         _join_team(writer, total, name, dtypes[total], sweep)
         text = name if dtypes[total] == total.dtype else writer.assign("t", applied(total.dtype, name))

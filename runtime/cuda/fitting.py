@@ -12,10 +12,11 @@ from ..training.dataset import Dataset, Feed
 from .device import Device, Memory
 from .dlpack import DeviceArray
 from .program import Plan, Span
-from .step import Step
+from .step import Recording, Step
 
 RESIDENT_SHARE = 0.5  # of the free memory; the rest is for the model
 WINDOW_SHARE, LARGEST_WINDOW = 0.25, 1 << 28  # bytes
+STEPS_PER_GRAPH, LONGEST_GRAPH = 8, 256  # launches; a short step takes little longer than starting its graph
 
 
 class Supply:
@@ -64,6 +65,7 @@ class Fitting:
 
     def __init__(self, step: Step) -> None:
         self.step, self._count = step, 16
+        self._several = Recording(step.device)
 
     @property
     def can_run(self) -> bool:
@@ -91,8 +93,14 @@ class Fitting:
         for span, array in kept:
             device.upload(span.address, array)
         step.arrange(plan, [*arguments, *variables], (), [rows_order, *(span for span, _ in kept)])
+        launches = step.recording.launches
+        together = count // STEPS_PER_GRAPH if len(launches) * STEPS_PER_GRAPH <= LONGEST_GRAPH else 0
+        if together:
+            self._several.record(launches * STEPS_PER_GRAPH)
         began = time.monotonic_ns()
-        for _ in range(count):
+        for _ in range(together):
+            step.start(self._several)
+        for _ in range(count - together * STEPS_PER_GRAPH):
             step.start()
         step.finish()
         self._count = max(count * job.item(Job.NANOSECONDS) // max(time.monotonic_ns() - began, 1), 1)

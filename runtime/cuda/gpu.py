@@ -57,7 +57,7 @@ class Gpu(Device):
             start = cu.new(c_void_p, cu.cuMemHostAlloc, max(size, 1), driver.PINNED_FOR_ALL)
             raw = (ctypes.c_char * size).from_address(start)
             self.release_with(raw, cu.cuMemFreeHost, start)
-            return Memory(start, size, np.frombuffer(raw, np.uint8))
+            return Memory(start, size, np.frombuffer(memoryview(raw), np.uint8))
         try:
             memory = Memory(cu.new(c_uint64, cu.cuMemAlloc_v2, max(size, 1)), size)
         except MemoryError:

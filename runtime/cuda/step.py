@@ -12,7 +12,7 @@ from ..binding import index_fault
 from ..cell import Cell
 from ..records import Array
 from .device import Device, Graph, Memory
-from .program import HALTED, Compiled, Launch, Plan, Report, Shape, Span, dependencies
+from .program import HALTED, Compiled, Launch, Plan, Program, Report, Shape, Span, dependencies
 
 
 def sizing_values(program: Program, arguments: Sequence[Array], cells: Sequence[Cell]) -> dict[int, int]:
@@ -28,8 +28,35 @@ def planned(
     return program.planner(shapes, sizing_values(program, arguments, cells) if values is None else values)
 
 
+class Recording:
+    """A graph, which is changed in place as long as its kernels and their order stay the same."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._graph: Graph | None = None
+        self._needs: list[list[int]] = []
+        self.launches: list[Launch] = []
+
+    def record(self, launches: list[Launch]) -> None:
+        if launches == self.launches:
+            return
+        old, graph, needs = self.launches, self._graph, dependencies(launches)
+        self.launches, self._graph = [], None  # so that an error leaves no half-changed graph behind
+        if graph and needs == self._needs and all(a.kernel is b.kernel for a, b in zip(old, launches, strict=True)):
+            for number, launch in enumerate(launches):
+                if launch != old[number]:
+                    graph.change(number, launch)
+        else:
+            graph = self._device.graph(launches, needs) if launches else None
+        self._graph, self._needs, self.launches = graph, needs, list(launches)
+
+    def start(self) -> None:
+        if self._graph is not None:
+            self._graph.start()
+
+
 class Step:
-    """Its buffers only grow, and its graph is changed in place, so that other shapes cost little."""
+    """Its buffers only grow, so that other shapes cost little."""
 
     def __init__(self, device: Device, compiled: Compiled) -> None:
         self.device, self.program, self._checks = device, compiled.program, compiled.checks
@@ -38,9 +65,7 @@ class Step:
         self._rooms: dict[object, Memory] = {}
         self._report_span, self._report = self.room("report", (len(Report),), "int64", pinned=True)
         self._report[:] = 0
-        self._graph: Graph | None = None
-        self._launches: list[Launch] = []
-        self._needs: list[list[int]] = []
+        self.recording = Recording(device)
         self._unsettled = False  # whether work may be running, or a fault be standing
 
     def room(self, key: object, shape: Shape, dtype: DTypeLike, pinned: bool = False) -> tuple[Span, Array]:
@@ -69,7 +94,7 @@ class Step:
         launches: list[Launch] = []
 
         def stopped(flag: Span) -> bool:
-            self._record(launches)
+            self.recording.record(launches)
             launches.clear()
             self.start()
             self.device.download(answer := np.zeros((), bool), flag.address)
@@ -77,12 +102,12 @@ class Step:
 
         for fields in plan.launches(self.program.kernels, operands, slots, stopped):
             launches.append(Launch(*fields))
-        self._record(launches)
+        self.recording.record(launches)
 
-    def start(self) -> None:
+    def start(self, recording: Recording | None = None) -> None:
+        """Once, or as often as another `recording` repeats this step's own."""
         self._unsettled = True
-        if self._graph is not None:
-            self._graph.start()
+        (recording or self.recording).start()
 
     def finish(self) -> None:
         """Wait for all that was started. After an index that was out of range, no step has changed anything."""
@@ -91,14 +116,3 @@ class Step:
         self._unsettled = bool(number)
         if number and number != HALTED:
             raise index_fault(self._checks[number - 1], index, extent)
-
-    def _record(self, launches: list[Launch]) -> None:
-        old, needs = self._launches, dependencies(launches)
-        graph, self._graph = self._graph, None  # which leaves no half-changed graph behind after an error
-        if graph and needs == self._needs and all(a.kernel is b.kernel for a, b in zip(old, launches, strict=True)):
-            for number, launch in enumerate(launches):
-                if launch[1:] != old[number][1:]:
-                    graph.change(number, launch)
-        else:
-            graph = self.device.graph(launches, needs) if launches else None
-        self._graph, self._launches, self._needs = graph, list(launches), needs

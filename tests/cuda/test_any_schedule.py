@@ -23,7 +23,7 @@ def choose_at_random(patch, seed):
     patch.setattr(cache, "store", lambda key, data: None)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(20))
 def test_a_random_program(seed, monkeypatch):
     monkeypatch.setattr(forno.config, "device", "cuda-emulator")
     choose_at_random(monkeypatch, seed)

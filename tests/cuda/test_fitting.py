@@ -28,7 +28,7 @@ def test_data_crosses_once_and_the_host_does_not_wait_for_each_step(mock):
     x, total, rows = T.matrix(), forno.shared(np.zeros(100, "float32")), np.ones((32, 100), "float32")
     add = forno.function([x], updates={total: total + x.sum(0)}, device="cuda")
     add.fit(rows, batch_size=2, epochs=1, progress=False, guard=False)
-    assert mock.calls["cuGraphLaunch"] == 16
+    assert mock.calls["cuGraphLaunch"] == 2
     assert mock.calls["cuStreamSynchronize"] <= 3
     before = mock.calls["bytes uploaded"]
     add.fit(rows, batch_size=2, epochs=2, progress=False, guard=False)
@@ -47,7 +47,7 @@ def test_data_that_does_not_fit_passes_through_a_window(mock):
 
 @pytest.mark.parametrize(("spoilt", "value", "error"), [(1, 7, IndexError), (0, np.nan, FloatingPointError)])
 def test_a_bad_batch_stops_the_steps_that_were_already_queued(device, spoilt, value, error):
-    arrays, outcomes = data(20), []
+    arrays, outcomes = data(40), []
     arrays[spoilt][9] = value
     for model in (Classifier(device), Classifier("cpu")):
         with pytest.raises(error) as caught:

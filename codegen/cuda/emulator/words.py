@@ -40,7 +40,7 @@ def _limit(upper: bool, kind: _Cast) -> Array:
 
 def _multiply_add(a: Array, b: Array, total: Array) -> Array:
     wide = np.float64 if total.dtype.kind == "f" else total.dtype
-    return (a.astype(wide) * b + total).astype(total.dtype)  # type: ignore[no-any-return]
+    return (a.astype(wide) * b + total).astype(total.dtype)
 
 
 def _quotient(top: Any, bottom: Any) -> Any:
@@ -90,7 +90,7 @@ class Blocks:
             region.meet()
 
     def exchange(self, x: Array, distance: int) -> Array:
-        return self._each(x)[self._all ^ distance % WARP]
+        return self._each(x).take(self._all ^ distance % WARP)
 
     def shared(self, kind: _Cast, count: int, start: int) -> Pointer:
         room = range(start, start + count * np.dtype(kind.dtype).itemsize)
