@@ -190,7 +190,8 @@ class _Generator(Draft):
     def gradient(self):
         y, x = self.some(floating=True), self.pick(self.values)
         self.need(KINDS[x.dtype] == "f" and self.namespace[x.name] in toposort([self.namespace[y.name]]))
-        self.let(f"grad(T.sin({y}).sum(), {x})")
+        for _ in range(self.pick([1, 1, 1, 2, 2, 3]) if len(self.lines) < 20 else 1):
+            y = self.let(f"grad(T.sin({y}).sum(), {x})")
 
     def activated(self, x, width, fan_in, trailing=0):
         bias = f" + {self.weights(width, *[None] * trailing)}" if self.chance(0.8) else ""
