@@ -42,6 +42,8 @@ Cell = Callable[..., list[TensorVariable]]
 class _Recurrence(MergeLayer):
     """Runs a cell over a sequence. `starts` names the cell's states, the first of which is the output."""
 
+    mask_incoming_index: int
+
     def __init__(
         self,
         incoming: Incoming,
@@ -57,7 +59,8 @@ class _Recurrence(MergeLayer):
         optional = {"mask": mask_input} | {name: start for name, start in starts.items() if isinstance(start, Layer)}
         given = {name: layer for name, layer in optional.items() if layer is not None}
         super().__init__([incoming, *given.values()], **kwargs)
-        self._places = {name: place for place, name in enumerate(given, 1)}
+        for name in "mask", *starts:  # where each is among the inputs, or -1
+            setattr(self, f"{name}_incoming_index", list(given).index(name) + 1 if name in given else -1)
         self._state_names = list(starts)
         self.backwards = backwards
         self.learn_init = learn_init
@@ -88,22 +91,23 @@ class _Recurrence(MergeLayer):
         """The output, where `cell(row of x, *states)` gives the next states."""
         batch, steps = T.extents(x)[:2]
         sequences = [T.unbroadcast(T.swapaxes(x, 0, 1), 0, 1)]
-        if "mask" in self._places:
+        if self.mask_incoming_index > 0:
             with demanding("the mask must have the shape (batch, steps) of the input"):
-                mask = T.specify_shape(inputs[self._places["mask"]], [batch, steps])
+                mask = T.specify_shape(inputs[self.mask_incoming_index], [batch, steps])
             sequences.append(T.shape_padright(mask.T, len(self._state_shape)))
 
         def masked(row: TensorVariable, taken: TensorVariable, *states: TensorVariable) -> list[TensorVariable]:
             return [T.switch(taken, new, old) for new, old in zip(cell(row, *states), states, strict=True)]
 
         starts = [self._start(name, inputs, batch, x.dtype) for name in self._state_names]
-        step = masked if "mask" in self._places else cell
+        step = masked if self.mask_incoming_index > 0 else cell
         stacks, _ = scan(step, sequences, starts, None, steps, self.gradient_steps, self.backwards, return_list=True)
         hidden: TensorVariable = stacks[0]
         return hidden[-1] if self.only_return_final else T.swapaxes(hidden[::-1] if self.backwards else hidden, 0, 1)
 
     def _start(self, name: str, inputs: Sequence[TensorVariable], batch: TensorVariable, dtype: str) -> TensorVariable:
-        first = inputs[self._places[name]] if name in self._places else T.addbroadcast(getattr(self, name), 0)
+        place = getattr(self, f"{name}_incoming_index")
+        first = inputs[place] if place > 0 else T.addbroadcast(getattr(self, name), 0)
         with demanding(f"{name} must have a row for each sequence"):
             first = T.broadcast_to(T.cast(first, upcast(first.dtype, dtype)), [batch, *T.extents(first)[1:]])
         return T.unbroadcast(first, *range(first.ndim))
@@ -143,7 +147,7 @@ class CustomRecurrentLayer(_Recurrence):
         self.input_to_hidden = input_to_hidden
         self.hidden_to_hidden = hidden_to_hidden
         self.nonlinearity = self._activation(nonlinearity)
-        self.precompute_input = precompute_input
+        self.unroll_scan, self.precompute_input = unroll_scan, precompute_input
         for name, network in ("input_to_hidden", input_to_hidden), ("hidden_to_hidden", hidden_to_hidden):
             if sum(isinstance(layer, InputLayer) for layer in get_all_layers(network)) > 1:
                 raise self._misfit(f"{name} must have one input layer, and has several")
@@ -288,7 +292,7 @@ class LSTMLayer(_Gated):
         options = backwards, learn_init, gradient_steps, grad_clipping, only_return_final
         super().__init__(incoming, {"hid_init": hid_init, "cell_init": cell_init}, mask_input, *options, **kwargs)
         self.nonlinearity = self._activation(nonlinearity)
-        self.peepholes = peepholes
+        self.peepholes, self.unroll_scan, self.precompute_input = peepholes, unroll_scan, precompute_input
         self._add_gates(num_units, ingate=ingate, forgetgate=forgetgate, cell=cell, outgate=outgate)
         for name, gate in {"ingate": ingate, "forgetgate": forgetgate, "outgate": outgate}.items() if peepholes else ():
             if gate.W_cell is None:
@@ -335,6 +339,7 @@ class GRULayer(_Gated):
     ) -> None:
         options = backwards, learn_init, gradient_steps, grad_clipping, only_return_final
         super().__init__(incoming, {"hid_init": hid_init}, mask_input, *options, **kwargs)
+        self.unroll_scan, self.precompute_input = unroll_scan, precompute_input
         self._add_gates(num_units, updategate=updategate, resetgate=resetgate, hidden_update=hidden_update)
         self._add_starts((num_units,), hid_init=hid_init)
 

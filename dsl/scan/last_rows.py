@@ -20,7 +20,9 @@ def is_last_position(position: TensorVariable, x: TensorVariable, axis: int) -> 
     if position.op != Elementwise("add"):
         return False
     length, offset = position.inputs
-    return length.op == Extent(axis) and length.inputs[0] is x and literal(offset) == -1
+    # Within another loop's step, the length of a slice has given way to the slice's own input.
+    is_own = x.op == Slice(axis, (False,)) and length is x.inputs[-1]
+    return (is_own or (length.op == Extent(axis) and length.inputs[0] is x)) and literal(offset) == -1
 
 
 def without_last_rows(roots: Sequence[TensorVariable]) -> list[TensorVariable]:

@@ -1,6 +1,8 @@
 """What `scan` takes and gives, and what it refuses."""
 
 import pickle
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +11,29 @@ from numpy.testing import assert_allclose, assert_array_equal
 import forno
 import forno.tensor as T
 from forno import ShapeError, scan, until
+
+
+def test_the_manual_runs(capsys):
+    page = (Path(__file__).parents[2] / "docs/scan.md").read_text()
+    exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
+    assert capsys.readouterr().out.startswith("(8, 8)\n1.41421356237")
+
+
+def test_a_jacobian_row_by_row_through_another_loop():
+    x = T.vector()
+    y, _ = scan(lambda x, product: product * x, x, T.ones(()))
+    rows, _ = scan(lambda i, y, x: forno.grad(y[i], x), T.arange(y.shape[0]), non_sequences=[y, x])
+    assert_array_equal(forno.function([x], rows)([2, 3, 5]), [[1, 0, 0], [3, 2, 0], [15, 10, 6]])
+
+
+def test_an_index_is_checked_at_each_step_that_runs_and_a_fault_changes_nothing():
+    x, places, count = T.vector(), T.lvector(), forno.shared(0)
+    seen, updates = scan(lambda place: (x[place], {count: count + 1}, until(x[place] > 1)), places)
+    last = forno.function([x, places], seen[-1], updates=updates)
+    assert last([1, 2], [0, 1, 99]) == 2
+    with pytest.raises(IndexError, match="index 99 is out of range"):
+        last([1, 2], [0, 99, 1])
+    assert count.get_value() == 2
 
 
 def test_the_length_changes_without_a_compile():
@@ -59,14 +84,16 @@ def test_a_step_with_updates_alone():
 
 
 def test_newton_runs_until_it_has_converged():
-    square = T.scalar()
-
-    def improve(x):
+    def improve(x, square):
         better = (x + square / x) / 2
         return better, until(abs(better - x) < 1e-12)
 
-    root = forno.function([square], scan(improve, outputs_info=square, n_steps=10**12)[0][-1])
-    assert_allclose([root(2), root(1e6)], [2**0.5, 1000])
+    def root(square):
+        return scan(improve, None, square, square, n_steps=10**12)[0][-1]
+
+    squares = T.vector()
+    first, each = forno.function([squares], [root(squares[0]), forno.map(root, squares)[0]])([2, 1e6])
+    assert_allclose([first, *each], [2**0.5, 2**0.5, 1000])
 
 
 def test_draws_in_the_step_are_new_for_each_step_and_call_and_those_outside_stay():
