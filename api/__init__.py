@@ -39,6 +39,8 @@ else:
     def __getattr__(name):
         """These load the compiler, which a program that only builds graphs has no need of."""
         homes = {"compile": "building", "load_weights": "variables", "save_weights": "variables"}
+        if name in ("distributed", "estimators"):  # each needs an extra
+            return import_module(f".{name}", __name__)
         if name not in homes:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(import_module(f".aot.{homes[name]}", __name__), name)

@@ -56,7 +56,7 @@ def numbers(value: Any, subject: str) -> Array:
     if value.__class__ is not np.ndarray and isinstance(value, np.ndarray) and np.ma.is_masked(value):
         raise TypeError(located(f"{subject} cannot take masked values; fill them in first"))
     if hasattr(value, "tocsr"):
-        raise TypeError(located(f"{subject} is dense, but got a sparse matrix; make it with sparse.csr_matrix"))
+        raise TypeError(located(f"{subject} got a sparse matrix, which only a function's csr_matrix input takes"))
     try:
         array = np.asarray(value)
         if array.dtype == object:  # as a data frame with columns of several dtypes gives

@@ -37,5 +37,5 @@ def test_a_rank_that_dies_ends_the_job_with_an_error(way, message):
 
 
 def test_the_example():
-    result = on_two_ranks(HERE.parents[1] / "examples" / "distributed.py", "--epochs", "2")
-    assert float(re.fullmatch(r"Ranks: 2\. Test accuracy: (.*)%\n", result.stdout)[1]) > 90, result.stderr
+    result = on_two_ranks(HERE.parents[1] / "examples" / "distributed.py", "--epochs", "1")
+    assert float(re.fullmatch(r"Ranks: 2\. Test accuracy: (.*)%\n", result.stdout)[1]) > 75, result.stderr

@@ -116,5 +116,5 @@ def test_mistakes_are_named_at_their_line():
         forno.function([x], (x + 1).sum())
     with pytest.raises(sparse.SparseError, match="is sparse"):
         forno.function([x], x * 2)
-    with pytest.raises(TypeError, match="'dense' is dense, but got a sparse matrix"):
+    with pytest.raises(TypeError, match="'dense' got a sparse matrix"):
         forno.function([dense], dense.sum())(ROWS)
