@@ -43,7 +43,9 @@ class Family:
 
     @property
     def varying(self) -> list[frozenset[int]]:
-        return [frozenset(axis for axis, size in enumerate(each) if isinstance(size, Index)) for each in self.arguments]
+        """The axes to leave open. A first axis always is, as it is just in time, so that both get the same programs."""
+        free = ([axis for axis, size in enumerate(each) if isinstance(size, Index)] for each in self.arguments)
+        return [frozenset([0, *axes]) for axes in free]
 
     def counts_rows(self, number: int) -> bool:
         """Whether a free extent is some input's first. Only those may be 0, which saves many programs."""
