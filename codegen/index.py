@@ -88,10 +88,11 @@ Monomial: TypeAlias = tuple[Atom, ...]
 class Index:
     """A sum of products of atoms that is not constant. `==` compares forms."""
 
-    __slots__ = ("_hash", "terms")
+    __slots__ = ("_hash", "leaves", "terms")
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms, self._hash = terms, hash(frozenset(terms.items()))
+        self.leaves: frozenset[Atom] | None = None  # once asked for
 
     def __hash__(self) -> int:
         return self._hash
@@ -181,7 +182,9 @@ def leaves(size: Size) -> frozenset[Atom]:
     """Every atom that `size` depends on, however deep."""
     if not isinstance(size, Index):
         return frozenset()
-    return frozenset().union(*(atom.leaves for monomial in size.terms for atom in monomial))
+    if size.leaves is None:
+        size.leaves = frozenset().union(*(atom.leaves for monomial in size.terms for atom in monomial))
+    return size.leaves
 
 
 def as_loop(size: Size) -> Loop | None:

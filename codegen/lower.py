@@ -34,6 +34,7 @@ from .simplify import joint_shape, known_value
 from .spelling import COMBINERS
 from .terms import Graph, InRange, Iterate, Known, Source, State, Term
 
+PIECEWISE = ops.Concatenate | ops.Unslice | ops.Scatter
 LARGEST_UNROLLED_WINDOW = 9
 THIN_BORDERS = 0.15  # of the axes' lengths in all; thicker ones are not worth nests of their own
 
@@ -43,15 +44,22 @@ def lower(graph: Graph) -> Routine:
     patches = {
         number: term for number, term in graph.updates.items() if _is_patch(term, graph.variables[number], graph)
     }
-    for term in lowering.stored[None]:
-        if term not in patches.values():
-            lowering.realise(term)
     variables = tuple(lowering.buffers[term] for term in graph.variables)
     replaced = tuple(number for number, term in graph.updates.items() if term.shape != variables[number].shape)
     returned = [*graph.outputs, *(graph.updates[number] for number in replaced)]
     results = tuple(Buffer(term.name or "result", term.dtype, term.shape, "result") for term in returned)
+    # What takes several nests to make would not fuse with a copy into the result.
+    direct = {
+        x: buffer
+        for x, buffer in zip(returned, results, strict=True)
+        if graph.readers[x] == 1 and isinstance(x.op, PIECEWISE)
+    }
+    for term in lowering.stored[None]:
+        if term not in patches.values():
+            lowering.realise(term, direct.get(term))
     for term, buffer in zip(returned, results, strict=True):
-        lowering.write(buffer, term)
+        if term not in direct:
+            lowering.write(buffer, term)
     for number, term in graph.updates.items():
         if number in patches:
             lowering.patch(variables[number], term)
@@ -148,8 +156,8 @@ class _Lowering:
         loops, index = open_loops(term.shape)
         self._add(term, Nest(loops, (Store(Access(buffer, (*before, *index)), self.value(term, index)),)))
 
-    def realise(self, term: Term) -> None:
-        buffer = Buffer(_buffer_name(term), term.dtype, term.shape)
+    def realise(self, term: Term, result: Buffer | None = None) -> None:
+        buffer = result or Buffer(_buffer_name(term), term.dtype, term.shape)
         match term.op:
             case Iterate():
                 return self._iterate(term, term.op)
@@ -281,7 +289,8 @@ class _Lowering:
                 overlaps = True
             target = _strided_index(target, axis, count, each.sizes)
         ranges = (bounds(place) if leaves(place) <= set(loops) else (0, 2**63) for place in target)
-        buffer = replace(buffer, support=tuple((low, high + 1) for low, high in ranges))
+        if buffer.is_scratch:
+            buffer = replace(buffer, support=tuple((low, high + 1) for low, high in ranges))
         for nest in _zeroing(buffer, () if overlaps else target):
             self._add(term, nest)
         value = value or self.value(chain[-1].inputs[0], index)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 
@@ -55,28 +55,43 @@ def order(routine: Routine) -> Routine:
         readers.subtract(_variables_read(unit))
         checks -= unit.checks
         ready = work.finish(unit)
-    return replace(routine, nests=flattened([*_with_late_fills(ordered), *copies]))
+    nests = flattened([*ordered, *copies])
+    return replace(routine, nests=tuple(delayed(nests, _fills(nests))))
 
 
-def _with_late_fills(ordered: list[Unit]) -> Iterator[Unit]:
-    """Zeros, and what is scattered into them, go just before their next user, which then finds them in the cache."""
-    fills: defaultdict[Buffer, list[Unit]] = defaultdict(list)
-    for unit in ordered:
-        target = unit.writes[0].buffer
-        if isinstance(unit, Nest) and _can_wait(unit, target in fills):
-            yield from [fill for buffer in unit.buffers if buffer is not target for fill in fills.pop(buffer, ())]
-            fills[target].append(unit)
+def delayed(nests: Sequence[Nest], movable: Collection[Nest]) -> Iterator[Nest]:
+    """Each movable nest goes just before the next other user of what it writes, which then finds that in the cache.
+
+    It must write one buffer. It passes no write to what it reads, and enters no repeat.
+    """
+    held: defaultdict[Buffer, list[Nest]] = defaultdict(list)  # by what they write
+    readers: defaultdict[Buffer, list[Buffer]] = defaultdict(list)
+    for unit in units(nests):
+        target = unit.writes[0].buffer if unit in movable else None
+        needed = [*unit.buffers, *(each for access in unit.writes for each in readers.pop(access.buffer, ()))]
+        yield from [nest for buffer in needed if buffer is not target for nest in held.pop(buffer, ())]
+        if target and isinstance(unit, Nest):
+            held[target].append(unit)
+            for access in unit.reads:
+                readers[access.buffer].append(target)
         else:
-            yield from [*(fill for buffer in unit.buffers for fill in fills.pop(buffer, ())), unit]
-    yield from chain.from_iterable(fills.values())
+            yield from flattened([unit])
+    yield from chain.from_iterable(held.values())
 
 
-def _can_wait(nest: Nest, follows_fill: bool) -> bool:
-    targets = {access.buffer for access in nest.writes}
-    if nest.checks or len(targets) > 1 or not nest.writes[0].buffer.is_scratch or _variables_read(nest):
-        return False
-    is_table = all(isinstance(extent, int) for extent in nest.writes[0].buffer.shape)
-    return not nest.reads or (follows_fill and is_table and bool(nest.ordered))
+def _fills(nests: Sequence[Nest]) -> set[Nest]:
+    """The nests that make zeros for each sample, and those that make a table of zeros and scatter into it."""
+    writers = defaultdict(list)
+    for nest in nests:
+        for buffer in dict.fromkeys(access.buffer for access in nest.writes if access.buffer.is_scratch):
+            writers[buffer].append(nest)
+    found = []
+    for buffer, making in writers.items():
+        if any(isinstance(extent, Index) for extent in buffer.shape):
+            found += [nest for nest in making if not nest.reads]
+        elif making[-1].ordered and not making[0].reads:
+            found += making
+    return {nest for nest in found if not nest.checks and len({access.buffer for access in nest.writes}) == 1}
 
 
 def row_loop(nest: Nest) -> Loop | None:

@@ -2,7 +2,7 @@
 
 import keyword
 
-COMBINERS = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
+COMBINERS = {"sum": "add", "dot": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
 INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "lt": "<", "le": "<=", "eq": "==", "neq": "!="}
 
 

@@ -129,8 +129,8 @@ def anonymous_names() -> Callable[[Parameter], str]:
     return names.__getitem__
 
 
-def accumulator_dtype(total: Total, most_turns: int) -> str:
-    is_long = (total.kind, total.dtype) == ("sum", "float32") and most_turns > LONGEST_FLOAT32_SUM
+def accumulator_dtype(total: Total, most_turns: int, longest: int = LONGEST_FLOAT32_SUM) -> str:
+    is_long = (total.kind, total.dtype) == ("sum", "float32") and most_turns > longest
     return "float64" if is_long else total.dtype
 
 

@@ -12,11 +12,11 @@ from ..terms import Graph
 from ..text import anonymous_names
 from .emit import emit
 from .frames import Glue
+from .kernels import wants_unrolling
 from .machine import object_code
 from .plan import Plan
 from .running import write_run
 from .sizing import write_plan
-from .stages import wants_unrolling
 from .target import Target
 
 
@@ -24,7 +24,7 @@ def make_code(name: str, graph: Graph, plan: Plan, target: Target) -> Code:
     objects: dict[str, bytes] = {}
     calls = {}
     for kernel in plan.kernels:
-        text = emit(kernel, plan.scheduled, "kernel", anonymous_names())
+        text = emit(kernel, plan, "kernel", anonymous_names())
         unrolled = all(wants_unrolling(nest, plan.scheduled.schedules[nest]) for nest in kernel.nests)
         dtypes = [each.dtype if isinstance(each, Buffer) else None for each in text.parameters]
         key = cache.key("kernel", text.source, repr((dtypes, unrolled, target)))

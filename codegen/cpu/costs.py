@@ -74,7 +74,7 @@ class Costs:
     def tilings(self, nest: Nest, lanes: Lanes, wide: int, layouts: Mapping[Buffer, Layout]) -> Iterator[Tiling]:
         operands = list(loads(nest.totals[0].operands))
         epilogue = self._statements(nest.epilogue, nest.stores, lanes, layouts) * _turns(nest.loops, lanes)
-        columns = _turns([lanes.loop], lanes)
+        columns, most_depth = _turns([lanes.loop], lanes), bounds(product(x.extent for x in nest.inner_loops))[1]
         for row_loop in [loop for loop in nest.loops if loop not in operands[wide].leaves] or [None]:
             height, clipped = nominal_turns([row_loop] if row_loop else []), clips(nest, (row_loop, lanes.loop))
             in_few = row_loop is self.sample_loop(nest) and row_loop and shares_work_within(nest, row_loop)
@@ -90,11 +90,22 @@ class Costs:
                 most = RICH_BLOCK_ROWS if in_few else MOST_TILE_ROWS if regular else MOST_ROW_POINTERS
                 down = math.ceil(height / min(room, most))
                 rows, across = math.ceil(height / down), math.ceil(columns / vectors)
+                block = self.target.level2_bytes // (8 * vectors * self.target.vector_bytes)
+                is_deep = most_depth > 4 * block and down > 1 and not clipped and not nest.parts
                 cached = down > 1 and depth * vectors * self.target.vector_bytes < self.target.level1_bytes // 2
                 fetch = rows + vectors * (1 if cached else LEVEL2_SLOTS)
                 step = max(rows * vectors, fetch, ADDITION_LATENCY) + (fetch + LOOP_SLOTS) / 8
                 cost = repeats * down * across * (depth * step + 3 * rows * vectors + 10 * LOOP_SLOTS) + epilogue
-                yield Tiling(cost * self._imbalance(nest, cost, across), lanes, wide, row_loop, rows, vectors, clipped)
+                yield Tiling(
+                    cost * self._imbalance(nest, cost, across),
+                    lanes,
+                    wide,
+                    row_loop,
+                    rows,
+                    vectors,
+                    clipped,
+                    block * is_deep,
+                )
 
     def transposition(self, nest: Nest, lanes: Lanes, source_lanes: Lanes) -> Transposition:
         squares = (

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from ...runtime.layout import Layout
 from ..index import Loop, Size, bounds, ceiling, leaves, nominal, substitute
@@ -54,6 +54,7 @@ class Pattern(Enum):
     SCATTERED = auto()
 
 
+@lru_cache(1024)  # every option for a nest asks again
 def offset(access: Access, layout: Layout) -> Size:
     place: Size = layout.offset(access.buffer.shape, access.index)
     return place

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from ...runtime.layout import Layout
 from ..fuse import fuse
@@ -14,10 +15,11 @@ from ..memory import Arena, lifetimes, plan_arena
 from ..order import order
 from ..terms import Graph
 from .costs import Costs
+from .kernels import Kernel, Stage
 from .partials import in_parts
 from .recompute import recomputed
 from .scheduling import Scheduled, schedule
-from .stages import Kernel, Stage, plan_stages
+from .stages import plan_stages
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,10 @@ class Plan:
     stages: list[Stage]
     shared: Arena
     private: Arena  # one for each thread
+
+    @cached_property
+    def longest_ranges(self) -> dict[Kernel, int | None]:
+        return {kernel: run.block for stage in self.stages for run in stage.runs for kernel in run.kernels}
 
     @property
     def kernels(self) -> list[Kernel]:
@@ -48,12 +54,18 @@ def _arenas(scheduled: Scheduled, stages: list[Stage]) -> tuple[Arena, Arena]:
     private: dict[Buffer, Size] = {}
     for stage in stages:
         for buffer in (each for kernel in stage.kernels for each in kernel.buffers if each.is_scratch):
-            if stage.block and buffer in stage.local:
-                shape = [stage.block if axis == stage.local[buffer] else n for axis, n in enumerate(buffer.shape)]
+            if local := stage.local.get(buffer):
+                shape = [(local.run or stage).block if axis == local.axis else n for axis, n in enumerate(buffer.shape)]
                 private[buffer] = scheduled.layouts[buffer].size(shape) * buffer.itemsize
             else:
                 shared[buffer] = scheduled.bytes(buffer)
-    in_turn = [(kernel.within, kernel.buffers) for stage in stages for kernel in stage.kernels]
+    in_turn = []
+    for stage in stages:
+        for run in stage.runs:
+            # What outlives one of the run's blocks must outlive them all.
+            touched = (buffer for kernel in run.kernels for buffer in kernel.buffers)
+            lasting = [buffer for buffer in touched if buffer in stage.local and not stage.local[buffer].run]
+            in_turn += [(kernel.within, [*kernel.buffers, *lasting]) for kernel in run.kernels]
     together = [
         (stage.within, [buffer for kernel in kernels for buffer in kernel.buffers])
         for stage in stages

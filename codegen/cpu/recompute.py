@@ -9,8 +9,8 @@ from ..fuse import without_unread_stores
 from ..index import nominal, product
 from ..loops import Access, Apply, Buffer, Expression, Load, Nest, load
 from .costs import OP_SLOTS, ROUTINE_SLOTS
+from .kernels import Kernel, Stage
 from .scheduling import Scheduled
-from .stages import Kernel, Stage
 
 MOST_SLOTS = 16  # for each vector; fetching one from afar costs about as much
 FEWEST_ELEMENTS = 4096  # in one sample; a batch of smaller ones stays in the cache

@@ -6,8 +6,8 @@ from ..describe import description, model_names
 from ..index import Size
 from ..loops import Nest, Repeat
 from .emit import emit
+from .kernels import Stage
 from .plan import Plan
-from .stages import Stage
 
 HEADING = "# Numba kernels. Their functions and types come from forno.codegen.cpu.language.\n"
 
@@ -17,7 +17,7 @@ def source(plan: Plan) -> str:
     parts = [HEADING]
     for number, kernel in enumerate(plan.kernels, 1):
         comments = "".join(f"# {line}\n" for nest in kernel.nests for line in _description(nest, plan))
-        parts.append(comments + emit(kernel, plan.scheduled, f"kernel{number}", name).source)
+        parts.append(comments + emit(kernel, plan, f"kernel{number}", name).source)
     return "\n\n".join(parts)
 
 
@@ -46,7 +46,8 @@ def _bytes(slots: tuple[Size, ...]) -> str:
 def _sharing(stage: Stage) -> str:
     if stage.extent is None:
         return "on the calling thread"
-    return f"threads share a loop of {stage.extent}" + (f", in blocks of up to {stage.block}" if stage.block else "")
+    blocks = ", then ".join(str(run.block) for run in stage.runs)
+    return f"threads share a loop of {stage.extent}" + (f", in blocks of up to {blocks}" if stage.block else "")
 
 
 def _description(nest: Nest, plan: Plan) -> list[str]:

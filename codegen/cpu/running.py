@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from itertools import groupby
 
@@ -12,13 +13,15 @@ from ..loops import Access, Buffer, Repeat
 from ..text import Parameter
 from .builder import BYTE, Value
 from .frames import FrameCode, Glue
+from .kernels import Kernel, Stage
 from .lanes import offset
 from .partials import FRESH, PART
-from .stages import Kernel, Stage
 from .writer import BEGIN, END, FRAME
 
 Calls = Mapping[Kernel, tuple[str, Sequence[Parameter]]]  # each kernel's symbol and parameters
 Step = tuple[tuple[Repeat, ...], Callable[[], None]]  # something to write, within repeats
+
+_OUTER_BEGIN = Symbol("outer begin", 0)
 
 
 def write_run(glue: Glue, calls: Calls) -> None:
@@ -81,20 +84,29 @@ def _write_task(glue: Glue, calls: Calls, stage: Stage, name: str) -> FrameCode:
     code.function.attributes.add("noinline")
     number, extent = code.arguments[1], code.size(stage.extent)
 
-    def share(pieces: Value, count: Value, before: Value) -> Value:
-        return pieces // count * before + code.apply("minimum", before, pieces % count)
+    def share(first: Value, last: Value, count: Value, number: Value) -> list[Value]:
+        """Where one of `count` even shares of a range of granules starts and stops."""
+        length = last - first
+        return [first + length // count * n + code.apply("minimum", n, length % count) for n in (number, number + 1)]
 
-    granules, tasks = code.size(ceiling(stage.extent, stage.granule)), code.kept(stage)
-    first, last = share(granules, tasks, number), share(granules, tasks, number + 1)
-    blocks = (last - first - 1) // (stage.block // stage.granule) + 1 if stage.block else code.word(1)
-    with code.count(0, blocks) as block:
-        code.values |= {PART: number, FRESH: code.apply("eq", block, 0)}
-        for symbol, before in ((BEGIN, block), (END, block + 1)):
-            code.values[symbol] = code.apply(
-                "minimum", (first + share(last - first, blocks, before)) * stage.granule, extent
-            )
-        steps = [(kernel.within, partial(_call, code, calls, stage, kernel)) for kernel in stage.kernels]
-        _write_steps(code, steps, len(stage.within))
+    @contextmanager
+    def blocks(first: Value, last: Value, block: int | None) -> Iterator[list[Value]]:
+        if not block:
+            yield [first, last]
+            return
+        count = (last - first - 1) // (block // stage.granule) + 1
+        with code.count(0, count) as number:
+            yield share(first, last, count, number)
+
+    own = share(code.word(0), code.size(ceiling(stage.extent, stage.granule)), code.kept(stage), number)
+    with blocks(own[0], own[1], stage.block) as outer:
+        for run in stage.runs:
+            with blocks(outer[0], outer[1], None if run.block == stage.block else run.block) as inner:
+                code.values |= {PART: number, FRESH: code.apply("eq", inner[0], own[0])}
+                for symbol, granules in ((_OUTER_BEGIN, outer[0]), (BEGIN, inner[0]), (END, inner[1])):
+                    code.values[symbol] = code.apply("minimum", granules * stage.granule, extent)
+                steps = [(kernel.within, partial(_call, code, calls, stage, kernel)) for kernel in run.kernels]
+                _write_steps(code, steps, len(stage.within))
     code.leave(0)
     return code
 
@@ -114,10 +126,9 @@ def _argument(code: FrameCode, stage: Stage, parameter: Parameter) -> Value:
     if parameter not in stage.local:
         return _shared(code, parameter)
     # The buffer holds one block. Kernels index it as if it were whole, so it is given as starting that much earlier.
-    plan, index = (
-        code.glue.plan,
-        (BEGIN.index * (axis == stage.local[parameter]) for axis in range(len(parameter.shape))),
-    )
+    plan, local = code.glue.plan, stage.local[parameter]
+    begin = BEGIN if local.run else _OUTER_BEGIN
+    index = (begin.index * (axis == local.axis) for axis in range(len(parameter.shape)))
     before = offset(Access(parameter, tuple(index)), plan.scheduled.layouts[parameter]) * parameter.itemsize
     own = code.frame[Word.ARENA] + code.kept("shared") + code.kept("private") * code.arguments[2]
     return own + code.kept(("private", plan.private.slots[parameter])) - code.size(before)

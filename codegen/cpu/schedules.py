@@ -37,6 +37,7 @@ class Tiling:
     rows: int
     vectors: int
     clips: tuple[Clip, ...]
+    depth_block: int  # if not 0, the most turns of the inner loops that a tile takes at once
 
     def __str__(self) -> str:
         return f"tiles of {self.rows} x {self.vectors * self.lanes.width}"

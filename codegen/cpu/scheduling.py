@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from ...runtime.layout import Layout
-from ..index import Loop, Size, bounds, leaves, nominal, product
+from ..index import Loop, Size, bounds, leaves, nominal, product, substitute
 from ..loops import (
     Access,
     Buffer,
@@ -23,13 +23,16 @@ from ..loops import (
     open_loops,
     unrolled,
 )
-from ..order import order, row_loop
-from .costs import Costs, places
-from .lanes import Lanes, Pattern, fitting_width, pattern
+from ..order import delayed, order, row_loop
+from .costs import Costs, places, shares_work_within
+from .lanes import Lanes, Pattern, fitting_width, offset, pattern
 from .layouts import fixed_layouts, wanted_layout
 from .schedules import Schedule
+from .target import KIB
 
 KERNEL_SLOTS = 60  # to start a kernel
+MUCH_USED = 128
+LONGEST_RAGGED = 40  # in a longer row, the last vector's idle lanes matter little
 ACCUMULATORS = 4  # a long sum runs in vectors this many registers wide, which hides the latency of addition
 ROW_LANES_HANDICAP = 1.1  # the cost model is rough, and samples along the lanes waste more on an odd batch
 
@@ -98,6 +101,7 @@ class _Scheduler:
     repacked: dict[Hashable, Buffer] = field(default_factory=dict)
     stand_ins: dict[tuple[int, Size], Loop] = field(default_factory=dict)
     changes: dict[Buffer, set[Repeat]] = field(default_factory=dict)  # the repeats in which each buffer is written
+    rich_extents: set[Size] = field(default_factory=set)  # these come in blocks too small to fill a vector
 
     def run(self, routine: Routine) -> Scheduled:
         chosen: dict[Nest, _Option] = {}
@@ -105,6 +109,8 @@ class _Scheduler:
         for nest in routine.nests:
             for access in nest.writes:
                 self.changes.setdefault(access.buffer, set()).update(nest.within)
+            if nest.is_product and (samples := row_loop(nest)) and shares_work_within(nest, samples):
+                self.rich_extents.add(samples.extent)
         for nest in routine.nests:
             if nest.is_product or self._is_guided(nest):
                 chosen[nest] = self._choose(nest)
@@ -123,7 +129,15 @@ class _Scheduler:
         for nest in schedules:
             for buffer in nest.buffers:
                 self.layouts.setdefault(buffer, Layout.plain(len(buffer.shape)))
-        return Scheduled(order(replace(routine, nests=tuple(schedules))), schedules, self.layouts)
+        ordered = order(replace(routine, nests=tuple(schedules)))
+        # Only a copy for work in row blocks must be made beforehand. Any other is best made just before it is read.
+        late = {
+            repack.nest
+            for option in chosen.values()
+            for repack in option.repacks
+            if not option.nest.within and not self.costs.sample_loop(option.nest)
+        }
+        return Scheduled(replace(ordered, nests=tuple(delayed(ordered.nests, late))), schedules, self.layouts)
 
     def _is_guided(self, nest: Nest) -> bool:
         """Whether the layouts so far say anything on which loop to spread. If not, the nest's readers choose first."""
@@ -139,14 +153,37 @@ class _Scheduler:
     def _options(self, nest: Nest) -> Iterator[_Option]:
         yield _Option(nest, self.costs.sweep(nest, None, self.layouts))
         loops = [loop for loop in (*nest.loops, *nest.inner_loops) if loop not in nest.ordered]
+        if flat := self._flattened(nest):
+            yield from self._options(flat)
         samples = nest.parts.loop if nest.parts else row_loop(nest)
-        if samples and not self.row_lanes and len(loops) > 1 and (nest.is_product or samples in nest.loops):
+        sets_layouts = samples in nest.loops and any(buffer not in self.layouts for buffer in nest.buffers)
+        if samples and not self.row_lanes and len(loops) > 1 and (nest.is_product or sets_layouts):
             avoided = [samples, *(places(nest, samples) if nest.is_product else ())]
             loops = [loop for loop in loops if loop not in avoided] or loops
+        if samples and samples in loops and samples.extent in self.rich_extents and not self.row_lanes:
+            loops.remove(samples)
         for loop in reversed(loops):
             lanes = Lanes(loop, fitting_width(loop.extent, self.costs.width(nest)))
             if loop.extent != 0 and lanes.width > 1:
                 yield from self._options_along(nest, lanes)
+
+    def _flattened(self, nest: Nest) -> Nest | None:
+        """The nest with its two last loops as one, if the last is ragged and every operand runs on across both."""
+        if len(nest.loops) < 2 or nest.inner_loops or nest.ordered or any(x not in self.layouts for x in nest.buffers):
+            return None
+        *outer, slow, fast = nest.loops
+        if (
+            not isinstance(fast.extent, int)
+            or not fast.extent % self.costs.width(nest) > 0
+            or fast.extent > LONGEST_RAGGED
+        ):
+            return None
+        both = Loop(slow.extent * fast.extent)
+        flat = nest.substituted({slow: both.index // fast.extent, fast: both.index % fast.extent})
+        places = (offset(x, self.layouts[x.buffer]) for x in (*flat.reads, *flat.writes))
+        if any(both in leaves(place) and both in leaves(place - both.index) for place in places):
+            return None
+        return replace(flat, loops=(*outer, both))
 
     def _options_along(self, nest: Nest, lanes: Lanes) -> Iterator[_Option]:
         wanted = self._wanted(nest, lanes)
@@ -160,7 +197,7 @@ class _Scheduler:
         layouts = ChainMap(wanted, self.layouts)
         for access in dict.fromkeys(operands[number] for number in spread):
             found = pattern(access.substituted(lanes.values), layouts[access.buffer], lanes)
-            if found is Pattern.SCATTERED or (tiled and found is Pattern.MASKED):
+            if found is Pattern.SCATTERED or (tiled and (found is Pattern.MASKED or _crowds(nest, access, layouts))):
                 packed, repack = self._repack(nest, access, lanes, layouts)
                 nest = _reading(nest, access, packed)
                 if repack:
@@ -178,7 +215,7 @@ class _Scheduler:
         widths = [lanes]
         if nest.inner_loops or nest.lookups:
             most = ACCUMULATORS * lanes.width
-            if nominal_turns([lanes.loop]) >= most or lanes.loop.extent == most // 2:
+            if nominal_turns([lanes.loop]) >= 2 * most or lanes.loop.extent in (most // 2, most):
                 widths.append(Lanes(lanes.loop, fitting_width(lanes.loop.extent, most)))
         for each in widths:
             yield nest, self.costs.sweep(nest, each, layouts)
@@ -240,6 +277,14 @@ def _loops_of(access: Access) -> list[Loop]:
     """The loops that an access depends on, axis by axis."""
     found = (atom for index in access.index for atom in sorted(leaves(index), key=lambda each: each.serial))
     return list(dict.fromkeys(atom for atom in found if isinstance(atom, Loop)))
+
+
+def _crowds(nest: Nest, wide: Access, layouts: Mapping[Buffer, Layout]) -> bool:
+    """Whether a much used operand's rows lie so that few cache sets, or many pages, would hold a panel of it."""
+    place = offset(wide, layouts[wide.buffer])
+    steps = (nominal(substitute(place, {loop: 1}) - place) * wide.buffer.itemsize for loop in nest.inner_loops)
+    step, uses = min(map(abs, steps), default=0), nominal_turns(x for x in nest.loops if x not in wide.leaves)
+    return min(uses, nominal_turns(nest.inner_loops)) >= MUCH_USED and step > 0 and (step % KIB == 0 or step > 4 * KIB)
 
 
 def _copyable(nest: Nest) -> list[Access]:

@@ -10,10 +10,11 @@ from ..loops import nominal_turns
 from ..memory import Arena
 from ..sizes import Derived, Prologue, Read
 from . import maths
+from .blocks import FEWEST_ROWS_FOR_WEIGHTS
 from .builder import BYTE, DOUBLE, Value
 from .frames import TOO_MANY, FrameCode, Glue
+from .kernels import Stage, all_turns, slots_per_turn
 from .schedules import NANOSECONDS_PER_SLOT, SLOTS_WORTH_THREADS
-from .stages import Stage, all_turns, slots_per_turn
 
 SLOTS_PER_TASK = 2_000_000  # a long stage has several tasks for each thread, so that a slow thread is helped out
 SLOTS_PER_TOTAL = 100  # and fewer if each task keeps many totals
@@ -80,8 +81,12 @@ def _deal(code: FrameCode, stage: Stage) -> Value:
     if stage.extent is not None:
         threads, totals = code.frame[Word.THREADS], sum(nominal_turns(nest.loops) for nest in nests if nest.parts)
         each = code.capped(slots / (SLOTS_PER_TASK + SLOTS_PER_TOTAL * totals)) // threads
-        # Samples that go through many steps together share each step's fetch of the weights.
-        most = MOST_TASKS_PER_THREAD if all(nest.within == stage.within for nest in nests) else 1
+        most: Value | int = MOST_TASKS_PER_THREAD
+        if any(nest.within != stage.within for nest in nests):
+            most = 1  # samples that go through the steps together share each step's fetch of the weights
+        elif any(run.needs_rows for run in stage.runs):
+            full_blocks = code.size(stage.extent) // (threads * FEWEST_ROWS_FOR_WEIGHTS)
+            most = code.apply("minimum", code.apply("maximum", full_blocks, 1), most)
         spread = threads * code.apply("minimum", code.apply("maximum", each, 1), most)
         wanted = ((slots > SLOTS_WORTH_THREADS) & (threads > 1)).select(spread, 1)
         tasks = code.apply("minimum", wanted, code.size(ceiling(stage.extent, stage.granule)))

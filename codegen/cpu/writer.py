@@ -6,11 +6,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
 from ...runtime.layout import Layout
-from ..index import Atom, Loop, Size, Symbol, ceiling, collect, leaves, nominal, product, terms
-from ..loops import Access, Apply, Buffer, Check, Expression, Load, Lookup, Number, Store
+from ..index import Atom, Loop, Size, Symbol, ceiling, collect, leaves, nominal, product, substitute, terms
+from ..loops import Access, Apply, Buffer, Check, Expression, Load, Lookup, Nest, Number, Store
 from ..text import Parameter, Spelled, Text
-from .clipping import Clip
-from .lanes import Lanes, Pattern, offset, pattern
+from .lanes import Lanes, Pattern, offset, pattern, stride
 
 BEGIN, END = Symbol("begin", 0), Symbol("end", 0)  # the range of the split loop that a call runs
 SMALLEST_FAR_BUFFER = 768 << 10  # bytes; one this large is seldom in a core's own caches
@@ -35,19 +34,27 @@ class Writer(Text):
 
     @contextmanager
     def loops(
-        self, loops: Iterable[Loop], spread: Sequence[Lanes] = (), stem: str = "i", clips: Sequence[Clip] = ()
+        self,
+        loops: Iterable[Loop],
+        spread: Sequence[Lanes] = (),
+        stem: str = "i",
+        ranges: Mapping[Loop, tuple[str, str]] | None = None,
     ) -> Iterator[None]:
         with ExitStack() as stack:
             for loop in loops:
                 lanes = next((each for each in spread if each.loop is loop), None)
-                start: Size | str
-                stop: Size | str
-                start, stop = self.limits(loop, lanes)
-                if clip := next((each for each in clips if each.loop is loop), None):
-                    start = f"maximum({self.size(start)}, {self.size(clip.start)})"
-                    stop = f"minimum({self.size(stop)}, {self.size(clip.stop)})"
+                start, stop = (ranges or {}).get(loop) or self.limits(loop, lanes)
                 stack.enter_context(self.counting(lanes.vector if lanes else loop, start, stop, stem=stem))
             yield
+
+    def by_stride(self, nest: Nest, loops: Sequence[Loop]) -> list[Loop]:
+        """Loops with the longest steps through memory first. Those whose order matters keep it."""
+        longest = sorted(loops, key=lambda loop: -stride(nest, loop, self.lanes, self.layouts)) if loops[1:] else loops
+        ordered = (loop for loop in loops if loop in nest.ordered)
+        return [next(ordered) if loop in nest.ordered else loop for loop in longest]
+
+    def place(self, access: Access, values: Mapping[Loop, Size]) -> Size:
+        return substitute(offset(access, self.layouts[access.buffer]), values)
 
     def _atom(self, atom: Atom) -> str:
         """A loop that has no counter runs over lanes."""

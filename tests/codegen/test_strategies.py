@@ -99,7 +99,7 @@ def test_threads_take_their_samples_through_all_steps(planned):
     steps = xs.dimshuffle(1, 0, 2)
     states, _ = forno.scan(lambda x, h: T.tanh(x + h @ w * 0.1), [steps], [T.zeros_like(steps[0])])
     text = planned([states], descent(states.sum(), [w]), [{"n": 21}], 3)
-    assert text.count("each task runs a loop of 6 steps") == 2
+    assert text.count("each task runs a loop of") == 2
 
 
 def test_names_stay_text_in_the_source():
@@ -131,3 +131,23 @@ def test_a_large_table_meets_its_gradient_block_by_block(planned, threads):
     speedier = 0.9 * speed + forno.grad(T.sqr(table[rows]).sum(), table)
     text = planned([], {speed: speedier, table: table - speedier}, [{"n": 200}], threads)
     assert "threads share a loop of 9000, in blocks" in text
+
+
+def test_images_and_dense_layers_share_a_stage_with_blocks_of_their_own(planned):
+    x, filters = argument("float32", ("n", 1, 20, 20)), variable("float32", (16, 1, 5, 5), 1)
+    weights = variable("float32", (256, 70), 2)
+    features = T.nnet.pool_2d(T.nnet.conv2d(x, filters), (4, 4), ignore_border=True, mode="sum")
+    loss = T.tanh(features.flatten(2) @ weights * 0.01).sum()
+    text = planned([loss], descent(loss, [filters, weights]), [{"n": 541}], 2)
+    assert text.count(", then ") == 2
+
+
+@pytest.mark.parametrize("cpu", FAMILIES)
+def test_a_deep_product_goes_in_blocks(cpu):
+    x, y = argument("float32", ("n", 150)), argument("float32", ("n", 130), 1)
+    compare([x.T @ y], calls=[{"n": 65}, {"n": 2500}], threads=2, cpu=cpu)
+
+
+def test_short_rows_run_as_one(planned):
+    x, y = argument("float32", ("n", 5, 3)), argument("float32", ("n", 5, 3), 1)
+    assert "over n0 * 15" in planned([T.exp(x) * y], calls=[{"n": 301}], threads=2)

@@ -82,8 +82,8 @@ for _name in SCALAR_OPS:
     word(partial(_scalar_op_type, _name), *_spellings)(partial(_scalar_op, _name))
 for _name in KINDS:
     word(partial(_cast_type, _name), word_for(_name))(partial(_cast, _name))
-for _name, _combiner in COMBINERS.items():
-    word(_one_number, f"{_name}_of_lanes")(partial(_across, _combiner))
+for _name in COMBINERS.values():
+    word(_one_number, f"{_name}_lanes")(partial(_across, _name))
 word(_one_number, "highest")(partial(_limit, True))
 word(_one_number, "lowest")(partial(_limit, False))
 

@@ -101,10 +101,10 @@ def check(
 def _either(
     site: Site, lanes: int, count: Operand | None, whole: Callable[[], ir.Value], masked: Callable[[], ir.Value]
 ) -> Any:
-    """A whole or a masked access. Where masks are slow, a full vector takes a branch round them."""
+    """A whole or a masked access. A full vector takes a branch round the mask, which on any CPU slows a long stream."""
     if count is None or lanes == 1:
         return whole()
-    if site.target.has_masks or count.literal is not None:
+    if count.literal is not None:
         return masked()
     builder, ends = site.builder, []
     with builder.if_else((site.value(count) == lanes).raw, likely=True) as branches:

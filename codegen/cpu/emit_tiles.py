@@ -1,0 +1,146 @@
+"""Spells a product. A panel of the wide operand stays in the cache while all the rows that need it pass by."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ..index import Loop, Size
+from ..loops import Access, Nest, loads, nominal_turns
+from ..spelling import word_for
+from ..text import Spelled
+from .schedules import Tiling
+from .writer import Writer, is_far
+
+SHORTEST_PREFETCHED_SUM = 32
+SLOTS_WORTH_TWO_LOOPS = 20_000  # a smaller product gains less from a loop for whole tiles than compiling it costs
+BAND_TILES = 16  # tiles that go through a deep product together; their sums wait on the stack
+
+
+class Tiles:
+    def __init__(self, writer: Writer, nest: Nest, tiling: Tiling) -> None:
+        self.writer, self.tiling, self.lanes = writer, tiling, tiling.lanes
+        self.nest = nest.substituted(self.lanes.values)
+        [self.total] = self.nest.totals
+        operands = list(loads(self.total.operands))
+        self.wide, self.narrow = operands[tiling.wide], operands[1 - tiling.wide]
+        self.row_loop = tiling.row_loop or Loop(1)
+        self.others = writer.by_stride(nest, [x for x in nest.loops if x not in (self.row_loop, self.lanes.loop)])
+        self.inner_loops = writer.by_stride(nest, nest.inner_loops)
+        self.first_row, self.first_vector = Loop(self.row_loop.extent), Loop(self.lanes.vector.extent)
+        self.row, self.vector = Loop(tiling.rows), Loop(tiling.vectors)
+        self.inside: dict[Loop, Size] = {
+            self.row_loop: self.first_row.index + self.row.index,
+            self.lanes.vector: self.first_vector.index + self.vector.index,
+        }
+
+    def write(self) -> None:
+        writer, tiling = self.writer, self.tiling
+        size = tiling.rows * tiling.vectors * self.lanes.width * (BAND_TILES if tiling.depth_block else 1)
+        sums = writer.assign("sums", f"scratch({word_for(self.total.dtype)}, {size})")
+        start, stop = writer.limits(self.lanes.loop, self.lanes)
+        with (
+            writer.loops([loop for loop in self.others if loop in self.wide.leaves]),
+            writer.counting(self.first_vector, start, stop, tiling.vectors, "column"),
+        ):
+            is_whole = self.lanes.vector.extent % tiling.vectors == 0
+            self.vectors = self._share("vectors", self.first_vector, stop, tiling.vectors, is_whole)
+            with writer.loops([loop for loop in self.others if loop not in self.wide.leaves]):
+                if tiling.depth_block:
+                    self._bands(sums)
+                    return
+                with self._rows(*writer.limits(self.row_loop)):
+                    self._prefetch()
+                    self._multiply(self._new_tile(), sums, {})
+                    self._epilogue(sums)
+
+    def _bands(self, sums: str) -> None:
+        """The outermost inner loop in blocks, each of which serves a band of rows before the next is fetched."""
+        writer, tiling, deep = self.writer, self.tiling, self.inner_loops[0]
+        (start, stop), height = writer.limits(self.row_loop), BAND_TILES * tiling.rows
+        band, block = Loop(self.row_loop.extent), Loop(deep.extent)
+        step = max(tiling.depth_block // nominal_turns(self.inner_loops[1:]), 1)
+        with (
+            writer.counting(band, start, stop, height, "band"),
+            writer.counting(block, 0, f"maximum({writer.size(deep.extent)}, 1)", step, "block"),
+            self._rows(band.index, f"minimum({writer.size(band.index + height)}, {writer.size(stop)})"),
+        ):
+            waiting = (self.first_row.index - band.index) * tiling.vectors * self.lanes.width
+            place, tile = writer.assign("sums", f"{sums} + ({writer.size(waiting)})"), self._new_tile()
+            with writer.block(f"if 0 < {writer.size(block.index)}"):
+                writer.line(f"restore({tile}, {place})")
+            end = writer.assign("depth", f"minimum({writer.size(block.index + step)}, {writer.size(deep.extent)})")
+            self._multiply(tile, place, {deep: (writer.size(block.index), end)})
+            with writer.block(f"if {end} == {writer.size(deep.extent)}"):
+                self._epilogue(place)
+
+    @contextmanager
+    def _rows(self, start: Size, stop: Size | str) -> Iterator[None]:
+        first, last = self.writer.limits(self.row_loop)
+        with self.writer.counting(self.first_row, start, stop, self.tiling.rows, "row"):
+            self.rows = self._share(
+                "rows", self.first_row, last, self.tiling.rows, (last - first) % self.tiling.rows == 0
+            )
+            yield
+
+    def _share(self, stem: str, first: Loop, stop: Size, most: int, is_whole: bool) -> str:
+        """How many of its `most` rows or vectors a tile really has."""
+        writer = self.writer
+        return str(most) if is_whole else writer.assign(stem, f"minimum({writer.size(stop - first.index)}, {most})")
+
+    def _new_tile(self) -> str:
+        shape = f"{word_for(self.total.dtype)}, {self.tiling.rows}, {self.tiling.vectors}, {self.lanes.width}"
+        return self.writer.assign("tile", f"zero_tile({shape})")
+
+    def _multiply(self, tile: str, sums: str, ranges: dict[Loop, tuple[str, str]]) -> None:
+        writer, most = self.writer, str(self.tiling.rows)
+        for clip in self.tiling.clips:
+            start, stop = writer.limits(clip.loop)
+            ranges[clip.loop] = (
+                f"maximum({writer.size(start)}, {writer.size(clip.start)})",
+                f"minimum({writer.size(stop)}, {writer.size(clip.stop)})",
+            )
+
+        def loop(rows: str) -> None:
+            with writer.loops(self.inner_loops, stem="k", ranges=ranges):
+                left = writer.strips(self.narrow.buffer, writer.place(self.narrow, self.inside), self.row)
+                right = writer.strips(
+                    self.wide.buffer, writer.place(self.wide, self.inside | {self.lanes.lane: 0}), self.vector
+                )
+                writer.line(f"add_outer({tile}, {left}, {rows}, {right}, {self.vectors})")
+
+        if self.rows == most or self.tiling.cost < SLOTS_WORTH_TWO_LOOPS:
+            loop(self.rows)
+        else:
+            with writer.block(f"if {self.rows} == {most}"):
+                loop(most)
+            with writer.block("else"):
+                loop(self.rows)
+        writer.line(f"spill({tile}, {sums})")
+
+    @contextmanager
+    def _each_vector(self) -> Iterator[None]:
+        writer = self.writer
+        with (
+            writer.counting(self.vector, 0, 1 if self.tiling.vectors == 1 else self.vectors, stem="v"),
+            writer.counting(self.row, 0, 1 if self.tiling.rows == 1 else self.rows, stem="r"),
+        ):
+            for loop, position in self.inside.items():
+                writer.known[loop] = Spelled(f"({writer.size(position)})")
+            yield
+
+    def _prefetch(self) -> None:
+        """Ask for what the epilogue would wait for, if it has time to arrive while the tile is summed."""
+        accesses = dict.fromkeys([*loads(self.nest.epilogue), *self.nest.writes])
+        far: list[Access] = [x for x in accesses if {self.row_loop, self.lanes.lane} <= x.leaves and is_far(x.buffer)]
+        if far and nominal_turns(self.inner_loops) >= SHORTEST_PREFETCHED_SUM:
+            with self._each_vector():
+                for access in far:
+                    self.writer.prefetch(access)
+
+    def _epilogue(self, sums: str) -> None:
+        writer, width = self.writer, self.lanes.width
+        with self._each_vector():
+            place = writer.size((self.row.index * self.tiling.vectors + self.vector.index) * width)
+            writer.known[self.total] = Spelled(writer.assign("t", f"load({sums} + ({place}), {width})"), True)
+            writer.statements(self.nest.epilogue, self.nest.stores)
