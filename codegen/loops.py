@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 
@@ -52,7 +53,7 @@ class Access:
     def leaves(self) -> frozenset[Atom]:
         return frozenset().union(*map(leaves, self.index))
 
-    def substituted(self, values: Mapping[Loop, Size]) -> Access:
+    def substituted(self, values: Mapping[Any, Size]) -> Access:
         return Access(self.buffer, tuple(substitute(position, values) for position in self.index))
 
 

@@ -94,6 +94,21 @@ def _fills(nests: Sequence[Nest]) -> set[Nest]:
     return {nest for nest in found if not nest.checks and len({access.buffer for access in nest.writes}) == 1}
 
 
+def samples_first(routine: Routine) -> Routine:
+    """Where a nest runs over both a loop's steps and its samples, the samples come first, and so count as its rows."""
+    steps = {repeat.steps for nest in routine.nests for repeat in nest.within}
+
+    def arranged(loops: tuple[Loop, ...]) -> tuple[Loop, ...]:
+        varying = iter(sorted((x for x in loops if isinstance(x.extent, Index)), key=lambda x: x.extent in steps))
+        return tuple(next(varying) if isinstance(loop.extent, Index) else loop for loop in loops)
+
+    nests = (
+        x if x.ordered else replace(x, loops=arranged(x.loops), inner_loops=arranged(x.inner_loops))
+        for x in routine.nests
+    )
+    return replace(routine, nests=tuple(nests))
+
+
 def row_loop(nest: Nest) -> Loop | None:
     """The nest's loop over samples: the first whose turns are independent and whose extent varies between calls."""
     return next((loop for loop in nest.loops if isinstance(loop.extent, Index) and loop not in nest.ordered), None)

@@ -9,13 +9,15 @@ from dataclasses import replace
 import numpy as np
 
 from ..dsl import primitives as ops
-from ..dsl.graph import Array
-from .index import Shape, never_above, product
+from ..dsl.graph import Array, postorder
+from .index import Shape, Size, bounds, leaves, never_above, nominal, product
 from .sizes import LARGEST_EXTENT
-from .terms import InRange, Known, Source, StepCounter, Term
+from .terms import InRange, Known, Source, State, StepCounter, Term, in_order
 
 COMMUTATIVE = frozenset({"add", "mul", "eq", "neq", "and", "or", "xor"})
 LARGEST_UNROLLED_POWER = 4
+LARGEST_AHEAD = 2**17  # elements; it keeps a loop's memory bounded, and its rows in the second-level cache
+SMALLEST_AHEAD = 2**12  # elements of weights; a smaller product hides in the latency of the recurrence
 
 
 class TermBuilder:
@@ -235,6 +237,63 @@ def scatter_by_row(builder: TermBuilder, term: Term) -> Term | None:
     return builder.elementwise(term, "where", builder.elementwise(term, "eq", *pair, dtype="bool"), new, base)
 
 
+def reversed_whole(builder: TermBuilder, term: Term) -> Term | None:
+    """Putting back all of an axis in reverse, as a loop's gradient does, is a view."""
+    if not isinstance(term.op, ops.Unslice) or term.op.count != 1 or term.shape != term.inputs[0].shape:
+        return None
+    if term.sizes[:2] != (term.shape[term.op.axis] - 1, -1):
+        return None
+    return builder.add(replace(term, op=ops.Slice(term.op.axis, (False,))))
+
+
+def parts_side_by_side(builder: TermBuilder, term: Term) -> Term | None:
+    """A sum of parts among zeros that together fill an axis, as the gradients of gates do -> their concatenation."""
+    add = ops.Elementwise("add")
+    if term.op != add or not any(isinstance(each.op, ops.Unslice) for each in term.inputs):
+        return None
+    sums = [each for each in postorder([term], lambda x: x.inputs if x.op == add else ()) if each.op == add]
+    parts = [each for node in sums for each in node.inputs if each.op != add]
+    op = parts[0].op
+    if (
+        not isinstance(op, ops.Unslice)
+        or op.count != 1
+        or len({each for x in sums for each in x.inputs}) != 2 * len(sums)
+    ):
+        return None
+    if any(each.op != op or each.shape != term.shape or each.sizes[1] != 1 for each in parts):
+        return None
+    parts.sort(key=lambda each: nominal(each.sizes[0]))
+    end: Size = 0
+    for each in parts:
+        if each.sizes[0] != end:
+            return None
+        end = end + each.inputs[0].shape[op.axis]
+    if end != term.shape[op.axis]:
+        return None
+    return builder.like(term, ops.Concatenate(op.axis), *(each.inputs[0] for each in parts))
+
+
+def products_of_all_rows(builder: TermBuilder, term: Term) -> Term | None:
+    """x[step] @ W -> (x @ W)[step] for a short sequence of single rows, so that W is read once and not at each step."""
+    if not isinstance(op := term.op, ops.Contract) or (row := term.inputs[0]).op != ops.Slice(0, ()):
+        return None
+    (whole,), weights = row.inputs, term.inputs[1]
+    is_single = all(size == 1 for label, size in zip(op.left, row.shape, strict=True) if label in op.out)
+    shape = (whole.shape[0], *term.shape)
+    if not is_single or not _is_stepped(row) or bounds(product(shape))[1] > LARGEST_AHEAD:
+        return None
+    if nominal(product(weights.shape)) < SMALLEST_AHEAD or any(map(_is_stepped, in_order([whole, weights]))):
+        return None
+    label = max([*op.left, *op.right], default=0) + 1
+    ahead = builder.like(term, ops.Contract((label, *op.left), op.right, (label, *op.out)), whole, weights, shape=shape)
+    return builder.add(replace(row, inputs=(ahead,), shape=term.shape, name=term.name))
+
+
+def _is_stepped(term: Term) -> bool:
+    counters = (isinstance(atom, StepCounter) for size in term.sizes for atom in leaves(size))
+    return isinstance(term.op, State) or any(counters)
+
+
 RULES: tuple[Callable[[TermBuilder, Term], Term | None], ...] = (
     idle_view,
     shuffle_inwards,
@@ -246,4 +305,7 @@ RULES: tuple[Callable[[TermBuilder, Term], Term | None], ...] = (
     nothing_to_sum,
     checked_indices,
     scatter_by_row,
+    reversed_whole,
+    parts_side_by_side,
+    products_of_all_rows,
 )

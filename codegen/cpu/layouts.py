@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 
 from ...dsl.graph import postorder
 from ...runtime.layout import Layout
@@ -41,8 +42,19 @@ def fixed_layouts(routine: Routine, given: Mapping[Buffer, Layout], target: Targ
     return layouts
 
 
-def wanted_layout(access: Access, loop: Loop, width: int) -> Layout | None:
-    """The layout of a temporary in which `loop` walks through consecutive elements, if the access depends on it."""
+def wanted_layout(access: Access, loop: Loop, width: int, samples: Loop | None) -> Layout | None:
+    """The layout of a temporary in which `loop` walks through consecutive elements, if the access depends on it.
+
+    Each of the `samples` lies in one piece, so that threads keep to their own memory.
+    """
+    layout = _along(access, loop, width)
+    if layout is None or samples is None:
+        return layout
+    *slow, fastest = layout.order
+    return replace(layout, order=(*sorted(slow, key=lambda axis: access.index[axis] != samples.index), fastest))
+
+
+def _along(access: Access, loop: Loop, width: int) -> Layout | None:
     buffer = access.buffer
     axis = next((axis for axis in reversed(range(len(buffer.shape))) if loop in leaves(access.index[axis])), None)
     if axis is None:

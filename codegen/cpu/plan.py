@@ -12,7 +12,7 @@ from ..index import Size
 from ..loops import Buffer
 from ..lower import lower
 from ..memory import Arena, lifetimes, plan_arena
-from ..order import order
+from ..order import order, samples_first
 from ..terms import Graph
 from .costs import Costs
 from .kernels import Kernel, Stage
@@ -40,7 +40,7 @@ class Plan:
 
 def make_plan(graph: Graph, layouts: Mapping[int, Layout], costs: Costs) -> Plan:
     """`layouts` are those that variables already have, by their numbers."""
-    routine = order(in_parts(fuse(lower(graph)), costs))
+    routine = order(in_parts(samples_first(fuse(lower(graph))), costs))
     scheduled = schedule(routine, {routine.variables[number]: layout for number, layout in layouts.items()}, costs)
     stages = plan_stages(scheduled, costs)
     if leaner := recomputed(scheduled, stages):

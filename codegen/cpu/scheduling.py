@@ -236,7 +236,9 @@ class _Scheduler:
 
     def _wanted(self, nest: Nest, lanes: Lanes) -> dict[Buffer, Layout]:
         open_accesses = (access for access in (*nest.reads, *nest.writes) if access.buffer not in self.layouts)
-        wishes = ((access.buffer, wanted_layout(access, lanes.loop, lanes.width)) for access in open_accesses)
+        wishes = (
+            (access.buffer, wanted_layout(access, lanes.loop, lanes.width, row_loop(nest))) for access in open_accesses
+        )
         return {buffer: layout for buffer, layout in wishes if layout}
 
     def _repack(

@@ -41,6 +41,7 @@ class _Planner:
         for extent in sorted((loop.extent for loop in body.nests[0].loops), key=lambda each: isinstance(each, int)):
             stage = Stage(within, extent)
             if all(any(self.join(stage, nest, loop) for loop in self.splits(nest)) for nest in body.nests):
+                stage.runs[0].needs_rows = True  # each step fetches the weights again
                 return stage
         return None
 

@@ -8,11 +8,13 @@ from contextlib import ExitStack, contextmanager
 from ...runtime.layout import Layout
 from ..index import Atom, Loop, Size, Symbol, ceiling, collect, leaves, nominal, product, substitute, terms
 from ..loops import Access, Apply, Buffer, Check, Expression, Load, Lookup, Nest, Number, Store
+from ..terms import StepCounter
 from ..text import Parameter, Spelled, Text
 from .lanes import Lanes, Pattern, offset, pattern, stride
 
 BEGIN, END = Symbol("begin", 0), Symbol("end", 0)  # the range of the split loop that a call runs
 SMALLEST_FAR_BUFFER = 768 << 10  # bytes; one this large is seldom in a core's own caches
+SMALLEST_FAR_SEQUENCE = 20_000  # elements, at nominal lengths
 PREFETCHED_TURNS = 8
 FRAME = Buffer("frame", "int64", (), "frame")
 
@@ -98,6 +100,7 @@ class Writer(Text):
             found, place, mask = self._memory(access)
             if found in (Pattern.WHOLE, Pattern.MASKED):
                 self._look_ahead(access)
+            self._step_ahead(access)
             width = f", {self.lanes.width}" if self.lanes and found in (Pattern.WHOLE, Pattern.MASKED) else ""
             text = f"{'gather' if found is Pattern.SCATTERED else 'load'}({place}{width}{mask})"
             self.known[access] = Spelled(self.assign("x", text), found is not Pattern.SAME)
@@ -115,6 +118,17 @@ class Writer(Text):
         self.known[ahead] = Spelled(self.assign("ahead", f"minimum({self.size(turn)}, {self.size(ahead.extent - 1)})"))
         self.prefetch(access.substituted({loops[0]: ahead.index}))
 
+    def _step_ahead(self, access: Access) -> None:
+        """Ask for what a loop's next step takes from a sequence, or puts on a stack."""
+        counters = [atom for atom in access.leaves if isinstance(atom, StepCounter)]
+        if (
+            counters
+            and access.buffer.kind != "state"
+            and nominal(product(access.buffer.shape)) >= SMALLEST_FAR_SEQUENCE
+        ):
+            counter = max(counters, key=lambda each: each.serial)
+            self.prefetch(access.substituted({counter: counter.index + 1}))
+
     def prefetch(self, access: Access) -> None:
         found, place, _ = self._memory(access)
         if self.lanes and found in (Pattern.WHOLE, Pattern.MASKED):
@@ -127,6 +141,7 @@ class Writer(Text):
                 self.known[each] = self._expression(each)
         places = [self._memory(store.access) for store in stores]
         for store, (found, place, mask) in zip(stores, places, strict=True):
+            self._step_ahead(store.access)
             value = self.known[store.value].text if found is Pattern.SAME else self.vector(self.known[store.value])
             self.line(f"{'scatter' if found is Pattern.SCATTERED else 'store'}({place}, {value}{mask})")
 
