@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -67,7 +68,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def exported(self) -> tuple[dict[str, Function], EstimatorEntry]:
         """What `forno.compile` builds: a function for each method, and the labels and names that go with them."""
         check_is_fitted(self)
-        model, targets = self._current_model(), self._targets
+        model, targets = copy.deepcopy(self._current_model()), self._targets
         results = model.graphs["results"].outputs.items()
         functions = {name: model.compile(Graph([], each), model.trained_sparse) for name, each in results}
         classes, names = targets.classes, getattr(self, "feature_names_in_", None)

@@ -67,8 +67,19 @@ class Perceptron(Model):
         # scikit-learn descends the sum of the outputs' squared errors, but reports their mean.
         reported = error / targets.width + penalty if last == "identity" and targets.width > 1 else loss
         reported.name = "loss"
-        self.graphs["train"] = Graph([self.target], reported, self._updates(loss, options))
+        params = [*self.variables["coefs"], *self.variables["intercepts"]]
+        changes = self._updates(loss, params, options)
+        self._optimiser_state = [variable for variable in changes if variable not in params]
+        self.graphs["train"] = Graph([self.target], reported, changes)
         self.graphs["results"] = Graph([], targets.results(output))
+
+    def restart(self, values: Sequence[Array], options: Mapping[str, Any]) -> None:
+        """Become as if newly made of these."""
+        for variable in self._optimiser_state:
+            variable.zero()
+        self.assign("coefs", values[::2])
+        self.assign("intercepts", values[1::2])
+        self.change({name: options[name] for name in self.settings})
 
     def lend(self, kind: str) -> list[Array]:
         """A list of arrays. Changes to it, or to them, count until `take_back`."""
@@ -93,9 +104,10 @@ class Perceptron(Model):
         self.take_back()
         return [variable.get_value() for pair in zip(*self.variables.values(), strict=True) for variable in pair]
 
-    def _updates(self, loss: TensorVariable, options: Mapping[str, Any]) -> updates.Updates:
-        params: list[SharedVariable] = [*self.variables["coefs"], *self.variables["intercepts"]]
-        rate = self.setting("learning_rate", options["learning_rate_init"])
+    def _updates(
+        self, loss: TensorVariable, params: list[SharedVariable], options: Mapping[str, Any]
+    ) -> updates.Updates:
+        rate = self.setting("learning_rate_init", options["learning_rate_init"])
         if options["solver"] == "adam":
             settings = [self.setting(name, options[name]) for name in ("beta_1", "beta_2", "epsilon")]
             return updates.adam(loss, params, rate, *settings)

@@ -17,7 +17,9 @@ from ..dsl.graph import Array
 from ..runtime.sparse import is_sparse
 from ..runtime.training.history import EpochReport
 from .base import SEED_LIMIT, Estimator, checked_weights, generator
+from .model import is_thin
 from .perceptron_graphs import ACTIVATIONS, Perceptron, Tags, initial_values
+from .recycling import perceptron
 from .targets import Classes, Flags, Numbers, Targets, distinct_labels
 
 AUTO_BATCH_SIZE = 200
@@ -107,16 +109,18 @@ class _MLP(Estimator):
             y = self._checked_y(X, y)
             y = column_or_1d(y, warn=True) if y.shape[1:] == (1,) else y
             weights = checked_weights(sample_weight, len(y))
-            if afresh:
-                self._begin(X, y, classes, hidden)
-            elif not incremental:
-                self._restart(self._model.values(), hidden)
+            values = self._begin(X, y, classes, hidden) if afresh else None if incremental else self._resume(hidden)
             self._check_targets(y, incremental)
             rows = [X, y] if weights is None else [X, y, weights]
             if weights is not None and not weights.all():  # a batch of such rows would have no mean
                 rows = [each[np.flatnonzero(weights)] for each in rows]
             rows, held_out = self._split(rows) if self.early_stopping else (rows, None)
-            model, weighted = self._current_model(), weights is not None
+            weighted, size = weights is not None, AUTO_BATCH_SIZE if self.batch_size == "auto" else self.batch_size
+            if values:
+                first_batch = min(size, len(rows[1])), is_sparse(X) or is_thin(rows[0]), weighted
+                self._model = perceptron(values, self._targets, self.out_activation_, self.get_params(), first_batch)
+                self._rate = self.learning_rate_init
+            model = self._current_model()
             function, data = model.arguments("train", model.thinned("train", rows[:1], weighted), weighted)
             data += [self._targets.encode(rows[1]), *rows[2:]]
         model.change({"alpha": self.alpha})
@@ -124,7 +128,7 @@ class _MLP(Estimator):
         try:
             function.fit(
                 *data,
-                batch_size=AUTO_BATCH_SIZE if self.batch_size == "auto" else self.batch_size,
+                batch_size=size,
                 epochs=1 if incremental else self.max_iter,
                 shuffle=self.shuffle,
                 seed=self._random_state.randint(SEED_LIMIT),
@@ -138,21 +142,22 @@ class _MLP(Estimator):
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
         return self
 
-    def _begin(self, X: Any, y: Array, classes: Any, hidden: list[int]) -> None:
+    def _begin(self, X: Any, y: Array, classes: Any, hidden: list[int]) -> list[Array]:
+        """Start the records afresh, and return the initial weights."""
         targets, self.out_activation_ = self._new_targets(y, classes)
         self._adopt(targets)
         self._random_state, widths = generator(self.random_state), [X.shape[1], *hidden, targets.width]
         self.n_outputs_, self.n_layers_, self.t_ = targets.width, len(widths), 0
         self.loss_curve_, self._stalled = list[float](), 0
         self.best_loss_ = self.validation_scores_ = self.best_validation_score_ = None
-        self._restart(initial_values(widths, self.activation, X.dtype.name, self._random_state), hidden)
+        return initial_values(widths, self.activation, X.dtype.name, self._random_state)
 
-    def _restart(self, values: list[Array], hidden: list[int]) -> None:
-        """Make the model, with a new optimiser."""
+    def _resume(self, hidden: list[int]) -> list[Array]:
+        """The weights for a warm start."""
+        values = self._model.values()
         if (fitted := [len(biases) for biases in values[1:-1:2]]) != hidden:
             raise ValueError(f"warm_start cannot change hidden_layer_sizes from {fitted} to {hidden}")
-        self._model = Perceptron(values, self._targets, self.out_activation_, self.get_params())
-        self._rate = self.learning_rate_init
+        return values
 
     def _split(self, rows: list[Any]) -> tuple[list[Any], list[Any]]:
         """The rows to train on, and those to validate on."""
@@ -189,7 +194,7 @@ class _Judge:
                 mlp._rate, mlp._stalled = mlp._rate / RATE_DIVISOR, 0
             outcome = "Stopping" if self.has_stopped else f"The learning rate is now {mlp._rate:g}"
             self._say(f"No gain of tol={mlp.tol:g} for over {mlp.n_iter_no_change} epochs. {outcome}.")
-        mlp._model.change({"learning_rate": mlp._rate})
+        mlp._model.change({"learning_rate_init": mlp._rate})
         if self.has_stopped:
             raise StopIteration
 

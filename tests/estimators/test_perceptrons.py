@@ -87,6 +87,18 @@ def test_edits_to_the_coefficients_count():
         pair[0].coefs_ = [np.ones(3)]
 
 
+def test_a_model_that_inherits_a_dead_ones_graphs_is_as_new():
+    first = MLPClassifier(**SMALL).fit(X, Y)
+    other = MLPClassifier(**SMALL | {"alpha": 2, "beta_1": 0.5, "learning_rate_init": 0.1}).fit(-X, NAMES)
+    graphs, coefs = other._model.graphs, other.coefs_
+    kept = [each.copy() for each in coefs]
+    del other
+    heir = MLPClassifier(**SMALL).fit(X, Y)
+    assert heir._model.graphs is graphs
+    assert_array_equal(heir.predict_proba(X), first.predict_proba(X))
+    np.testing.assert_equal(coefs, kept)
+
+
 def test_running_out_of_epochs_warns():
     with pytest.warns(ConvergenceWarning, match=r"Maximum iterations \(8\)"):
         MLPClassifier(**SMALL).fit(X, Y)

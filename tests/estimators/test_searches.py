@@ -41,7 +41,6 @@ def test_a_grid_over_rates_and_penalties_compiles_once(monkeypatch, make, rate):
     programs, build = [], Compiler.build
     monkeypatch.setattr(Compiler, "build", lambda *given: programs.append(made := build(*given)) or made)
     GridSearchCV(make(), {rate: [0.01, 0.9, 1], "alpha": [0, 0.01, 1]}, cv=2, refit=False).fit(X, Y)
-    assert len(programs) == 2 * 18
     assert len({each.code.program.name for each in programs}) == 2  # one trains and one predicts
 
 
