@@ -44,6 +44,7 @@ def main():
     parser.add_argument("--minutes", type=float, default=float("inf"), help="start no program after this time")
     parser.add_argument("--patience", type=int, default=120, help="seconds after which a program counts as hung")
     parser.add_argument("--examples", type=int, default=3, help="how many failures of one kind to shrink")
+    parser.add_argument("--fence", action="store_true", help="put guard pages round every buffer, and NaN in scratch")
     options = parser.parse_args()
 
     x = T.vector()
@@ -52,7 +53,10 @@ def main():
     deadline, kinds, done = time.monotonic() + 60 * options.minutes, Counter(), 0
     while done < options.count and time.monotonic() < deadline:
         seed, done = options.first + done, done + 1
-        if found := failure(program := generate(seed), options.patience):
+        program = generate(seed)
+        if options.fence:
+            program.options["fence"] = True
+        if found := failure(program, options.patience):
             kind = found[0]
             kinds[kind] += 1
             if kinds[kind] <= options.examples and kind != "SIGALRM":

@@ -1,10 +1,8 @@
 """What the programs call: operands with seeded values, and the comparison of compiled and reference results."""
 
-import ctypes
-import mmap
 import os
 import warnings
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from unittest import mock
 
 import numpy as np
@@ -18,9 +16,10 @@ from forno.dsl.evaluate import evaluate
 from forno.dsl.graph import toposort
 from forno.dsl.stability import stabilise
 
+from .fences import fenced, fenced_copy
+
 ROUNDING = 4  # in units of the last place: what any one inexact op may be off by
 TRIALS = 16
-_LIBC = ctypes.CDLL(None)
 EXACT = {"maximum", "minimum", "neg", "abs", "sign", "where", "floor", "ceil", "trunc", "rint", "relu"}
 
 
@@ -77,32 +76,21 @@ def value_of(x, sizes):
     array = data(x.dtype, shape, [seed, *sizes.values()], kind)
     if layout == "F":
         return np.array(array, order="F")
-    return np.stack([array, array], -1)[..., 1] if layout == "strided" else _fenced(array, at_end=seed % 3 > 0)
+    return np.stack([array, array], -1)[..., 1] if layout == "strided" else fenced_copy(array, at_end=seed % 3 > 0)
 
 
-def _fenced(array, at_end):
-    """A copy between two pages that no access may touch, flush with one of them."""
-    page = mmap.PAGESIZE
-    length = (array.nbytes // page + 3) * page
-    memory = np.frombuffer(mmap.mmap(-1, length), "uint8")
-    for fence in (0, length - page):
-        assert not _LIBC.mprotect(ctypes.c_void_p(memory.ctypes.data + fence), ctypes.c_size_t(page), 0)
-    start = length - page - array.nbytes if at_end else page
-    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
-    copy[...] = array
-    return copy
-
-
-def compare(outputs, updates=(), calls=({"n": 5, "m": 3},), threads=1, cpu="", reader=None, show=False):
+def compare(outputs, updates=(), calls=({"n": 5, "m": 3},), threads=1, cpu="", reader=None, show=False, fence=False):
     """Call one function with each of the sizes in `calls`, and check its results, its variables and its arguments.
 
     A second function of the same outputs, with no updates, is compiled "before" or "after" if `reader` says so.
+    `fence`, or FENCE=1 in the environment, also proves the kernels' bounds: see `fences`.
     """
     pairs = list(dict(updates).items())
     inputs = [x for x in toposort([*outputs, *(new for _, new in pairs)]) if isinstance(x.op, ops.Input)]
     with (
         mock.patch.dict(os.environ, FORNO_NUM_THREADS=str(threads), FORNO_CPU=cpu),
         warnings.catch_warnings(action="error"),
+        fenced() if fence or os.environ.get("FENCE") else nullcontext(),
     ):
         functions = [forno.function(inputs, outputs, updates=pairs)]
         if reader:
