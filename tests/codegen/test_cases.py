@@ -12,6 +12,7 @@ from forno.dsl.evaluate import evaluate
 from forno.dsl.stability import stabilise
 
 TOLERANCES = {"float32": 2e-5, "float64": 1e-12}
+BOTH_WIDTHS = {"maths", "nan", "reductions", "products", "nnet"}  # the random programs take the rest to float64
 
 
 def with_gradients(case, floats):
@@ -33,8 +34,11 @@ def compiled(group, floats):
     return {name: [next(pairs) for _ in each] for name, (each, _) in graphs.items()}
 
 
-@pytest.mark.parametrize("floats", TOLERANCES)
-@pytest.mark.parametrize("case", CASES, ids=str)
+@pytest.mark.parametrize(
+    ("case", "floats"),
+    [(case, "float32") for case in CASES] + [(case, "float64") for case in CASES if case.group in BOTH_WIDTHS],
+    ids=str,
+)
 def test_case(case, floats):
     for got, wanted in compiled(case.group, floats)[str(case)]:
         if wanted.dtype.kind == "f":
