@@ -210,6 +210,7 @@ class _Generator(Draft):
     def convolve(self):
         x = self.some(3, floating=True)
         self.need(isinstance(channels := x.shape[1], int) and channels)
+        self.need(self.kind != "extremes")  # padding may be skipped or multiplied, and infinity tells them apart
         places = range(len(x.shape) - 2)
         groups = self.pick([1] * 6 + [each for each in (2, channels) if not channels % each])
         count = groups * self.pick([1, 2, 3, 8, 16, 17, 32] if groups == 1 else [1, 1, 2, 5])
