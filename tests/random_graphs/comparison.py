@@ -189,7 +189,7 @@ def _error_scale(node, operands, result):
             | ops.Unslice(count=2)
         ):
             size = node.op.reference(*(abs(each) if each.dtype.kind == "f" else each for each in operands))
-            # No wider type takes a long sum of float64, so its error grows with the number of terms.
+            # No wider type takes a long sum of float64, so its error grows as the number of terms, if they are alike.
             terms = operands[0].size / max(result.size, 1)
-            return size * max(np.sqrt(terms) / 8, 1) if result.dtype == "float64" else size
+            return size * max(terms / 64, 1) if result.dtype == "float64" else size
     return None
