@@ -5,7 +5,7 @@ PYTHON ?= python3
 VENV = .venv
 PEERS = .venv-peers
 
-.PHONY: demo test lint types benchmark
+.PHONY: demo test test-gpu lint types benchmark
 .PRECIOUS: .venv/installed-%
 
 # The file that records the installation of an extra, if the environment is ours.
@@ -16,6 +16,11 @@ demo: $(call extra,demo)
 
 test: $(call extra,test)
 	"$(VENV)/bin/python" -m pytest $(ARGS)
+
+ON_ANY_DEVICE = tests/cuda tests/conformance tests/codegen/test_cases.py tests/layers tests/scan tests/training/test_checkpoints.py
+
+test-gpu: $(call extra,test)
+	FORNO_DEVICE=cuda "$(VENV)/bin/python" -m pytest $(ON_ANY_DEVICE) $(ARGS)
 
 lint: $(call extra,lint)
 	"$(VENV)/bin/python" -m ruff check .

@@ -21,7 +21,7 @@ from .emit import emit
 from .grouping import FAULT, REPORT, Group, group
 from .host import launch_text, plan_text, repeated, size_text
 from .layouts import Layouts
-from .transfers import with_feeding, with_staging
+from .transfers import for_calls, for_fit
 
 SMALLEST_REUSED = 1 << 20  # bytes; kernels that share a place must wait for each other, which small gains do not repay
 HEADING = "# Numba kernels for a GPU. Their functions and types come from forno.codegen.cuda.language.\n"
@@ -32,16 +32,13 @@ class Backend:
 
     def __init__(self, graph: Graph, feeding: Feeding | None) -> None:
         routine = order(fuse(lower(graph)))
-        self._prologue, self._called, self._feeding = graph.prologue, routine, feeding
-        extras: tuple[Buffer, ...] = ()
-        if feeding is None:
-            routine, self._staged = with_staging(routine)
-        else:
-            (routine, extras), self._staged = with_feeding(routine, feeding), (False,) * len(feeding.feeds)
-        self._routine, self._operands = routine, (*routine.operands, FAULT, REPORT, *extras)
-        self._guarded = any(nest.checks for nest in routine.nests)
+        self._prologue, self._routine, self._feeding = graph.prologue, routine, feeding
+        self._transfers = transfers = for_calls(routine) if feeding is None else for_fit(routine, feeding)
+        inputs = (*transfers.arguments, *routine.variables, *routine.constants)
+        self._operands = (*inputs, *transfers.results, FAULT, REPORT, *transfers.extras)
+        self._guarded = any(nest.checks for nest in (*transfers.before, *routine.nests))
         self._layouts = Layouts(routine.nests)
-        self._groups = group(routine.nests, self._layouts)
+        self._groups = group(transfers.before, routine.nests, transfers.after, self._layouts)
         steps = lifetimes(
             (each.within, [x for phase in each.phases for x in phase.nest.buffers]) for each in self._groups
         )
@@ -53,7 +50,7 @@ class Backend:
     def program(self, name: str) -> Program:
         places = {buffer: f"operands[{number}]" for number, buffer in enumerate(self._operands)}
         places |= {buffer: f"slots[{slot}]" for buffer, slot in self._arena.slots.items()}
-        unwritten = {*self._arena.slots, *self._routine.results}
+        unwritten = {*self._arena.slots, *self._transfers.results}
         kernels: dict[Kernel, int] = {}
         launches = []
         for each in self._groups:
@@ -68,18 +65,18 @@ class Backend:
         routine, definitions = self._routine, self._prologue.symbols.values()
         return Program(
             name,
-            _described(self._called.arguments),
+            _described(routine.arguments),
             tuple(map(self._variable, routine.variables)),
             _described(routine.constants),
-            _described(routine.results),
+            _described(self._transfers.results),
             routine.replaced,
             0,
             self._feeding,
             tuple(each.operand for each in definitions if isinstance(each, Read) and each.axis is None),
-            self._staged,
+            self._transfers.staged,
             any(repeat.stop for nest in routine.nests for repeat in nest.within),
             tuple(kernels),
-            plan_text(self._prologue, routine.results, self._arena.slot_bytes, repeated(launches, places)),
+            plan_text(self._prologue, self._transfers.results, self._arena.slot_bytes, repeated(launches, places)),
         )
 
     def source(self) -> str:

@@ -33,8 +33,8 @@ def emit(group: Group, layouts: Layouts, guarded: bool, title: str, name: Callab
     for access in accesses + [Access(FAULT, ())] * (guarded and FAULT in group.uses.read):
         if not access.index and access.buffer not in group.uses.written:
             writer.load(access)  # once, and with no mask
-    for phase in group.phases:
-        if phase.waits:
+    for phase, waits in zip(group.phases, group.waits(), strict=True):
+        if waits:
             writer.line("barrier()")
         schedule = phase.schedule
         with writer.scope():

@@ -6,8 +6,8 @@ Such a kernel has one block, or a block for each sample; either way, a barrier i
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 from ..index import Loop, as_loop, bounds, nominal, product
 from ..loops import Buffer, Nest, Repeat
@@ -34,7 +34,6 @@ class Phase:
     nest: Nest
     schedule: Schedule
     part: Loop | None = None
-    waits: bool = False  # for the block's earlier phases
 
 
 @dataclass
@@ -60,18 +59,22 @@ class Group:
 
     phases: list[Phase] = field(default_factory=list)
     uses: Uses = field(default_factory=Uses)
-    unmet: Uses = field(default_factory=Uses)  # since the threads last waited for each other
 
     @property
     def within(self) -> tuple[Repeat, ...]:
         return self.phases[0].nest.within
 
-    def add(self, phase: Phase) -> Group:
-        uses = Uses.of(phase.nest)
-        waits = self.unmet.conflict(uses)
-        self.phases.append(replace(phase, waits=waits))
-        self.uses, self.unmet = self.uses | uses, uses if waits else self.unmet | uses
+    def add(self, phase: Phase, in_front: bool = False) -> Group:
+        self.phases.insert(0 if in_front else len(self.phases), phase)
+        self.uses |= Uses.of(phase.nest)
         return self
+
+    def waits(self) -> Iterator[bool]:
+        """For each phase, whether the block's threads must first meet."""
+        unmet = Uses()
+        for uses in (Uses.of(phase.nest) for phase in self.phases):
+            yield (waits := unmet.conflict(uses))
+            unmet = uses if waits else unmet | uses
 
     def admits(self, nest: Nest, sweep: Sweep) -> bool:
         """Whether there is room, and no block would depend on another's work."""
@@ -87,14 +90,30 @@ class Group:
         return all(axes.values()) and sum(len(each.nest.expressions) + 5 for each in phases) <= LARGEST_JOINT_KERNEL
 
 
-def group(nests: Iterable[Nest], layouts: Layouts) -> list[Group]:
+def group(before: Iterable[Nest], nests: Iterable[Nest], after: Iterable[Nest], layouts: Layouts) -> list[Group]:
+    """The transfers are placed last. They then change no other schedule, and `fit` gives the same bits as calls."""
     groups: list[Group] = []
     for _, run in itertools.groupby(nests, lambda nest: nest.within):
         together: list[Group] = []
         for nest in run:
             _place(nest, together, layouts)
         groups += together
+    for nest in before:
+        together = list(itertools.takewhile(lambda each: not each.within, groups))
+        sweeps, alone = _sweeps_in_blocks(nest, layouts), best_sweep(nest, layouts, False)
+        if not _joins(nest, sweeps, alone, together[::-1], in_front=True):
+            groups.insert(0, Group().add(Phase(nest, _better(sweeps, alone))))
+    for nest in after:
+        together = list(itertools.takewhile(lambda each: not each.within, groups[::-1]))[::-1]
+        start = len(groups) - len(together)
+        _place(nest, together, layouts)
+        groups[start:] = together
     return groups
+
+
+def _better(sweeps: Sequence[Sweep], alone: Schedule) -> Schedule:
+    """For a new kernel. One that other nests could join may be a little slower."""
+    return sweeps[0] if sweeps and sweeps[0].cycles <= alone.cycles + LAUNCH_CYCLES / 2 else alone
 
 
 def _place(nest: Nest, groups: list[Group], layouts: Layouts, may_split: bool = True) -> None:
@@ -109,9 +128,8 @@ def _place(nest: Nest, groups: list[Group], layouts: Layouts, may_split: bool = 
             return _place(second, groups, layouts)
     if _joins(nest, sweeps, alone, groups):
         return None
-    if sweeps and sweeps[0].cycles <= alone.cycles + LAUNCH_CYCLES / 2:
-        groups.append(Group().add(Phase(nest, sweeps[0])))
-    elif isinstance(alone, Tiling) and (both := packed(nest, alone, layouts)):
+    alone = _better(sweeps, alone)
+    if isinstance(alone, Tiling) and (both := packed(nest, alone, layouts)):
         for each in both:
             _place(each, groups, layouts)
     elif alone.parts > 1:
@@ -136,7 +154,9 @@ def _sweeps_in_blocks(nest: Nest, layouts: Layouts) -> list[Sweep]:
     return sorted(sweeps, key=lambda sweep: sweep.cycles)
 
 
-def _joins(nest: Nest, sweeps: Sequence[Sweep], alone: Schedule, groups: Sequence[Group]) -> bool:
+def _joins(
+    nest: Nest, sweeps: Sequence[Sweep], alone: Schedule, groups: Sequence[Group], in_front: bool = False
+) -> bool:
     """Add the nest to a kernel, if it is then likely to be done sooner."""
     uses = Uses.of(nest)
     last = next((number for number in reversed(range(len(groups))) if groups[number].uses.conflict(uses)), -1)
@@ -144,6 +164,6 @@ def _joins(nest: Nest, sweeps: Sequence[Sweep], alone: Schedule, groups: Sequenc
         # A nest that need not wait for a kernel could run beside it.
         allowed = alone.cycles + LAUNCH_CYCLES if number == last else LAUNCH_CYCLES / 2
         if sweep.cycles <= allowed and groups[number].admits(nest, sweep):
-            groups[number].add(Phase(nest, sweep))
+            groups[number].add(Phase(nest, sweep), in_front)
             return True
     return False

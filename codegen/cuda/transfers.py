@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ...runtime.cuda.program import HALTED, Feed, Feeding
 from ..index import Size, bounds, interned, product
@@ -27,8 +27,20 @@ from ..sizes import LARGEST_EXTENT
 LARGEST_STAGED = 1 << 19  # bytes; the copy engine is slower to start than a kernel, but then faster
 
 
-def with_staging(routine: Routine) -> tuple[Routine, tuple[bool, ...]]:
-    """A routine that reads each small argument once, so that it can lie in the host's memory; and which those are."""
+@dataclass(frozen=True)
+class Transfers:
+    """`arguments`, `results` and `extras` are the operands that the host gives, in place of the routine's own."""
+
+    before: list[Nest]
+    after: list[Nest]
+    arguments: tuple[Buffer, ...]
+    staged: tuple[bool, ...]
+    results: tuple[Buffer, ...] = ()
+    extras: tuple[Buffer, ...] = ()
+
+
+def for_calls(routine: Routine) -> Transfers:
+    """Each small argument is read once, so that it can lie in the host's memory."""
     staged = [bounds(product(each.shape))[1] * each.itemsize <= LARGEST_STAGED for each in routine.arguments]
     copies, arguments = [], []
     for buffer, is_small in zip(routine.arguments, staged, strict=True):
@@ -36,12 +48,11 @@ def with_staging(routine: Routine) -> tuple[Routine, tuple[bool, ...]]:
         reads = sum(map(_all_turns, readers))
         arguments.append(replace(buffer) if is_small and reads not in (0, product(buffer.shape)) else buffer)
         copies += [copy_nest(buffer, arguments[-1], ())] if arguments[-1] is not buffer else []
-    nests = (*(nest for nest in copies if nest.turns != 0), *routine.nests)
-    return replace(routine, arguments=tuple(arguments), nests=nests), tuple(staged)
+    return Transfers(_not_empty(copies), [], tuple(arguments), tuple(staged), routine.results)
 
 
-def with_feeding(routine: Routine, feeding: Feeding) -> tuple[Routine, tuple[Buffer, ...]]:
-    """A step of `fit`, which takes its rows from whole data sets and adds up its outputs; and its three buffers.
+def for_fit(routine: Routine, feeding: Feeding) -> Transfers:
+    """A step of `fit` takes its rows from whole data sets, and adds up its outputs.
 
     Totals and position are variables, so they stand still with the parameters after a failed check or a halt.
     """
@@ -66,9 +77,14 @@ def with_feeding(routine: Routine, feeding: Feeding) -> tuple[Routine, tuple[Buf
     if feeding.watched:
         first = load(Access(totals, (0,)))
         halt = Check("int64", (Apply("bool", (_apply("sub", first, first),), "isnan"),), 1, HALTED)
-        before.insert(0, Nest((), (Store(Access(Buffer("halt", "int64", ()), ()), halt),)))
-    nests = tuple(nest for nest in (*before, *routine.nests, *after) if nest.turns != 0)
-    return replace(routine, arguments=tuple(arguments), results=(), nests=nests), (order, position.buffer, totals)
+        loops, index = open_loops((rows,))  # once for each sample, so that it can share their kernel
+        before.append(Nest(loops, (Store(Access(Buffer("halt", "int64", (rows,)), index), halt),)))
+    extras = order, position.buffer, totals
+    return Transfers(_not_empty(before), after, tuple(arguments), (False,) * len(arguments), (), extras)
+
+
+def _not_empty(nests: list[Nest]) -> list[Nest]:
+    return [nest for nest in nests if nest.turns != 0]
 
 
 def _all_turns(nest: Nest) -> Size:

@@ -20,6 +20,14 @@ def test_shuffled_and_ragged_batches_give_the_cpus_result(device):
     assert_fits_as_on_the_cpu(device, data(10))
 
 
+def test_fit_gives_the_same_bits_as_calls(device):
+    fitted, called, (x, y) = Classifier(device), Classifier(device), data(40)
+    fitted.train.fit(x, y, batch_size=20, epochs=1, shuffle=False, progress=False)
+    for start in (0, 20):
+        called.train(x[start : start + 20], y[start : start + 20])
+    np.testing.assert_array_equal(fitted.weights, called.weights)
+
+
 def test_data_may_be_on_the_device_already(device):
     assert_fits_as_on_the_cpu(device, data(10), [forno.to_device(each, device) for each in data(10)])
 

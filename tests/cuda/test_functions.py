@@ -1,7 +1,11 @@
 """Functions on a device behave as they do on the CPU."""
 
+import os
 import pickle
+import subprocess
+import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +13,7 @@ from classifier import Classifier, assert_close, data
 
 import forno
 import forno.tensor as T
+from forno.compat import flags
 
 
 def test_training_with_dropout_follows_the_cpu(device):
@@ -121,3 +126,21 @@ def test_reports_show_the_kernels_and_the_work_within_a_sample_shares_one():
 def test_an_unknown_device_is_refused(name):
     with pytest.raises(ValueError, match=r"test_functions\.py.*the device must be"):
         forno.function([], T.ones(1), device=name)
+
+
+def test_the_emulator_gives_what_theano_and_lasagne_gave():
+    checker = Path(__file__).parents[1] / "conformance" / "check.py"
+    command = [sys.executable, "-m", "forno", "run", checker, "tutorials", "updates", "stabilisation"]
+    environment = os.environ | {"FORNO_DEVICE": "cuda-emulator", "THEANO_FLAGS": "", "THEANORC": os.devnull}
+    result = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+@pytest.mark.parametrize(
+    ("flag", "variable", "chosen"), [("gpu", "", "cuda:0"), ("cuda1", "", "cuda:1"), ("gpu", "cpu", "cpu")]
+)
+def test_theanos_flag_chooses_the_device_unless_the_variable_has(flag, variable, chosen, monkeypatch):
+    monkeypatch.setenv("FORNO_DEVICE", variable)
+    monkeypatch.setattr(forno.config, "device", "cpu")
+    flags.config.device = flag
+    assert forno.function([], T.ones(1)).device == chosen
