@@ -14,7 +14,7 @@ from .dsl.conversion import numbers
 from .dsl.graph import Array, substitute, toposort
 from .dsl.origin import located
 from .dsl.random import get_rng
-from .dsl.shared import SharedVariable
+from .dsl.shared import SharedVariable, shared
 from .dsl.sparse import without_sparse
 from .dsl.variable import TensorVariable
 from .history import PlottingHistory
@@ -167,6 +167,15 @@ class Function(NativeFunction):
         given: list[Array] | None = self._signature.arrays(arguments, named) if arguments or named else None
         return self._caller.describe("explain", given)
 
+    def profile(self, *arguments: Any, seconds: float = 0.5, **named: Any) -> str:
+        """Each kernel's time and GFLOP/s, from calls for `seconds`. They update copies, so the model stays as it is."""
+        from .profiling import profile
+
+        if self.device != "cpu" or has_average(self.computation):
+            raise NotImplementedError(located("profile times functions that run on the CPU, in one process"))
+        copies = {x: shared(x.get_value(), x.name, broadcastable=x.broadcastable) for x, _ in self.computation.updates}
+        return profile(self.copy(swap=copies).computation, self._signature.arrays(arguments, named), seconds)
+
     def get_shared(self) -> list[SharedVariable]:
         """The shared variables that it reads or updates."""
         nodes = toposort(_roots(self.computation))
@@ -188,8 +197,8 @@ class Function(NativeFunction):
             if not isinstance(after, SharedVariable) or after.type != before.type:
                 raise TypeError(located(f"{before} can be swapped only for a shared variable of {before.type}"))
         by_storage = {before.storage: after for before, after in swap.items()}
-        shared = [node for node in toposort(_roots(old)) if isinstance(node, SharedVariable)]
-        roots = substitute(_roots(old), {node: by_storage.get(node.storage, node) for node in shared})
+        variables = [node for node in toposort(_roots(old)) if isinstance(node, SharedVariable)]
+        roots = substitute(_roots(old), {node: by_storage.get(node.storage, node) for node in variables})
         outputs, pairs = roots[: len(old.outputs)], roots[len(old.outputs) :]
         updates = [] if delete_updates else list(zip(pairs[::2], pairs[1::2], strict=True))
         computation = prepare(old.inputs, outputs, updates, None, True, "ignore")

@@ -26,10 +26,10 @@ LOADED_PROGRAMS = 256  # stay loaded with no function left, since a search over 
 class Loader:
     """Makes a computation's executables."""
 
-    def __init__(self, computation: Computation, dense: bool = False) -> None:
+    def __init__(self, computation: Computation, dense: bool = False, compiler_type: type[Compiler] = Compiler) -> None:
         varying = [axes | {0} for axes in stepped_axes(computation)]
         self.computation, self.threads = computation, thread_count()
-        self.compiler = Compiler(computation, varying=varying, dense=dense)
+        self.compiler = compiler_type(computation, varying=varying, dense=dense)
         self.cells = [cell_of(variable) for variable in self.compiler.variables]
         self.newest: list[Array] | None = None
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from .codegen.build import DataDependentSize
+from .codegen.compiler import Compiler
 from .codegen.cpu.driver import DRIVER
 from .dsl.computation import Computation
 from .dsl.graph import Array, substitute
@@ -23,9 +24,10 @@ class Segment(Caller):
     """A caller that compiles what it needs, and cuts itself in two if a compile finds that it must."""
 
     _dense = False
+    _compiler_type = Compiler
 
     def __init__(self, computation: Computation, single: bool, accepts: Sequence[Accepts] | None = None) -> None:
-        self._loader = loader = Loader(computation, self._dense)
+        self._loader = loader = Loader(computation, self._dense, self._compiler_type)
         self._parts: tuple[Segment, Segment] | None = None
         accepts = [Accepts.NOTHING] * len(computation.inputs) if accepts is None else accepts
         updated, output_count = loader.compiler.updated, len(computation.outputs)

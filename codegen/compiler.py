@@ -91,6 +91,10 @@ class Compiler(Front):
         """Code that serves this call and others like it. Raises the user's error if the shapes do not fit."""
         graph = self.graph(arguments, variables, FEW_ROWS_PER_THREAD * threads)
         self.remember(arguments, variables)
+        code = self._code(graph, variables, threads)
+        return Build(code, tuple(graph.constants.values()), tuple(map(complaint, graph.checks)))
+
+    def _code(self, graph: Graph, variables: Sequence[VariableState], threads: int) -> Code:
         key = cache.key("program", str(graph), repr((_layouts(variables), self.target, threads)))
         if (code := _loaded.get(key)) is None:
             if stored := cache.load(key):
@@ -101,7 +105,7 @@ class Compiler(Front):
                 code = make_code(f"forno_{key[:24]}", graph, self._plan(graph, variables, threads), self.target)
                 cache.store(key, pickle.dumps(code))
             _loaded[key] = code
-        return Build(code, tuple(graph.constants.values()), tuple(map(complaint, graph.checks)))
+        return code
 
     def source(self, arguments: Sequence[Array], variables: Sequence[VariableState], threads: int) -> str:
         from .cpu.report import source

@@ -53,6 +53,12 @@ class Access:
     def leaves(self) -> frozenset[Atom]:
         return frozenset().union(*map(leaves, self.index))
 
+    @cached_property
+    def loops(self) -> list[Loop]:
+        """Those that it depends on, axis by axis."""
+        found = (atom for position in self.index for atom in sorted(leaves(position), key=lambda each: each.serial))
+        return list(dict.fromkeys(atom for atom in found if isinstance(atom, Loop)))
+
     def substituted(self, values: Mapping[Any, Size]) -> Access:
         return Access(self.buffer, tuple(substitute(position, values) for position in self.index))
 
@@ -208,6 +214,11 @@ class Nest:
     @property
     def turns(self) -> Size:
         return product(loop.extent for loop in self.loops)
+
+    @property
+    def nominal_steps(self) -> int:
+        """How often it runs in a call."""
+        return max(nominal(product(repeat.steps for repeat in self.within)), 1)
 
     def mapped(self, change: Callable[[Expression], Expression], place: Callable[[Access], Access]) -> Nest:
         """A copy in which each expression, operands first, has passed through `change`, and each target `place`."""

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 from itertools import product as combinations
 
 from ..dsl import primitives as ops
-from .index import Atom, Loop, Shape, Size, as_loop, bounds, interned, leaves, nominal, product, substitute
+from .index import Atom, Loop, Shape, Size, bounds, interned, leaves, product
 from .inlining import stored_terms
 from .loops import (
     Access,
@@ -30,13 +29,14 @@ from .loops import (
     loads,
     open_loops,
 )
-from .simplify import joint_shape, known_value
+from .placing import placements, placing, zeroing
+from .simplify import joint_shape
 from .spelling import COMBINERS
 from .terms import Graph, InRange, Iterate, Known, Source, State, Term
+from .views import broadcast_index, reshaped_index, shuffled_index, strided_index
 
 PIECEWISE = ops.Concatenate | ops.Unslice | ops.Scatter
 LARGEST_UNROLLED_WINDOW = 9
-THIN_BORDERS = 0.15  # of the axes' lengths in all; thicker ones are not worth nests of their own
 
 
 def lower(graph: Graph) -> Routine:
@@ -76,56 +76,6 @@ def _is_patch(term: Term, variable: Term, graph: Graph) -> bool:
     return isinstance(term.op, ops.Scatter) and term.inputs[0] is variable and graph.readers[term] == 1
 
 
-def _placements(term: Term, graph: Graph) -> list[Term]:
-    """An Unslice, and the terms below it that also only put values among zeros. Together they take one buffer."""
-    chain, shuffles = [term], []
-    while graph.readers[term := term.inputs[0]] == 1 and graph.counters[term] == graph.counters[chain[0]]:
-        if isinstance(term.op, ops.Shuffle):
-            shuffles.append(term)
-        elif isinstance(term.op, ops.Unslice):
-            chain, shuffles = [*chain, *shuffles, term], []
-        else:
-            adds_to_zeros = term.op == ops.Scatter("add") and known_value(term.inputs[0]) == 0
-            return [*chain, *shuffles, term] if adds_to_zeros else chain
-    return chain
-
-
-def _shuffled_index(index: Shape, order: Sequence[int | None]) -> Shape:
-    return tuple(0 if axis is None else index[axis] for axis in order)
-
-
-def _broadcast_index(term: Term, index: Sequence[Size]) -> Shape:
-    return tuple(0 if extent == 1 else position for extent, position in zip(term.shape, index, strict=True))
-
-
-def _reshaped_index(index: Shape, shape: Shape, source: Shape) -> Shape:
-    """Where an element of `shape` lies in `source`. Axes that match at either end pass through untouched."""
-    head = tail = 0
-    while head < min(len(shape), len(source)) and shape[head] == source[head]:
-        head += 1
-    while head + tail < min(len(shape), len(source)) and shape[-1 - tail] == source[-1 - tail]:
-        tail += 1
-    flat: Size = 0
-    for axis in range(head, len(shape) - tail):
-        flat = flat * shape[axis] + index[axis]
-    middle = source[head : len(source) - tail]
-    starts = [flat // product(middle[axis + 1 :]) for axis in range(len(middle))]
-    places = [start - before * extent for before, start, extent in zip([0, *starts], starts, middle, strict=False)]
-    return _without_units((*index[:head], *places, *index[len(index) - tail :]), source)
-
-
-def _without_units(index: Shape, shape: Shape) -> Shape:
-    return tuple(0 if extent == 1 else position for position, extent in zip(index, shape, strict=True))
-
-
-def _strided_index(index: Shape, axis: int, count: int, sizes: Shape) -> Shape:
-    """The index with `count` axes from `axis` on replaced by start + sum(step * position)."""
-    place = sizes[0]
-    for step, position in zip(sizes[1 : 1 + count], index[axis : axis + count], strict=True):
-        place = place + step * position
-    return (*index[:axis], place, *index[axis + count :])
-
-
 def _buffer_name(term: Term) -> str:
     if term.name or isinstance(term.op, Source):
         return term.name or term.op.kind  # type: ignore[attr-defined]
@@ -135,7 +85,7 @@ def _buffer_name(term: Term) -> str:
 class _Lowering:
     def __init__(self, graph: Graph) -> None:
         stored = stored_terms(graph)
-        self._chains = {term: _placements(term, graph) for term in stored if isinstance(term.op, ops.Unslice)}
+        self._chains = {term: placements(term, graph) for term in stored if isinstance(term.op, ops.Unslice)}
         absorbed = {term for chain in self._chains.values() for term in chain[1:]}
         self.stored: defaultdict[Atom | None, list[Term]] = defaultdict(list)  # by their innermost loop's counter
         for term in graph.terms:
@@ -167,7 +117,7 @@ class _Lowering:
                 start: Size = 0
                 for part in term.inputs:
                     loops, index = open_loops(part.shape)
-                    target = Access(buffer, _strided_index(index, axis, 1, (start, 1)))
+                    target = Access(buffer, strided_index(index, axis, 1, (start, 1)))
                     self._add(term, Nest(loops, (Store(target, self.value(part, index)),)))
                     start = start + part.shape[axis]
             case ops.Unslice():
@@ -202,7 +152,7 @@ class _Lowering:
             case ops.Iota():
                 return Number(term.dtype, (), index[0])
             case ops.Elementwise() | ops.Cast():
-                operands = tuple(self.value(each, _broadcast_index(each, index)) for each in term.inputs)
+                operands = tuple(self.value(each, broadcast_index(each, index)) for each in term.inputs)
                 return Apply(term.dtype, operands, getattr(term.op, "name", "cast"))
             case InRange():
                 return Check(term.dtype, (self.value(term.inputs[0], index),), term.sizes[0], self._check_numbers[term])
@@ -215,20 +165,20 @@ class _Lowering:
             case ops.Shuffle(order=order):
                 return tuple(index[order.index(axis)] if axis in order else 0 for axis in range(len(source.shape)))
             case ops.Broadcast():
-                return _broadcast_index(source, index)
+                return broadcast_index(source, index)
             case ops.Reshape():
-                return _reshaped_index(index, term.shape, source.shape)
+                return reshaped_index(index, term.shape, source.shape)
             case ops.Slice(axis=axis, pattern=pattern):
-                return _strided_index(index, axis, len(pattern), term.sizes)
+                return strided_index(index, axis, len(pattern), term.sizes)
             case ops.Gather():
                 return self._looked_up(source.shape, term.inputs[1:], index)
         raise NotImplementedError(f"{term.origin}: the compiler has no rule for {term.op}")
 
     def _looked_up(self, shape: Shape, indices: Sequence[Term], index: Shape) -> Shape:
         rank = len(indices[0].shape)
-        places = []
+        places: list[Size] = []
         for term, extent in zip(indices, shape, strict=False):
-            position = self.value(term, _broadcast_index(term, index[:rank]))
+            position = self.value(term, broadcast_index(term, index[:rank]))
             if isinstance(position, Load):
                 places.append(interned(Lookup, position.access, extent))
             else:
@@ -238,6 +188,7 @@ class _Lowering:
 
     def _total(self, buffer: Buffer, term: Term) -> None:
         loops, index = open_loops(term.shape)
+        labels: tuple[tuple[int, ...], ...]
         if isinstance(term.op, ops.Contract):
             kind, kept, labels = "dot", term.op.out, (term.op.left, term.op.right)
         else:
@@ -249,7 +200,7 @@ class _Lowering:
         def operands(inner_index: Sequence[Size]) -> tuple[Expression, ...]:
             places = dict(zip([*kept, *summed], [*index, *inner_index], strict=True))
             return tuple(
-                self.value(each, _broadcast_index(each, [places[label] for label in own]))
+                self.value(each, broadcast_index(each, [places[label] for label in own]))
                 for each, own in zip(term.inputs, labels, strict=True)
             )
 
@@ -280,21 +231,21 @@ class _Lowering:
         index = target
         for each in reversed(chain):
             if isinstance(each.op, ops.Shuffle):
-                target = _shuffled_index(target, each.op.order)
+                target = shuffled_index(target, each.op.order)
                 continue
             assert isinstance(each.op, ops.Unslice)
             axis, count = each.op.axis, each.op.count
             if count > 1 or (count == 1 and not (isinstance(each.sizes[1], int) and each.sizes[1])):
                 ordered |= {loop for loop in loops for place in target[axis : axis + count] if loop in leaves(place)}
                 overlaps = True
-            target = _strided_index(target, axis, count, each.sizes)
+            target = strided_index(target, axis, count, each.sizes)
         ranges = (bounds(place) if leaves(place) <= set(loops) else (0, 2**63) for place in target)
         if buffer.is_scratch:
             buffer = replace(buffer, support=tuple((low, high + 1) for low, high in ranges))
-        for nest in _zeroing(buffer, () if overlaps else target):
+        for nest in zeroing(buffer, () if overlaps else target):
             self._add(term, nest)
         value = value or self.value(chain[-1].inputs[0], index)
-        self._add(term, _placing(loops, Access(buffer, target), value, ordered, overlaps))
+        self._add(term, placing(loops, Access(buffer, target), value, ordered, overlaps))
         return buffer
 
     def _fill(self, buffer: Buffer, term: Term, value: Size = 0) -> None:
@@ -303,7 +254,7 @@ class _Lowering:
 
     def _scatter(self, buffer: Buffer, term: Term, held: Buffer | None = None) -> Nest:
         loops, target, value, ordered = self._scattered(term, held)
-        return _placing(loops, Access(buffer, target), value, ordered, term.op == ops.Scatter("add"))
+        return placing(loops, Access(buffer, target), value, ordered, term.op == ops.Scatter("add"))
 
     def _scattered(
         self, term: Term, held: Buffer | None = None
@@ -312,7 +263,7 @@ class _Lowering:
         _, values, *indices = term.inputs
         places = joint_shape(indices)
         loops, index = open_loops((*places, *term.shape[len(indices) :]))
-        source = _broadcast_index(values, index)
+        source = broadcast_index(values, index)
         value = load(Access(held, source)) if held else self.value(values, source)
         ordered = {loop for loop in loops if loop.index in index[: len(places)]}
         return loops, self._looked_up(term.shape, indices, index), value, ordered
@@ -356,35 +307,3 @@ class _Lowering:
 
 def _looks_up(expressions: Sequence[Expression]) -> bool:
     return any(isinstance(atom, Lookup) for access in loads(expressions) for atom in access.leaves)
-
-
-def _placing(loops: tuple[Loop, ...], target: Access, value: Expression, ordered: set[Loop], adds: bool) -> Nest:
-    if adds:
-        value = Apply(value.dtype, (load(target), value), "or" if value.dtype == "bool" else "add")
-    return Nest(loops, (Store(target, value),), ordered=frozenset(ordered - set(map(as_loop, target.index))))
-
-
-def _zeroing(buffer: Buffer, covered: Shape) -> Iterator[Nest]:
-    """Nests that zero a buffer, or only its borders if a large box, at the index `covered`, is written afterwards."""
-    zero = Number(buffer.dtype, (), 0)
-    widths = [_border(place, extent) for place, extent in zip(covered, buffer.shape, strict=False)]
-    if (
-        not widths
-        or sum(width / max(nominal(n), 1) for width, n in zip(widths, buffer.shape, strict=True)) > THIN_BORDERS
-    ):
-        loops, index = open_loops(buffer.shape)
-        yield Nest(loops, (Store(Access(buffer, index), zero),))
-        return
-    for axis in (axis for axis, width in enumerate(widths) if width):
-        loops, index = open_loops((*buffer.shape[:axis], int(widths[axis]), *buffer.shape[axis + 1 :]))
-        ends = (index[axis], buffer.shape[axis] - 1 - index[axis])
-        yield Nest(loops, tuple(Store(Access(buffer, (*index[:axis], end, *index[axis + 1 :])), zero) for end in ends))
-
-
-def _border(place: Size, extent: Size) -> float:
-    """How many elements at either end of an axis `place` may miss, or infinity if that is not plain."""
-    start = substitute(place, dict.fromkeys((atom for atom in leaves(place) if isinstance(atom, Loop)), 0))
-    loop = as_loop(place - start)
-    length = loop.extent if loop else 1 if place == start else 0
-    after = extent - start - length
-    return max(start, after) if length != 0 and isinstance(start, int) and isinstance(after, int) else math.inf

@@ -14,7 +14,21 @@ from ..dsl.graph import Array, postorder
 from ..dsl.sizes import Sizes
 from ..dsl.variable import TensorVariable
 from .build import DataDependentSize
-from .index import Atom, Index, Shape, Size, Symbol, bounds, evaluate, leaves, never_above, split_multiples, substitute
+from .index import (
+    Atom,
+    Index,
+    Shape,
+    Size,
+    Symbol,
+    bounds,
+    evaluate,
+    leaves,
+    never_above,
+    nominal,
+    product,
+    split_multiples,
+    substitute,
+)
 
 LARGEST_EXTENT = 2**48  # keeps offsets far from overflow
 LARGEST_SIZE_VECTOR = 64  # integer tensors beyond this are data, not shapes
@@ -170,7 +184,7 @@ class SymbolicSizes(Sizes):
         shape = self.shape(node)
         if np.dtype(node.dtype).kind == "f" or not all(isinstance(extent, int) for extent in shape):
             return None
-        if np.prod(shape) > LARGEST_SIZE_VECTOR:
+        if nominal(product(shape)) > LARGEST_SIZE_VECTOR:
             return None
         if node in self.scalars:
             return self._symbol(*self.scalars[node]).index
@@ -203,7 +217,7 @@ class SymbolicSizes(Sizes):
         moved = len(inputs) - len(node.op.size_inputs(node.inputs))
         moved = {ops.Gather: 1, ops.Scatter: 2}.get(type(node.op), moved)
         places = [np.frompyfunc(self.resolve, 1, 1)(each) for each in inputs[moved:]]
-        if any(isinstance(place, Index) for each in places for place in np.ravel(each)):
+        if any(isinstance(place, Index) for each in places for place in np.asarray(each, object).flat):
             return None
         return node.op.reference(*inputs[:moved], *(np.asarray(each, np.int64) for each in places))
 

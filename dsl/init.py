@@ -70,7 +70,7 @@ class Uniform(Initializer):
             low, high = mean - math.sqrt(3) * std, mean + math.sqrt(3) * std
         else:
             bounds = np.asarray(range, float)
-            low, high = bounds if bounds.ndim else (-bounds, bounds)
+            low, high = map(float, bounds if bounds.ndim else (-bounds, bounds))
         self.range = (float(low), float(high))
 
     def sample(self, shape: Sequence[int]) -> Array:

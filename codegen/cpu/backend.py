@@ -20,7 +20,8 @@ from .sizing import write_plan
 from .target import Target
 
 
-def make_code(name: str, graph: Graph, plan: Plan, target: Target) -> Code:
+def make_code(name: str, graph: Graph, plan: Plan, target: Target, meters: int = 0) -> Code:
+    """With `meters`, the address of a row of `Meter` words for each kernel, the program adds to those as it runs."""
     objects: dict[str, bytes] = {}
     calls = {}
     for kernel in plan.kernels:
@@ -32,7 +33,7 @@ def make_code(name: str, graph: Graph, plan: Plan, target: Target) -> Code:
         if symbol not in objects:
             objects[symbol] = cache.load(key) or _compiled(key, symbol, text.source, dtypes, unrolled, target)
         calls[kernel] = symbol, text.parameters
-    glue = Glue(_program(name, plan), plan, target)
+    glue = Glue(_program(name, plan), plan, target, meters)
     write_plan(glue, graph.prologue)
     write_run(glue, calls)
     program = replace(glue.program, private_words=len(glue.words))

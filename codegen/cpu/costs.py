@@ -75,7 +75,8 @@ class Costs:
         operands = list(loads(nest.totals[0].operands))
         epilogue = self._statements(nest.epilogue, nest.stores, lanes, layouts) * _turns(nest.loops, lanes)
         columns, most_depth = _turns([lanes.loop], lanes), bounds(product(x.extent for x in nest.inner_loops))[1]
-        for row_loop in [loop for loop in nest.loops if loop not in operands[wide].leaves] or [None]:
+        row_loops: list[Loop | None] = [loop for loop in nest.loops if loop not in operands[wide].leaves]
+        for row_loop in row_loops or [None]:
             height, clipped = nominal_turns([row_loop] if row_loop else []), clips(nest, (row_loop, lanes.loop))
             in_few = row_loop is self.sample_loop(nest) and row_loop and shares_work_within(nest, row_loop)
             depth = nominal_turns(nest.inner_loops) * math.prod(clip.share for clip in clipped)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from enum import IntEnum
 from functools import reduce
 
 from llvmlite import ir
@@ -11,29 +12,35 @@ from ...dsl.primitives import SCALAR_OPS
 from ...runtime.program import Program
 from ..index import Atom, Quotient, Size, evaluate, terms
 from . import maths
-from .builder import DOUBLE, WORD, Procedure, Value
+from .builder import DOUBLE, WORD, Value
+from .driver.routine import Routine
 from .plan import Plan
 from .target import Target
 
 TOO_MANY = 2**60  # stands for any count of bytes or nanoseconds that could overflow
 
 
+class Meter(IntEnum):
+    NANOSECONDS = 0
+    FLOPS = 1  # of products
+
+
 class Glue:
     """The module round a program's kernels."""
 
-    def __init__(self, program: Program, plan: Plan, target: Target) -> None:
-        self.program, self.plan, self.target = program, plan, target
+    def __init__(self, program: Program, plan: Plan, target: Target, meters: int) -> None:
+        self.program, self.plan, self.target, self.meters = program, plan, target, meters
         self.module = ir.Module(program.name)
         self.places = dict(zip(plan.scheduled.routine.operands, program.operand_words, strict=False))
         self.words: dict[Hashable, int] = {}  # the frame's private words
         self.constants: dict[Hashable, int] = {}  # what needs no word
 
 
-class FrameCode(Procedure):
+class FrameCode(Routine):
     """A procedure whose first argument is the frame."""
 
-    def __init__(self, glue: Glue, name: str, arity: int, exported: bool = True) -> None:
-        super().__init__(glue.module, name, arity, exported)
+    def __init__(self, glue: Glue, name: str, arity: int) -> None:
+        super().__init__(glue.module, glue.target, name, arity, inline=False)
         self.glue, self.frame = glue, self.arguments[0]
         self.values: dict[Atom, Value] = {}  # of symbols that are not to be read from the frame
 

@@ -91,8 +91,7 @@ def _weights(nest: Nest, written: set[Buffer]) -> tuple[Buffer, int] | None:
 
 def _covers(access: Access) -> bool:
     """Whether an access runs over all of its buffer, and not a slice such as a batch of a data set."""
-    loops = (atom for atom in access.leaves if isinstance(atom, Loop))
-    return product(loop.extent for loop in loops) == product(access.buffer.shape)
+    return product(loop.extent for loop in access.loops) == product(access.buffer.shape)
 
 
 def _siblings(routine: Routine) -> defaultdict[Buffer, list[Buffer]]:

@@ -10,6 +10,7 @@ from ..index import nominal, product
 from ..loops import Access, Apply, Buffer, Expression, Load, Nest, load
 from .costs import OP_SLOTS, ROUTINE_SLOTS
 from .kernels import Kernel, Stage
+from .schedules import Schedule
 from .scheduling import Scheduled
 
 MOST_SLOTS = 16  # for each vector; fetching one from afar costs about as much
@@ -19,7 +20,8 @@ FEWEST_ELEMENTS = 4096  # in one sample; a batch of smaller ones stays in the ca
 def recomputed(scheduled: Scheduled, stages: list[Stage]) -> Scheduled | None:
     """The same nests, with cheap ones repeated in each stage that reads their results and their large operands."""
     writers: defaultdict[Buffer, list[Kernel]] = defaultdict(list)
-    schedules, layouts, committed = {}, dict(scheduled.layouts), set[Buffer]()
+    schedules: dict[Nest, Schedule] = {}
+    layouts, committed = dict(scheduled.layouts), set[Buffer]()
     for stage in stages:
         nests = [nest for kernel in stage.kernels for nest in kernel.nests]
         committed |= {access.buffer for nest in nests for access in nest.writes if access.buffer.kind == "variable"}

@@ -8,11 +8,11 @@ from functools import partial
 from itertools import groupby
 
 from ...runtime.program import Word
-from ..index import Symbol, ceiling
+from ..index import Symbol, ceiling, product
 from ..loops import Access, Buffer, Repeat
 from ..text import Parameter
 from .builder import BYTE, Value
-from .frames import FrameCode, Glue
+from .frames import FrameCode, Glue, Meter
 from .kernels import Kernel, Stage
 from .lanes import offset
 from .partials import FRESH, PART
@@ -80,8 +80,7 @@ def _stop_at_fault(code: FrameCode, checks: bool) -> None:
 def _write_task(glue: Glue, calls: Calls, stage: Stage, name: str) -> FrameCode:
     """`task(frame, number, thread)` runs its even share of the stage's granules, in even blocks."""
     assert stage.extent is not None
-    code = FrameCode(glue, name, 3, exported=False)
-    code.function.attributes.add("noinline")
+    code = FrameCode(glue, name, 3)
     number, extent = code.arguments[1], code.size(stage.extent)
 
     def share(first: Value, last: Value, count: Value, number: Value) -> list[Value]:
@@ -113,7 +112,17 @@ def _write_task(glue: Glue, calls: Calls, stage: Stage, name: str) -> FrameCode:
 
 def _call(code: FrameCode, calls: Calls, stage: Stage, kernel: Kernel) -> None:
     name, parameters = calls[kernel]
+    start = code.nanoseconds() if code.glue.meters else None
     code.call(name, *(_argument(code, stage, parameter) for parameter in parameters))
+    if start is not None:
+        row = code.word(code.glue.meters + 8 * len(Meter) * code.glue.plan.kernels.index(kernel))
+        code.add_atomically(row + 8 * Meter.NANOSECONDS, code.nanoseconds() - start)
+        for nest in kernel.nests:
+            lengths = (
+                END.index - BEGIN.index if x is kernel.split else x.extent for x in (*nest.loops, *nest.inner_loops)
+            )
+            flops = 2 * sum(total.kind == "dot" for total in nest.totals) * product(lengths)
+            code.add_atomically(row + 8 * Meter.FLOPS, code.size(flops))
 
 
 def _argument(code: FrameCode, stage: Stage, parameter: Parameter) -> Value:

@@ -13,6 +13,8 @@ from typing import Any
 from llvmlite import ir
 from numba.core import base, callconv, compiler, funcdesc, lowering, targetconfig, typed_passes, types, typing
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.types.containers import Pair
+from numba.core.types.misc import unliteral
 
 from ..builder import BIT, WORD, Procedure, Value
 from ..target import Target
@@ -36,7 +38,7 @@ def _itself(site: Site, x: Operand) -> Operand:
     return x
 
 
-@word(lambda counter: types.Pair(types.int64, types.boolean), "iternext")
+@word(lambda counter: Pair(types.int64, types.boolean), "iternext")
 def _next(site: Site, counter: Operand) -> Value:
     builder = site.builder
     place, stop, step = (builder.extract_value(counter.raw, field) for field in range(3))
@@ -97,7 +99,7 @@ class _Lowering(base.BaseContext):  # type: ignore[misc]
         return WORD(value) if isinstance(kind, types.Integer) else self.get_dummy_value()
 
     def cast(self, builder: ir.IRBuilder, value: ir.Value, source: Any, destination: Any) -> ir.Value:
-        if types.unliteral(source) != types.unliteral(destination):
+        if unliteral(source) != unliteral(destination):
             raise TypeError(f"kernels convert nothing by themselves, but {source} meets {destination}")
         return value
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from llvmlite import ir
 from numba.core import datamodel, types
+from numba.core.types.misc import unliteral
 
 from ..builder import BYTE, INT32, WORD, Value, constant
 from ..maths import register_type
@@ -18,7 +19,7 @@ POINTER = BYTE.as_pointer()
 Generator = TypeVar("Generator", bound=Callable[..., Any])
 
 
-class Kind(types.Type):  # type: ignore[misc]
+class Kind(types.Type):
     """A Numba type of ours, which is one LLVM value. Numba tells types apart by name."""
 
     def __init__(self, name: str, llvm: ir.Type, dtype: str = "", lanes: int = 1) -> None:
@@ -77,7 +78,7 @@ class Operand:
 
     @property
     def dtype(self) -> str:
-        return {types.int64: "int64", types.boolean: "bool"}.get(types.unliteral(self.kind)) or str(self.kind.dtype)
+        return {types.int64: "int64", types.boolean: "bool"}.get(unliteral(self.kind)) or str(self.kind.dtype)
 
     @property
     def lanes(self) -> int:
@@ -149,7 +150,7 @@ class Site:
         return self.builder.store(raw, self.builder.bitcast(address, raw.type.as_pointer()), alignment)
 
 
-class Word(types.Dummy, types.Callable):  # type: ignore[misc]
+class Word(types.Dummy, types.Callable):
     """A function of the language, and its own Numba type. `result` types a call, and `generate` makes its code."""
 
     def __init__(self, name: str, result: Callable[..., Any], generate: Callable[..., Any]) -> None:
@@ -184,7 +185,7 @@ def word(result: Callable[..., Any], *spellings: Hashable) -> Callable[[Generato
     return define
 
 
-def nothing(*_: Operand) -> types.Type:
+def nothing(*_: Operand) -> Any:
     return types.none
 
 
