@@ -71,9 +71,8 @@ class DeviceSegment(Segment, DeviceCaller):
         return self.step_count + super().program_count
 
     def compiled(self, arguments: Sequence[Array], feeding: Feeding | None) -> Compiled:
-        made = compiled(self._loader.compiler, arguments, self._loader.states(), feeding)
-        self._loader.note(arguments)
-        return made
+        with self._loader.compiling(arguments, "a GPU" if feeding is None else "a GPU, within fit"):
+            return compiled(self._loader.compiler, arguments, self._loader.states(), feeding)
 
     def run_steps(self, data: Dataset, job: Array, order: Array, totals: Array) -> None:
         try:

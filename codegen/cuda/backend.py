@@ -74,7 +74,6 @@ class Backend:
             self._feeding,
             tuple(each.operand for each in definitions if isinstance(each, Read) and each.axis is None),
             self._transfers.staged,
-            any(repeat.stop for nest in routine.nests for repeat in nest.within),
             tuple(kernels),
             plan_text(self._prologue, self._transfers.results, self._arena.slot_bytes, repeated(launches, places)),
         )

@@ -36,7 +36,7 @@ class Calls:
 
     def run(self, arguments: Sequence[Array], values: Mapping[int, int] | None = None) -> list[Array] | None:
         """The results, or None if the program does not serve these arguments. Only a claim gives `values`."""
-        step, plan = self.step, None
+        step, plan, spans = self.step, None, []
         step.settle()
         key: list[Any] = [(x.shape, x.span) if isinstance(x, DeviceArray) else x.shape for x in arguments]
         if self._measured or step.program.sized_by:
@@ -51,9 +51,8 @@ class Calls:
                 step.device.upload(span.address, arguments[number])
             else:
                 view[...] = arguments[number]
-        if plan:
-            step.arrange(plan, [*spans, *self._variables], [span for span, _, _ in self._results])
-            self._key = None if step.program.stops else key
+        if plan and step.arrange(plan, [*spans, *self._variables], [span for span, _, _ in self._results]):
+            self._key = key
         step.start()
         step.finish()
         return [view.copy() if pinned else self._fetched(span, view) for span, view, pinned in self._results]

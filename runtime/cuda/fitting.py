@@ -76,7 +76,7 @@ class Fitting:
             *(feed is not Feed.WHOLE for feed in program.feeding.feeds),
             *(each.written for each in program.variables),
         ]
-        return not (program.replaced or program.stops or any(moving[operand] for operand in program.sized_by))
+        return not (program.replaced or any(moving[operand] for operand in program.sized_by))
 
     def run(
         self, plan: Plan, supply: Supply, variables: Sequence[Span], job: Array, order: Array, totals: Array
@@ -92,7 +92,8 @@ class Fitting:
         ]
         for span, array in kept:
             device.upload(span.address, array)
-        step.arrange(plan, [*arguments, *variables], (), [rows_order, *(span for span, _ in kept)])
+        if not step.arrange(plan, [*arguments, *variables], (), [rows_order, *(span for span, _ in kept)]):
+            count = 1
         launches = step.recording.launches
         together = count // STEPS_PER_GRAPH if len(launches) * STEPS_PER_GRAPH <= LONGEST_GRAPH else 0
         if together:

@@ -96,7 +96,6 @@ class Program(plain.Program):
     feeding: Feeding | None  # None for calls
     sized_by: tuple[int, ...]
     staged: tuple[bool, ...]  # for each argument, whether it is read only once, and so can stay in the host's memory
-    stops: bool  # whether a loop may end early, so that its launches cannot be listed ahead
     kernels: tuple[Kernel, ...]
     host: str
 

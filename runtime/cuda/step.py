@@ -14,6 +14,8 @@ from ..records import Array
 from .device import Device, Graph, Memory
 from .program import HALTED, Compiled, Launch, Plan, Program, Report, Shape, Span, dependencies
 
+MOST_LAUNCHES = 8192  # in one graph
+
 
 def sizing_values(program: Program, arguments: Sequence[Array], cells: Sequence[Cell]) -> dict[int, int]:
     """The integer scalars that shapes depend on. Reading a variable takes it back from the device."""
@@ -86,23 +88,36 @@ class Step:
             self._report[:] = 0
             self._unsettled = False
 
-    def arrange(self, plan: Plan, inputs: Sequence[Span], results: Sequence[Span], extras: Sequence[Span] = ()) -> None:
-        """Make ready to `start`. A program that may stop a loop early runs up to the end of its last such loop."""
+    def arrange(self, plan: Plan, inputs: Sequence[Span], results: Sequence[Span], extras: Sequence[Span] = ()) -> bool:
+        """Make ready to `start`, and say whether that can be done again and again.
+
+        It cannot if a loop may stop early or is too long for one graph. All but the last launches have then been run.
+        """
         slots = [self.room(number, (size,), "uint8")[0] for number, size in enumerate(plan.slot_bytes)]
         constants = (each.span() for each in self._constants)
         operands = [*inputs, *constants, *results, self._fault.span(), self._report_span, *extras]
         launches: list[Launch] = []
 
-        def stopped(flag: Span) -> bool:
+        whole = True
+
+        def flush() -> None:
+            nonlocal whole
             self.recording.record(launches)
-            launches.clear()
             self.start()
+            whole = False
+            launches.clear()
+
+        def stopped(flag: Span) -> bool:
+            flush()
             self.device.download(answer := np.zeros((), bool), flag.address)
             return bool(answer)
 
         for fields in plan.launches(self.program.kernels, operands, slots, stopped):
+            if len(launches) == MOST_LAUNCHES:
+                flush()
             launches.append(Launch(*fields))
         self.recording.record(launches)
+        return whole
 
     def start(self, recording: Recording | None = None) -> None:
         """Once, or as often as another `recording` repeats this step's own."""

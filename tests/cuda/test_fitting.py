@@ -6,6 +6,7 @@ from classifier import Classifier, assert_close, data
 
 import forno
 import forno.tensor as T
+from forno.runtime.cuda import step
 
 OPTIONS = {"batch_size": 4, "epochs": 2, "seed": 3, "progress": False}
 
@@ -75,6 +76,16 @@ def test_single_samples_scheduled_scalars_and_validation():
         return train.fit(data(5)[0], epochs=2, seed=0, progress=False, schedule={"rate": [0.1, 0.01]}, validation=judge)
 
     assert_close(history("cuda-emulator").figures, history("cpu").figures)
+
+
+def test_a_loop_too_long_for_one_graph_runs_in_several(device, monkeypatch):
+    monkeypatch.setattr(step, "MOST_LAUNCHES", 3)
+    x, total, rows = T.matrix(), forno.shared(np.zeros(2, "float32")), np.arange(16, dtype="float32").reshape(8, 2)
+    doubled, _ = forno.scan(lambda value: value * 2, outputs_info=x.sum(0), n_steps=7)
+    add = forno.function([x], updates={total: total + doubled[-1]}, device=device)
+    add(rows), add(rows)
+    add.fit(rows, batch_size=4, epochs=1, progress=False)
+    np.testing.assert_array_equal(total.get_value(), 3 * 128 * rows.sum(0))
 
 
 def test_a_checkpoint_from_a_gpu_goes_on_on_the_cpu(tmp_path):
