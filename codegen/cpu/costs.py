@@ -12,7 +12,7 @@ from ...runtime.layout import Layout
 from ..index import Index, Loop, bounds, nominal, product
 from ..loops import Access, Apply, Buffer, Check, Expression, Load, Nest, Store, loads, nominal_turns
 from .clipping import clips
-from .lanes import Lanes, Pattern, pattern
+from .lanes import Lanes, Pattern, pattern, short_step
 from .schedules import SLOTS_WORTH_THREADS, Sweep, Tiling, Transposition
 from .target import Target
 
@@ -127,8 +127,8 @@ class Costs:
         lanes: Lanes | None,
         layouts: Mapping[Buffer, Layout],
     ) -> float:
-        accesses = dict.fromkeys(loads(expressions))
-        cost = sum(self._access(each, lanes, layouts) for each in (*accesses, *(store.access for store in stores)))
+        cost = sum(self._access(each, lanes, layouts, is_load=True) for each in dict.fromkeys(loads(expressions)))
+        cost += sum(self._access(store.access, lanes, layouts, is_load=False) for store in stores)
         for each in expressions:
             if isinstance(each, Apply):
                 cost += OP_SLOTS.get(each.name, ROUTINE_SLOTS) * self._registers(each.operands[-1].dtype, lanes)
@@ -138,11 +138,14 @@ class Costs:
                 cost += 0.5
         return cost + LOOP_SLOTS
 
-    def _access(self, access: Access, lanes: Lanes | None, layouts: Mapping[Buffer, Layout]) -> float:
+    def _access(self, access: Access, lanes: Lanes | None, layouts: Mapping[Buffer, Layout], is_load: bool) -> float:
         if lanes is None or lanes.loop not in access.leaves:
             return 1
         registers = self._registers(access.buffer.dtype, lanes)
-        match pattern(access.substituted(lanes.values), layouts[access.buffer], lanes):
+        access, layout = access.substituted(lanes.values), layouts[access.buffer]
+        match pattern(access, layout, lanes):
+            case Pattern.SCATTERED if is_load and (step := short_step(access, layout, lanes)):
+                return registers * abs(step) * (4 if self.target.has_masks else 8)
             case Pattern.SCATTERED:
                 return 4 * lanes.width + 4
             case Pattern.MASKED:

@@ -101,12 +101,16 @@ class Tiles:
                 f"minimum({writer.size(stop)}, {writer.size(clip.stop)})",
             )
 
+        ahead = self._next_panel()
+
         def loop(rows: str) -> None:
             with writer.loops(self.inner_loops, stem="k", ranges=ranges):
                 left = writer.strips(self.narrow.buffer, writer.place(self.narrow, self.inside), self.row)
                 right = writer.strips(
                     self.wide.buffer, writer.place(self.wide, self.inside | {self.lanes.lane: 0}), self.vector
                 )
+                if ahead:
+                    writer.line(f"prefetch({ahead} + {writer.size(self.inner_loops[0].index * self.lanes.width)}, 1)")
                 writer.line(f"add_outer({tile}, {left}, {rows}, {right}, {self.vectors})")
 
         if self.rows == most or self.tiling.cost < SLOTS_WORTH_TWO_LOOPS:
@@ -117,6 +121,22 @@ class Tiles:
             with writer.block("else"):
                 loop(self.rows)
         writer.line(f"spill({tile}, {sums})")
+
+    def _next_panel(self) -> str | None:
+        """The strip of the next panel that this tile fetches as it goes, if the weights are too large to be near."""
+        writer, layout = self.writer, self.writer.layouts[self.wide.buffer]
+        if not (layout.panelled and is_far(self.wide.buffer) and self.tiling.row_loop and len(self.inner_loops) == 1):
+            return None
+        strip, tile = (
+            Loop(self.tiling.vectors),
+            (self.first_row.index - writer.limits(self.row_loop)[0]) // self.tiling.rows,
+        )
+        writer.known[strip] = Spelled(
+            writer.assign("strip", f"minimum({writer.size(tile)}, {self.tiling.vectors - 1})")
+        )
+        later = self.first_vector.index + self.tiling.vectors + strip.index
+        place = writer.place(self.wide, {self.lanes.vector: later, self.lanes.lane: 0, self.inner_loops[0]: 0})
+        return writer.assign("ahead", writer.pointer(self.wide.buffer, place))
 
     @contextmanager
     def _each_vector(self) -> Iterator[None]:

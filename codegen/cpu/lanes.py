@@ -8,8 +8,10 @@ from enum import Enum, auto
 from functools import cached_property, lru_cache
 
 from ...runtime.layout import Layout
-from ..index import Loop, Size, bounds, ceiling, leaves, nominal, substitute
+from ..index import Loop, Size, bounds, ceiling, leaves, nominal, split_multiples, substitute
 from ..loops import Access, Buffer, Lookup, Nest
+
+LONGEST_SHORT_STEP = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +70,16 @@ def stride(nest: Nest, loop: Loop, lanes: Lanes | None, layouts: Mapping[Buffer,
         moves = {atom: 1 for atom in leaves(place) if isinstance(atom, Lookup) and loop in atom.leaves}
         moved += abs(nominal(substitute(place, moves | {loop: step})) - nominal(place)) * access.buffer.itemsize
     return moved
+
+
+def short_step(access: Access, layout: Layout, lanes: Lanes) -> int | None:
+    """The distance between scattered lanes, if it is so short that loading all between them beats a gather."""
+    step, rest = split_multiples(offset(access, layout), lanes.lane.index)
+    return (
+        step
+        if isinstance(step, int) and 0 < abs(step) <= LONGEST_SHORT_STEP and lanes.lane not in leaves(rest)
+        else None
+    )
 
 
 def pattern(access: Access, layout: Layout, lanes: Lanes | None) -> Pattern:

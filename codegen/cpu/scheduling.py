@@ -16,6 +16,7 @@ from .options import Option, options_along, with_rows_joined
 from .repacking import Repacker
 from .schedules import Schedule
 
+HEAVY_SAMPLE = 50_000  # multiplications
 ROW_LANES_HANDICAP = 1.1  # the cost model is rough, and samples along the lanes waste more on an odd batch
 
 
@@ -53,6 +54,11 @@ def _idle_share(nest: Nest, schedule: Schedule, costs: Costs) -> float:
     return 1 - turns / (turns + -turns % width)
 
 
+def _is_heavy(product: Nest, samples: Loop) -> bool:
+    turns = nominal_turns(loop for loop in (*product.loops, *product.inner_loops) if loop is not samples)
+    return turns >= HEAVY_SAMPLE or shares_work_within(product, samples)
+
+
 class _Scheduler:
     """`row_lanes` says whether lanes may run along samples, and in a product along the places within one."""
 
@@ -60,7 +66,7 @@ class _Scheduler:
         self.routine, self.layouts, self.costs, self.row_lanes = routine, layouts, costs, row_lanes
         self.repacker = Repacker(routine.nests, costs)
         rows = ((nest, row_loop(nest)) for nest in routine.nests if nest.is_product)
-        self.rich_extents = {loop.extent for nest, loop in rows if loop and shares_work_within(nest, loop)}
+        self.rich_extents = {loop.extent for nest, loop in rows if loop and _is_heavy(nest, loop)}
 
     def run(self) -> Scheduled:
         nests = self.routine.nests
@@ -105,5 +111,5 @@ class _Scheduler:
         if len(loops) > 1 and (nest.is_product or sets_layouts):
             avoided = [samples, *(places(nest, samples) if nest.is_product else ())]
             loops = [loop for loop in loops if loop not in avoided] or loops
-        # Samples that are each much work come in blocks too small to fill a vector.
+        # Samples that are each much work are shared out more finely than by the vector.
         return [loop for loop in loops if loop is not samples or loop.extent not in self.rich_extents]

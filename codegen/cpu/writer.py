@@ -10,7 +10,7 @@ from ..index import Atom, Loop, Size, Symbol, ceiling, collect, leaves, nominal,
 from ..loops import Access, Apply, Buffer, Check, Expression, Load, Lookup, Nest, Number, Store
 from ..terms import StepCounter
 from ..text import Parameter, Spelled, Text
-from .lanes import Lanes, Pattern, offset, pattern, stride
+from .lanes import Lanes, Pattern, offset, pattern, short_step, stride
 
 BEGIN, END = Symbol("begin", 0), Symbol("end", 0)  # the range of the split loop that a call runs
 SMALLEST_FAR_BUFFER = 768 << 10  # bytes; one this large is seldom in a core's own caches
@@ -103,6 +103,10 @@ class Writer(Text):
             self._step_ahead(access)
             width = f", {self.lanes.width}" if self.lanes and found in (Pattern.WHOLE, Pattern.MASKED) else ""
             text = f"{'gather' if found is Pattern.SCATTERED else 'load'}({place}{width}{mask})"
+            layout = self.layouts[access.buffer]
+            if self.lanes and found is Pattern.SCATTERED and (step := short_step(access, layout, self.lanes)):
+                first = self.pointer(access.buffer, self.place(access, {self.lanes.lane: 0}))
+                text = f"load_every({first}, {step}, {self.lanes.width}{mask})"
             self.known[access] = Spelled(self.assign("x", text), found is not Pattern.SAME)
         return self.known[access]
 

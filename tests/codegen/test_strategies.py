@@ -151,3 +151,9 @@ def test_a_deep_product_goes_in_blocks(cpu):
 def test_short_rows_run_as_one(planned):
     x, y = argument("float32", ("n", 5, 3)), argument("float32", ("n", 5, 3), 1)
     assert "over n0 * 15" in planned([T.exp(x) * y], calls=[{"n": 301}], threads=2)
+
+
+@pytest.mark.parametrize("cpu", FAMILIES)
+def test_elements_a_few_apart_come_in_one_load(cpu):
+    vectors = [argument(dtype, ("n",), seed) for seed, dtype in enumerate(["float32", "float32", "float64", "bool"])]
+    compare([x[::step] for x in vectors for step in (2, -1, 3, -4)], calls=[{"n": 301}, {"n": 384}], cpu=cpu)

@@ -11,7 +11,7 @@ from ....dsl.types import KINDS
 from ....runtime.program import ALIGNMENT
 from ....runtime.program import Word as Frame
 from .. import maths
-from ..builder import BYTE, INT32, VOID, WORD, Value, call_named, type_suffix
+from ..builder import BYTE, INT32, VOID, WORD, Value, call_named, type_suffix, with_element
 from .words import POINTER, Operand, Pointer, Site, itemsize, memory_type, nothing, vector, with_lanes, word
 
 
@@ -27,10 +27,36 @@ def read(site: Site, pointer: Operand, lanes: int, count: Operand | None = None)
         return site.builder.load(pointer.raw, typ=kind, align=size)
 
     def masked() -> ir.Value:
-        arguments = [pointer.raw, INT32(size), site.mask(count, lanes).raw, kind(None)]
-        return call_named(site.builder, f"llvm.masked.load.{type_suffix(kind)}.p0", kind, arguments)
+        return _masked_load(site, pointer, site.mask(count, lanes))
 
     return _from_memory(site, pointer, _either(site, lanes, count, whole, masked))
+
+
+@word(lambda pointer, step, lanes, count=None: vector(pointer.dtype, lanes.number))
+def load_every(site: Site, pointer: Operand, step: Operand, lanes: Operand, count: Operand | None = None) -> Value:
+    """Elements a few apart, forwards or backwards, picked from one load of the span that holds them."""
+    distance = abs(step.number)
+    span = lanes.number << (distance - 1).bit_length()  # LLVM splits only a power of two well
+    places = list(range(0, lanes.number * distance, distance))
+    if step.number < 0:
+        pointer, places = site.moved(pointer, 1 - span), [span - 1 - place for place in places]
+
+    def leading(number: Operand) -> ir.Value:
+        last = site.splat(((site.value(number) - 1) * distance).convert("trunc", INT32), span)
+        ramp = site.ramp(span, INT32)
+        loaded = Value(
+            site.builder, _masked_load(site, pointer, (ramp if step.number > 0 else span - 1 - ramp) <= last)
+        )
+        return site.shuffle(loaded, loaded, places).raw
+
+    picked = _either(site, lanes.number, count, lambda: leading(lanes), lambda: leading(count or lanes))
+    return _from_memory(site, pointer, picked)
+
+
+def _masked_load(site: Site, pointer: Operand, mask: Value) -> ir.Value:
+    kind = with_element(mask.type, memory_type(pointer.dtype))
+    arguments = [pointer.raw, INT32(itemsize(pointer.dtype)), mask.raw, kind(None)]
+    return call_named(site.builder, f"llvm.masked.load.{type_suffix(kind)}.p0", kind, arguments)
 
 
 @word(nothing)
