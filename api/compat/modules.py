@@ -40,8 +40,9 @@ def _package(path: str) -> ModuleType:
     parent, _, name = path.rpartition(".")
     if path not in sys.modules:
         sys.modules[path] = module_from_spec(ModuleSpec(path, None, is_package=True))
-        setattr(_package(parent), name, sys.modules[path])
-        vars(sys.modules[parent]).setdefault("__all__", []).append(name)
+        if name not in (siblings := vars(_package(parent))):  # a function, such as T.var, hides its namesake
+            siblings[name] = sys.modules[path]
+            siblings.setdefault("__all__", []).append(name)
     vars(sys.modules[path]).setdefault("__path__", [])
     return sys.modules[path]
 

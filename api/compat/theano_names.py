@@ -21,7 +21,7 @@ from ..dsl.shared import SharedVariable, shared
 from ..dsl.tensor import extra_ops, linalg, nnet, sorting, subscripts, xlogx
 from ..dsl.types import KINDS, upcast
 from ..dsl.variable import TensorVariable
-from . import batch_normalization, convolutions
+from . import batch_normalization, convolutions, nnet_extras
 from .flags import adopt_theano_defaults, change_flags, config
 from .modules import Names, provide, public
 from .op_from_graph import OpFromGraph
@@ -65,7 +65,8 @@ def populate() -> None:
     restore_removed_names()
     setattr(TensorVariable, "owner", property(_owner))  # noqa: B010
     refuse_internals(functions.Function)
-    provide(_graphs_and_functions(), _tensors(), convolutions.names(), _devices(), *refusals("theano"))
+    provide(_graphs_and_functions(), _tensors(), convolutions.names(), nnet_extras.names(), _devices())
+    provide(*refusals("theano"))
 
 
 def _graphs_and_functions() -> dict[str, Names]:
@@ -119,7 +120,7 @@ def _graphs_and_functions() -> dict[str, Names]:
 def _tensors() -> dict[str, Names]:
     dtypes = {"float": "f", "continuous": "f", "int": "i", "uint": "u", "integer": "iu", "discrete": "biu"}
     basic = {
-        **public(tensor),
+        **{name: value for name, value in public(tensor).items() if name != "subtensor"},  # a module in Theano
         **{f"{group}_dtypes": [name for name in KINDS if KINDS[name] in kinds] for group, kinds in dtypes.items()},
         "Constant": tensor.TensorConstant,
         "Tensor": tensor.TensorType,
@@ -133,7 +134,6 @@ def _tensors() -> dict[str, Names]:
         "theano.sandbox.linalg": public(linalg),
         "theano.sandbox.rng_mrg": {"MRG_RandomStreams": random.MRG_RandomStreams},
         "theano.sandbox.softsign": {"softsign": nnet.softsign},
-        "theano.tensor.sort": public(sorting),  # before the function of that name, which then hides it
         "theano.tensor": basic,
         "theano.tensor.basic": basic,
         "theano.tensor.extra_ops": public(extra_ops),
@@ -146,6 +146,7 @@ def _tensors() -> dict[str, Names]:
         "theano.tensor.shared_randomstreams": {"RandomStreams": random.RandomStreams},
         "theano.tensor.sharedvar": dict.fromkeys(["ScalarSharedVariable", "TensorSharedVariable"], SharedVariable),
         "theano.tensor.slinalg": public(linalg),
+        "theano.tensor.sort": public(sorting),
         "theano.tensor.subtensor": public(subscripts),
         "theano.tensor.type": {"TensorType": tensor.TensorType},
         "theano.tensor.var": {"TensorConstant": tensor.TensorConstant, "TensorVariable": TensorVariable},
