@@ -50,12 +50,13 @@ class Storage:
 
     serials = itertools.count()
 
-    def __init__(self, array: Array, borrow: bool = True) -> None:
+    def __init__(self, array: Array, borrow: bool = True, was_set: bool = False) -> None:
+        self.was_set = was_set  # whether it has had another value than the one that it was made with
         self.serial = next(self.serials)  # tells `scan` which variables its step has made
         self.home: Home = HostArray(array, borrow)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Storage, (self.home.read(False),)
+        return Storage, (self.home.read(False), True, self.was_set or getattr(self.home, "changed", False))
 
 
 class SharedVariable(TensorVariable):
@@ -78,6 +79,7 @@ class SharedVariable(TensorVariable):
     def set_value(self, new_value: Any, borrow: bool = False) -> None:
         """Replace the value with another of the same rank; its shape may differ. `borrow` spares the copy."""
         self.storage.home.write(convert(new_value, self.type, self.name, self.allow_downcast), borrow)
+        self.storage.was_set = True
 
     def zero(self, borrow: bool = False) -> None:
         """Set every element to 0."""

@@ -118,7 +118,8 @@ def compute_norms(array: TensorVariable | Array, norm_axes: int | Sequence[int] 
 def create_param(spec: ParamSpec, shape: Sequence[int], name: str | None = None) -> TensorVariable:
     """A parameter from an initialiser, an array or an expression.
 
-    An array keeps its dtype, and its axes of length 1 broadcast. An expression is used as it is.
+    An array keeps its dtype, and its axes of length 1 broadcast. An expression is used as it is. What a function gives
+    narrows to floatX, since one such as `np.ones` would widen the whole network.
     """
     shape = tuple(shape)
     label = f"parameter {name!r}" if name else "a parameter"
@@ -133,6 +134,8 @@ def create_param(spec: ParamSpec, shape: Sequence[int], name: str | None = None)
     if not isinstance(value, np.ndarray | np.generic | int | float):
         raise TypeError(f"{label} needs an array, an expression or a function that gives one, not {value!r}")
     array = np.asarray(value) if isinstance(value, np.ndarray | np.generic) else floatX(value)
+    if callable(spec) and array.dtype == "float64":
+        array = floatX(array)
     if array.shape != shape:
         raise ShapeError(f"{label} has shape {shape}, but its initial value has shape {array.shape}")
     return shared(array, name=name, broadcastable=tuple(extent == 1 for extent in shape))

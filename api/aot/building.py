@@ -32,7 +32,7 @@ from .names import c_identifier, python_identifier
 from .package import python_files, wheel, wheel_name
 from .programs import Compiled, TargetCode, compile_targets
 from .shapes import Shapes, families
-from .variables import Variables, are_trained, is_random, named_variables, values_from, values_of
+from .variables import Variables, are_trained, is_random, named_variables, values_from, values_of, were_set
 
 TARGETS = {"x86_64": ("avx512", "avx2", "baseline"), "aarch64": ("neon",)}  # best first
 ANY_MACHINE = "any"  # for a package whose code is all a GPU's
@@ -178,7 +178,9 @@ def _weights(variables: Variables, path: Filename | None, folder: Folder) -> Wei
         with suppress(OSError, ValueError):
             values = values_from(folder.path / WEIGHTS, variables)
             return Weights(values, True, f"left as they were saved in {folder.path / WEIGHTS}", in_place=True)
-    story = "UNTRAINED (unless loaded before the functions were made): no file was given and no training step has run"
+    if were_set(variables):
+        return Weights(values_of(variables), False, "the live values, as set or loaded before the functions were made")
+    story = "UNTRAINED: they are the values that the variables were made with"
     return Weights(values_of(variables), False, story)
 
 

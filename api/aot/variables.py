@@ -68,9 +68,19 @@ def is_random(variable: SharedVariable) -> bool:
 
 
 def are_trained(variables: Variables) -> bool:
-    """Whether weights have been updated or set since a function first used them. A learning rate is no weight."""
+    """Whether weights have been updated or set since a function first used them."""
+    return any(cell_of(each).changed for each in _weights_among(variables))
+
+
+def were_set(variables: Variables) -> bool:
+    """Whether weights were ever set. Before any function used them, that may be loading or only initialising."""
+    return any(each.storage.was_set for each in _weights_among(variables))
+
+
+def _weights_among(variables: Variables) -> list[SharedVariable]:
+    """A learning rate is no weight."""
     weights = [each for each in variables.values() if each.ndim and np.dtype(each.dtype).kind == "f"]
-    return any(cell_of(each).changed for each in weights or variables.values())
+    return weights or list(variables.values())
 
 
 def _listed(functions: Any) -> list[Function]:

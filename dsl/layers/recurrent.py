@@ -2,7 +2,8 @@
 
 All are written with `scan`, and the compiler knows nothing else about them. Their common arguments:
 
-- `hid_init`: the state before the first step. It is an initialiser, or a layer that gives a row for each sequence.
+- `hid_init`: the state before the first step. It is an initialiser; a layer that gives a row for each sequence; or an
+  expression, of one row or of a row for each sequence.
 - `learn_init`: whether an initial state that is a parameter is trainable.
 - `backwards`: go from the last step to the first. The output keeps the order of the input.
 - `mask_input`: a layer of shape (batch, steps). Where it is 0, the state stays as it was.
@@ -107,8 +108,12 @@ class _Recurrence(MergeLayer):
 
     def _start(self, name: str, inputs: Sequence[TensorVariable], batch: TensorVariable, dtype: str) -> TensorVariable:
         place = getattr(self, f"{name}_incoming_index")
-        first = inputs[place] if place > 0 else T.addbroadcast(getattr(self, name), 0)
+        first = inputs[place] if place > 0 else getattr(self, name)
         with demanding(f"{name} must have a row for each sequence"):
+            if place < 0 and not first.broadcastable[0]:  # only a call tells whether all share one row
+                several = T.neq(T.extents(first)[0], 1)
+                first = T.specify_shape(first, [T.switch(several, batch, 1), *[None] * (first.ndim - 1)])
+                first = first[T.arange(batch) * several]
             first = T.broadcast_to(T.cast(first, upcast(first.dtype, dtype)), [batch, *T.extents(first)[1:]])
         return T.unbroadcast(first, *range(first.ndim))
 
