@@ -11,6 +11,7 @@ from .dsl.collective import has_average
 from .dsl.computation import Computation, prepare
 from .dsl.config import config
 from .dsl.conversion import numbers
+from .dsl.diagnosis import Finding, find_nan
 from .dsl.graph import Array, substitute, toposort
 from .dsl.origin import located
 from .dsl.random import get_rng
@@ -175,6 +176,10 @@ class Function(NativeFunction):
             raise NotImplementedError(located("profile times functions that run on the CPU, in one process"))
         copies = {x: shared(x.get_value(), x.name, broadcastable=x.broadcastable) for x, _ in self.computation.updates}
         return profile(self.copy(swap=copies).computation, self._signature.arrays(arguments, named), seconds)
+
+    def find_nan(self, *arguments: Any, **named: Any) -> Finding | None:
+        """Where a NaN or an infinity among this call's results would come from. NumPy computes, and nothing changes."""
+        return find_nan(self.computation, self._signature.arrays(arguments, named), self.labels)
 
     def get_shared(self) -> list[SharedVariable]:
         """The shared variables that it reads or updates."""

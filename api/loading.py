@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 
 import numpy as np
 
+from .codegen import cache
 from .codegen.build import Code, VariableState
 from .codegen.compiler import Compiler
 from .codegen.cpu.driver import DRIVER
@@ -34,15 +36,32 @@ class Loader:
         self.newest: list[Array] | None = None
 
     def __call__(self, arguments: Sequence[Array], cells: Sequence[Cell]) -> Executable:
-        build = self.compiler.build(arguments, self.states(), self.threads)
+        target = self.compiler.target
+        with self.compiling(arguments, f"{target.cpu} with {target.vector_bytes}-byte vectors"):
+            build = self.compiler.build(arguments, self.states(), self.threads)
         program, library = build.code.program, _library(build.code)
         plan, run = library.address(program.name + "_plan"), library.address(program.name + "_run")
-        self.note(arguments)
         parallel = DRIVER.parallel, pool(self.threads)
         return Executable(program, plan, run, build.constants, build.checks, self.threads, *parallel, library)
 
-    def note(self, arguments: Sequence[Array]) -> None:
+    @contextmanager
+    def compiling(self, arguments: Sequence[Array], device: str) -> Iterator[None]:
+        """Notes the arguments of a build that succeeds, and says why if the cache lacked its program."""
+        with cache.watching() as missed:
+            yield
         self.newest = [_outline(argument) for argument in arguments]
+        if missed:
+            from .misses import report
+
+            layouts = cache.lasting_key(repr([cell.layout for cell in self.cells]))
+            facts = {
+                "the arguments' shapes": str([each.shape for each in arguments]),
+                "the variables' shapes": str([cell.shape for cell in self.cells]),
+                "the variables' layout": layouts[:6] if any(cell.layout for cell in self.cells) else "undecided",
+                "the device": device,
+                "the number of threads": str(self.threads),
+            }
+            report(self.computation, *missed[0], facts)
 
     def states(self) -> list[VariableState]:
         return [VariableState(cell.shape, cell.layout, cell.integer) for cell in self.cells]

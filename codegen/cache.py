@@ -8,8 +8,9 @@ from __future__ import annotations
 import hashlib
 import os
 import sys
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -19,10 +20,29 @@ FOLDER_BYTES = 2 << 20  # each of 256 folders is trimmed by itself, so a store n
 BLOCK_BYTES = 4096  # the least that a file takes on disk
 CHECKSUM_BYTES = 32
 
+Miss = tuple[str, str | None]  # a key, and what was wrong with its entry if there was one
+
+_misses: ContextVar[list[Miss]] = ContextVar("misses")
+
 
 def key(*parts: str | bytes) -> str:
     """A hex digest of `parts`, of forno's sources and of the versions of the libraries that shape machine code."""
     return _digest([_toolchain(), *parts]).hex()
+
+
+def lasting_key(*parts: str | bytes) -> str:
+    """A hex digest of `parts` alone, for what holds no machine code."""
+    return _digest(parts).hex()
+
+
+@contextmanager
+def watching() -> Iterator[list[Miss]]:
+    """The loads that fail inside, in order."""
+    token = _misses.set([])
+    try:
+        yield _misses.get()
+    finally:
+        _misses.reset(token)
 
 
 def load(key: str) -> bytes | None:
@@ -30,19 +50,21 @@ def load(key: str) -> bytes | None:
     try:
         path = _path(key)
         content = path.read_bytes()
-    except OSError:
+    except OSError as error:
+        _misses.get([]).append((key, None if isinstance(error, FileNotFoundError) else f"it cannot be read: {error}"))
         return None
     data = content[CHECKSUM_BYTES:]
     if content[:CHECKSUM_BYTES] != _digest([key, data]):
+        _misses.get([]).append((key, "its entry in the cache was damaged"))
         return None
     with suppress(OSError):
         os.utime(path)
     return data
 
 
-def store(key: str, data: bytes) -> None:
-    """Keep `data` under `key`, and drop entries that have long been unused."""
-    with suppress(OSError):
+def store(key: str, data: bytes) -> OSError | None:
+    """Keep `data` under `key`, and drop entries that have long been unused. Returns the error if that fails."""
+    try:
         path = _path(key)
         # Entries are run as machine code, so other users get no access to a cache that we create.
         for level in (path.parent.parent, path.parent):
@@ -53,7 +75,11 @@ def store(key: str, data: bytes) -> None:
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
+    except OSError as error:
+        return error
+    with suppress(OSError):  # another process may be trimming too
         _trim(path)
+    return None
 
 
 def folder() -> Path:
