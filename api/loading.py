@@ -15,7 +15,6 @@ from .codegen.cpu.driver import DRIVER
 from .codegen.cpu.machine import Library
 from .dsl.computation import Computation
 from .dsl.graph import Array
-from .dsl.scan.stepped_axes import stepped_axes
 from .dsl.shared import SharedVariable
 from .runtime.binding import Executable
 from .runtime.cell import Cell
@@ -29,9 +28,8 @@ class Loader:
     """Makes a computation's executables."""
 
     def __init__(self, computation: Computation, dense: bool = False, compiler_type: type[Compiler] = Compiler) -> None:
-        varying = [axes | {0} for axes in stepped_axes(computation)]
         self.computation, self.threads = computation, thread_count()
-        self.compiler = compiler_type(computation, varying=varying, dense=dense)
+        self.compiler = compiler_type(computation, dense=dense)
         self.cells = [cell_of(variable) for variable in self.compiler.variables]
         self.newest: list[Array] | None = None
 

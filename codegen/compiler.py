@@ -29,15 +29,15 @@ _loaded: WeakValueDictionary[str, Code] = WeakValueDictionary()
 class Front:
     """What compilers for all devices share.
 
-    An argument's first axis, or else those that `varying` gives for it, may have any length. Other extents are built
-    in until a call changes them.
+    An argument's first axis and those that loops step along, or else those that `varying` gives for it, may have any
+    length. Other extents are built in until a call changes them.
     """
 
     def __init__(
         self, computation: Computation, varying: Sequence[frozenset[int]] | None = None, dense: bool = False
     ) -> None:
-        self._varying = varying or [frozenset({0})] * len(computation.inputs)
         self._specialiser = specialiser = Specialiser(computation, dense)
+        self._varying = varying or [axes | {0} for axes in specialiser.stepped_axes]
         self.variables = specialiser.variables
         self.updated = tuple(number in specialiser.updates for number in range(len(self.variables)))
         updates = tuple((self.variables[number], value) for number, value in specialiser.updates.items())

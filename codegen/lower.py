@@ -36,6 +36,7 @@ from .terms import Graph, InRange, Iterate, Known, Source, State, Term
 from .views import broadcast_index, reshaped_index, shuffled_index, strided_index
 
 PIECEWISE = ops.Concatenate | ops.Unslice | ops.Scatter
+MOST_LOOPS = 16  # Python nests 20 loops at most, and a schedule adds a few
 LARGEST_UNROLLED_WINDOW = 9
 
 
@@ -301,6 +302,8 @@ class _Lowering:
         self._within = self._within[:-1]
 
     def _add(self, term: Term, nest: Nest) -> None:
+        if (count := len(nest.loops) + len(nest.inner_loops)) > MOST_LOOPS:
+            raise ValueError(f"{term.origin}: an op may run over {MOST_LOOPS} axes longer than 1, but this has {count}")
         self.nests.append(replace(nest, within=self._within, origins=(term.origin,)))
         self._values.clear()
 

@@ -33,6 +33,7 @@ from .index import (
 LARGEST_EXTENT = 2**48  # keeps offsets far from overflow
 LARGEST_SIZE_VECTOR = 64  # integer tensors beyond this are data, not shapes
 FEW_NOMINAL = 24
+STEPS_NOMINAL = 48
 
 
 class Read(NamedTuple):
@@ -104,9 +105,9 @@ class SymbolicSizes(Sizes):
         inner.infer_all(nodes)
         return inner
 
-    def read_extent(self, read: Read, actual: int, varies: bool) -> Size:
-        if varies and actual > 1:
-            return self._classed(read, actual)
+    def read_extent(self, read: Read, actual: int, varies: bool, stepped: bool) -> Size:
+        if varies and actual > (0 if stepped else 1):
+            return self._classed(read, actual, stepped)
         self.prologue.fixed[read] = actual
         return actual
 
@@ -146,12 +147,15 @@ class SymbolicSizes(Sizes):
                     self._solved[symbol] = value[0]
                 return
 
-    def extent(self, node: TensorVariable) -> Size:
+    def step_count(self, node: TensorVariable) -> Size:
+        return self.extent(node, stepped=True)
+
+    def extent(self, node: TensorVariable, stepped: bool = False) -> Size:
         size: Size = super().extent(node)
         if leaves(size) <= self._extents:
             return size
         actual = self.shown(size)
-        classed = self._classed(Derived("copy", (size,)), actual) if actual > 1 else actual
+        classed = self._classed(Derived("copy", (size,)), actual, stepped) if actual > (0 if stepped else 1) else actual
         self.unify(size, classed)
         return classed
 
@@ -242,10 +246,13 @@ class SymbolicSizes(Sizes):
         self.prologue.symbols[symbol], self._actual[symbol] = definition, actual
         return symbol
 
-    def _classed(self, definition: Read | Derived, actual: int) -> Size:
-        """An extent that stays within its size class. Schedules see the class, never this call's value."""
+    def _classed(self, definition: Read | Derived, actual: int, stepped: bool) -> Size:
+        """An extent that stays within its size class. Schedules see the class, never this call's value.
+
+        All the lengths that a loop may step along are one class.
+        """
         limits = (2, self.few, FEW_NOMINAL) if actual <= self.few else (self.few + 1, LARGEST_EXTENT, 8 * self.few)
-        symbol = self._symbol(definition, actual, *limits)
+        symbol = self._symbol(definition, actual, *((1, LARGEST_EXTENT, STEPS_NOMINAL) if stepped else limits))
         self._extents.add(symbol)
         self.at_most(actual, LARGEST_EXTENT, "an axis of length {} is beyond the limit of {}")
         self.prologue.not_negative |= {symbol.index - symbol.low: None, symbol.high - symbol.index: None}

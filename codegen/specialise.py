@@ -15,6 +15,7 @@ from ..dsl.graph import Composite, postorder, rewrite, toposort
 from ..dsl.origin import attributed_to
 from ..dsl.pooled_gradients import skip_pooled_zeros
 from ..dsl.scan.optimise import optimise_loops
+from ..dsl.scan.stepped_axes import stepped_axes
 from ..dsl.shared import SharedVariable
 from ..dsl.stability import stabilise
 from ..dsl.variable import TensorVariable
@@ -41,7 +42,7 @@ class Specialiser:
     """
 
     def __init__(self, computation: Computation, dense: bool = False) -> None:
-        self.inputs = computation.inputs
+        self.inputs, self.stepped_axes = computation.inputs, stepped_axes(computation)
         targets = [variable for variable, _ in computation.updates]
         roots = stabilise([*computation.outputs, *(value for _, value in computation.updates)])
         roots = optimise_loops(roots)
@@ -54,6 +55,7 @@ class Specialiser:
         self.updates = {
             numbers[target.storage]: value for target, value in zip(targets, roots[len(self.outputs) :], strict=True)
         }
+        self._stepped = [*self.stepped_axes, *[frozenset[int]()] * len(self.variables)]
         self._operands: dict[TensorVariable, int] = {node: number for number, node in enumerate(self.inputs)}
         self._operands |= {node: len(self.inputs) + numbers[node.storage] for node in shared}
 
@@ -95,10 +97,10 @@ class Specialiser:
     def _infer(self, sizes: SymbolicSizes, operands: Sequence[OperandState]) -> None:
         shapes = [
             tuple(
-                sizes.read_extent(Read(number, axis), extent, axis in operand.varying)
+                sizes.read_extent(Read(number, axis), extent, axis in operand.varying, axis in stepped)
                 for axis, extent in enumerate(operand.shape)
             )
-            for number, operand in enumerate(operands)
+            for number, (operand, stepped) in enumerate(zip(operands, self._stepped, strict=True))
         ]
         for node, number in self._operands.items():
             sizes.shapes[node] = shapes[number]

@@ -70,6 +70,10 @@ class Sizes(ABC):
         self.at_most(0, size, "an axis cannot have the negative length {1}")
         return size
 
+    def step_count(self, node: TensorVariable) -> Size:
+        """The extent that a loop's number of steps gives its stacks."""
+        return self.extent(node)
+
     def of_body(
         self,
         nodes: Sequence[TensorVariable],

@@ -94,7 +94,7 @@ class Loop(Op):
     def shape(self, sizes: Sizes, *inputs: TensorVariable) -> Shape:
         sequences, initial, _ = self.split(inputs)
         sizes.at_most(0, sizes.value(inputs[-1]), "a loop cannot take {1} steps")
-        steps = sizes.extent(inputs[-1])
+        steps = sizes.step_count(inputs[-1])
         for sequence in sequences:
             sizes.at_most(steps, sizes.shape(sequence)[0], "{} steps need more than a sequence of length {}")
         body = self.body_sizes(sizes, inputs)

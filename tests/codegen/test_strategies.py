@@ -157,3 +157,20 @@ def test_short_rows_run_as_one(planned):
 def test_elements_a_few_apart_come_in_one_load(cpu):
     vectors = [argument(dtype, ("n",), seed) for seed, dtype in enumerate(["float32", "float32", "float64", "bool"])]
     compare([x[::step] for x in vectors for step in (2, -1, 3, -4)], calls=[{"n": 301}, {"n": 384}], cpu=cpu)
+
+
+def test_one_program_serves_every_number_of_steps():
+    xs, n = T.matrix(), T.iscalar()
+    totals, _ = forno.scan(lambda x, total: total + x, [xs], [T.zeros(3)])
+    powers, _ = forno.scan(lambda power: power * 2, outputs_info=[T.ones(())], n_steps=n)
+    along, counted = forno.function([xs], totals), forno.function([n], powers)
+    for length in (5, 1, 100, 2):
+        np.testing.assert_array_equal(along(np.ones((length, 3)))[:, 0], np.arange(1, length + 1))
+        np.testing.assert_array_equal(counted(length), 2.0 ** np.arange(1, length + 1))
+    assert along.compile_count == counted.compile_count == 1
+
+
+def test_too_many_axes_are_refused():
+    x = T.TensorType("float32", [False] * 17)()
+    with pytest.raises(ValueError, match=r"test_strategies.py:\d+: an op may run over 16 axes"):
+        forno.function([x], x + x.T)(np.ones((2,) * 17, "float32"))
