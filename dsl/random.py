@@ -260,10 +260,10 @@ class RandomStreams:
     def permutation(
         self, size: Operand = None, n: Operand = 1, ndim: int | None = None, dtype: Any = "int64"
     ) -> TensorVariable:
-        """`arange(n)` in random order, along a last axis after `size`. The work grows with the square of `n`."""
+        """`arange(n)` in random order, along a last axis after `size`."""
         shape, pattern = _shape(size, ndim)
         keys = self._bits(shape + as_shape([n]), (*pattern, False))  # the hash is one to one, so no two are equal
-        return T.cast(T.sum(keys[..., None, :] < keys[..., None], -1), dtype)
+        return T.cast(T.argsort(keys), dtype)
 
     def shuffle_row_elements(self, input: Operand) -> TensorVariable:
         """Each vector along the last axis in a random order of its own."""

@@ -1,27 +1,62 @@
-"""Order along an axis. Each entry counts those before it, so the work grows with the square of the axis's length."""
+"""Order along an axis. Sorting loops over the layers of a bitonic network, in n * log(n) ** 2 work."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from ..origin import demanding, located
-from ..primitives import Extent, Iota
+from ..primitives import Extent, Iota, Loop, Pick
 from ..primitives.windows import cropped
-from ..types import KINDS
+from ..types import KINDS, TensorType
 from ..variable import TensorVariable
 from .arithmetic import isnan, minimum, switch
-from .creation import ones, zeros_like
-from .joining import concatenate
+from .creation import fill, ones, zeros_like
+from .joining import concatenate, pad
 from .operands import Operand, as_size, as_tensor_variable, axis_index, axis_indices, cast, promoted
 from .reductions import mean, sum
-from .shaping import expand_dims, flatten, positions, shape_padright
+from .shaping import expand_dims, flatten, moveaxis, patternbroadcast, positions, shape_padright, unbroadcast
 from .subscripts import along, set_subtensor, take_along_axis
 
 __all__ = [
     "argsort", "argtopk", "inverse_permutation", "median", "permute_row_elements", "searchsorted", "sort", "topk",
     "topk_and_argtopk", "unique",
 ]  # fmt: skip
+
+
+_MOST_BITS = 40  # of a length
+
+# In each layer, place i meets place i ^ mask, and the lower place takes the lesser entry. So a partner beyond the end
+# can be ignored, and the first k levels sort any length up to 2 ** k.
+_NETWORK = np.array(
+    [
+        mask
+        for level in range(_MOST_BITS)
+        for mask in (2 ** (level + 1) - 1, *(2**bit for bit in reversed(range(level))))
+    ],
+    "int64",
+)
+
+
+def _bit_length(size: TensorVariable) -> TensorVariable:
+    return sum(size >= 2 ** np.arange(_MOST_BITS, dtype="int64"))
+
+
+def _folded(
+    step: Callable[..., list[TensorVariable]],
+    sequence: TensorVariable,
+    initial: Sequence[TensorVariable],
+    fixed: Sequence[TensorVariable] = (),
+) -> list[TensorVariable]:
+    """The states after `step(entry, *states, *fixed)` has given new ones for each entry of a vector."""
+    entry = TensorType(sequence.dtype, ())()
+    states, invariants = (tuple(x.type.clone()() for x in group) for group in (initial, fixed))
+    loop = Loop((entry,), states, invariants, tuple(step(entry, *states, *invariants)), ())
+    handle = loop(sequence, *initial, *fixed, Extent(0)(sequence))
+    return [Pick("final", index)(handle) for index in range(len(states))]
 
 
 def _precedes(a: TensorVariable, b: TensorVariable) -> TensorVariable:
@@ -45,11 +80,21 @@ def argsort(
     if order is not None:
         raise TypeError(located("tensors have no fields to order by"))
     x, axis = _operand(a, axis)
-    other, own = expand_dims(x, axis + 1), expand_dims(x, axis)
-    earlier = positions(other, axis) < positions(own, axis + 1)
-    low, high = (own, other) if descending else (other, own)
-    ahead = _precedes(low, high) | (earlier & ~_precedes(high, low))
-    return _inverse(sum(ahead, axis, "int32", acc_dtype="int32"), axis)
+    keys = unbroadcast(moveaxis(x, axis, 0), 0)  # so that an exchange moves whole rows
+
+    def exchange(mask: TensorVariable, own: TensorVariable, origin: TensorVariable) -> list[TensorVariable]:
+        place = Iota()(Extent(0)(own))
+        partner = switch((place ^ mask) < Extent(0)(own), place ^ mask, place)
+        other, other_origin = own[partner], origin[partner]
+        low, high = (own, other) if descending else (other, own)
+        ahead = _precedes(low, high) | ((other_origin < origin) & ~_precedes(high, low))
+        swaps = ahead ^ shape_padright(partner < place, own.ndim - 1)
+        return [switch(swaps, other, own), switch(swaps, other_origin, origin)]
+
+    levels = _bit_length(Extent(0)(keys) - 1)
+    masks = cropped(as_tensor_variable(_NETWORK), 0, 0, levels * (levels + 1) // 2)
+    _, origins = _folded(exchange, masks, [keys, fill(keys, positions(keys, 0))])
+    return patternbroadcast(moveaxis(origins, 0, axis), x.broadcastable)
 
 
 def sort(
@@ -106,9 +151,17 @@ def searchsorted(x: Operand, v: Operand, side: str = "left", sorter: Operand = N
     x, v = promoted(x, v)
     if x.ndim != 1:
         raise TypeError(located(f"searchsorted searches a vector, but {x} has {x.ndim} dimensions"))
-    # A count does not depend on the order of x, so `sorter` is not needed.
-    x = shape_padright(x, v.ndim)
-    return sum(_precedes(x, v) if side == "left" else ~_precedes(v, x), 0)
+    rising = pad(x if sorter is None else x[sorter], (1, 0))  # entry k is the last of the first k
+
+    def bisect(
+        stride: TensorVariable, count: TensorVariable, table: TensorVariable, sought: TensorVariable
+    ) -> list[TensorVariable]:
+        further = minimum(count + stride, Extent(0)(table) - 1)
+        passes = _precedes(table[further], sought) if side == "left" else ~_precedes(sought, table[further])
+        return [switch(passes, further, count)]
+
+    strides = 1 << Iota()(_bit_length(Extent(0)(rising) - 1))[::-1]
+    return _folded(bisect, strides, [zeros_like(v, "int64")], [rising, v])[0]
 
 
 def unique(x: Operand, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False) -> Any:

@@ -46,3 +46,14 @@ def test_case(case, floats):
             np.testing.assert_allclose(got, wanted, TOLERANCES[floats], TOLERANCES[floats] * scale, strict=True)
         else:
             np.testing.assert_array_equal(got, wanted, strict=True)
+
+
+def test_sorting_and_searching_at_many_lengths():
+    x, rng = T.vector(), np.random.default_rng(0)
+    function = forno.function([x], [T.argsort(x), T.argsort(x, descending=True), T.searchsorted(T.sort(x), x, "right")])
+    for length in [*range(20), 31, 33, 1000, 50_001]:
+        values = rng.integers(0, length // 2 + 1, length).astype("float32")
+        rising, falling, counts = function(values)
+        np.testing.assert_array_equal(rising, np.argsort(values, kind="stable"))
+        np.testing.assert_array_equal(falling, np.argsort(-values, kind="stable"))
+        np.testing.assert_array_equal(counts, np.searchsorted(np.sort(values), values, "right"))

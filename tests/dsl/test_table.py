@@ -63,4 +63,4 @@ def test_no_primitive_is_left_out():
     ops = {node.op for node in toposort(stabilise([case.graph()[0] for case in CASES]))}
     assert {op.name for op in ops if isinstance(op, primitives.Elementwise)} == set(primitives.SCALAR_OPS)
     classes = {each for each in vars(primitives).values() if isinstance(each, type) and issubclass(each, Op)}
-    assert classes - set(map(type, ops)) == {primitives.Shared, primitives.Loop, primitives.Pick}  # tested with scan
+    assert classes - set(map(type, ops)) == {primitives.Shared}

@@ -169,7 +169,6 @@ class _Generator(Draft):
     def running(self):
         x = self.some(1)
         axis = self.axis(x)
-        self.need(x.shape[axis] not in ("n", "?") or self.most_rows < 40)
         self.let(f"T.{self.pick(['cumsum', 'cumsum', 'sort', 'argsort'])}({x}, {axis})")
 
     def product(self):
