@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from . import tensor as T
 from .errors import ShapeError
-from .origin import current_origin
+from .origin import current_origin, demanding
 from .tensor import nnet
 from .utils import hyperparameter
 from .variable import TensorVariable
@@ -36,7 +36,8 @@ def align_targets(predictions: Operand, targets: Operand) -> tuple[TensorVariabl
     first, second = T.as_tensor_variable(predictions), T.as_tensor_variable(targets)
     if {first.broadcastable, second.broadcastable} == {(False, True), (True, False)}:
         raise ShapeError(f"{current_origin()}: a loss between a column and a row would be a table. Transpose one.")
-    return _padded_like(first, second), _padded_like(second, first)
+    first, second = _padded_like(first, second), _padded_like(second, first)
+    return _ending_like(first, second), _ending_like(second, first)
 
 
 def squared_error(a: Operand, b: Operand) -> TensorVariable:
@@ -89,7 +90,7 @@ def multiclass_hinge_loss(predictions: Operand, targets: Operand, delta: float =
     """max(0, delta + the best other score - the true class's score), for labels or one-hot targets."""
     scores, labels = _as_labels(predictions, targets)
     others = T.switch(T.eq(T.arange(scores.shape[-1]), T.shape_padright(labels)), -np.inf, scores)
-    return nnet.relu(others.max(axis=-1) - _score_of(scores, labels) + float(delta))
+    return nnet.relu(others.max(axis=-1) - nnet.pick(scores, labels) + float(delta))
 
 
 def binary_accuracy(predictions: Operand, targets: Operand, threshold: float = 0.5) -> TensorVariable:
@@ -105,7 +106,7 @@ def categorical_accuracy(predictions: Operand, targets: Operand, top_k: int = 1)
     scores, labels = _as_labels(predictions, targets)
     if top_k == 1:
         return T.eq(scores.argmax(axis=-1), labels)
-    own = T.shape_padright(_score_of(scores, labels))
+    own = T.shape_padright(nnet.pick(scores, labels))
     earlier = T.arange(scores.shape[-1]) < T.shape_padright(labels)
     # Counting those behind, not those ahead, keeps a NaN from ever ranking well.
     behind = T.switch(earlier, scores < own, scores <= own)
@@ -138,6 +139,14 @@ def _padded_like(x: TensorVariable, other: TensorVariable) -> TensorVariable:
     return x
 
 
+def _ending_like(x: TensorVariable, other: TensorVariable) -> TensorVariable:
+    """`x`, with a complaint in the user's words if `other` turns out to be a column that was not declared as one."""
+    if not 0 < x.ndim < other.ndim or x.broadcastable[-1] or other.broadcastable[-1]:
+        return x
+    with demanding("a loss takes two tensors of one shape; flatten a column to compare it with a vector"):
+        return T.specify_shape(x, [*[None] * (x.ndim - 1), other.shape[-1]])
+
+
 def _align_classes(predictions: Operand, targets: Operand) -> tuple[TensorVariable, TensorVariable]:
     """Scores with classes last, and either labels or a value for each class. A column of integers is labels."""
     scores, targets = T.as_tensor_variable(predictions), T.as_tensor_variable(targets)
@@ -159,7 +168,3 @@ def _as_labels(predictions: Operand, targets: Operand) -> tuple[TensorVariable, 
         return scores, targets
     # Adding zeros demands the scores' shape: labels fed as one column would otherwise all read as class 0.
     return scores, (targets + T.zeros_like(scores)).argmax(axis=-1)
-
-
-def _score_of(scores: TensorVariable, labels: TensorVariable) -> TensorVariable:
-    return nnet.pick(scores, labels)

@@ -15,6 +15,7 @@ from .config import config
 from .errors import ShapeError
 from .graph import Array, toposort
 from .shared import SharedVariable, shared
+from .tensor.subscripts import unwrapped
 from .variable import TensorVariable
 
 __all__ = [
@@ -72,7 +73,8 @@ def collect_shared_vars(expressions: TensorVariable | Iterable[TensorVariable]) 
 def one_hot(x: TensorVariable | ArrayLike, m: int | TensorVariable | None = None) -> TensorVariable:
     """Labels as floatX rows of `m` elements, or of just enough for the largest label."""
     labels = T.cast(T.as_tensor_variable(x), "int64")
-    return T.eye(labels.max() + 1 if m is None else m)[labels]
+    table = T.eye(labels.max() + 1 if m is None else m)
+    return table[unwrapped(labels, table.shape[0])]
 
 
 def unique(l: Iterable[Item]) -> list[Item]:  # noqa: E741

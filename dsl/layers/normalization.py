@@ -97,18 +97,20 @@ class BatchNormLayer(Layer):
         mean, inv_std = moments(input, self.axes, self.epsilon)
         gain = wide(T.ones_like(self.inv_std, mean.dtype) if self.gamma is None else self.gamma)
         if not deterministic if batch_norm_update_averages is None else batch_norm_update_averages:
-            gain = Carrying()(gain, self._following(self.mean, mean), self._following(self.inv_std, inv_std))
+            twins = (self._following(*pair, input) for pair in ((self.mean, mean), (self.inv_std, inv_std)))
+            gain = Carrying()(gain, *twins)
         if deterministic if batch_norm_use_averages is None else batch_norm_use_averages:
             output = (input - wide(self.mean)) * (wide(self.inv_std) * gain)
         else:
             output = Standardised(self.axes)(T.cast(input, mean.dtype), gain, mean, inv_std)
         return output if self.beta is None else output + wide(self.beta)
 
-    def _following(self, stored: SharedVariable, statistic: TensorVariable) -> SharedVariable:
+    def _following(self, stored: SharedVariable, statistic: TensorVariable, batch: TensorVariable) -> SharedVariable:
         """A twin of `stored` that moves towards `statistic` in any function that has it in its graph."""
         twin = stored.clone()
         share = hyperparameter(self.alpha, stored.dtype)
-        twin.default_update = (1 - share) * twin + share * T.cast(T.squeeze(statistic, self.axes), stored.dtype)
+        moved = (1 - share) * twin + share * T.cast(T.squeeze(statistic, self.axes), stored.dtype)
+        twin.default_update = T.switch(batch.size > 0, moved, twin)  # the statistics of no rows are NaN
         return twin
 
 

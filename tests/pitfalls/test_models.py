@@ -1,4 +1,4 @@
-"""The forms that a layer's parameter may take, and what a build says of where its weights came from."""
+"""The forms that parameters and targets may take, and what a build says of where its weights came from."""
 
 import pickle
 
@@ -50,3 +50,22 @@ def test_a_build_does_not_call_loaded_weights_untrained(tmp_path, capsys):
     assert story(w).startswith("the live values, as set or loaded before")
     forno.function([], updates={(trained := forno.shared(np.zeros(3, "float32"), "w")): trained + 1})()
     assert story(pickle.loads(pickle.dumps(trained))).startswith("the live values, as set or loaded before")
+
+
+def test_an_empty_batch_leaves_the_stored_statistics_alone():
+    x = T.tensor3()
+    net = layers.BatchNormLayer(layers.InputLayer((None, 2, 3), x))
+    normalise = forno.function([x], layers.get_output(net))
+    assert normalise(np.zeros((0, 2, 3))).shape == (0, 2, 3)
+    assert (net.mean.get_value().tolist(), net.inv_std.get_value().tolist()) == ([0, 0], [1, 1])
+    normalise(np.full((1, 2, 3), 10))
+    assert net.mean.get_value().tolist() == [1, 1]
+
+
+def test_targets_that_do_not_fit_are_refused():
+    x, y = T.matrix(), T.vector()
+    with pytest.raises(forno.ShapeError, match="flatten a column to compare it with a vector"):
+        forno.objectives.squared_error(x, y).eval({x: [[1], [2]], y: [1, 2]})
+    assert forno.objectives.squared_error(x, y).eval({x: [[1, 3]], y: [1, 2]}).tolist() == [[0, 1]]
+    with pytest.raises(IndexError):
+        forno.utils.one_hot([0, -1], 2).eval()
