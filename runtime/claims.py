@@ -21,6 +21,9 @@ SHORTEST_WAIT, LONGEST_WAIT = 2e-5, 1e-3  # seconds between looks; native calls 
 preparing = threading.RLock()
 """Held, inside a claim, to compile or to lay a variable out: readers do that too, and they share their turn."""
 
+device_locks: list[threading.RLock] = []
+"""Calls on a device hold its lock in place of a claim. It is taken after `preparing`, and joins this list under it."""
+
 _lock = threading.RLock()  # re-entrant, because a signal handler may use variables
 _queue: list[Claim] = []
 _everything: weakref.WeakSet[Guarded] = weakref.WeakSet()
@@ -98,12 +101,16 @@ def _before_fork() -> None:
         claim = _forks[threading.get_ident()] = Claim(dict.fromkeys(_everything, READER))
     claim.__enter__()
     preparing.acquire()
+    for lock in device_locks:
+        lock.acquire()
     _lock.acquire()
 
 
 def _after_fork() -> None:
     _forks.pop(threading.get_ident()).__exit__()
     _lock.release()
+    for lock in device_locks:
+        lock.release()
     preparing.release()
 
 

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ..claims import device_locks, preparing
 from ..records import Array
 from .program import Launch, Span
 
@@ -48,6 +49,8 @@ class Device(ABC):
     def __init__(self) -> None:
         self.changes = 0  # counts the times that the host has taken a variable back
         self._lock = threading.RLock()
+        with preparing:
+            device_locks.append(self._lock)
 
     def __enter__(self) -> None:
         self._lock.acquire()

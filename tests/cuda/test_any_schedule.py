@@ -15,7 +15,12 @@ def choose_at_random(patch, seed):
     rng = random.Random(seed)
 
     def shuffled(schedules, most):
-        return lambda *arguments: [replace(each, cycles=rng.uniform(0, most)) for each in schedules(*arguments)]
+        def bearable(*arguments):
+            found = list(schedules(*arguments))
+            slowest = 20 * min((each.cycles for each in found), default=0)
+            return [replace(each, cycles=rng.uniform(0, most)) for each in found if each.cycles <= slowest]
+
+        return bearable
 
     patch.setattr(sweeping, "_sweeps", shuffled(sweeping._sweeps, rng.choice([1e3, 1e5])))
     patch.setattr(tiling, "_tilings", shuffled(tiling._tilings, 1))

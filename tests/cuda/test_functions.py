@@ -1,5 +1,6 @@
 """Functions on a device behave as they do on the CPU."""
 
+import multiprocessing
 import os
 import pickle
 import subprocess
@@ -51,6 +52,23 @@ def test_threads_on_two_devices_lose_no_update():
     for thread in threads:
         thread.join()
     assert count.get_value().tolist() == [200] * 3
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_fork_waits_for_another_threads_call():
+    first, second, done = forno.shared(np.zeros(70_000)), forno.shared(np.zeros(3)), threading.Event()
+    add = forno.function(
+        [], first[0] - second[0], updates={first: first + 1, second: second + 1}, device="cuda-emulator"
+    )
+    add()
+    thread = threading.Thread(target=lambda: [add() for _ in iter(done.is_set, True)])
+    thread.start()
+    child = multiprocessing.get_context("fork").Process(target=lambda: sys.exit(int(add())), daemon=True)
+    child.start()
+    done.set()
+    thread.join()
+    child.join(120)
+    assert child.exitcode == 0
 
 
 def test_a_pickle_holds_the_trained_values_and_no_device(device, monkeypatch):

@@ -49,7 +49,7 @@ def test_a_package_trains_as_the_cpu_does(folder, monkeypatch, real):
     )
     assert package.positive([2, -1, 4]).tolist() == [3, 6]
     with pytest.raises(package.ShapeError, match="is compiled for"):
-        package.train(*data(5))
+        package.train(*data(4, width=7))
 
 
 def test_an_older_card_is_refused(folder, monkeypatch):
