@@ -16,6 +16,7 @@ from .terms import InRange, Known, Source, State, StepCounter, Term, in_order
 
 COMMUTATIVE = frozenset({"add", "mul", "eq", "neq", "and", "or", "xor"})
 LARGEST_UNROLLED_POWER = 4
+MOST_WIDE_BINS, LONGEST_NARROW_SCATTER = 2**16, 2**12
 LARGEST_AHEAD = 2**17  # elements; it keeps a loop's memory bounded, and its rows in the second-level cache
 SMALLEST_AHEAD = 2**12  # elements of weights; a smaller product hides in the latency of the recurrence
 
@@ -237,6 +238,18 @@ def scatter_by_row(builder: TermBuilder, term: Term) -> Term | None:
     return builder.elementwise(term, "where", builder.elementwise(term, "eq", *pair, dtype="bool"), new, base)
 
 
+def wide_bins(builder: TermBuilder, term: Term) -> Term | None:
+    """Very many float32 values may fall into each of a few bins, so those add up in float64."""
+    if term.op != ops.Scatter("add") or term.dtype != "float32" or isinstance(term.inputs[0].op, Source):
+        return None
+    base, values, *indices = term.inputs
+    is_few = len(term.shape) == 1 or bounds(product(term.shape))[1] <= MOST_WIDE_BINS
+    if not is_few or bounds(product(joint_shape(indices)))[1] <= LONGEST_NARROW_SCATTER:
+        return None
+    wide = (builder.like(each, ops.Cast("float64"), each, dtype="float64") for each in (base, values))
+    return builder.like(term, ops.Cast("float32"), builder.like(term, term.op, *wide, *indices, dtype="float64"))
+
+
 def reversed_whole(builder: TermBuilder, term: Term) -> Term | None:
     """Putting back all of an axis in reverse, as a loop's gradient does, is a view."""
     if not isinstance(term.op, ops.Unslice) or term.op.count != 1 or term.shape != term.inputs[0].shape:
@@ -305,6 +318,7 @@ RULES: tuple[Callable[[TermBuilder, Term], Term | None], ...] = (
     nothing_to_sum,
     checked_indices,
     scatter_by_row,
+    wide_bins,
     reversed_whole,
     parts_side_by_side,
     products_of_all_rows,

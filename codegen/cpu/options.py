@@ -48,14 +48,14 @@ def options_along(nest: Nest, lanes: Lanes, known: Layouts, costs: Costs, repack
     operands = list(loads(nest.totals[0].operands)) if is_plain_product else _copyable(nest)
     spread = [number for number, access in enumerate(operands) if lanes.loop in access.leaves]
     tiled = is_plain_product and len(spread) == 1 and lanes.loop in nest.loops
-    wanted, repacks, original = dict(wanted), [], nest
+    wanted, repacks, original = dict(wanted), list[Repack](), nest
     layouts = ChainMap(wanted, known)
     for access in dict.fromkeys(operands[number] for number in spread):
         found = pattern(access.substituted(lanes.values), layouts[access.buffer], lanes)
         if found is Pattern.SCATTERED or (tiled and (found is Pattern.MASKED or _crowds(nest, access, layouts))):
             packed, repack = repacker.offer(nest, access, lanes, layouts)
             nest, wanted[packed.buffer] = _reading(nest, access, packed), repack.layout
-            repacks += [repack] * (repack.key not in repacker.made)
+            repacks += [repack] * (repack.key not in repacker.made and repack not in repacks)
     if tiled:
         yield from (Option(nest, x, wanted, tuple(repacks)) for x in costs.tilings(nest, lanes, spread[0], layouts))
     if nest is not original:

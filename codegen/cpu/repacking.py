@@ -32,6 +32,7 @@ class Repacker:
     def __init__(self, nests: Iterable[Nest], costs: Costs) -> None:
         self.costs = costs
         self.made: dict[Hashable, Repack] = {}
+        self._offered: dict[Hashable, Repack] = {}
         self._stand_ins: dict[tuple[int, Size], Loop] = {}
         self._changes: defaultdict[Buffer, set[Repeat]] = defaultdict(set)  # the repeats that write each buffer
         for nest in nests:
@@ -45,7 +46,9 @@ class Repacker:
         used = access.loops
         stand_ins = {loop: self._stand_ins.setdefault((n, loop.extent), loop).index for n, loop in enumerate(used)}
         key = (access.substituted(stand_ins), used.index(lanes.loop), lanes.width)
-        repack = self.made.get(key) or self._new(key, nest, access, lanes, layouts)
+        situation = key, nest.within, layouts[access.buffer]
+        if (repack := self.made.get(key) or self._offered.get(situation)) is None:
+            repack = self._offered[situation] = self._new(key, nest, access, lanes, layouts)
         return Access(repack.buffer, tuple(loop.index for loop in used)), repack
 
     def _new(self, key: Hashable, nest: Nest, access: Access, lanes: Lanes, layouts: Mapping[Buffer, Layout]) -> Repack:

@@ -174,3 +174,15 @@ def test_too_many_axes_are_refused():
     x = T.TensorType("float32", [False] * 17)()
     with pytest.raises(ValueError, match=r"test_strategies.py:\d+: an op may run over 16 axes"):
         forno.function([x], x + x.T)(np.ones((2,) * 17, "float32"))
+
+
+def test_one_copy_serves_both_operands_of_a_product():
+    x = argument("float32", (3, 5, 3, 17), 5)
+    compare([T.einsum("abcd,AbcD->aDAdb", x, x)])
+
+
+def test_bins_keep_their_digits():
+    values, bins = T.fvector(), T.bvector()
+    total = forno.function([values, bins], T.inc_subtensor(T.zeros(2, "float32")[bins], values))
+    count = 20_000_000
+    assert total(np.full(count, 0.1, "float32"), np.zeros(count, "int8"))[0] == np.float32(count * 0.1)
