@@ -49,7 +49,7 @@ def _marked(g: TensorVariable, depth: int = 8) -> TensorVariable | None:
     """The pool's gradient outside whose entries `g` is zero too, if it comes from one through an activation."""
     if isinstance(g.op, OnePerWindow):
         return g
-    name = g.op.name if isinstance(g.op, Elementwise) else "neg" if isinstance(g.op, Declare | Identity) else None
+    name = g.op.name if isinstance(g.op, Elementwise) else "neg" if type(g.op) in (Declare, Identity) else None
     if not depth or name not in ("mul", "div", "neg", "add", "sub", "where"):
         return None
     if name in ("mul", "div", "neg"):

@@ -10,9 +10,8 @@ from typing import Any
 
 from .. import init
 from .. import tensor as T
-from ..graph import Array, Composite, Gradients, Pattern
+from ..primitives.views import FirstInput
 from ..shared import SharedVariable
-from ..sizes import Shape, Sizes
 from ..utils import ParamSpec, float_dtype, hyperparameter
 from ..variable import TensorVariable
 from .axes import Axes, resolve_axes, spread, unshared_shape
@@ -34,23 +33,8 @@ __all__ = [
 
 
 @dataclass(frozen=True)
-class Carrying(Composite):
-    """Its first input. The others only ride along, so that a function of the result finds their default updates."""
-
-    def result_type(self, *inputs: TensorVariable) -> tuple[str, Pattern]:
-        return inputs[0].dtype, inputs[0].broadcastable
-
-    def shape(self, sizes: Sizes, *inputs: TensorVariable) -> Shape:
-        return sizes.shape(inputs[0])
-
-    def reference(self, *values: Array) -> Array:
-        return values[0]
-
-    def gradient(self, node: TensorVariable, g: TensorVariable) -> Gradients:
-        return [g]
-
-    def expand(self, *inputs: TensorVariable) -> TensorVariable:
-        return inputs[0]
+class Carrying(FirstInput):
+    """Brings shared variables into a graph, so that a function of the result finds their default updates."""
 
 
 class BatchNormLayer(Layer):

@@ -16,6 +16,7 @@ from ..variable import TensorVariable
 from .reduction import Reduce
 from .rules import common_dtype
 from .sources import Extent
+from .views import FirstInput
 from .windows import blocks, counter, cropped, merged, reaching_back, windows
 
 
@@ -112,25 +113,10 @@ class Pool(Composite):
 
 
 @dataclass(frozen=True)
-class OnePerWindow(Composite):
+class OnePerWindow(FirstInput):
     """Its first input, which is zero but for one place in each window. The second has those places' codes."""
 
     window: tuple[int, ...]
-
-    def result_type(self, *inputs: TensorVariable) -> tuple[str, Pattern]:
-        return inputs[0].dtype, inputs[0].broadcastable
-
-    def shape(self, sizes: Sizes, *inputs: TensorVariable) -> Shape:
-        return sizes.shape(inputs[0])
-
-    def reference(self, *values: Array) -> Array:
-        return values[0]
-
-    def gradient(self, node: TensorVariable, g: TensorVariable) -> Gradients:
-        return (g,)
-
-    def expand(self, *inputs: TensorVariable) -> TensorVariable:
-        return inputs[0]
 
 
 def places_in_window(code: TensorVariable, window: Sequence[int]) -> list[TensorVariable]:

@@ -122,10 +122,8 @@ class Broadcast(_Resize):
 
 
 @dataclass(frozen=True)
-class Identity(Composite):
-    """A new node for the same value. Subclasses change the gradient."""
-
-    pointwise: ClassVar[bool] = True
+class FirstInput(Composite):
+    """The value of its first input. Any others only ride along."""
 
     def result_type(self, *inputs: TensorVariable) -> tuple[str, Pattern]:
         return inputs[0].dtype, inputs[0].broadcastable
@@ -141,6 +139,13 @@ class Identity(Composite):
 
     def gradient(self, node: TensorVariable, g: TensorVariable) -> Gradients:
         return (g,)
+
+
+@dataclass(frozen=True)
+class Identity(FirstInput):
+    """A new node for the same value. Subclasses change the gradient."""
+
+    pointwise: ClassVar[bool] = True
 
 
 @dataclass(frozen=True)
