@@ -41,7 +41,9 @@ def main():
     parser = argparse.ArgumentParser("python -m random_graphs", description=sys.modules[__package__].__doc__)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=100, help="how many programs")
-    parser.add_argument("--minutes", type=float, default=float("inf"), help="start no program after this time")
+    parser.add_argument(
+        "--minutes", type=float, default=float("inf"), help="start no program, and shrink none further, after this time"
+    )
     parser.add_argument("--patience", type=int, default=120, help="seconds after which a program counts as hung")
     parser.add_argument("--examples", type=int, default=3, help="how many failures of one kind to shrink")
     parser.add_argument("--fence", action="store_true", help="put guard pages round every buffer, and NaN in scratch")
@@ -51,6 +53,10 @@ def main():
     with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, FORNO_CACHE_DIR=folder):
         forno.function([x], x + 1)([1])  # starts Numba once for all the children
     deadline, kinds, done = time.monotonic() + 60 * options.minutes, Counter(), 0
+
+    def fails_alike(program):
+        return time.monotonic() < deadline and (failure(program, options.patience) or [None])[0] == kind
+
     while done < options.count and time.monotonic() < deadline:
         seed, done = options.first + done, done + 1
         program = generate(seed)
@@ -60,9 +66,7 @@ def main():
             kind = found[0]
             kinds[kind] += 1
             if kinds[kind] <= options.examples and kind != "SIGALRM":
-                program = shrunk(
-                    program, lambda each, kind=kind: (failure(each, options.patience) or [None])[0] == kind
-                )
+                program = shrunk(program, fails_alike)
                 found = failure(program, options.patience) or (kind, "(not every time)")
                 print(f"# seed {seed}: {': '.join(found)}\n{program}\n", flush=True)
             else:
