@@ -121,7 +121,7 @@ def create_param(spec: ParamSpec, shape: Sequence[int], name: str | None = None)
     """A parameter from an initialiser, an array or an expression.
 
     An array keeps its dtype, and its axes of length 1 broadcast. An expression is used as it is. What a function gives
-    narrows to floatX, since one such as `np.ones` would widen the whole network.
+    narrows to floatX, since one such as `np.ones` would widen the whole network; but not under `config.strict`.
     """
     shape = tuple(shape)
     label = f"parameter {name!r}" if name else "a parameter"
@@ -136,7 +136,7 @@ def create_param(spec: ParamSpec, shape: Sequence[int], name: str | None = None)
     if not isinstance(value, np.ndarray | np.generic | int | float):
         raise TypeError(f"{label} needs an array, an expression or a function that gives one, not {value!r}")
     array = np.asarray(value) if isinstance(value, np.ndarray | np.generic) else floatX(value)
-    if callable(spec) and array.dtype == "float64":
+    if callable(spec) and array.dtype == "float64" and not config.strict:
         array = floatX(array)
     if array.shape != shape:
         raise ShapeError(f"{label} has shape {shape}, but its initial value has shape {array.shape}")

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from ..dsl import layers
+from ..dsl import init, layers
 from ..dsl import tensor as T
 from ..dsl.layers.base import Incoming, LayerShape
 from ..dsl.random import drawing_from, get_rng
-from ..dsl.utils import ParamSpec
+from ..dsl.utils import ParamSpec, floatX
 from ..dsl.variable import TensorVariable
 
 __all__ = ["CalibrationLayer", "DropoutLayer", "MulLayer"]
@@ -33,7 +33,7 @@ class MulLayer(layers.Layer):
         super().__init__(incoming, **kwargs)
         if len(self.input_shape) != 2 or self.input_shape[1] is None:
             raise self._misfit(f"it needs a matrix of a fixed width, but its input has shape {self.input_shape}")
-        self.W = self.add_param(W, self.input_shape[1:], name="W")
+        self.W = self.add_param(_in_floatx(W), self.input_shape[1:], name="W")
 
     def get_output_for(self, input: Any, **kwargs: Any) -> TensorVariable:
         return T.mul(input, self.W)
@@ -49,8 +49,8 @@ class CalibrationLayer(layers.MergeLayer):
         shapes = self.input_shapes
         if len(shapes) != 2 or shapes[0][1:] not in ((), (1,)) or len(shapes[1]) != 2 or shapes[1][1] is None:
             raise self._misfit(f"it needs a score for each row, and then a matrix, but its inputs have shapes {shapes}")
-        self.W = self.add_param(W, shapes[1][1:], name="W")
-        self.b = self.add_param(b, shapes[1][1:], name="b", regularizable=False)
+        self.W = self.add_param(_in_floatx(W), shapes[1][1:], name="W")
+        self.b = self.add_param(_in_floatx(b), shapes[1][1:], name="b", regularizable=False)
 
     def get_output_shape_for(self, input_shapes: Any) -> LayerShape:
         return tuple(input_shapes[1])
@@ -58,3 +58,10 @@ class CalibrationLayer(layers.MergeLayer):
     def get_output_for(self, inputs: Any, **kwargs: Any) -> TensorVariable:
         scores, activations = inputs
         return T.mul(activations, T.sigmoid(T.outer(scores, self.W) + self.b))
+
+
+def _in_floatx(spec: Any) -> ParamSpec:
+    """`np.ones` and its like give float64, which would widen the whole network."""
+    if isinstance(spec, TensorVariable | init.Initializer) or not callable(spec):
+        return spec  # type: ignore[no-any-return]
+    return lambda shape: value if isinstance(value := spec(shape), TensorVariable) else floatX(value)
