@@ -1,7 +1,7 @@
 """A compiler for neural networks: Theano's and Lasagne's vocabulary in, fused native code out."""
 
-# A fork waits for any compile, and a compile takes logging's lock. Hooks run last first, so logging's must be older than
-# ours, or a fork would hold that lock while it waits.
+# A fork waits for any compile, and a compile takes logging's lock. Hooks run last first, so logging's must be older
+# than ours, or a fork would hold that lock while it waits.
 import logging  # noqa: F401
 from importlib import import_module
 from typing import TYPE_CHECKING
