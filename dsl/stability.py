@@ -7,6 +7,7 @@ refers to the user's own variables, which `givens` may replace later.
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from . import tensor as T
 from .graph import rewrite
@@ -14,11 +15,13 @@ from .origin import attributed_to
 from .primitives import (
     Broadcast,
     Cast,
+    Concatenate,
     Declare,
     Elementwise,
     Gather,
     Identity,
     LogSoftmax,
+    Pick,
     Reduce,
     Reshape,
     Shuffle,
@@ -27,6 +30,7 @@ from .primitives import (
     TensorConstant,
     ZeroGrad,
 )
+from .primitives.loop import loop_of
 from .variable import TensorVariable
 
 # Ops that pick or copy elements of their first input, so that an elementwise function can go on either side of them.
@@ -106,6 +110,11 @@ class _Matcher:
             return _seen_through(views, -power)
         return _seen_through(views, power) if self.inside("exp", top) is power else None
 
+    def is_probability(self, x: TensorVariable) -> bool:
+        """Whether x is a view of a softmax or of a sigmoid."""
+        core, _ = self.behind_views(x)
+        return core is not None and bool(self.scores(core) or self.logit(core))
+
     def summed_powers(self, x: TensorVariable) -> tuple[TensorVariable, tuple[int, ...], list[TensorVariable]] | None:
         """u, the axes and the views, if x is a view of sum(exp(u), axes)."""
         core, views = self.behind_views(x)
@@ -128,7 +137,10 @@ class _Matcher:
 
 
 def _logarithm(match: _Matcher, node: TensorVariable) -> TensorVariable | None:
-    """log of a softmax, of a sigmoid, of 1 + u, of 1 - u, or of a sum of exponentials."""
+    """log of a softmax, of a sigmoid, of 1 + u, of 1 - u, or of a sum of exponentials.
+
+    It goes inside a join or a loop to meet a softmax or a sigmoid.
+    """
     (x,) = node.inputs
     core, views = match.behind_views(x)
     if core is None:
@@ -143,6 +155,13 @@ def _logarithm(match: _Matcher, node: TensorVariable) -> TensorVariable | None:
         return T.log1p(-small)
     if total := match.summed_powers(x):
         return _seen_through(views, T.logsumexp(*total[:2]))
+    if isinstance(core.op, Concatenate) and any(map(match.is_probability, core.inputs)):
+        return _seen_through(views, core.op(*map(T.log, core.inputs)))
+    if isinstance(core.op, Pick) and core.op.kind == "stack":
+        loop = loop_of(handle := core.inputs[0])
+        if match.is_probability(output := loop.outputs[core.op.index]):
+            wider = replace(loop, outputs=(*loop.outputs, *stabilise([T.log(output)])))
+            return _seen_through(views, Pick("stack", len(loop.outputs))(wider(*handle.inputs)))
     if core.op == Elementwise("add"):
         first, second = (match.inside("exp", term) for term in core.inputs)
         if first and second:

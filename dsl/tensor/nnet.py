@@ -6,7 +6,7 @@ from ..origin import demanding, located
 from ..primitives import Elementwise, Gather, Iota, LogSoftmax, Reshape, Softmax
 from ..types import KINDS
 from ..variable import TensorVariable
-from .arithmetic import clip, expm1, log, mul, sigmoid, softplus, switch
+from .arithmetic import clip, eq, expm1, isinf, log, mul, sigmoid, softplus, switch
 from .convolution import (
     conv1d,
     conv2d,
@@ -94,11 +94,17 @@ def _check_ranks(loss: str, predictions: TensorVariable, targets: TensorVariable
             )
 
 
+def _weighted_log(target: TensorVariable, probability: TensorVariable) -> TensorVariable:
+    """target * log(probability), which is 0 where both are."""
+    logarithm = log(probability)
+    return target * switch(eq(target, 0) & isinf(logarithm), 0, logarithm)
+
+
 def binary_crossentropy(output: Operand, target: Operand) -> TensorVariable:
     """-(t * log(p) + (1 - t) * log(1 - p)) for each element. It is finite for any sigmoid's output."""
     output, target = floating(output), as_tensor_variable(target)
     _check_ranks("binary_crossentropy", output, target)
-    return -(mul(target, log(output)) + (1 - floating(target)) * log(1 - output))
+    return -(_weighted_log(target, output) + _weighted_log(1 - floating(target), 1 - output))
 
 
 def sigmoid_binary_crossentropy(output: Operand, target: Operand) -> TensorVariable:
@@ -114,7 +120,7 @@ def categorical_crossentropy(coding_dist: Operand, true_dist: Operand) -> Tensor
         classes = [None] * (targets.ndim - 1) + [extents(predictions)[-1]]
         with demanding("the targets must have a column for each class, or be a vector of labels"):
             targets = specify_shape(targets, classes) if targets.broadcastable[-1] else targets
-        return -(targets * log(predictions)).sum(-1)
+        return -_weighted_log(targets, predictions).sum(-1)
     if targets.ndim != predictions.ndim - 1 or KINDS[targets.dtype] == "f":
         raise TypeError(
             located(

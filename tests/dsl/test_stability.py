@@ -41,6 +41,16 @@ FORMULAS = {
         lambda z: log_softmax(z, 1).T[::-1].ravel(),
         log_softmax_slope,
     ),
+    "through a join": (
+        lambda z: T.log(T.concatenate([nnet.softmax(z[:1]), nnet.softmax(z[1:])])),
+        lambda z: log_softmax(z, 1),
+        log_softmax_slope,
+    ),
+    "through a loop": (
+        lambda z: T.log(forno.scan(lambda row: nnet.softmax(row)[0], z)[0]),
+        lambda z: log_softmax(z, 1),
+        log_softmax_slope,
+    ),
     "log-sum-exp": (lambda z: T.log(T.exp(z).sum(1)), lambda z: special.logsumexp(z, 1), lambda z: softmax(z, 1)),
     "log-add-exp": (lambda z: T.log(T.exp(z) + T.exp(-z)), lambda z: np.logaddexp(z, -z), np.tanh),
     "labels": (
@@ -100,3 +110,24 @@ def test_special_functions_in_their_tails():
     }.items():
         np.testing.assert_allclose(getattr(T, function)(x).eval({x: points}), getattr(special, function)(points), 1e-13)
     np.testing.assert_allclose(T.hypot(x, x).eval({x: [1e300, 1e-300, 0]}), np.sqrt(2) * np.array([1e300, 1e-300, 0]))
+
+
+def test_a_recurrent_softmax_compiles_in_its_stable_form():
+    z = T.matrix()
+    (_, p), _ = forno.scan(lambda row, h: (h + row, nnet.softmax(h + row)), z, [T.zeros_like(z[0]), None])
+    cost = nnet.categorical_crossentropy(p[:, 0], np.zeros(3, "int32")).sum()
+    value, slope, _ = forno.function([z], [cost, T.grad(cost, z), p])(Z)
+    sums = Z.astype(float).cumsum(0)
+    np.testing.assert_allclose(value, -log_softmax(sums, 1)[:, 0].sum(), rtol=1e-6)
+    np.testing.assert_allclose(slope, (softmax(sums, 1) - [1, 0, 0])[::-1].cumsum(0)[::-1], atol=1e-6)
+
+
+def test_a_target_of_zero_ignores_a_probability_of_zero():
+    z, targets = T.matrix(), np.float32([[0, 1]])
+    for loss, point in [
+        (nnet.categorical_crossentropy(nnet.softmax(z), targets), [[-np.inf, 0]]),
+        (nnet.categorical_crossentropy(z, targets), targets),
+        (nnet.binary_crossentropy(z, targets), targets),
+    ]:
+        assert loss.sum().eval({z: point}) == 0
+        assert np.isfinite(T.grad(loss.sum(), z).eval({z: point})).all()
