@@ -46,4 +46,5 @@ def _reason(key: str, facts: Mapping[str, str], notes: Mapping[str, Mapping[str,
         [f"{name} changed from {note.get(name)} to {value}" for name, value in facts.items() if note.get(name) != value]
         for note in reversed(list(notes.values()))
     )
-    return ", and ".join(min(changes, key=len)) or "a name, an axis or an integer in the graph changed"
+    fewest = min(changes, key=len)
+    return ", and ".join(fewest) or "a name, an axis or an integer in the graph changed"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -73,7 +74,7 @@ def _cause(node: TensorVariable, values: Values) -> Finding:
 
 def _bad_operand(node: TensorVariable, values: Values) -> TensorVariable | None:
     """One that holds NaN goes before one that holds an infinity, which may be there on purpose."""
-    places = [_bad(values[node]) if node.op.pointwise else np.True_] * len(node.inputs)
+    places: list[Any] = [_bad(values[node]) if node.op.pointwise else np.True_] * len(node.inputs)
     if node.op == Elementwise("where"):
         taken = values[node.inputs[0]].astype(bool)
         places = [np.False_, places[1] & taken, places[2] & ~taken]
