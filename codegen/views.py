@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .index import Shape, Size, product
+from .index import Shape, Size, floor_divide, product
 from .terms import Term
 
 
@@ -27,7 +27,7 @@ def reshaped_index(index: Shape, shape: Shape, source: Shape) -> Shape:
     for axis in range(head, len(shape) - tail):
         flat = flat * shape[axis] + index[axis]
     middle = source[head : len(source) - tail]
-    starts = [flat // product(middle[axis + 1 :]) for axis in range(len(middle))]
+    starts = [floor_divide(flat, product(middle[axis + 1 :])) for axis in range(len(middle))]
     places = [start - before * extent for before, start, extent in zip([0, *starts], starts, middle, strict=False)]
     return _without_units((*index[:head], *places, *index[len(index) - tail :]), source)
 

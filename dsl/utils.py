@@ -74,7 +74,7 @@ def one_hot(x: TensorVariable | ArrayLike, m: int | TensorVariable | None = None
     """Labels as floatX rows of `m` elements, or of just enough for the largest label."""
     labels = T.cast(T.as_tensor_variable(x), "int64")
     table = T.eye(labels.max() + 1 if m is None else m)
-    return table[unwrapped(labels, table.shape[0])]
+    return table[unwrapped(labels)]
 
 
 def unique(l: Iterable[Item]) -> list[Item]:  # noqa: E741

@@ -108,9 +108,15 @@ def _unslice(writer: Writer, op: ops.Unslice, node: TensorVariable) -> Operand:
     return T.moveaxis(ops.Scatter("add")(canvas, y.dimshuffle(*axes, *others), places), 0, op.axis)
 
 
+def _signed(index: TensorVariable) -> TensorVariable:
+    """An index as int64. One that is too large for that stays out of range, and does not count from the end."""
+    signed = T.cast(index, "int64")
+    return T.switch(signed < 0, np.iinfo("int64").max, signed) if index.dtype == "uint64" else signed
+
+
 def _coordinates(indices: Sequence[TensorVariable]) -> TensorVariable:
     """The indices at their common shape, side by side on a last axis."""
-    wide = [T.cast(index, "int64") for index in indices]
+    wide = [_signed(index) for index in indices]
     zeros = T.zeros_like(sum(wide[1:], wide[0]))
     return T.stack([index + zeros for index in wide], axis=-1)
 
@@ -118,7 +124,7 @@ def _coordinates(indices: Sequence[TensorVariable]) -> TensorVariable:
 def _gather(writer: Writer, op: ops.Gather, node: TensorVariable) -> Operand:
     x, *indices = node.inputs
     if len(indices) == 1:
-        return writer.add("Gather", x, T.cast(indices[0], "int64"), axis=0)
+        return writer.add("Gather", x, _signed(indices[0]), axis=0)
     return writer.add("GatherND", x, _coordinates(indices))
 
 

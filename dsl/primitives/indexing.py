@@ -24,7 +24,9 @@ def _checked(x: Array, indices: Sequence[Array]) -> tuple[Array, ...]:
     indices = np.broadcast_arrays(*indices)
     for index, extent in zip(indices, x.shape, strict=False):
         if (outside := (index < -extent) | (index >= extent)).any():
-            raise IndexError(f"index {index[outside][0]} is out of range for an axis of length {extent}")
+            raise IndexError(
+                f"index {index[outside].astype('int64')[0]} is out of range for an axis of length {extent}"
+            )
     return tuple(index.astype("int64") for index in indices)
 
 

@@ -32,7 +32,7 @@ def to_one_hot(y: Operand, nb_class: Operand, dtype: Any = None) -> TensorVariab
         raise TypeError(located(f"to_one_hot takes integers, but {y} is of {y.dtype}"))
     labels, classes = unbroadcast(flatten(y), 0), as_size(nb_class)
     (rows,) = extents(labels)
-    table = Scatter("set")(zeros((rows, classes), dtype), ones(1, dtype), Iota()(rows), unwrapped(labels, classes))
+    table = Scatter("set")(zeros((rows, classes), dtype), ones(1, dtype), Iota()(rows), unwrapped(labels))
     return table if y.ndim == 1 else reshape(table, (*extents(y), classes))
 
 

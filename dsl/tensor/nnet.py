@@ -146,8 +146,7 @@ def pick(scores: Operand, labels: Operand) -> TensorVariable:
 
 def _at_labels(scores: TensorVariable, labels: TensorVariable) -> TensorVariable:
     with demanding("each row takes one label, from 0 to the last class"):
-        rows, classes = extents(scores)
-        return Gather()(scores, Iota()(rows), unwrapped(patternbroadcast(labels, [False]), classes))
+        return Gather()(scores, Iota()(extents(scores)[0]), unwrapped(patternbroadcast(labels, [False])))
 
 
 log_softmax, crossentropy_categorical_1hot = logsoftmax, categorical_crossentropy

@@ -81,7 +81,7 @@ def choose(a: Operand, choices: Operand, out: None = None, mode: str = "raise") 
     if mode != "raise":
         a = take(Iota()(count), a, 0, mode)
     others = [positions(choices, axis)[0] for axis in range(1, choices.ndim)]
-    return subtensor(choices, (unwrapped(a, count), *others))
+    return subtensor(choices, (unwrapped(a), *others))
 
 
 def bincount(x: Operand, weights: Operand = None, minlength: Operand = None, assert_nonneg: bool = True) -> Any:
@@ -93,12 +93,12 @@ def bincount(x: Operand, weights: Operand = None, minlength: Operand = None, ass
     length = maximum(concatenate([x, [-1]]).max() + 1, as_size(minlength or 0))
     weights = ones(1, "int64") if weights is None else specify_shape(weights, extents(x))
     with demanding("bincount takes no negative numbers"):
-        return Scatter("add")(zeros([length], weights.dtype), weights, unwrapped(x, length))
+        return Scatter("add")(zeros([length], weights.dtype), weights, unwrapped(x))
 
 
 def _in_range(index: Operand, extent: TensorVariable) -> TensorVariable:
     """`index` as int64, which raises IndexError unless it is from 0 to short of `extent`."""
-    return Gather()(Iota()(extent), unwrapped(as_tensor_variable(index), extent))
+    return Gather()(Iota()(extent), unwrapped(as_tensor_variable(index)))
 
 
 def _in_order(sizes: list[Any], order: str) -> list[Any]:

@@ -250,10 +250,9 @@ def along(x: TensorVariable, axis: int, key: Any) -> TensorVariable:
     return subtensor(x, (slice(None),) * axis + (key,))
 
 
-def unwrapped(index: TensorVariable, extent: TensorVariable) -> TensorVariable:
-    """`index` with its negative entries pushed out of range, where they would count from the end."""
-    index = cast(index, "int8") if index.dtype == "bool" else index
-    return switch(index < 0, minimum(index, -1 - extent), index) if KINDS[index.dtype] == "i" else index
+def unwrapped(index: TensorVariable) -> TensorVariable:
+    """`index` with its negative entries out of range, where they would count from the end. Errors still name them."""
+    return index if KINDS[index.dtype] == "u" else cast(index, "uint64")
 
 
 def take(a: Operand, indices: Operand, axis: int | None = None, mode: str = "raise") -> TensorVariable:

@@ -186,3 +186,8 @@ def test_bins_keep_their_digits():
     total = forno.function([values, bins], T.inc_subtensor(T.zeros(2, "float32")[bins], values))
     count = 20_000_000
     assert total(np.full(count, 0.1, "float32"), np.zeros(count, "int8"))[0] == np.float32(count * 0.1)
+
+
+def test_an_empty_tensor_flattens():
+    x = T.tensor4()
+    assert forno.function([x], x.flatten(2) + 1)(np.zeros((0, 1, 0, 0))).shape == (0, 0)

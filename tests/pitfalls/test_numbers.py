@@ -173,6 +173,7 @@ def test_repeated_indices_all_count(model, x):
     [
         ([0, 0, 0, 0, 0, 3], IndexError, "index 3 "),
         ([0, -4, 0, 0, 0, 0], IndexError, "index -4 "),
+        ([0, -1, 0, 0, 0, 0], IndexError, "index -1 "),
         ([0, 0, 2**31 - 1, 0, 0, 0], IndexError, "index 2147483647 "),
         ([0, 0, 2**32, 0, 0, 0], TypeError, "labels"),
         ([0, 0, 1.5, 0, 0, 0], TypeError, "labels"),
