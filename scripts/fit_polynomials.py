@@ -83,7 +83,7 @@ def problems(dtype):
             lambda u: (u + 0.5) / scaled_erfc(3 / (u + 0.5) - 3),
             3 / mp.mpf(3 + (10 if single else 27)) - 0.5,
             0.5,
-            9 if single else 22,
+            10 if single else 22,
         ),
         "LOG": (
             "log(1 + f) = f + f**2 P(f)",

@@ -345,9 +345,8 @@ def test_lane_count_changes_no_bit(dtype, family, lanes):
         assert_same(found, usual[name], name)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "int32"])
-def test_a_constant_square_is_one_product(dtype):
-    module, target = ir.Module(), named_target("avx2")
+def test_a_constant_square_is_one_product():
+    module, target, dtype = ir.Module(), named_target("avx2"), "float32"
     with Procedure(module, "square", 1) as procedure:
         x = load(procedure.arguments[0], dtype, LANES)
         procedure.arguments[0].store(apply("pow", dtype, [x, x.like(2)], target))

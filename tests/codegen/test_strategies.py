@@ -191,3 +191,8 @@ def test_bins_keep_their_digits():
 def test_an_empty_tensor_flattens():
     x = T.tensor4()
     assert forno.function([x], x.flatten(2) + 1)(np.zeros((0, 1, 0, 0))).shape == (0, 0)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+def test_a_square_is_one_product(planned, dtype):
+    assert "      mul; over" in planned([argument(dtype, ("n",)) ** 2])
