@@ -91,7 +91,9 @@ def test_calls_leak_no_references(f):
         gc.collect()
         return np.array([*map(sys.getrefcount, watched), sys.getallocatedblocks()])
 
-    assert np.abs(counts_after_calls() - counts_after_calls()).max() < 200
+    *references, blocks = -counts_after_calls() + counts_after_calls()
+    assert np.abs(references).max() < 200
+    assert blocks < 200  # fewer is no fault: what earlier tests left may be freed meanwhile
 
 
 def test_a_function_is_freed_without_the_collector():
