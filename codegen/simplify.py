@@ -16,7 +16,7 @@ from .terms import InRange, Known, Source, State, StepCounter, Term, in_order
 
 COMMUTATIVE = frozenset({"add", "mul", "eq", "neq", "and", "or", "xor"})
 LARGEST_UNROLLED_POWER = 4
-MOST_WIDE_BINS, LONGEST_NARROW_SCATTER = 2**16, 2**12
+MOST_WIDE_BINS, LONGEST_WIDE_ROW, LONGEST_NARROW_SCATTER = 2**16, 16, 2**12
 LARGEST_AHEAD = 2**17  # elements; it keeps a loop's memory bounded, and its rows in the second-level cache
 SMALLEST_AHEAD = 2**12  # elements of weights; a smaller product hides in the latency of the recurrence
 
@@ -243,7 +243,9 @@ def wide_bins(builder: TermBuilder, term: Term) -> Term | None:
     if term.op != ops.Scatter("add") or term.dtype != "float32" or isinstance(term.inputs[0].op, Source):
         return None
     base, values, *indices = term.inputs
-    is_few = len(term.shape) == 1 or bounds(product(term.shape))[1] <= MOST_WIDE_BINS
+    # Long rows are a sparse product or an embedding's gradient, and add up in float32 as any product does.
+    size, row = (bounds(product(term.shape[first:]))[1] for first in (0, len(indices)))
+    is_few = len(term.shape) == 1 or (size <= MOST_WIDE_BINS and row <= LONGEST_WIDE_ROW)
     if not is_few or bounds(product(joint_shape(indices)))[1] <= LONGEST_NARROW_SCATTER:
         return None
     wide = (builder.like(each, ops.Cast("float64"), each, dtype="float64") for each in (base, values))

@@ -88,7 +88,9 @@ def _deal(code: FrameCode, stage: Stage) -> Value:
             full_blocks = code.size(stage.extent) // (threads * FEWEST_ROWS_FOR_WEIGHTS)
             most = code.apply("minimum", code.apply("maximum", full_blocks, 1), most)
         spread = threads * code.apply("minimum", code.apply("maximum", each, 1), most)
-        wanted = ((slots > SLOTS_WORTH_THREADS) & (threads > 1)).select(spread, 1)
+        # Threads that scatter into the same rows pass cache lines back and forth, so they need more work to gain.
+        least = SLOTS_WORTH_THREADS * (8 if any(nest.ordered for nest in nests) else 1)
+        wanted = ((slots > least) & (threads > 1)).select(spread, 1)
         tasks = code.apply("minimum", wanted, code.size(ceiling(stage.extent, stage.granule)))
         for key in (stage, *(nest.parts.count for nest in nests if nest.parts)):
             code.keep(key, tasks)

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 
 from ..cell import Cell, Contents, write_together
 from ..claims import Claim
 from ..records import READER, Array
+from ..threads import thread_count
 
 PIECE = 1 << 18  # elements checked at a time, so that the flags stay in cache
+BYTES_WORTH_THREADS = 16 << 20
+
+Result = TypeVar("Result")
 
 
 class Snapshot:
@@ -23,22 +28,34 @@ class Snapshot:
 
     def take(self) -> None:
         with Claim(dict.fromkeys(self._cells, READER)):
-            for cell in self._cells:
-                live, old = cell.contents, self._copies.get(cell)
-                if old is not None and old.array.shape == live.array.shape:
-                    (copy := old.array)[...] = live.array
-                else:
-                    copy = live.array.copy()
-                self._copies[cell] = Contents(copy, live.shape, live.layout, None if live.lent is None else copy)
+            self._copies = dict(zip(self._cells, self._for_each_cell(self._copy), strict=True))
+
+    def _copy(self, cell: Cell) -> Contents:
+        live, old = cell.contents, self._copies.get(cell)
+        if old is not None and old.array.shape == live.array.shape:
+            (copy := old.array)[...] = live.array
+        else:
+            copy = live.array.copy()
+        return Contents(copy, live.shape, live.layout, None if live.lent is None else copy)
+
+    def _for_each_cell(self, work: Callable[[Cell], Result]) -> list[Result]:
+        """One core cannot use all of the memory's bandwidth, so a large model takes several."""
+        if sum(cell.contents.array.nbytes for cell in self._cells) < BYTES_WORTH_THREADS:
+            return list(map(work, self._cells))
+        from concurrent.futures import ThreadPoolExecutor  # here, since it is slow to import
+
+        with ThreadPoolExecutor(thread_count()) as threads:
+            return list(threads.map(work, self._cells))
 
     def values(self) -> dict[Cell, Array]:
         return {cell: copy.value() for cell, copy in self._copies.items()}
 
     def first_spoilt(self) -> Cell | None:
         """A cell that now holds NaN, or an infinity that it did not hold before."""
-        for cell, copy in self._copies.items():
+        looks = self._for_each_cell(lambda cell: _is_finite(cell.contents.array))
+        for (cell, copy), is_finite in zip(self._copies.items(), looks, strict=True):
             # A look at the memory settles the usual case. It also sees padding, so only the value can convict.
-            if not _is_finite(cell.contents.array):
+            if not is_finite:
                 now, before = cell.read(borrow=False), copy.value()
                 excused = now == before if now.shape == before.shape else False
                 if not (np.isfinite(now) | excused).all():
