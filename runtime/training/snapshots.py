@@ -24,6 +24,7 @@ class Snapshot:
     def __init__(self, cells: Sequence[Cell]) -> None:
         self._cells = cells
         self._copies: dict[Cell, Contents] = {}
+        self._is_large = sum(cell.contents.array.nbytes for cell in cells) >= BYTES_WORTH_THREADS
         self.take()
 
     def take(self) -> None:
@@ -40,10 +41,12 @@ class Snapshot:
 
     def _for_each_cell(self, work: Callable[[Cell], Result]) -> list[Result]:
         """One core cannot use all of the memory's bandwidth, so a large model takes several."""
-        if sum(cell.contents.array.nbytes for cell in self._cells) < BYTES_WORTH_THREADS:
+        if not self._is_large:
             return list(map(work, self._cells))
         from concurrent.futures import ThreadPoolExecutor  # here, since it is slow to import
 
+        for cell in self._cells:
+            cell.recall()  # from a device, on this thread
         with ThreadPoolExecutor(thread_count()) as threads:
             return list(threads.map(work, self._cells))
 
