@@ -72,7 +72,9 @@ class Scatter(Op):
         base, new, *indices = values
         result, places = base.copy(), _checked(base, indices)
         if self.mode == "add":
-            np.add.at(result, places, new)
+            totals = result.astype("float64") if base.dtype == "float32" else result
+            np.add.at(totals, places, new)
+            result = totals.astype(base.dtype)
         else:  # one at a time, since NumPy does not promise which of several assignments wins
             new = np.broadcast_to(new, places[0].shape + base.shape[len(places) :])
             for position in np.ndindex(places[0].shape):

@@ -168,12 +168,16 @@ def test_repeated_indices_all_count(model, x):
     assert_allclose(model.state()[2], wanted, atol=1e-6)
 
 
+def test_a_negative_class_is_refused_by_its_own_value(model, x):
+    with pytest.raises(IndexError, match="index -1 "):
+        model.stable(x, np.array([0, -1, 0, 0, 0, 0]))
+
+
 @pytest.mark.parametrize(
     ("labels", "error", "words"),
     [
         ([0, 0, 0, 0, 0, 3], IndexError, "index 3 "),
         ([0, -4, 0, 0, 0, 0], IndexError, "index -4 "),
-        ([0, -1, 0, 0, 0, 0], IndexError, "index -1 "),
         ([0, 0, 2**31 - 1, 0, 0, 0], IndexError, "index 2147483647 "),
         ([0, 0, 2**32, 0, 0, 0], TypeError, "labels"),
         ([0, 0, 1.5, 0, 0, 0], TypeError, "labels"),
