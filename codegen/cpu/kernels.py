@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from ..index import Loop, Size, bounds, product
+from ..index import Loop, Size, Symbol, bounds, product
 from ..loops import Buffer, Nest, Repeat, nominal_turns
 from .schedules import Schedule, Tiling
 
@@ -45,6 +45,7 @@ class Run:
     kernels: list[Kernel] = field(default_factory=list)
     needs_rows: bool | None = None  # whether its products want blocks of many samples, or of few
     block: int | None = None
+    rows: Symbol = field(default_factory=lambda: Symbol("rows", 0))  # the most that a block has in the call at hand
 
 
 class Local(NamedTuple):

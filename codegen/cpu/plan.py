@@ -8,7 +8,7 @@ from functools import cached_property
 
 from ...runtime.layout import Layout
 from ..fuse import fuse
-from ..index import Size
+from ..index import Index, Size
 from ..loops import Buffer
 from ..lower import lower
 from ..memory import Arena, lifetimes, plan_arena
@@ -55,7 +55,14 @@ def _arenas(scheduled: Scheduled, stages: list[Stage]) -> tuple[Arena, Arena]:
     for stage in stages:
         for buffer in (each for kernel in stage.kernels for each in kernel.buffers if each.is_scratch):
             if local := stage.local.get(buffer):
-                shape = [(local.run or stage).block if axis == local.axis else n for axis, n in enumerate(buffer.shape)]
+                run = local.run or max(stage.runs, key=lambda each: each.block or 0)
+                # A sample of unbounded size, such as a sequence, gets no room for rows that the batch lacks.
+                is_open = sum(isinstance(extent, Index) for extent in buffer.shape) > 1
+                shape = [
+                    *buffer.shape[: local.axis],
+                    run.rows.index if is_open else run.block,
+                    *buffer.shape[local.axis + 1 :],
+                ]
                 private[buffer] = scheduled.layouts[buffer].size(shape) * buffer.itemsize
             else:
                 shared[buffer] = scheduled.bytes(buffer)

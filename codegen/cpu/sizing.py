@@ -92,6 +92,9 @@ def _deal(code: FrameCode, stage: Stage) -> Value:
         least = SLOTS_WORTH_THREADS * (8 if any(nest.ordered for nest in nests) else 1)
         wanted = ((slots > least) & (threads > 1)).select(spread, 1)
         tasks = code.apply("minimum", wanted, code.size(ceiling(stage.extent, stage.granule)))
+        for run in stage.runs if stage.block else ():
+            whole = code.size(ceiling(stage.extent, stage.granule) * stage.granule)
+            code.keep(run.rows, code.apply("minimum", whole, run.block or 0))
         for key in (stage, *(nest.parts.count for nest in nests if nest.parts)):
             code.keep(key, tasks)
     return slots * code.real(product(repeat.steps for repeat in stage.within))

@@ -1,5 +1,7 @@
 """Each way of running a graph is taken where it should be, and gives the reference's results."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from random_graphs import argument, compare, variable
@@ -8,6 +10,7 @@ import forno
 import forno.tensor as T
 from forno import layers
 from forno.codegen.cpu.target import host_families
+from forno.runtime.threads import thread_count
 
 FAMILIES = host_families()
 
@@ -196,3 +199,15 @@ def test_an_empty_tensor_flattens():
 @pytest.mark.parametrize("dtype", ["float32", "int32"])
 def test_a_square_is_one_product(planned, dtype):
     assert "      mul; over" in planned([argument(dtype, ("n",)) ** 2])
+
+
+def test_a_long_sequence_takes_memory_for_its_own_rows_only():
+    xs, w = T.ftensor3(), variable("float32", (32, 32))
+    states, _ = forno.scan(lambda x, h: T.tanh(x + h @ w), [xs.dimshuffle(1, 0, 2)], [T.zeros_like(xs[:, 0])])
+    slopes, data = forno.function([xs], forno.grad(states[-1].sum(), w)), np.zeros((2, 20_000, 32), "float32")
+    slopes(data[:, :3])
+    tracemalloc.start()
+    slopes(data)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert data.nbytes < peak < (6 + 2 * thread_count()) * data.nbytes
