@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import os
 import sys
+import time
 from enum import IntEnum
 from types import TracebackType
 
@@ -104,6 +105,7 @@ class World(Team):
             report(kind, error, traceback)
             sys.stdout.flush()
             sys.stderr.flush()
+            time.sleep(0.5)  # an abort makes the launcher drop output that it has not yet passed on
             MPI.COMM_WORLD.Abort(1)
 
         sys.excepthook = hook
