@@ -12,7 +12,7 @@ from ...runtime.layout import Layout
 from ..index import Index, Loop, bounds, nominal, product
 from ..loops import Access, Apply, Buffer, Check, Expression, Load, Nest, Store, loads, nominal_turns
 from .clipping import clips
-from .lanes import Lanes, Pattern, pattern, short_step
+from .lanes import Lanes, Pattern, offset, pattern, short_step
 from .schedules import SLOTS_WORTH_THREADS, Sweep, Tiling, Transposition
 from .target import Target
 
@@ -189,5 +189,5 @@ def _evenly_spaced(access: Access, layout: Layout | None, loop: Loop | None) -> 
     """Whether the turns of `loop` lie a constant distance apart."""
     if layout is None or loop is None:
         return True
-    shape, later = access.buffer.shape, access.substituted({loop: loop.index + 1})
-    return isinstance(layout.offset(shape, later.index) - layout.offset(shape, access.index), int)
+    later = access.substituted({loop: loop.index + 1})
+    return isinstance(offset(later, layout) - offset(access, layout), int)

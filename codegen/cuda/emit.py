@@ -100,7 +100,7 @@ def _reduce(writer: Writer, nest: Nest, sweep: Sweep, member: Size, part: Size) 
 
 def _join_team(writer: Writer, total: Total, name: str, dtype: str, sweep: Sweep) -> None:
     """Members of one warp meet in registers, and the warps in shared memory."""
-    combiner = COMBINERS[total.kind.replace("dot", "sum")]
+    combiner = COMBINERS[total.kind]
     spacing = 1 if sweep.adjacent else sweep.threads // sweep.team
     reach = spacing * sweep.team
     while spacing < min(reach, WARP):
