@@ -12,7 +12,7 @@ from .codegen import cache
 from .codegen.build import Code, VariableState
 from .codegen.compiler import Compiler
 from .codegen.cpu.driver import DRIVER
-from .codegen.cpu.machine import Library
+from .codegen.llvm.machine import Library
 from .dsl.computation import Computation
 from .dsl.graph import Array
 from .dsl.shared import SharedVariable

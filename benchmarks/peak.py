@@ -11,11 +11,11 @@ from functools import cache
 import numpy as np
 from llvmlite import ir
 
-from forno.codegen.cpu.builder import Procedure, Value
-from forno.codegen.cpu.machine import Library, object_code
-from forno.codegen.cpu.maths import register_type
-from forno.codegen.cpu.maths.floats import multiply_add
-from forno.codegen.cpu.target import Target, host_target
+from forno.codegen.llvm.builder import Procedure, Value
+from forno.codegen.llvm.machine import Library, object_code
+from forno.codegen.llvm.maths import register_type
+from forno.codegen.llvm.maths.floats import multiply_add
+from forno.codegen.llvm.target import Target, host_target
 
 ROUNDS = 5_000_000  # tens of milliseconds, so that starting the threads counts for nothing
 TRIES = 15

@@ -14,7 +14,7 @@ from ..dsl.graph import Array
 from ..runtime.layout import Layout
 from . import cache
 from .build import Build, Code, VariableState
-from .cpu.target import Target, host_target
+from .llvm.target import Target, host_target
 from .specialise import OperandState, Specialiser
 from .terms import Graph, Term
 

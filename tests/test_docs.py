@@ -16,7 +16,7 @@ import pytest
 import forno
 from forno import devices
 from forno.aot import building
-from forno.codegen.cpu.target import host_families
+from forno.codegen.llvm.target import host_families
 
 ROOT = Path(__file__).parents[1]
 RUN_ELSEWHERE = {"layers", "scan", "tensors"}  # with the tests of their subjects

@@ -49,7 +49,13 @@ def test_a_folder_imports_only_what_it_may(folder):
 
 @pytest.mark.parametrize(
     "text",
-    ["import numba", "from .. import dsl", "from ..codegen.cpu import target", "import forno", "def f(): import numba"],
+    [
+        "import numba",
+        "from .. import dsl",
+        "from ..codegen.llvm import target",
+        "import forno",
+        "def f(): import numba",
+    ],
 )
 def test_the_check_sees_each_way_of_importing(text):
     assert len(forbidden(text, "forno.runtime", "runtime")) == 1

@@ -12,8 +12,8 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 from .. import __version__
 from ..codegen.cpu.driver import EXPORTS, driver_object
-from ..codegen.cpu.target import named_target
 from ..codegen.cuda.ptx import ARCHITECTURES
+from ..codegen.llvm.target import named_target
 from ..dsl.collective import has_average
 from ..dsl.graph import Array
 from ..functions import Function

@@ -10,7 +10,7 @@ from functools import cache
 
 from ..codegen.build import Build, DataDependentSize, VariableState
 from ..codegen.compiler import Compiler
-from ..codegen.cpu.target import named_target
+from ..codegen.llvm.target import named_target
 from ..dsl.computation import Computation
 from ..dsl.errors import ShapeError
 from ..dsl.shared import Storage

@@ -7,17 +7,17 @@ from dataclasses import replace
 from ...runtime.program import Operand, Program, Variable
 from .. import cache
 from ..build import Code
+from ..llvm.machine import object_code
+from ..llvm.target import Target
 from ..loops import Buffer
 from ..terms import Graph
 from ..text import anonymous_names
 from .emit import emit
 from .frames import Glue
 from .kernels import wants_unrolling
-from .machine import object_code
 from .plan import Plan
 from .running import write_run
 from .sizing import write_plan
-from .target import Target
 
 
 def make_code(name: str, graph: Graph, plan: Plan, target: Target, meters: int = 0) -> Code:
@@ -41,7 +41,7 @@ def make_code(name: str, graph: Graph, plan: Plan, target: Target, meters: int =
 
 
 def _compiled(key: str, symbol: str, source: str, dtypes: list[str | None], unrolled: bool, target: Target) -> bytes:
-    from .language import llvm_text  # Numba is slow to import, and a program whose kernels are cached needs none
+    from ..llvm.language import llvm_text  # Numba is slow to import, and a program whose kernels are cached needs none
 
     code = object_code(llvm_text(source, symbol, dtypes, target), target, unroll=unrolled)
     cache.store(key, code)

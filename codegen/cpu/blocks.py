@@ -6,12 +6,12 @@ import math
 from collections import Counter
 
 from ..index import nominal
+from ..llvm.target import Target
 from ..loops import Buffer
 from .kernels import Local, Run, Stage
 from .routing import MOST_BLOCKS, Route
 from .schedules import Tiling
 from .scheduling import Scheduled
-from .target import Target
 
 FEWEST_ROWS_FOR_WEIGHTS, MOST_ROWS = 128, 256
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from ...runtime.layout import Layout
 from ..index import Index, Loop, bounds, nominal, product
+from ..llvm.target import Target
 from ..loops import Access, Apply, Buffer, Check, Expression, Load, Nest, Store, loads, nominal_turns
 from .clipping import clips
 from .lanes import Lanes, Pattern, offset, pattern, short_step
 from .schedules import SLOTS_WORTH_THREADS, Sweep, Tiling, Transposition
-from .target import Target
 
 _SIMPLE = (
     "add sub mul neg abs sign eq neq lt le isnan isinf and or xor invert shift_left shift_right where relu cast "

@@ -11,11 +11,11 @@ from llvmlite import ir
 from ...dsl.primitives import SCALAR_OPS
 from ...runtime.program import Program
 from ..index import Atom, Quotient, Size, evaluate, terms
-from . import maths
-from .builder import DOUBLE, WORD, Value
+from ..llvm import maths
+from ..llvm.builder import DOUBLE, WORD, Value
+from ..llvm.target import Target
 from .driver.routine import Routine
 from .plan import Plan
-from .target import Target
 
 TOO_MANY = 2**60  # stands for any count of bytes or nanoseconds that could overflow
 

@@ -9,9 +9,9 @@ from dataclasses import replace
 from ...dsl.graph import postorder
 from ...runtime.layout import Layout
 from ..index import Index, Loop, as_loop, leaves, nominal, product
+from ..llvm.target import KIB, Target
 from ..loops import Access, Buffer, Nest, Routine, loads
 from .lanes import fitting_width
-from .target import KIB, Target
 
 SHORTEST_PADDED_ROW = 100  # of a matrix that is updated
 LARGEST_PADDED_VECTOR = 1 << 16  # a longer variable gains nothing from padding, and may be data that is only borrowed

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from ...runtime.layout import Layout
 from ..index import Loop, bounds, leaves, nominal, substitute
+from ..llvm.target import KIB
 from ..loops import Access, Buffer, Load, Lookup, Nest, load, loads, nominal_turns, unrolled
 from ..order import row_loop
 from .costs import Costs
@@ -15,7 +16,6 @@ from .lanes import Lanes, Pattern, fitting_width, offset, pattern
 from .layouts import wanted_layout
 from .repacking import Repack, Repacker
 from .schedules import Schedule
-from .target import KIB
 
 KERNEL_SLOTS = 60  # to start a kernel
 MUCH_USED = 128  # times; so many uses of each element pay for copying it

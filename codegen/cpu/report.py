@@ -9,7 +9,7 @@ from .emit import emit
 from .kernels import Stage
 from .plan import Plan
 
-HEADING = "# Numba kernels. Their functions and types come from forno.codegen.cpu.language.\n"
+HEADING = "# Numba kernels. Their functions and types come from forno.codegen.llvm.language.\n"
 
 
 def source(plan: Plan) -> str:

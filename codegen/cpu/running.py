@@ -9,9 +9,9 @@ from itertools import groupby
 
 from ...runtime.program import Word
 from ..index import Symbol, ceiling, product
+from ..llvm.builder import BYTE, Value
 from ..loops import Access, Buffer, Repeat
 from ..text import Parameter
-from .builder import BYTE, Value
 from .frames import FrameCode, Glue, Meter
 from .kernels import Kernel, Stage
 from .lanes import offset

@@ -6,12 +6,12 @@ from functools import reduce
 
 from ...runtime.program import ALIGNMENT, Word
 from ..index import ceiling, product
+from ..llvm import maths
+from ..llvm.builder import BYTE, DOUBLE, Value
 from ..loops import nominal_turns
 from ..memory import Arena
 from ..sizes import Derived, Prologue, Read
-from . import maths
 from .blocks import FEWEST_ROWS_FOR_WEIGHTS
-from .builder import BYTE, DOUBLE, Value
 from .frames import TOO_MANY, FrameCode, Glue
 from .kernels import Stage, all_turns, slots_per_turn
 from .schedules import NANOSECONDS_PER_SLOT, SLOTS_WORTH_THREADS

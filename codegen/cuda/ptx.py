@@ -11,8 +11,8 @@ import llvmlite.binding as llvm
 from ...runtime.cuda.device import DeviceError
 from ...runtime.cuda.program import ENTRY, Kernel
 from .. import cache
-from ..cpu import machine
-from ..cpu.target import Target
+from ..llvm import machine
+from ..llvm.target import Target
 
 ARCHITECTURES = ("sm_80", "sm_90")  # newer cards run the PTX of older ones
 LIBDEVICE = "nvvm/libdevice/libdevice.10.bc"

@@ -13,7 +13,7 @@ import pytest
 import forno
 import forno.tensor as T
 from forno.aot.linking import find_compiler
-from forno.codegen.cpu.target import host_families
+from forno.codegen.llvm.target import host_families
 
 HERE = Path(__file__).parent
 EXAMPLES = HERE.parents[1] / "examples"

@@ -19,7 +19,7 @@ from safetensors.numpy import load_file
 
 import forno
 from forno.aot.linking import BuildError, find_compiler
-from forno.codegen.cpu.target import host_families
+from forno.codegen.llvm.target import host_families
 
 MODELS = {"perceptron": EXAMPLES / "model.py", "convnet": HERE / "digit_convnet.py"}
 ROWS, EPOCHS = 601, 2  # the last batch has one row

@@ -9,7 +9,7 @@ from random_graphs import argument, compare, variable
 import forno
 import forno.tensor as T
 from forno import layers
-from forno.codegen.cpu.target import host_families
+from forno.codegen.llvm.target import host_families
 from forno.runtime.threads import thread_count
 
 FAMILIES = host_families()

@@ -12,7 +12,7 @@ from perceptron import X, Y, expected_scores, perceptron, state
 
 import forno
 import forno.tensor as T
-from forno.codegen.cpu import machine
+from forno.codegen.llvm import machine
 
 
 def test_outputs_and_updates_see_the_old_values():

@@ -12,7 +12,7 @@ from random_graphs.generator import generate
 import forno
 import forno.tensor as T
 from forno.codegen.cpu import running
-from forno.codegen.cpu.target import host_families
+from forno.codegen.llvm.target import host_families
 
 # In a child for each, shifts one kind of buffer by an element, and prints how the child ended.
 SHIFTING = """

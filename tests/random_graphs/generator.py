@@ -2,7 +2,7 @@
 
 import math
 
-from forno.codegen.cpu.target import host_families
+from forno.codegen.llvm.target import host_families
 from forno.dsl.graph import toposort
 from forno.dsl.types import KINDS
 

@@ -5,11 +5,11 @@ from functools import cache
 import numpy as np
 from llvmlite import ir
 
-from forno.codegen.cpu.builder import DOUBLE, FLOAT, INT32, WORD
 from forno.codegen.cpu.driver import DRIVER
 from forno.codegen.cpu.driver.routine import Local, Routine
-from forno.codegen.cpu.machine import Library, object_code
-from forno.codegen.cpu.target import host_target
+from forno.codegen.llvm.builder import DOUBLE, FLOAT, INT32, WORD
+from forno.codegen.llvm.machine import Library, object_code
+from forno.codegen.llvm.target import host_target
 from forno.runtime.binding import Executable
 from forno.runtime.caller import Caller
 from forno.runtime.cell import Cell

@@ -10,7 +10,7 @@ import pytest
 from handmade import census
 
 from forno.codegen.cpu.driver import EXPORTS, driver_object
-from forno.codegen.cpu.target import named_target
+from forno.codegen.llvm.target import named_target
 from forno.runtime import threads
 
 

@@ -6,8 +6,8 @@ from importlib import import_module
 
 from ....runtime.native import Driver, Symbols
 from ... import cache
-from ..machine import Library, object_code
-from ..target import Target, host_target
+from ...llvm.machine import Library, object_code
+from ...llvm.target import Target, host_target
 
 EXPORTS = {
     "calls": ("forno_api", "forno_call"),

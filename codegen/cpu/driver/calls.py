@@ -6,8 +6,8 @@ from llvmlite import ir
 
 from ....runtime.program import Word
 from ....runtime.records import Api, Bound, Door, Entry, Slot
-from ..builder import Value
-from ..target import Target
+from ...llvm.builder import Value
+from ...llvm.target import Target
 from .choice import ERROR, IN_USE, REFUSED, SLOT_BYTES, Choice, slots
 from .objects import NativeArray, api, new_array, new_reference, python
 from .routine import Local, Routine

@@ -12,8 +12,8 @@ from llvmlite import ir
 
 from ....runtime.program import ALIGNMENT, Word
 from ....runtime.records import ANY_LAYOUT, WRITER, Accepts, Api, Bound, Entry, Slot, State, Verdict
-from ..builder import BYTE, DOUBLE, FLOAT, INT32, WORD, Value
-from ..target import Target
+from ...llvm.builder import BYTE, DOUBLE, FLOAT, INT32, WORD, Value
+from ...llvm.target import Target
 from .objects import SCALAR_VALUE, TYPE, NativeArray, TypeNumber, api, new_array, python
 from .routine import Local, Routine
 

@@ -8,8 +8,8 @@ from llvmlite import ir
 
 from ....runtime.program import Word
 from ....runtime.records import Api, Bound, Entry, Fields, Job, Slot, State
-from ..builder import DOUBLE, FLOAT, INT32, WORD, Value
-from ..target import Target
+from ...llvm.builder import DOUBLE, FLOAT, INT32, WORD, Value
+from ...llvm.target import Target
 from .choice import ERROR, INTEGER_TYPES, REFUSED, SLOT_BYTES, Choice, conflicts, element_count, slots, uses
 from .objects import NativeArray, TypeNumber, api, new_reference, python
 from .routine import Local, Routine

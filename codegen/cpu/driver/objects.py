@@ -7,7 +7,7 @@ from enum import IntEnum
 from llvmlite import ir
 
 from ....runtime.records import Api
-from ..builder import BYTE, INT32, WORD, Value
+from ...llvm.builder import BYTE, INT32, WORD, Value
 from .routine import Routine
 
 TYPE = 1  # the word of any object that holds its type

@@ -12,8 +12,8 @@ from enum import IntEnum
 from llvmlite import ir
 
 from ....runtime.records import LINE_WORDS, SHARE_WORDS, Team
-from ..builder import INT32, Value
-from ..target import Target
+from ...llvm.builder import INT32, Value
+from ...llvm.target import Target
 from .routine import Local, Routine
 
 SPINS = 512  # looks between offers of the CPU to other threads: some 10 us, longer than the gap between stages

@@ -8,8 +8,8 @@ from typing import Self
 
 from llvmlite import ir
 
-from ..builder import INT32, VOID, WORD, Procedure, Value
-from ..target import Target
+from ...llvm.builder import INT32, VOID, WORD, Procedure, Value
+from ...llvm.target import Target
 
 X86_FLUSHING = 0x9FC0  # MXCSR's default, with denormal operands and results taken as zero
 ARM_FLUSHING = 1 << 24  # the same for FPCR

@@ -5,9 +5,9 @@ from __future__ import annotations
 from llvmlite import ir
 
 from ....runtime.cuda.program import ENTRY, Kernel, Role
-from ...cpu.builder import INT32, VOID
-from ...cpu.language.frontend import lowered
-from ...cpu.target import Target
+from ...llvm.builder import INT32, VOID
+from ...llvm.language.frontend import lowered
+from ...llvm.target import Target
 from .threads import UNROLLED
 
 

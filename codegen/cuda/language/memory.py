@@ -8,10 +8,10 @@ from llvmlite import ir
 
 from ....dsl.types import KINDS
 from ....runtime.cuda.program import ALIGNMENT, Report
-from ...cpu import maths
-from ...cpu.builder import BYTE, INT32, VOID, WORD, Value, call_named
-from ...cpu.language import memory as plain
-from ...cpu.language.words import POINTER, Operand, Pointer, Site, itemsize, nothing, vector, word
+from ...llvm import maths
+from ...llvm.builder import BYTE, INT32, VOID, WORD, Value, call_named
+from ...llvm.language import memory as plain
+from ...llvm.language.words import POINTER, Operand, Pointer, Site, itemsize, nothing, vector, word
 
 GLOBAL, SHARED = 1, 3  # LLVM's address spaces
 SHARED_NAME = "shared_memory"

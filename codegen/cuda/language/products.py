@@ -16,10 +16,10 @@ from collections.abc import Iterator
 from llvmlite import ir
 from numba.core import datamodel
 
-from ...cpu.builder import FLOAT, INT32, WORD, Value, call_named, constant
-from ...cpu.language import memory as plain
-from ...cpu.language.words import POINTER, Kind, Operand, Pointer, Site, memory_type, nothing, word
-from ...cpu.maths.floats import magnitude
+from ...llvm.builder import FLOAT, INT32, WORD, Value, call_named, constant
+from ...llvm.language import memory as plain
+from ...llvm.language.words import POINTER, Kind, Operand, Pointer, Site, memory_type, nothing, word
+from ...llvm.maths.floats import magnitude
 from ..hardware import TF32_HALF, TF32_KEPT, WARP
 from .threads import special
 

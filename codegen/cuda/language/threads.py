@@ -7,8 +7,8 @@ from functools import reduce
 
 from llvmlite import ir
 
-from ...cpu.builder import INT32, VOID, WORD, Value, call_named
-from ...cpu.language.words import WORDS, Counter, Operand, Site, nothing, vector, word
+from ...llvm.builder import INT32, VOID, WORD, Value, call_named
+from ...llvm.language.words import WORDS, Counter, Operand, Site, nothing, vector, word
 
 UNROLLED = "forno.unrolled"  # marks the instruction after which a loop begins that must vanish
 

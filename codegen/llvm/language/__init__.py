@@ -1,4 +1,4 @@
-"""The language of CPU kernels: Python, compiled by Numba, with vectors, raw pointers and register tiles as its types.
+"""The language of kernels: Python, compiled by Numba, with vectors, raw pointers and register tiles as its types.
 
 Importing this imports Numba, which is slow, so only a cache miss does.
 """
