@@ -16,7 +16,7 @@ DESCRIPTION = [
 # Beside the standard library and itself. `api/` may import anything.
 ALLOWED = {
     "dsl": ["numpy"],
-    "codegen": ["numpy", "numba", "llvmlite", "forno.dsl", *DESCRIPTION],
+    "codegen": ["numpy", "numba", "llvmlite", "forno.dsl", "forno.runtime.threads", *DESCRIPTION],
     "runtime": ["numpy"],
 }
 

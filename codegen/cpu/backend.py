@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ...runtime.program import Operand, Program, Variable
-from .. import cache
 from ..build import Code
 from ..llvm.machine import object_code
 from ..llvm.target import Target
@@ -15,6 +14,7 @@ from ..text import anonymous_names
 from .emit import emit
 from .frames import Glue
 from .kernels import wants_unrolling
+from .objects import KernelSource, object_files
 from .plan import Plan
 from .running import write_run
 from .sizing import write_plan
@@ -22,30 +22,18 @@ from .sizing import write_plan
 
 def make_code(name: str, graph: Graph, plan: Plan, target: Target, meters: int = 0) -> Code:
     """With `meters`, the address of a row of `Meter` words for each kernel, the program adds to those as it runs."""
-    objects: dict[str, bytes] = {}
-    calls = {}
+    sources, calls = [], {}
     for kernel in plan.kernels:
         text = emit(kernel, plan, "kernel", anonymous_names())
         unrolled = all(wants_unrolling(nest, plan.scheduled.schedules[nest]) for nest in kernel.nests)
-        dtypes = [each.dtype if isinstance(each, Buffer) else None for each in text.parameters]
-        key = cache.key("kernel", text.source, repr((dtypes, unrolled, target)))
-        symbol = f"forno_kernel_{key[:24]}"
-        if symbol not in objects:
-            objects[symbol] = cache.load(key) or _compiled(key, symbol, text.source, dtypes, unrolled, target)
-        calls[kernel] = symbol, text.parameters
+        dtypes = tuple(each.dtype if isinstance(each, Buffer) else None for each in text.parameters)
+        sources.append(KernelSource(text.source, dtypes, unrolled, target))
+        calls[kernel] = sources[-1].symbol, text.parameters
     glue = Glue(_program(name, plan), plan, target, meters)
     write_plan(glue, graph.prologue)
     write_run(glue, calls)
     program = replace(glue.program, private_words=len(glue.words))
-    return Code(program, (object_code(str(glue.module), target, level=1), *objects.values()))
-
-
-def _compiled(key: str, symbol: str, source: str, dtypes: list[str | None], unrolled: bool, target: Target) -> bytes:
-    from ..llvm.language import llvm_text  # Numba is slow to import, and a program whose kernels are cached needs none
-
-    code = object_code(llvm_text(source, symbol, dtypes, target), target, unroll=unrolled)
-    cache.store(key, code)
-    return code
+    return Code(program, (object_code(str(glue.module), target, level=1), *object_files(sources)))
 
 
 def _program(name: str, plan: Plan) -> Program:
