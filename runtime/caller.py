@@ -12,6 +12,7 @@ import numpy as np
 from .binding import Binding, Executable
 from .cell import Cell
 from .claims import Claim, Guarded, preparing
+from .memory import grant
 from .native import Driver
 from .records import READER, WRITER, Accepts, Array, Bound, Door, Entry, Job, address, record
 
@@ -107,8 +108,11 @@ class Caller:
         try:
             # Stored from C, so that a Ctrl-C that arrives during the run cannot lose half of the updates.
             returned.extend(starmap(self._attempt_in_turn, [arguments]))
+            while type(returned[0]) is int:  # the bytes that the call needs, which exceed the allowance
+                grant(returned.pop(), "this call's results and scratch space")
+                returned.extend(starmap(self._attempt_in_turn, [arguments]))
         finally:
-            if returned and returned[0]:
+            if returned and type(returned[0]) is list:
                 *values, replaced = returned[0][self.output_count :]
                 for number, value in zip(replaced or (), values, strict=True):
                     self._cells[number].install(value, borrow=True)

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from .records import Api, Record, record
+from . import memory
+from .records import Api, Record, address, record
 
 Symbols = Callable[[str], int]  # the address of an exported name
 
@@ -48,6 +49,8 @@ def _api() -> Record:
     }
     values = {field: id(each) for field, each in objects.items()}
     values[Api.NEW_ARRAY] = table(capsule, None)[NEW_FROM_DESCR]
+    values |= {Api.ALLOWANCE: address(memory.allowance), Api.COUNTED_BYTES: memory.COUNTED_BYTES}
+    keep_forever(memory.allowance)
     for field in Api:
         if field.name.startswith("Py"):
             values[field] = ctypes.c_int64.from_buffer(ctypes.pythonapi[field.name]).value

@@ -31,7 +31,7 @@ class Fields(IntEnum):
 
 
 class Api(Fields):
-    """What the driver uses of CPython and NumPy. Those named `Py...` are CPython's functions."""
+    """What the driver uses of CPython, NumPy and the runtime. Those named `Py...` are CPython's functions."""
 
     NONE = auto()
     FALSE = auto()
@@ -42,6 +42,8 @@ class Api(Fields):
     INT64_TYPE = auto()
     BYTE_DTYPE = auto()
     NEW_ARRAY = auto()
+    ALLOWANCE = auto()  # the address of the word `memory.allowance`
+    COUNTED_BYTES = auto()
     Py_DecRef = auto()
     Py_IncRef = auto()
     PyEval_RestoreThread = auto()
@@ -95,6 +97,7 @@ class Bound(Fields):
     READS_VALUES = auto()  # whether it has an integer scalar, whose value may change the plan
     ON_FAULT = auto()  # a callable that raises the error that the frame describes
     REPLACED = auto()  # the tuple `Program.replaced`, or 0 if that is empty
+    ARENA_USED = auto()  # the most bytes of the arena that a call has needed
     ARGUMENTS = auto()  # this word and the next three bound three runs of `Slot` records
     VARIABLES = auto()
     RESULTS = auto()

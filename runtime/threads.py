@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import math
 import os
-from collections.abc import Iterator
-from contextlib import suppress
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 
+from .limits import cpu_quotas
 from .native import keep_forever
 from .records import LINE_WORDS, SHARE_WORDS, Record, Team, address, aligned_zeros
 
@@ -32,30 +29,9 @@ def thread_count() -> int:
     return min(limits)
 
 
-def cgroup_quotas(root: Path) -> Iterator[int]:
-    """The whole CPUs allowed by each cgroup, of version 1 or 2, that holds this process. `root` is normally `/`."""
-    try:
-        memberships = (root / "proc/self/cgroup").read_text().splitlines()
-    except OSError:
-        return
-    for membership in memberships:
-        _, controllers, path = membership.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        mount = root / "sys/fs/cgroup" / ("cpu" if controllers else "")
-        names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-        group = Path(path.lstrip("/"))
-        # A container may see its own group at the top of the mount, whatever the path says.
-        for level in (group, *group.parents):
-            with suppress(OSError, ValueError):
-                quota, period = map(int, " ".join((mount / level / name).read_text() for name in names).split())
-                if quota > 0:
-                    yield max(1, math.floor(quota / period))
-
-
 @cache
 def _own_quotas() -> tuple[int, ...]:
-    return tuple(cgroup_quotas(Path("/")))
+    return tuple(cpu_quotas())
 
 
 def pool(threads: int) -> int:
