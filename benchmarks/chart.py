@@ -27,7 +27,7 @@ def main(picture: str, *logs: str) -> None:
     names = [name for name in WORKLOADS if name in ours and name in theirs]
     figure = Figure(figsize=(7, 1 + 0.25 * len(names)), layout="constrained")
     axes = figure.subplots()
-    for mode, marker in zip(MODES, "osD", strict=True):
+    for mode, marker in zip(MODES, "os^D", strict=True):
         places = [place for place, name in enumerate(names) if mode in ours[name] and mode in theirs[name]]
         ratios = [theirs[names[place]][mode]["us"] / ours[names[place]][mode]["us"] for place in places]
         axes.plot(ratios, places, marker, label=mode, alpha=0.8)

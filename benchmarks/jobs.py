@@ -22,12 +22,13 @@ from workloads import GATES, WORKLOADS
 
 Row = dict[str, Any]
 
-MODES = ("step", "epoch", "predict1")
+MODES = ("step", "epoch", "predict", "predict1")
 STARTS = ("first_cold", "first_warm", "first_warm", "first_warm")  # on one cache, at first empty
 SMALL_FLOPS = 2e7  # below this, a step is mostly dispatch, and the variants that avoid it are worth trying
 PEERS = {  # name: (class, devices)
     "forno": ("peer_forno:Forno", ("cpu", "cuda")),
     "artifact": ("peer_artifact:Artifact", ("cpu",)),
+    "estimator": ("peer_sklearn:Estimator", ("cpu",)),
     "torch": ("peer_torch:Eager", ("cpu", "cuda")),
     "torch_compile": ("peer_torch:Compiled", ("cpu", "cuda")),
     "torch_graph": ("peer_torch:Graphed", ("cuda",)),
@@ -37,7 +38,8 @@ PEERS = {  # name: (class, devices)
     "sklearn": ("peer_sklearn:Sklearn", ("cpu",)),
     "onnxruntime": ("peer_onnx:Onnx", ("cpu",)),
 }
-OURS = ("forno", "artifact")  # just in time, and ahead of time
+OURS = ("forno", "artifact", "estimator")
+ESTIMATORS = ("estimator", "sklearn")
 CACHE = Path(os.environ.get("PEERS_CACHE") or Path(__file__).with_name(".cache")).resolve()
 
 
@@ -48,6 +50,8 @@ def is_small(workload: str) -> bool:
 def variants(peer: str, workload: str, device: str) -> list[str]:
     """The ways of writing `workload` for `peer` that are worth trying. `first` uses the first."""
     small = is_small(workload)
+    if peer in ESTIMATORS and not (WORKLOADS[workload].is_perceptron and workload != "xor") and workload != "text":
+        return []
     if peer in OURS:
         return ["sparse" if workload == "text" else "plain"]
     if not peer.startswith(WORKLOADS[workload].peers or ""):
@@ -55,8 +59,6 @@ def variants(peer: str, workload: str, device: str) -> list[str]:
     if workload == "burgers":
         return ["forward", "reverse"]
     if (peer, workload) == ("pytensor", "cnn"):
-        return []
-    if peer == "sklearn" and workload in ("xor", "cnn", "lstm"):
         return []
     if (peer, device) == ("jax", "cuda"):
         special = {
@@ -78,8 +80,13 @@ def variants(peer: str, workload: str, device: str) -> list[str]:
 
 
 def supports(peer: str, workload: str, variant: str, mode: str) -> bool:
-    only = "step" if workload == "burgers" else {"sklearn": "epoch", "onnxruntime": "predict1"}.get(peer)
-    return mode == "epoch" if variant == "scan" else only in (None, mode)
+    if variant == "scan" or (variant == "loop" and workload != "cnn"):  # its other modes are the plain variant's
+        return mode == "epoch"
+    if workload == "burgers":
+        return mode == "step"
+    if mode == "predict":
+        return WORKLOADS[workload].batch > 1
+    return mode == "predict1" or (peer != "onnxruntime" and (mode == "epoch" or peer not in ESTIMATORS))
 
 
 @dataclass(frozen=True)

@@ -29,5 +29,5 @@ class Artifact(Forno):
     def trainer(self):
         return packaged(super().trainer())
 
-    def predict1(self, example: wl.Inputs) -> Predict:
-        return packaged(super().predict1(example))
+    def predict(self, example: wl.Inputs) -> Predict:
+        return packaged(super().predict(example))

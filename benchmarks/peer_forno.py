@@ -13,11 +13,18 @@ from forno import layers, nonlinearities, objectives, regularization, updates
 from peer import Epoch, Peer, Predict, Step
 
 ACTIVATIONS = {"tanh": nonlinearities.tanh, "relu": nonlinearities.rectify}
+ADAM = {"beta1": wl.BETA1, "beta2": wl.BETA2, "epsilon": wl.ADAM_EPS}
 UPDATES = {
     "sgd": updates.sgd,
+    "momentum": partial(updates.momentum, momentum=wl.MOMENTUM),
     "nesterov": partial(updates.nesterov_momentum, momentum=wl.MOMENTUM),
+    "adagrad": partial(updates.adagrad, epsilon=wl.ADAM_EPS**2),  # the peers add theirs outside the root
+    "rmsprop": partial(updates.rmsprop, rho=wl.RHO, epsilon=wl.ADAM_EPS**2),
     "adadelta": partial(updates.adadelta, rho=wl.RHO, epsilon=wl.ADADELTA_EPS),
-    "adam": partial(updates.adam, beta1=wl.BETA1, beta2=wl.BETA2, epsilon=wl.ADAM_EPS),
+    "adam": partial(updates.adam, **ADAM),
+    "adamw": partial(updates.adamw, **ADAM, weight_decay=wl.DECAY),
+    "amsgrad": partial(updates.amsgrad, **ADAM),
+    "adamax": partial(updates.adamax, **ADAM),
 }
 
 Values = list[np.ndarray]  # initial parameters, which each layer takes off the front
@@ -126,6 +133,8 @@ RECURRENCES = {"lstm": lstm, "gru": gru, "cell": CellLayer}
 
 
 class Forno(Peer):
+    takes_lists = True
+
     def convert(self, inputs: wl.Inputs) -> tuple:
         if self.sparse:
             inputs = (wl.to_csr(self.w, *inputs[:2]), *inputs[2:])
@@ -201,6 +210,6 @@ class Forno(Peer):
             dataset = tuple(map(forno.to_device, dataset))
         return lambda: float(train.fit(*dataset, batch_size=size, epochs=1, progress=False)[-1])
 
-    def predict1(self, example: wl.Inputs) -> Predict:
+    def predict(self, example: wl.Inputs) -> Predict:
         x, _, out, _, _ = self.model()
         return forno.function([x], out)

@@ -12,8 +12,9 @@ from jax import Array, lax
 
 import workloads as wl
 from peer import Epoch, Peer, Predict, Step
+from rules import slots, stepped
 
-State = tuple[list[Array], list[Array], list[Array], Array | None]  # parameters, m, v, step count
+State = tuple[list[Array], list[list[Array]], Array | None]  # parameters, the optimiser's arrays, the step count
 
 CUDA_GRAPH_FLAGS = (
     " --xla_gpu_graph_min_graph_size=1 --xla_gpu_enable_command_buffer=FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL"
@@ -29,10 +30,8 @@ class Jax(Peer):
         precision = "tensorfloat32" if self.precision == "tf32" else "float32"
         jax.config.update("jax_default_matmul_precision", precision)
         ps = [p.transpose(2, 3, 1, 0) if p.ndim == 4 else p for p in wl.weights(self.w)]
-        adaptive = "ada" in self.w.update
-        m = [np.zeros_like(p) for p in ps] if self.w.update != "sgd" else []
-        v = [np.zeros_like(p) for p in ps] if adaptive else []
-        return jax.device_put((ps, m, v, np.int32(0) if adaptive else None))
+        kept = [[np.zeros_like(p) for _ in range(slots(self.w))] for p in ps]
+        return jax.device_put((ps, kept, np.int32(0) if slots(self.w) > 1 else None))
 
     def convert(self, inputs: wl.Inputs) -> tuple:
         return tuple(a.astype(np.int32) if a.dtype == np.int64 else a for a in inputs)
@@ -116,25 +115,11 @@ class Jax(Peer):
         return -(jax.nn.log_softmax(out) * jax.nn.one_hot(y, out.shape[1])).sum() / len(y)
 
     def train(self, state: State, batch: tuple[Array, ...]) -> tuple[State, Array]:
-        w, (ps, m, v) = self.w, map(list, state[:3])
-        t = None if state[3] is None else state[3] + 1
+        ps, kept, t = state
+        t = None if t is None else t + 1
         loss, gs = jax.value_and_grad(self.loss)(ps, batch, t)
-        for i, g in enumerate(gs):
-            if w.l2 and g.ndim == 2:
-                g += 2 * w.l2 * ps[i]
-            if w.update == "nesterov":
-                m[i] = wl.MOMENTUM * m[i] + g
-                g += wl.MOMENTUM * m[i]
-            elif w.update == "adadelta":
-                v[i] = wl.RHO * v[i] + (1 - wl.RHO) * g * g
-                g *= jnp.sqrt((m[i] + wl.ADADELTA_EPS) / (v[i] + wl.ADADELTA_EPS))
-                m[i] = wl.RHO * m[i] + (1 - wl.RHO) * g * g
-            elif w.update == "adam":
-                m[i] = wl.BETA1 * m[i] + (1 - wl.BETA1) * g
-                v[i] = wl.BETA2 * v[i] + (1 - wl.BETA2) * g * g
-                g = m[i] / (1 - wl.BETA1**t) / (jnp.sqrt(v[i] / (1 - wl.BETA2**t)) + wl.ADAM_EPS)
-            ps[i] -= w.lr * g
-        return (ps, m, v, t), loss
+        new = [stepped(jnp, self.w, *each, t) for each in zip(ps, gs, kept, strict=True)]
+        return ([each[0] for each in new], [each[1:] for each in new], t), loss
 
     def step(self, example: wl.Batch) -> Step:
         state, train = self.load(), jax.jit(self.train, donate_argnums=0)
@@ -179,7 +164,7 @@ class Jax(Peer):
 
         return epoch
 
-    def predict1(self, example: wl.Inputs) -> Predict:
+    def predict(self, example: wl.Inputs) -> Predict:
         ps = self.load()[0]
         squash = jax.nn.sigmoid if self.w.name == "xor" else jax.nn.softmax
         infer = jax.jit(lambda ps, *xs: squash(self.forward(ps, xs)))

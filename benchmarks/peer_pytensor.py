@@ -9,6 +9,7 @@ from pytensor.graph import Variable
 
 import workloads as wl
 from peer import Epoch, Peer, Predict, Step
+from rules import slots, stepped
 
 
 class PyTensor(Peer):
@@ -17,9 +18,8 @@ class PyTensor(Peer):
         pytensor.config.floatX = self.w.dtype
         values = wl.weights(self.w)
         self.count = len(values)
-        slots = {"sgd": 0, "nesterov": 1, "adam": 2}[self.w.update]
-        values += [np.zeros_like(p) for p in values * slots]
-        values += [np.zeros((), self.w.dtype)] * (self.w.update == "adam")
+        values += [np.zeros_like(p) for p in values * slots(self.w)]
+        values += [np.zeros((), self.w.dtype)] * (slots(self.w) > 1)
         return [pytensor.shared(a, shape=a.shape) for a in values]
 
     def convert(self, inputs: wl.Inputs) -> tuple:
@@ -65,19 +65,11 @@ class PyTensor(Peer):
         else:
             picked = pt.special.log_softmax(out, axis=1)[pt.arange(w.batch), y]
             loss = picked.sum(acc_dtype=w.dtype) * real(-1 / w.batch)
-        if w.update == "adam":
-            t = new[-1] = state[-1] + 1
+        if slots(w) > 1:
+            new[-1] = state[-1] + 1
         for i, g in enumerate(pytensor.grad(loss, new[:n])):
-            if w.l2 and g.ndim == 2:
-                g += 2 * w.l2 * state[i]
-            if w.update == "nesterov":
-                m = new[n + i] = wl.MOMENTUM * state[n + i] + g
-                g += wl.MOMENTUM * m
-            elif w.update == "adam":
-                m = new[n + i] = wl.BETA1 * state[n + i] + (1 - wl.BETA1) * g
-                v = new[2 * n + i] = wl.BETA2 * state[2 * n + i] + (1 - wl.BETA2) * g * g
-                g = m / (1 - wl.BETA1**t) / (pt.sqrt(v / (1 - wl.BETA2**t)) + wl.ADAM_EPS)
-            new[i] = state[i] - w.lr * g
+            own = slice(i, n * (1 + slots(w)), n)
+            new[own] = stepped(pt, w, state[i], g, state[own][1:], new[-1])
         return [loss, *new]
 
     def step(self, example: wl.Batch) -> Step:
@@ -106,7 +98,7 @@ class PyTensor(Peer):
         fn = pytensor.function([order], losses.mean(), updates=updates, trust_input=True)
         return lambda: float(fn(shuffle()))
 
-    def predict1(self, example: wl.Inputs) -> Predict:
+    def predict(self, example: wl.Inputs) -> Predict:
         state, xs = self.load(), self.symbols(example)
         out = self.forward(state[: self.count], *xs)
         out = pt.sigmoid(out) if self.w.name == "xor" else pt.special.softmax(out, axis=1)

@@ -14,6 +14,7 @@ from torch import Tensor
 
 import workloads as wl
 from peer import Epoch, Peer, Predict, Step
+from rules import slots, stepped
 
 STOCK_CELLS = {"lstm": torch.nn.LSTM, "gru": torch.nn.GRU}
 
@@ -42,8 +43,7 @@ class Eager(Peer):
             ps[:3] = own
         self.params = [p.requires_grad_() for p in ps]
         self.raw = [p.detach() for p in ps]
-        self.m = [torch.zeros_like(p) for p in self.raw]
-        self.v = [torch.zeros_like(p) for p in self.raw] if "ada" in self.w.update else []
+        self.kept = [[torch.zeros_like(p) for p in self.raw] for _ in range(slots(self.w))]
         self.t = torch.zeros((), device=self.device)
         self.activation = getattr(torch, self.w.activation)
         zeros = [torch.zeros(conv.filters, device=self.device) for conv in self.w.convs]
@@ -123,23 +123,42 @@ class Eager(Peer):
         return [g if g.stride() == p.stride() else torch.empty_like(p).copy_(g) for g, p in pairs]
 
     def update(self, gs: Sequence[Tensor]) -> None:
-        w, ps, m, v = self.w, self.raw, self.m, self.v
+        w, ps, (m, v, peaks) = self.w, self.raw, [*self.kept, [], [], []][:3]
         if w.update == "sgd":
             torch._foreach_add_(ps, gs, alpha=-w.lr)
-        elif w.update == "nesterov":
+        elif w.update in ("momentum", "nesterov"):
             gs = self.laid_out(gs)
             groups = [(slice(0, None, 2), 2 * w.l2), (slice(1, None, 2), 0.0)]
             for part, decay in groups if w.l2 else [(slice(None), 0.0)]:
                 torch._fused_sgd_(
                     ps[part], gs[part], m[part], weight_decay=decay, momentum=wl.MOMENTUM,
-                    lr=w.lr, dampening=0.0, nesterov=True, maximize=False, is_first_step=False,
+                    lr=w.lr, dampening=0.0, nesterov=w.update == "nesterov", maximize=False, is_first_step=False,
                 )  # fmt: skip
-        elif w.update == "adam":
-            torch._fused_adam_(
-                ps, [g.contiguous() for g in gs], m, v, [], [self.t.add_(1)] * len(ps), lr=w.lr,
-                beta1=wl.BETA1, beta2=wl.BETA2, weight_decay=0.0, eps=wl.ADAM_EPS,
-                amsgrad=False, maximize=False,
+        elif w.update in ("adam", "adamw", "amsgrad"):
+            fused, decay = (torch._fused_adamw_, wl.DECAY) if w.update == "adamw" else (torch._fused_adam_, 0.0)
+            fused(
+                ps, [g.contiguous() for g in gs], m, v, peaks, [self.t.add_(1)] * len(ps), lr=w.lr,
+                beta1=wl.BETA1, beta2=wl.BETA2, weight_decay=decay, eps=wl.ADAM_EPS,
+                amsgrad=bool(peaks), maximize=False,
             )  # fmt: skip
+        elif w.update == "adagrad":
+            torch._fused_adagrad_(
+                ps, self.laid_out(gs), m, [self.t.add_(1)] * len(ps), lr=w.lr, lr_decay=0.0, weight_decay=0.0,
+                eps=wl.ADAM_EPS, maximize=False,
+            )  # fmt: skip
+        elif w.update == "rmsprop":
+            torch._foreach_mul_(m, wl.RHO)
+            torch._foreach_addcmul_(m, gs, gs, 1 - wl.RHO)
+            roots = torch._foreach_sqrt(m)
+            torch._foreach_add_(roots, wl.ADAM_EPS)
+            torch._foreach_addcdiv_(ps, gs, roots, -w.lr)
+        elif w.update == "adamax":
+            torch._foreach_lerp_(m, gs, 1 - wl.BETA1)
+            torch._foreach_mul_(v, wl.BETA2)
+            torch._foreach_abs_(gs)
+            torch._foreach_add_(gs, wl.ADAM_EPS)
+            torch._foreach_maximum_(v, gs)
+            torch._foreach_addcdiv_(ps, m, v, -w.lr / (1 - wl.BETA1 ** self.t.add_(1).item()))
         else:
             gs = self.laid_out(gs)
             torch._foreach_mul_(v, wl.RHO)
@@ -196,7 +215,7 @@ class Eager(Peer):
 
         return epoch
 
-    def predict1(self, example: wl.Inputs) -> Predict:
+    def predict(self, example: wl.Inputs) -> Predict:
         self.load()
         if self.w.name in STOCK_CELLS:
             self.rnn.eval().requires_grad_(False)
@@ -229,29 +248,18 @@ class Compiled(Eager):
         return loss
 
     def plain_update(self, gs: Sequence[Tensor]) -> None:
-        w = self.w
-        if w.update == "adam":
+        if slots(self.w) > 1:
             self.t.add_(1)
-        for i, (p, g, m) in enumerate(zip(self.raw, gs, self.m, strict=True)):
-            if w.l2 and p.ndim == 2:
-                g = g + 2 * w.l2 * p
-            if w.update == "nesterov":
-                g = g + wl.MOMENTUM * m.mul_(wl.MOMENTUM).add_(g)
-            elif w.update == "adadelta":
-                v = self.v[i].lerp_(g * g, 1 - wl.RHO)
-                g = g * ((m + wl.ADADELTA_EPS) / (v + wl.ADADELTA_EPS)).sqrt()
-                m.lerp_(g * g, 1 - wl.RHO)
-            elif w.update == "adam":
-                v = self.v[i].lerp_(g * g, 1 - wl.BETA2) / (1 - wl.BETA2**self.t)
-                g = m.lerp_(g, 1 - wl.BETA1) / (1 - wl.BETA1**self.t) / (v.sqrt() + wl.ADAM_EPS)
-            p.sub_(w.lr * g)
+        for p, g, *kept in zip(self.raw, gs, *self.kept, strict=True):
+            for old, new in zip([p, *kept], stepped(torch, self.w, p, g, kept, self.t), strict=True):
+                old.copy_(new)
 
 
 class Graphed(Eager):
     """A step with its pinned transfers, or a whole epoch with its gather, as one CUDA graph."""
 
     def replayable(self, fn: Callable[[], Tensor]) -> Callable[[], Tensor]:
-        state = [*self.raw, *self.m, *self.v, self.t, *(each for pair in self.statistics for each in pair)]
+        state = [*self.raw, self.t, *(each for group in (*self.kept, *self.statistics) for each in group)]
         saved = [s.clone() for s in state]
         side = torch.cuda.Stream()
         torch.cuda.synchronize()

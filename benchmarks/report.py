@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+import statistics
 from collections.abc import Iterable
 
-from jobs import MODES, OURS, PEERS, Row
+from jobs import ESTIMATORS, MODES, OURS, PEERS, Row
 from workloads import WORKLOADS
 
 TOLERANCE = 1e-3  # ten steps from the same weights on the same batch differ only by rounding
@@ -13,20 +14,25 @@ EPOCH_TOLERANCE = 0.1  # each system shuffles in its own way
 DROPOUT_TOLERANCE = 0.05  # and draws its own masks
 
 
+def contest(row: Row) -> tuple[str, str, bool]:
+    """Estimators draw their own weights and check their input, so forno's is compared with scikit-learn's alone."""
+    return row["workload"], row["mode"], row["peer"] in ESTIMATORS
+
+
 def agree(ours: Row, theirs: Row) -> bool:
     if ours["mode"] == "epoch":  # the last value follows as many epochs as there was time for
         return math.isclose(ours["check"][0], theirs["check"][0], rel_tol=EPOCH_TOLERANCE)
-    tolerance = DROPOUT_TOLERANCE if ours["workload"] == "cnn" and ours["mode"] != "predict1" else TOLERANCE
+    tolerance = DROPOUT_TOLERANCE if ours["workload"] == "cnn" and ours["mode"] == "step" else TOLERANCE
     return all(math.isclose(a, b, rel_tol=tolerance) for a, b in zip(ours["check"], theirs["check"], strict=True))
 
 
 def cross_check(rows: list[Row]) -> None:
     """Turn into errors those of forno's timings whose losses or predictions differ from a peer's."""
     timed = [row for row in rows if "us" in row and row["precision"] == "fp32"]
-    witnesses = [row for row in timed if row["peer"] not in (*OURS, "sklearn")]  # sklearn has its own weights
+    witnesses = [row for row in timed if row["peer"] not in OURS]
     for ours in (row for row in timed if row["peer"] in OURS):
         for theirs in witnesses:
-            if (theirs["workload"], theirs["mode"]) == (ours["workload"], ours["mode"]) and not agree(ours, theirs):
+            if contest(ours) == contest(theirs) and not agree(ours, theirs):
                 ours["error"] = f"got {ours['check']}, but {theirs['peer']} got {theirs['check']}"
                 del ours["us"]
                 break
@@ -71,6 +77,25 @@ def cells(mode: str, best: dict[str, Row]) -> dict[str, str]:
     return line
 
 
+def summary(rows: list[Row]) -> list[str]:
+    """A table of each interface's ratios to the fastest peer that has no more threads."""
+    timed = [row for row in rows if "us" in row and row["precision"] == "fp32" and row["mode"] in MODES]
+    ratios: dict[tuple[str, str, int], dict[str, float]] = {}
+    for ours in (row for row in timed if row["peer"] in OURS):
+        rivals = (x for x in timed if x["peer"] not in OURS and x["threads"] <= ours["threads"])
+        if times := [row["us"] for row in rivals if contest(row) == contest(ours)]:
+            by_workload = ratios.setdefault((ours["peer"], ours["mode"], ours["threads"]), {})
+            by_workload[ours["workload"]] = min(times) / ours["us"]
+    lines = [
+        "| interface | mode | threads | cases | geometric mean | least |",
+        "| --- | --- |" + " ---: |" * 3 + " --- |",
+    ]
+    for (peer, mode, threads), found in ratios.items():
+        mean, worst = statistics.geometric_mean(found.values()), min(found, key=found.get)
+        lines.append(f"| {peer} | {mode} | {threads} | {len(found)} | {mean:.2f}x | {found[worst]:.2f}x `{worst}` |")
+    return [*lines, ""] if ratios else []
+
+
 def tables(rows: list[Row]) -> str:
     """A Markdown table per mode: each one's best time, the fastest peer's in bold, and its ratio to forno's."""
     own = {peer: fastest(row for row in rows if row["peer"] == peer) for peer in PEERS}
@@ -87,6 +112,7 @@ def tables(rows: list[Row]) -> str:
             for workload, line in lines.items():
                 text.append(f"| {workload} | {' | '.join(line.get(name, '-') for name in headings)} |")
             text.append("")
+    text += summary(rows)
     for row in (row for row in rows if "error" in row):
         text.append(f"FAILED: {row['peer']} ({row['variant']}), {row['workload']}, {row['mode']}: {row['error']}")
     return "\n".join(text)
