@@ -19,7 +19,7 @@ def build(target: Target) -> ir.Module:
     """`forno_call(door, arguments, count, keywords)`, a METH_FASTCALL | METH_KEYWORDS function.
 
     Through a CLAIMED door it returns a list of all the results and then `Program.replaced`, or False if it passed over
-    a binding that is in use.
+    a binding that is in use, or the bytes that the call needs if they exceed the allowance of `runtime.memory`.
     """
     module = ir.Module("calls")
     choice = Choice(module, target)
@@ -36,6 +36,8 @@ def build(target: Target) -> ir.Module:
                 binding[Bound.BUSY] = 0
                 code.leave(result)
             code.leave_if(binding == ERROR, 0)
+            with code.when((binding < ERROR) & (claimed != 0)):
+                code.leave(python(code, Api.PyLong_FromLongLong, code.word(0) - binding))
             with code.when((binding == IN_USE) & (claimed != 0)):
                 code.leave(new_reference(code, api(code, Api.FALSE)))
         with code.when(door[Door.OTHERWISE] == 0):

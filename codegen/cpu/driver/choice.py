@@ -17,7 +17,8 @@ from ...llvm.target import Target
 from .objects import SCALAR_VALUE, TYPE, NativeArray, TypeNumber, api, new_array, python
 from .routine import Local, Routine
 
-# What `choose` returns if not a binding. On an error, a Python exception is set.
+# What `choose` returns if not a binding. On an error, a Python exception is set. Anything lower is minus the bytes
+# that the call needs, for which Python must look at the memory that is left.
 REFUSED, IN_USE, ERROR = 0, -1, -2
 ACCEPTED = 1
 
@@ -141,7 +142,9 @@ class Choice:
             with slots(code, binding, Bound.ARGUMENTS) as slot, code.when(slot[Slot.SOURCE] != 0):
                 status = code.call(narrow, slot)
                 code.leave_if(status != ACCEPTED, status)
+            _draw_on_allowance(code, binding)
             code.leave_if(code.call(self.reserve, binding[Bound.ARENA], frame[Word.ARENA_BYTES]) == 0, ERROR)
+            binding[Bound.ARENA_USED] = binding[Bound.ARENA_USED].intrinsic("smax", frame[Word.ARENA_BYTES])
             code.leave(binding)
 
         with Routine(self._module, self._target, "choose", 3) as code:
@@ -192,6 +195,18 @@ class Choice:
             slot[Slot.SOURCE] = 0
             code.leave(status)
         return code
+
+
+def _draw_on_allowance(code: Routine, binding: Value) -> None:
+    """As `runtime.memory.require`, for the results and the part of the arena that has not been written yet."""
+    growth = binding[Bound.FRAME][Word.ARENA_BYTES] - binding[Bound.ARENA_USED]
+    needed = Local(code, growth.intrinsic("smax", 0))
+    with slots(code, binding, Bound.RESULTS) as slot:
+        needed.set(needed.get() + element_count(code, slot) * slot[Slot.ITEMSIZE])
+    with code.when(needed.get() >= api(code, Api.COUNTED_BYTES), likely=False):
+        allowance = api(code, Api.ALLOWANCE)
+        code.leave_if(needed.get() > allowance[0], code.word(0) - needed.get())
+        allowance[0] -= needed.get()
 
 
 def _copy_extents(code: Routine, binding: Value, slot: Value, extents: Value) -> None:

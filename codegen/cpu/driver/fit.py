@@ -135,7 +135,7 @@ def _replan(module: ir.Module, target: Target) -> Routine:
         (binding,) = code.arguments
         frame = binding[Bound.FRAME]
         code.leave_if(code.call(binding[Bound.PLAN], frame) != 0)
-        code.leave_if(frame[Word.ARENA_BYTES] > binding[Bound.ARENA][Slot.CAPACITY])
+        code.leave_if(frame[Word.ARENA_BYTES] > binding[Bound.ARENA_USED])
         with slots(code, binding, Bound.RESULTS) as slot:
             slot[Slot.NUMBER] = element_count(code, slot)
             code.leave_if(slot[Slot.NUMBER] * slot[Slot.ITEMSIZE] > slot[Slot.CAPACITY])
