@@ -42,6 +42,7 @@ def _api() -> Record:
         Api.FALSE: False,
         Api.FLOAT_TYPE: float,
         Api.INT_TYPE: int,
+        Api.LIST_TYPE: list,
         Api.ARRAY_TYPE: np.ndarray,
         Api.FLOAT64_TYPE: np.float64,
         Api.INT64_TYPE: np.int64,

@@ -37,6 +37,7 @@ class Api(Fields):
     FALSE = auto()
     FLOAT_TYPE = auto()
     INT_TYPE = auto()
+    LIST_TYPE = auto()
     ARRAY_TYPE = auto()
     FLOAT64_TYPE = auto()
     INT64_TYPE = auto()
@@ -127,7 +128,7 @@ class Slot(Fields):
     LAYOUT = auto()
     WRITTEN = auto()
     SOURCE = auto()  # during a call: an argument's data before narrowing, or a result's array
-    NUMBER = auto()  # during a call: the value of a Python int
+    NUMBER = auto()  # during a call: the value of a Python int, or whether SOURCE is a list
     BUFFER = auto()
     CAPACITY = auto()
     HOLDER = auto()  # a list, whose one item is the array that owns the buffer

@@ -29,7 +29,10 @@ def python_frames(function, *arguments):
 
 
 @pytest.mark.parametrize("scale", [2, 2.0, np.float32(2), np.float64(2), np.array(2.0), np.array(2, "float32")])
-@pytest.mark.parametrize(("x", "labels"), [(X, LABELS), (X.astype("float64"), LABELS.astype("int64"))])
+@pytest.mark.parametrize(
+    ("x", "labels"),
+    [(X, LABELS), (X.astype("float64"), LABELS.astype("int64")), ([[0, 1.0], [2.0, 3], [4, 5]], [4, 5, 6])],
+)
 def test_usual_calls_run_no_python(f, x, labels, scale):
     (sums, rows), frames = python_frames(f, x, labels, scale)
     assert frames == []
@@ -37,7 +40,7 @@ def test_usual_calls_run_no_python(f, x, labels, scale):
 
 
 @pytest.mark.parametrize(
-    "x", [X.tolist(), np.asfortranarray(X), np.repeat(X, 2, 0)[::2], X.astype(">f4"), X.astype("int8")]
+    "x", [list(X), np.asfortranarray(X), np.repeat(X, 2, 0)[::2], X.astype(">f4"), X.astype("int8")]
 )
 def test_other_arrays_are_converted_in_python(f, x):
     (sums, _), frames = python_frames(f, x, LABELS, 1)

@@ -14,6 +14,7 @@ from ....runtime.program import ALIGNMENT, Word
 from ....runtime.records import ANY_LAYOUT, WRITER, Accepts, Api, Bound, Entry, Slot, State, Verdict
 from ...llvm.builder import BYTE, DOUBLE, FLOAT, INT32, WORD, Value
 from ...llvm.target import Target
+from . import lists
 from .objects import SCALAR_VALUE, TYPE, NativeArray, TypeNumber, api, new_array, python
 from .routine import Local, Routine
 
@@ -24,7 +25,6 @@ ACCEPTED = 1
 
 SLOT_BYTES = 8 * len(Slot)
 MOST_NARROWED = 1 << 20  # elements; NumPy converts larger arguments, so that no large buffer outlives its call
-FLOAT32_WHOLE = 1 << 24  # float32 holds every whole number up to this
 INTEGER_TYPES = (BYTE, ir.IntType(16), INT32, WORD)
 
 
@@ -122,6 +122,7 @@ class Choice:
     def _choose(self, narrow: Routine) -> Routine:
         """`choose(entry, arguments, claimed)` returns a binding, planned and with its arena, for the caller to mark."""
         take_argument, offer = self._take_argument(narrow), self._routine("offer", 2)
+        unpack = lists.unpacking(self._module, self._target)
         with offer as code:
             binding, arguments = code.arguments
             frame, argument = binding[Bound.FRAME], Local(code, arguments)
@@ -140,8 +141,11 @@ class Choice:
                 binding[Bound.VERDICT] = refuses.select(int(Verdict.REFUSES), int(Verdict.SERVES))
             code.leave_if(binding[Bound.VERDICT] != Verdict.SERVES, REFUSED)
             with slots(code, binding, Bound.ARGUMENTS) as slot, code.when(slot[Slot.SOURCE] != 0):
-                status = code.call(narrow, slot)
-                code.leave_if(status != ACCEPTED, status)
+                with code.when(slot[Slot.NUMBER] != 0):
+                    self._unpack(code, unpack, slot)
+                with code.when(slot[Slot.SOURCE] != 0):
+                    status = code.call(narrow, slot)
+                    code.leave_if(status != ACCEPTED, status)
             _draw_on_allowance(code, binding)
             code.leave_if(code.call(self.reserve, binding[Bound.ARENA], frame[Word.ARENA_BYTES]) == 0, ERROR)
             binding[Bound.ARENA_USED] = binding[Bound.ARENA_USED].intrinsic("smax", frame[Word.ARENA_BYTES])
@@ -162,15 +166,31 @@ class Choice:
                 candidate.set(binding[Bound.NEXT])
         return code
 
+    def _unpack(self, code: Routine, unpack: Routine, slot: Value) -> None:
+        """Read a list into the slot's buffer, where it stays as the SOURCE if it has yet to be narrowed."""
+        buffer, as_floats = code.call(self.reserve, slot, 8 * element_count(code, slot)), slot[Slot.KIND] == ord("f")
+        code.leave_if(buffer == 0, ERROR)
+        end = code.call(
+            unpack, slot[Slot.SOURCE], slot[Slot.RANK], slot[Slot.PLACE] + 8, as_floats.select(1, 0), buffer
+        )
+        code.leave_if(end == 0, REFUSED)
+        slot[Slot.SOURCE] = (slot[Slot.TYPE_NUMBER] == TypeNumber.FLOAT64).select(0, buffer)
+
     def _take_argument(self, narrow: Routine) -> Routine:
         """`take_argument(binding, slot, object)` checks an argument and enters it in the frame.
 
-        A scalar is narrowed at once, as `plan` may read it. An array is left in SOURCE until a program serves it.
+        A scalar is narrowed at once, as `plan` may read it. An array or list waits in SOURCE for a program.
         """
         with Routine(self._module, self._target, "take_argument", 3) as code:
             binding, slot, given = code.arguments
             kind, wanted, rank = given[TYPE], slot[Slot.TYPE_NUMBER], slot[Slot.RANK]
             data, number, accepts = Local(code, given + SCALAR_VALUE), Local(code, -1), Local(code, slot[Slot.ACCEPTS])
+            with code.when(kind == api(code, Api.LIST_TYPE)):
+                is_strict = (accepts.get() & int(Accepts.FLOAT64)) == 0
+                code.leave_if(is_strict | (rank == 0) | (slot[Slot.KIND] == ord("b")), REFUSED)
+                _copy_extents(code, binding, slot, lists.measure(code, given, rank, MOST_NARROWED))
+                slot[Slot.SOURCE], slot[Slot.NUMBER] = given, 1
+                code.leave(ACCEPTED)
             is_array = kind == api(code, Api.ARRAY_TYPE)
             with code.when(is_array):
                 array = NativeArray(given)
@@ -190,7 +210,9 @@ class Choice:
             to_int = (slot[Slot.KIND] == ord("i")) | (slot[Slot.KIND] == ord("u"))
             code.leave_if(~((from_float & (wanted == TypeNumber.FLOAT32)) | (from_int & to_int)), REFUSED)
             slot[Slot.SOURCE] = data.get()
-            code.leave_if(rank != 0, ACCEPTED)
+            with code.when(rank != 0):
+                slot[Slot.NUMBER] = 0
+                code.leave(ACCEPTED)
             status = code.call(narrow, slot)
             slot[Slot.SOURCE] = 0
             code.leave(status)
@@ -230,14 +252,8 @@ def _read_scalar(code: Routine, slot: Value, given: Value, data: Local, number: 
     with code.when(kind == api(code, Api.FLOAT_TYPE)):
         accepts.set(((accepted & int(Accepts.PYTHON_FLOAT)) != 0).select(int(Accepts.FLOAT64), 0))
     with code.when(kind == api(code, Api.INT_TYPE)):
-        overflow, place = code.stack(1), slot + 8 * Slot.NUMBER
-        value = python(code, Api.PyLong_AsLongLongAndOverflow, given, overflow)
-        code.leave_if(overflow.load(INT32) != 0, REFUSED)
-        place.store(value)
+        place, as_float = slot + 8 * Slot.NUMBER, slot[Slot.KIND] == ord("f")
+        lists.store_int(code, given, as_float, place)
         data.set(place)
-        number.set(int(TypeNumber.INT64))
+        number.set(as_float.select(int(TypeNumber.FLOAT64), int(TypeNumber.INT64)))
         accepts.set(int(Accepts.INT64 | Accepts.FLOAT64))
-        with code.when(slot[Slot.KIND] == ord("f")):
-            code.leave_if((value > FLOAT32_WHOLE) | (value < -FLOAT32_WHOLE), REFUSED)
-            place.store(value.convert("sitofp", DOUBLE))
-            number.set(int(TypeNumber.FLOAT64))

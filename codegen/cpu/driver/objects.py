@@ -11,6 +11,7 @@ from ...llvm.builder import BYTE, INT32, WORD, Value
 from .routine import Routine
 
 TYPE = 1  # the word of any object that holds its type
+LENGTH, LIST_ITEMS = 2, 3  # words of a list
 SCALAR_VALUE = 16  # bytes from the start of a Python float or a NumPy scalar to its value
 CONTIGUOUS_AND_ALIGNED = 0x101
 

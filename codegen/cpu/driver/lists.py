@@ -1,0 +1,67 @@
+"""Reading arguments that come as nested lists of Python numbers, several times as fast as NumPy does."""
+
+from __future__ import annotations
+
+from llvmlite import ir
+
+from ....runtime.records import Api
+from ...llvm.builder import DOUBLE, INT32, Value
+from ...llvm.target import Target
+from .objects import LENGTH, LIST_ITEMS, SCALAR_VALUE, TYPE, api, python
+from .routine import Local, Routine
+
+FLOAT32_WHOLE = 1 << 24  # float32 holds every whole number up to this
+MOST_RANK = 8
+
+
+def measure(code: Routine, given: Value, rank: Value, most: int) -> Value:
+    """The address of a list's extents, going by first items. Leaves with 0 unless it has 1 to `most` elements."""
+    extents, inner, count = code.stack(MOST_RANK), Local(code, given), Local(code, 1)
+    code.leave_if(rank > MOST_RANK)
+    with code.count(0, rank) as axis:
+        code.leave_if(inner.get()[TYPE] != api(code, Api.LIST_TYPE))
+        extents[axis] = inner.get()[LENGTH]
+        count.set(count.get() * extents[axis])
+        code.leave_if((count.get() == 0) | (count.get() > most))
+        inner.set(inner.get()[LIST_ITEMS][0])
+    return extents
+
+
+def unpacking(module: ir.Module, target: Target) -> Routine:
+    """`unpack(list, rank, extents, as_floats, out)` writes float64 or int64, and returns where they end.
+
+    It returns 0 if the list has another shape, or holds anything that NumPy must judge.
+    """
+    with Routine(module, target, "unpack", 5, inline=False) as code:
+        given, rank, extents, as_floats, out = code.arguments
+        code.leave_if(given[TYPE] != api(code, Api.LIST_TYPE))
+        code.leave_if(given[LENGTH] != extents[0])
+        items, length = given[LIST_ITEMS], given[LENGTH]
+        with code.when(rank > 1):
+            end = Local(code, out)
+            with code.count(0, length) as index:
+                end.set(code.call(code, items[index], rank - 1, extents + 8, as_floats, end.get()))
+                code.leave_if(end.get() == 0)
+            code.leave(end.get())
+        float_type = (as_floats != 0).select(api(code, Api.FLOAT_TYPE), 0)
+        with code.count(0, length) as index:
+            item = items[index]
+            with code.builder.if_else((item[TYPE] == float_type).raw, likely=True) as (is_float, otherwise):
+                with is_float:
+                    out[index] = (item + SCALAR_VALUE).load()
+                with otherwise:
+                    code.leave_if(item[TYPE] != api(code, Api.INT_TYPE))
+                    store_int(code, item, as_floats != 0, out + 8 * index)
+        code.leave(out + 8 * length)
+    return code
+
+
+def store_int(code: Routine, given: Value, as_float: Value, place: Value) -> None:
+    """Store a Python int as an int64 or a float64. Leaves with 0 if a value might be lost."""
+    overflow = code.stack(1)
+    value = python(code, Api.PyLong_AsLongLongAndOverflow, given, overflow)
+    code.leave_if(overflow.load(INT32) != 0)
+    place.store(value)
+    with code.when(as_float):
+        code.leave_if((value > FLOAT32_WHOLE) | (value < -FLOAT32_WHOLE))
+        place.store(value.convert("sitofp", DOUBLE))
