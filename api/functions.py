@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from .arguments import In, Out, Param, signature
@@ -103,23 +104,20 @@ def define(definition: Definition, device: str | None = None) -> Function:
     title = f"function {definition.name!r}" if definition.name else "the function"
     takes = signature(title, definition.inputs, definition.allow_downcast)
     accepts = [parameter.accepts for parameter in takes.parameters]
-    kind: type[Segment] = Segment
+    make: Callable[..., Segment] = Segment
     team = Team()
+    if (device := config.device if device is None else device) != "cpu":
+        from .devices import DeviceSegment, device_named
+        from .runtime.cuda.dlpack import taking_device_arrays
+
+        make, takes = partial(DeviceSegment, device_named(device)), taking_device_arrays(takes, device_named(device))
     if has_average(definition.computation):
         from .distributed.averaging import Averaging
         from .distributed.world import WORLD
 
-        kind, team = (Averaging, WORLD) if WORLD.size > 1 else (kind, team)
-    if (device := config.device if device is None else device) == "cpu":
-        caller = kind(definition.computation, definition.single, accepts)
-    elif kind is Segment:
-        from .devices import DeviceSegment, device_named
-        from .runtime.cuda.dlpack import taking_device_arrays
-
-        caller = DeviceSegment(device_named(device), definition.computation, definition.single, accepts)
-        takes = taking_device_arrays(takes, caller.device)
-    else:
-        raise NotImplementedError(located(f"a function that averages across processes runs on 'cpu', not {device!r}"))
+        if WORLD.size > 1:
+            make, team = partial(Averaging, part=make), WORLD
+    caller = make(definition.computation, definition.single, accepts)
     made = Function.around(caller, takes, definition.keys, _labels(definition))
     made.definition, made.device, made._team = definition, device, team
     return made
@@ -172,10 +170,11 @@ class Function(NativeFunction):
         """Each kernel's time and GFLOP/s, from calls for `seconds`. They update copies, so the model stays as it is."""
         from .profiling import profile
 
-        if self.device != "cpu" or has_average(self.computation):
-            raise NotImplementedError(located("profile times functions that run on the CPU, in one process"))
+        if has_average(self.computation):
+            raise NotImplementedError(located("profile times functions that run in one process"))
         copies = {x: shared(x.get_value(), x.name, broadcastable=x.broadcastable) for x, _ in self.computation.updates}
-        return profile(self.copy(swap=copies).computation, self._signature.arrays(arguments, named), seconds)
+        computation = self.copy(swap=copies).computation
+        return profile(computation, self._signature.arrays(arguments, named), seconds, self.device)
 
     def find_nan(self, *arguments: Any, **named: Any) -> Finding | None:
         """Where a NaN or an infinity among this call's results would come from. NumPy computes, and nothing changes."""

@@ -12,8 +12,8 @@ import numpy as np
 
 from .dsl.layers.helper import Layers, get_all_param_values, set_all_param_values
 from .history import PlottingHistory as History
+from .runtime.files import Filename, write_atomically
 from .runtime.training.history import BatchReport, EpochReport
-from .runtime.weights import Filename, write_atomically
 
 __all__ = ["BatchReport", "EpochReport", "History", "cosine_decay", "load_npz", "save_npz", "step_decay"]
 
@@ -42,7 +42,7 @@ def save_npz(network: Layers, path: Filename, **tags: bool) -> None:
     """Write what `np.savez(path, *get_all_param_values(network))` would, atomically and under exactly this name."""
     content = io.BytesIO()
     np.savez(content, *get_all_param_values(network, **tags))
-    write_atomically(path, [content.getvalue()])
+    write_atomically(path, [content.getbuffer()])
 
 
 def load_npz(network: Layers, path: Filename, **tags: bool) -> None:

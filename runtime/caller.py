@@ -18,6 +18,7 @@ from .records import READER, WRITER, Accepts, Array, Bound, Door, Entry, Job, ad
 
 if TYPE_CHECKING:
     from .training.dataset import Dataset
+    from .training.snapshots import Snapshot
 
 Builder = Callable[[Sequence[Array], Sequence[Cell]], Executable]
 
@@ -77,6 +78,12 @@ class Caller:
     def steps(self) -> Callable[..., Any]:
         """The native minibatch loop."""
         return self.driver.steps.bind(self._entry, self._kept)
+
+    def snapshot(self, purpose: str) -> Snapshot:
+        """The values of the variables that it updates, kept where that costs least."""
+        from .training.snapshots import Snapshot  # here, so that a package that only predicts starts sooner
+
+        return Snapshot(self.updated_cells, purpose)
 
     def run_steps(self, data: Dataset, job: Array, order: Array, totals: Array) -> None:
         """Make some of the steps that a `Job` asks for, or none if they need calls."""

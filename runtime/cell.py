@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from .claims import Claim, Guarded, preparing
 from .layout import Layout
+from .memory import require
 from .records import NO_LAYOUT, READER, WRITER, Array, State, address, aligned_zeros
+
+COPYING = "a copy of a variable"
+
+Key = TypeVar("Key")
 
 layout_numbers: defaultdict[Layout, int] = defaultdict(itertools.count(1).__next__)
 
@@ -35,6 +41,7 @@ def _matching_views(layout: Layout, stored: Array, logical: Array) -> Iterator[t
 
 def pack(value: Array, layout: Layout) -> Array:
     """A new, aligned array that holds `value` in `layout`, with zeros for padding."""
+    require(layout.size(value.shape) * value.itemsize, f"laying out a variable of shape {value.shape}")
     stored = aligned_zeros(layout.stored_shape(value.shape), value.dtype)
     for target, source in _matching_views(layout, stored, value):
         target[...] = source
@@ -58,9 +65,15 @@ class Contents(NamedTuple):
     def value(self) -> Array:
         """A new array, in logical order."""
         if self.lent is not None:
-            return self.array.copy()
+            return _copy(self.array)
         assert self.layout is not None
+        require(self.array.nbytes, COPYING)
         return unpack(self.array, self.layout, self.shape)
+
+
+def _copy(value: Array) -> Array:
+    require(value.nbytes, COPYING)
+    return value.copy()
 
 
 def _loan(value: Array, layout: Layout | None) -> Contents:
@@ -110,13 +123,17 @@ class Cell(Guarded):
         return self._contents.shape
 
     @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._contents.array.dtype
+
+    @property
     def layout(self) -> Layout | None:
         return self._contents.layout
 
     @property
     def integer(self) -> int | None:
         """The value, if this is an integer or boolean scalar."""
-        return int(self.contents.array) if not self.shape and self._contents.array.dtype.kind in "biu" else None
+        return int(self.contents.array) if not self.shape and self.dtype.kind in "biu" else None
 
     def read(self, borrow: bool) -> Array:
         """The value. If borrowed, edits to it count until a call next reads the variable."""
@@ -138,18 +155,23 @@ class Cell(Guarded):
 
     def install(self, array: Array, borrow: bool) -> None:
         """`write`, for one who holds a claim."""
+        self.adopt(self.prepared(array, borrow))
+
+    def prepared(self, array: Array, borrow: bool) -> Contents:
+        """The part of `install` that can fail, which changes nothing."""
         old = self._contents
         if (array.dtype, array.ndim) != (old.array.dtype, len(old.shape)):
             raise TypeError(
                 f"a variable of {old.array.dtype} and rank {len(old.shape)} cannot hold "
                 f"an array of {array.dtype} and rank {array.ndim}"
             )
-        self.changed = True
         layout = old.layout if array.shape == old.shape else None
-        if borrow or layout is None:
-            self._hold(_loan(array if borrow else array.copy(), layout))
-        else:
-            self._hold(_packed(array, layout))
+        return _loan(array if borrow else _copy(array), layout) if borrow or layout is None else _packed(array, layout)
+
+    def adopt(self, contents: Contents) -> None:
+        """The rest of `install`."""
+        self.changed = True
+        self._hold(contents)
         self._expire()
 
     def lay_out(self, layout: Layout, written: bool) -> None:
@@ -176,7 +198,8 @@ class Cell(Guarded):
         if self._stale:
             with preparing:
                 if self._stale and self.replica:
-                    self.replica.download(value := np.empty(self.shape, self._contents.array.dtype))
+                    require(math.prod(self.shape) * self.dtype.itemsize, COPYING)
+                    self.replica.download(value := np.empty(self.shape, self.dtype))
                     self._hold(_loan(value, self.layout))
                     self._stale = False
                     self._hold(self._contents)
@@ -198,16 +221,27 @@ class Cell(Guarded):
         self._contents = contents
 
 
-def read_together(cells: Mapping[str, Cell]) -> dict[str, Array]:
+def read_together(cells: Mapping[Key, Cell]) -> dict[Key, Array]:
     """Copies of the values, with no call of another thread between them."""
     with Claim(dict.fromkeys(cells.values(), READER)):
         return {name: cell.read(borrow=False) for name, cell in cells.items()}
 
 
 def write_together(values: Mapping[Cell, Array]) -> None:
+    """Set all the values or, if there is no memory for them, none."""
     with Claim(dict.fromkeys(values, WRITER)):
-        for cell, array in values.items():
-            cell.install(array, borrow=False)
+        adopt_together({cell: cell.prepared(array, borrow=False) for cell, array in values.items()})
+
+
+def adopt_together(contents: Mapping[Cell, Contents]) -> None:
+    """All of them, even if Ctrl-C comes halfway."""
+    with Claim(dict.fromkeys(contents, WRITER)):
+        try:
+            for cell, each in contents.items():
+                cell.adopt(each)
+        except KeyboardInterrupt:
+            adopt_together(contents)
+            raise
 
 
 def _lies_as(array: Array, layout: Layout) -> bool:

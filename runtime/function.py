@@ -15,9 +15,9 @@ from .training.subject import Subject
 from .training.team import Team
 
 if TYPE_CHECKING:
+    from .files import Filename
     from .training.schedules import Rule
     from .training.stream import Batches
-    from .weights import Filename
 
 
 class NativeFunction(partial[Any]):

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .memory import require
 from .records import Accepts, Array
 from .sparse import HEIGHT, SparseRows, input_places
 
@@ -33,7 +34,10 @@ class Parameter:
         if type(value) is not np.ndarray or value.dtype != self.dtype or not fits(value.shape, extents):
             array = self.convert(value, extents)
         flags = array.flags
-        return array if flags.c_contiguous and flags.aligned else array.copy("C")
+        if flags.c_contiguous and flags.aligned:
+            return array
+        require(array.nbytes, f"a contiguous copy of {self.label}")
+        return array.copy("C")
 
     def sparse_rows(self, matrix: Any) -> SparseRows:
         return SparseRows(matrix, self.label, lambda values: self.take(values, self.extents))

@@ -5,11 +5,12 @@ from __future__ import annotations
 import json
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from .files import Filename, read_whole, write_atomically
 from .records import Array
 
 FORMAT_KEY, FORMAT = "forno_format", "1"
@@ -22,7 +23,6 @@ CODES = {
 }
 _DTYPES = {code: np.dtype(name) for name, code in CODES.items()}
 
-Filename = str | os.PathLike[str]
 Models = Mapping[str, tuple[str, tuple[int, ...]]]  # a dtype and a shape for each name
 
 
@@ -38,29 +38,13 @@ def header(arrays: Mapping[str, Array], notes: Mapping[str, str] | None = None) 
     return len(text).to_bytes(8, "little") + text
 
 
-def pieces(arrays: Mapping[str, Array], notes: Mapping[str, str] | None = None) -> Iterator[bytes]:
+def pieces(arrays: Mapping[str, Array], notes: Mapping[str, str] | None = None) -> Iterator[bytes | memoryview]:
     yield header(arrays, notes)
-    yield from (array.tobytes() for array in arrays.values())
+    yield from (array.ravel().view(np.uint8).data for array in arrays.values())
 
 
 def write(path: Filename, arrays: Mapping[str, Array]) -> None:
     write_atomically(path, pieces(arrays))
-
-
-def write_atomically(path: Filename, content: Iterable[bytes]) -> None:
-    """A write that fails leaves the old file whole."""
-    draft = f"{os.fspath(path)}.{os.urandom(4).hex()}.draft"
-    try:
-        with open(draft, "xb") as file:
-            file.writelines(content)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, path)
-    except OSError as error:
-        raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
-    finally:
-        if os.path.exists(draft):
-            os.remove(draft)
 
 
 def read(path: Filename, models: Models) -> dict[str, Array]:
@@ -68,8 +52,7 @@ def read(path: Filename, models: Models) -> dict[str, Array]:
 
     Other arrays and metadata are ignored, so a checkpoint may add its own.
     """
-    with open(path, "rb") as file:
-        return parse(file.read(), os.fspath(path), models)[0]
+    return parse(read_whole(path), os.fspath(path), models)[0]
 
 
 def parse(content: bytes, name: str, models: Models) -> tuple[dict[str, Array], dict[str, str]]:

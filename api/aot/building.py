@@ -18,9 +18,9 @@ from ..dsl.collective import has_average
 from ..dsl.graph import Array
 from ..functions import Function
 from ..runtime import weights as weight_files
+from ..runtime.files import Filename, write_atomically
 from ..runtime.layout import Layout
 from ..runtime.threads import thread_count
-from ..runtime.weights import Filename
 from .description import constant_symbol, describe_functions
 from .folder import Folder, digest
 from .gpu_programs import GpuMaker, gpu_files
@@ -133,7 +133,7 @@ def compile(
     if python_identifier(place.path.name.lstrip("_")) != place.path.name.lstrip("_"):
         lines.append(f"An import statement cannot name {place.path.name!r}; use importlib.import_module")
     if wheel_file:
-        weight_files.write_atomically(place.path.with_name(wheel_file), [wheel(wheel_file, files | weight_file)])
+        write_atomically(place.path.with_name(wheel_file), [wheel(wheel_file, files | weight_file)])
         lines.append(f"Wheel: {place.path.with_name(wheel_file)}")
     tell("\n".join(lines))
     return place.path

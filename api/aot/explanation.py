@@ -12,6 +12,7 @@ from ..dsl.layers import Layer, count_params
 from ..dsl.shared import SharedVariable
 from ..functions import Function
 from ..loading import Loader
+from ..runtime.memory import shown
 from .shapes import Family, Shapes, families
 from .variables import Variables
 
@@ -40,7 +41,7 @@ def _layers(layers: Sequence[Layer]) -> str:
 
 def _variables(variables: Variables) -> str:
     rows = [[name, each.dtype, each.storage.home.shape, _count(each)] for name, each in variables.items()]
-    total = _size(sum(map(_bytes, variables.values())))
+    total = shown(sum(map(_bytes, variables.values())))
     return f"{_table(['variable', 'dtype', 'shape', 'elements'], rows)}\n{total} in all, any optimiser's state included"
 
 
@@ -55,8 +56,8 @@ def _function(name: str, function: Function, family: Family, batch: int) -> Iter
         loader, given = Loader(stage), arguments[: len(stage.inputs)]
         yield loader.compiler.explain(given, loader.states(), loader.threads).rstrip()
         scratch += loader(given, loader.cells).scratch_bytes(given, loader.cells) or 0
-    state = _size(sum(map(_bytes, function.get_shared())))
-    yield f"memory for this call: {state} of variables, and {_size(scratch)} of scratch"
+    state = shown(sum(map(_bytes, function.get_shared())))
+    yield f"memory for this call: {state} of variables, and {shown(scratch)} of scratch"
 
 
 def _count(variable: SharedVariable) -> int:
@@ -65,11 +66,6 @@ def _count(variable: SharedVariable) -> int:
 
 def _bytes(variable: SharedVariable) -> int:
     return _count(variable) * np.dtype(variable.dtype).itemsize
-
-
-def _size(count: int) -> str:
-    unit, scale = next((each for each in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)) if count >= each[1]), ("bytes", 1))
-    return f"{count / scale:.4g} {unit}"
 
 
 def _table(headings: Row, rows: Sequence[Row]) -> str:

@@ -8,6 +8,8 @@ from ..codegen.cpu.driver import EXPORTS
 from ..dsl.graph import Array
 from ..runtime import weights as files
 from ..runtime.layout import Layout
+from ..runtime.limits import KERNEL_SHARE
+from ..runtime.memory import COUNTED_BYTES
 from ..runtime.program import ALIGNMENT, Word
 from ..runtime.records import LINE_WORDS, SHARE_WORDS, Team
 from .header import COMMON_FUNCTIONS, NATIVE, header, parameters, prototype
@@ -38,7 +40,7 @@ def library_source(
         (NATIVE / "tables.h").read_text(),
         *_symbols(manifest, constants),
         *_tables(manifest, layouts, values),
-        *((NATIVE / f"{name}.c").read_text() for name in ("machine", "calls", "weights", "interface")),
+        *((NATIVE / f"{name}.c").read_text() for name in ("limits", "machine", "calls", "weights", "interface")),
         *(_entry_point(manifest["prefix"], number, each) for number, each in enumerate(manifest["functions"])),
     ]
     return "\n".join(parts)
@@ -60,6 +62,8 @@ def _settings(manifest: Manifest, values: Mapping[str, Array]) -> dict[str, obje
         "TEAM_THREADS": Team.THREADS.value,
         "LINE_WORDS": LINE_WORDS,
         "SHARE_WORDS": SHARE_WORDS,
+        "COUNTED_BYTES": COUNTED_BYTES,
+        "KERNEL_SHARE": KERNEL_SHARE,
         "FRAME_WORDS": max(program_of(entry).frame_words for entry in _programs(manifest)),
         "MOST_ARGUMENTS": max(len(each["inputs"]) + len(each["stages"]) for each in functions),
         "MOST_FREE": max(1, *(len(each["free"]) for each in functions)),

@@ -13,6 +13,7 @@ from ..dsl.primitives import Declare, Extent, Identity, Input, Shuffle
 from ..dsl.shared import SharedVariable
 from ..dsl.variable import TensorVariable
 from ..functions import Function
+from ..runtime.files import write_atomically
 from .linking import BuildError
 
 
@@ -28,7 +29,7 @@ def draw(functions: Mapping[str, Function], path: Path) -> None:
         if result.returncode:
             raise BuildError(f"dot failed: {result.stderr.decode(errors='replace').strip()}")
         picture = result.stdout
-    path.write_bytes(picture)
+    write_atomically(path, [picture])
 
 
 def dot_text(functions: Mapping[str, Function]) -> str:

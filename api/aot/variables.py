@@ -15,17 +15,18 @@ from ..functions import Function
 from ..loading import cell_of
 from ..runtime import weights as files
 from ..runtime.cell import read_together, write_together
+from ..runtime.files import Filename
 from .names import unused
 
 Variables = Mapping[str, SharedVariable]
 
 
-def save_weights(functions: Function | Iterable[Function], path: files.Filename) -> None:
+def save_weights(functions: Function | Iterable[Function], path: Filename) -> None:
     """Write the functions' variables, the optimiser's and the random streams' included, to a safetensors file."""
     files.write(path, values_of(named_variables(_listed(functions))))
 
 
-def load_weights(functions: Function | Iterable[Function], path: files.Filename) -> None:
+def load_weights(functions: Function | Iterable[Function], path: Filename) -> None:
     """Set the functions' variables from a safetensors file. If the file does not fit, none is set."""
     variables = named_variables(_listed(functions))
     write_together({cell_of(variables[name]): array for name, array in values_from(path, variables).items()})
@@ -58,7 +59,7 @@ def values_of(variables: Variables) -> dict[str, Array]:
     return read_together({name: cell_of(variable) for name, variable in variables.items()})
 
 
-def values_from(path: files.Filename, variables: Variables) -> dict[str, Array]:
+def values_from(path: Filename, variables: Variables) -> dict[str, Array]:
     return files.read(path, {name: (each.dtype, each.storage.home.shape) for name, each in variables.items()})
 
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from importlib.util import find_spec
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..dsl.origin import located
 from ..functions import Function
+from ..runtime.files import Filename, write_atomically
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -16,7 +15,7 @@ if TYPE_CHECKING:
 __all__ = ["export_onnx"]
 
 
-def export_onnx(function: Function, path: str | os.PathLike[str] | None = None) -> ModelProto:
+def export_onnx(function: Function, path: Filename | None = None) -> ModelProto:
     """An ONNX model of `function` with its weights as they are now, also written to `path` if one is given.
 
     The first axis of each input may vary. So may the others, unless an `InputLayer` fixed them.
@@ -42,5 +41,5 @@ def export_onnx(function: Function, path: str | os.PathLike[str] | None = None) 
 
     model = model_of(function.definition)
     if path is not None:
-        Path(path).write_bytes(model.SerializeToString())
+        write_atomically(path, [model.SerializeToString()])
     return model

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import glob
 import json
 import os
 from collections.abc import Mapping
@@ -11,6 +10,8 @@ from typing import Any
 
 from .. import weights
 from ..cell import Cell, read_together
+from ..files import Filename, read_whole, remove_drafts, write_atomically
+from ..memory import require
 from ..records import Array
 from .team import Team
 
@@ -40,49 +41,44 @@ class Saved:
 class Checkpoint:
     """The file of a run with these `settings`, which another run must share to go on from it."""
 
-    def __init__(
-        self, path: weights.Filename, cells: Mapping[str, Cell], settings: Mapping[str, Any], team: Team
-    ) -> None:
+    def __init__(self, path: Filename, cells: Mapping[str, Cell], settings: Mapping[str, Any], team: Team) -> None:
         self._path, self._cells, self._settings, self._team = os.fspath(path), cells, settings, team
         self._is_tidy = False
-        folder = os.path.dirname(os.path.abspath(self._path))
+        self._file = os.path.realpath(self._path)  # a callback may change the working folder
+        folder = os.path.dirname(self._file)
         if team.rank == 0 and not os.access(folder, os.W_OK | os.X_OK):
             raise FileNotFoundError(f"cannot write the checkpoint {self._path}: {folder} is missing or read-only")
 
     def save(self, place: Place, best: Mapping[Cell, Array]) -> None:
         if self._team.rank == 0:
-            self._remove_drafts()
+            if not self._is_tidy:
+                remove_drafts(self._file)
+                self._is_tidy = True
             arrays = read_together(self._cells)
             arrays |= {BEST + name: best[cell] for name, cell in self._cells.items() if cell in best}
             run = {"format": FORMAT, "settings": self._settings, "variables": list(self._cells), "place": asdict(place)}
-            weights.write_atomically(self._path, weights.pieces(arrays, {KEY: json.dumps(run)}))
+            write_atomically(self._file, weights.pieces(arrays, {KEY: json.dumps(run)}))
 
     def load(self, updated: list[Cell]) -> Saved | None:
         """What the file holds, if there is one. Nothing is changed."""
-        if not (content := self._content()):
+        if (content := self._content()) is None:
             return None
-        content, path = content[1:], self._path
+        path = self._path
         place = self._place(weights.parse(content, path, {})[1])
         cells = dict(self._cells)
         best = {BEST + name: cell for name, cell in cells.items() if place.has_best and cell in updated}
-        models = {name: (cell.contents.array.dtype.name, cell.shape) for name, cell in (cells | best).items()}
+        models = {name: (cell.dtype.name, cell.shape) for name, cell in (cells | best).items()}
         arrays, _ = weights.parse(content, path, models)
-        return Saved(place, *({cell: arrays[name] for name, cell in each.items()} for each in (cells, best)))
+        require(sum(arrays[name].nbytes for name in best), f"the best values in {path}")
+        values = {cell: arrays[name] for name, cell in cells.items()}
+        return Saved(place, values, {cell: arrays[name].copy() for name, cell in best.items()})
 
-    def _remove_drafts(self) -> None:
-        """Those that an earlier run was writing when it was killed."""
-        if not self._is_tidy:
-            for draft in glob.glob(f"{glob.escape(self._path)}.{'[0-9a-f]' * 8}.draft"):
-                os.remove(draft)
-            self._is_tidy = True
-
-    def _content(self) -> bytes:
-        """The first rank's file, after a byte that tells an empty file from none. Other ranks need not see it."""
-        content = b""
-        if self._team.rank == 0 and os.path.lexists(self._path):
-            with open(self._path, "rb") as file:
-                content = b"+" + file.read()
-        return self._team.lead(content)
+    def _content(self) -> bytes | None:
+        """The first rank's file, if it has one. Other ranks need not see it."""
+        exists = self._team.rank == 0 and os.path.exists(self._file)
+        if not self._team.lead(b"+" if exists else b""):
+            return None
+        return self._team.lead(read_whole(self._file) if exists else b"")
 
     def _place(self, notes: Mapping[str, str]) -> Place:
         path = self._path

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..weights import Filename
+from ..files import Filename
 from .history import BatchReport, EpochReport
 from .schedules import Rule
 from .stream import Batches

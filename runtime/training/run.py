@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..cell import Cell
+from ..cell import Cell, adopt_together, read_together, write_together
 from ..records import Array
 from .checkpoints import Checkpoint, Place
 from .dataset import USUAL_BATCH_SIZE, Dataset
@@ -17,7 +17,7 @@ from .history import BatchReport, EpochReport, History
 from .options import Options
 from .progress import Progress
 from .schedules import Schedule
-from .snapshots import Snapshot, restore
+from .snapshots import Snapshot
 from .stopping import Watch
 from .stream import Stream
 from .subject import Subject
@@ -64,7 +64,7 @@ class Run:
             if self._bar:
                 self._bar.close()
         if self._best:
-            restore(self._best)
+            adopt_together({cell: cell.prepared(value, borrow=True) for cell, value in self._best.items()})
         return self.history
 
     def _settings(self) -> dict[str, Any]:
@@ -88,7 +88,7 @@ class Run:
             self._resumed, self._seed, self._best = saved.place, saved.place.seed, saved.best
             for figures in saved.place.figures:
                 self._record(figures)
-            restore(saved.values)
+            write_together(saved.values)
 
     def _train_epoch(self, number: int) -> bool:
         """Returns False if a callback asked to stop."""
@@ -103,12 +103,13 @@ class Run:
         if self._safe:
             self._safe.take()
         elif options.guard and self._updated:
-            self._safe = Snapshot(self._updated)
+            self._safe = self._function.caller.snapshot("the guard's copy of the variables, which guard=False spares,")
         if not self._train_batches(epoch, number):
             return False
         self._check_variables(epoch, number)
         if self._record(epoch.means + self._validate(number)):
-            self._best = Snapshot(self._updated).values()
+            self._best.clear()  # first, so that the two need not fit in memory together
+            self._best = read_together({cell: cell for cell in self._updated})
         if self._bar:
             self._bar.update(number, 1, dict(zip(self.history.labels, self.history.figures[-1], strict=True)))
         going, history = True, self.history
@@ -180,7 +181,7 @@ class Run:
 
     def _give_up(self, finding: str, epoch: Epoch, number: int) -> NoReturn:
         if self._safe:
-            restore(self._safe.values())
+            self._safe.restore()
         undone = " That epoch is undone." if self._safe else ""
         raise FloatingPointError(
             f"fit stopped: {finding} batch {epoch.steps} of epoch {number + 1}.{undone} "

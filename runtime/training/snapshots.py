@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import numpy as np
 
-from ..cell import Cell, Contents, write_together
+from ..cell import Cell, Contents, adopt_together
 from ..claims import Claim
-from ..records import READER, Array
+from ..memory import require
+from ..records import READER, Array, aligned_zeros
 from ..threads import thread_count
 
 PIECE = 1 << 18  # elements checked at a time, so that the flags stay in cache
@@ -19,24 +20,26 @@ Result = TypeVar("Result")
 
 
 class Snapshot:
-    """The values that `cells` had when it was last taken."""
+    """The values that `cells` had when it was last taken. Messages call it `purpose`."""
 
-    def __init__(self, cells: Sequence[Cell]) -> None:
-        self._cells = cells
+    def __init__(self, cells: Sequence[Cell], purpose: str) -> None:
+        self._cells, self._purpose = cells, purpose
         self._copies: dict[Cell, Contents] = {}
         self._is_large = sum(cell.contents.array.nbytes for cell in cells) >= BYTES_WORTH_THREADS
         self.take()
 
     def take(self) -> None:
         with Claim(dict.fromkeys(self._cells, READER)):
+            require(sum(cell.contents.array.nbytes for cell in self._cells if not self._has_room(cell)), self._purpose)
             self._copies = dict(zip(self._cells, self._for_each_cell(self._copy), strict=True))
 
+    def _has_room(self, cell: Cell) -> bool:
+        return cell in self._copies and self._copies[cell].array.shape == cell.contents.array.shape
+
     def _copy(self, cell: Cell) -> Contents:
-        live, old = cell.contents, self._copies.get(cell)
-        if old is not None and old.array.shape == live.array.shape:
-            (copy := old.array)[...] = live.array
-        else:
-            copy = live.array.copy()
+        live = cell.contents
+        copy = self._copies[cell].array if self._has_room(cell) else aligned_zeros(live.array.shape, live.array.dtype)
+        copy[...] = live.array
         return Contents(copy, live.shape, live.layout, None if live.lent is None else copy)
 
     def _for_each_cell(self, work: Callable[[Cell], Result]) -> list[Result]:
@@ -50,8 +53,10 @@ class Snapshot:
         with ThreadPoolExecutor(thread_count()) as threads:
             return list(threads.map(work, self._cells))
 
-    def values(self) -> dict[Cell, Array]:
-        return {cell: copy.value() for cell, copy in self._copies.items()}
+    def restore(self) -> None:
+        """Hand the copies themselves to the cells, so that going back needs no memory. That empties the snapshot."""
+        copies, self._copies = self._copies, {}
+        adopt_together({cell: x if x.lent is None else cell.prepared(x.lent, True) for cell, x in copies.items()})
 
     def first_spoilt(self) -> Cell | None:
         """A cell that now holds NaN, or an infinity that it did not hold before."""
@@ -64,15 +69,6 @@ class Snapshot:
                 if not (np.isfinite(now) | excused).all():
                     return cell
         return None
-
-
-def restore(values: Mapping[Cell, Array]) -> None:
-    """Set all the values, even if Ctrl-C comes halfway."""
-    try:
-        write_together(values)
-    except KeyboardInterrupt:
-        write_together(values)
-        raise
 
 
 def _is_finite(array: Array) -> bool:

@@ -119,16 +119,16 @@ def test_a_weight_that_overflows_is_found_though_the_loss_is_finite():
 
 
 def test_ctrl_c_during_the_way_back_leaves_no_mixture(monkeypatch):
-    model, states, install = learner(), [], Cell.install
+    model, states, adopt = learner(), [], Cell.adopt
 
     def interrupt(*arguments, **options):
-        monkeypatch.setattr(Cell, "install", install)
-        install(*arguments, **options)
+        monkeypatch.setattr(Cell, "adopt", adopt)
+        adopt(*arguments, **options)
         raise KeyboardInterrupt
 
     def on_epoch(report):
         states.append(bits(model))
-        monkeypatch.setattr(Cell, "install", interrupt)
+        monkeypatch.setattr(Cell, "adopt", interrupt)
 
     with pytest.raises(KeyboardInterrupt):
         fit(model, X, Y, early_stopping="loss", min_delta=10, on_epoch=on_epoch)

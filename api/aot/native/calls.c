@@ -65,11 +65,9 @@ static int reserve(Model *model) {
     int64_t bytes = model->frame[WORD_ARENA_BYTES];
     if (bytes <= model->arena_bytes) return OK;
     if (model->fixed) return fail(model, ERROR_MEMORY, "the call needs more memory than largest_batch reserved");
-    void *arena = allocate(bytes);
-    if (!arena) return fail(model, ERROR_MEMORY, "there is no memory for an arena of %lld bytes", (long long)bytes);
-    free(model->arena);
-    model->arena = arena, model->arena_bytes = bytes;
-    return OK;
+    free(model->arena); /* first, so that the two need not fit together */
+    model->arena = allocate(bytes), model->arena_bytes = model->arena ? bytes : 0;
+    return model->arena ? OK : fail(model, ERROR_MEMORY, "there is no memory for %lld bytes of scratch", (long long)bytes);
 }
 
 static int run_stage(Model *model, const Function *function, const Stage *stage, const Argument *arguments, int count,

@@ -46,20 +46,13 @@ static int usual_threads(void) {
     const char *asked = getenv("FORNO_NUM_THREADS");
     cpu_set_t allowed;
     if (asked && atoi(asked) > 0) return atoi(asked);
-    int threads = sched_getaffinity(0, sizeof allowed, &allowed) ? 1 : CPU_COUNT(&allowed);
-    char limit[64]; /* a container's quota and period, or "max" and the period */
-    FILE *file = fopen("/sys/fs/cgroup/cpu.max", "re");
-    if (file && fgets(limit, sizeof limit, file) && strchr(limit, ' ')) {
-        long quota = atol(limit), period = atol(strchr(limit, ' '));
-        if (quota > 0 && period > 0 && quota / period < threads) threads = quota < period ? 1 : quota / period;
-    }
-    if (file) fclose(file);
-    return threads;
+    return least_allowed("cpu", group_cpus, sched_getaffinity(0, sizeof allowed, &allowed) ? 1 : CPU_COUNT(&allowed));
 }
 
-/* Zeros, written so that their pages are there before any call needs them. */
+/* Zeros, written so that their pages are there before any call needs them; or NULL if memory cannot hold them. */
 static void *allocate(size_t bytes) {
     void *memory;
+    if (bytes >= COUNTED_BYTES && (int64_t)bytes > memory_left()) return NULL;
     return posix_memalign(&memory, 8 * LINE_WORDS, bytes ? bytes : 1) ? NULL : memset(memory, 0, bytes);
 }
 

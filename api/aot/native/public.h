@@ -28,7 +28,7 @@ enum {
     ${PREFIX}_ERROR_INDEX = 3,    /* an index or a label out of range */
     ${PREFIX}_ERROR_CAPACITY = 4, /* too little room for an output */
     ${PREFIX}_ERROR_FILE = 5,     /* a file that cannot be read or written, or that does not fit */
-    ${PREFIX}_ERROR_MEMORY = 6,   /* no memory, or a call beyond largest_batch */
+    ${PREFIX}_ERROR_MEMORY = 6,   /* no room in the machine or its container, or a call beyond largest_batch */
     ${PREFIX}_ERROR_CPU = 7       /* the library holds no code that this CPU runs */
 };
 

@@ -159,7 +159,7 @@ static int load(Model *model, const char *path) {
     FILE *file = fopen(path, "rbe");
     if (!file || fstat(fileno(file), &facts))
         status = fail(model, ERROR_FILE, "cannot read %s: %s", path, strerror(errno));
-    else if (!(content = malloc(facts.st_size + 1)))
+    else if (!(content = allocate(facts.st_size)))
         status = fail(model, ERROR_MEMORY, "there is no memory to read %s", path);
     else
         status = locate(model, path, content, fread(content, 1, facts.st_size, file), places);
@@ -170,23 +170,36 @@ static int load(Model *model, const char *path) {
     return status;
 }
 
+/* Returns 0, or -1 with errno set. The steps are those of write_atomically in runtime/files.py. */
+static int write_atomically(const char *path, const char *content, size_t size) {
+    struct stat old;
+    int exists = !stat(path, &old), in_place = exists && !S_ISREG(old.st_mode);
+    char *real = realpath(path, NULL), *draft = NULL;
+    const char *target = real ? real : path;
+    if (asprintf(&draft, "%s.%d-%p.draft", target, (int)getpid(), (void *)content) < 0) return free(real), -1;
+    FILE *file = exists && access(path, W_OK) ? NULL : fopen(in_place ? path : draft, "wbe");
+    if (file && exists && !in_place) fchmod(fileno(file), old.st_mode & 0777);
+    int written = file && fwrite(content, 1, size, file) == size && !fflush(file) && (in_place || !fsync(fileno(file)));
+    int failed = (file && fclose(file)) || !written || (!in_place && rename(draft, target)), cause = errno;
+    if (failed) remove(draft);
+    free(draft), free(real);
+    errno = cause;
+    return -failed;
+}
+
 static int save(Model *model, const char *path) {
     size_t size = sizeof HEADER - 1;
-    char *content = malloc(size + WEIGHT_BYTES), *draft = NULL;
-    if (!content || asprintf(&draft, "%s.%d-%p.draft", path, (int)getpid(), (void *)model) < 0)
-        return free(content), fail(model, ERROR_MEMORY, "there is no memory to write %s", path);
+    char *content = allocate(size + WEIGHT_BYTES);
+    if (!content) return fail(model, ERROR_MEMORY, "there is no memory to write %s", path);
     memcpy(content, HEADER, size);
     for (int number = 0; number < VARIABLE_COUNT; number++) {
         const Variable *variable = &VARIABLES[number];
         transfer(variable, &LAYOUTS[model->target][number], model->variables[number], content + size, 0);
         size += element_count(variable->rank, variable->shape) * variable->itemsize;
     }
-    FILE *file = fopen(draft, "wbe");
-    int written = file && fwrite(content, 1, size, file) == size && !fflush(file) && !fsync(fileno(file)), status = OK;
-    if ((file && fclose(file)) || !written || rename(draft, path)) {
+    int status = OK;
+    if (write_atomically(path, content, size))
         status = fail(model, ERROR_FILE, "cannot write %s: %s", path, strerror(errno));
-        remove(draft);
-    }
-    free(draft), free(content);
+    free(content);
     return status;
 }
