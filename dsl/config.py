@@ -11,13 +11,15 @@ class Config:
 
     `floatX` is the dtype of variables and parameters that name none. `strict` follows Theano where forno would
     narrow a float: for arguments, for `set_value`, for `shared(0.1)`, and for a gradient wider than its variable.
-    `device` is where functions run that name none.
+    `device` is where functions run that name none. With `precision` "tf32", a GPU's large float32 products round their
+    operands to 11 bits.
     """
 
     def __init__(self) -> None:
         self._floatx = "float32"
         self.strict = False
         self.device = os.environ.get("FORNO_DEVICE") or "cpu"
+        self.precision = os.environ.get("FORNO_PRECISION") or "float32"
 
     @property
     def floatX(self) -> str:
@@ -29,6 +31,16 @@ class Config:
         if name not in ("float32", "float64"):
             raise ValueError(f"floatX must be 'float32' or 'float64', not {dtype!r}")
         self._floatx = name
+
+    @property
+    def precision(self) -> str:
+        return self._precision
+
+    @precision.setter
+    def precision(self, name: str) -> None:
+        if name not in ("float32", "tf32"):
+            raise ValueError(f"precision must be 'float32' or 'tf32', not {name!r}")
+        self._precision = name
 
 
 config = Config()
