@@ -17,10 +17,8 @@ demo: $(call extra,demo)
 test: $(call extra,test)
 	"$(VENV)/bin/python" -m pytest $(ARGS)
 
-ON_ANY_DEVICE = tests/cuda tests/conformance tests/codegen/test_cases.py tests/layers tests/scan tests/training/test_checkpoints.py
-
 test-gpu: $(call extra,test)
-	FORNO_DEVICE=cuda "$(VENV)/bin/python" -m pytest $(ON_ANY_DEVICE) $(ARGS)
+	FORNO_DEVICE=cuda "$(VENV)/bin/python" -m pytest $(ARGS)
 
 lint: $(call extra,lint)
 	"$(VENV)/bin/python" -m ruff check .
