@@ -147,6 +147,7 @@ class Forno(Peer):
     def model(self) -> tuple:
         """The input, the target, the prediction, the loss and the parameters."""
         forno.config.floatX, forno.config.device = self.w.dtype, self.device
+        forno.config.precision = "tf32" if self.precision == "tf32" else "float32"
         special = {"xor": self.expressions, "burgers": self.burgers}
         return special.get(self.w.name, self.classifier)(wl.weights(self.w))
 
