@@ -39,8 +39,13 @@ class NativeFunction(partial[Any]):
     ) -> Self:
         # These closures do not refer to the function, so it and its memory go as soon as the last user lets go.
         def converting(*positional: Any, **named: Any) -> Any:
+            if attempt and (named or len(positional) < len(signature.inputs)):
+                positional, named = tuple(signature.match(positional, named)), {}
+                if (result := attempt(*positional)) is not None:
+                    return result
             return caller.call(signature.arrays(positional, named))
 
+        attempt: Callable[..., Any] | None = caller.entrance(None)  # a device has no native entry
         entry = caller.entrance(converting)
 
         def keyed(*positional: Any, **named: Any) -> Any:

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ..dsl.conversion import numbers
+from ..runtime.sparse import is_sparse
 from .manifest import EstimatorEntry
 
 
@@ -21,6 +23,9 @@ def members(entry: EstimatorEntry, functions: dict[str, Any]) -> dict[str, Any]:
                 if names is not None and hasattr(part, "columns") and list(part.columns) != names:
                     raise ValueError(f"the estimator was fitted to the columns {names}, but got {list(part.columns)}")
             result = function(*data, **named)
+            for part in (*data, *named.values()):
+                if not np.isfinite(part.tocsr().data if is_sparse(part) else numbers(part, "X")).all():
+                    raise ValueError("Input X contains NaN or infinity")
             return result if labels is None else labels[result]
 
         return call

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ..aot.manifest import EstimatorEntry
+from ..dsl.conversion import numbers
 from ..dsl.graph import Array
 from ..dsl.random import get_rng
 from ..functions import Function
@@ -24,6 +25,7 @@ from .targets import Targets
 
 PREDICTED_ROWS = 8192  # at a time, which bounds the memory of any conversion
 SEED_LIMIT = 2**31 - 1
+FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 class Estimator(BaseEstimator):  # type: ignore[misc]
@@ -70,7 +72,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         model, targets = copy.deepcopy(self._current_model()), self._targets
         results = model.graphs["results"].outputs.items()
-        functions = {name: model.compile(Graph([], each), model.trained_sparse) for name, each in results}
+        functions = {name: model.compile(Graph([], x), model.trained_sparse, checked=True) for name, x in results}
         classes, names = targets.classes, getattr(self, "feature_names_in_", None)
         return functions, {
             "classes": None if classes is None else classes.tolist(),
@@ -103,8 +105,31 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return ([part[start : start + PREDICTED_ROWS] for part in parts] for start in range(0, rows, PREDICTED_ROWS))
 
     def _fitted_X(self, X: Any) -> Any:
+        if (plain := self._plain_X(X)) is not None:
+            return plain
         check_is_fitted(self)
-        return self._checked_X(X, reset=False, ensure_min_samples=0)
+        X = self._checked_X(X, reset=False, ensure_min_samples=0)
+        for part, x in zip(parts_of(X), self._model.inputs, strict=False):
+            values = part.data if is_sparse(part) else part
+            if x.dtype == "float32" and max(-float(values.min(initial=0)), float(values.max(initial=0))) > FLOAT32_MAX:
+                raise ValueError("Input X contains a value too large for float32, in which the estimator computes")
+        return X
+
+    def _plain_X(self, X: Any) -> Array | None:
+        """X as an array, if it plainly passes scikit-learn's checks, which take far longer than a row's prediction."""
+        if (names := getattr(self, "feature_names_in_", None)) is None:
+            usual = type(X) is np.ndarray or (type(X) is list and X and type(X[0]) is list)
+        else:
+            usual = hasattr(type(X), "iloc") and X.ndim == 2 and X.columns.tolist() == names.tolist()
+        if usual and self.__sklearn_is_fitted__():
+            with suppress(TypeError, ValueError):
+                array = numbers(X, "X")
+                # One pass finds NaN and all that is too large.
+                if array.shape[1:] == (getattr(self, "n_features_in_", None),) and (
+                    float(np.einsum("ij,ij->", array, array)) <= FLOAT32_MAX**2
+                ):
+                    return array
+        return None
 
     def _checked_X(self, X: Any, reset: bool, **rules: Any) -> Any:
         return validate_data(self, X, reset=reset, accept_sparse="csr", **rules)

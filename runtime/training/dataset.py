@@ -71,6 +71,12 @@ class Dataset:
                 arguments.append(_part(source, feed, chosen, chosen.item(0)))
         return arguments
 
+    def epoch_bytes(self, copied: bool) -> int:
+        """What an epoch needs for the order of the rows and, if batches are `copied`, for one of them."""
+        pairs = zip(self.sources, self.feeds, strict=True)
+        fed = sum(each.nbytes for each, feed in pairs if feed is Feed.BATCH and isinstance(each, np.ndarray))
+        return 8 * self.rows + (fed * min(self.batch_size, self.rows) // self.rows if copied else 0)
+
     def samples(self, size: int, row: int) -> list[Array]:
         """Views of resident data with the shapes of a step on `size` rows, and the scalars of `row`."""
         return [_part(array, feed, slice(size), row) for array, feed in zip(self.arrays, self.feeds, strict=True)]

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ..cell import Cell, adopt_together, read_together, write_together
+from ..memory import require
 from ..records import Array
 from .checkpoints import Checkpoint, Place
 from .dataset import USUAL_BATCH_SIZE, Dataset
@@ -40,7 +41,11 @@ class Run:
         self._function, self._options, self._team = function, options, function.team
         self._updated = function.caller.updated_cells
         self._schedule = Schedule(options.schedule or {}, function.signature.inputs, function.find_cell)
+        if twice := [name for name in named if name in self._schedule.arguments]:
+            raise TypeError(f"fit got both a value and a schedule for {twice[0]!r}")
         self._data = _training_data(function, data, {**named, **self._schedule.arguments}, options)
+        if isinstance(self._data, Dataset):
+            require(self._data.epoch_bytes(copied=options.shuffle), "the order of the rows and a batch of them")
         self._judge, self._held_out = judge, judge and _validation_data(judge, held_out, options)
         self.history = function.history_type(function.outputs, judge and judge.outputs)
         self._watch = None

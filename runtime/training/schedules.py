@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,29 +21,35 @@ class Schedule:
         if not isinstance(rules, Mapping):
             raise TypeError(f"fit's schedule must be a dict, such as {{rate: lambda epoch: 0.1}}, not {rules!r}")
         self.arguments: dict[str, Array] = {}  # the scheduled inputs' values, which change in place
-        self._rules: list[tuple[Any, Rule, Callable[[float], None]]] = []
+        self._rules: list[tuple[Any, Rule, Array | Cell]] = []
         scalars = {each.name: each for each in inputs if each.name and not each.extents}
         for key, rule in rules.items():
             if not callable(rule) and not (np.ndim(rule) == 1 and len(rule)):
                 raise TypeError(f"the schedule of {key!r} must be a function of the epoch or a list, not {rule!r}")
             if key in scalars:
                 self.arguments[key] = np.zeros((), scalars[key].dtype)
-                self._rules.append((key, rule, self.arguments[key].fill))
-            elif (cell := find(key)).shape:
-                raise TypeError(f"only a scalar can have a schedule, but {key!r} has shape {cell.shape}")
-            else:
-                self._rules.append((key, rule, partial(_set, cell)))
+            if (target := self.arguments[key] if key in scalars else find(key)).shape:
+                raise TypeError(f"only a scalar can have a schedule, but {key!r} has shape {target.shape}")
+            self._rules.append((key, rule if callable(rule) else list(rule), target))  # a series is read by position
 
     def apply(self, epoch: int, variables: bool = True) -> None:
-        """Set the values of the epoch with this number, from 0. A list's last value holds for good."""
-        for key, rule, assign in self._rules:
-            if not variables and key not in self.arguments:
-                continue
-            value: Any = rule(epoch) if callable(rule) else rule[min(epoch, len(rule) - 1)]
-            if np.ndim(value) or np.asarray(value).dtype.kind not in "biuf" or not math.isfinite(value):
-                raise ValueError(f"the schedule of {key!r} gave {value!r} for epoch {epoch}, not a finite number")
-            assign(value)
+        """Set the values of the epoch with this number, from 0, or if one of them is refused, none."""
+        rules = [(key, rule, target) for key, rule, target in self._rules if variables or key in self.arguments]
+        for target, value in [(target, _value(key, rule, epoch, target.dtype)) for key, rule, target in rules]:
+            if isinstance(target, Cell):
+                target.write(value, borrow=True)
+            else:
+                target[...] = value
 
 
-def _set(cell: Cell, value: float) -> None:
-    cell.write(np.array(value, cell.contents.array.dtype), borrow=True)
+def _value(key: Any, rule: Rule, epoch: int, dtype: np.dtype[Any]) -> Array:
+    """A list's last value holds for good."""
+    given = rule(epoch) if callable(rule) else rule[min(epoch, len(rule) - 1)]
+    if not (number := np.asarray(given)).ndim and number.dtype.kind in "biuf":
+        with np.errstate(all="ignore"):
+            value = number.astype(dtype)
+        if np.isfinite(value) if dtype.kind == "f" else value == number:
+            return value
+    raise ValueError(
+        f"the schedule of {key!r} gave {given!r} for epoch {epoch}, not a finite number that {dtype} holds"
+    )
