@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from functools import cache
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from .codegen.build import DataDependentSize
 from .codegen.cuda.compiler import compiled, decisions
 from .codegen.cuda.ptx import architecture, ptx
 from .dsl.computation import Computation
+from .dsl.config import config
 from .dsl.conversion import numbers
 from .dsl.graph import Array
 from .dsl.origin import located
@@ -25,6 +26,9 @@ from .runtime.cuda.program import Compiled, Feeding
 from .runtime.records import Accepts
 from .runtime.training.dataset import Dataset
 from .segments import Segment
+
+if TYPE_CHECKING:
+    from .codegen.cuda.backend import Backend
 
 EMULATOR = "cuda-emulator"
 
@@ -63,7 +67,7 @@ class DeviceSegment(Segment, DeviceCaller):
     def __init__(
         self, device: Device, computation: Computation, single: bool, accepts: Sequence[Accepts] | None = None
     ) -> None:
-        self.device = device
+        self.device, self.precision = device, config.precision
         super().__init__(computation, single, accepts)
 
     @property
@@ -72,7 +76,7 @@ class DeviceSegment(Segment, DeviceCaller):
 
     def compiled(self, arguments: Sequence[Array], feeding: Feeding | None) -> Compiled:
         with self._loader.compiling(arguments, "a GPU" if feeding is None else "a GPU, within fit"):
-            return compiled(self._loader.compiler, arguments, self._loader.states(), feeding)
+            return compiled(self._loader.compiler, arguments, self._loader.states(), feeding, self.precision)
 
     def run_steps(self, data: Dataset, job: Array, order: Array, totals: Array) -> None:
         try:
@@ -81,8 +85,13 @@ class DeviceSegment(Segment, DeviceCaller):
         except DataDependentSize as error:
             self._cut(error.node)
 
+    def _decisions(self, arguments: Sequence[Array]) -> Backend:
+        return decisions(self._loader.compiler, arguments, self._loader.states(), self.precision)
+
     def _report(self, report: Literal["source", "explain"], arguments: Sequence[Array]) -> str:
-        return str(getattr(decisions(self._loader.compiler, arguments, self._loader.states()), report)())
+        return str(getattr(self._decisions(arguments), report)())
 
     def _part(self, computation: Computation, single: bool) -> Segment:
-        return DeviceSegment(self.device, computation, single)
+        part = type(self)(self.device, computation, single)
+        part.precision = self.precision
+        return part

@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from typing import Literal, cast
 
 from .codegen.cpu.meters import MeteredCompiler
+from .devices import DeviceSegment, device_named
 from .dsl.computation import Computation
 from .dsl.graph import Array
+from .runtime.cuda.step import Meter
 from .segments import Segment
 
 
@@ -34,13 +36,44 @@ class MeteredSegment(Segment):
         return self._compiler.table(self._calls - 1)
 
 
-def profile(computation: Computation, arguments: Sequence[Array], seconds: float) -> str:
+class MeteredDeviceSegment(DeviceSegment):
+    """Only the newest program is timed, and not in its first call, which finds every cache cold."""
+
+    _meter: Meter | None = None
+
+    def call(self, arguments: Sequence[Array]) -> object:
+        results = super().call(arguments)
+        if self._parts is None and (step := self._calls[-1].step).recording is not self._meter:
+            step.recording = self._meter = Meter(self.device, step.program.kernels, step.recording.launches)
+            self._table, self._count = self._decisions(arguments).table, 0
+        elif self._parts is None:
+            self._count += 1
+        return results
+
+    def _report(self, report: Literal["source", "explain"], arguments: Sequence[Array]) -> str:
+        assert self._meter is not None
+        return self._table([seconds / max(self._count, 1) for seconds in self._meter.seconds])
+
+
+def profile(computation: Computation, arguments: Sequence[Array], seconds: float, device: str) -> str:
     """Call a computation again and again, updates and all, and report where the time went."""
-    segment = MeteredSegment(computation, single=False)
+    metered: Segment
+    if device == "cpu":
+        metered = MeteredSegment(computation, single=False)
+        heading = f"{_timing(metered, arguments, seconds)} A kernel's time and rate are per core."
+    else:
+        plain, metered = (
+            kind(device_named(device), computation, False) for kind in (DeviceSegment, MeteredDeviceSegment)
+        )
+        heading = f"{_timing(plain, arguments, seconds / 2)} Kernels are timed one by one; in a call they may overlap."
+        _timing(metered, arguments, seconds / 2)
+    return f"{heading}\n{metered.describe('explain', arguments)}"
+
+
+def _timing(segment: Segment, arguments: Sequence[Array], seconds: float) -> str:
     segment.call(arguments)
     calls, start = 0, time.perf_counter()
     while (elapsed := time.perf_counter() - start) < seconds or not calls:
         segment.call(arguments)
         calls += 1
-    heading = f"{elapsed / calls * 1e6:.2f} us a call, over {calls} calls. A kernel's time and rate are per core.\n"
-    return heading + segment.describe("explain", arguments)
+    return f"{elapsed / calls * 1e6:.2f} us a call, over {calls} calls."

@@ -72,16 +72,14 @@ class Model(model.Model):
 
     def _stage(self, function: FunctionEntry, stage: StageEntry, accepts: Sequence[Accepts]) -> Caller:
         caller = _Stage(self.package.driver, None, accepts, *self._stage_operands(function, stage))
-        caller.package, caller.device, caller.function, caller.stage = (
-            self.package,
-            self.package.device,
-            function,
-            stage,
-        )
+        caller.package, caller.device = self.package, self.package.device
+        caller.function, caller.stage = function, stage
         return caller
 
     def _stages(self, stages: Sequence[Caller], accepts: Sequence[Accepts]) -> Caller:
-        return _Stages(stages, accepts)
+        caller = _Stages(stages, accepts)
+        caller.device = self.package.device
+        return caller
 
     def _signature(self, signature: Signature) -> Signature:
         return taking_device_arrays(signature, self.package.device)

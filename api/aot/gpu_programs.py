@@ -9,7 +9,9 @@ from ..codegen.compiler import Compiler
 from ..codegen.cuda.compiler import compiled, decisions
 from ..codegen.cuda.ptx import ptx
 from ..dsl.computation import Computation
+from ..dsl.config import config
 from ..runtime.cuda.program import Feed, Feeding, Program
+from ..runtime.cuda.snapshots import INSPECTORS
 from .description import constant_symbol
 from .gpu_model import constant_file, kernel_file
 from .programs import Compiled, Maker, Stage, TargetCode
@@ -23,10 +25,8 @@ class GpuMaker(Maker):
         programs = []
         for point in points:
             arguments = self._family.at(point)[: self._arity]
-            source, shapes = (
-                decisions(self._compiler, arguments, self._states(point)).source(),
-                [x.shape for x in arguments],
-            )
+            source = decisions(self._compiler, arguments, self._states(point), config.precision).source()
+            shapes = [x.shape for x in arguments]
             programs.append(Compiled(self._build(point), source, shapes))
             rows = {shape[0] for shape in shapes if shape}
             if len(self._family.stages) == 1 and len(rows) == 1 and 0 not in rows:
@@ -39,12 +39,14 @@ class GpuMaker(Maker):
         return Compiler(stage, varying=self._family.varying[: self._arity], dense=True)
 
     def _build(self, point: Point, feeding: Feeding | None = None) -> Build:
-        made = compiled(self._compiler, self._family.at(point)[: self._arity], self._states(point), feeding)
+        arguments = self._family.at(point)[: self._arity]
+        made = compiled(self._compiler, arguments, self._states(point), feeding, config.precision)
         return Build(Code(made.program, ()), made.constants, made.checks)
 
 
 def gpu_files(code: Mapping[str, TargetCode]) -> Iterator[tuple[str, bytes]]:
     [(target, own)] = code.items()
+    yield from ((kernel_file(kernel), ptx(kernel, target)) for kernel in INSPECTORS.values())
     for each in (program for stages in own.functions.values() for stage in stages for program in stage.programs):
         program = each.build.code.program
         assert isinstance(program, Program)

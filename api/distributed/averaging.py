@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -15,23 +15,32 @@ from ..dsl.graph import Array, substitute, toposort
 from ..dsl.shared import SharedVariable
 from ..runtime.claims import Claim
 from ..runtime.records import Accepts
+from ..runtime.training.snapshots import Snapshot
 from ..segments import Segment
 from .world import WORLD, Errand
 
 
 class Averaging(Segment):
-    """Only the second segment updates variables, so a step that fails on any rank changes nothing on all."""
+    """Only the second segment updates variables, so a step that fails on any rank changes nothing on all.
 
-    def __init__(self, computation: Computation, single: bool, accepts: Sequence[Accepts]) -> None:
+    `part` makes the segments, on any device. What passes between them does so on the host.
+    """
+
+    def __init__(
+        self, computation: Computation, single: bool, accepts: Sequence[Accepts], part: Callable[..., Segment]
+    ) -> None:
         super().__init__(computation, single, accepts)
         first, second, self._count = cut_at_averages(computation)
-        self._before, self._after = Segment(_with_own_noise(first), single=False), Segment(second, single)
+        self._before, self._after = part(_with_own_noise(first), single=False), part(second, single)
         self._noise_key = np.random.SeedSequence(WORLD.rank).generate_state(2)
         self._aligned = False
 
     @property
     def program_count(self) -> int:
         return self._before.program_count + self._after.program_count
+
+    def snapshot(self, purpose: str) -> Snapshot:
+        return self._after.snapshot(purpose)
 
     def call(self, arguments: Sequence[Array]) -> Any:
         return self.call_with_weight(arguments, 1)

@@ -23,37 +23,39 @@ SIZE_CLASSES = ((160, 128), (1024, 512), (LARGEST_EXTENT, 8192))
 
 
 def compiled(
-    front: Front, arguments: Sequence[Array], variables: Sequence[VariableState], feeding: Feeding | None
+    front: Front,
+    arguments: Sequence[Array],
+    variables: Sequence[VariableState],
+    feeding: Feeding | None,
+    precision: str,
 ) -> Compiled:
     """A program that serves this call and others like it. Raises the user's error if the shapes do not fit."""
     graph = _graph(front, arguments, variables)
     front.remember(arguments, variables)
-    key = cache.key("cuda program", str(graph), repr(feeding))
+    key = cache.key("cuda program", str(graph), repr(feeding), precision)
     if stored := cache.load(key):
         program = pickle.loads(stored)
     else:
-        program = _backend(graph, feeding).program(f"forno_{key[:24]}")
+        program = _backend(graph, feeding, precision).program(f"forno_{key[:24]}")
         cache.store(key, pickle.dumps(program))
     return Compiled(program, tuple(graph.constants.values()), tuple(map(complaint, graph.checks)))
 
 
-def decisions(front: Front, arguments: Sequence[Array], variables: Sequence[VariableState]) -> Backend:
+def decisions(front: Front, arguments: Sequence[Array], variables: Sequence[VariableState], precision: str) -> Backend:
     """All that `compiled` would decide for a call."""
-    return _backend(_graph(front, arguments, variables), None)
+    return _backend(_graph(front, arguments, variables), None, precision)
 
 
-def _backend(graph: Graph, feeding: Feeding | None) -> Backend:
+def _backend(graph: Graph, feeding: Feeding | None, precision: str) -> Backend:
     from .backend import Backend  # only when the cache lacks a program, which keeps a warm start short
 
-    return Backend(graph, feeding)
+    return Backend(graph, feeding, precision)
 
 
 def _graph(front: Front, arguments: Sequence[Array], variables: Sequence[VariableState]) -> Graph:
     """A GPU's schedules depend on the batch far more than a CPU's, so the class of many rows is cut finer."""
-    graph, shapes = (
-        front.graph(arguments, variables, FEW_ROWS),
-        [x.shape for x in arguments] + [x.shape for x in variables],
-    )
+    graph = front.graph(arguments, variables, FEW_ROWS)
+    shapes = [x.shape for x in arguments] + [x.shape for x in variables]
     for symbol, definition in graph.prologue.symbols.items():
         if isinstance(definition, Read) and definition.axis is not None and symbol.low > FEW_ROWS:
             for most, usual in SIZE_CLASSES:

@@ -7,14 +7,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from ..index import Loop, Size, bounds, ceiling, product
-from ..loops import Access, Nest, Total
+from ..loops import Access, Nest, Repeat
 from ..spelling import COMBINERS
 from ..text import KernelText, Parameter, Spelled, accumulator_dtype, applied, neutral
+from .emit_merge import emit_merge
 from .emit_product import emit_product
 from .grouping import FAULT, Group, Phase
-from .hardware import WARP
 from .layouts import Layouts
-from .sweeping import Sweep, scattered_position
+from .sorting import Merge
+from .sweeping import Sweep
 from .writer import Writer
 
 
@@ -33,19 +34,36 @@ def emit(group: Group, layouts: Layouts, guarded: bool, title: str, name: Callab
     for access in accesses + [Access(FAULT, ())] * (guarded and FAULT in group.uses.read):
         if not access.index and access.buffer not in group.uses.written:
             writer.load(access)  # once, and with no mask
-    for phase, waits in zip(group.phases, group.waits(), strict=True):
-        if waits:
-            writer.line("barrier()")
-        schedule = phase.schedule
-        with writer.scope():
-            blocks = _sweep(writer, phase, schedule) if isinstance(schedule, Sweep) else emit_product(writer, phase)
+    with _steps(writer, group.repeat):
+        for phase, waits in zip(group.phases, group.waits(), strict=True):
+            if waits:
+                writer.line("barrier()")
+            with writer.scope():
+                blocks = _phase(writer, phase)
     return Emitted(writer.finished(title), blocks, threads, writer.shared_bytes)
 
 
-def _sweep(writer: Writer, phase: Phase, sweep: Sweep) -> Size:
+@contextmanager
+def _steps(writer: Writer, repeat: Repeat | None) -> Iterator[None]:
+    if repeat is None:
+        yield
+        return
+    with writer.repeated(repeat.steps, "step") as step:
+        writer.known[repeat.counter] = Spelled(writer.size(step))
+        yield
+        writer.line("barrier()")
+
+
+def _phase(writer: Writer, phase: Phase) -> Size:
     """Returns the number of blocks."""
-    nest, teams, owner = phase.nest, sweep.threads // sweep.team, Loop(sweep.owners)
-    loops = [*filter(None, [phase.part]), *[owner] * (sweep.owners > 1), *sweep.loops]
+    if isinstance(phase.nest, Merge):
+        return emit_merge(writer, phase.nest)
+    return _sweep(writer, phase, phase.schedule) if isinstance(phase.schedule, Sweep) else emit_product(writer, phase)
+
+
+def _sweep(writer: Writer, phase: Phase, sweep: Sweep) -> Size:
+    nest, teams = phase.nest, sweep.threads // sweep.team
+    loops = [*filter(None, [phase.part]), *sweep.loops]
     rounds = ceiling(product(loop.extent for loop in loops), teams)
     if sweep.adjacent:
         team, member = writer.divided(writer.thread, sweep.team, "member")
@@ -54,8 +72,6 @@ def _sweep(writer: Writer, phase: Phase, sweep: Sweep) -> Size:
     with _rounds(writer, rounds, sweep) as current:
         writer.unravel(current * teams + team, loops)
         with writer.nested(sweep.serial, "j"):
-            if sweep.owners > 1 and (position := scattered_position(nest)) is not None:
-                writer.only(f"{writer.size(position % sweep.owners)} == {writer.size(owner.index)}")
             if nest.body:
                 _reduce(writer, nest, sweep, member, phase.part.index if phase.part else 0)
             writer.below(member, 1)
@@ -93,25 +109,6 @@ def _reduce(writer: Writer, nest: Nest, sweep: Sweep, member: Size, part: Size) 
                 text = applied("where", writer.mask, text, name)
             writer.line(f"{name} = {text}")
     for total, name in names.items():
-        _join_team(writer, total, name, dtypes[total], sweep)
+        writer.join_team(name, dtypes[total], COMBINERS[total.kind], sweep.team, sweep.adjacent)
         text = name if dtypes[total] == total.dtype else writer.assign("t", applied(total.dtype, name))
         writer.known[total] = Spelled(text)
-
-
-def _join_team(writer: Writer, total: Total, name: str, dtype: str, sweep: Sweep) -> None:
-    """Members of one warp meet in registers, and the warps in shared memory."""
-    combiner = COMBINERS[total.kind]
-    spacing = 1 if sweep.adjacent else sweep.threads // sweep.team
-    reach = spacing * sweep.team
-    while spacing < min(reach, WARP):
-        writer.line(f"{name} = {applied(combiner, name, f'exchange({name}, {spacing})')}")
-        spacing *= 2
-    if spacing < reach:
-        room = writer.shared(dtype, sweep.threads)
-        writer.line(f"write({writer.at(room, writer.thread)}, {name})")
-        writer.line("barrier()")
-        with writer.repeated(reach // spacing - 1, "other", unrolled=True) as other:
-            place = writer.at(room, writer.thread + (other + 1) * spacing)
-            first = f"{writer.size(writer.thread % reach)} < {spacing}"
-            writer.line(f"{name} = {applied(combiner, name, f'read({place}, {first})')}")
-        writer.line("barrier()")

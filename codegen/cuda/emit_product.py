@@ -51,7 +51,8 @@ def emit_product(writer: Writer, phase: Phase) -> Size:
                 along, deep = side.strides(depth)
                 place = (step + 1) % stages * stage + start + corner * along + layer * share * deep
                 operands.append(f"{writer.at(room, place)}, {along}, {deep}")
-            writer.line(f"add_product({sums}, {', '.join(operands)}, {share})")
+            word = "add_tf32_product" if tiling.precision == "tf32" else "add_product"
+            writer.line(f"{word}({sums}, {', '.join(operands)}, {share})")
     writer.line("barrier()")
     place = layer * layer_room + corners[0] * sum_strides[0] + corners[1] * sum_strides[1]
     writer.line(f"spill_sums({sums}, {writer.at(room, place)}, {sum_strides[0]}, {sum_strides[1]})")

@@ -1,11 +1,13 @@
 """Gives each nest a schedule and a kernel. A launch outlasts a small nest, so small nests share kernels.
 
-Such a kernel has one block, or a block for each sample; either way, a barrier is all that stands between its nests.
+Such a kernel has one block, or a block for each sample; either way, a barrier is all that stands between its nests. If
+it holds the whole step of a loop, the same goes for the steps, and so it can run them all.
 """
 
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -14,6 +16,7 @@ from ..loops import Buffer, Nest, Repeat
 from ..order import row_loop
 from .hardware import LAUNCH_CYCLES, MOST_BLOCKS
 from .layouts import Layouts
+from .sorting import Merge, Merging
 from .splitting import detached, in_parts, packed
 from .sweeping import Sweep, best_sweep, best_sweep_in_block
 from .tiling import Tiling, best_tiling
@@ -32,7 +35,7 @@ class Phase:
     """With `part`, one of its outer loops, the nest runs only that share of its inner loops."""
 
     nest: Nest
-    schedule: Schedule
+    schedule: Schedule | Merging
     part: Loop | None = None
 
 
@@ -55,14 +58,24 @@ class Uses:
 
 @dataclass(eq=False)
 class Group:
-    """The phases of one kernel."""
+    """The phases of one kernel. With `repeat`, the innermost one round them, the kernel itself makes the steps."""
 
     phases: list[Phase] = field(default_factory=list)
     uses: Uses = field(default_factory=Uses)
+    repeat: Repeat | None = None
 
     @property
     def within(self) -> tuple[Repeat, ...]:
         return self.phases[0].nest.within
+
+    @property
+    def launched_within(self) -> tuple[Repeat, ...]:
+        return self.within[:-1] if self.repeat else self.within
+
+    @property
+    def cycles(self) -> float:
+        """For one step."""
+        return sum(phase.schedule.cycles for phase in self.phases) + (0 if self.repeat else LAUNCH_CYCLES)
 
     def add(self, phase: Phase, in_front: bool = False) -> Group:
         self.phases.insert(0 if in_front else len(self.phases), phase)
@@ -78,8 +91,8 @@ class Group:
 
     def admits(self, nest: Nest, sweep: Sweep) -> bool:
         """Whether there is room, and no block would depend on another's work."""
-        first, phases = self.phases[0].schedule, [*self.phases, Phase(nest, sweep)]
-        if not isinstance(first, Sweep) or not first.in_block or first.blocks != sweep.blocks:
+        phases = [*self.phases, Phase(nest, sweep)]
+        if not isinstance(first := phases[0].schedule, Sweep) or not first.in_block or first.blocks != sweep.blocks:
             return False
         written, axes = (self.uses | Uses.of(nest)).written, dict[Buffer, set[int]]()
         for phase in phases if sweep.row else ():
@@ -90,14 +103,19 @@ class Group:
         return all(axes.values()) and sum(len(each.nest.expressions) + 5 for each in phases) <= LARGEST_JOINT_KERNEL
 
 
-def group(before: Iterable[Nest], nests: Iterable[Nest], after: Iterable[Nest], layouts: Layouts) -> list[Group]:
+def group(
+    before: Iterable[Nest], nests: Sequence[Nest], after: Iterable[Nest], layouts: Layouts, precision: str
+) -> list[Group]:
     """The transfers are placed last. They then change no other schedule, and `fit` gives the same bits as calls."""
     groups: list[Group] = []
-    for _, run in itertools.groupby(nests, lambda nest: nest.within):
+    sizes = Counter(repeat for nest in nests for repeat in nest.within)
+    for within, each_run in itertools.groupby(nests, lambda nest: nest.within):
         together: list[Group] = []
-        for nest in run:
-            _place(nest, together, layouts)
-        groups += together
+        for nest in (run := list(each_run)):
+            _place(nest, together, layouts, precision)
+        is_whole_step = within and within[-1].stop is None and sizes[within[-1]] == len(run)
+        choices = [together, *([each] for each in (_looping(run, layouts) if is_whole_step else ()))]
+        groups += min(choices, key=lambda kernels: sum(each.cycles for each in kernels))
     for nest in before:
         together = list(itertools.takewhile(lambda each: not each.within, groups))
         sweeps, alone = _sweeps_in_blocks(nest, layouts), best_sweep(nest, layouts, False)
@@ -106,9 +124,24 @@ def group(before: Iterable[Nest], nests: Iterable[Nest], after: Iterable[Nest], 
     for nest in after:
         together = list(itertools.takewhile(lambda each: not each.within, groups[::-1]))[::-1]
         start = len(groups) - len(together)
-        _place(nest, together, layouts)
+        _place(nest, together, layouts, precision)
         groups[start:] = together
     return groups
+
+
+def _looping(step: Sequence[Nest], layouts: Layouts) -> Iterator[Group]:
+    """The kernels that could make all the steps of a loop."""
+    if isinstance(step[0], Merge):
+        return
+    for first in _sweeps_in_blocks(step[0], layouts):
+        kernel = Group(repeat=step[0].within[-1])
+        for nest in step:
+            sweeps = (each for each in _sweeps_in_blocks(nest, layouts) if each.blocks == first.blocks)
+            if (sweep := next((each for each in sweeps if kernel.admits(nest, each)), None)) is None:
+                break
+            kernel.add(Phase(nest, sweep))
+        else:
+            yield kernel
 
 
 def _better(sweeps: Sequence[Sweep], alone: Schedule) -> Schedule:
@@ -116,26 +149,28 @@ def _better(sweeps: Sequence[Sweep], alone: Schedule) -> Schedule:
     return sweeps[0] if sweeps and sweeps[0].cycles <= alone.cycles + LAUNCH_CYCLES / 2 else alone
 
 
-def _place(nest: Nest, groups: list[Group], layouts: Layouts, may_split: bool = True) -> None:
+def _place(nest: Nest, groups: list[Group], layouts: Layouts, precision: str, may_split: bool = True) -> None:
+    if isinstance(nest, Merge):
+        return groups.append(Group().add(Phase(nest, Merging())))
     alone: Schedule = best_sweep(nest, layouts, may_split)
-    if (tiling := best_tiling(nest, layouts)) and tiling.cycles < alone.cycles:
+    if (tiling := best_tiling(nest, layouts, precision)) and tiling.cycles < alone.cycles:
         alone = tiling
     sweeps = _sweeps_in_blocks(nest, layouts)
     if nest.inner_stores and nest.stores and not row_loop(nest):
         # Stores that stay within samples can follow the rest of such work, though the sum across samples cannot.
         first, second = detached(nest)
         if _joins(first, [each for each in _sweeps_in_blocks(first, layouts) if each.row], alone, groups):
-            return _place(second, groups, layouts)
+            return _place(second, groups, layouts, precision)
     if _joins(nest, sweeps, alone, groups):
         return None
     alone = _better(sweeps, alone)
     if isinstance(alone, Tiling) and (both := packed(nest, alone, layouts)):
         for each in both:
-            _place(each, groups, layouts)
+            _place(each, groups, layouts, precision)
     elif alone.parts > 1:
         first, second = in_parts(nest, alone.parts, alone.loops)
         groups.append(Group().add(Phase(first, alone, first.loops[0])))
-        _place(second, groups, layouts, may_split=False)
+        _place(second, groups, layouts, precision, may_split=False)
     else:
         groups.append(Group().add(Phase(nest, alone)))
     return None

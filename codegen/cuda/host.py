@@ -10,9 +10,10 @@ from ..loops import Buffer, Repeat
 from ..sizes import Derived, Prologue, Read
 from ..text import Parameter
 
-# The integer ops, for the extents that a call derives.
+# The integer ops, and the bits that a sort needs, for the extents that a call derives.
 _PYTHON = {
     "copy": "{0}",
+    "bits": "max({0} - 1, 0).bit_length()",
     "floordiv": "{1} and {0} // {1}",
     "mod": "{1} and {0} % {1}",
     "pow": "{0} ** {1} if {1} >= 0 else {0} ** ({1} & 1) * (abs({0}) == 1)",

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 
 from ...runtime.layout import Layout
 from ..index import Loop, Quotient, Size, as_loop, nominal, substitute
-from ..loops import Access, Buffer, Nest, loads
-from .hardware import WIDEST_COPY
+from ..loops import Access, Buffer, Lookup, Nest, loads
+from .hardware import SECTOR_BYTES, WIDEST_COPY
 
 
 class Layouts:
@@ -39,9 +39,11 @@ class Layouts:
         return place
 
     def stride(self, access: Access, loop: Loop) -> int:
-        """The bytes between a loop's first two turns."""
+        """The bytes between a loop's first two turns. Where an index is looked up, they may be far apart."""
         if loop not in access.leaves:
             return 0
+        if any(isinstance(atom, Lookup) and loop in atom.leaves for atom in access.leaves):
+            return SECTOR_BYTES
         place = self.offset(access)
         return abs(nominal(substitute(place, {loop: 1})) - nominal(place)) * access.buffer.itemsize
 

@@ -6,14 +6,14 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from ..index import Loop, Size, as_loop, leaves, nominal
-from ..loops import Access, Lookup, Nest, loads, nominal_turns
+from ..index import Loop, Size, atoms, nominal
+from ..loops import Access, Nest, loads, nominal_turns
 from .hardware import LAUNCH_CYCLES, LOAD_CYCLES, PROCESSORS, SECTOR_BYTES, THREADS_PER_PROCESSOR, WARP
 from .layouts import Layouts
+from .sorting import Length
 
 THREADS, JOINT_THREADS = 256, 512
 LOADS_IN_FLIGHT = 4  # the turns of an inner loop that overlap once it is unrolled
-MOST_OWNERS = 256
 
 
 @dataclass(frozen=True)
@@ -21,9 +21,8 @@ class Sweep:
     """Loops are listed slowest first. `serial` loops run in order within each thread.
 
     A `team` shares the inner loops; its members are neighbours if `adjacent`, and else neighbours have different outer
-    turns. The inner loops may first be cut into `parts`, for blocks to share. A scatter is shared among `owners`, each
-    of which looks at every index and acts on its own. If `in_block`, a block takes turns round after round: all of
-    them, or those of one `row`.
+    turns. The inner loops may first be cut into `parts`, for blocks to share. If `in_block`, a block takes turns round
+    after round: all of them, or those of one `row`.
     """
 
     cycles: float
@@ -35,7 +34,6 @@ class Sweep:
     team: int
     adjacent: bool
     parts: int
-    owners: int
 
     @property
     def threads(self) -> int:
@@ -48,8 +46,7 @@ class Sweep:
 
     def __str__(self) -> str:
         text = f"teams of {self.team} threads" if self.team > 1 else "a thread for each"
-        text += f", in {self.parts} parts" * (self.parts > 1)
-        return text + f", targets shared among {self.owners}" * (self.owners > 1)
+        return text + f", in {self.parts} parts" * (self.parts > 1)
 
 
 def best_sweep(nest: Nest, layouts: Layouts, may_split: bool) -> Sweep:
@@ -70,12 +67,6 @@ def by_stride(loops: Iterable[Loop], accesses: Sequence[Access], layouts: Layout
     return tuple(sorted(loops, key=scattering, reverse=True))
 
 
-def scattered_position(nest: Nest) -> Size | None:
-    """The part of a scatter's target that is read from an index."""
-    found = (size for size in nest.writes[0].index if any(isinstance(atom, Lookup) for atom in leaves(size)))
-    return next(found, None) if len(nest.writes) == 1 else None
-
-
 def powers_of_two(most: int) -> list[int]:
     """Up to the first that reaches `most`."""
     return [1 << power for power in range((max(most, 1) - 1).bit_length() + 1)]
@@ -85,13 +76,10 @@ def _sweeps(nest: Nest, layouts: Layouts, in_block: bool, row: Loop | None, may_
     threads = JOINT_THREADS if in_block else THREADS
     inside = [*loads(nest.body), *(store.access for store in nest.inner_stores)]
     outside = [*loads(nest.epilogue), *(store.access for store in nest.stores)]
-    serial = tuple(loop for loop in nest.loops if loop in nest.ordered and not _tells_targets_apart(loop, nest))
+    serial = tuple(loop for loop in nest.loops if loop in nest.ordered)
     loops = by_stride((loop for loop in nest.loops if loop not in (*serial, row)), inside or outside, layouts)
     inner_loops = by_stride(nest.inner_loops, inside, layouts)
-    owners = 1
-    if serial and not in_block and scattered_position(nest) is not None:
-        owners = min(MOST_OWNERS, max(PROCESSORS * THREADS_PER_PROCESSOR // 4 // nominal_turns(loops), 1))
-    outer, inner, repeats = nominal_turns(loops) * owners, nominal_turns(inner_loops), nominal_turns(serial)
+    outer, inner, repeats = map(_usual_turns, (loops, inner_loops, serial))
 
     def reaches(accesses: Sequence[Access], along: Sequence[Loop]) -> list[tuple[int, int]]:
         return [(layouts.stride(each, along[-1]), nominal(along[-1].extent)) if along else (0, 1) for each in accesses]
@@ -112,8 +100,8 @@ def _sweeps(nest: Nest, layouts: Layouts, in_block: bool, row: Loop | None, may_
                 blocks, turns = (nominal_turns(filter(None, [row])), rounds) if in_block else (rounds, 1)
                 waves = -(-blocks * threads // (PROCESSORS * THREADS_PER_PROCESSOR))
                 cycles = turns * (waves * waiting + -(-blocks // PROCESSORS) * working)
-                cycles = cycles * repeats / min(owners, LOADS_IN_FLIGHT) + (parts > 1) * joining_cycles(outer, parts)
-                yield Sweep(cycles, in_block, row, loops, serial, inner_loops, team, adjacent, parts, owners)
+                cycles = cycles * repeats + (parts > 1) * joining_cycles(outer, parts)
+                yield Sweep(cycles, in_block, row, loops, serial, inner_loops, team, adjacent, parts)
 
 
 def joining_cycles(outputs: int, parts: int) -> float:
@@ -127,5 +115,6 @@ def _sectors(lanes: int, stride: int, extent: int) -> float:
     return max(run * min(stride, SECTOR_BYTES) / SECTOR_BYTES, 1) * lanes / run
 
 
-def _tells_targets_apart(loop: Loop, nest: Nest) -> bool:
-    return all(any(as_loop(size) is loop for size in access.index) for access in nest.writes)
+def _usual_turns(loops: Sequence[Loop]) -> int:
+    runs = (atom for loop in loops for atom in atoms(loop.extent) if isinstance(atom, Length))
+    return nominal_turns(loops) * math.prod(max(run.usual, 1) for run in runs)

@@ -19,7 +19,7 @@ from .sweeping import by_stride, joining_cycles, powers_of_two
 WARP_ROWS, WARP_COLUMNS = (16, 32), (8, 16, 32)  # three sets of 32 x 32 sums take 96 of a thread's registers
 WARP_COUNTS = (4, 8)
 MOST_STAGES = 4
-MULTIPLY_CYCLES = {"float32": 18 / 4, "float64": 16}  # a processor's time for 16 x 8 x 8 products
+MULTIPLY_CYCLES = {"tf32": 6 / 4, "float32": 18 / 4, "float64": 16}  # a processor's time for 16 x 8 x 8 products
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,7 @@ class Tiling:
     stages: int
     parts: int
     writes_along_rows: bool
+    precision: str
 
     @property
     def threads(self) -> int:
@@ -74,17 +75,21 @@ class Tiling:
         return (*self.batch, *slow.loops, *fast.loops)
 
     def __str__(self) -> str:
-        text = f"tiles of {self.left.length} x {self.right.length} x {self.depth}"
+        text = f"tiles of {self.left.length} x {self.right.length} x {self.depth}" + " in TF32" * (
+            self.precision == "tf32"
+        )
         return text + f", in {self.parts} parts" * (self.parts > 1)
 
 
-def best_tiling(nest: Nest, layouts: Layouts) -> Tiling | None:
+def best_tiling(nest: Nest, layouts: Layouts, precision: str) -> Tiling | None:
+    """`precision` is that of products of float32."""
     if not nest.is_product or len(nest.totals) > 1 or nest.inner_stores or nest.ordered:
         return None
     [total] = nest.totals
     if total.dtype not in MULTIPLY_CYCLES or not all(isinstance(each, Load) for each in total.operands):
         return None
-    return min(_tilings(nest, layouts), key=lambda tiling: tiling.cycles, default=None)
+    tilings = _tilings(nest, layouts, precision if total.dtype == "float32" else total.dtype)
+    return min(tilings, key=lambda tiling: tiling.cycles, default=None)
 
 
 def is_scattered(side: Side, inner_loops: Sequence[Loop], layouts: Layouts) -> bool:
@@ -97,7 +102,7 @@ def _depth(layers: int) -> int:
     return max(32, 16 * layers)
 
 
-def _tilings(nest: Nest, layouts: Layouts) -> Iterator[Tiling]:
+def _tilings(nest: Nest, layouts: Layouts, precision: str) -> Iterator[Tiling]:
     left, right = loads(nest.totals[0].operands)
     rows, columns = (
         by_stride((loop for loop in nest.loops if loop in own.leaves and loop not in other.leaves), [own], layouts)
@@ -132,7 +137,7 @@ def _tilings(nest: Nest, layouts: Layouts) -> Iterator[Tiling]:
         products = fragments * warp_rows * warp_columns / 128
         issued = (fragments * (warp_rows + warp_columns) + 4 * products + 12 * sum(pieces)) / 4
         moved = sum(side.length for side in sides) * depth * itemsize / SECTOR_BYTES
-        step = max(products * MULTIPLY_CYCLES[left.buffer.dtype], issued, moved)
+        step = max(products * MULTIPLY_CYCLES[precision], issued, moved)
         ending = warps * warp_rows * warp_columns / WARP * (2 + (len(nest.epilogue) + 10) / layers / 2)
         tiles = batches * -(-m // sides[0].length) * -(-n // sides[1].length)
         for parts in powers_of_two(min(k // (2 * depth), 2 * PROCESSORS // tiles)):
@@ -140,7 +145,7 @@ def _tilings(nest: Nest, layouts: Layouts) -> Iterator[Tiling]:
             idle = 1 + 2 / (warps * min(rounds, 2))  # few warps cannot hide each other's waits
             cycles = steps * max(rounds * step * idle + 60, 2 * LOAD_CYCLES / (stages - 1)) + rounds * ending
             cycles += 4 * LOAD_CYCLES + (parts > 1) * joining_cycles(batches * m * n, parts)
-            yield Tiling(cycles, sides[0], sides[1], batch, inner_loops, layers, stages, parts, along_rows)
+            yield Tiling(cycles, sides[0], sides[1], batch, inner_loops, layers, stages, parts, along_rows, precision)
 
 
 def _copying(

@@ -1,7 +1,8 @@
 """How a GPU kernel's text spells positions, accesses and expressions.
 
 All threads of a grid take the same path through the text. One that has no work is switched off by a mask, which every
-load, store and check takes; so a barrier is always reached by all, and the emulator can run the threads in step.
+load, store and check takes; so a barrier is always reached by all, and the emulator can run the threads in step. Only
+a loop along a run of a scatter is as long as each thread needs, and it holds no barrier.
 """
 
 from __future__ import annotations
@@ -14,10 +15,11 @@ import numpy as np
 from ..index import Atom, Loop, Quotient, Size, as_loop, bounds, leaves, never_above, product
 from ..loops import Access, Apply, Check, Expression, Load, Lookup, Number, Store, load
 from ..spelling import word_for
-from ..text import Parameter, Spelled, Text
+from ..text import Parameter, Spelled, Text, applied
 from .grouping import FAULT, REPORT
-from .hardware import WIDEST_COPY
+from .hardware import WARP, WIDEST_COPY
 from .layouts import Layouts
+from .sorting import Length, Rank
 
 _MASK = "mask"
 
@@ -27,7 +29,7 @@ class Writer(Text):
 
     def __init__(self, layouts: Layouts, name: Callable[[Parameter], str], threads: int, guarded: bool) -> None:
         super().__init__(name)
-        self.layouts, self.guarded, self.shared_bytes = layouts, guarded, 0
+        self.layouts, self.threads, self.guarded, self.shared_bytes = layouts, threads, guarded, 0
         self._shared: dict[tuple[str, int], int] = {}
         self.thread = self.counter("thread", "thread_number()", threads)
 
@@ -68,7 +70,11 @@ class Writer(Text):
     def nested(self, loops: Iterable[Loop], stem: str) -> Iterator[None]:
         with self.scope(), ExitStack() as stack:
             for loop in loops:
-                stack.enter_context(self.counting(loop, 0, loop.extent, stem=stem))
+                if any(isinstance(atom, Length) for atom in leaves(loop.extent)):
+                    stack.enter_context(self.counting(loop, 0, f"longest({self.size(loop.extent)})", stem=stem))
+                    self.only(f"{self.size(loop.index)} < {self.size(loop.extent)}")
+                else:
+                    stack.enter_context(self.counting(loop, 0, loop.extent, stem=stem))
             yield
 
     @contextmanager
@@ -106,6 +112,34 @@ class Writer(Text):
             self._shared[dtype, count] = self.shared_bytes
             self.shared_bytes += -(-count * np.dtype(dtype).itemsize // WIDEST_COPY) * WIDEST_COPY
         return self.assign("room", f"shared({word_for(dtype)}, {count}, {self._shared[dtype, count]})")
+
+    def join_team(self, name: str, dtype: str, combiner: str, team: int, adjacent: bool) -> None:
+        """Combine the members' `name` in the first. Those of one warp meet in registers, and warps in shared memory."""
+        spacing = 1 if adjacent else self.threads // team
+        reach = spacing * team
+        while spacing < min(reach, WARP):
+            self.line(f"{name} = {applied(combiner, name, f'exchange({name}, {spacing})')}")
+            spacing *= 2
+        if spacing < reach:
+            room = self.shared(dtype, self.threads)
+            self.line(f"write({self.at(room, self.thread)}, {name})")
+            self.line("barrier()")
+            with self.repeated(reach // spacing - 1, "other", unrolled=True) as other:
+                place = self.at(room, self.thread + (other + 1) * spacing)
+                first = f"{self.size(self.thread % reach)} < {spacing}"
+                self.line(f"{name} = {applied(combiner, name, f'read({place}, {first})')}")
+            self.line("barrier()")
+
+    def rank(self, keys: str, count: str, bits: Size, key: str) -> str:
+        """How many of the sorted `keys` are below `key`, among the first `count` and at most `2**bits`."""
+        last = self.assign("last", f"minimum({count}, shift_left(1, {self.size(bits)}))")
+        rank = self.assign("rank", "int64(0)")
+        with self.repeated(bits + 1, "level") as level:
+            probe = self.assign("probe", f"{rank} + shift_left(1, {self.size(bits - level)})")
+            self.only(f"{probe} <= {last}")
+            self.only(f"read({keys} + ({probe} - 1){self.masking}) < {key}")
+            self.line(f"{rank} = where({self.mask}, {probe}, {rank})")
+        return rank
 
     def at(self, array: str, place: Size) -> str:
         return array if place == 0 else f"{array} + ({self.size(place)})"
@@ -147,6 +181,9 @@ class Writer(Text):
             top, bottom = map(self.size, atom.parts)
             word = "quotient" if bounds(atom.parts[0])[0] >= 0 else "floordiv"
             self.known[atom] = Spelled(self.assign("q", f"{word}({top}, {bottom})"))
+        elif isinstance(atom, Rank) and atom not in self.known:
+            count, key = self.size(atom.access.buffer.shape[1]), self.size(atom.key)
+            self.known[atom] = Spelled(self.rank(self.address(atom.access), count, atom.bits, key))
         return super()._atom(atom)
 
     def _expression(self, expression: Expression) -> Spelled:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -13,15 +14,19 @@ from ..caller import Caller
 from ..claims import Claim, preparing
 from ..records import Array, Job
 from ..training.dataset import Dataset, Feed
+from ..training.snapshots import Snapshot
 from .calls import Calls
 from .device import Device
 from .dlpack import DeviceArray
 from .fitting import Fitting, Supply
 from .program import Compiled, Feeding, Program, Span
 from .replica import on_device
+from .snapshots import DeviceSnapshot
 from .step import Step, planned, sizing_values
 
 Runner = TypeVar("Runner", Calls, Fitting)
+
+SNAPSHOT_SHARE = 1 / 8  # of the free memory, which may yet have to take the variables, their gradients and the data
 
 
 class DeviceCaller(Caller):
@@ -74,6 +79,12 @@ class DeviceCaller(Caller):
                     if data not in self._supplies:
                         self._supplies[data] = Supply(self.device, data)
                     fitting.run(plan, self._supplies[data], variables, job, order, totals)
+
+    def snapshot(self, purpose: str) -> Snapshot:
+        size = sum(math.prod(cell.shape) * cell.dtype.itemsize for cell in self.updated_cells)
+        with self.device:
+            has_room = size <= SNAPSHOT_SHARE * self.device.free_bytes()
+        return DeviceSnapshot(self.device, self.updated_cells) if has_room else super().snapshot(purpose)
 
     def _call_in_turn(self, arguments: Sequence[Array]) -> list[Array]:
         calls = self._find(self._calls, lambda step: Calls(step, self._cells), arguments, None)

@@ -55,7 +55,8 @@ class Calls:
             self._key = key
         step.start()
         step.finish()
-        return [view.copy() if pinned else self._fetched(span, view) for span, view, pinned in self._results]
+        fetched = step.device.fetched
+        return [x.copy() if pinned else fetched(span.address, x.shape, x.dtype) for span, x, pinned in self._results]
 
     def _make_room(self, arguments: Sequence[Array], plan: Plan) -> list[Span]:
         """Returns where kernels find the arguments."""
@@ -72,7 +73,3 @@ class Calls:
             pinned = math.prod(shape) * np.dtype(result.dtype).itemsize <= LARGEST_PINNED_RESULT
             self._results.append((*step.room(("result", number), shape, result.dtype, pinned), pinned))
         return spans
-
-    def _fetched(self, span: Span, outline: Array) -> Array:
-        self.step.device.download(array := np.empty(outline.shape, outline.dtype), span.address)
-        return array

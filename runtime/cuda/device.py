@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import DTypeLike
+
 from ..claims import device_locks, preparing
+from ..memory import require
 from ..records import Array
-from .program import Launch, Span
+from .program import Launch, Shape, Span
 
 
 class DeviceError(RuntimeError):
@@ -67,7 +72,7 @@ class Device(ABC):
 
     @abstractmethod
     def upload(self, target: int, array: Array) -> None:
-        """From a C-contiguous array, which may change as soon as this returns."""
+        """From a C-contiguous array, which must not change until the next `wait` or `download`."""
 
     @abstractmethod
     def download(self, array: Array, source: int) -> None:
@@ -80,8 +85,18 @@ class Device(ABC):
     def graph(self, launches: Sequence[Launch], needs: Sequence[Sequence[int]]) -> Graph: ...
 
     @abstractmethod
+    def timed(self, launches: Sequence[Launch]) -> list[float]:
+        """Run them one after another, and return the seconds that each took."""
+
+    @abstractmethod
     def wait(self) -> None:
         """Until all work is done."""
+
+    def fetched(self, source: int, shape: Shape, dtype: DTypeLike) -> Array:
+        """A new array on the host."""
+        require(math.prod(shape) * np.dtype(dtype).itemsize, f"an array of shape {shape} from the GPU")
+        self.download(array := np.empty(shape, dtype), source)
+        return array
 
     def holding(self, array: Array) -> Memory:
         """A copy of a C-contiguous array."""

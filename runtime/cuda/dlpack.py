@@ -58,7 +58,7 @@ class DeviceArray:
         if copy is False:
             raise ValueError("an array on a GPU cannot reach NumPy without a copy")
         with self.device:
-            self.device.download(array := np.empty(self.shape, self.dtype), self.address)
+            array = self.device.fetched(self.address, self.shape, self.dtype)
         return np.asarray(array, dtype)
 
     def __repr__(self) -> str:
@@ -115,7 +115,7 @@ class DeviceParameter(Parameter):
         shape = tuple(tensor.shape[: tensor.ndim]) if tensor.ndim else ()
         kind = KIND_NAMES.get(tensor.code)
         if kind is None or tensor.lanes != 1:
-            raise TypeError(f"{self.label} takes {self.dtype}, but got a dtype that NumPy lacks; convert it first")
+            raise TypeError(f"{self.label} takes {self.dtype}, but got a dtype that forno lacks; convert it first")
         for axis, extent in enumerate(shape if tensor.strides and 0 not in shape else ()):
             if extent > 1 and tensor.strides[axis] != math.prod(shape[axis + 1 :]):
                 raise ValueError(f"{self.label} lies on the GPU and is not C-contiguous; make it so first")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable
-from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
+from ctypes import POINTER, c_char_p, c_float, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from typing import Any
 
 from .device import DeviceError
@@ -62,8 +62,11 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "cuModuleLoadDataEx": (_HANDLE, c_char_p, c_uint, POINTER(c_int), _HANDLE),
     "cuModuleGetFunction": (_HANDLE, c_void_p, c_char_p),
     "cuFuncSetAttribute": (c_void_p, c_int, c_int),
+    "cuEventCreate": (_HANDLE, c_uint),
+    "cuEventElapsedTime": (POINTER(c_float), c_void_p, c_void_p),
     "cuGraphCreate": (_HANDLE, c_uint),
     "cuGraphAddKernelNode_v2": (_HANDLE, c_void_p, _HANDLE, c_size_t, POINTER(KernelNode)),
+    "cuGraphAddEventRecordNode": (_HANDLE, c_void_p, _HANDLE, c_size_t, c_void_p),
     "cuGraphInstantiateWithFlags": (_HANDLE, c_void_p, c_uint64),
     "cuGraphExecKernelNodeSetParams_v2": (c_void_p, c_void_p, POINTER(KernelNode)),
     "cuGraphLaunch": (c_void_p, c_void_p),

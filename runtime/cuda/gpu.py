@@ -7,7 +7,8 @@ import os
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
+from ctypes import byref, c_float, c_int, c_size_t, c_uint64, c_void_p
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,8 @@ class Gpu(Device):
         self.ordinal, self._assemble = ordinal, assemble
         self._process: int | None = None  # that opened it
         self._functions: dict[Kernel, int] = {}
+        self.queued: list[object] = []  # what the stream may not have finished with, such as an array to upload
+        self._events: list[int] = []
         self._popped = byref(c_void_p())
 
     def __enter__(self) -> None:
@@ -73,6 +76,7 @@ class Gpu(Device):
 
     def upload(self, target: int, array: Array) -> None:
         if array.size:
+            self.queued.append(array)
             self.cu.cuMemcpyHtoDAsync_v2(target, address(array), array.nbytes, self.stream)
 
     def download(self, array: Array, source: int) -> None:
@@ -82,13 +86,30 @@ class Gpu(Device):
 
     def copy(self, target: int, source: Span) -> None:
         if source.size:
+            self.queued.append(source)
             self.cu.cuMemcpyDtoDAsync_v2(target, *source, self.stream)
 
     def graph(self, launches: Sequence[Launch], needs: Sequence[Sequence[int]]) -> Graph:
         return _Graph(self, launches, needs)
 
+    def timed(self, launches: Sequence[Launch]) -> list[float]:
+        """Events stand between the launches of one graph, so the host's pace does not count."""
+        cu, events, milliseconds, seconds = self.cu, self._events, c_float(), []
+        events += [cu.new(c_void_p, cu.cuEventCreate, 0) for _ in range(len(events), len(launches) + 1)]
+        nodes: list[Launch | int] = [events[0]]
+        for launch, event in zip(launches, events[1:], strict=False):
+            nodes += launch, event
+        graph = _Graph(self, nodes, [[], *([number] for number in range(len(nodes) - 1))])
+        graph.start()
+        self.wait()
+        for start, end in pairwise(events[: len(launches) + 1]):
+            cu.cuEventElapsedTime(byref(milliseconds), start, end)
+            seconds.append(milliseconds.value / 1000)
+        return seconds
+
     def wait(self) -> None:
         self.cu.cuStreamSynchronize(self.stream)
+        self.queued.clear()
 
     def node(self, launch: Launch) -> driver.KernelNode:
         """A launch as the driver takes it. The structure keeps the arguments that it points to."""
@@ -106,6 +127,8 @@ class Gpu(Device):
         def release() -> None:
             if os.getpid() == self._process:
                 with suppress(DeviceError), self._current():  # a broken context has already been reported
+                    if self.queued:  # after Ctrl-C, say; the driver does not promise to wait
+                        self.cu.cuStreamSynchronize(self.stream)
                     function(handle)
 
         weakref.finalize(owner, release).atexit = False
@@ -158,16 +181,20 @@ class Gpu(Device):
 
 
 class _Graph(Graph):
-    def __init__(self, gpu: Gpu, launches: Sequence[Launch], needs: Sequence[Sequence[int]]) -> None:
+    """A node is a launch, or an event to record."""
+
+    def __init__(self, gpu: Gpu, nodes: Sequence[Launch | int], needs: Sequence[Sequence[int]]) -> None:
         self._gpu, cu = gpu, gpu.cu
         graph = cu.new(c_void_p, cu.cuGraphCreate, 0)
         gpu.release_with(self, cu.cuGraphDestroy, graph)
         self._nodes: list[int] = []
-        for launch, earlier in zip(launches, needs, strict=True):
+        for node, earlier in zip(nodes, needs, strict=True):
             before = (c_void_p * len(earlier))(*(self._nodes[number] for number in earlier)) if earlier else None
-            self._nodes.append(
-                cu.new(c_void_p, cu.cuGraphAddKernelNode_v2, graph, before, len(earlier), gpu.node(launch))
-            )
+            if isinstance(node, Launch):
+                made = cu.new(c_void_p, cu.cuGraphAddKernelNode_v2, graph, before, len(earlier), gpu.node(node))
+            else:
+                made = cu.new(c_void_p, cu.cuGraphAddEventRecordNode, graph, before, len(earlier), node)
+            self._nodes.append(made)
         self._executable = cu.new(c_void_p, cu.cuGraphInstantiateWithFlags, graph, 0)
         gpu.release_with(self, cu.cuGraphExecDestroy, self._executable)
 
@@ -175,4 +202,5 @@ class _Graph(Graph):
         self._gpu.cu.cuGraphExecKernelNodeSetParams_v2(self._executable, self._nodes[number], self._gpu.node(launch))
 
     def start(self) -> None:
+        self._gpu.queued.append(self._executable)
         self._gpu.cu.cuGraphLaunch(self._executable, self._gpu.stream)

@@ -12,7 +12,7 @@ from ..binding import index_fault
 from ..cell import Cell
 from ..records import Array
 from .device import Device, Graph, Memory
-from .program import HALTED, Compiled, Launch, Plan, Program, Report, Shape, Span, dependencies
+from .program import HALTED, Compiled, Kernel, Launch, Plan, Program, Report, Shape, Span, dependencies
 
 MOST_LAUNCHES = 8192  # in one graph
 
@@ -57,6 +57,22 @@ class Recording:
             self._graph.start()
 
 
+class Meter(Recording):
+    """Runs its launches one by one, and adds up the time of each of a program's `kernels`, equal ones apart."""
+
+    def __init__(self, device: Device, kernels: Sequence[Kernel], launches: list[Launch]) -> None:
+        super().__init__(device)
+        self.launches, self.seconds = launches, [0.0] * len(kernels)
+        self._numbers = {id(kernel): number for number, kernel in enumerate(kernels)}
+
+    def record(self, launches: list[Launch]) -> None:
+        self.launches = list(launches)
+
+    def start(self) -> None:
+        for launch, seconds in zip(self.launches, self._device.timed(self.launches), strict=True):
+            self.seconds[self._numbers[id(launch.kernel)]] += seconds
+
+
 class Step:
     """Its buffers only grow, so that other shapes cost little."""
 
@@ -97,7 +113,6 @@ class Step:
         constants = (each.span() for each in self._constants)
         operands = [*inputs, *constants, *results, self._fault.span(), self._report_span, *extras]
         launches: list[Launch] = []
-
         whole = True
 
         def flush() -> None:
@@ -109,8 +124,7 @@ class Step:
 
         def stopped(flag: Span) -> bool:
             flush()
-            self.device.download(answer := np.zeros((), bool), flag.address)
-            return bool(answer)
+            return bool(self.device.fetched(flag.address, (), bool))
 
         for fields in plan.launches(self.program.kernels, operands, slots, stopped):
             if len(launches) == MOST_LAUNCHES:

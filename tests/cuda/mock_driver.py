@@ -1,6 +1,7 @@
 """A stand-in for NVIDIA's driver library, whose functions ctypes calls as it would the real ones.
 
-Work on its stream waits until someone waits for it, and the launches of a graph run as late as their edges allow.
+Work on its stream waits until someone waits for it, even a copy from the host, and the launches of a graph run as late
+as their edges allow. On its clock, each kernel takes a millisecond.
 """
 
 import ctypes
@@ -35,7 +36,7 @@ def has_gpu():
 class MockDriver:
     def __init__(self, capability=(9, 0), version=12040, cards=1, capacity=ROOM // 2):
         self.capability, self.version, self.cards, self.capacity = capability, version, cards, capacity
-        self.calls, self.complaints = Counter(), []
+        self.calls, self.complaints, self.kernels_run = Counter(), [], 0
         self.allocations, self.pinned = {}, set()
         self._bytes, self._valid = np.zeros(ROOM, "u1"), np.zeros(ROOM, bool)
         self._base = self._bytes.ctypes.data
@@ -136,11 +137,11 @@ class MockDriver:
         self._cuMemFree(address)
 
     def _cuMemcpyHtoDAsync(self, target, source, size, stream):
-        data = np.frombuffer(ctypes.string_at(source, size), "u1")
         self.calls["bytes uploaded"] += size
-        self._queue.append(lambda: np.copyto(self.view(target, size), data))
+        self._queue.append(lambda: ctypes.memmove(self.view(target, size).ctypes.data, source, size))
 
     def _cuMemcpyDtoHAsync(self, target, source, size, stream):
+        self.calls["bytes downloaded"] += size
         self._queue.append(lambda: ctypes.memmove(target, self.view(source, size).ctypes.data, size))
 
     def _cuMemcpyDtoDAsync(self, target, source, size, stream):
@@ -161,12 +162,25 @@ class MockDriver:
         assert attribute == 8 and value <= 99 << 10
         self._objects[function]["shared bytes"] = value
 
+    def _cuEventCreate(self, handle, flags):
+        self._new(handle, {})
+
+    def _cuEventElapsedTime(self, milliseconds, start, end):
+        assert not self._queue
+        milliseconds[0] = self._objects[end]["time"] - self._objects[start]["time"]
+
+    def _cuGraphAddEventRecordNode(self, handle, graph, needs, count, event):
+        self._add_node(handle, graph, needs, count, lambda: self._objects[event].update(time=self.kernels_run))
+
     def _cuGraphCreate(self, handle, flags):
         self._new(handle, {})
 
     def _cuGraphAddKernelNode(self, handle, graph, needs, count, node):
+        self._add_node(handle, graph, needs, count, self._launch(node[0]))
+
+    def _add_node(self, handle, graph, needs, count, work):
         self._new(handle, None)
-        self._objects[graph][handle[0]] = self._launch(node[0]), needs[:count] if count else []
+        self._objects[graph][handle[0]] = work, needs[:count] if count else []
 
     def _cuGraphInstantiateWithFlags(self, handle, graph, flags):
         self._new(handle, dict(self._objects[graph]))
@@ -193,4 +207,9 @@ class MockDriver:
         )
         places = (ctypes.c_void_p * len(module.functions[name].parameters)).from_address(node.kernelParams)
         words = [ctypes.c_uint64.from_address(place).value for place in places]
-        return lambda: Launch(module, *shape, self._locate).run(name, words)
+
+        def run():
+            self.kernels_run += 1
+            Launch(module, *shape, self._locate).run(name, words)
+
+        return run

@@ -85,6 +85,12 @@ def bits_of(values):
     return values.view(f"u{values.itemsize}").astype("u8")
 
 
+def computed(values, op="add"):
+    """Arithmetic on float32 gives one NaN alone, with all bits set but the sign."""
+    is_arithmetic = values.dtype == "f4" and op != "copysign"
+    return np.where(np.isnan(values), np.uint32(2**31 - 1).view("f4"), values) if is_arithmetic else values
+
+
 class Launch:
     """`memory(addresses, size)` gives the global memory's bytes and the places of those addresses in them."""
 
@@ -165,7 +171,7 @@ class Frame:
         if "cc" in name or op in ("addc", "subc", "madc"):
             self.with_carry(name, *operands)
         elif op in PLAIN:
-            self.put(operands[0], PLAIN[op](*(self.get(each, kind) for each in operands[1:])))
+            self.put(operands[0], computed(PLAIN[op](*(self.get(each, kind) for each in operands[1:])), op))
         else:
             getattr(self, f"do_{op}")(name, *operands)
 
@@ -205,7 +211,7 @@ class Frame:
 
     def do_min(self, name, target, *operands):
         pick = getattr(np, f"{name[0]}imum" if "NaN" in name else f"f{name[0]}")
-        self.put(target, pick(*(self.get(each, name[-1]) for each in operands)))
+        self.put(target, computed(pick(*(self.get(each, name[-1]) for each in operands))))
 
     do_max = do_min
 
@@ -217,7 +223,8 @@ class Frame:
             result = (a.astype(object) * b.astype(object) >> bits).astype(a.dtype)
         else:
             result = a * b
-        self.put(target, result + self.get(addend, f"{name[-1][0]}{8 * result.itemsize}") if addend else result)
+        result = result + self.get(addend, f"{name[-1][0]}{8 * result.itemsize}") if addend else result
+        self.put(target, computed(result))
 
     do_mad = do_mul
 
@@ -236,12 +243,12 @@ class Frame:
         if towards is not None:
             other = np.nextafter(result, a.dtype.type(towards))
             result = np.where((result != exact) & ((result > exact) == (result > towards)), other, result)
-        self.put(target, result)
+        self.put(target, computed(result))
 
     def do_div(self, name, target, a, b):
         a, b = self.get(a, name[-1]), self.get(b, name[-1])
         if a.dtype.kind == "f":
-            self.put(target, a / b)
+            self.put(target, computed(a / b))
         else:
             self.put(target, np.fmod(a, b) if name[0] == "rem" else (a - np.fmod(a, b)) // b)
 

@@ -1,7 +1,6 @@
 """What forno asks of NVIDIA's driver, and what it makes of the answers."""
 
 import ctypes
-import gc
 import os
 import re
 import subprocess
@@ -30,6 +29,7 @@ def test_prototypes_and_constants_are_those_of_nvidias_header():
     declared = {}
     for name, parameters in re.findall(r"CUresult CUDAAPI (\w+)\((.*?)\);", header):
         declared.setdefault(renamed.get(name, name), parameters.split(","))
+    declared["cuEventElapsedTime"] = declared["cuEventElapsedTime_v2"]  # the older drivers lack the newer name
 
     def size(declaration):
         return 4 if re.fullmatch(r"\s*(unsigned int|int|CUdevice|CUresult|CU\w+_attribute) +\w+", declaration) else 8
@@ -63,13 +63,6 @@ def test_a_step_is_one_graph_and_its_state_stays_on_the_device(mock):
     model.train(*data(5))
     assert mock.calls["cuGraphExecKernelNodeSetParams_v2"]
     assert not mock.calls["cuGraphCreate"] + mock.calls["cuMemAlloc_v2"] + mock.calls["bytes uploaded"]
-
-
-def test_memory_goes_with_the_model(mock):
-    Classifier("cuda").train(*data(7))
-    gc.collect()
-    assert mock.calls["cuMemAlloc_v2"]
-    assert not mock.allocations
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from classifier import Classifier, assert_close, data
 
 import forno
 import forno.tensor as T
+from forno.codegen.cuda import grouping
 from forno.runtime.cuda import step
 
 OPTIONS = {"batch_size": 4, "epochs": 2, "seed": 3, "progress": False}
@@ -67,6 +68,29 @@ def test_a_bad_batch_stops_the_steps_that_were_already_queued(device, spoilt, va
     assert_close(outcomes[0][1], outcomes[1][1])
 
 
+def test_the_guards_copy_stays_on_the_device_if_there_is_room(mock):
+    downloads, rows = [], np.ones((2, 1), "float32")
+    for mock.capacity in (1 << 20, 20_000):
+        x, total = T.matrix(), forno.shared(np.zeros(1000, "float32"))
+        add = forno.function([x], updates={total: total + x.sum()}, device="cuda")
+        mock.calls.clear()
+        add.fit(rows, batch_size=1, epochs=2, progress=False)
+        downloads.append(mock.calls["bytes downloaded"] // 4000)
+        assert total.get_value().tolist() == [4] * 1000
+    assert downloads == [0, 2]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_guard_names_a_spoilt_variable_and_undoes_the_epoch(device, dtype):
+    x, count, start = T.vector(), forno.shared(0), np.array([*[1] * 299, -np.inf], dtype)
+    old, new = forno.shared(start, "old"), forno.shared(np.ones(300, dtype), "new")
+    steps = {count: count + 1, old: old + x[0], new: T.set_subtensor(new[-1], new[-1] / (3 - count).astype(dtype))}
+    with pytest.raises(FloatingPointError, match="'new' held NaN or infinity after batch 2 of epoch 2"):
+        forno.function([x], updates=steps, device=device).fit([1, 1], batch_size=1, progress=False)
+    np.testing.assert_array_equal(old.get_value(), start + 2)
+    assert (count.get_value(), new.get_value()[-1]) == (2, pytest.approx(1 / 6))
+
+
 def test_single_samples_scheduled_scalars_and_validation():
     def history(device):
         x, rate, w = T.vector("x"), T.scalar("rate"), forno.shared(np.zeros(6, "float32"))
@@ -78,11 +102,14 @@ def test_single_samples_scheduled_scalars_and_validation():
     assert_close(history("cuda-emulator").figures, history("cpu").figures)
 
 
-def test_a_loop_too_long_for_one_graph_runs_in_several(device, monkeypatch):
+def test_a_loop_too_long_for_one_graph_runs_in_several(device, monkeypatch, tmp_path):
     monkeypatch.setattr(step, "MOST_LAUNCHES", 3)
+    monkeypatch.setattr(grouping, "_looping", lambda *_: ())
+    monkeypatch.setenv("FORNO_CACHE_DIR", str(tmp_path))
     x, total, rows = T.matrix(), forno.shared(np.zeros(2, "float32")), np.arange(16, dtype="float32").reshape(8, 2)
     doubled, _ = forno.scan(lambda value: value * 2, outputs_info=x.sum(0), n_steps=7)
     add = forno.function([x], updates={total: total + doubled[-1]}, device=device)
+    assert "for each of 7 steps" in add.explain(rows)
     add(rows), add(rows)
     add.fit(rows, batch_size=4, epochs=1, progress=False)
     np.testing.assert_array_equal(total.get_value(), 3 * 128 * rows.sum(0))

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import pickle
+import re
 import subprocess
 import sys
 import threading
@@ -138,6 +139,23 @@ def test_reports_show_the_kernels_and_the_work_within_a_sample_shares_one():
     assert "n0 blocks" in first
     assert all(op in first for op in ("index check", "tanh", "exp"))
     assert train.source.count("def kernel") == explanation.count("kernel ") <= 4
+
+
+def test_a_profile_has_every_kernel_and_leaves_the_model_alone(device):
+    model = Classifier(device)
+    before, report = model.weights, model.train.profile(*data(20), seconds=0)
+    rows = re.findall(r"^ +(\d+) +([\d.]+) +([\d.]+)%  classifier", report, re.MULTILINE)
+    assert sorted(int(number) for number, _, _ in rows) == [*range(1, model.train.source.count("def kernel") + 1)]
+    assert sum(float(share) for _, _, share in rows) == pytest.approx(100, abs=0.5)
+    np.testing.assert_array_equal(model.weights, before)
+
+
+def test_a_profile_counts_each_launch_of_a_loop_and_covers_both_halves_of_a_cut(mock):
+    x = T.vector("x")
+    powers, _ = forno.scan(lambda p: (p * 2, forno.until(p > 3)), outputs_info=x.sum(), n_steps=9)
+    report = forno.function([x], powers, device="cuda").profile([1], seconds=0)
+    assert report.count("share") == 2
+    assert set(re.findall(r" ([\d.]+) +[\d.]+%", report)) == {"1000.00", "3000.00"}
 
 
 @pytest.mark.parametrize("name", ["gpu", "cuda:", "CUDA", 0])

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+import forno
+
 HERE = Path(__file__).resolve().parent
 MPIEXEC = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
 HANG_SECONDS = 600
@@ -22,7 +24,9 @@ def on_two_ranks(*arguments):
     return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=HANG_SECONDS)
 
 
-def test_two_ranks_match_one_process_at_twice_the_batch(tmp_path):
+@pytest.mark.parametrize("device", [forno.config.device, "cuda-emulator"])
+def test_two_ranks_match_one_process_at_twice_the_batch(tmp_path, monkeypatch, device):
+    monkeypatch.setenv("FORNO_DEVICE", device)
     result = on_two_ranks(HERE / "ranks_script.py", "train", tmp_path)
     assert (result.returncode, result.stdout.count("passed")) == (0, 2), result.stderr
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import sys
+import time
 import traceback
 import weakref
 from collections.abc import Sequence
@@ -15,7 +16,7 @@ import numpy as np
 from ....dsl.graph import Array, postorder
 from ....runtime.cuda.device import Device, Graph, Memory
 from ....runtime.cuda.program import ALIGNMENT, ENTRY, Launch, Role, Span
-from ..hardware import MOST_BLOCKS, SHARED_BYTES
+from ..hardware import MOST_BLOCKS, MOST_PARAMETERS, SHARED_BYTES
 from .memory import KernelFault, Pointer, Region
 from .words import PURE_WORDS, Blocks
 
@@ -59,6 +60,13 @@ class Emulator(Device):
     def graph(self, launches: Sequence[Launch], needs: Sequence[Sequence[int]]) -> Graph:
         return _Graph(self, launches, needs)
 
+    def timed(self, launches: Sequence[Launch]) -> list[float]:
+        moments = [time.perf_counter()]
+        for launch in launches:
+            self.launch(launch)
+            moments.append(time.perf_counter())
+        return [end - start for start, end in itertools.pairwise(moments)]
+
     def wait(self) -> None:
         """Work is done as it is given."""
 
@@ -66,6 +74,8 @@ class Emulator(Device):
         kernel, blocks, arguments = launch
         if kernel.shared_bytes > SHARED_BYTES or not 0 < blocks <= MOST_BLOCKS:
             raise KernelFault(f"no GPU runs {blocks} blocks with {kernel.shared_bytes} bytes of shared memory")
+        if len(arguments) > MOST_PARAMETERS:
+            raise KernelFault(f"no GPU runs a kernel with {len(arguments)} parameters")
         spans = [each.address for each in arguments if isinstance(each, Span)]
         values: list[Pointer | int] = []
         for number, (argument, dtype, role) in enumerate(zip(arguments, kernel.dtypes, kernel.roles, strict=True)):

@@ -14,7 +14,7 @@ from ....dsl.primitives import SCALAR_OPS, Elementwise, references
 from ....dsl.types import KINDS
 from ....runtime.cuda.program import Kernel, Report
 from ...spelling import word_for
-from ..hardware import TF32_HALF, TF32_KEPT, WARP
+from ..hardware import TF32_HALF, TF32_KEPT, TF32_TOP, WARP
 from .memory import ATOMICALLY, SEVERAL, KernelFault, Pointer, Region
 
 
@@ -58,6 +58,7 @@ PURE_WORDS: dict[str, Callable[..., Any]] = {
     **{word_for(name): partial(_scalar_op, Elementwise(name)) for name in SCALAR_OPS},
     **{word_for(dtype): _Cast(dtype) for dtype in KINDS},
     "highest": partial(_limit, True),
+    "longest": np.max,
     "lowest": partial(_limit, False),
     "multiply_add": _multiply_add,
     "quotient": _quotient,
@@ -149,12 +150,14 @@ class Blocks:
         return np.zeros((2, len(self._all) // WARP, rows, columns), kind.dtype)
 
     def add_product(self, sums: Array, *arguments: Any) -> None:
-        rows, columns, depth = *sums.shape[2:], arguments[6]
-        left = arguments[0].region.read(self._tile(*arguments[:3], rows, depth), SEVERAL)
-        right = arguments[3].region.read(self._tile(*arguments[3:6], columns, depth), SEVERAL).swapaxes(1, 2)
+        left, right = self._operands(sums, arguments)
         if sums.dtype == np.float32:
             (left, left_rest), (right, right_rest) = _split(left), _split(right)
             sums[1] += left_rest @ right + left @ right_rest
+        sums[0] += left @ right
+
+    def add_tf32_product(self, sums: Array, *arguments: Any) -> None:
+        (left, _), (right, _) = map(_split, self._operands(sums, arguments))
         sums[0] += left @ right
 
     def spill_sums(self, sums: Array, target: Pointer, *strides: int) -> None:
@@ -171,6 +174,11 @@ class Blocks:
     def _places(self, pointer: Pointer, rows: Array, run: Array | int = 0) -> Array:
         return pointer.region.locate(np.add.outer(self._each(pointer.offset)[rows], run), rows)
 
+    def _operands(self, sums: Array, arguments: Sequence[Any]) -> tuple[Array, Array]:
+        rows, columns, depth = *sums.shape[2:], arguments[6]
+        left = arguments[0].region.read(self._tile(*arguments[:3], rows, depth), SEVERAL)
+        return left, arguments[3].region.read(self._tile(*arguments[3:6], columns, depth), SEVERAL).swapaxes(1, 2)
+
     def _tile(self, start: Pointer, along: int, deep: int, *shape: int) -> Array:
         """For each warp, the places of a matrix."""
         offsets = self._each(start.offset).reshape(-1, WARP)
@@ -183,6 +191,6 @@ class Blocks:
 
 def _split(x: Array) -> tuple[Array, Array]:
     """The high part and the rest, as tensor cores read them, in float64."""
-    high = ((x.view(np.int32) + TF32_HALF) & TF32_KEPT).view(np.float32)
+    high = ((x.view(np.int32) + np.int32(TF32_HALF) * (abs(x) < TF32_TOP)) & TF32_KEPT).view(np.float32)
     rest = ((x - high).view(np.int32) & TF32_KEPT).view(np.float32)
     return high.astype(np.float64), rest.astype(np.float64)

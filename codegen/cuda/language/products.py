@@ -5,13 +5,14 @@ Sums are kept in fragments of 16 x 8. In each, the thread numbered 4 * group + p
 
 Tensor cores read 11 bits of a float32. So each operand is split into a high part and the rest, and three products make
 up for that. They also round their sums towards zero, so the main product's are added up outside them after each tile.
+Plain TF32 does neither.
 """
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from llvmlite import ir
 from numba.core import datamodel
@@ -20,10 +21,11 @@ from ...llvm.builder import FLOAT, INT32, WORD, Value, call_named, constant
 from ...llvm.language import memory as plain
 from ...llvm.language.words import POINTER, Kind, Operand, Pointer, Site, memory_type, nothing, word
 from ...llvm.maths.floats import magnitude
-from ..hardware import TF32_HALF, TF32_KEPT, WARP
+from ..hardware import TF32_HALF, TF32_KEPT, TF32_TOP, WARP
 from .threads import special
 
 Cell = tuple[int, int]  # a row and a column, counted from the thread's first
+HIGH, REST = 0, 1  # the parts of an operand
 
 
 class Sums(Kind):
@@ -61,18 +63,27 @@ def zero_sums(site: Site, *arguments: Operand) -> Operand:
 @word(nothing)
 def add_product(site: Site, sums: Operand, *arguments: Operand) -> None:
     """`add_product(sums, left, row_stride, depth_stride, right, column_stride, depth_stride, depth)`."""
-    left, right, depth = _Tile(site, *arguments[:3]), _Tile(site, *arguments[3:6]), arguments[6].number
     totals, corrections = _held(site, sums)
     if sums.dtype == "float32":
-        _on_tensor_cores(site, sums.kind, left, right, depth, totals, corrections)
+        fresh = dict.fromkeys(totals, Value(site.builder, constant(FLOAT, 0)))
+        products = (corrections, REST, HIGH), (fresh, HIGH, HIGH), (corrections, HIGH, REST)
+        _on_tensor_cores(site, sums.kind, *_operands(site, arguments), products)
+        totals = {cell: total + fresh[cell] for cell, total in totals.items()}
     else:
-        group, place = _place_in_warp(site)
+        (left, right, depth), (group, place) = _operands(site, arguments), _place_in_warp(site)
         for level in range(depth):
             rows = {row: left.at(group, row, 0, level) for row, _ in totals}
             columns = {column: right.at(place * 2, column, 0, level) for _, column in totals}
             totals = {(r, c): rows[r].intrinsic("fma", columns[c], total) for (r, c), total in totals.items()}
-    for number, value in enumerate([*totals.values(), *corrections.values()]):
-        site.put(site.moved(sums, number).raw, value.raw)
+    _hold(site, sums, [*totals.values(), *corrections.values()])
+
+
+@word(nothing)
+def add_tf32_product(site: Site, sums: Operand, *arguments: Operand) -> None:
+    """As `add_product`, with the high parts alone."""
+    totals, _ = _held(site, sums)
+    _on_tensor_cores(site, sums.kind, *_operands(site, arguments), [(totals, HIGH, HIGH)])
+    _hold(site, sums, totals.values())
 
 
 @word(nothing)
@@ -99,6 +110,10 @@ class _Tile:
         return plain.load(self._site, self.address(own_line, line, own_level, level))
 
 
+def _operands(site: Site, arguments: Sequence[Operand]) -> tuple[_Tile, _Tile, int]:
+    return _Tile(site, *arguments[:3]), _Tile(site, *arguments[3:6]), arguments[6].number
+
+
 def _place_in_warp(site: Site) -> tuple[Value, Value]:
     lane = special(site, "tid.x").convert("zext", WORD) & (WARP - 1)
     return lane >> 2, lane & 3
@@ -110,17 +125,21 @@ def _held(site: Site, sums: Operand) -> tuple[dict[Cell, Value], dict[Cell, Valu
     return dict(zip(cells, values, strict=False)), dict(zip(cells, values[len(cells) :], strict=True))
 
 
+def _hold(site: Site, sums: Operand, values: Iterable[Value]) -> None:
+    for number, value in enumerate(values):
+        site.put(site.moved(sums, number).raw, value.raw)
+
+
 def _on_tensor_cores(
     site: Site,
     kind: Sums,
     left: _Tile,
     right: _Tile,
     depth: int,
-    totals: dict[Cell, Value],
-    corrections: dict[Cell, Value],
+    products: Sequence[tuple[dict[Cell, Value], int, int]],
 ) -> None:
+    """Each of `products` is some sums, and the parts of the two operands that are multiplied into them."""
     group, place = _place_in_warp(site)
-    fresh = dict.fromkeys(totals, Value(site.builder, constant(FLOAT, 0)))
     for level in range(0, depth, 8):
         rows = {
             row: _split([left.at(group, row + down, place, level + deeper) for deeper in (0, 4) for down in (0, 8)])
@@ -130,17 +149,16 @@ def _on_tensor_cores(
             column: _split([right.at(group, column, place, level + deeper) for deeper in (0, 4)])
             for column in range(0, kind.columns, 8)
         }
-        for sums, first, second in ((corrections, 1, 0), (fresh, 0, 0), (corrections, 0, 1)):
+        for sums, first, second in products:
             for cells in kind.fragments():
                 operands = [*rows[cells[0][0]][first], *columns[cells[0][1]][second], *(sums[cell] for cell in cells)]
                 sums.update(zip(cells, _mma(site, operands), strict=True))
-    for cell, value in fresh.items():
-        totals[cell] = totals[cell] + value
 
 
 def _split(values: list[Value]) -> tuple[list[Value], list[Value]]:
     """The bits of each value rounded to TF32, and those of the rest."""
-    highs = [(value.convert("bitcast", INT32) + TF32_HALF) & TF32_KEPT for value in values]
+    pairs = ((value, value.convert("bitcast", INT32)) for value in values)
+    highs = [(magnitude(value) < TF32_TOP).select(bits + TF32_HALF, bits) & TF32_KEPT for value, bits in pairs]
     rests = (value - high.convert("bitcast", FLOAT) for value, high in zip(values, highs, strict=True))
     return highs, [rest.convert("bitcast", INT32) for rest in rests]
 

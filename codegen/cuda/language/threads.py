@@ -33,6 +33,12 @@ def quotient(site: Site, top: Operand, bottom: Operand) -> Value:
     return site.value(top).instruction("udiv", site.value(bottom).intrinsic("umax", 1))
 
 
+@word(lambda count: vector("int64"))
+def longest(site: Site, count: Operand) -> Value:
+    """The length of a loop in which each thread has work in its first `count` turns. A GPU lets them leave it then."""
+    return site.value(count)
+
+
 @word(lambda count: Counter())
 def unrolled(site: Site, count: Operand) -> Value:
     """`range`, for a loop that leaves none in the machine code, so that arrays indexed by it stay in registers."""

@@ -1,0 +1,73 @@
+"""Copies of variables that stay on the device, and are compared with the variables there."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..cell import Cell, adopt_together
+from ..claims import Claim, preparing
+from ..records import READER, WRITER
+from ..training.snapshots import Snapshot
+from .device import Device
+from .dlpack import DeviceArray
+from .program import ALIGNMENT, Kernel, Launch, Report, Role, Span
+from .replica import on_device
+from .step import Recording
+
+THREADS = 256
+INSPECTION = f"""def kernel(now, before, fault, report, count, count_before):
+    place = block_number() * {THREADS} + thread_number()
+    x = read(now + place, place < count)
+    spoilt = and_(isnan(x - x), x != read(before + place, place < count_before))
+    check_index(int64(spoilt), 1, 1, fault, report)
+"""
+ROLES = (Role.READ, Role.READ, Role.UPDATE, Role.UPDATE, Role.NUMBER, Role.NUMBER)
+INSPECTORS = {
+    dtype: Kernel(INSPECTION, (dtype, dtype, "int64", "int64", None, None), ROLES, THREADS, 0)
+    for dtype in ("float32", "float64")
+}
+FINDING_WORDS = 6  # for each variable: a fault and a report, both aligned
+
+
+class DeviceSnapshot(Snapshot):
+    def __init__(self, device: Device, cells: Sequence[Cell]) -> None:
+        self._device, self._cells = device, cells
+        self._kept: dict[Cell, DeviceArray] = {}
+        self._inspection = Recording(device)
+        with device:
+            self._findings = device.allocate(8 * FINDING_WORDS * len(cells))
+        self.take()
+
+    def take(self) -> None:
+        device = self._device
+        with Claim(dict.fromkeys(self._cells, READER)), preparing, device:
+            for cell in self._cells:
+                live = on_device(cell, device, written=False)
+                if cell not in self._kept or self._kept[cell].shape != cell.shape:
+                    memory = device.allocate(live.size)
+                    self._kept[cell] = DeviceArray(device, memory.address, cell.shape, cell.dtype, memory)
+                device.copy(self._kept[cell].address, live)
+
+    def restore(self) -> None:
+        with Claim(dict.fromkeys(self._cells, WRITER)):
+            adopt_together({cell: cell.prepared(np.asarray(copy), borrow=True) for cell, copy in self._kept.items()})
+
+    def first_spoilt(self) -> Cell | None:
+        device, findings = self._device, np.zeros((len(self._cells), FINDING_WORDS), np.int64)
+        with Claim(dict.fromkeys(self._cells, READER)), preparing, device:
+            device.upload(self._findings.address, findings)
+            self._inspection.record(
+                [self._launch(*each) for each in enumerate(self._cells) if each[1].dtype.kind == "f"]
+            )
+            self._inspection.start()
+            device.download(findings, self._findings.address)
+        return next((cell for cell, fault in zip(self._cells, findings[:, 0], strict=True) if fault), None)
+
+    def _launch(self, number: int, cell: Cell) -> Launch:
+        live, copy = on_device(cell, self._device, written=False), self._kept[cell]
+        start, count = self._findings.address + 8 * FINDING_WORDS * number, live.size // cell.dtype.itemsize
+        spans = live, copy.span, Span(start, 8), Span(start + ALIGNMENT, 8 * len(Report))
+        counts = count, count if copy.shape == cell.shape else 0
+        return Launch(INSPECTORS[cell.dtype.name], max(-(-count // THREADS), 1), (*spans, *counts))
