@@ -83,7 +83,7 @@ class Caller:
         """The values of the variables that it updates, kept where that costs least."""
         from .training.snapshots import Snapshot  # here, so that a package that only predicts starts sooner
 
-        return Snapshot(self.updated_cells, purpose)
+        return Snapshot(self.updated_cells, purpose, self.driver)
 
     def run_steps(self, data: Dataset, job: Array, order: Array, totals: Array) -> None:
         """Make some of the steps that a `Job` asks for, or none if they need calls."""

@@ -84,7 +84,7 @@ class Method:
 
 
 class Driver:
-    """The driver's entry points. `load(part)` gives the symbols of "calls", "pool" or "fit" when first needed."""
+    """The driver's entry points. `load(part)` gives the symbols of a part when it is first needed."""
 
     def __init__(self, load: Callable[[str], Symbols]) -> None:
         self._load = load
@@ -107,6 +107,14 @@ class Driver:
     def shuffle(self) -> Callable[..., Any]:
         """`shuffle(order, keys)` fills an int64 array with the permutation that two 64-bit keys stand for."""
         return Method(self._fit, "forno_shuffle").bind(np.zeros(0, np.int64), None)
+
+    @cached_property
+    def guard(self) -> Callable[..., Any]:
+        """`guard(array, target)` copies a large array on all threads, and `guard(array)` is False if it is not finite."""
+        from .threads import pool, thread_count  # which imports this module
+
+        team = np.array([self.parallel, pool(threads := thread_count()), threads], np.int64)
+        return Method(self._load("guard"), "forno_guard").bind(team, None)
 
     @cached_property
     def _fit(self) -> Symbols:

@@ -5,7 +5,7 @@ Each enumeration names the words of one kind of record. Python objects appear by
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from enum import IntEnum, IntFlag, auto
 from typing import Any, TypeVar
 
@@ -185,8 +185,16 @@ def address(array: Array) -> int:
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype[Any], alignment: int = ALIGNMENT) -> Array:
+    return _aligned(np.zeros, shape, dtype, alignment)
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    return _aligned(np.empty, shape, dtype, ALIGNMENT)
+
+
+def _aligned(allocate: Callable[..., Array], shape: tuple[int, ...], dtype: np.dtype[Any], alignment: int) -> Array:
     size = dtype.itemsize
     for extent in shape:
         size *= extent
-    memory = np.zeros(size + alignment, np.uint8)
+    memory = allocate(size + alignment, np.uint8)
     return np.ndarray(shape, dtype, memory, -address(memory) % alignment)

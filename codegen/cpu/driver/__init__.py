@@ -1,4 +1,4 @@
-"""The native driver: the call entry, the thread pool and the minibatch loop, each built once and then cached."""
+"""The native driver: the call entry, the thread pool, the minibatch loop and its guard. Each part is cached."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ EXPORTS = {
     "calls": ("forno_api", "forno_call"),
     "pool": ("forno_parallel",),
     "fit": ("forno_api", "forno_steps", "forno_shuffle"),
+    "guard": ("forno_api", "forno_guard"),
 }
 
 

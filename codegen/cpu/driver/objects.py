@@ -8,7 +8,7 @@ from llvmlite import ir
 
 from ....runtime.records import Api
 from ...llvm.builder import BYTE, INT32, WORD, Value
-from .routine import Routine
+from .routine import Local, Routine
 
 TYPE = 1  # the word of any object that holds its type
 LENGTH, LIST_ITEMS = 2, 3  # words of a list
@@ -44,6 +44,12 @@ class NativeArray:
     @property
     def extents(self) -> Value:
         return self._address[4]
+
+    def bytes(self, code: Routine) -> Value:
+        size = Local(code, (self._address[7] + 40).load())
+        with code.count(0, self.rank) as axis:
+            size.set(size.get() * self.extents[axis])
+        return size.get()
 
     @property
     def type_number(self) -> Value:
