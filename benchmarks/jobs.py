@@ -40,6 +40,8 @@ PEERS = {  # name: (class, devices)
 }
 OURS = ("forno", "artifact", "estimator")
 ESTIMATORS = ("estimator", "sklearn")
+# Large temporaries would otherwise fault their pages in anew at each call, or not, by the luck of the heap.
+KEEPING_FREED_MEMORY = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
 CACHE = Path(os.environ.get("PEERS_CACHE") or Path(__file__).with_name(".cache")).resolve()
 
 
@@ -122,9 +124,7 @@ class Worker:
             "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
             "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
         }
-        if job.device == "cpu":  # keep freed memory, so that large temporaries do not page-fault
-            env |= {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_MAX_": "0"}
-            env |= {"MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
+        env |= KEEPING_FREED_MEMORY if job.device == "cpu" else {}
         spec = asdict(job) | {"entry": PEERS[job.peer][0], "seconds": seconds}
         script = str(Path(__file__).with_name("worker.py"))
         python = sys.executable if job.peer in OURS else peers_python
