@@ -28,12 +28,11 @@ class _Mask:
     condition: TensorVariable | None = None
     outer: _Mask | None = None
 
-    def complements(self, other: _Mask) -> bool:
-        """Whether this is the true branch, and `other` the false one, of one condition."""
-        opposite = other.condition
-        if opposite is None or opposite.op != Elementwise("invert"):
-            return False
-        return self.outer is other.outer and opposite.inputs[0] is self.condition
+    def negated(self) -> TensorVariable | None:
+        """The condition whose false branch this is, if it is one."""
+        if self.condition is None or self.condition.op != Elementwise("invert"):
+            return None
+        return self.condition.inputs[0]
 
 
 @dataclass(frozen=True)
@@ -101,7 +100,9 @@ def backpropagate(
             for source, share in passed:
                 if source not in fixed:
                     shares.setdefault(source, []).append(share)
-    return [found.get(node) for node in wrt] if not config.strict else [_as_theano(n, found, order) for n in wrt]
+    if config.strict:
+        _widen_as_theano(found, order)
+    return [found.get(node) for node in wrt]
 
 
 def gradient_dtype(node: TensorVariable) -> str:
@@ -109,14 +110,12 @@ def gradient_dtype(node: TensorVariable) -> str:
     return node.dtype if KINDS[node.dtype] == "f" else config.floatX
 
 
-def _as_theano(
-    node: TensorVariable, found: dict[TensorVariable, TensorVariable], order: Sequence[TensorVariable]
-) -> TensorVariable | None:
+def _widen_as_theano(found: dict[TensorVariable, TensorVariable], order: Sequence[TensorVariable]) -> None:
     """Theano leaves a gradient in float64 if the variable itself was promoted to that."""
-    if node not in found or node.dtype != "float32":
-        return found.get(node)
-    promoted = any(each.dtype == "float64" and each.inputs == (node,) for each in order)
-    return T.cast(found[node], "float64") if promoted else found[node]
+    for node in order:
+        promotes = node.dtype == "float64" and len(node.inputs) == 1 and node.inputs[0].dtype == "float32"
+        if promotes and (source := node.inputs[0]) in found:
+            found[source] = T.cast(found[source], "float64")
 
 
 def _total(node: TensorVariable, shares: Sequence[_Share]) -> _Share:
@@ -130,10 +129,14 @@ def _total(node: TensorVariable, shares: Sequence[_Share]) -> _Share:
 
     for share in shares:
         add(replace(share, value=T.cast(share.value, dtype)))
+    # The two branches of one condition together hold wherever the mask round them does.
     masks = [mask for mask in by_mask if mask is not None]
-    for true, false in ((true, false) for true in masks for false in masks if true.complements(false)):
-        if true in by_mask and false in by_mask:
-            add(_Share(T.switch(true.condition, by_mask.pop(true).value, by_mask.pop(false).value), true.outer))
+    branches = {(mask.outer, mask.condition): mask for mask in masks if mask.condition is not None}
+    for false in masks:
+        if (condition := false.negated()) is None or false not in by_mask:
+            continue
+        if (true := branches.get((false.outer, condition))) is not None and true in by_mask:
+            add(_Share(T.switch(condition, by_mask.pop(true).value, by_mask.pop(false).value), true.outer))
     if len(by_mask) == 1:
         return next(iter(by_mask.values()))
     value = T.add(*(share.plain() for share in by_mask.values()))

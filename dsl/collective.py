@@ -19,8 +19,7 @@ class Average(Identity):
 
 
 def has_average(computation: Computation) -> bool:
-    roots = [*computation.outputs, *(value for _, value in computation.updates)]
-    return any(isinstance(node.op, Average) for node in toposort(roots))
+    return any(isinstance(node.op, Average) for node in toposort(computation.roots))
 
 
 def cut_at_averages(whole: Computation) -> tuple[Computation, Computation, int]:
@@ -30,7 +29,7 @@ def cut_at_averages(whole: Computation) -> tuple[Computation, Computation, int]:
     alone, such as a running mean, is averaged too, so that the ranks hold one model.
     """
     count = len(whole.outputs)
-    roots = stabilise([*whole.outputs, *(value for _, value in whole.updates)])
+    roots = stabilise(whole.roots)
     late, fed = _descendants(whole, roots)
     local = {node for node in roots[count:] if node in fed and node not in late and KINDS[node.dtype] == "f"}
     roots[count:] = [Average()(node) if node in local else node for node in roots[count:]]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,13 +15,15 @@ from .config import config
 from .conversion import convert
 from .errors import MissingInputError, UnusedInputError
 from .evaluate import evaluate
-from .graph import Array, substitute, toposort
+from .graph import Array, postorder, substitute, toposort
 from .origin import located
-from .primitives import Input, TensorConstant
+from .primitives import Input, Loop, TensorConstant
 from .shared import SharedVariable, Storage
 from .stability import stabilise
 from .types import KINDS
 from .variable import TensorVariable
+
+MOST_NODES = 100_000
 
 Pairs = Mapping[Any, Any] | Iterable[tuple[Any, Any]] | None
 Replacements = dict[TensorVariable, TensorVariable]
@@ -34,6 +37,11 @@ class Computation:
     inputs: tuple[TensorVariable, ...]
     outputs: tuple[TensorVariable, ...]
     updates: tuple[tuple[SharedVariable, TensorVariable], ...]
+
+    @property
+    def roots(self) -> list[TensorVariable]:
+        """The outputs, and then the updates' values."""
+        return [*self.outputs, *(value for _, value in self.updates)]
 
 
 def prepare(
@@ -60,6 +68,7 @@ def prepare(
     roots = [*map(T.as_tensor_variable, outputs), *(value for _, value in changes.values())]
     # A default update may read variables with default updates of their own.
     while True:
+        _check_size(roots, replacements)
         results = substitute(roots, replacements)
         nodes = toposort(results)
         if not (defaults := _default_updates(nodes, changes, no_default_updates)):
@@ -78,7 +87,7 @@ def evaluate_now(variable: TensorVariable, values: Mapping[Any, Any]) -> Array:
     computation = prepare(inputs, [variable], on_unused_input="ignore")
     pairs = zip(computation.inputs, values.values(), strict=True)
     arrays = {node: convert(value, node.type, node.name) for node, value in pairs}
-    result, *new = evaluate(stabilise([*computation.outputs, *(value for _, value in computation.updates)]), arrays)
+    result, *new = evaluate(stabilise(computation.roots), arrays)
     for (target, _), array in zip(computation.updates, new, strict=True):
         target.set_value(array, borrow=True)
     return result
@@ -180,9 +189,28 @@ def _default_updates(
     }
 
 
+def _check_size(roots: Sequence[TensorVariable], replacements: Replacements) -> None:
+    """Count the nodes, with each loop's step once, and stop at the limit however large the graph is."""
+    counter = itertools.count(1)
+
+    def parts(node: TensorVariable) -> Sequence[TensorVariable]:
+        if next(counter) > MOST_NODES:
+            raise ValueError(
+                located(
+                    f"the graph has more than {MOST_NODES:,} nodes, which is the limit. "
+                    "If a Python loop built it, write that loop with forno.scan"
+                )
+            )
+        if node in replacements:
+            return (replacements[node],)
+        return node.inputs + node.op.roots if isinstance(node.op, Loop) else node.inputs
+
+    postorder(roots, parts)
+
+
 def _check_inputs(inputs: Sequence[TensorVariable], nodes: Sequence[TensorVariable], on_unused: str | None) -> None:
-    used = [node for node in nodes if isinstance(node.op, Input)]
-    if missing := [node for node in used if node not in inputs]:
+    used, listed = dict.fromkeys(node for node in nodes if isinstance(node.op, Input)), set(inputs)
+    if missing := [node for node in used if node not in listed]:
         raise MissingInputError(
             located(f"the result depends on {missing[0]} (made at {missing[0].origin}), which is not among the inputs")
         )

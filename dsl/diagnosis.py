@@ -44,7 +44,7 @@ class Finding:
 
 def find_nan(computation: Computation, arguments: Sequence[Array], labels: Sequence[str]) -> Finding | None:
     """The cause of the first output, or else update, that is not finite. No variable changes."""
-    roots = stabilise([*computation.outputs, *(value for _, value in computation.updates)])
+    roots = stabilise(computation.roots)
     names = [*map(repr, labels), *(f"the update of {target}" for target, _ in computation.updates)]
     values = _all_values(roots, dict(zip(computation.inputs, arguments, strict=True)))
     for root, name in zip(roots, names, strict=True):

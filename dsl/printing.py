@@ -54,7 +54,7 @@ def debugprint(obj: Any, depth: int = -1, print_type: bool = False, file: Any = 
     `file` is a stream, or "str" to get the text back. Theano's `depth` and `print_type` have no effect.
     """
     if (computation := getattr(obj, "computation", None)) is not None:
-        obj = [*computation.outputs, *(value for _, value in computation.updates)]
+        obj = computation.roots
     roots = [T.as_tensor_variable(each) for each in (obj if isinstance(obj, list | tuple) else [obj])]
     labels = {node: f"%{number}" for number, node in enumerate(toposort(roots))}
     lines = []

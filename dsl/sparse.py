@@ -81,7 +81,7 @@ def without_sparse(computation: Computation) -> tuple[Computation, list[list[Ten
     sparse = {node: _entries(*own) for node, own in zip(computation.inputs, parts, strict=True) if is_sparse(node)}
     if not sparse:
         return computation, parts
-    roots = [*computation.outputs, *(value for _, value in computation.updates)]
+    roots = computation.roots
     new: dict[TensorVariable, Any] = dict(sparse)
     for node in toposort(roots):
         inputs = [new[each] for each in node.inputs]

@@ -93,7 +93,7 @@ class Loop(Op):
 
     def shape(self, sizes: Sizes, *inputs: TensorVariable) -> Shape:
         sequences, initial, _ = self.split(inputs)
-        sizes.at_most(0, sizes.value(inputs[-1]), "a loop cannot take {1} steps")
+        sizes.at_most(0, sizes.value(inputs[-1]), "a loop cannot take fewer steps than 0, or more than a sequence has")
         steps = sizes.step_count(inputs[-1])
         for sequence in sequences:
             sizes.at_most(steps, sizes.shape(sequence)[0], "{} steps need more than a sequence of length {}")

@@ -15,13 +15,13 @@ _LARGEST_COMPARED = 64  # elements of a constant
 
 def merge_loops(roots: Sequence[TensorVariable]) -> list[TensorVariable]:
     """Copies of `roots` in which no two loops have the same states, and no two nodes are made in the same way."""
-    unique, level = _Unique(), 1
-    roots = unique.versions(roots)
+    unique = _Unique()
     # Loops of one level cannot read each other's results, so merging them makes no cycle.
-    while picks := _picks_at(level, roots):
-        roots = unique.versions(substitute(roots, _merged(picks, unique)))
-        level += 1
-    return roots
+    for picks in _picks_by_level(roots):
+        versions = unique.versions(picks)
+        merged = _merged(versions, unique)
+        unique.known.update(zip(picks, unique.versions([merged[pick] for pick in versions]), strict=True))
+    return unique.versions(roots)
 
 
 class _Unique:
@@ -29,19 +29,19 @@ class _Unique:
 
     def __init__(self) -> None:
         self._made: dict[Hashable, TensorVariable] = {}
-        self._known: Replacements = {}
+        self.known: Replacements = {}
 
     def versions(self, roots: Sequence[TensorVariable]) -> list[TensorVariable]:
-        for node in postorder(roots, lambda node: () if node in self._known else node.inputs):
-            if node not in self._known:
-                version = self._known[node] = self._version(node)
-                self._known[version] = version
-        return [self._known[node] for node in roots]
+        for node in postorder(roots, lambda node: () if node in self.known else node.inputs):
+            if node not in self.known:
+                version = self.known[node] = self._version(node)
+                self.known[version] = version
+        return [self.known[node] for node in roots]
 
     def _version(self, node: TensorVariable) -> TensorVariable:
         if isinstance(node, TensorConstant) and node.data.size <= _LARGEST_COMPARED:
             return self._made.setdefault((node.dtype, node.data.shape, node.data.tobytes()), node)
-        if not (inputs := tuple(self._known[each] for each in node.inputs)):
+        if not (inputs := tuple(self.known[each] for each in node.inputs)):
             return node
         if isinstance(node.op, Identity):
             with attributed_to(node.origin):
@@ -51,12 +51,15 @@ class _Unique:
         return self._made[node.op, inputs]
 
 
-def _picks_at(level: int, roots: Sequence[TensorVariable]) -> list[TensorVariable]:
-    """The results of each loop that ends a chain of at most, and at least one of just, this many loops."""
+def _picks_by_level(roots: Sequence[TensorVariable]) -> list[list[TensorVariable]]:
+    """The results of loops, grouped by the longest chain of loops that leads to them. Short chains come first."""
     levels: dict[TensorVariable, int] = {}
+    picks: dict[int, list[TensorVariable]] = {}
     for node in toposort(roots):
         levels[node] = max((levels[each] for each in node.inputs), default=0) + isinstance(node.op, Loop)
-    return [node for node in levels if isinstance(node.op, Pick) and levels[node] == level]
+        if isinstance(node.op, Pick):
+            picks.setdefault(levels[node], []).append(node)
+    return [picks[level] for level in sorted(picks)]
 
 
 def _merged(picks: Sequence[TensorVariable], unique: _Unique) -> Replacements:

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from ..primitives import Extent, Loop, TensorConstant
+from ..primitives import Extent, Iota, Loop, TensorConstant
 from ..sizes import Shape, Size, Sizes
-from ..tensor.operands import as_size
+from ..tensor.operands import as_size, never_negative
 from ..variable import TensorVariable
 
 
@@ -27,7 +27,7 @@ class Lengths(Sizes):
         for node in nodes:
             if not node.inputs:
                 continue
-            if isinstance(node.op, Extent):
+            if isinstance(node.op, Extent) and not _is_check(node):
                 self.lifted[node] = as_size(self.shape(node.inputs[0])[node.op.axis])
             else:
                 self.lifted[node] = node.with_inputs([self.lifted.get(each, each) for each in node.inputs])
@@ -56,6 +56,12 @@ class Lengths(Sizes):
         body = Lengths(shapes, {inner: self.lifted.get(outer, outer) for inner, outer in sources.items()})
         body.learn(nodes)
         return body
+
+
+def _is_check(extent: TensorVariable) -> bool:
+    """Whether this is a `checked_size`, which would check nothing without its range."""
+    (source,) = extent.inputs
+    return isinstance(source.op, Iota) and not never_negative(source.inputs[0])
 
 
 def result_lengths(pick: TensorVariable) -> list[TensorVariable]:

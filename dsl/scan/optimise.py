@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -17,8 +18,9 @@ from .before import move_before
 from .duplicates import merge_loops
 from .last_rows import without_last_rows
 from .lengths import result_lengths
+from .needs import Need, needs, sizes_of
 from .products import merge_products
-from .step import Step, has_loops
+from .step import Nodes, Replacements, Step, depending, has_loops, isolated
 
 Variables = Sequence[TensorVariable]
 
@@ -28,20 +30,54 @@ def optimise_loops(roots: Variables) -> list[TensorVariable]:
     if not has_loops(roots):
         return list(roots)
     roots = merge_loops(without_last_rows(roots))
+    order = toposort(roots)
+    after_stacks = depending(roots, set(filter(_is_stack, order)))
+    needed = {Need(root, True) for root in roots}
+    picks: dict[TensorVariable, list[Need]] = defaultdict(list)
+    rewritten: dict[TensorVariable, tuple[Replacements, Replacements]] = {}
     # Later loops go first, so that each loop knows which of its results are still read.
-    for handle in reversed([node for node in toposort(roots) if isinstance(node.op, Loop)]):
-        with attributed_to(handle.origin):
-            roots = _optimise(handle, roots)
-    return roots
+    for node in reversed(order):
+        own = [need for need in (Need(node, True), Need(node, False)) if need in needed]
+        if isinstance(node.op, Pick):
+            picks[node.inputs[0]] += own[:1]
+        elif not isinstance(node.op, Loop):
+            needed.update(cause for need in own for cause in need.causes())
+        elif picks[node]:
+            with attributed_to(node.origin):
+                results, outer = rewritten[node] = _optimise_alone(node, picks[node], after_stacks)
+            asked = needs(Need(results[pick], elements) for pick, elements in picks[node])
+            needed.update(Need(outer[each], elements) for each, elements in asked if each in outer)
+    new: Replacements = {}
+    for node in order:
+        if node in rewritten:
+            results, outer = rewritten[node]
+            joined = substitute(list(results.values()), {each: new[old] for each, old in outer.items() if old in new})
+            new.update(zip(results, joined, strict=True))
+        elif node not in new and (Need(node, True) in needed or Need(node, False) in needed):
+            new[node] = node.with_inputs([new[each] for each in node.inputs])
+    return [new[root] for root in roots]
 
 
-def _optimise(handle: TensorVariable, roots: Variables) -> list[TensorVariable]:
-    handle, roots = _pruned(handle, roots)
+def _optimise_alone(
+    handle: TensorVariable, picks: Sequence[Need], after_stacks: Nodes
+) -> tuple[Replacements, Replacements]:
+    """What replaces each of `picks`, in terms of stand-ins for the loop's inputs, and the node that each stands for."""
+    alone, outer = isolated(handle)
+    read = [pick for pick, elements in picks if elements]
+    results = {pick: _shape_alone(pick.with_inputs([alone])) for pick, elements in picks if not elements}
+    if read:
+        late = {each for each, old in outer.items() if old in after_stacks}
+        results.update(zip(read, _optimise(alone, [pick.with_inputs([alone]) for pick in read], late), strict=True))
+    return results, outer
+
+
+def _optimise(handle: TensorVariable, roots: Variables, after_stacks: set[TensorVariable]) -> list[TensorVariable]:
+    handle, roots = _pruned(handle, roots, check_unread=True)
     step = Step.of(_with_inner_loops_optimised(handle))
     step.lift_lengths()
     _check_sizes(step)
     # Work outside takes memory for every step, even for those after a stop. A loop that needed none keeps it that way.
-    if step.stop is None and (step.outputs or any(map(_is_stack, toposort(step.sequences.values())))):
+    if step.stop is None and (step.outputs or depending(step.sequences.values(), after_stacks)):
         move_before(step)
         handle, roots = _pruned(*_replaced(handle, roots, *move_after(step)))
         step = Step.of(handle)
@@ -65,10 +101,12 @@ def _replaced(
     return new, substitute(roots, {node: moved[op] if op in moved else node.with_inputs([new]) for node, op in picks})
 
 
-def _pruned(handle: TensorVariable, roots: Variables) -> tuple[TensorVariable, list[TensorVariable]]:
+def _pruned(
+    handle: TensorVariable, roots: Variables, check_unread: bool = False
+) -> tuple[TensorVariable, list[TensorVariable]]:
     """The loop with just the states, outputs and sequences on whose elements `roots` depend."""
     old, states = Step.of(handle), loop_of(handle).states
-    read = _picks(handle, postorder(roots, lambda node: () if isinstance(node.op, Extent) else node.inputs))
+    read = _picks(handle, [node for node, elements in needs(Need(root, True) for root in roots) if elements])
     outputs = {op: old.outputs[op.index] for op in read.values() if op.kind == "stack"}
     copied = {op: row for op, row in outputs.items() if row in old.sequences and old.stop is None}
     outputs = {op: output for op, output in outputs.items() if op not in copied}
@@ -79,6 +117,9 @@ def _pruned(handle: TensorVariable, roots: Variables) -> tuple[TensorVariable, l
         {inner: value for inner, value in table.items() if inner in live}
         for table in (old.sequences, old.initial, old.next_states)
     )
+    for row, sequence in old.sequences.items() if check_unread else ():
+        if row not in live:  # it must still be long enough, and no loop or axis accepts -1
+            old.steps = T.switch(old.steps <= Extent(0)(sequence), old.steps, -1)
     step = Step(old.steps, sequences, initial, next_states, [], old.stop)
     picks = {op: step.add_output(output) for op, output in outputs.items()}
     picks |= {op: step.final(state) for op, state in finals.items()}
@@ -87,9 +128,14 @@ def _pruned(handle: TensorVariable, roots: Variables) -> tuple[TensorVariable, l
     rows = for_all_steps(old, copied.values())
     moved = {op: pick(new) for op, pick in picks.items()} | {op: rows[row] for op, row in copied.items()}
     for node, op in _picks(handle, toposort(roots)).items():
-        if op not in moved and op.kind != "count":  # only its shape is read
-            moved[op] = Broadcast(node.broadcastable)(T.zeros((1,) * node.ndim, node.dtype), *result_lengths(node))
+        if op not in moved and op.kind != "count":
+            moved[op] = _shape_alone(node)
     return _replaced(handle, roots, new, moved)
+
+
+def _shape_alone(pick: TensorVariable) -> TensorVariable:
+    """Zeros in the place of a result of which only the shape is read."""
+    return Broadcast(pick.broadcastable)(T.zeros((1,) * pick.ndim, pick.dtype), *result_lengths(pick))
 
 
 def _with_inner_loops_optimised(handle: TensorVariable) -> TensorVariable:
@@ -102,17 +148,8 @@ def _with_inner_loops_optimised(handle: TensorVariable) -> TensorVariable:
 def _check_sizes(step: Step) -> None:
     varying = step.varying()
     for node in varying:
-        if any(size in varying for size in _sizes_of(node)):
+        if any(size in varying for size in sizes_of(node)):
             raise NotImplementedError(
                 f"{node.origin}: within a compiled loop, no length or slice bound can change from step to step. "
                 "Index with integers, as in x[i + arange(3)], or multiply by a mask."
             )
-
-
-def _sizes_of(node: TensorVariable) -> list[TensorVariable]:
-    """The inputs whose values set a length or a slice bound of `node`, or of any node in its body."""
-    sizes = list(node.op.size_inputs(node.inputs))
-    if isinstance(node.op, Loop):
-        inner = set(toposort(size for each in toposort(node.op.roots) for size in _sizes_of(each)))
-        sizes += [outer for each, outer in zip(node.op.placeholders, node.inputs, strict=False) if each in inner]
-    return sizes

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ..graph import rewrite, substitute, toposort
-from ..primitives import Extent, Loop, Pick
+from ..graph import postorder, rewrite, substitute, toposort
+from ..primitives import Broadcast, Cast, Extent, Loop, Pick, Shuffle
 from ..primitives.loop import loop_of
 from ..stability import stable_form
 from ..tensor.operands import literal, uniform_value
@@ -130,6 +130,26 @@ def depending(roots: Iterable[TensorVariable], sources: Collection[TensorVariabl
         if node in sources or any(each in found for each in node.inputs):
             found[node] = None
     return found
+
+
+def isolated(handle: TensorVariable) -> tuple[TensorVariable, Replacements]:
+    """The loop on stand-ins for its inputs, and the node that each stands for.
+
+    Walks over it end there, so rewriting each loop of a deep network does not cost the whole network. Views stay, and
+    leaves stand for themselves: rewrites look through the first for the second.
+    """
+
+    def is_view(node: TensorVariable) -> bool:
+        return isinstance(node.op, Shuffle | Cast | Broadcast)
+
+    outer: Replacements = {}
+    for node in postorder(handle.inputs, lambda node: node.inputs if is_view(node) else ()):
+        if not node.inputs:
+            outer[node] = node
+        elif not is_view(node):
+            outer[stand_in := node.type(node.name)] = node
+            stand_in.known_value = node.known_value
+    return substitute([handle], {node: stand_in for stand_in, node in outer.items()})[0], outer
 
 
 def has_loops(roots: Iterable[TensorVariable]) -> bool:

@@ -16,7 +16,7 @@ Axis = tuple[TensorVariable, int]
 
 def stepped_axes(computation: Computation) -> list[frozenset[int]]:
     """For each input, those axes and any that must be as long, unless an InputLayer has fixed their length."""
-    nodes = toposort([*computation.outputs, *(value for _, value in computation.updates)])
+    nodes = toposort(computation.roots)
     if not (counts := [node.inputs[-1] for node in nodes if isinstance(node.op, Loop)]):
         return [frozenset()] * len(computation.inputs)
     lengths = _EqualLengths()

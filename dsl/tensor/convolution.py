@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from ..origin import demanding, located
-from ..primitives import Convolution, Extent, Iota
+from ..primitives import Convolution, Extent
 from ..variable import TensorVariable
-from .operands import Operand, as_shape, as_size, as_tensor_variable, extents, promoted
+from .operands import Operand, as_shape, as_size, as_tensor_variable, checked_size, extents, promoted
 from .shaping import specify_shape
 
 __all__ = [
@@ -37,7 +37,7 @@ def per_axis(value: Any, count: int, name: str, least: int = 1) -> tuple[int, ..
 def window_count(length: TensorVariable, window: Operand, stride: int, subject: str) -> TensorVariable:
     """How many windows fit in `length`. That none does is an error."""
     with demanding(f"the {subject} must not be larger than the padded image"):
-        slack = Extent(0)(Iota()(length - window))
+        slack = checked_size(length - window)
     count: TensorVariable = (slack if stride == 1 else slack // stride) + 1
     return count
 
@@ -79,7 +79,7 @@ class _Geometry:
         sizes = []
         for axis, (length, taps) in enumerate(zip(image, filters, strict=True)):
             with demanding("a filter must have at least one tap"):
-                taps = Extent(0)(Iota()(taps - 1)) + 1
+                taps = checked_size(taps - 1) + 1
             before, after = self.borders(axis, taps)
             count = window_count(before + length + after, self.span(axis, taps), self.strides[axis], "filter")
             sizes += [before, length, taps, count]

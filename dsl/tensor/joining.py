@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..graph import Array
 from ..origin import demanding, located
 from ..primitives import Broadcast, Concatenate, Extent, Iota, Reshape, Scatter, Slice, Unslice
 from ..types import KINDS
@@ -23,6 +24,7 @@ from .operands import (
     axis_index,
     axis_indices,
     cast,
+    checked_size,
     extents,
     padded,
     promoted,
@@ -127,7 +129,7 @@ def _repeated_positions(counts: TensorVariable, length: TensorVariable) -> Tenso
     counts = Broadcast((False,))(cast(counts, "int64"), length)
     total = switch((counts < 0).any(), -1, counts.sum())
     with demanding("repeat takes no negative count"):
-        marks = zeros([Extent(0)(Iota()(total)) + 1], "int64")
+        marks = zeros([checked_size(total) + 1], "int64")
     return cumsum(Scatter("add")(marks, ones(1, "int64"), cumsum(counts)))[:-1]
 
 
@@ -162,11 +164,15 @@ def flip(x: Operand, axis: Axes = None) -> TensorVariable:
     return tensor[tuple(slice(None, None, -1 if each in axes else None) for each in range(tensor.ndim))]
 
 
-def roll(x: Operand, shift: Operand, axis: int | None = None) -> TensorVariable:
+def roll(x: Operand, shift: Operand, axis: Axes = None) -> TensorVariable:
     """The entries of `axis`, or of the flattened tensor, moved `shift` places on; the last come round to the front."""
     x = as_tensor_variable(x)
     if axis is None:
         return Reshape(x.broadcastable)(roll(flatten(x), shift, 0), *extents(x))
+    if isinstance(axis, Sequence):
+        for each, places in zip(axis, shift if isinstance(shift, Sequence) else [shift] * len(axis), strict=True):
+            x = roll(x, places, each)
+        return as_tensor_variable(x)
     axis = axis_index(axis, x.ndim)
     cut = -as_size(shift) % Extent(axis)(x)
     joined = concatenate([along(x, axis, slice(cut, None)), along(x, axis, slice(None, cut))], axis)
@@ -174,33 +180,47 @@ def roll(x: Operand, shift: Operand, axis: int | None = None) -> TensorVariable:
 
 
 def diff(x: Operand, n: int = 1, axis: int = -1) -> TensorVariable:
-    """Each entry of `axis` less the one before it, `n` times over."""
+    """Each entry of `axis` less the one before it, `n` times over. Of bools, whether the two differ."""
     tensor = as_tensor_variable(x)
     axis = axis_index(axis, tensor.ndim)
+    if n < 0:
+        raise ValueError(located(f"diff cannot be taken {n} times"))
     for _ in range(n):
-        tensor = along(tensor, axis, slice(1, None)) - along(tensor, axis, slice(None, -1))
+        later, earlier = along(tensor, axis, slice(1, None)), along(tensor, axis, slice(None, -1))
+        tensor = later ^ earlier if tensor.dtype == "bool" else later - earlier
     return tensor
 
 
 def pad(x: Operand, pad_width: Any, mode: str = "constant", constant_values: Operand = 0) -> TensorVariable:
     """`x` with a border: one width, (before, after), or such a pair for each axis.
 
-    `mode` is "constant", "edge", "wrap", "reflect" or "symmetric", as in NumPy.
+    `mode` is "constant", "edge", "wrap", "reflect" or "symmetric", as in NumPy. `constant_values` takes the forms of
+    `pad_width`.
     """
     tensor = as_tensor_variable(x)
     if mode not in ("constant", "edge", "wrap", "reflect", "symmetric"):
         raise ValueError(located(f"pad has no mode {mode!r}"))
-    for axis, widths in enumerate(np.broadcast_to(np.array(pad_width, object), (tensor.ndim, 2))):
+    values = _for_each_side(constant_values, tensor.ndim, "constant_values")
+    for axis, widths in enumerate(_for_each_side(pad_width, tensor.ndim, "pad_width")):
         if all(isinstance(width, int) and width == 0 for width in widths):
             continue
-        # Iota refuses a negative width, which would put part of the tensor outside the result.
-        before, after = (Extent(0)(Iota()(as_size(width))) for width in widths)
-        tensor = _pad_axis(tensor, axis, before, after, mode, constant_values)
+        with demanding("pad takes no negative width"):
+            before, after = map(checked_size, widths)
+        tensor = _pad_axis(tensor, axis, before, after, mode, values[axis])
     return tensor
 
 
+def _for_each_side(given: Any, rank: int, name: str) -> Array:
+    """A table with a (before, after) pair for each axis."""
+    entries = list(given) if isinstance(given, TensorVariable) and given.ndim else given
+    table = np.array(entries, object)
+    if table.ndim > 2 or any(n not in (1, wanted) for n, wanted in zip(table.shape[::-1], (2, rank), strict=False)):
+        raise ValueError(located(f"{name} is a scalar, a pair, or a pair for each of {rank} axes, not {given}"))
+    return np.broadcast_to(table, (rank, 2))
+
+
 def _pad_axis(
-    x: TensorVariable, axis: int, before: TensorVariable, after: TensorVariable, mode: str, value: Operand
+    x: TensorVariable, axis: int, before: TensorVariable, after: TensorVariable, mode: str, values: Operand
 ) -> TensorVariable:
     extent = Extent(axis)(x)
     total = before + extent + after
@@ -208,10 +228,12 @@ def _pad_axis(
     if mode == "constant":
         summable = cast(x, "int8") if x.dtype == "bool" else x
         result = cast(Unslice(axis, 1, False)(summable, before, as_size(1), total), x.dtype)
-        if isinstance(value, int | float) and value == 0:
+        if all(isinstance(value, int | float) and value == 0 for value in values):
             return result
-        inside = expand_dims((position >= 0) & (position < extent), [each for each in range(x.ndim) if each != axis])
-        return switch(inside, result, cast(value, x.dtype))
+        position = expand_dims(position, [each for each in range(x.ndim) if each != axis])
+        low, high = (cast(value, x.dtype) for value in values)
+        border = low if values[0] is values[1] else switch(position < 0, low, high)
+        return switch((position >= 0) & (position < extent), result, border)
     if mode == "edge":
         return along(x, axis, clip(position, 0, extent - 1))
     if mode == "wrap":

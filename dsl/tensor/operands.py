@@ -13,7 +13,7 @@ from ..config import config
 from ..conversion import numbers
 from ..graph import Pattern, postorder
 from ..origin import located
-from ..primitives import Broadcast, Cast, Concatenate, Elementwise, Extent, Shuffle, TensorConstant
+from ..primitives import Broadcast, Cast, Concatenate, Elementwise, Extent, Iota, Shuffle, TensorConstant
 from ..types import KINDS, dtype_name, upcast
 from ..variable import TensorVariable
 
@@ -30,7 +30,7 @@ _SIGNED = [(f"int{bits}", 2 ** (bits - 1)) for bits in (8, 16, 32, 64)]
 
 def _literal_dtype(value: Any) -> str | None:
     """A Python number takes the narrowest dtype that holds it, so that it widens no operand needlessly."""
-    if isinstance(value, int):
+    if type(value) is not bool and isinstance(value, int):
         return next((dtype for dtype, limit in _SIGNED if -limit <= value < limit), None)
     if isinstance(value, float) and not isinstance(value, np.generic):
         with np.errstate(over="ignore"):
@@ -80,8 +80,9 @@ def cast(x: Operand, dtype: Any) -> TensorVariable:
     variable, name = as_tensor_variable(x), dtype_name(dtype)
     if variable.dtype == name:
         return variable
-    if isinstance(variable, TensorConstant) and variable.exact is not None and KINDS[name] == "f":
-        return constant(variable.exact, dtype=name)
+    if isinstance(variable, TensorConstant) and variable.exact is not None:
+        exact = constant(variable.exact, dtype=name if KINDS[name] == "f" else "float64")
+        return exact if exact.dtype == name else Cast(name)(exact)
     return Cast(name)(variable)
 
 
@@ -154,7 +155,10 @@ def floating(x: Operand) -> TensorVariable:
 
 def axis_index(axis: Any, rank: int) -> int:
     """An axis, counted from the front."""
-    index = operator.index(get_scalar_constant_value(axis) if isinstance(axis, TensorVariable) else axis)
+    try:
+        index = operator.index(get_scalar_constant_value(axis) if isinstance(axis, TensorVariable) else axis)
+    except TypeError:
+        raise TypeError(located(f"an axis must be one integer here, not {axis!r}")) from None
     if not -rank <= index < rank:
         raise ValueError(located(f"axis {index} is out of range for {rank} dimensions"))
     return index % rank
@@ -179,6 +183,11 @@ def as_size(x: Operand) -> TensorVariable:
     if x.ndim or KINDS[x.dtype] == "f":
         raise TypeError(located(f"a length or position must be an integer scalar, but {x} is of {x.type}"))
     return cast(x, "int64")
+
+
+def checked_size(x: Operand) -> TensorVariable:
+    """`as_size` of a number that must not be negative. Within `demanding`, the error says why."""
+    return Extent(0)(Iota()(as_size(x)))
 
 
 def as_shape(shape: Operand, rank: int | None = None) -> list[TensorVariable]:

@@ -16,7 +16,7 @@ from ..variable import TensorVariable
 from .arithmetic import isnan, minimum, switch
 from .creation import fill, ones, zeros_like
 from .joining import concatenate, pad
-from .operands import Operand, as_size, as_tensor_variable, axis_index, axis_indices, cast, promoted
+from .operands import Operand, as_size, as_tensor_variable, axis_index, axis_indices, cast, checked_size, promoted
 from .reductions import mean, sum
 from .shaping import expand_dims, flatten, moveaxis, patternbroadcast, positions, shape_padright, unbroadcast
 from .subscripts import along, set_subtensor, take_along_axis
@@ -117,7 +117,7 @@ def argtopk(
         order = argsort(x, axis, descending=count.known_value >= 0)
     with demanding("there must be as many entries as are asked for"):
         length = Extent(axis)(x)
-        count = length - Extent(0)(Iota()(length - abs(count)))
+        count = length - checked_size(length - abs(count))
     return cast(cropped(order, axis, 0, count), idx_dtype)
 
 

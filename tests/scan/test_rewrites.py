@@ -6,6 +6,8 @@ import pytest
 import forno
 import forno.tensor as T
 from forno import layers
+from forno.dsl import graph
+from forno.dsl.evaluate import evaluate
 from forno.dsl.graph import toposort
 from forno.dsl.primitives import Contract, Loop, Reduce, Scatter
 from forno.dsl.scan.optimise import optimise_loops
@@ -84,3 +86,23 @@ def test_sgd_touches_only_the_rows_of_an_embedding_that_were_used():
     forno.function([words], [], updates=updates)([[1, 3], [1, 1]])
     np.testing.assert_array_equal(net.W.get_value()[:, 0], [0, 1.5, 0, 0.5, 0])
     np.testing.assert_array_equal(np.signbit(net.W.get_value()[:, 0]), [True, False, True, False, True])
+
+
+def test_a_result_that_only_sets_a_length_is_still_computed():
+    x = T.lvector()
+    total, _ = forno.reduce(lambda row, total: total + row, x, np.int64(0))
+    lengths = [T.zeros([total]).shape[0], T.unique(x).shape[0]]
+    assert evaluate(optimise_loops(lengths), {x: np.array([2, 3, 2])}) == [7, 2]
+
+
+def test_rewriting_a_stack_of_loops_takes_work_in_proportion(monkeypatch):
+    def visits(depth):
+        net, seen, postorder = layers.InputLayer((None, None, 2)), [], graph.postorder
+        for _ in range(depth):
+            net = layers.RecurrentLayer(net, 2)
+        with monkeypatch.context() as patch:
+            patch.setattr(graph, "postorder", lambda *given: seen.extend(order := postorder(*given)) or order)
+            loops(*training(net))
+        return len(seen)
+
+    assert visits(16) < 4.5 * visits(4)
