@@ -46,7 +46,7 @@ def rectify(x: TensorVariable) -> TensorVariable:
 
 def elu(x: TensorVariable) -> TensorVariable:
     """x where it is positive, and exp(x) - 1 elsewhere."""
-    return T.switch(x > 0, x, T.expm1(x))
+    return nnet.elu(x)
 
 
 def gelu(x: TensorVariable) -> TensorVariable:

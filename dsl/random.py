@@ -214,6 +214,8 @@ class RandomStreams:
         self, size: Operand = None, low: Operand = 0, high: Operand = 1, ndim: int | None = None, dtype: Any = "int64"
     ) -> TensorVariable:
         """Integers from `low` to `high`, both included."""
+        if isinstance(low, int) and isinstance(high, int) and low > high:
+            raise ValueError(located(f"there is no integer from {low} to {high}"))
         draws = self._fractions(*_shape(size, ndim, low, high), "float64")
         low, high = (_parameter(bound, draws, "int64") for bound in (low, high))
         return T.cast(low + T.minimum(T.cast(draws * (high - low + 1), "int64"), high - low), dtype)

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from ..runtime.memory import require
 from .config import config
 from .conversion import convert, numbers
 from .graph import Array
@@ -39,10 +40,15 @@ class HostArray:
         return self._array.shape
 
     def read(self, borrow: bool) -> Array:
-        return self._array if borrow else self._array.copy()
+        return self._array if borrow else _copied(self._array)
 
     def write(self, array: Array, borrow: bool) -> None:
-        self._array: Array = array if borrow else array.copy()
+        self._array: Array = array if borrow else _copied(array)
+
+
+def _copied(array: Array) -> Array:
+    require(array.nbytes, "a copy of a variable")
+    return array.copy()
 
 
 class Storage:

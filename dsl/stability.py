@@ -21,6 +21,7 @@ from .primitives import (
     Gather,
     Identity,
     LogSoftmax,
+    Opaque,
     Pick,
     Reduce,
     Reshape,
@@ -47,7 +48,7 @@ def stable_form(node: TensorVariable, kept: Collection[TensorVariable] = ()) -> 
     if not isinstance(node.op, Elementwise) or (rule := _RULES.get(node.op.name)) is None:
         return None
     with attributed_to(node.origin):
-        form = rule(_Matcher([each for each in kept if each is not node] if node in kept else kept), node)
+        form = rule(_Matcher(node, kept), node)
     if form is not None and node.name is not None:
         form.name = node.name
     return form
@@ -62,12 +63,12 @@ def _seen_through(views: Sequence[TensorVariable], x: TensorVariable) -> TensorV
 class _Matcher:
     """Recognises formulas behind views. Each method gives the formula's operand, with those views applied, or None."""
 
-    def __init__(self, kept: Collection[TensorVariable]) -> None:
-        self.kept = kept
+    def __init__(self, root: TensorVariable, kept: Collection[TensorVariable]) -> None:
+        self.root, self.kept = root, kept
 
     def behind_views(self, x: TensorVariable) -> tuple[TensorVariable | None, list[TensorVariable]]:
         views: list[TensorVariable] = []
-        while x not in self.kept:
+        while x is self.root or x not in self.kept:
             if type(x.op) not in _VIEWS and not (x.op == Cast("float64") and x.inputs[0].dtype == "float32"):
                 return x, views
             views.append(x)
@@ -170,10 +171,13 @@ def _logarithm(match: _Matcher, node: TensorVariable) -> TensorVariable | None:
 
 
 def _logarithm_of_one_plus(match: _Matcher, node: TensorVariable) -> TensorVariable | None:
-    """log1p(exp(z)) -> softplus(z), and log1p(-sigmoid(z)) -> -softplus(z)."""
+    """log1p(exp(z)) -> softplus(z), log1p(-sigmoid(z)) -> -softplus(z), and log1p(-exp(z)) by expm1 near z = 0."""
     if power := match.inside("exp", node.inputs[0]):
         return T.softplus(power)
-    logit = match.logit(match.inside("neg", node.inputs[0]))
+    taken = match.inside("neg", node.inputs[0])
+    if power := match.inside("exp", taken):
+        return T.switch(power > -0.5, T.log(-T.expm1(power)), T.log1p(-Opaque()(T.exp(power))))
+    logit = match.logit(taken)
     return None if logit is None else -T.softplus(logit)
 
 

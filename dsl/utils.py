@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 import numbers
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeVar
@@ -10,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..runtime.memory import require
 from . import tensor as T
 from .config import config
 from .errors import ShapeError
@@ -127,7 +129,9 @@ def create_param(spec: ParamSpec, shape: Sequence[int], name: str | None = None)
     label = f"parameter {name!r}" if name else "a parameter"
     if not all(isinstance(extent, int_types) and extent > 0 for extent in shape):
         raise ValueError(f"{label} needs a shape of positive integers, not {shape}")
-    value = spec(shape) if callable(spec) and not isinstance(spec, TensorVariable) else spec
+    if callable(spec):
+        require(12 * math.prod(shape), f"drawing {label}")  # in float64, and then a copy in float32
+    value = spec(shape) if callable(spec) else spec
     if isinstance(value, TensorVariable):
         if value.ndim != len(shape):
             raise ShapeError(f"{label} has shape {shape}, but its expression has {value.ndim} axes")

@@ -189,12 +189,16 @@ same("repeat", lambda L, x: L.repeat(L.repeat(x, 2, axis=1), [2, 0, 1], axis=0),
 same("roll", lambda L, x, k: L.roll(x, k, axis=1), m, -5)
 same("diff", lambda L, x: L.diff(x, 2), m)
 same("diag", lambda L, x: L.diag(x, -1), v)
+same("roll_axes", lambda L, x: L.roll(x, (1, -2), (0, 1)), m)
+same("diff_bool", lambda L, x: L.diff(x > 0), m)
+same("pad_sides", lambda L, x: L.pad(x, 1, constant_values=(3, 4)), m[:, :0])
 same("pad", lambda L, x: L.pad(x, ((1, 0), (2, 1)), constant_values=3), m)
 for mode in ("edge", "wrap", "reflect", "symmetric"):
     same(f"pad_{mode}", lambda L, x, mode=mode: L.pad(x, ((1, 0), (2, 5)), mode), m)
 
 group = "creation"
 same("arange", lambda L, a, b: L.arange(a, b, -3), 9, -2)
+same("linspace_whole", lambda L, k: L.linspace(-7, 42, k, dtype="int64"), 50)
 same("linspace", lambda L, a, k: L.linspace(a, 3, k, dtype=a.dtype), 0.25, 6)
 same("logspace", lambda L, a: L.logspace(a, 1, 3, dtype=a.dtype) * L.identity(3, a.dtype), -0.5)
 same("eye", lambda L, k: L.eye(k, 4, 1, dtype="int16") + L.tri(k, 4, dtype="int16"), 3)

@@ -24,9 +24,9 @@ class MultiHeadAttentionLayer(MergeLayer):
     """Scaled dot-product attention in `num_heads` heads, on (batch, steps, features), to an output of the same shape.
 
     Keys and values come from `context_input`, or else from the input itself. `mask_input` is nonzero where a key may
-    be seen: (batch, keys) for padding, which is then read as zeros whatever it holds, or (batch, steps, keys). With
-    `causal`, step i sees keys up to i. A step that sees no key gives the output's bias. `W` and `b` initialise each of
-    the four projections: query, key, value and output.
+    be seen: (batch, keys) for padding, or (batch, steps, keys). With `causal`, step i sees keys up to i. Padding, and
+    any key that no step sees, is read as zeros whatever it holds. A step that sees no key gives the output's bias.
+    `W` and `b` initialise each of the four projections: query, key, value and output.
     """
 
     def __init__(
@@ -69,14 +69,16 @@ class MultiHeadAttentionLayer(MergeLayer):
     def get_output_for(self, inputs: Sequence[TensorVariable], **kwargs: Any) -> TensorVariable:
         steps, context = inputs[0], inputs[self._has_context]
         conditions = []
-        if self._has_mask and (mask := T.neq(inputs[-1], 0)).ndim == 2:
-            context = T.switch(T.shape_padright(mask), context, 0)
-            steps = steps if self._has_context else context
-            conditions.append(mask.dimshuffle(0, "x", "x", 1))
-        elif self._has_mask:
-            conditions.append(mask.dimshuffle(0, "x", 1, 2))
         if self.causal:
             conditions.append(T.arange(context.shape[1]) <= T.shape_padright(T.arange(steps.shape[1])))
+        if self._has_mask:
+            # What takes no part is read as zeros: a weight of 0 would not keep a NaN out of a product.
+            mask = T.neq(inputs[-1], 0)
+            pairs = mask.dimshuffle(0, "x", 1) if mask.ndim == 2 else reduce(operator.and_, conditions, mask)
+            context = T.switch(T.shape_padright(pairs.any(1) if mask.ndim == 3 else mask), context, 0)
+            is_padded = mask.ndim == 2 and not self._has_context
+            steps = context if is_padded else T.switch(pairs.any(2, keepdims=True), steps, 0)
+            conditions.append(pairs.dimshuffle(0, "x", 1, 2))
         size = self._width // self.num_heads
 
         def heads(x: TensorVariable) -> TensorVariable:

@@ -228,6 +228,8 @@ def _name_after(layer: Layer, suffix: str, options: dict[str, Any]) -> str | Non
 def _moved_up(layer: Any, top: Layer, name: str | None) -> Layer:
     """Drop the bias of `layer`, and move its nonlinearity above `top`."""
     if getattr(layer, "b", None) is not None:
+        if layer.b not in layer.params:
+            raise TypeError(f"{top._origin}: the bias of {layer} cannot be dropped; give it b=None")
         del layer.params[layer.b]
         layer.b = None
     nonlinearity = take_nonlinearity(layer)

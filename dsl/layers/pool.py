@@ -52,7 +52,8 @@ def pool_output_length(input_length: Any, pool_size: int | None, stride: int, pa
     length = input_length + 2 * pad
     if ignore_border:
         return (length - pool_size) // stride + 1
-    return (length - 1) // stride + 1 if stride >= pool_size else max(0, (length - pool_size - 1) // stride + 1) + 1
+    begun = (length - pad - 1) // stride + 1  # before the image's end
+    return begun if stride >= pool_size else min(begun, max(0, (length - pool_size - 1) // stride + 1) + 1)
 
 
 def _checked_mode(layer: Layer, mode: str, modes: Sequence[str]) -> str:

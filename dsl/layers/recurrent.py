@@ -6,7 +6,7 @@ All are written with `scan`, and the compiler knows nothing else about them. The
   expression, of one row or of a row for each sequence.
 - `learn_init`: whether an initial state that is a parameter is trainable.
 - `backwards`: go from the last step to the first. The output keeps the order of the input.
-- `mask_input`: a layer of shape (batch, steps). Where it is 0, the state stays as it was.
+- `mask_input`: a layer of shape (batch, steps). Where it is 0, the state stays as it was, whatever the input holds.
 - `only_return_final`: give the last state alone, with no axis of steps.
 - `gradient_steps`: how many of the last steps the gradient goes back through, or -1 for all.
 - `grad_clipping`: if not 0, a bound on each element of the gradients of the gates' inputs.
@@ -88,14 +88,23 @@ class _Recurrence(MergeLayer):
     def _clipped(self, x: TensorVariable) -> TensorVariable:
         return grad_clip(x, -self.grad_clipping, self.grad_clipping) if self.grad_clipping else x
 
+    def _mask(self, inputs: Sequence[TensorVariable]) -> TensorVariable:
+        with demanding("the mask must have the shape (batch, steps) of the input"):
+            return T.specify_shape(inputs[self.mask_incoming_index], T.extents(inputs[0])[:2])
+
+    def _unpadded(self, inputs: Sequence[TensorVariable]) -> TensorVariable:
+        """The sequences, with zeros under the mask. A NaN there would reach the weights' gradients as 0 * NaN."""
+        x = inputs[0]
+        if self.mask_incoming_index < 0:
+            return x
+        return T.switch(T.shape_padright(self._mask(inputs), x.ndim - 2), x, T.cast(0, x.dtype))
+
     def _run(self, cell: Cell, x: TensorVariable, inputs: Sequence[TensorVariable]) -> TensorVariable:
         """The output, where `cell(row of x, *states)` gives the next states."""
         batch, steps = T.extents(x)[:2]
         sequences = [T.unbroadcast(T.swapaxes(x, 0, 1), 0, 1)]
         if self.mask_incoming_index > 0:
-            with demanding("the mask must have the shape (batch, steps) of the input"):
-                mask = T.specify_shape(inputs[self.mask_incoming_index], [batch, steps])
-            sequences.append(T.shape_padright(mask.T, len(self._state_shape)))
+            sequences.append(T.shape_padright(self._mask(inputs).T, len(self._state_shape)))
 
         def masked(row: TensorVariable, taken: TensorVariable, *states: TensorVariable) -> list[TensorVariable]:
             return [T.switch(taken, new, old) for new, old in zip(cell(row, *states), states, strict=True)]
@@ -166,7 +175,7 @@ class CustomRecurrentLayer(_Recurrence):
         return unique([*super().get_params(unwrap_shared, **tags), *inner])
 
     def get_output_for(self, inputs: Any, **kwargs: Any) -> TensorVariable:
-        x = inputs[0]
+        x = self._unpadded(inputs)
         if self.precompute_input:
             batch, steps, *features = T.extents(x)
             rows = get_output(self.input_to_hidden, T.reshape(x, [batch * steps, *features]), **kwargs)
@@ -239,6 +248,11 @@ class Gate:
 class _Gated(_Recurrence):
     """A gate NAME has the attributes W_in_to_NAME, W_hid_to_NAME, b_NAME and nonlinearity_NAME."""
 
+    _cell: Cell
+
+    def get_output_for(self, inputs: Any, **kwargs: Any) -> TensorVariable:
+        return self._run(self._cell, T.flatten(self._unpadded(inputs), 3), inputs)
+
     def _add_gates(self, num_units: int, **gates: Gate) -> None:
         self.num_units = num_units
         features = _count_features(self, self.input_shapes[0])
@@ -305,9 +319,6 @@ class LSTMLayer(_Gated):
             self._add(f"W_cell_to_{name}", gate.W_cell, (num_units,))
         self._add_starts((num_units,), cell_init=cell_init, hid_init=hid_init)
 
-    def get_output_for(self, inputs: Any, **kwargs: Any) -> TensorVariable:
-        return self._run(self._cell, T.flatten(inputs[0], 3), inputs)
-
     def _cell(self, row: TensorVariable, hidden: TensorVariable, cell: TensorVariable) -> list[TensorVariable]:
         def gate(name: str, seen: TensorVariable | None = None) -> TensorVariable:
             total = self._sum(name, row, hidden)
@@ -347,9 +358,6 @@ class GRULayer(_Gated):
         self.unroll_scan, self.precompute_input = unroll_scan, precompute_input
         self._add_gates(num_units, updategate=updategate, resetgate=resetgate, hidden_update=hidden_update)
         self._add_starts((num_units,), hid_init=hid_init)
-
-    def get_output_for(self, inputs: Any, **kwargs: Any) -> TensorVariable:
-        return self._run(self._cell, T.flatten(inputs[0], 3), inputs)
 
     def _cell(self, row: TensorVariable, hidden: TensorVariable) -> list[TensorVariable]:
         reset, update = (self._gate(name, self._sum(name, row, hidden)) for name in ("resetgate", "updategate"))

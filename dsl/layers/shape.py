@@ -149,10 +149,7 @@ class PadLayer(Layer):
 
 def padded(x: TensorVariable, width: Width, val: float = 0, batch_ndim: int = 1) -> TensorVariable:
     """The expression `x`, padded as by a `PadLayer`."""
-    margins = _margins(width, x.ndim, batch_ndim)
-    shape = [x.shape[axis] + sum(pair) if any(pair) else x.shape[axis] for axis, pair in enumerate(margins)]
-    inside = tuple(slice(before or None, -after or None) for before, after in margins)
-    return T.set_subtensor(T.alloc(T.cast(val, x.dtype), *shape)[inside], x)
+    return T.pad(x, _margins(width, x.ndim, batch_ndim), constant_values=val)
 
 
 def _margins(width: Width, ndim: int, batch_ndim: int) -> list[tuple[int, int]]:

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from .. import tensor as T
-from ..graph import Array, Composite, Gradients, Pattern
+from ..graph import Array, Composite, Gradients, Pattern, postorder
 from ..sizes import Shape, Sizes
 from ..variable import TensorVariable
+from .elementwise import Elementwise
 from .indexing import Scatter
+from .reduction import Reduce
 from .rules import common_dtype
 from .sources import Extent, Iota
-from .views import Broadcast
+from .views import Broadcast, Reshape, Shuffle
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,8 @@ class Softmax(_Normalise):
         return np.asarray(exponentials / total)
 
     def gradient(self, node: TensorVariable, g: TensorVariable) -> Gradients:
-        return (node * (g - (g * node).sum(self.axis, keepdims=True)),)
+        probabilities = _spared(node, g)
+        return (probabilities * (g - (g * probabilities).sum(self.axis, keepdims=True)),)
 
 
 @dataclass(frozen=True)
@@ -72,8 +76,24 @@ class LogSoftmax(_Normalise):
         probabilities = Softmax(self.axis)(*node.inputs)
         if self.axis == 1 and _is_one_per_row(g, node):  # as from a cross-entropy: the row sums are at hand
             _, values, *indices = g.inputs
-            return (g.op(probabilities * T.shape_padright(-values), values, *indices),)
-        return (g - probabilities * g.sum(self.axis, keepdims=True),)
+            factors = T.shape_padright(-values)
+            return (g.op(_spared(probabilities, factors) * factors, values, *indices),)
+        totals = g.sum(self.axis, keepdims=True)
+        return (g - _spared(probabilities, totals) * totals,)
+
+
+def _spared(probabilities: TensorVariable, g: TensorVariable) -> TensorVariable:
+    """With zeros for NaN where a mask has made `g` zero, so that a masked row passes back 0 whatever its scores are."""
+    if not any(node.op == Elementwise("where") for node in postorder([g], _terms)):
+        return probabilities
+    return T.switch(T.eq(g, 0) & T.isnan(probabilities), 0, probabilities)
+
+
+def _terms(g: TensorVariable) -> Sequence[TensorVariable]:
+    """The gradients that `g` only moves or adds up."""
+    if isinstance(g.op, Reduce | Reshape | Shuffle):
+        return g.inputs[:1]
+    return g.inputs[:2] if g.op in (Scatter("add"), Elementwise("add"), Elementwise("neg")) else ()
 
 
 def _is_one_per_row(g: TensorVariable, node: TensorVariable) -> bool:

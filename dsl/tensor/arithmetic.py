@@ -10,7 +10,7 @@ import numpy as np
 
 from ..config import config
 from ..origin import located
-from ..primitives import Elementwise, Identity, ZeroGrad
+from ..primitives import Elementwise, Identity, TensorConstant, ZeroGrad
 from ..types import KINDS, upcast
 from ..variable import TensorVariable
 from .operands import Operand, aligned, as_tensor_variable, cast, constant, floating, literal, promoted
@@ -122,7 +122,7 @@ def pow(x: Operand, y: Operand) -> TensorVariable:
     x, y = as_tensor_variable(x), as_tensor_variable(y)
     dtype = upcast(x.dtype, y.dtype)
     dtype = "int8" if dtype == "bool" else dtype
-    exponent = None if y.ndim else literal(y)
+    exponent = None if y.ndim else literal(cast(y, dtype) if isinstance(y, TensorConstant) else y)
     # The commonest powers cost far less than a general one.
     if exponent in (2, 3, 4):
         square = sqr(x := cast(x, dtype))

@@ -10,7 +10,7 @@ from ..origin import located
 from ..primitives import Broadcast, Extent, Iota
 from ..types import KINDS, dtype_name, upcast
 from ..variable import TensorVariable
-from .arithmetic import ceil, eq, maximum, switch
+from .arithmetic import ceil, eq, floor, maximum, switch
 from .operands import Operand, as_size, as_tensor_variable, cast, extents, literal, padded, span
 from .shaping import broadcast_arrays, broadcast_to, expand_dims, flatten
 
@@ -79,11 +79,11 @@ def arange(start: Operand, stop: Operand = None, step: Operand = 1, dtype: Any =
         working, length = upcast(*(bound.dtype for bound in bounds)), _float_span(*given)
         if dtype is not None:
             working = upcast(working, dtype_name(dtype))
-    values = cast(Iota()(length), working)
-    if literal(bounds[2]) != 1:
-        values = values * cast(given[2], working)
-    if literal(bounds[0]) != 0:
-        values = values + cast(given[0], working)
+    values, first, stride = (cast(each, working) for each in (Iota()(length), given[0], given[2]))
+    if literal(stride) != 1:
+        values = values * stride
+    if literal(first) != 0:
+        values = values + first
     return values if dtype is None else cast(values, dtype)
 
 
@@ -102,8 +102,10 @@ def linspace(
     """`num` evenly spaced numbers from `start` to `stop`."""
     num, dtype = as_size(num), dtype_name(dtype)
     working = dtype if KINDS[dtype] == "f" else "float64"
-    fraction = cast(Iota()(num), working) / cast(maximum(num - int(endpoint), 1), working)
-    return cast(cast(start, working) * (1 - fraction) + cast(stop, working) * fraction, dtype)
+    places, start, stop = Iota()(num), cast(start, working), cast(stop, working)
+    gaps = maximum(num - int(endpoint), 1)
+    values = switch(eq(places, gaps), stop, start + cast(places, working) * ((stop - start) / cast(gaps, working)))
+    return values if dtype == working else cast(floor(values), dtype)
 
 
 def logspace(

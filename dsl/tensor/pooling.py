@@ -49,7 +49,7 @@ def pool(
     counts, borders, divisors = [], [(0, 0)] * (x.ndim - len(size)), []
     for axis, window, step, width in zip(range(x.ndim - len(size), x.ndim), size, strides, pads, strict=True):
         length = Extent(axis)(x)
-        count, after = _windows_along(length + 2 * width, window, step, ignore_border)
+        count, after = _windows_along(length + 2 * width, window, step, width, ignore_border)
         counts.append(count)
         borders.append((width, after + width))
         starts = shape_padright(Iota()(count) * step, x.ndim - 1 - axis)
@@ -66,11 +66,15 @@ def pool(
     return result / math.prod(divisors[1:], start=divisors[0])
 
 
-def _windows_along(length: TensorVariable, window: int, step: int, ignore_border: bool) -> tuple[TensorVariable, Any]:
+def _windows_along(
+    length: TensorVariable, window: int, step: int, pad: int, ignore_border: bool
+) -> tuple[TensorVariable, Any]:
     """How many windows there are, and how far the last one reaches past the end."""
     if ignore_border:
         return window_count(length, window, step, "pool"), 0
     count = (length - 1) // step + 1 if step >= window else maximum((length - 1 - window + step) // step, 0) + 1
+    if pad:  # a window of padding alone would have neither a maximum nor a mean
+        count = minimum(count, (length - pad - 1) // step + 1)
     return count, maximum((count - 1) * step + window - length, 0)
 
 

@@ -33,7 +33,8 @@ def _accumulate(kind: str, x: Operand, axis: Axes, dtype: Any, keepdims: bool, a
     natural = _ACCUMULATORS.get(KINDS[x.dtype], x.dtype)
     dtype = natural if dtype is None else dtype_name(dtype)
     if acc_dtype is None:
-        acc_dtype = upcast(natural, dtype) if KINDS[natural] == "f" else natural
+        could_wrap = KINDS[dtype] == "f" and (kind == "prod" or x.dtype == natural)  # where a float was asked for
+        acc_dtype = upcast(natural, dtype) if KINDS[natural] == "f" or could_wrap else natural
     return cast(_reduce(kind, cast(x, acc_dtype), axis, keepdims), dtype)
 
 
@@ -72,8 +73,6 @@ def mean(
     x = as_tensor_variable(input)
     if dtype is None or KINDS[dtype := dtype_name(dtype)] != "f":
         dtype = x.dtype if KINDS[x.dtype] == "f" else "float64"
-    if acc_dtype is None and x.dtype in ("int64", "uint64"):
-        acc_dtype = "float64"  # their sum could wrap round
     return sum(x, axis, dtype, keepdims, acc_dtype) / cast(_count(x, axis), dtype)
 
 

@@ -13,8 +13,8 @@ from .shaping import expand_dims, flatten, patternbroadcast, positions
 
 __all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum"]
 
-_BLOCK = 32  # the work for each entry, at each level
-_LEVELS = 3  # the last level takes all that is left, which is little up to tens of millions of entries
+_BLOCK = 16  # the work for each entry, at each level
+_LEVELS = 4  # the last level takes all that is left, which is little up to tens of millions of entries
 
 
 def _triangle(kind: str, x: TensorVariable, axis: int, inclusive: bool) -> TensorVariable:

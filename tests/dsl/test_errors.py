@@ -14,6 +14,10 @@ VALUES = {x: np.ones((2, 3)), v: np.ones(4), y: [0, 3]}
 WHEN_BUILT = [
     (lambda: x.sum(2), ValueError, "axis 2 is out of range"),
     (lambda: x.sum((0, -2)), ValueError, "hold a repeat"),
+    (lambda: T.median(x, (0, 1)), TypeError, "an axis must be one integer"),
+    (lambda: T.diff(x, -1), ValueError, "-1 times"),
+    (lambda: T.pad(x, 1, constant_values=[1, 2, 3]), ValueError, "constant_values is a scalar, a pair"),
+    (lambda: forno.random.RandomStreams().random_integers([2], 3, 1), ValueError, "no integer from 3 to 1"),
     (lambda: x.dimshuffle(0), ValueError, "cannot drop axis 1 of x"),
     (lambda: x.reshape((-1, -1)), ValueError, "only one size"),
     (lambda: x[0, 0, 0], IndexError, "too many indices for x"),

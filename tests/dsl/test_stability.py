@@ -34,6 +34,11 @@ FORMULAS = {
     "softplus": (lambda z: T.log(T.exp(z) + 1), softplus, sigmoid),
     "log1p": (lambda z: T.log(1 + abs(z)), lambda z: np.log1p(abs(z)), lambda z: np.sign(z) / (1 + abs(z))),
     "expm1": (lambda z: T.exp(-z * z) - 1, lambda z: np.expm1(-z * z), lambda z: -2 * z * np.exp(-z * z)),
+    "log(1 - exp)": (
+        lambda z: T.log(1 - T.exp(-abs(z + 1e-9))),
+        lambda z: np.log1p(-np.exp(-abs(z + 1e-9))),
+        lambda z: np.sign(z + 1e-9) / np.expm1(abs(z + 1e-9)),
+    ),
     "log softmax": (lambda z: T.log(nnet.softmax(z)), lambda z: log_softmax(z, 1), log_softmax_slope),
     "log of a written softmax": (lambda z: T.log(written_softmax(z)), lambda z: log_softmax(z, 1), log_softmax_slope),
     "through views": (

@@ -1,5 +1,7 @@
 """Dtypes, shapes that are known early, and the conversion of values."""
 
+from functools import reduce
+
 import numpy as np
 import pytest
 
@@ -98,3 +100,35 @@ def test_printing(capsys):
     assert capsys.readouterr().out == "seen shape = (1, 2)\n"
     with pytest.raises(NotImplementedError, match=r"test_types.py:\d+: .*make the value an output"):
         forno.function([x], printed)
+
+
+def test_a_literal_is_not_rounded_before_it_is_used():
+    x = T.dscalar()
+    assert (x**2.00000001).eval({x: 3}) == 3**2.00000001
+    assert T.arange(x, 3, 1.00000001).eval({x: 0})[1] == 1.00000001
+    assert [T.cast(value, "int64").eval() for value in (0.99999999, 2.0**24 + 1)] == [0, 2**24 + 1]
+
+
+def test_a_python_bool_keeps_a_condition_one():
+    x = T.vector()
+    assert (~T.switch(x > 0, True, False) & True).eval({x: [1, -1]}).tolist() == [False, True]
+
+
+def test_integers_do_not_wrap_on_the_way_to_a_float():
+    x = T.lvector()
+    assert x.sum(dtype="float64").eval({x: [2**62] * 4}) == 2.0**64
+    assert x.astype("int8").prod(dtype="float64").eval({x: [64] * 11}) == 2.0**66
+
+
+def test_a_graph_past_the_limit_is_refused(monkeypatch):
+    monkeypatch.setattr("forno.dsl.computation.MOST_NODES", 100)
+
+    def unrolled(y):
+        return reduce(lambda h, _: T.tanh(h), range(100), y)
+
+    x, y = T.vectors("x", "y")
+    for output, givens in (unrolled(x), None), (forno.map(unrolled, x)[0], None), (-y, {y: unrolled(x)}):
+        with pytest.raises(ValueError, match=r"test_types.py:\d+: .*more than 100 nodes.*forno.scan"):
+            forno.function([x], output, givens=givens)
+    cut = unrolled(x)
+    assert (-cut).eval({cut: [1]}) == -1

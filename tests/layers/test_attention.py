@@ -48,6 +48,17 @@ def test_padding_reaches_neither_outputs_nor_gradients():
     np.testing.assert_allclose(results[0][real], attend(layer, x, x, real[:, None])[real], atol=1e-5)
 
 
+@pytest.mark.parametrize("mask", [[[1, 0], [0, 0]], [[[1, 0], [0, 0]], [[0, 0], [0, 0]]]], ids=["keys", "pairs"])
+def test_unseen_keys_and_steps_that_see_nothing_may_hold_nan(mask):
+    inputs = [layers.InputLayer((None, 2, 2)), layers.InputLayer((None, 2, 2)), layers.InputLayer(np.shape(mask))]
+    layer = layers.MultiHeadAttentionLayer(inputs[0], 1, *inputs[1:])
+    steps, context = np.ones((2, 2, 2, 2))
+    steps[1], context[0, 1], context[1] = np.nan, np.inf, np.nan
+    output = layers.get_output(layer, dict(zip(inputs, [steps, context, np.array(mask)], strict=True)))
+    for result in output, *T.grad(output.sum(), layers.get_all_params(layer)):
+        assert np.isfinite(result.eval()).all()
+
+
 def test_heads_must_divide_the_features():
     with pytest.raises(forno.ShapeError, match="layer 'a': 6 features do not split into 4 heads"):
         layers.MultiHeadAttentionLayer((None, 5, 6), 4, name="a")

@@ -77,7 +77,9 @@ def test_a_pyramid_pools_images_of_any_size(implementation, rows, columns, mode,
 def test_a_pooling_layer_knows_its_shape(ignore_border):
     for length, size, stride, pad in np.ndindex(4, 3, 4, 2):
         layer = layers.Pool1DLayer(source(1, length + 4), size + 2, stride + 1, pad, ignore_border)
-        assert output(layer, np.ones((1, 1, length + 4))).shape[1:] == layer.output_shape[1:]
+        result = output(layer, np.ones((1, 1, length + 4)))
+        assert result.shape[1:] == layer.output_shape[1:]
+        assert (result == 1).all()  # no window lies on padding alone
 
 
 @pytest.mark.parametrize(

@@ -87,3 +87,22 @@ def test_gelu_and_silu():
     x = np.array([-30, -3, -0.5, 0, 0.5, 3, 30.0])
     np.testing.assert_allclose(nonlinearities.gelu(T.constant(x)).eval(), x * special.ndtr(x), rtol=1e-11)
     np.testing.assert_allclose(nonlinearities.silu(T.constant(x)).eval(), x * special.expit(x), rtol=1e-12)
+
+
+@pytest.mark.parametrize("rows", [(4,), (2, 2)])
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda p: objectives.categorical_crossentropy(p, T.zeros_like(p[..., 0], "int32")),
+        lambda p: objectives.categorical_crossentropy(p, T.zeros_like(p[..., 0], "int32"), label_smoothing=0.1),
+        lambda p: objectives.categorical_crossentropy(p, T.ones_like(p) / 2),
+        lambda p: objectives.multiclass_hinge_loss(p, T.zeros_like(p[..., 0], "int32")),
+        lambda p: objectives.squared_error(p, 1).sum(-1),
+    ],
+)
+def test_scores_under_a_weight_of_zero_get_a_gradient_of_zero(loss, rows):
+    scores = T.constant(np.reshape([[1, 2], [np.nan, 0], [np.inf, 0], [-np.inf, -np.inf]], (*rows, 2)))
+    cost = objectives.aggregate(loss(nonlinearities.softmax(scores)), np.reshape([1, 0, 0, 0], rows))
+    slopes = T.grad(cost, scores).eval().reshape(4, 2)
+    assert np.isfinite(cost.eval()) and np.isfinite(slopes).all()
+    assert slopes[0].all() and not slopes[1:].any()

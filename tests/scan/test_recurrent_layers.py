@@ -18,9 +18,16 @@ def test_padding_under_a_mask_counts_for_nothing(kind, backwards):
     source, mask = layers.InputLayer((None, None, 3)), layers.InputLayer((None, None))
     net = kind(source, 4, mask_input=mask, backwards=backwards, only_return_final=True)
     present = np.arange(5) < np.array([[5], [2]])
-    padded = layers.get_output(net, {source: np.where(present[..., None], X, np.nan), mask: present})
-    alone = layers.get_output(net, {source: X[1:, :2], mask: np.ones((1, 2))})
-    assert_allclose(padded.eval()[1:], alone.eval())
+
+    def results(values, taken):
+        x = T.constant(values)
+        output = layers.get_output(net, {source: x, mask: taken})[-1]
+        *slopes, of_input = forno.grad(output.sum(), [*layers.get_all_params(net), x])
+        return [each.eval() for each in (output, *slopes, of_input[-1, :2], of_input.sum())]
+
+    padded = results(np.where(present[..., None], X, [np.nan, np.inf, -np.inf]), present)
+    for found, right in zip(padded, results(X[1:, :2], np.ones((1, 2))), strict=True):
+        assert_allclose(found, right, atol=1e-15, equal_nan=False)
 
 
 @pytest.mark.parametrize("kind", KINDS)
