@@ -89,7 +89,9 @@ class DeviceSegment(Segment, DeviceCaller):
         return decisions(self._loader.compiler, arguments, self._loader.states(), self.precision)
 
     def _report(self, report: Literal["source", "explain"], arguments: Sequence[Array]) -> str:
-        return str(getattr(self._decisions(arguments), report)())
+        from .codegen.cuda import report as reports  # not before, so that a warm start leaves the compiler alone
+
+        return str(getattr(reports, report)(self._decisions(arguments)))
 
     def _part(self, computation: Computation, single: bool) -> Segment:
         part = type(self)(self.device, computation, single)

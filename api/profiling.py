@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from typing import Literal, cast
 
 from .codegen.cpu.meters import MeteredCompiler
+from .codegen.cuda.report import table
 from .devices import DeviceSegment, device_named
 from .dsl.computation import Computation
 from .dsl.graph import Array
-from .runtime.cuda.step import Meter
+from .runtime.cuda.recording import Meter
 from .segments import Segment
 
 
@@ -45,14 +46,14 @@ class MeteredDeviceSegment(DeviceSegment):
         results = super().call(arguments)
         if self._parts is None and (step := self._calls[-1].step).recording is not self._meter:
             step.recording = self._meter = Meter(self.device, step.program.kernels, step.recording.launches)
-            self._table, self._count = self._decisions(arguments).table, 0
+            self._backend, self._count = self._decisions(arguments), 0
         elif self._parts is None:
             self._count += 1
         return results
 
     def _report(self, report: Literal["source", "explain"], arguments: Sequence[Array]) -> str:
         assert self._meter is not None
-        return self._table([seconds / max(self._count, 1) for seconds in self._meter.seconds])
+        return table(self._backend, [seconds / max(self._count, 1) for seconds in self._meter.seconds])
 
 
 def profile(computation: Computation, arguments: Sequence[Array], seconds: float, device: str) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from ..codegen.build import Build, Code
 from ..codegen.compiler import Compiler
+from ..codegen.cuda import report
 from ..codegen.cuda.compiler import compiled, decisions
 from ..codegen.cuda.ptx import ptx
 from ..dsl.computation import Computation
@@ -25,7 +26,7 @@ class GpuMaker(Maker):
         programs = []
         for point in points:
             arguments = self._family.at(point)[: self._arity]
-            source = decisions(self._compiler, arguments, self._states(point), config.precision).source()
+            source = report.source(decisions(self._compiler, arguments, self._states(point), config.precision))
             shapes = [x.shape for x in arguments]
             programs.append(Compiled(self._build(point), source, shapes))
             rows = {shape[0] for shape in shapes if shape}

@@ -84,7 +84,7 @@ class DeviceCaller(Caller):
         size = sum(math.prod(cell.shape) * cell.dtype.itemsize for cell in self.updated_cells)
         with self.device:
             has_room = size <= SNAPSHOT_SHARE * self.device.free_bytes()
-        return DeviceSnapshot(self.device, self.updated_cells) if has_room else super().snapshot(purpose)
+        return DeviceSnapshot(self.device, self.updated_cells) if has_room else Snapshot(self.updated_cells, purpose)
 
     def _call_in_turn(self, arguments: Sequence[Array]) -> list[Array]:
         calls = self._find(self._calls, lambda step: Calls(step, self._cells), arguments, None)

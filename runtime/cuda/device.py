@@ -34,7 +34,7 @@ class Memory:
 
 
 class Graph(ABC):
-    """Launches that start together, and wait for each other as their `dependencies` say."""
+    """Launches that start together, and wait for each other as `recording.dependencies` says."""
 
     @abstractmethod
     def change(self, number: int, launch: Launch) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
@@ -86,7 +87,7 @@ class DeviceArray:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class DeviceParameter(Parameter):
-    """An array on the GPU stays there, unless it is a scalar or must be converted."""
+    """An array on the GPU stays there, unless it is a scalar, or must be converted or made contiguous."""
 
     device: Device
 
@@ -105,7 +106,7 @@ class DeviceParameter(Parameter):
                 value = np.asarray(value)
         return Parameter.take(self, value, extents)
 
-    def _borrowed(self, value: Any, ordinal: int) -> DeviceArray:
+    def _borrowed(self, value: Any, ordinal: int) -> DeviceArray | Array:
         if ordinal != self.device.ordinal:
             raise ValueError(f"{self.label} lies on GPU {ordinal}, which is not the device of this function")
         # The producer makes our stream wait for its work. Left unconsumed, the capsule frees the tensor itself.
@@ -116,11 +117,21 @@ class DeviceParameter(Parameter):
         kind = KIND_NAMES.get(tensor.code)
         if kind is None or tensor.lanes != 1:
             raise TypeError(f"{self.label} takes {self.dtype}, but got a dtype that forno lacks; convert it first")
-        for axis, extent in enumerate(shape if tensor.strides and 0 not in shape else ()):
-            if extent > 1 and tensor.strides[axis] != math.prod(shape[axis + 1 :]):
-                raise ValueError(f"{self.label} lies on the GPU and is not C-contiguous; make it so first")
         dtype = np.dtype(kind if kind == "bool" else f"{kind}{tensor.bits}")
-        return DeviceArray(self.device, tensor.data + tensor.byte_offset, shape, dtype, capsule)
+        array = DeviceArray(self.device, tensor.data + tensor.byte_offset, shape, dtype, capsule)
+        strides = tensor.strides[: tensor.ndim] if tensor.strides and 0 not in shape else []
+        if all(shape[axis] == 1 or stride == math.prod(shape[axis + 1 :]) for axis, stride in enumerate(strides)):
+            return array
+        return _strided(array, [stride * dtype.itemsize for stride in strides])
+
+
+def _strided(array: DeviceArray, strides: Sequence[int]) -> Array:
+    """On the host, the elements that lie so many bytes apart from the array's address on."""
+    reaches = [(extent - 1) * stride for extent, stride in zip(array.shape, strides, strict=True)]
+    before, size = -sum(min(reach, 0) for reach in reaches), sum(map(abs, reaches)) + array.dtype.itemsize
+    with array.device:
+        raw = array.device.fetched(array.address - before, (size,), np.uint8)
+    return np.ndarray(array.shape, array.dtype, raw, before, strides)
 
 
 def taking_device_arrays(signature: Signature, device: Device) -> Signature:

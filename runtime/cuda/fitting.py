@@ -12,7 +12,8 @@ from ..training.dataset import Dataset, Feed
 from .device import Device, Memory
 from .dlpack import DeviceArray
 from .program import Plan, Span
-from .step import Recording, Step
+from .recording import Recording
+from .step import Step
 
 RESIDENT_SHARE = 0.5  # of the free memory; the rest is for the model
 WINDOW_SHARE, LARGEST_WINDOW = 0.25, 1 << 28  # bytes

@@ -119,29 +119,3 @@ class Compiled:
     program: Program
     constants: tuple[Array, ...]
     checks: tuple[str, ...]
-
-
-def dependencies(launches: Sequence[Launch]) -> list[list[int]]:
-    """For each launch, the earlier ones that it must wait for, without those that it waits for through others."""
-    writer: dict[int, int] = {}
-    readers: dict[int, list[int]] = {}
-    ancestors: list[int] = []  # sets, as bits
-    found = []
-    for number, (kernel, _, arguments) in enumerate(launches):
-        needs = set()
-        for role, span in zip(kernel.roles, arguments, strict=True):
-            if isinstance(span, Span):
-                needs.add(writer.get(span.address, number))
-                if role is Role.READ:
-                    readers.setdefault(span.address, []).append(number)
-                else:
-                    needs.update(readers.pop(span.address, ()))
-                    writer[span.address] = number
-        direct, reached = [], 0
-        for need in sorted(needs - {number}, reverse=True):
-            if not reached >> need & 1:
-                direct.append(need)
-                reached |= ancestors[need] | 1 << need
-        ancestors.append(reached)
-        found.append(direct)
-    return found

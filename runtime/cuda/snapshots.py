@@ -13,8 +13,8 @@ from ..training.snapshots import Snapshot
 from .device import Device
 from .dlpack import DeviceArray
 from .program import ALIGNMENT, Kernel, Launch, Report, Role, Span
+from .recording import Recording
 from .replica import on_device
-from .step import Recording
 
 THREADS = 256
 INSPECTION = f"""def kernel(now, before, fault, report, count, count_before):

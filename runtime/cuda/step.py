@@ -11,8 +11,9 @@ from numpy.typing import DTypeLike
 from ..binding import index_fault
 from ..cell import Cell
 from ..records import Array
-from .device import Device, Graph, Memory
-from .program import HALTED, Compiled, Kernel, Launch, Plan, Program, Report, Shape, Span, dependencies
+from .device import Device, Memory
+from .program import HALTED, Compiled, Launch, Plan, Program, Report, Shape, Span
+from .recording import Recording
 
 MOST_LAUNCHES = 8192  # in one graph
 
@@ -28,49 +29,6 @@ def planned(
 ) -> Plan | None:
     shapes = [each.shape for each in arguments] + [each.shape for each in cells]
     return program.planner(shapes, sizing_values(program, arguments, cells) if values is None else values)
-
-
-class Recording:
-    """A graph, which is changed in place as long as its kernels and their order stay the same."""
-
-    def __init__(self, device: Device) -> None:
-        self._device = device
-        self._graph: Graph | None = None
-        self._needs: list[list[int]] = []
-        self.launches: list[Launch] = []
-
-    def record(self, launches: list[Launch]) -> None:
-        if launches == self.launches:
-            return
-        old, graph, needs = self.launches, self._graph, dependencies(launches)
-        self.launches, self._graph = [], None  # so that an error leaves no half-changed graph behind
-        if graph and needs == self._needs and all(a.kernel is b.kernel for a, b in zip(old, launches, strict=True)):
-            for number, launch in enumerate(launches):
-                if launch != old[number]:
-                    graph.change(number, launch)
-        else:
-            graph = self._device.graph(launches, needs) if launches else None
-        self._graph, self._needs, self.launches = graph, needs, list(launches)
-
-    def start(self) -> None:
-        if self._graph is not None:
-            self._graph.start()
-
-
-class Meter(Recording):
-    """Runs its launches one by one, and adds up the time of each of a program's `kernels`, equal ones apart."""
-
-    def __init__(self, device: Device, kernels: Sequence[Kernel], launches: list[Launch]) -> None:
-        super().__init__(device)
-        self.launches, self.seconds = launches, [0.0] * len(kernels)
-        self._numbers = {id(kernel): number for number, kernel in enumerate(kernels)}
-
-    def record(self, launches: list[Launch]) -> None:
-        self.launches = list(launches)
-
-    def start(self) -> None:
-        for launch, seconds in zip(self.launches, self._device.timed(self.launches), strict=True):
-            self.seconds[self._numbers[id(launch.kernel)]] += seconds
 
 
 class Step:

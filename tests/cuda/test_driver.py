@@ -145,8 +145,8 @@ def test_arrays_of_other_libraries_are_converted_or_refused_like_any(mock):
     np.testing.assert_array_equal(double(Foreign(values)), values * 2)
     with pytest.raises(TypeError, match="takes 2 dimensions"):
         double(Foreign(values[0]))
-    with pytest.raises(ValueError, match="not C-contiguous"):
-        double(Foreign(values, np.transpose))
+    for view in (np.transpose, lambda x: x[::-2, 1:], lambda x: x[:, ::-1]):
+        np.testing.assert_array_equal(double(Foreign(values.astype("float32"), view)), view(values) * 2)
     with pytest.raises(ValueError, match="lies on GPU 1"):
         double(Foreign(values, ordinal=1))
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from forno.codegen.cuda.emulator import Emulator, KernelFault
-from forno.runtime.cuda.program import Kernel, Launch, Role, Span, dependencies
+from forno.runtime.cuda.program import Kernel, Launch, Role, Span
+from forno.runtime.cuda.recording import dependencies
 
 START = (
     "def kernel(given, made):\n    t = thread_number()\n    room = shared(float32, 64, 0)\n    x = read(given + t)\n"

@@ -1,0 +1,48 @@
+"""What `source`, `explain` and `profile` show of a program for a GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..describe import description, model_names
+from .backend import Backend
+from .grouping import Group
+from .host import size_text
+
+HEADING = "# Numba kernels for a GPU. Their functions and types come from forno.codegen.cuda.language.\n"
+
+
+def source(backend: Backend) -> str:
+    parts, name = [HEADING], model_names()
+    for number, each in enumerate(backend.groups, 1):
+        comments = "".join(f"# {line}\n" for line in _description(each))
+        parts.append(comments + backend.emitted(each, f"kernel{number}", name).text.source)
+    return "\n\n".join(parts)
+
+
+def explain(backend: Backend) -> str:
+    lines = []
+    for number, each in enumerate(backend.groups, 1):
+        emitted = backend.emitted(each)
+        blocks = "one block" if emitted.blocks == 1 else f"{size_text(emitted.blocks)} blocks"
+        repeats = "".join(f", for each of {size_text(repeat.steps)} steps" for repeat in each.launched_within)
+        repeats += f", which make all {size_text(each.repeat.steps)} steps" if each.repeat else ""
+        lines.append(f"kernel {number}: {blocks} of {emitted.threads} threads{repeats}")
+        lines += [f"  {line}" for line in _description(each)]
+    return "\n".join([*lines, f"scratch memory: {sum(backend.arena.slot_bytes)} bytes\n"])
+
+
+def table(backend: Backend, seconds: Sequence[float]) -> str:
+    """A row for each kernel, the slowest first, given the time that each takes in a call."""
+    lines, total = ["kernel        us  share  what"], sum(seconds) or 1
+    for number in sorted(range(len(backend.groups)), key=lambda number: -seconds[number]):
+        first, *others = sorted(backend.groups[number].phases, key=lambda phase: -phase.schedule.cycles)
+        made, ops, origins = (line.strip() for line in description(first.nest, first.schedule))
+        figures = f"{number + 1:6} {seconds[number] * 1e6:9.2f} {seconds[number] / total:6.1%}"
+        more = f" (and {len(others)} more)" if others else ""
+        lines += [f"{figures}  {origins}: {made}{more}", f"{'':{len(figures)}}    {ops}"]
+    return "\n".join(lines) + "\n"
+
+
+def _description(kernel: Group) -> list[str]:
+    return [line for phase in kernel.phases for line in description(phase.nest, phase.schedule) if line.strip()]
