@@ -12,6 +12,8 @@ from safetensors.numpy import load_file, save
 import forno
 import forno.tensor as T
 
+pytestmark = pytest.mark.cpu
+
 TABLE = 'ta"ble */ é😀\n'
 
 

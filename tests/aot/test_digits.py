@@ -21,6 +21,8 @@ import forno
 from forno.aot.linking import BuildError, find_compiler
 from forno.codegen.llvm.target import host_families
 
+pytestmark = pytest.mark.cpu
+
 MODELS = {"perceptron": EXAMPLES / "model.py", "convnet": HERE / "digit_convnet.py"}
 ROWS, EPOCHS = 601, 2  # the last batch has one row
 ARM_LIBRARIES = Path("/usr/aarch64-linux-gnu")

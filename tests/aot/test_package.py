@@ -18,6 +18,8 @@ from forno.dsl.evaluate import evaluate
 from forno.dsl.graph import toposort
 from forno.dsl.stability import stabilise
 
+pytestmark = pytest.mark.cpu
+
 
 def kinds_of_op(outputs):
     nodes = toposort([*outputs, *expanded(stabilise(outputs))])

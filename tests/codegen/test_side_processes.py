@@ -12,6 +12,8 @@ from forno.codegen import cache, side_processes
 from forno.codegen.cpu import objects
 from forno.codegen.llvm.target import host_target
 
+pytestmark = pytest.mark.cpu
+
 SOURCE = objects.KernelSource("def kernel(p):\n    store(p, float32(3))\n", ("float32",), False, host_target())
 
 

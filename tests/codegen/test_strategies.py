@@ -12,6 +12,8 @@ from forno import layers
 from forno.codegen.llvm.target import host_families
 from forno.runtime.threads import thread_count
 
+pytestmark = pytest.mark.cpu
+
 FAMILIES = host_families()
 
 

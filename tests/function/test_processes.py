@@ -44,6 +44,7 @@ def test_concurrent_calls_see_whole_weights(wide):
     assert (predict(np.ones((32, 512))) == 512 * 400).all()
 
 
+@pytest.mark.cpu
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_forked_child_goes_on_alone(wide):
     train, predict = wide
@@ -70,6 +71,7 @@ def finish(process):
     return process.communicate()[0].decode().strip()
 
 
+@pytest.mark.cpu
 def test_cold_starts_share_a_cache_that_heals_and_spares_later_ones_numba(tmp_path):
     assert [finish(each).split()[0] for each in [start(tmp_path) for _ in range(3)]] == ["7.5"] * 3
     assert finish(start(tmp_path, 3.5)) == "10.5 False"
@@ -79,6 +81,7 @@ def test_cold_starts_share_a_cache_that_heals_and_spares_later_ones_numba(tmp_pa
     assert finish(start(tmp_path)) == "7.5 False"
 
 
+@pytest.mark.cpu
 def test_no_cache_is_needed(tmp_path):
     (tmp_path / "file").touch()
     assert finish(start(tmp_path / "file" / "cache")) == "7.5 True"

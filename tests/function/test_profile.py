@@ -1,10 +1,13 @@
 import re
 
 import numpy as np
+import pytest
 
 import forno
 import forno.tensor as T
 from forno import layers, updates
+
+pytestmark = pytest.mark.cpu
 
 
 def test_profile_names_the_layers_and_leaves_the_model_alone():

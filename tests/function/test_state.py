@@ -84,6 +84,7 @@ def test_equal_models_share_their_code_and_leave_nothing_behind(monkeypatch):
     assert after - before < 100_000
 
 
+@pytest.mark.cpu
 def test_denormal_state_is_flushed_and_the_callers_mode_is_kept():
     moment = forno.shared(np.full(40, 2e-38, "float32"))
     forno.function([], updates={moment: moment * 0.25})()

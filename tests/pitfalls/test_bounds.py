@@ -14,6 +14,8 @@ import forno.tensor as T
 from forno.codegen.cpu import running
 from forno.codegen.llvm.target import host_families
 
+pytestmark = pytest.mark.cpu
+
 # In a child for each, shifts one kind of buffer by an element, and prints how the child ended.
 SHIFTING = """
 import os, resource

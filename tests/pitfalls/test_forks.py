@@ -3,6 +3,10 @@
 import subprocess
 import sys
 
+import pytest
+
+pytestmark = pytest.mark.cpu
+
 SCRIPT = """
 import os, threading, time
 import forno, forno.tensor as T
