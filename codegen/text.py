@@ -120,7 +120,7 @@ class Text:
         if total.kind == "dot":
             return applied("multiply_add", *operands, name)
         widened = (x if dtype == total.dtype else applied(dtype, x) for x in operands)
-        return applied(COMBINERS[total.kind], name, *widened)
+        return applied(COMBINERS[total.kind], *widened, name)  # a maximum tests its first operand for NaN
 
 
 def anonymous_names() -> Callable[[Parameter], str]:

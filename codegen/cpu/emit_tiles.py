@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ..index import Loop, Size
+from ...runtime.program import ALIGNMENT
+from ..index import Loop, Size, leaves, substitute
 from ..loops import Access, Nest, loads, nominal_turns
 from ..spelling import word_for
 from ..text import Spelled
+from .lanes import offset
 from .schedules import Tiling
 from .writer import Writer, is_far
 
@@ -101,7 +103,7 @@ class Tiles:
                 f"minimum({writer.size(stop)}, {writer.size(clip.stop)})",
             )
 
-        ahead = self._next_panel()
+        ahead, later = self._next_panel(), self._next_rows()
 
         def loop(rows: str) -> None:
             with writer.loops(self.inner_loops, stem="k", ranges=ranges):
@@ -111,6 +113,8 @@ class Tiles:
                 )
                 if ahead:
                     writer.line(f"prefetch({ahead} + {writer.size(self.inner_loops[0].index * self.lanes.width)}, 1)")
+                if later is not None:
+                    writer.line(f"prefetch({writer.pointer(self.narrow.buffer, later)}, 1)")
                 writer.line(f"add_outer({tile}, {left}, {rows}, {right}, {self.vectors})")
 
         if self.rows == most or self.tiling.cost < SLOTS_WORTH_TWO_LOOPS:
@@ -137,6 +141,14 @@ class Tiles:
         later = self.first_vector.index + self.tiling.vectors + strip.index
         place = writer.place(self.wide, {self.lanes.vector: later, self.lanes.lane: 0, self.inner_loops[0]: 0})
         return writer.assign("ahead", writer.pointer(self.wide.buffer, place))
+
+    def _next_rows(self) -> Size | None:
+        """Where a later tile's rows lie, if each turn of the sum finds them in another line of a large operand."""
+        place = offset(self.narrow, self.writer.layouts[self.narrow.buffer])
+        if not is_far(self.narrow.buffer) or self.row_loop in leaves(place - self.row_loop.index):
+            return None
+        line = ALIGNMENT // self.narrow.buffer.itemsize
+        return substitute(place, {self.row_loop: self.first_row.index + 2 * self.tiling.rows + line})
 
     @contextmanager
     def _each_vector(self) -> Iterator[None]:

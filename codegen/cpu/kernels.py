@@ -6,13 +6,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from ..index import Loop, Size, Symbol, bounds, product
-from ..loops import Buffer, Nest, Repeat, nominal_turns
+from ..index import Loop, Size, Symbol, bounds, leaves, product
+from ..loops import Buffer, Nest, Number, Repeat, nominal_turns
 from .schedules import Schedule, Tiling
 
 TINY_SLOTS = 200  # such nests share a kernel, so that LLVM keeps what passes between them in registers
 LARGEST_WINDOW = 49
 SHORT_ROW = 8  # vectors
+SHORT_SUM = 16
+BARE_EXPRESSIONS = 3  # a scalar gather or scatter of so few spends much of its time on counting
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,4 +102,9 @@ def wants_unrolling(nest: Nest, schedule: Schedule) -> bool:
     is_window = len(inner) > 1 and bounds(product(loop.extent for loop in inner))[1] <= LARGEST_WINDOW
     lanes = schedule.lanes
     is_short_row = lanes is not None and inner == (lanes.loop,) and 1 < bounds(lanes.vector.extent)[1] <= SHORT_ROW
-    return is_tiny(nest, schedule) or ((is_window or is_short_row) and not isinstance(schedule, Tiling))
+    # Comparisons with the position in a short sum, as in a running sum, become constants.
+    positions = (leaves(each.value) for each in nest.body if isinstance(each, Number))
+    is_counted = len(inner) == 1 and bounds(inner[0].extent)[1] <= SHORT_SUM and any(inner[0] in x for x in positions)
+    is_bare = lanes is None and bool(nest.lookups) and len(nest.expressions) <= BARE_EXPRESSIONS
+    is_short = is_window or is_short_row or is_counted or is_bare
+    return is_tiny(nest, schedule) or (is_short and not isinstance(schedule, Tiling))

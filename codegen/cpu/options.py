@@ -63,18 +63,23 @@ def options_along(nest: Nest, lanes: Lanes, known: Layouts, costs: Costs, repack
 
 
 def with_rows_joined(nest: Nest, known: Layouts, costs: Costs) -> Nest | None:
-    """The nest with its two last loops as one, if the last is short and ragged and all operands run across both."""
-    if len(nest.loops) < 2 or nest.inner_loops or nest.ordered or any(x not in known for x in nest.buffers):
+    """The nest with its two innermost loops as one, if the last is short and ragged and operands run across both."""
+    loops = nest.inner_loops or nest.loops
+    if len(loops) < 2 or nest.is_product or nest.ordered:
         return None
-    *outer, slow, fast = nest.loops
+    *outer, slow, fast = loops
     if not isinstance(fast.extent, int) or fast.extent % costs.width(nest) == 0 or fast.extent > LONGEST_RAGGED:
         return None
+    touched = [x for x in (*nest.reads, *nest.writes) if {slow, fast} & x.leaves]
+    if any(x.buffer not in known for x in touched) or (nest.parts and nest.parts.loop in (slow, fast)):
+        return None
     both = Loop(slow.extent * fast.extent)
-    flat = nest.substituted({slow: both.index // fast.extent, fast: both.index % fast.extent})
-    places = (offset(x, known[x.buffer]) for x in (*flat.reads, *flat.writes))
+    values = {slow: both.index // fast.extent, fast: both.index % fast.extent}
+    places = (offset(x.substituted(values), known[x.buffer]) for x in touched)
     if any(both in leaves(place) and both in leaves(place - both.index) for place in places):
         return None
-    return replace(flat, loops=(*outer, both))
+    flat = nest.substituted(values)
+    return replace(flat, inner_loops=(*outer, both)) if nest.inner_loops else replace(flat, loops=(*outer, both))
 
 
 def _sweeps(
@@ -82,7 +87,8 @@ def _sweeps(
 ) -> Iterator[tuple[Nest, Schedule]]:
     """Sweeps in vectors of one register or several, and with short outer loops unrolled round a long sum."""
     widths, most = [lanes], ACCUMULATORS * lanes.width
-    fills_several = nominal_turns([lanes.loop]) >= 2 * most or lanes.loop.extent in (most // 2, most)
+    least = most if lanes.loop in nest.loops else 2 * most
+    fills_several = nominal_turns([lanes.loop]) >= least or lanes.loop.extent in (most // 2, most)
     if fills_several and (nest.inner_loops or nest.lookups):
         widths.append(Lanes(lanes.loop, fitting_width(lanes.loop.extent, most)))
     unrollable = [loop for loop in nest.loops if loop is not lanes.loop] if _is_untiled_sum(nest, lanes) else []

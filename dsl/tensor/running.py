@@ -8,8 +8,8 @@ from ..primitives import Extent, Reduce, Reshape
 from ..primitives.windows import cropped, merged, placed
 from ..variable import TensorVariable
 from .arithmetic import add, clip, mul, switch
-from .operands import Operand, as_tensor_variable, axis_index, cast, extents
-from .shaping import expand_dims, flatten, patternbroadcast, positions
+from .operands import Operand, cast, extents
+from .shaping import axis_or_flattened, expand_dims, patternbroadcast, positions
 
 __all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum"]
 
@@ -43,10 +43,10 @@ def _blocked(kind: str, x: TensorVariable, axis: int, inclusive: bool, levels: i
 
 
 def _running(kind: str, x: Operand, axis: int | None, dtype: Any) -> TensorVariable:
-    x = flatten(x) if axis is None else as_tensor_variable(x)
+    x, axis = axis_or_flattened(x, axis)
     x = x if dtype is None else cast(x, dtype)
     x = cast(x, "int64") if x.dtype == "bool" else x
-    return patternbroadcast(_blocked(kind, x, axis_index(axis or 0, x.ndim), True, _LEVELS), x.broadcastable)
+    return patternbroadcast(_blocked(kind, x, axis, True, _LEVELS), x.broadcastable)
 
 
 def cumsum(x: Operand, axis: int | None = None, dtype: Any = None) -> TensorVariable:

@@ -112,7 +112,7 @@ def check(
     builder, lanes = site.builder, index.lanes
     given, length = maths.cast(site.value(index), index.dtype, "int64"), site.value(extent, lanes)
     wrapped = (given < 0).select(given + length, given) if KINDS[index.dtype] == "i" else given
-    outside = (wrapped < 0) | (wrapped >= length)
+    outside = Value(builder, builder.icmp_unsigned(">=", wrapped.raw, length.raw))
     bits = Value(builder, builder.bitcast((outside & site.mask(count, lanes)).raw, ir.IntType(lanes)))
     with builder.if_then((bits != 0).raw, likely=False):
         fault = builder.bitcast(site.moved(frame, Frame.FAULT.value).raw, WORD.as_pointer())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,7 +10,7 @@ from llvmlite import ir
 
 from ..builder import DOUBLE, FLOAT, INT32, WORD, Value, element_type
 from ..target import Target
-from .routines import libm, with_libm
+from .routines import libm
 
 
 @dataclass(frozen=True)
@@ -89,11 +90,12 @@ def is_nan(x: Value) -> Value:
 
 
 def maximum(a: Value, b: Value) -> Value:
-    return is_nan(a).select(a, (a > b).select(a, b))
+    """Were a NaN in `a` passed on as it is, LLVM would merge the two choices and miss the CPU's own maximum."""
+    return is_nan(a).select(math.nan, (a > b).select(a, b))
 
 
 def minimum(a: Value, b: Value) -> Value:
-    return is_nan(a).select(a, (a < b).select(a, b))
+    return is_nan(a).select(math.nan, (a < b).select(a, b))
 
 
 def sign(x: Value) -> Value:
@@ -117,12 +119,3 @@ def floor_divide(a: Value, b: Value) -> Value:
 
 def _rounded_up(remainder: Value, divisor: Value) -> Value:
     return (remainder != 0) & ((remainder < 0) ^ (divisor < 0))
-
-
-def power(_: Target, base: Value, exponent: Value) -> Value:
-    """Squares, cubes and their derivatives are products; for a constant exponent, nothing else remains."""
-    product, rare = base.like(1), exponent != 0
-    for count in (1, 2, 3):
-        product = (exponent >= count).select(product * base, product)
-        rare = rare & (exponent != count)
-    return with_libm(product, rare, "pow", base, exponent)

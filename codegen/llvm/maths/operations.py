@@ -11,7 +11,7 @@ import numpy as np
 
 from ..builder import Value
 from ..target import Target
-from . import exponential, floats, gamma, integers, logarithm, trigonometry
+from . import exponential, floats, gamma, integers, logarithm, powers, trigonometry
 from .routines import call_routine, libm
 
 Table = dict[str, Callable[..., Value]]
@@ -56,7 +56,7 @@ _FLOAT: Table = {
 
 # These take the target first, and become routines.
 _FLOAT_ROUTINES: Table = {
-    "pow": floats.power,
+    "pow": powers.power,
     "exp": exponential.exp,
     "exp2": exponential.exp2,
     "expm1": exponential.expm1,

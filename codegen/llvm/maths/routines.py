@@ -70,12 +70,16 @@ def any_lane(condition: Value) -> Value:
 
 
 def with_libm(usual: Value, rare: Value, name: str, *operands: Value) -> Value:
-    """`usual`, but libm's result in the lanes that are `rare`. This branches, so it belongs inside a routine."""
+    return except_where(usual, rare, lambda: libm(name, *operands))
+
+
+def except_where(usual: Value, rare: Value, slow: Callable[[], Value]) -> Value:
+    """`usual`, but the result of `slow` in the lanes that are `rare`. This branches, so it belongs inside a routine."""
     builder = usual.builder
     before = builder.block
     with builder.if_then(any_lane(rare).raw, likely=False):
-        mended, slow = rare.select(libm(name, *operands), usual), builder.block
+        mended, last = rare.select(slow(), usual), builder.block
     merged = builder.phi(usual.type)
     merged.add_incoming(usual.raw, before)
-    merged.add_incoming(mended.raw, slow)
+    merged.add_incoming(mended.raw, last)
     return Value(builder, merged)
