@@ -27,11 +27,10 @@ def with_sorted_scatters(routine: Routine, prologue: Prologue) -> Routine:
             nests.append(nest)
             continue
         scatter = _Scatter(nest, prologue)
-        # Any scatter but a patch comes right after the nest that fills its table.
-        if scatter.addend is None or nest.patches or 0 in nest.writes[0].buffer.shape:
-            scatter.apply_in_place()
-        else:
+        if scatter.addend is not None and nests and _fills(nests[-1], nest.writes[0].buffer):
             scatter.add_to(nests.pop())
+        else:
+            scatter.apply_in_place()
         nests += scatter.nests
     return replace(routine, nests=tuple(nests))
 
@@ -80,9 +79,8 @@ class _Scatter:
         start, stop = self._run(self._key(place.index) // self._count)
         acts = _apply("eq", stop - 1 if self.addend is None else start, place.index)
         if self.addend is not None:
-            step, total = self._sum(
-                place, place.index, _apply("where", acts, stop, place.index), place.index, columns, 1
-            )
+            end = _apply("where", acts, stop, place.index)
+            step, total = self._sum(place, place.index, end, place.index, columns, 1)
             store = Store(store.access, self._plus(load(store.access), load(self._kept("sums", place, total, step))))
         once, chosen = self._along(self._table(place, place.index, _apply("where", acts, 1, 0)), place.index, 0, 1)
         nest = replace(self._nest, stores=(store,)).substituted(self._entry(chosen))
@@ -95,9 +93,8 @@ class _Scatter:
         self._add(self._loops, {Access(self._keys, (0, entry)): _number(key)})
         source, target = (Access(self._keys, (half % 2, place.index)) for half in (counter.index, counter.index + 1))
         within, copy = (*self._nest.within, Repeat(counter, self._passes, None)), Store(target, load(source))
-        self.nests.append(
-            Merge((place,), (copy,), ordered=frozenset([place]), within=within, origins=self._nest.origins)
-        )
+        merge = Merge((place,), (copy,), ordered=frozenset([place]), within=within, origins=self._nest.origins)
+        self.nests.append(merge)
         self._add([place], {Access(self._entries, (place.index,)): _number(self._key(place.index) % count)})
 
     def _sum(
@@ -174,6 +171,12 @@ class _Scatter:
     def _add(self, loops: Sequence[Loop], values: dict[Access, Expression], *inner_loops: Loop) -> None:
         stores = tuple(Store(*each) for each in values.items())
         self.nests.append(Nest(tuple(loops), stores, inner_loops, within=self._nest.within, origins=self._nest.origins))
+
+
+def _fills(nest: Nest, table: Buffer) -> bool:
+    """Whether all that a nest does is to give each element of the table its first value."""
+    is_plain = not nest.ordered and not nest.inner_loops and nest.turns == product(table.shape)
+    return is_plain and [access.buffer for access in nest.writes] == [table]
 
 
 def _number(value: Size | Expression) -> Expression:
