@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..runtime.memory import require
 from .config import config
 from .errors import ShapeError
 from .origin import located
@@ -13,6 +15,8 @@ from .types import TensorType
 
 if TYPE_CHECKING:  # compiled packages carry this module without the graph
     from .graph import Array
+
+SMALL_FRAME = 2048  # elements: converting so many one by one costs about as much as asking pandas for the dtypes
 
 
 def convert(value: Any, type: TensorType, name: str | None, allow_downcast: bool | None = None) -> Array:
@@ -34,8 +38,12 @@ def convert(value: Any, type: TensorType, name: str | None, allow_downcast: bool
                 f"Convert it with .astype({type.dtype!r}), or pass allow_input_downcast=True to function"
             )
         )
+    require(array.size * (dtype := np.dtype(type.dtype)).itemsize, f"converting {subject} to {type.dtype}")
+    if dtype.kind == "f" and not exact:  # only an overflow is refused, and the cast itself finds that
+        with suppress(FloatingPointError), np.errstate(all="ignore", over="raise"):
+            return array.astype(dtype, "C")
     with np.errstate(all="ignore"):
-        converted = array.astype(type.dtype)
+        converted = array.astype(dtype, "C")
     if allow_downcast or np.can_cast(array.dtype, type.dtype):
         return converted
     if converted.dtype.kind != "f":
@@ -51,6 +59,10 @@ def convert(value: Any, type: TensorType, name: str | None, allow_downcast: bool
 
 def numbers(value: Any, subject: str) -> Array:
     """`value` as an array of real numbers, of whichever dtype it has."""
+    if hasattr(value.__class__, "iloc"):  # on the class, since pandas looks for a missing attribute among its labels
+        array = _of_pandas(value)
+        if array.dtype.kind in "biuf":
+            return array
     if isinstance(getattr(value, "type", None), TensorType):
         raise TypeError(located(f"{subject} takes numbers, but got the symbolic variable {value}"))
     if value.__class__ is not np.ndarray and isinstance(value, np.ndarray) and np.ma.is_masked(value):
@@ -59,13 +71,22 @@ def numbers(value: Any, subject: str) -> Array:
         raise TypeError(located(f"{subject} got a sparse matrix, which only a function's csr_matrix input takes"))
     try:
         array = np.asarray(value)
-        if array.dtype == object:  # as a data frame with columns of several dtypes gives
+        if array.dtype == object:
             array = np.array(array.tolist()).reshape(array.shape)
     except ValueError as error:
         raise ValueError(located(f"{subject} takes a rectangular array, but got rows of unequal length")) from error
     if array.dtype.kind not in "biuf":
         raise TypeError(located(f"{subject} takes real numbers, but got {type(value).__name__} of {array.dtype.name}"))
     return array
+
+
+def _of_pandas(value: Any) -> Array:
+    """Unless it is asked for a dtype, a frame with boolean or nullable columns makes an object of every number."""
+    array: Array | None = value.to_numpy() if value.ndim == 1 or value.size <= SMALL_FRAME else None
+    if value.ndim == 2 and (array is None or array.dtype == object):
+        with suppress(TypeError, ValueError):
+            array = value.to_numpy(np.result_type(*{getattr(each, "numpy_dtype", each) for each in set(value.dtypes)}))
+    return np.asarray(value) if array is None else array
 
 
 def _check_shape(shape: tuple[int, ...], type: TensorType, subject: str) -> None:
