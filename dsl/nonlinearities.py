@@ -102,5 +102,4 @@ identity = linear
 ScaledTanh = ScaledTanH
 leaky_rectify = LeakyRectify()
 very_leaky_rectify = LeakyRectify(1 / 3)
-# With these two scales, activations of mean 0 and variance 1 keep both from layer to layer.
-selu = SELU(scale=1.0507009873554805, scale_neg=1.6732632423543772)
+selu = SELU(nnet.SELU_SCALE, nnet.SELU_ALPHA)

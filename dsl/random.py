@@ -1,8 +1,4 @@
-"""Random numbers: NumPy's generator for initialisers, and streams for graphs.
-
-A stream's draw is a hash of its state and each element's index, in uint32 arithmetic. So it is the same on every back
-end, for any tiling or thread count, and however often it is recomputed within a call.
-"""
+"""Random numbers: NumPy's generator for initialisers, and streams for graphs."""
 
 from __future__ import annotations
 
@@ -18,23 +14,20 @@ from weakref import WeakSet
 import numpy as np
 
 from . import tensor as T
+from .draws import few_events, flat_positions, hashed, many_events, word
 from .graph import Array
 from .origin import located
 from .primitives import Broadcast, Iota
 from .shared import HostArray, SharedVariable, Storage, shared
-from .tensor.operands import Operand, aligned, as_shape, padded, pattern_of, product
+from .tensor.operands import Operand, aligned, as_shape, pattern_of, product
 from .types import KINDS, dtype_name
 from .variable import TensorVariable
 
 __all__ = ["MRG_RandomStreams", "RandomStreams", "get_rng", "seed", "set_rng"]
 
-# Shifts and multipliers of Chris Wellons's public-domain "triple32" hash.
-_ROUNDS = ((17, 0xED5AD4BB), (11, 0xAC4C1B51), (15, 0x31848BAB))
-_LAST_SHIFT = 14
 _STATE_STEP = (0x9E3779B9, 0xBB67AE85)  # odd, so a state comes round only after 2**32 calls
 _PRECISION = {"float32": 24, "float64": 53}
 _TRUNCATED_STD = math.sqrt(1 - 4 * math.exp(-2) / math.sqrt(2 * math.pi) / math.erf(math.sqrt(2)))
-_POISSON_TERMS = 48  # at a rate below 10, a larger count is rarer than 2**-53
 _POISSON_TRIES = 20  # three in four succeed, so all fail once in 10**12
 
 
@@ -94,30 +87,6 @@ def _before_fork() -> None:
 
 
 os.register_at_fork(before=_before_fork, after_in_child=lambda: _diverge(compiled=False))
-
-
-def _word(value: Any) -> TensorVariable:
-    return T.constant(np.array(value, "uint32"))
-
-
-def _hash(index: TensorVariable, first_key: TensorVariable, second_key: TensorVariable) -> TensorVariable:
-    bits = index + first_key
-    for turn, (shift, multiplier) in enumerate(_ROUNDS):
-        bits = (bits ^ (bits >> _word(shift))) * _word(multiplier)
-        if not turn:  # with the first key alone, two calls would give shifted copies of one sequence
-            bits = bits + second_key
-    return bits ^ (bits >> _word(_LAST_SHIFT))
-
-
-def _positions(shape: list[TensorVariable], pattern: tuple[bool, ...]) -> TensorVariable:
-    """Each element's place in row-major order."""
-    index = None
-    for axis, extent in enumerate(shape):
-        if not pattern[axis]:
-            others = [each for each in range(len(shape)) if each != axis]
-            place = T.expand_dims(T.cast(Iota()(extent), "uint32"), others)
-            index = place if index is None else index * T.cast(extent, "uint32") + place
-    return padded(_word(0), len(shape)) if index is None else index
 
 
 class RandomStreams:
@@ -195,7 +164,7 @@ class RandomStreams:
         draws = self._fractions(shape, pattern, "float64")
         rate = _parameter(lam, draws)
         tries = (self._fractions(as_shape([_POISSON_TRIES]) + shape, (False, *pattern), "float64") for _ in range(2))
-        return T.cast(T.switch(rate < 10, _few_events(rate, draws), _many_events(rate, *tries)), dtype)
+        return T.cast(T.switch(rate < 10, few_events(rate, draws), many_events(rate, *tries)), dtype)
 
     def binomial(
         self, size: Operand = None, n: Operand = 1, p: Operand = 0.5, ndim: int | None = None, dtype: Any = "int64"
@@ -280,17 +249,17 @@ class RandomStreams:
 
     def _bits(self, shape: list[TensorVariable], pattern: tuple[bool, ...]) -> TensorVariable:
         state = shared(np.zeros(2, "uint32"), "random_state")
-        state.default_update = state + _word(_STATE_STEP)
+        state.default_update = state + word(_STATE_STEP)
         self.states.append(state)
         self._restart(state)
-        return _hash(_positions(shape, pattern), state[0], state[1])
+        return hashed(flat_positions(shape, pattern), state[0], state[1])
 
     def _fractions(self, shape: list[TensorVariable], pattern: tuple[bool, ...], dtype: str) -> TensorVariable:
         """Multiples of the dtype's precision in [0, 1). The bits pass through int32, which CPUs convert fastest."""
         digits = _PRECISION[dtype]
         whole: Any = None
         for width in (digits,) if digits < 32 else (digits // 2, digits - digits // 2):
-            part = T.cast(T.cast(self._bits(shape, pattern) >> _word(32 - width), "int32"), dtype)
+            part = T.cast(T.cast(self._bits(shape, pattern) >> word(32 - width), "int32"), dtype)
             whole = part if whole is None else whole * T.cast(2.0**width, dtype) + part
         return T.mul(whole, T.cast(2.0**-digits, dtype))
 
@@ -327,25 +296,6 @@ class MRG_RandomStreams(RandomStreams):
             return super().normal(*arguments, **options)
         options |= zip(("size", "avg", "std", "ndim", "dtype"), arguments, strict=False)
         return self.truncated_normal(**options | {"std": options.get("std", 1.0) * _TRUNCATED_STD})
-
-
-def _few_events(rate: TensorVariable, fractions: TensorVariable) -> TensorVariable:
-    """Poisson counts, by inverting the distribution function."""
-    counts, rate = T.arange(_POISSON_TERMS, dtype="float64"), T.shape_padright(rate)
-    odds = T.exp(T.xlogx.xlogy0(counts, rate) - rate - T.gammaln(counts + 1))
-    return T.sum(T.cumsum(odds, -1) <= T.shape_padright(fractions), -1)
-
-
-def _many_events(rate: TensorVariable, places: TensorVariable, heights: TensorVariable) -> TensorVariable:
-    """Poisson counts at a rate of 10 or more, by Hörmann's transformed rejection. The first axis holds the tries."""
-    u = places - 0.5
-    b = 0.931 + 2.53 * T.sqrt(rate)
-    a, margin = -0.059 + 0.02483 * b, 0.5 - abs(u)
-    counts = T.floor((2 * a / margin + b) * u + rate + 0.43)
-    hat = heights * (1.1239 + 1.1328 / (b - 3.4)) / (a / (margin * margin) + b)
-    accepted = (counts >= 0) & (T.log(hat) <= counts * T.log(rate) - rate - T.gammaln(counts + 1))
-    counts = T.switch(accepted, counts, T.floor(rate))
-    return T.take_along_axis(counts, T.argmax(accepted, 0, keepdims=True), 0)[0]
 
 
 def _is_number(value: Operand, number: float) -> bool:

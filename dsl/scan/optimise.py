@@ -9,7 +9,7 @@ from dataclasses import replace
 from .. import tensor as T
 from ..graph import postorder, substitute, toposort
 from ..origin import attributed_to
-from ..primitives import Broadcast, Extent, Loop, Pick
+from ..primitives import Broadcast, Extent, Pick
 from ..primitives.loop import loop_of
 from ..variable import TensorVariable
 from .after import move_after
@@ -23,6 +23,7 @@ from .products import merge_products
 from .step import Nodes, Replacements, Step, depending, has_loops, isolated
 
 Variables = Sequence[TensorVariable]
+Rewritten = tuple[Replacements, Replacements]  # what replaces each result of a loop, and what its stand-ins stand for
 
 
 def optimise_loops(roots: Variables) -> list[TensorVariable]:
@@ -31,37 +32,42 @@ def optimise_loops(roots: Variables) -> list[TensorVariable]:
         return list(roots)
     roots = merge_loops(without_last_rows(roots))
     order = toposort(roots)
-    after_stacks = depending(roots, set(filter(_is_stack, order)))
-    needed = {Need(root, True) for root in roots}
-    picks: dict[TensorVariable, list[Need]] = defaultdict(list)
-    rewritten: dict[TensorVariable, tuple[Replacements, Replacements]] = {}
-    # Later loops go first, so that each loop knows which of its results are still read.
-    for node in reversed(order):
-        own = [need for need in (Need(node, True), Need(node, False)) if need in needed]
-        if isinstance(node.op, Pick):
-            picks[node.inputs[0]] += own[:1]
-        elif not isinstance(node.op, Loop):
-            needed.update(cause for need in own for cause in need.causes())
-        elif picks[node]:
-            with attributed_to(node.origin):
-                results, outer = rewritten[node] = _optimise_alone(node, picks[node], after_stacks)
-            asked = needs(Need(results[pick], elements) for pick, elements in picks[node])
-            needed.update(Need(outer[each], elements) for each, elements in asked if each in outer)
+    loops, needed = _each_alone(order, roots)
     new: Replacements = {}
     for node in order:
-        if node in rewritten:
-            results, outer = rewritten[node]
+        if node in loops:
+            results, outer = loops[node]
             joined = substitute(list(results.values()), {each: new[old] for each, old in outer.items() if old in new})
             new.update(zip(results, joined, strict=True))
-        elif node not in new and (Need(node, True) in needed or Need(node, False) in needed):
+        elif node in needed and node not in new:
             new[node] = node.with_inputs([new[each] for each in node.inputs])
     return [new[root] for root in roots]
 
 
-def _optimise_alone(
-    handle: TensorVariable, picks: Sequence[Need], after_stacks: Nodes
-) -> tuple[Replacements, Replacements]:
-    """What replaces each of `picks`, in terms of stand-ins for the loop's inputs, and the node that each stands for."""
+def _each_alone(order: Variables, roots: Variables) -> tuple[dict[TensorVariable, Rewritten], set[TensorVariable]]:
+    """Each loop rewritten, and the nodes that are then still needed.
+
+    Later loops go first, so that each loop knows which of its results are still read.
+    """
+    after_stacks = depending(roots, set(filter(_is_stack, order)))
+    needed = {Need(root, True) for root in roots}
+    picks: dict[TensorVariable, list[Need]] = defaultdict(list)
+    loops: dict[TensorVariable, Rewritten] = {}
+    for node in reversed(order):
+        if node in picks:
+            with attributed_to(node.origin):
+                results, outer = loops[node] = _optimise_alone(node, picks[node], after_stacks)
+            asked = needs(Need(results[pick], elements) for pick, elements in picks[node])
+            needed.update(Need(outer[each], elements) for each, elements in asked if each in outer)
+        elif (need := Need(node, Need(node, True) in needed)) in needed:
+            if isinstance(node.op, Pick):
+                picks[node.inputs[0]].append(need)
+            else:
+                needed.update(need.causes())
+    return loops, {node for node, _ in needed}
+
+
+def _optimise_alone(handle: TensorVariable, picks: Sequence[Need], after_stacks: Nodes) -> Rewritten:
     alone, outer = isolated(handle)
     read = [pick for pick, elements in picks if elements]
     results = {pick: _shape_alone(pick.with_inputs([alone])) for pick, elements in picks if not elements}

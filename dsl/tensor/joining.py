@@ -31,7 +31,7 @@ from .operands import (
     span,
 )
 from .running import cumsum
-from .shaping import atleast_1d, atleast_2d, expand_dims, flatten, moveaxis, specify_shape
+from .shaping import atleast_1d, atleast_2d, axis_or_flattened, expand_dims, flatten, moveaxis, specify_shape
 from .subscripts import along
 
 __all__ = [
@@ -135,8 +135,7 @@ def _repeated_positions(counts: TensorVariable, length: TensorVariable) -> Tenso
 
 def repeat(x: Operand, repeats: Operand, axis: int | None = None) -> TensorVariable:
     """Each entry of `axis`, or of the flattened tensor, `repeats` times over."""
-    x = flatten(x) if axis is None else as_tensor_variable(x)
-    axis = axis_index(axis or 0, x.ndim)
+    x, axis = axis_or_flattened(x, axis)
     if not as_tensor_variable(repeats).ndim:
         return _copies(x, axis, as_size(repeats), inner=True)
     if isinstance(repeats, TensorVariable):

@@ -32,6 +32,9 @@ __all__ = [
     "softmax", "softplus", "softsign",
 ]  # fmt: skip
 
+# With these two, activations of mean 0 and variance 1 keep both from layer to layer.
+SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+
 
 def _scores(x: Operand, axis: int | None) -> tuple[TensorVariable, int]:
     x = floating(x)
@@ -70,7 +73,7 @@ def elu(x: Operand, alpha: Operand = 1) -> TensorVariable:
 def selu(x: Operand) -> TensorVariable:
     """`elu`, scaled so that it keeps a mean of 0 and a variance of 1."""
     x = floating(x)
-    return cast(1.0507009873554805, x.dtype) * elu(x, cast(1.6732632423543772, x.dtype))
+    return cast(SELU_SCALE, x.dtype) * elu(x, cast(SELU_ALPHA, x.dtype))
 
 
 def hard_sigmoid(x: Operand) -> TensorVariable:

@@ -212,6 +212,12 @@ def flatten(x: Operand, ndim: int | None = None, outdim: int | None = None) -> T
     return Reshape(pattern)(tensor, *sizes[:last], product(sizes[last:]))
 
 
+def axis_or_flattened(x: Operand, axis: int | None) -> tuple[TensorVariable, int]:
+    """`x` and its `axis`, counted from the front; or for None, `x` flattened and its only axis."""
+    x = flatten(x) if axis is None else as_tensor_variable(x)
+    return x, axis_index(axis or 0, x.ndim)
+
+
 def ravel(x: Operand) -> TensorVariable:
     """All the elements in one vector."""
     return flatten(x)

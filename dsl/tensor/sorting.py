@@ -18,7 +18,16 @@ from .creation import fill, ones, zeros_like
 from .joining import concatenate, pad
 from .operands import Operand, as_size, as_tensor_variable, axis_index, axis_indices, cast, checked_size, promoted
 from .reductions import mean, sum
-from .shaping import expand_dims, flatten, moveaxis, patternbroadcast, positions, shape_padright, unbroadcast
+from .shaping import (
+    axis_or_flattened,
+    expand_dims,
+    flatten,
+    moveaxis,
+    patternbroadcast,
+    positions,
+    shape_padright,
+    unbroadcast,
+)
 from .subscripts import along, set_subtensor, take_along_axis
 
 __all__ = [
@@ -64,11 +73,6 @@ def _precedes(a: TensorVariable, b: TensorVariable) -> TensorVariable:
     return (a < b) | (isnan(b) & ~isnan(a)) if KINDS[a.dtype] == "f" else a < b
 
 
-def _operand(x: Operand, axis: int | None) -> tuple[TensorVariable, int]:
-    x = flatten(x) if axis is None else as_tensor_variable(x)
-    return x, axis_index(axis or 0, x.ndim)
-
-
 def _inverse(order: TensorVariable, axis: int) -> TensorVariable:
     return set_subtensor(take_along_axis(zeros_like(order, "int64"), order, axis), positions(order, axis))
 
@@ -79,7 +83,7 @@ def argsort(
     """The indices that sort `axis`, or the flattened tensor. NaN is greatest. Every `kind` keeps equals in order."""
     if order is not None:
         raise TypeError(located("tensors have no fields to order by"))
-    x, axis = _operand(a, axis)
+    x, axis = axis_or_flattened(a, axis)
     keys = unbroadcast(moveaxis(x, axis, 0), 0)  # so that an exchange moves whole rows
 
     def exchange(mask: TensorVariable, own: TensorVariable, origin: TensorVariable) -> list[TensorVariable]:
@@ -101,7 +105,7 @@ def sort(
     a: Operand, axis: int | None = -1, kind: str | None = None, order: None = None, *, descending: bool = False
 ) -> TensorVariable:
     """The entries in the order that `argsort` gives."""
-    x, axis = _operand(a, axis)
+    x, axis = axis_or_flattened(a, axis)
     return take_along_axis(x, argsort(x, axis, kind, order, descending=descending), axis)
 
 
@@ -109,7 +113,7 @@ def argtopk(
     x: Operand, kth: Operand, axis: int | None = -1, sorted: bool = True, idx_dtype: Any = "int64"
 ) -> TensorVariable:
     """Where the `kth` greatest entries are, or for a negative `kth` the least. The most extreme always comes first."""
-    x, axis = _operand(x, axis)
+    x, axis = axis_or_flattened(x, axis)
     count = as_size(kth)
     if count.known_value is None:
         order = switch(count < 0, argsort(x, axis), argsort(x, axis, descending=True))
@@ -125,7 +129,7 @@ def topk_and_argtopk(
     x: Operand, kth: Operand, axis: int | None = -1, sorted: bool = True, idx_dtype: Any = "int64"
 ) -> tuple[TensorVariable, TensorVariable]:
     """Both `topk` and `argtopk`."""
-    x, axis = _operand(x, axis)
+    x, axis = axis_or_flattened(x, axis)
     places = argtopk(x, kth, axis)
     return take_along_axis(x, places, axis), cast(places, idx_dtype)
 
@@ -137,7 +141,7 @@ def topk(x: Operand, kth: Operand, axis: int | None = -1, sorted: bool = True) -
 
 def median(a: Operand, axis: int | None = None, keepdims: bool = False) -> TensorVariable:
     """The middle entry along `axis`, or of all; of an even number, the mean of two. It is NaN if any entry is."""
-    x, place = _operand(a, axis)
+    x, place = axis_or_flattened(a, axis)
     rising, length = sort(x, place), Extent(place)(x)
     middle = mean(along(rising, place, slice((length - 1) // 2, length // 2 + 1)), place)
     result = switch(isnan(x).any(place), cast(math.nan, middle.dtype), middle)

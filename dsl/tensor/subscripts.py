@@ -28,7 +28,7 @@ from .operands import (
     span,
     stacked_scalars,
 )
-from .shaping import dimshuffle, expand_dims, flatten, patternbroadcast, positions, specify_shape
+from .shaping import axis_or_flattened, dimshuffle, expand_dims, patternbroadcast, positions, specify_shape
 
 __all__ = ["inc_subtensor", "set_subtensor", "subtensor", "take", "take_along_axis"]
 
@@ -257,8 +257,7 @@ def unwrapped(index: TensorVariable) -> TensorVariable:
 
 def take(a: Operand, indices: Operand, axis: int | None = None, mode: str = "raise") -> TensorVariable:
     """The entries at `indices` along `axis`, or of the flattened tensor. `mode` is "raise", "wrap" or "clip"."""
-    a = flatten(a) if axis is None else as_tensor_variable(a)
-    axis = axis_index(axis or 0, a.ndim)
+    a, axis = axis_or_flattened(a, axis)
     if mode == "wrap":
         indices = as_tensor_variable(indices) % Extent(axis)(a)
     elif mode == "clip":
