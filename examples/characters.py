@@ -16,7 +16,7 @@ parser = parser_with(__doc__, "epochs", 5)
 parser.add_argument("--text", type=Path, help="a text file in UTF-8 (default: Python's own language reference)")
 options = parser.parse_args()
 try:
-    text = options.text.read_text("utf-8") if options.text else "\n".join(topics.values())
+    text = options.text.read_text("utf-8-sig") if options.text else "\n".join(topics.values())
 except (OSError, UnicodeDecodeError) as error:
     parser.error(f"cannot read {options.text}: {error}")
 if len(text) <= WINDOW:

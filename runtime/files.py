@@ -19,7 +19,7 @@ def read_whole(path: Filename) -> bytes:
 
 def write_atomically(path: Filename, content: Iterable[bytes | memoryview]) -> None:
     """A write that fails leaves the old file whole. Links, permissions and devices count as they do for `open`."""
-    name = os.fspath(path)
+    name = os.fsdecode(path)
     try:
         if name.endswith(os.sep) or (os.path.exists(name) and not os.path.isfile(name)):
             with open(name, "wb") as file:

@@ -28,7 +28,7 @@ from .header import header
 from .library import exports, library_source
 from .linking import find_compiler, link
 from .manifest import FORMAT, MANIFEST, WEIGHTS, EstimatorEntry, Manifest, VariableEntry
-from .names import c_identifier, python_identifier
+from .names import c_prefix, python_identifier
 from .package import python_files, wheel, wheel_name
 from .programs import Compiled, TargetCode, compile_targets
 from .shapes import Shapes, families
@@ -96,7 +96,7 @@ def compile(
     manifest = Manifest(
         format=FORMAT,
         forno=__version__,
-        prefix=c_identifier(place.path.name),
+        prefix=c_prefix(place.path.name),
         build="",
         targets=targets,
         variables=[

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import io
 import signal
 import sys
 from collections.abc import Callable
@@ -13,12 +14,21 @@ from typing import Any
 from .linking import BuildError
 from .model_file import ModelFile, ModelFileError, run_model_file
 
+REPORTED = (ModelFileError, BuildError, MemoryError, OSError, ValueError, TypeError, NotImplementedError)
+
 
 def add_commands(commands: Any) -> None:
     """`commands` is what `add_subparsers` returns."""
     summary = "build a Python package and a C library from a model file"
     option = _command(commands, "compile", summary, _compile)
-    option("-o", "--output", metavar="DIR", required=True, help="the package's folder, whose name is the package's")
+    option(
+        "-o",
+        "--output",
+        type=_named,
+        metavar="DIR",
+        required=True,
+        help="the package's folder, whose name is the package's",
+    )
     option("--weights", metavar="FILE", help="a safetensors file of trained weights")
     option(
         "--target",
@@ -64,6 +74,8 @@ def _carry_out(title: str, action: Callable[[ModelFile, argparse.Namespace], Non
     for name in ("output", "weights", "picture"):  # the model file may change the working folder
         if (path := getattr(options, name, None)) is not None:
             setattr(options, name, Path(path).absolute())
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show must not fail a build
     try:
         action(run_model_file(options.model), options)
     except KeyboardInterrupt:
@@ -71,7 +83,7 @@ def _carry_out(title: str, action: Callable[[ModelFile, argparse.Namespace], Non
     except BrokenPipeError:
         sys.stdout = None  # the reader has gone, so there is nothing to flush at exit
         sys.exit(1)
-    except (ModelFileError, BuildError, OSError, ValueError, TypeError, NotImplementedError) as error:
+    except REPORTED as error:
         sys.exit(f"{title}: {error}")
 
 
@@ -99,6 +111,12 @@ def _explain(model: ModelFile, options: argparse.Namespace) -> None:
     if options.picture:
         draw(functions, options.picture)
     print(explanation(functions, model.layers, variables, dict(options.shape), options.batch))
+
+
+def _named(text: str) -> str:
+    if not text:  # as an unset variable of the shell gives
+        raise argparse.ArgumentTypeError("the name is empty; for the working folder, write .")
+    return text
 
 
 def _positive(text: str) -> int:

@@ -37,6 +37,12 @@ def c_identifier(name: str) -> str:
     return text if text[:1].isalpha() else f"f{text}"
 
 
+def c_prefix(name: str) -> str:
+    """For a library's names, which must differ from the system's, such as `X_OK` and `timer_create`."""
+    prefix = c_identifier(name)
+    return f"{prefix}_net" if prefix.upper() in ("F", "R", "W", "X") or prefix in _SYSTEM_PREFIXES else prefix
+
+
 def c_string(text: str | bytes) -> str:
     data = text.encode(errors="surrogatepass") if isinstance(text, str) else text
     return '"' + "".join(map(_ESCAPES.__getitem__, data)) + '"'
@@ -47,4 +53,5 @@ def c_comment(text: str) -> str:
     return re.sub(r"(?<=[*/?])(?=[*/?])", " ", text.encode("unicode_escape").decode())
 
 
+_SYSTEM_PREFIXES = ("epoll", "memfd", "pthread", "timer")
 _ESCAPES = [chr(byte) if 32 <= byte < 127 and chr(byte) not in '"\\?' else f"\\{byte:03o}" for byte in range(256)]

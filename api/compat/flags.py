@@ -6,7 +6,7 @@ import configparser
 import os
 import re
 from collections.abc import Callable
-from contextlib import ContextDecorator
+from contextlib import ContextDecorator, suppress
 from typing import Any
 
 from ..dsl.config import config as settings
@@ -121,7 +121,9 @@ def _assign(name: str, value: Any) -> Callable[[], object]:
 
 def _from_files() -> dict[str, str]:
     parser = configparser.RawConfigParser(strict=False, inline_comment_prefixes=("#", ";"))
-    parser.read(map(os.path.expanduser, os.environ.get("THEANORC", "~/.theanorc").split(os.pathsep)))
+    for path in map(os.path.expanduser, os.environ.get("THEANORC", "~/.theanorc").split(os.pathsep)):
+        with suppress(OSError), open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
+            parser.read_file(file)
     # The parser puts names in lower case, and Theano's files are read without regard to it.
     return {
         ("floatX" if name == "floatx" else name) if section == "global" else f"{section}.{name}": value

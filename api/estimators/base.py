@@ -74,6 +74,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         results = model.graphs["results"].outputs.items()
         functions = {name: model.compile(Graph([], x), model.trained_sparse, checked=True) for name, x in results}
         classes, names = targets.classes, getattr(self, "feature_names_in_", None)
+        if classes is not None and not all(isinstance(label, str | int | float) for label in classes.tolist()):
+            raise TypeError(f"to be compiled, an estimator's labels must be strings or numbers, not {classes[0]!r}")
         return functions, {
             "classes": None if classes is None else classes.tolist(),
             "labelled": targets.labels is not None,

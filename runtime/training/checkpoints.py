@@ -29,6 +29,7 @@ class Place:
     rows: int
     totals: list[float]
     has_best: bool
+    fingerprint: int | None = None  # of the data, unless that came in batches
 
 
 @dataclass(frozen=True)
@@ -42,10 +43,12 @@ class Checkpoint:
     """The file of a run with these `settings`, which another run must share to go on from it."""
 
     def __init__(self, path: Filename, cells: Mapping[str, Cell], settings: Mapping[str, Any], team: Team) -> None:
-        self._path, self._cells, self._settings, self._team = os.fspath(path), cells, settings, team
+        self._path, self._cells, self._settings, self._team = os.fsdecode(path), cells, settings, team
         self._is_tidy = False
         self._file = os.path.realpath(self._path)  # a callback may change the working folder
         folder = os.path.dirname(self._file)
+        if team.rank == 0 and (self._path.endswith(os.sep) or os.path.isdir(self._file)):
+            raise IsADirectoryError(f"fit's checkpoint must name a file, but {self._path!r} names a folder")
         if team.rank == 0 and not os.access(folder, os.W_OK | os.X_OK):
             raise FileNotFoundError(f"cannot write the checkpoint {self._path}: {folder} is missing or read-only")
 

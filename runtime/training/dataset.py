@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import mmap
+import zlib
 from collections.abc import Sequence
 from enum import IntEnum, auto
 from typing import Any
@@ -14,6 +15,7 @@ from ..signature import Extents, Parameter
 from ..sparse import SparseRows
 
 USUAL_BATCH_SIZE = 20
+FINGERPRINTED_ROWS = 16
 
 
 class Feed(IntEnum):
@@ -63,19 +65,20 @@ class Dataset:
 
     def take(self, chosen: Array) -> list[Array]:
         """The arguments of a step on these rows."""
-        arguments = []
-        for source, feed in zip(self.sources, self.feeds, strict=True):
-            if isinstance(source, MappedRows | SparseRows):
-                arguments += source.take(chosen)
-            else:
-                arguments.append(_part(source, feed, chosen, chosen.item(0)))
-        return arguments
+        return [array for pair in zip(self.sources, self.feeds, strict=True) for array in _take(*pair, chosen)]
 
     def epoch_bytes(self, copied: bool) -> int:
         """What an epoch needs for the order of the rows and, if batches are `copied`, for one of them."""
         pairs = zip(self.sources, self.feeds, strict=True)
         fed = sum(each.nbytes for each, feed in pairs if feed is Feed.BATCH and isinstance(each, np.ndarray))
         return 8 * self.rows + (fed * min(self.batch_size, self.rows) // self.rows if copied else 0)
+
+    def fingerprint(self) -> int:
+        """A checksum of some rows, which tells one data set from another."""
+        chosen = np.linspace(0, self.rows - 1, FINGERPRINTED_ROWS, dtype=np.int64)
+        fed = [pair for pair in zip(self.sources, self.feeds, strict=True) if pair[1] is not Feed.WHOLE]
+        arrays = (array for row in chosen[:, None] for pair in fed for array in _take(*pair, row))
+        return zlib.crc32(b"".join(np.asarray(array).tobytes() for array in arrays))
 
     def samples(self, size: int, row: int) -> list[Array]:
         """Views of resident data with the shapes of a step on `size` rows, and the scalars of `row`."""
@@ -85,7 +88,7 @@ class Dataset:
         if feed is Feed.ROW and self.batch_size != 1:
             raise ValueError(
                 f"{parameter.label} takes {len(parameter.extents)} dimensions, but fit got data with one more. "
-                "If the function takes one sample at a time, pass batch_size=1"
+                "Reshape it or, if the function takes one sample at a time, pass batch_size=1"
             )
         length = parameter.extents[0] if feed is Feed.BATCH else None
         if length is not None and (min(self.batch_size, self.rows) != length or self.rows % length):
@@ -112,6 +115,12 @@ def _source(parameter: Parameter, value: Any, feed: Feed) -> Source:
     if _is_mapped(value) and not (value.dtype == parameter.dtype and value.flags.c_contiguous and value.flags.aligned):
         return MappedRows(np.asarray(value), parameter, extents, feed)
     return parameter.take(value, extents)
+
+
+def _take(source: Source, feed: Feed, chosen: Array) -> list[Array]:
+    if isinstance(source, MappedRows | SparseRows):
+        return source.take(chosen)
+    return [_part(source, feed, chosen, chosen.item(0))]
 
 
 def _part(array: Array, feed: Feed, batch: slice | Array, row: int) -> Array:

@@ -39,7 +39,10 @@ class History(list[Any]):
 
     @property
     def curves(self) -> dict[str, list[float]]:
-        return {label: [figures[place] for figures in self.figures] for place, label in enumerate(self.labels)}
+        curves: dict[str, list[float]] = {}
+        for place, label in enumerate(self.labels):
+            curves[f"{label} ({place + 1})" if label in curves else label] = [each[place] for each in self.figures]
+        return curves
 
     def plot(self, axes: Any = None) -> Any:
         """Draw the curves on Matplotlib's `axes`, by default new ones, and return those."""

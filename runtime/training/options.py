@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -41,6 +42,8 @@ class Options:
         for name in ("on_epoch", "on_batch"):
             if (value := getattr(self, name)) is not None and not callable(value):
                 raise TypeError(f"fit's {name} must be a function, not {value!r}")
+        if self.checkpoint is not None and not isinstance(self.checkpoint, str | bytes | os.PathLike):
+            raise TypeError(f"fit's checkpoint must be a file's name, not {self.checkpoint!r}")
         if self.checkpoint_every and self.checkpoint is None:
             raise ValueError("fit's checkpoint_every needs a file: pass checkpoint=PATH")
         if self.checkpoint is not None and not self.guard:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields
 from typing import Any, NoReturn
 
 import numpy as np
@@ -51,9 +52,10 @@ class Run:
         self._watch = None
         if (name := options.early_stopping) is not None:
             self._watch = Watch(name, self.history.labels, options.patience, options.min_delta, options.maximize)
-        self._checkpoint = None
+        self._checkpoint = self._fingerprint = None
         if options.checkpoint is not None:
             self._checkpoint = Checkpoint(options.checkpoint, function.cells(), self._settings(), self._team)
+            self._fingerprint = self._data.fingerprint() if isinstance(self._data, Dataset) else None
         self._seed, self._resumed = 0, Place(0, [], 0, 0, [], False)
         self._best: dict[Cell, Array] = {}
         self._safe: Snapshot | None = None
@@ -61,16 +63,19 @@ class Run:
 
     def train(self) -> History:
         self._begin()
-        epochs, going = self._options.epochs, True
         try:
-            while going and (epochs is None or len(self.history) < epochs):
-                going = not (self._watch and self._watch.exhausted) and self._train_epoch(len(self.history))
+            while not self._is_finished() and self._train_epoch(len(self.history)):
+                pass
         finally:
             if self._bar:
                 self._bar.close()
         if self._best:
             adopt_together({cell: cell.prepared(value, borrow=True) for cell, value in self._best.items()})
         return self.history
+
+    def _is_finished(self) -> bool:
+        epochs = self._options.epochs
+        return (epochs is not None and len(self.history) >= epochs) or bool(self._watch and self._watch.exhausted)
 
     def _settings(self) -> dict[str, Any]:
         options, data = self._options, self._data
@@ -93,6 +98,12 @@ class Run:
             self._resumed, self._seed, self._best = saved.place, saved.place.seed, saved.best
             for figures in saved.place.figures:
                 self._record(figures)
+            # A loop over folds that names one file would otherwise get the first fold's model for each.
+            if self._is_finished() and saved.place.fingerprint not in (None, self._fingerprint):
+                raise ValueError(
+                    f"{options.checkpoint} holds a finished run on other data, so nothing would be learnt from this. "
+                    "Name another file, or raise epochs"
+                )
             write_together(saved.values)
 
     def _train_epoch(self, number: int) -> bool:
@@ -177,7 +188,8 @@ class Run:
         if self._checkpoint:
             self._check_variables(epoch, number)
             within = (0, 0, []) if finished else (epoch.steps, epoch.rows, epoch.totals.tolist())
-            self._checkpoint.save(Place(self._seed, self.history.figures, *within, bool(self._best)), self._best)
+            place = Place(self._seed, self.history.figures, *within, bool(self._best), self._fingerprint)
+            self._checkpoint.save(place, self._best)
 
     def _check_variables(self, epoch: Epoch, number: int) -> None:
         if self._safe and (spoilt := self._safe.first_spoilt()):
@@ -198,6 +210,11 @@ def _training_data(
     function: Subject, data: Sequence[Any], named: Mapping[str, Any], options: Options
 ) -> Dataset | Stream:
     signature = function.signature
+    if unknown := named.keys() - {each.name for each in signature.inputs}:
+        known = ", ".join(field.name for field in fields(Options))
+        raise TypeError(
+            f"{min(unknown)!r} is no input of {signature.title}, nor one of fit's options: validation, {known}"
+        )
     if options.batches is None:
         return Dataset(signature.inputs, signature.match(data, named), options.batch_size)
     if data or options.batch_size is not None:

@@ -1,11 +1,13 @@
 /* Uses the libraries of test_c_interface.py. Each failed check prints its line. */
 
 #define _GNU_SOURCE
+#include <fcntl.h>
 #include <linux/seccomp.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -62,6 +64,24 @@ static void errors(void) {
     CHECK(noisy_look(model, 0, NULL, NULL, 0, shape) == NOISY_OK && shape[0] == 0);
     CHECK(noisy_save(model, "no/such/folder") == NOISY_ERROR_FILE);
     CHECK(first_weight(model) == 1);
+    noisy_free(model);
+}
+
+static void saves_follow_links_and_keep_permissions(void) {
+    noisy_model *model = created(1, 0);
+    struct stat facts;
+    CHECK(!close(creat("private", 0600)) && !symlink("private", "link") && noisy_save(model, "link") == NOISY_OK);
+    CHECK(!lstat("private", &facts) && facts.st_size > 0 && (facts.st_mode & 0777) == 0600);
+    CHECK(!lstat("link", &facts) && S_ISLNK(facts.st_mode));
+    noisy_free(model);
+}
+
+static void denormals_count_as_zero_inside_only(void) {
+    noisy_model *model = created(1, 0);
+    volatile double tiny = 1e-310;
+    double kept;
+    int64_t count;
+    CHECK(noisy_positive(model, 1, (double[]){tiny}, &kept, 1, &count) == NOISY_OK && count == 0 && tiny > 0);
     noisy_free(model);
 }
 
@@ -132,6 +152,8 @@ int main(int count, char **words) {
     if (count > 1 && !strcmp(words[1], "real-time")) return real_time();
     if (count > 1) return load_each(words + 1), failures;
     errors();
+    saves_follow_links_and_keep_permissions();
+    denormals_count_as_zero_inside_only();
     sizes_that_depend_on_data();
     states_and_models_live_apart();
     return failures;

@@ -67,6 +67,7 @@ def test_a_theano_file_with_chosen_functions_and_trained_weights(tmp_path):
         ("import forno\nf = forno.function([], [])", ["-f", "g"], 1, "no function 'g'; there are 'f'"),
         ("import forno\nf = forno.function([], [])", ["--target", "z80"], 1, "cannot build for z80; choose from"),
         ("import forno\nf = forno.function([], [])", ["--weights", "none"], 1, "No such file.*none"),
+        ("", ["-o", ""], 2, "the name is empty"),
         ("", ["--shape", "x=two"], 2, "'two' is not a whole number"),
     ],
 )
@@ -134,6 +135,12 @@ def test_a_folder_that_is_another_package_is_refused(tmp_path):
     with pytest.raises(FileExistsError, match="that no build wrote"):
         build(scaler(), tmp_path)
     assert contents(tmp_path) == {tmp_path / "__init__.py": b"mine"}
+
+
+@pytest.mark.parametrize("name", ["x", "timer"])
+def test_a_folder_may_have_a_name_that_the_c_library_uses(tmp_path, name):
+    assert build(scaler(), tmp_path / name).scale([1, 1, 2]).tolist() == [0, 1, 4]
+    assert (tmp_path / name / f"{name}_net.h").exists()
 
 
 def test_a_failed_build_leaves_the_old_one_whole(tmp_path, monkeypatch):

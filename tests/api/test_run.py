@@ -75,7 +75,8 @@ def test_install_does_the_same_for_a_notebook(python):
 
 
 def test_flags_override_the_file_and_unknown_ones_do_no_harm(printed, tmp_path):
-    (tmp_path / "theanorc").write_text("[global]\nfloatX = float32\non_unused_input = warn\n[lib]\ncnmem = 1\n")
+    text = "[global]\nfloatX = float32\non_unused_input = warn\n[lib]\ncnmem = 1\n"
+    (tmp_path / "theanorc").write_text(text, "utf-8-sig", newline="\r\n")  # as Notepad saves it
     script = """
         import theano
         from theano import config

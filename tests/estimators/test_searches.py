@@ -67,6 +67,21 @@ def test_bagging_on_threads(make):
     assert_allclose(bagged(4).predict_proba(X), bagged(1).predict_proba(X), rtol=1e-12)
 
 
+@pytest.mark.parametrize("make", [quick, perceptron])
+def test_a_row_in_any_form_is_predicted_alike_and_a_bad_one_is_refused(make):
+    plain, named = (make().fit(each.astype("float32"), NAMES) for each in (X, FRAME))
+    row, wanted = X[:1], plain.predict_proba(X[:1].astype(object))
+    for model, form in (plain, row), (plain, row.tolist()), (plain, tuple(row.tolist())), (named, FRAME[:1]):
+        assert_allclose(model.predict_proba(form), wanted, 1e-6)
+    with pytest.warns(UserWarning, match="feature names"):
+        named.predict(row)
+    with pytest.raises(ValueError, match="same order"):
+        named.predict(FRAME[list("bacdef")])
+    for bad, words in (row * np.nan, "NaN"), (row * 1e300, "too large"), (row[:, 1:], "5 features"), (X[0], "2D"):
+        with pytest.raises(ValueError, match=words):
+            plain.predict(bad)
+
+
 def packaged(estimator, folder, monkeypatch, **options):
     forno.compile(estimator, folder / folder.name, target=host_families()[0], **options)
     monkeypatch.syspath_prepend(folder)
@@ -82,6 +97,8 @@ def test_a_compiled_estimator_keeps_its_labels_and_feature_names(tmp_path, monke
     assert_allclose(package.predict_proba(X[:1]), model.predict_proba(FRAME[:1]), rtol=1e-12)
     with pytest.raises(ValueError, match="fitted to the columns"):
         package.predict(FRAME[list("bacdef")])
+    with pytest.raises(ValueError, match="contains NaN"):
+        package.predict(FRAME.assign(a=np.nan))
 
 
 def test_one_that_was_fitted_to_sparse_rows_takes_them(tmp_path, monkeypatch):
@@ -92,6 +109,8 @@ def test_one_that_was_fitted_to_sparse_rows_takes_them(tmp_path, monkeypatch):
     assert_array_equal(package.predict(rows[3]), model.predict(X[3:4]))
     with pytest.raises(package.ShapeError):
         package.predict(rows[:, :5])
+    with pytest.raises(TypeError, match="float32, which cannot hold"):
+        package.predict(rows * 1e300)
 
 
 def test_the_grid_search_example():

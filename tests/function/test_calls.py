@@ -67,6 +67,16 @@ def test_any_form_of_the_same_numbers_gives_the_same_bits_from_one_program(tmp_p
     assert predict.compile_count == 1
 
 
+@pytest.mark.parametrize("rows", [2, 1000])
+def test_a_frame_may_have_columns_of_any_numeric_dtypes(rows):
+    x = T.dmatrix("x")
+    same, frame = forno.function([x], x + 0), pd.DataFrame({"type": True, "b": range(rows), "c": 0.5})
+    frame["c"] = frame["c"].astype("Float64").where(frame["b"] > 0)
+    assert_array_equal(same(frame)[:2], [[1, 0, np.nan], [1, 1, 0.5]])
+    with pytest.raises(TypeError, match="takes real numbers"):
+        same(frame.assign(d="1.5"))
+
+
 def test_labels_may_be_any_whole_numbers():
     losses = {float(perceptron().train(X[:20], Y[:20].astype(dtype))) for dtype in ("i4", "i8", "u1", "f4", "f8")}
     assert len(losses) == 1

@@ -58,6 +58,8 @@ def test_narrowing_that_would_lose_a_value_is_left_to_python(f, arguments):
 def test_keywords_and_defaults(f):
     assert f(X, LABELS)[0].tolist() == [1, 5, 9]
     assert f(scale=3, labels=LABELS, x=X)[0].tolist() == [3, 15, 27]
+    assert f(X.tolist(), labels=LABELS.tolist())[1] == 3
+    assert not f.converted
     assert diary(keys=["a", "b"])(X, LABELS)["b"] == 3
 
 

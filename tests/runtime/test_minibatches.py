@@ -72,7 +72,7 @@ def test_a_scalar_may_be_fed_row_by_row():
         (data(5), {"batch_size": 2.5}, TypeError, "batch_size must be a whole number"),
         (data(5), {"epochs": -1}, ValueError, "epochs must be at least 0"),
         (data(5), {"seed": "a"}, TypeError, "seed must be a whole number"),
-        (data(5), {"epoch": 3}, TypeError, "no inputs named 'epoch'"),
+        (data(5), {"epoch": 3}, TypeError, "'epoch' is no input of diary, nor one of fit's options"),
     ],
 )
 def test_bad_requests_are_refused_before_any_step(arguments, options, error, message):

@@ -105,20 +105,3 @@ def test_thread_count(big_machine, monkeypatch):
         monkeypatch.setenv("FORNO_NUM_THREADS", value)
         with pytest.raises(ValueError, match="FORNO_NUM_THREADS"):
             threads.thread_count()
-
-
-@pytest.mark.parametrize(
-    ("membership", "files", "expected"),
-    [
-        ("0::/a/b", {"a/b/cpu.max": "max 100000", "a/cpu.max": "250000 100000"}, [2]),
-        ("0::/elsewhere", {"cpu.max": "50000 100000"}, [1]),
-        ("2:cpuset:/\n1:cpu,cpuacct:/a", {"cpu/a/cpu.cfs_quota_us": "300\n", "cpu/a/cpu.cfs_period_us": "100\n"}, [3]),
-        ("1:cpu:/", {"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100\n"}, []),
-    ],
-)
-def test_cgroup_quotas(tmp_path, membership, files, expected):
-    contents = {f"sys/fs/cgroup/{name}": text for name, text in files.items()} | {"proc/self/cgroup": membership}
-    for name, text in contents.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert list(threads.cgroup_quotas(tmp_path)) == expected

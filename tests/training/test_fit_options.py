@@ -3,6 +3,7 @@
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 from learner import X, Y, bits, fit, learner, stop
 
@@ -45,6 +46,20 @@ def test_schedules_set_variables_and_inputs_with_no_compile():
         schedule = {"first": [1, 2], key: training.step_decay(8, 0.5, every=2)}
         assert f.fit(np.zeros(40), epochs=4, schedule=schedule, progress=False) == [[1, 8], [2, 8], [2, 4], [2, 4]]
     assert f.compile_count == 1
+
+
+def test_a_schedule_is_read_by_position_and_never_rounded():
+    x, steps, first = T.vector("x"), T.iscalar("steps"), forno.shared(0.0, "first")
+    outputs = [steps + x.sum(), first + 0]
+    outputs[0].name = outputs[1].name = "value"
+    f, series = forno.function([x, steps], outputs), pd.Series([1, 2], index=[1, 0])
+    history = f.fit([0], epochs=2, schedule={"steps": series}, progress=False)
+    assert history.curves == {"value": [1, 2], "value (2)": [0, 0]}
+    with pytest.raises(ValueError, match=r"gave 0\.5 for epoch 0, not a finite number that int32 holds"):
+        f.fit([0], schedule={first: [7], "steps": [0.5]})
+    with pytest.raises(TypeError, match="both a value and a schedule for 'steps'"):
+        f.fit([0], steps=1, schedule={"steps": [2]})
+    assert first.get_value() == 0
 
 
 def test_the_cosine_schedule():
@@ -149,6 +164,8 @@ def test_ctrl_c_during_the_way_back_leaves_no_mixture(monkeypatch):
         (lambda model: {"schedule": {"out.b": [1]}}, "only a scalar"),
         (lambda model: {"schedule": {"rate": 0.1}}, "function of the epoch or a list"),
         (lambda model: {"schedule": {"rate": lambda epoch: None}}, "gave None for epoch 0"),
+        (lambda model: {"schedule": {"rate": [1e300]}}, "that float32 holds"),
+        (lambda model: {"checkpoint": True}, "must be a file's name"),
         (lambda model: {"on_epoch": [print]}, "on_epoch must be a function"),
         (lambda model: {"batches": [(X, Y)]}, "either arrays"),
         (lambda model: {"checkpoint_every": 3}, "needs a file"),
