@@ -70,7 +70,7 @@ def variants(peer: str, workload: str, device: str) -> list[str]:
         return special.get(workload, ["plain", "graph"])
     if workload == "text":
         return ["sparse", "dense"]
-    if peer == "jax" and workload not in ("xor", "toy", *GATES):
+    if peer == "jax" and WORKLOADS[workload].kind not in ("xor", "toy", *GATES):
         return ["loop"] if workload == "cnn" else ["plain", "loop"]
     if len(WORKLOADS[workload].shape) == 3 and peer.startswith("torch"):
         return ["nhwc", "nchw"]

@@ -138,7 +138,7 @@ class Forno(Peer):
     def convert(self, inputs: wl.Inputs) -> tuple:
         if self.sparse:
             inputs = (wl.to_csr(self.w, *inputs[:2]), *inputs[2:])
-        if self.w.name != "xor":
+        if self.w.kind != "xor":
             return tuple(a.astype(np.int32) if a.dtype == np.int64 else a for a in inputs)
         x, *targets = inputs  # a sample is a vector, and its target a number
         columns = (x, *(y[:, 0] for y in targets))
@@ -159,20 +159,20 @@ class Forno(Peer):
         return x, y, out, (out.sum() - y) ** 2, params
 
     def classifier(self, values: Values) -> tuple:
-        dtype = "int32" if self.w.name == "transformer" else self.w.dtype
+        dtype = "int32" if self.w.kind == "transformer" else self.w.dtype
         x, y = T.TensorType(dtype, [False] * (1 + len(self.w.shape)))("x"), T.ivector("y")
         x = forno.sparse.csr_matrix("x") if self.sparse else x
         net = layers.InputLayer((None, *self.w.shape), x)
-        if self.w.name == "cnn":
+        if self.w.kind == "cnn":
             net = lenet(net, values)
-        elif self.w.name == "transformer":
+        elif self.w.kind == "transformer":
             net = transformer(net, values)
-        elif self.w.name in RECURRENCES:
-            net = RECURRENCES[self.w.name](net, values, self.w.dense[0])
+        elif self.w.kind in RECURRENCES:
+            net = RECURRENCES[self.w.kind](net, values, self.w.dense[0])
         elif self.w.convs:
             net = convolutions(net, values, self.w.convs)
         net = self.hidden_layers(net, values)
-        net = layers.DropoutLayer(net, 0.5) if self.w.name == "cnn" else net
+        net = layers.DropoutLayer(net, 0.5) if self.w.kind == "cnn" else net
         net = dense(net, values, nonlinearities.softmax)
         loss = objectives.categorical_crossentropy(layers.get_output(net), y).mean()
         return x, y, layers.get_output(net, deterministic=True), loss, layers.get_all_params(net, trainable=True)

@@ -75,7 +75,7 @@ class Jax(Peer):
         h, activation = xs[0], getattr(jax.nn, self.w.activation)
         if self.sparse:
             h, ps = activation((ps[0][h] * xs[1][..., None]).sum(1) + ps[1]), ps[2:]
-        elif self.w.name == "cnn":
+        elif self.w.kind == "cnn":
             h = h.reshape(-1, 28, 28, 1)
             for i in (0, 2):
                 layout = ("NHWC", "HWIO", "NHWC")
@@ -84,11 +84,11 @@ class Jax(Peer):
                 h = h.reshape(n, rows // 2, 2, columns // 2, 2, channels).max((2, 4))
                 h = activation(h + ps[i + 1])
             h, ps = h.reshape(len(h), -1), ps[4:]
-        elif self.w.name in wl.GATES:
-            h, ps = getattr(self, self.w.name)(h, *ps[:3]), ps[3:]
+        elif self.w.kind in wl.GATES:
+            h, ps = getattr(self, self.w.kind)(h, *ps[:3]), ps[3:]
         for i in range(0, len(ps) - 2, 2):
             h = activation(h @ ps[i] + ps[i + 1])
-        if t is not None and self.w.name == "cnn":
+        if t is not None and self.w.kind == "cnn":
             h = jnp.where(jax.random.bernoulli(jax.random.key(t), 0.5, h.shape), 2 * h, 0)
         return h @ ps[-2] + ps[-1]
 
@@ -107,10 +107,10 @@ class Jax(Peer):
         return jnp.square(residual).mean() + jnp.square(u(x[:count], 0 * x[:count]) - initial[:count]).mean()
 
     def loss(self, ps: list[Array], batch: tuple[Array, ...], t: Array | None) -> Array:
-        if self.w.name == "burgers":
+        if self.w.kind == "burgers":
             return self.burgers_loss(ps, *batch)
         out, y = self.forward(ps, batch[:-1], t), batch[-1]
-        if self.w.name == "xor":
+        if self.w.kind == "xor":
             return jnp.square(jax.nn.sigmoid(out) - y).mean()
         return -(jax.nn.log_softmax(out) * jax.nn.one_hot(y, out.shape[1])).sum() / len(y)
 
@@ -166,9 +166,9 @@ class Jax(Peer):
 
     def predict(self, example: wl.Inputs) -> Predict:
         ps = self.load()[0]
-        squash = jax.nn.sigmoid if self.w.name == "xor" else jax.nn.softmax
+        squash = jax.nn.sigmoid if self.w.kind == "xor" else jax.nn.softmax
         infer = jax.jit(lambda ps, *xs: squash(self.forward(ps, xs)))
-        if self.w.name == "text":  # too large to embed as constants
+        if self.w.kind == "text":  # too large to embed as constants
             return lambda *xs: np.asarray(infer(ps, *xs))
         frozen = jax.jit(lambda *xs: infer(ps, *xs))
         return lambda *xs: np.asarray(frozen(*xs))

@@ -39,7 +39,7 @@ class PyTensor(Peer):
             from pytensor import sparse
 
             h, ps = activation(sparse.structured_dot(h, ps[0]) + ps[1]), ps[2:]
-        elif self.w.name == "lstm":
+        elif self.w.kind == "lstm":
 
             def cell(z: Variable, h: Variable, c: Variable, w_h: Variable) -> list[Variable]:
                 z = z + h @ w_h
@@ -60,7 +60,7 @@ class PyTensor(Peer):
         """The loss, then the new state."""
         w, n, new, real = self.w, self.count, list(state), np.dtype(self.w.dtype).type
         out = self.forward(new[:n], x)
-        if w.name == "xor":
+        if w.kind == "xor":
             loss = pt.square(pt.sigmoid(out) - y).sum()
         else:
             picked = pt.special.log_softmax(out, axis=1)[pt.arange(w.batch), y]
@@ -101,5 +101,5 @@ class PyTensor(Peer):
     def predict(self, example: wl.Inputs) -> Predict:
         state, xs = self.load(), self.symbols(example)
         out = self.forward(state[: self.count], *xs)
-        out = pt.sigmoid(out) if self.w.name == "xor" else pt.special.softmax(out, axis=1)
+        out = pt.sigmoid(out) if self.w.kind == "xor" else pt.special.softmax(out, axis=1)
         return pytensor.function(xs, out, trust_input=True)

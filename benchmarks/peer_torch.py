@@ -23,19 +23,20 @@ class Eager(Peer):
     def load(self) -> None:
         """Configure PyTorch and make fresh parameters and optimizer state."""
         torch.manual_seed(0)
+        torch.set_default_dtype(getattr(torch, self.w.dtype))
         torch.set_num_threads(self.threads)
         torch.backends.cudnn.benchmark = True
         torch.backends.cudnn.allow_tf32 = self.precision == "tf32"
         torch.backends.cuda.matmul.allow_tf32 = self.precision == "tf32"
         ps = [torch.from_numpy(a).to(self.device) for a in wl.weights(self.w)]
-        tables = 2 if self.w.name == "transformer" else int(self.sparse)
+        tables = 2 if self.w.kind == "transformer" else int(self.sparse)
         for i, p in enumerate(ps):
             if p.ndim == 2 and i >= tables:
                 ps[i] = p.T.contiguous()
             elif p.ndim == 4 and self.variant == "nhwc":
                 ps[i] = p.to(memory_format=torch.channels_last)
-        if self.w.name in STOCK_CELLS:
-            self.rnn = STOCK_CELLS[self.w.name](ps[0].shape[1], ps[1].shape[1], batch_first=True, device=self.device)
+        if self.w.kind in STOCK_CELLS:
+            self.rnn = STOCK_CELLS[self.w.kind](ps[0].shape[1], ps[1].shape[1], batch_first=True, device=self.device)
             *own, spare_bias = self.rnn.parameters()
             spare_bias.requires_grad_(False).zero_()
             for target, p in zip(own, ps[:3], strict=True):
@@ -44,7 +45,7 @@ class Eager(Peer):
         self.params = [p.requires_grad_() for p in ps]
         self.raw = [p.detach() for p in ps]
         self.kept = [[torch.zeros_like(p) for p in self.raw] for _ in range(slots(self.w))]
-        self.t = torch.zeros((), device=self.device)
+        self.t = torch.zeros((), dtype=torch.float32, device=self.device)
         self.activation = getattr(torch, self.w.activation)
         zeros = [torch.zeros(conv.filters, device=self.device) for conv in self.w.convs]
         self.statistics = [(mean, mean + 1 - wl.NORM_EPS) for mean in zeros]
@@ -90,30 +91,30 @@ class Eager(Peer):
         h, ps = xs[0], list(ps)
         if self.sparse:
             h, ps = self.activation(self.embed(ps[0], *xs) + ps[1]), ps[2:]
-        elif self.w.name == "cnn":
+        elif self.w.kind == "cnn":
             for i in (0, 2):  # relu commutes with max pooling, and is cheaper after it
                 h = F.max_pool2d(F.conv2d(h, ps[i], ps[i + 1]), 2).relu()
             h, ps = h.permute(0, 2, 3, 1).flatten(1), ps[4:]
         elif self.w.convs:
             h = self.convolutions(ps, h, training)
-        elif self.w.name == "transformer":
+        elif self.w.kind == "transformer":
             h = self.transformer(ps, h)
-        elif self.w.name == "lstm":
+        elif self.w.kind == "lstm":
             h, ps = self.rnn(h)[1][0][0], ps[3:]
-        elif self.w.name == "gru":  # the padding comes last, so the state at each sequence's end is all that counts
+        elif self.w.kind == "gru":  # the padding comes last, so the state at each sequence's end is all that counts
             ends = h[..., -1].sum(1).long() - 1
             h, ps = self.rnn(h[..., :-1])[0][torch.arange(len(h), device=self.device), ends], ps[3:]
-        elif self.w.name == "cell":
+        elif self.w.kind == "cell":
             h, ps = self.cell(h, *ps[:3]), ps[3:]
         for i in range(0, len(ps) - 2, 2):
             h = self.activation(F.linear(h, ps[i], ps[i + 1]))
-        if training and self.w.name == "cnn":
+        if training and self.w.kind == "cnn":
             h = F.dropout(h, 0.5)
         return F.linear(h, ps[-2], ps[-1])
 
     def loss(self, ps: Sequence[Tensor], batch: Sequence[Tensor]) -> Tensor:
         out = self.forward(ps, batch[:-1], True)
-        if self.w.name == "xor":
+        if self.w.kind == "xor":
             return F.mse_loss(out.sigmoid(), batch[-1])
         return F.cross_entropy(out, batch[-1])
 
@@ -137,7 +138,7 @@ class Eager(Peer):
         elif w.update in ("adam", "adamw", "amsgrad"):
             fused, decay = (torch._fused_adamw_, wl.DECAY) if w.update == "adamw" else (torch._fused_adam_, 0.0)
             fused(
-                ps, [g.contiguous() for g in gs], m, v, peaks, [self.t.add_(1)] * len(ps), lr=w.lr,
+                ps, self.laid_out(gs), m, v, peaks, [self.t.add_(1)] * len(ps), lr=w.lr,
                 beta1=wl.BETA1, beta2=wl.BETA2, weight_decay=decay, eps=wl.ADAM_EPS,
                 amsgrad=bool(peaks), maximize=False,
             )  # fmt: skip
@@ -178,7 +179,7 @@ class Eager(Peer):
 
     def infer(self, *xs: Tensor) -> Tensor:
         out = self.forward(self.raw, xs, False)
-        return out.sigmoid() if self.w.name == "xor" else out.softmax(1)
+        return out.sigmoid() if self.w.kind == "xor" else out.softmax(1)
 
     def from_host(self, fn: Callable[..., Tensor], example: wl.Batch) -> Predict:
         """`fn` as a function from NumPy arrays to a NumPy array."""
@@ -217,7 +218,7 @@ class Eager(Peer):
 
     def predict(self, example: wl.Inputs) -> Predict:
         self.load()
-        if self.w.name in STOCK_CELLS:
+        if self.w.kind in STOCK_CELLS:
             self.rnn.eval().requires_grad_(False)
             return self.from_host(torch.inference_mode()(self.infer), example)
         return self.from_host(self.infer, example)  # no tensor requires a gradient
@@ -230,7 +231,7 @@ class Compiled(Eager):
         super().load()
         options = {"cpp_wrapper": True} if self.variant == "cpp" else {}
         settings = {"fullgraph": True, "dynamic": False, "options": options}
-        if self.w.name in STOCK_CELLS:
+        if self.w.kind in STOCK_CELLS:
             self.update = torch.compile(self.plain_update, **settings)
             return
         if any(conv.norm for conv in self.w.convs):  # torch.func does not let running statistics change
