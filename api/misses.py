@@ -19,8 +19,7 @@ NOTES_FOR_A_LINE = 16
 
 def report(computation: Computation, key: str, trouble: str | None, facts: Mapping[str, str]) -> None:
     """`trouble` is what kept the entry `key` from being read, unless it was simply absent."""
-    roots = [*computation.outputs, *(value for _, value in computation.updates)]
-    if not roots:
+    if not (roots := computation.roots):
         return
     nodes, origin = toposort(roots), roots[0].origin
     outline = cache.lasting_key(repr([(node.op.label, node.dtype, node.ndim) for node in nodes]))

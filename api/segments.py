@@ -86,7 +86,7 @@ class Segment(Caller):
 def cut(whole: Computation, size: TensorVariable) -> tuple[Computation, Computation]:
     """A computation of `size`, which changes nothing, and one that does the rest, given that as a last argument."""
     given = size.type(size.name)
-    roots = substitute([*whole.outputs, *(value for _, value in whole.updates)], {size: given})
+    roots = substitute(whole.roots, {size: given})
     outputs, values = roots[: len(whole.outputs)], roots[len(whole.outputs) :]
     updates = tuple((variable, value) for (variable, _), value in zip(whole.updates, values, strict=True))
     return Computation(whole.inputs, (size,), ()), Computation((*whole.inputs, given), tuple(outputs), updates)

@@ -60,7 +60,7 @@ def _inputs(function: Function, family: Family) -> list[InputEntry]:
             dtype=given.variable.dtype,
             extents=list(parameter.extents),
             shape=[family.spelt(size) for size in shape],
-            default=None if parameter.default is None else parameter.default.tolist(),
+            default=None if parameter.default is None else (parameter.default.tolist(), parameter.default.shape),
             allow_downcast=usual if given.allow_downcast is None else given.allow_downcast,
             strict=given.strict,
             sparse=given.sparse,

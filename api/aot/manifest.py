@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import json
+import os
+from collections.abc import Sequence
 from typing import Any, TypedDict
 
 from ..runtime.layout import Layout
@@ -40,7 +43,7 @@ class InputEntry(TypedDict):
     dtype: str
     extents: list[int | None]  # those of its type
     shape: list[str]  # what was compiled: each extent as a formula of the free ones
-    default: Any
+    default: tuple[Any, Sequence[int]] | None  # as nested lists, and its shape, which empty lists lose
     allow_downcast: bool | None
     strict: bool
     sparse: bool  # whether it is the values of a sparse matrix, whose other parts are the next inputs
@@ -82,6 +85,15 @@ class Manifest(TypedDict):
     estimator: EstimatorEntry | None
     trained: bool
     files: dict[str, str]  # each that the build wrote, with its digest
+
+
+def read_manifest(folder: str) -> Manifest:
+    with open(path := os.path.join(folder, MANIFEST), "rb") as file:
+        try:
+            manifest: Manifest = json.load(file)
+        except ValueError as error:
+            raise ImportError(f"{path} is damaged ({error}); copy or compile it again") from None
+    return manifest
 
 
 def program_of(entry: ProgramEntry) -> Program:

@@ -131,7 +131,7 @@ def _with_hints(computation: Computation, pinned: Sequence[Extents]) -> Computat
     for (old, node), extents in zip(fresh.items(), pinned, strict=True):
         node.origin, node.tag.expected_shape = old.origin, extents
     targets = [variable for variable, _ in computation.updates]
-    roots = substitute([*computation.outputs, *(value for _, value in computation.updates)], fresh)
+    roots = substitute(computation.roots, fresh)
     count = len(computation.outputs)
     return Computation(tuple(fresh.values()), tuple(roots[:count]), tuple(zip(targets, roots[count:], strict=True)))
 

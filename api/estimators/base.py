@@ -126,11 +126,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         if usual and self.__sklearn_is_fitted__():
             with suppress(TypeError, ValueError):
                 array = numbers(X, "X")
-                # One pass finds NaN and all that is too large.
-                if array.shape[1:] == (getattr(self, "n_features_in_", None),) and (
-                    float(np.einsum("ij,ij->", array, array)) <= FLOAT32_MAX**2
-                ):
-                    return array
+                fits = array.shape[1:] == (getattr(self, "n_features_in_", None),)
+                # The sum of squares finds NaN and all that is too large, in one pass.
+                return array if fits and float(np.einsum("ij,ij->", array, array)) <= FLOAT32_MAX**2 else None
         return None
 
     def _checked_X(self, X: Any, reset: bool, **rules: Any) -> Any:

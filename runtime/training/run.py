@@ -120,6 +120,10 @@ class Run:
             self._safe.take()
         elif options.guard and self._updated:
             self._safe = self._function.caller.snapshot("the guard's copy of the variables, which guard=False spares,")
+        if number == len(resumed.figures) and (self._checkpoint or (self._watch and not self._best)):
+            # Now, and not after an epoch that may take hours.
+            size = sum(math.prod(cell.shape) * cell.dtype.itemsize for cell in self._updated)
+            require(size, "a copy of the variables, for early stopping or the checkpoint,")
         if not self._train_batches(epoch, number):
             return False
         self._check_variables(epoch, number)

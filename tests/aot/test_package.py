@@ -163,6 +163,20 @@ def test_unnamed_layers_keep_their_weights_names_whatever_the_loss():
         assert (named["W.1of2"], named["W.2of2"]) == (first.W, second.W)
 
 
+@pytest.mark.parametrize("name", ["libscaler.so", "manifest.json", "weights.safetensors"])
+def test_a_copy_that_was_cut_short_is_refused_by_name(tmp_path, name):
+    path = forno.compile(scaler(), tmp_path / "scaler", target=BEST) / name
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises((ImportError, ValueError), match=f"{name} is (cut short|damaged)"):
+        imported(path.parent)
+
+
+def test_a_default_keeps_its_shape(tmp_path):
+    x = T.matrix("x")
+    total = forno.function([forno.In(x, value=np.zeros((0, 2)))], x.sum(axis=0))
+    assert build({"total": total}, tmp_path / "totals", shapes={"x": (None, 2)}).total().tolist() == [0, 0]
+
+
 def test_a_wheel_installs_and_a_package_may_move(tmp_path):
     forno.compile(scaler(), tmp_path / "scaler", target=BEST, wheel_version="2.1")
     (wheel,) = tmp_path.glob("scaler-2.1-py3-none-linux_*.whl")
