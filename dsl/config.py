@@ -15,6 +15,8 @@ class Config:
     operands to 11 bits.
     """
 
+    __slots__ = ("_floatx", "_precision", "device", "strict")  # so that a misspelt setting is an error
+
     def __init__(self) -> None:
         self._floatx = "float32"
         self.strict = False

@@ -12,6 +12,7 @@ from . import tensor as T
 from .errors import ShapeError
 from .origin import current_origin, demanding
 from .tensor import nnet
+from .types import KINDS
 from .utils import hyperparameter
 from .variable import TensorVariable
 
@@ -42,14 +43,12 @@ def align_targets(predictions: Operand, targets: Operand) -> tuple[TensorVariabl
 
 def squared_error(a: Operand, b: Operand) -> TensorVariable:
     """(a - b) ** 2."""
-    a, b = align_targets(a, b)
-    return T.sqr(a - b)
+    return T.sqr(_error(a, b))
 
 
 def huber_loss(predictions: Operand, targets: Operand, delta: float = 1) -> TensorVariable:
     """Half the squared error up to a distance of `delta`, and linear beyond it."""
-    predictions, targets = align_targets(predictions, targets)
-    distance = abs(predictions - targets)
+    distance = abs(_error(predictions, targets))
     return T.switch(distance <= delta, T.sqr(distance) * 0.5, (distance - delta / 2) * float(delta))
 
 
@@ -132,6 +131,12 @@ def aggregate(loss: Operand, weights: Operand | None = None, mode: str = "mean")
     return loss.mean() if mode == "mean" else loss.sum()
 
 
+def _error(predictions: Operand, targets: Operand) -> TensorVariable:
+    """Their difference, in floats: that of two images of bytes would wrap round."""
+    first, second = align_targets(predictions, targets)
+    return first - (second if KINDS[first.dtype] == "f" else T.operands.floating(second))
+
+
 def _padded_like(x: TensorVariable, other: TensorVariable) -> TensorVariable:
     extra = other.broadcastable[x.ndim :]
     if x.ndim and not x.broadcastable[-1] and extra and all(extra):
@@ -156,7 +161,7 @@ def _align_classes(predictions: Operand, targets: Operand) -> tuple[TensorVariab
             f"targets of as many, but the targets have {targets.ndim}"
         )
     if targets.ndim == scores.ndim and targets.broadcastable[-1] and not scores.broadcastable[-1]:
-        if np.dtype(targets.dtype).kind == "f":
+        if KINDS[targets.dtype] == "f":
             raise ShapeError(f"{current_origin()}: the targets are one column of floats. Give integer labels.")
         return scores, targets[..., 0]
     return scores, targets

@@ -187,7 +187,9 @@ class RandomStreams:
             raise ValueError(located(f"there is no integer from {low} to {high}"))
         draws = self._fractions(*_shape(size, ndim, low, high), "float64")
         low, high = (_parameter(bound, draws, "int64") for bound in (low, high))
-        return T.cast(low + T.minimum(T.cast(draws * (high - low + 1), "int64"), high - low), dtype)
+        reach = T.cast(high - low, "uint64")  # which int64 may not hold
+        offsets = T.minimum(T.cast(draws * (T.cast(reach, "float64") + 1), "uint64"), reach)
+        return T.cast(low + T.cast(offsets, "int64"), dtype)
 
     def choice(
         self,
@@ -199,6 +201,8 @@ class RandomStreams:
         dtype: Any = None,
     ) -> TensorVariable:
         """Entries of the vector `a`, or of `arange(a)`, drawn evenly or with the probabilities `p`."""
+        if isinstance(a, int) and a < 1:
+            raise ValueError(located(f"there is nothing to choose from in arange({a})"))
         a = T.as_tensor_variable(a)
         count = a.shape[0] if a.ndim else a
         shape, pattern = _shape(size, ndim)

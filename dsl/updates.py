@@ -17,6 +17,7 @@ import numpy as np
 from . import tensor as T
 from .config import config
 from .gradient import grad
+from .origin import located
 from .primitives import Scatter
 from .shared import SharedVariable, shared
 from .types import TensorType
@@ -115,6 +116,7 @@ def rmsprop(
 ) -> Updates:
     """Steps divided by the root of a moving average of squared gradients, which decays by `rho`."""
     updates = Updates()
+    _check_decay(rho, "rho", may_be_one=True)
     settings = _by_dtype(learning_rate, rho, epsilon)
     for param, gradient in _gradients(loss_or_grads, params).items():
         rate, decay, floor = settings(param.dtype)
@@ -133,6 +135,7 @@ def adadelta(
 ) -> Updates:
     """As `rmsprop`, with each step multiplied by the root of a moving average of earlier squared steps."""
     updates = Updates()
+    _check_decay(rho, "rho", may_be_one=True)
     settings = _by_dtype(learning_rate, rho, epsilon)
     for param, gradient in _gradients(loss_or_grads, params).items():
         rate, decay, floor = settings(param.dtype)
@@ -199,6 +202,8 @@ def adamax(
     updates = Updates()
     count = shared(floatX(0), _state_name("steps_taken"))
     time = count + 1
+    _check_decay(beta1, "beta1")
+    _check_decay(beta2, "beta2", may_be_one=True)
     settings = _by_dtype(learning_rate, beta1, beta2, epsilon)
     for param, gradient in _gradients(loss_or_grads, params).items():
         rate, mean_decay, peak_decay, floor = settings(param.dtype)
@@ -238,6 +243,8 @@ def total_norm_constraint(
 
 
 def _shrinkage(norm: TensorVariable, max_norm: Setting, epsilon: Setting) -> TensorVariable:
+    if isinstance(max_norm, int | float) and not max_norm >= 0:
+        raise ValueError(located(f"max_norm is a length, so it cannot be {max_norm}"))
     return T.clip(norm, 0, hyperparameter(max_norm, norm.dtype)) / (norm + hyperparameter(epsilon, norm.dtype))
 
 
@@ -246,6 +253,14 @@ def _gradients(loss_or_grads: LossOrGrads, params: Params) -> dict[SharedVariabl
         raise TypeError("params must be a list of shared variables; put a single one in a list")
     params = list(params)
     return dict(zip(params, get_or_compute_grads(loss_or_grads, params), strict=True))
+
+
+def _check_decay(decay: Setting, name: str, may_be_one: bool = False) -> None:
+    """An average that decays by 1 stays at zero, and correcting it for that start would divide by zero."""
+    if isinstance(decay, int | float) and not (0 <= decay < 1 or (may_be_one and decay == 1)):
+        raise ValueError(
+            located(f"{name} must be at least 0 and {'at most' if may_be_one else 'below'} 1, not {decay}")
+        )
 
 
 def _scalar(setting: Setting, dtype: str) -> TensorVariable:
@@ -318,6 +333,8 @@ def _adam(
     epsilon: Setting,
     keep_peak: bool = False,
 ) -> Updates:
+    _check_decay(beta1, "beta1")
+    _check_decay(beta2, "beta2")
     updates = Updates()
     count = shared(floatX(0), _state_name("steps_taken"))
     time = count + 1

@@ -16,6 +16,7 @@ from . import tensor as T
 from .config import config
 from .errors import ShapeError
 from .graph import Array, toposort
+from .origin import located
 from .shared import SharedVariable, shared
 from .tensor.subscripts import unwrapped
 from .variable import TensorVariable
@@ -53,6 +54,8 @@ def float_dtype(x: TensorVariable) -> str:
 
 def hyperparameter(value: float | TensorVariable, dtype: str) -> TensorVariable:
     """A scalar that does not widen the float `dtype`. An int becomes a float too, so a new value compiles nothing."""
+    if value is None:  # which NumPy would read as NaN
+        raise TypeError(located("a setting, such as a rate or an epsilon, must be a number, not None"))
     return T.cast(value, dtype) if isinstance(value, TensorVariable) else T.constant(np.asarray(value, dtype))
 
 

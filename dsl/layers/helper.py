@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from ..conversion import convert
 from ..errors import ShapeError
 from ..graph import Array, postorder
-from ..origin import attributed_to
+from ..origin import attributed_to, located
 from ..utils import as_theano_expression, inspect_kwargs, unique
 from ..variable import TensorVariable
 from .base import Layer, LayerShape, MergeLayer, sources
@@ -134,6 +134,8 @@ def _propagate(
     """Carry expressions or shapes up a network. The key None feeds layers that were made from a shape."""
     tops = as_layers(top)
     known = {layer: adapt(value) for layer, value in given.items()} if isinstance(given, Mapping) else {}
+    if wrong := [key for key in known if isinstance(key, TensorVariable | str)]:
+        raise TypeError(located(f"the keys of this dict must be layers, and {wrong[0]!r} is not one"))
     layers = [layer for layer in get_all_layers(tops, known) if layer not in known]
     if given is not None and not isinstance(given, Mapping):
         entries: list[Layer | None] = [layer for layer in layers if isinstance(layer, InputLayer)]

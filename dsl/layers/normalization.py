@@ -229,7 +229,7 @@ def _moved_up(layer: Any, top: Layer, name: str | None) -> Layer:
     """Drop the bias of `layer`, and move its nonlinearity above `top`."""
     if getattr(layer, "b", None) is not None:
         if layer.b not in layer.params:
-            raise TypeError(f"{top._origin}: the bias of {layer} cannot be dropped; give it b=None")
+            raise TypeError(f"{top._origin}: {layer} does not end in its bias; put the layer class on top")
         del layer.params[layer.b]
         layer.b = None
     nonlinearity = take_nonlinearity(layer)

@@ -77,3 +77,8 @@ def test_when_computed(build, error, words):
         result.eval(VALUES)
     with pytest.raises(error, match=message(build, words)):
         forno.function(list(VALUES), result, on_unused_input="ignore")(*VALUES.values())
+
+
+def test_a_misspelt_setting():
+    with pytest.raises(AttributeError, match="floatx"):
+        forno.config.floatx = "float64"

@@ -70,6 +70,8 @@ def test_edges_of_the_parameters():
     streams = RandomStreams(3)
     assert streams.binomial(p=np.tile([0.0, 1.0], 500)).eval().tolist() == [0, 1] * 500
     assert not streams.poisson([50], 0).eval().any()
+    assert 0.4 < (streams.random_integers([500], 0, 2**63 - 1).eval() > 2**62).mean() < 0.6
+    assert 0.4 < (streams.random_integers([500], -(2**63), 2**63 - 1).eval() > 0).mean() < 0.6
     assert streams.normal((0, 3)).eval().shape == (0, 3)
     assert sorted(streams.choice([3], 4, replace=False, p=ODDS).eval()) == [0, 2, 3]
     assert sorted(streams.shuffle_row_elements(np.arange(50)).eval()) == list(range(50))

@@ -106,3 +106,25 @@ def test_scores_under_a_weight_of_zero_get_a_gradient_of_zero(loss, rows):
     slopes = T.grad(cost, scores).eval().reshape(4, 2)
     assert np.isfinite(cost.eval()) and np.isfinite(slopes).all()
     assert slopes[0].all() and not slopes[1:].any()
+
+
+def test_losses_between_bytes_do_not_wrap():
+    pair = np.uint8([1]), np.uint8([31])
+    assert [loss(*pair).eval() for loss in (objectives.squared_error, objectives.huber_loss)] == [900, 29.5]
+
+
+@pytest.mark.parametrize(
+    ("build", "words"),
+    [
+        (lambda w: updates.sgd([w], [w], None), "not None"),
+        (lambda w: updates.adam([w], [w], beta2=1), "beta2 must be at least 0 and below 1"),
+        (lambda w: updates.adamax([w], [w], beta1=9), "beta1 must be"),
+        (lambda w: updates.rmsprop([w], [w], rho=-0.9), "rho must be"),
+        (lambda w: updates.total_norm_constraint([w], -1), "max_norm is a length"),
+        (lambda w: layers.get_output(layers.InputLayer((2,), w), {w: -w}), "must be layers"),
+        (lambda w: layers.batch_norm(layers.RecurrentLayer((None, 2, 2), 2)), "does not end in its bias"),
+    ],
+)
+def test_a_setting_that_would_spoil_training_is_refused(build, words):
+    with pytest.raises((TypeError, ValueError), match=rf"test_training.py:\d+: .*{words}"):
+        build(forno.shared(np.ones(2)))
