@@ -12,6 +12,8 @@ import forno
 from forno.aot import linking
 from forno.aot.linking import BuildError
 
+pytestmark = pytest.mark.cpu
+
 THEANO_MODEL = """
 import numpy, theano, theano.tensor as T
 from sibling import SIZE

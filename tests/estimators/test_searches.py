@@ -36,6 +36,7 @@ def output_of(*arguments):
     return result.stdout
 
 
+@pytest.mark.cpu
 @pytest.mark.parametrize(("make", "rate"), [(quick, "learning_rate"), (perceptron, "learning_rate_init")])
 def test_a_grid_over_rates_and_penalties_compiles_once(monkeypatch, make, rate):
     programs, build = [], Compiler.build

@@ -36,6 +36,7 @@ def test_inputs_must_be_a_list_of_variables():
         forno.function([X], x)
 
 
+@pytest.mark.cpu
 def test_the_usual_call_runs_no_python():
     train, frames = perceptron().train, []
     calls = [(X[:20], Y[:20]), (X[:9].astype("float64"), Y[:9].astype("int64"))]

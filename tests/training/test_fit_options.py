@@ -89,6 +89,7 @@ def test_a_history_plots_itself():
     assert best.get_xdata()[0] == history.best_epoch
 
 
+@pytest.mark.cpu
 @pytest.mark.parametrize(("dtype", "order"), [("float32", "C"), ("float64", "C"), ("float32", "F")])
 def test_a_memory_map_is_never_read_whole(tmp_path, dtype, order):
     np.save(tmp_path / "x.npy", np.asarray(np.arange(2000.0)[:, None] + np.zeros(1000), dtype, order))
