@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections import Counter, defaultdict
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -20,43 +20,74 @@ def order(routine: Routine) -> Routine:
     """
     parts = units(routine.nests)
     work = Worklist(parts)
-    readers = Counter(buffer for unit in parts for buffer in _variables_read(unit))
-    checks = sum(unit.checks for unit in parts)
+    commits = _Commits(parts)
     computing: list[tuple[int, int]] = []
-    committing: list[Nest] = []
     ordered: list[Unit] = []
     copies: list[Nest] = []
-
-    def unsafe(nest: Nest) -> list[Buffer]:
-        return [
-            target.buffer
-            for target in nest.writes
-            if target.buffer.kind == "variable"
-            and (checks or readers[target.buffer] > (target.buffer in _variables_read(nest)) or _strays(nest, target))
-        ]
-
     ready = work.first
-    while ready or computing or committing:
+    while ready or computing or commits.waiting:
         for unit in ready:
             if isinstance(unit, Nest) and unit.commits:
-                committing.append(unit)
+                commits.add(unit)
             else:
                 heapq.heappush(computing, (_phase(unit), work.position[unit]))
         if computing:
             unit = parts[heapq.heappop(computing)[1]]
             ordered.append(unit)
         else:
-            # A patch reads no other variable and nothing waits for it, so it is safe once all else has run.
-            unit = next(chain((x for x in committing if not unsafe(x)), (x for x in committing if not x.patches)))
-            committing.remove(unit)
-            held = {buffer: Buffer(f"new {buffer.name}", buffer.dtype, buffer.shape) for buffer in unsafe(unit)}
+            unit = commits.take()
+            held = {each: Buffer(f"new {each.name}", each.dtype, each.shape) for each in commits.unsafe(unit)}
             copies += [copy_nest(variable, temporary, unit.origins) for variable, temporary in held.items()]
             ordered.append(_redirected(unit, held) if held else unit)
-        readers.subtract(_variables_read(unit))
-        checks -= unit.checks
+        commits.note_run(unit)
         ready = work.finish(unit)
     nests = flattened([*ordered, *copies])
     return replace(routine, nests=tuple(delayed(nests, _fills(nests))))
+
+
+class _Commits:
+    """The nests that are ready to write variables. One that may not yet is looked at again only when that may change."""
+
+    def __init__(self, parts: Sequence[Unit]) -> None:
+        self.waiting: OrderedDict[Nest, int] = OrderedDict()  # with their numbers in order of arrival
+        self._readers = Counter(buffer for unit in parts for buffer in _variables_read(unit))
+        self._checks = sum(unit.checks for unit in parts)
+        self._arrived: list[Nest] = []
+        self._hopeful: list[int] = []
+        self._writers: defaultdict[Buffer, list[int]] = defaultdict(list)
+
+    def add(self, nest: Nest) -> None:
+        self.waiting[nest] = number = len(self._arrived)
+        self._arrived.append(nest)
+        heapq.heappush(self._hopeful, number)
+        for access in nest.writes:
+            self._writers[access.buffer].append(number)
+
+    def unsafe(self, nest: Nest) -> list[Buffer]:
+        """The variables that it may not write now."""
+        targets, own = (target for target in nest.writes if target.buffer.kind == "variable"), _variables_read(nest)
+        return [
+            x.buffer for x in targets if self._checks or self._readers[x.buffer] > (x.buffer in own) or _strays(nest, x)
+        ]
+
+    def take(self) -> Nest:
+        """The first that is safe, or else the first that can write a copy."""
+        while self._hopeful:
+            if (nest := self._arrived[heapq.heappop(self._hopeful)]) in self.waiting and not self.unsafe(nest):
+                break
+        else:
+            # A patch reads no other variable and nothing waits for it, so it is safe once all else has run.
+            nest = next(each for each in self.waiting if not each.patches)
+        del self.waiting[nest]
+        return nest
+
+    def note_run(self, unit: Unit) -> None:
+        read = _variables_read(unit)
+        self._readers.subtract(read)
+        self._checks -= unit.checks
+        freed = (number for buffer in read if self._readers[buffer] <= 1 for number in self._writers[buffer])
+        for number in self.waiting.values() if unit.checks and not self._checks else freed:
+            heapq.heappush(self._hopeful, number)
 
 
 def delayed(nests: Sequence[Nest], movable: Collection[Nest]) -> Iterator[Nest]:

@@ -19,6 +19,8 @@ from .plan import Plan
 from .running import write_run
 from .sizing import write_plan
 
+LONGEST_OPTIMISED_GLUE = 1 << 20  # characters; LLVM's time grows faster than a function's length
+
 
 def make_code(name: str, graph: Graph, plan: Plan, target: Target, meters: int = 0) -> Code:
     """With `meters`, the address of a row of `Meter` words for each kernel, the program adds to those as it runs."""
@@ -33,7 +35,9 @@ def make_code(name: str, graph: Graph, plan: Plan, target: Target, meters: int =
     write_plan(glue, graph.prologue)
     write_run(glue, calls)
     program = replace(glue.program, private_words=len(glue.words))
-    return Code(program, (object_code(str(glue.module), target, level=1), *object_files(sources)))
+    module = str(glue.module)
+    around = object_code(module, target, level=int(len(module) <= LONGEST_OPTIMISED_GLUE))
+    return Code(program, (around, *object_files(sources)))
 
 
 def _program(name: str, plan: Plan) -> Program:

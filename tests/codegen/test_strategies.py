@@ -9,6 +9,7 @@ from random_graphs import argument, compare, variable
 import forno
 import forno.tensor as T
 from forno import layers
+from forno.codegen.cpu import backend
 from forno.codegen.llvm.target import host_families
 from forno.runtime.threads import thread_count
 
@@ -213,3 +214,16 @@ def test_a_long_sequence_takes_memory_for_its_own_rows_only():
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert data.nbytes < peak < (6 + 2 * thread_count()) * data.nbytes
+
+
+def test_the_code_round_a_very_large_program_is_right_without_optimisation(planned, monkeypatch, tmp_path):
+    monkeypatch.setattr(backend, "LONGEST_OPTIMISED_GLUE", 0)
+    monkeypatch.setenv("FORNO_CACHE_DIR", str(tmp_path))
+    x, w = argument("float32", ("n", 23)), variable("float32", (23, 19), 1)
+    loss = T.tanh(x @ w).max(1).sum()
+    assert "threads share" in planned([loss], descent(loss, [w]), [{"n": 301}], 2)
+
+
+def test_updates_that_read_one_another_in_a_ring_see_the_old_values():
+    ring = [variable("float32", (3 + number % 2, 5), number) for number in range(12)]
+    compare([], {x: x + ring[number - 1].sum(0) for number, x in enumerate(ring)})
