@@ -46,7 +46,7 @@ def order(routine: Routine) -> Routine:
 
 
 class _Commits:
-    """The nests that are ready to write variables. One that may not yet is looked at again only when that may change."""
+    """The nests that are ready to write variables. One that must wait is looked at again only when that may change."""
 
     def __init__(self, parts: Sequence[Unit]) -> None:
         self.waiting: OrderedDict[Nest, int] = OrderedDict()  # with their numbers in order of arrival
