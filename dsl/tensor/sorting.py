@@ -92,7 +92,7 @@ def argsort(
         other, other_origin = own[partner], origin[partner]
         low, high = (own, other) if descending else (other, own)
         ahead = _precedes(low, high) | ((other_origin < origin) & ~_precedes(high, low))
-        swaps = ahead ^ shape_padright(partner < place, own.ndim - 1)
+        swaps = ahead ^ shape_padright((place ^ mask) < place, own.ndim - 1)
         return [switch(swaps, other, own), switch(swaps, other_origin, origin)]
 
     levels = _bit_length(Extent(0)(keys) - 1)
