@@ -10,7 +10,8 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 
 import numpy as np
 
@@ -54,13 +55,21 @@ class Claim:
                 time.sleep(wait)
                 wait = min(2 * wait, LONGEST_WAIT)
         except BaseException:
-            self.__exit__()
+            self._leave()
             raise
 
-    def __exit__(self, *_: object) -> None:
+    @property
+    def __exit__(self) -> Callable[..., None]:
+        """Ctrl-C can end a method before its first line. `with` then drops this callable, which ends the claim too."""
+        leave = partial(self._leave)
+        self._watch: object = weakref.ref(leave, self._leave)
+        return leave
+
+    def _leave(self, *_: object) -> None:
         with _lock:
             _queue[:] = [claim for claim in _queue if claim is not self]
             self._publish()
+        self._watch = None
 
     def _publish(self) -> None:
         for guarded in self._uses:
@@ -107,7 +116,7 @@ def _before_fork() -> None:
 
 
 def _after_fork() -> None:
-    _forks.pop(threading.get_ident()).__exit__()
+    _forks.pop(threading.get_ident())._leave()
     _lock.release()
     for lock in device_locks:
         lock.release()

@@ -110,7 +110,7 @@ class Driver:
 
     @cached_property
     def guard(self) -> Callable[..., Any]:
-        """`guard(array, target)` copies a large array on all threads, and `guard(array)` is False if it is not finite."""
+        """`guard(array, target)` copies a large array on all threads; `guard(array)` is False if it is not finite."""
         from .threads import pool, thread_count  # which imports this module
 
         team = np.array([self.parallel, pool(threads := thread_count()), threads], np.int64)

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
+from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import ClassifierTags, RegressorTags, check_array, check_random_state
@@ -111,7 +112,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             return plain
         check_is_fitted(self)
         X = self._checked_X(X, reset=False, ensure_min_samples=0)
-        for part, x in zip(parts_of(X), self._model.inputs, strict=False):
+        for part, x in zip(parts_of(X), () if _assumes_finite() else self._model.inputs, strict=False):
             values = part.data if is_sparse(part) else part
             if x.dtype == "float32" and max(-float(values.min(initial=0)), float(values.max(initial=0))) > FLOAT32_MAX:
                 raise ValueError("Input X contains a value too large for float32, in which the estimator computes")
@@ -128,7 +129,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                 array = numbers(X, "X")
                 fits = array.shape[1:] == (getattr(self, "n_features_in_", None),)
                 # The sum of squares finds NaN and all that is too large, in one pass.
-                return array if fits and float(np.einsum("ij,ij->", array, array)) <= FLOAT32_MAX**2 else None
+                if fits and (_assumes_finite() or float(np.einsum("ij,ij->", array, array)) <= FLOAT32_MAX**2):
+                    return array
         return None
 
     def _checked_X(self, X: Any, reset: bool, **rules: Any) -> Any:
@@ -170,6 +172,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             self.__dict__.clear()
             self.__dict__.update(before)
             raise
+
+
+def _assumes_finite() -> bool:
+    return bool(get_config()["assume_finite"])
 
 
 def parts_of(X: Any) -> Sequence[Any]:

@@ -12,6 +12,7 @@ import pytest
 import scipy.sparse
 from networks import NAMES, X, Y, quick
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import config_context
 from sklearn.ensemble import BaggingClassifier
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import Pipeline
@@ -81,6 +82,8 @@ def test_a_row_in_any_form_is_predicted_alike_and_a_bad_one_is_refused(make):
     for bad, words in (row * np.nan, "NaN"), (row * 1e300, "too large"), (row[:, 1:], "5 features"), (X[0], "2D"):
         with pytest.raises(ValueError, match=words):
             plain.predict(bad)
+    with config_context(assume_finite=True):
+        assert np.isnan(plain.predict_proba(row * np.nan)).all()
 
 
 def packaged(estimator, folder, monkeypatch, **options):

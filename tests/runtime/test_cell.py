@@ -1,4 +1,5 @@
 import itertools
+import sys
 import threading
 import time
 
@@ -80,3 +81,24 @@ def test_a_waiting_writer_goes_before_later_readers_but_not_before_an_inner_clai
         thread.join()
     assert served == [WRITER, READER]
     assert cell.words[State.CLAIMED] == 0
+
+
+def test_ctrl_c_at_any_call_within_a_claim_leaves_none_behind():
+    cell, interrupts = Cell(np.ones(2)), []
+
+    def interrupt(frame, event, _):
+        if frame.f_code.co_filename == claims.__file__ and event == "call" and next(countdown) == 0:
+            raise KeyboardInterrupt
+
+    for calls in range(100):
+        countdown = itertools.count(-calls)
+        sys.setprofile(interrupt)
+        try:
+            cell.write(np.ones(2), borrow=False)
+            break
+        except KeyboardInterrupt as error:
+            interrupts.append(error)  # with its frames, as a notebook keeps them
+        finally:
+            sys.setprofile(None)
+        assert (claims._queue, cell.words[State.CLAIMED]) == ([], 0)
+    assert 5 < len(interrupts) < 100
