@@ -141,6 +141,7 @@ class Parts:
 
     loop: Loop
     count: Symbol
+    of_samples: bool = True  # or else of weights
 
 
 @dataclass(frozen=True, eq=False)

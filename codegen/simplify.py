@@ -16,7 +16,7 @@ from .terms import InRange, Known, Source, State, StepCounter, Term, in_order
 
 COMMUTATIVE = frozenset({"add", "mul", "eq", "neq", "and", "or", "xor"})
 LARGEST_UNROLLED_POWER = 4
-MOST_WIDE_BINS, LONGEST_WIDE_ROW, LONGEST_NARROW_SCATTER = 2**16, 16, 2**12
+LARGEST_WIDE_TABLE, LONGEST_WIDE_ROW, FEW_BINS, FEW_ENTRIES, MANY_ENTRIES = 2**16, 16, 256, 64, 2**12
 LARGEST_AHEAD = 2**17  # elements; it keeps a loop's memory bounded, and its rows in the second-level cache
 SMALLEST_AHEAD = 2**12  # elements of weights; a smaller product hides in the latency of the recurrence
 
@@ -240,13 +240,17 @@ def scatter_by_row(builder: TermBuilder, term: Term) -> Term | None:
 
 def wide_bins(builder: TermBuilder, term: Term) -> Term | None:
     """Very many float32 values may fall into each of a few bins, so those add up in float64."""
-    if term.op != ops.Scatter("add") or term.dtype != "float32" or isinstance(term.inputs[0].op, Source):
+    if term.op != ops.Scatter("add") or term.dtype != "float32":
         return None
     base, values, *indices = term.inputs
-    # Long rows are a sparse product or an embedding's gradient, and add up in float32 as any product does.
-    size, row = (bounds(product(term.shape[first:]))[1] for first in (0, len(indices)))
-    is_few = len(term.shape) == 1 or (size <= MOST_WIDE_BINS and row <= LONGEST_WIDE_ROW)
-    if not is_few or bounds(product(joint_shape(indices)))[1] <= LONGEST_NARROW_SCATTER:
+    if isinstance(base.op, Source) and base.op.kind == "variable":
+        return None
+    bins, row = (bounds(product(part))[1] for part in (term.shape[: len(indices)], term.shape[len(indices) :]))
+    entries, is_small = bounds(product(joint_shape(indices)))[1], bins * row <= LARGEST_WIDE_TABLE
+    # Many long rows are a sparse product or an embedding's gradient, and add up in float32 as any product does.
+    has_short_rows = len(term.shape) == 1 or (is_small and row <= LONGEST_WIDE_ROW)
+    is_crowded = is_small and bins <= FEW_BINS and entries > max(4 * bins, FEW_ENTRIES)
+    if not is_crowded and not (has_short_rows and entries > MANY_ENTRIES):
         return None
     wide = (builder.like(each, ops.Cast("float64"), each, dtype="float64") for each in (base, values))
     return builder.like(term, ops.Cast("float32"), builder.like(term, term.op, *wide, *indices, dtype="float64"))

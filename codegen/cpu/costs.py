@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from ...runtime.layout import Layout
-from ..index import Index, Loop, bounds, nominal, product
+from ..index import Index, Loop, Size, as_loop, bounds, nominal, product
 from ..llvm.target import Target
 from ..loops import Access, Apply, Buffer, Check, Expression, Load, Nest, Store, loads, nominal_turns
 from .clipping import clips
@@ -29,6 +30,7 @@ OVERLAPPED_TURNS = 16  # shorter sums overlap with the next ones
 LEVEL2_SLOTS = 2.5  # to fetch a vector from the second cache level
 MOST_TILE_ROWS = 16
 MOST_TILE_VECTORS = 8
+MOST_OWNED_VECTORS = 2  # stepping through more panels leads the CPU to prefetch another thread's
 RICH_BLOCK_ROWS = 2  # samples that are each much work come in blocks this small
 LEAST_REUSE = 16  # places in a sample that use one weight, to pay for fetching it from far away
 LEAST_RICH_SAMPLE = 1024
@@ -42,6 +44,7 @@ class Costs:
     target: Target
     threads: int
     few: int
+    owners: Mapping[Buffer, int] = field(default_factory=dict)  # see `owners.py`
 
     def width(self, nest: Nest) -> int:
         """The lanes that fill a register with the nest's widest float."""
@@ -55,9 +58,20 @@ class Costs:
     def sample_loop(self, nest: Nest) -> Loop | None:
         """The loop that tasks take in blocks: one over a large batch, or over samples that are each much work."""
         if nest.parts:
-            return nest.parts.loop
+            return nest.parts.loop if nest.parts.of_samples else None
         free = [loop for loop in nest.loops if loop not in nest.ordered and isinstance(loop.extent, Index)]
         return next((loop for loop in free if self.is_many(loop) or shares_work_within(nest, loop)), None)
+
+    @cached_property
+    def owned_extents(self) -> set[Size]:
+        return {buffer.shape[axis] for buffer, axis in self.owners.items()}
+
+    def own_loop(self, nest: Nest) -> Loop | None:
+        """The loop along which threads own the weights that the nest touches."""
+        if nest.parts and not nest.parts.of_samples:
+            return nest.parts.loop
+        owned = (x.index[self.owners[x.buffer]] for x in (*nest.writes, *nest.reads) if x.buffer in self.owners)
+        return next(filter(None, map(as_loop, owned)), None)
 
     def sweep(self, nest: Nest, lanes: Lanes | None, layouts: Mapping[Buffer, Layout]) -> Sweep:
         cost = self._statements(nest.epilogue, nest.stores, lanes if _among(lanes, nest.loops) else None, layouts)
@@ -76,6 +90,10 @@ class Costs:
         epilogue = self._statements(nest.epilogue, nest.stores, lanes, layouts) * _turns(nest.loops, lanes)
         columns, most_depth = _turns([lanes.loop], lanes), bounds(product(x.extent for x in nest.inner_loops))[1]
         row_loops: list[Loop | None] = [loop for loop in nest.loops if loop not in operands[wide].leaves]
+        # Owners' columns end at the same place in every kernel, whatever its tile.
+        sharers = self.threads if isinstance(lanes.loop.extent, int) and lanes.loop.extent in self.owned_extents else 1
+        share = math.ceil(columns / sharers)
+        most_vectors = MOST_OWNED_VECTORS if sharers > 1 and nest.commits else MOST_TILE_VECTORS
         for row_loop in row_loops or [None]:
             height, clipped = nominal_turns([row_loop] if row_loop else []), clips(nest, (row_loop, lanes.loop))
             in_few = row_loop is self.sample_loop(nest) and row_loop and shares_work_within(nest, row_loop)
@@ -83,14 +101,14 @@ class Costs:
             repeats = nominal_turns(loop for loop in nest.loops if loop not in (row_loop, lanes.loop))
             narrow = operands[1 - wide]
             regular = _evenly_spaced(narrow, layouts.get(narrow.buffer), row_loop)
-            for vectors in range(1, min(columns, MOST_TILE_VECTORS) + 1):
+            for vectors in range(1, min(share, most_vectors) + 1):
                 # Beside the tile, registers hold one row of the wide operand, a broadcast, and without FMA a product.
                 room = (self.target.registers - vectors - 2 + self.target.has_fma) // vectors
                 if room < 1:
                     break
                 most = RICH_BLOCK_ROWS if in_few else MOST_TILE_ROWS if regular else MOST_ROW_POINTERS
                 down = math.ceil(height / min(room, most))
-                rows, across = math.ceil(height / down), math.ceil(columns / vectors)
+                rows, across = math.ceil(height / down), sharers * math.ceil(share / vectors)
                 block = self.target.level2_bytes // (8 * vectors * self.target.vector_bytes)
                 is_deep = most_depth > 4 * block and down > 1 and not clipped and not nest.parts
                 cached = down > 1 and depth * vectors * self.target.vector_bytes < self.target.level1_bytes // 2
@@ -106,6 +124,7 @@ class Costs:
                     vectors,
                     clipped,
                     block * is_deep,
+                    sharers > 1 and (columns % sharers != 0 or share % vectors != 0),
                 )
 
     def transposition(self, nest: Nest, lanes: Lanes, source_lanes: Lanes) -> Transposition:
@@ -116,7 +135,7 @@ class Costs:
 
     def _imbalance(self, nest: Nest, cost: float, panels: int) -> float:
         """What a product loses if its panels of columns do not go evenly to the threads."""
-        if cost < SLOTS_WORTH_THREADS or self.sample_loop(nest):
+        if cost < SLOTS_WORTH_THREADS or self.sample_loop(nest) or self.own_loop(nest):
             return 1
         return min(math.ceil(panels / self.threads) * self.threads / panels, 1.3)
 

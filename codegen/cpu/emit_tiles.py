@@ -45,7 +45,7 @@ class Tiles:
             writer.loops([loop for loop in self.others if loop in self.wide.leaves]),
             writer.counting(self.first_vector, start, stop, tiling.vectors, "column"),
         ):
-            is_whole = self.lanes.vector.extent % tiling.vectors == 0
+            is_whole = self.lanes.vector.extent % tiling.vectors == 0 and not tiling.ends_anywhere
             self.vectors = self._share("vectors", self.first_vector, stop, tiling.vectors, is_whole)
             with writer.loops([loop for loop in self.others if loop not in self.wide.leaves]):
                 if tiling.depth_block:
@@ -138,8 +138,11 @@ class Tiles:
         writer.known[strip] = Spelled(
             writer.assign("strip", f"minimum({writer.size(tile)}, {self.tiling.vectors - 1})")
         )
-        later = self.first_vector.index + self.tiling.vectors + strip.index
-        place = writer.place(self.wide, {self.lanes.vector: later, self.lanes.lane: 0, self.inner_loops[0]: 0})
+        later, last = Loop(self.lanes.vector.extent), writer.limits(self.lanes.loop, self.lanes)[1] - 1
+        wanted = writer.size(self.first_vector.index + self.tiling.vectors + strip.index)
+        # A panel past this thread's last would be taken from the thread that is writing it.
+        writer.known[later] = Spelled(writer.assign("strip", f"minimum({wanted}, {writer.size(last)})"))
+        place = writer.place(self.wide, {self.lanes.vector: later.index, self.lanes.lane: 0, self.inner_loops[0]: 0})
         return writer.assign("ahead", writer.pointer(self.wide.buffer, place))
 
     def _next_rows(self) -> Size | None:

@@ -74,10 +74,15 @@ class Stage:
     aligned: dict[Buffer, set[int]] = field(default_factory=dict)  # axes that every access indexes by the split loop
     written: set[Buffer] = field(default_factory=set)
     checks: bool = False
+    has_owners: bool = False  # whether each thread works on the weights that it owns
 
     @property
     def kernels(self) -> list[Kernel]:
         return [kernel for run in self.runs for kernel in run.kernels]
+
+    @property
+    def nests(self) -> list[Nest]:
+        return [nest for kernel in self.kernels for nest in kernel.nests]
 
     @property
     def block(self) -> int | None:

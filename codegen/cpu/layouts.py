@@ -26,13 +26,13 @@ def fixed_layouts(routine: Routine, given: Mapping[Buffer, Layout], target: Targ
     layouts |= given
     written = {access.buffer for nest in routine.nests for access in nest.writes}
     for nest in routine.nests:
-        if nest.is_product and (weights := _weights(nest, written)):
+        if nest.is_product and (weights := product_weights(nest, written)):
             buffer, axis = weights
             width = fitting_width(buffer.shape[axis], target.lanes(max(buffer.itemsize, 4)))
             layouts.setdefault(buffer, _with_fastest(buffer, axis, width, panelled=True))
-    siblings = _siblings(routine)
+    alike = siblings(routine)
     for buffer in [each for each in routine.variables if each in layouts and layouts[each].panelled]:
-        for sibling in postorder([buffer], lambda each: [other for other in siblings[each] if other not in layouts]):
+        for sibling in postorder([buffer], lambda each: [other for other in alike[each] if other not in layouts]):
             layouts.setdefault(sibling, layouts[buffer])
     for buffer in routine.variables:
         padded = len(buffer.shape) == 1 and nominal(buffer.shape[0]) <= LARGEST_PADDED_VECTOR
@@ -76,32 +76,32 @@ def _with_fastest(buffer: Buffer, axis: int, width: int, panelled: bool) -> Layo
     return Layout((*(each for each in range(len(buffer.shape)) if each != axis), axis), width, panelled)
 
 
-def _weights(nest: Nest, written: set[Buffer]) -> tuple[Buffer, int] | None:
+def product_weights(nest: Nest, written: set[Buffer]) -> tuple[Buffer, int] | None:
     """The variable that a product multiplies by, and its longest axis that the other operand lacks."""
     first, second = loads(nest.totals[0].operands)
     found = []
     for position, (access, other) in enumerate(((first, second), (second, first))):
         buffer = access.buffer
-        if buffer.kind == "variable" and len(buffer.shape) > 1 and _covers(access):
+        if buffer.kind == "variable" and len(buffer.shape) > 1 and covers(access):
             for axis, index in enumerate(access.index):
                 if (loop := as_loop(index)) in nest.loops and loop not in other.leaves:
                     found.append(((buffer in written, position, nominal(buffer.shape[axis]), axis), buffer, axis))
     return max(found, key=lambda each: each[0])[1:] if found else None
 
 
-def _covers(access: Access) -> bool:
+def covers(access: Access) -> bool:
     """Whether an access runs over all of its buffer, and not a slice such as a batch of a data set."""
     return product(loop.extent for loop in access.loops) == product(access.buffer.shape)
 
 
-def _siblings(routine: Routine) -> defaultdict[Buffer, list[Buffer]]:
+def siblings(routine: Routine) -> defaultdict[Buffer, list[Buffer]]:
     """For each buffer, others of its shape that some nest touches at the same index."""
-    siblings: defaultdict[Buffer, list[Buffer]] = defaultdict(list)
+    found: defaultdict[Buffer, list[Buffer]] = defaultdict(list)
     for nest in routine.nests:
         together = defaultdict(list)
         for access in (*nest.reads, *nest.writes):
             together[access.buffer.shape, access.index].append(access.buffer)
         for buffers in together.values():
             for buffer in buffers:
-                siblings[buffer] += buffers
-    return siblings
+                found[buffer] += buffers
+    return found

@@ -89,7 +89,8 @@ def _sweeps(
     widths, most = [lanes], ACCUMULATORS * lanes.width
     least = most if lanes.loop in nest.loops else 2 * most
     fills_several = nominal_turns([lanes.loop]) >= least or lanes.loop.extent in (most // 2, most)
-    if fills_several and (nest.inner_loops or nest.lookups):
+    moves_owners = lanes.loop.extent in costs.owned_extents and nominal(lanes.loop.extent) < 4 * most * costs.threads
+    if fills_several and not moves_owners and (nest.inner_loops or nest.lookups):
         widths.append(Lanes(lanes.loop, fitting_width(lanes.loop.extent, most)))
     unrollable = [loop for loop in nest.loops if loop is not lanes.loop] if _is_untiled_sum(nest, lanes) else []
     for each in widths:
@@ -105,7 +106,7 @@ def _sweeps(
 
 def _is_untiled_sum(nest: Nest, lanes: Lanes) -> bool:
     """Whether a product sums across samples and fits no tile, as a depthwise filter's gradient does."""
-    if not nest.parts or not nest.is_product:
+    if not nest.parts or not nest.parts.of_samples or not nest.is_product:
         return False
     return bool(nest.lookups) or all(lanes.loop in access.leaves for access in loads(nest.totals[0].operands))
 

@@ -26,8 +26,12 @@ LONG_SUM = 1 << 16
 def in_parts(routine: Routine, costs: Costs) -> Routine:
     nests: list[Nest] = []
     for nest in routine.nests:
-        loop = _shared_loop(nest, costs)
-        nests += _cut(nest, Parts(loop, Symbol(f"parts{len(nests)}", 0, MOST_PARTS, costs.threads))) if loop else [nest]
+        own = costs.own_loop(nest) if nest.is_product else None
+        if loop := own if own in nest.inner_loops else None if own else _shared_loop(nest, costs):
+            count = Symbol(f"parts{len(nests)}", 0, MOST_PARTS, costs.threads)
+            nests += _cut(nest, Parts(loop, count, of_samples=not own))
+        else:
+            nests.append(nest)
     return replace(routine, nests=tuple(nests))
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ...runtime.layout import Layout
@@ -14,8 +14,10 @@ from ..lower import lower
 from ..memory import Arena, lifetimes, plan_arena
 from ..order import order, samples_first
 from ..terms import Graph
+from .coalescing import coalesced
 from .costs import Costs
 from .kernels import Kernel, Stage
+from .owners import owned_axes
 from .partials import in_parts
 from .recompute import recomputed
 from .scheduling import Scheduled, schedule
@@ -40,7 +42,9 @@ class Plan:
 
 def make_plan(graph: Graph, layouts: Mapping[int, Layout], costs: Costs) -> Plan:
     """`layouts` are those that variables already have, by their numbers."""
-    routine = order(in_parts(samples_first(fuse(lower(graph))), costs))
+    routine = samples_first(fuse(coalesced(lower(graph))))
+    costs = replace(costs, owners=owned_axes(routine, costs))
+    routine = order(in_parts(routine, costs))
     scheduled = schedule(routine, {routine.variables[number]: layout for number, layout in layouts.items()}, costs)
     stages = plan_stages(scheduled, costs)
     if leaner := recomputed(scheduled, stages):

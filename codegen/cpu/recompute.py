@@ -23,7 +23,7 @@ def recomputed(scheduled: Scheduled, stages: list[Stage]) -> Scheduled | None:
     schedules: dict[Nest, Schedule] = {}
     layouts, committed = dict(scheduled.layouts), set[Buffer]()
     for stage in stages:
-        nests = [nest for kernel in stage.kernels for nest in kernel.nests]
+        nests = stage.nests
         committed |= {access.buffer for nest in nests for access in nest.writes if access.buffer.kind == "variable"}
         read = {access.buffer for nest in nests for access in nest.reads}
         twins: dict[Buffer, Buffer] = {}

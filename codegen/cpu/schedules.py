@@ -38,6 +38,7 @@ class Tiling:
     vectors: int
     clips: tuple[Clip, ...]
     depth_block: int  # if not 0, the most turns of the inner loops that a tile takes at once
+    ends_anywhere: bool  # whether a thread's share may end within a tile's vectors
 
     def __str__(self) -> str:
         return f"tiles of {self.rows} x {self.vectors * self.lanes.width}"

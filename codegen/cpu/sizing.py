@@ -8,7 +8,7 @@ from ...runtime.program import ALIGNMENT, Word
 from ..index import ceiling, product
 from ..llvm import maths
 from ..llvm.builder import BYTE, DOUBLE, Value
-from ..loops import nominal_turns
+from ..loops import Nest, nominal_turns
 from ..memory import Arena
 from ..sizes import Derived, Prologue, Read
 from .blocks import FEWEST_ROWS_FOR_WEIGHTS
@@ -34,8 +34,7 @@ def write_plan(glue: Glue, prologue: Prologue) -> None:
     for result in plan.scheduled.routine.results:
         for axis, extent in enumerate(result.shape):
             frame[glue.places[result] + 1 + axis] = code.size(extent)
-    slots = sum((_deal(code, stage) for stage in plan.stages), code.real(0))
-    frame[Word.WORK] = code.capped(slots * NANOSECONDS_PER_SLOT)
+    frame[Word.WORK] = code.capped(_deal_all(code) * NANOSECONDS_PER_SLOT)
     shared, private = _lay_out(code, "shared", plan.shared), _lay_out(code, "private", plan.private)
     frame[Word.ARENA_BYTES] = code.capped(shared + private * frame[Word.THREADS].convert("sitofp", DOUBLE))
     code.leave(0)
@@ -71,30 +70,52 @@ def _lay_out(code: FrameCode, name: str, arena: Arena) -> Value:
     return end
 
 
-def _deal(code: FrameCode, stage: Stage) -> Value:
-    """Decide into how many tasks a stage is cut. Returns all its work in slots."""
+def _deal_all(code: FrameCode) -> Value:
+    """Deal each stage in turn, since the work of one may depend on the tasks of another. Returns all the slots."""
+    stages = code.glue.plan.stages
+    # Weights stay with their owners only if all the stages that use them are shared out, or none.
+    owning = [stage for stage in stages if stage.has_owners]
+    counts = {nest.parts.count.index for stage in stages for nest in stage.nests if nest.parts}
+    known = [x for stage in owning for x in stage.nests if counts.isdisjoint(loop.extent for loop in x.inner_loops)]
+    usual, total = _work(code, known, 0) / max(len(owning), 1), code.real(0)
+    for stage in stages:
+        slots = _work(code, stage.nests, len(stage.within))
+        if stage.extent is not None:
+            _deal(code, stage, slots, usual if stage.has_owners else slots)
+        total = total + slots * code.real(product(repeat.steps for repeat in stage.within))
+    return total
+
+
+def _work(code: FrameCode, nests: list[Nest], depth: int) -> Value:
+    """The slots that nests take in one step of their first `depth` repeats."""
     schedules, slots = code.glue.plan.scheduled.schedules, code.real(0)
-    nests = [nest for kernel in stage.kernels for nest in kernel.nests]
     for nest in nests:
-        steps = product(repeat.steps for repeat in nest.within[len(stage.within) :])
+        steps = product(repeat.steps for repeat in nest.within[depth:])
         slots = slots + code.real(all_turns(nest) * steps, slots_per_turn(nest, schedules[nest]))
-    if stage.extent is not None:
-        threads, totals = code.frame[Word.THREADS], sum(nominal_turns(nest.loops) for nest in nests if nest.parts)
-        each = code.capped(slots / (SLOTS_PER_TASK + SLOTS_PER_TOTAL * totals)) // threads
-        most: Value | int = MOST_TASKS_PER_THREAD
-        if any(nest.within != stage.within for nest in nests):
-            most = 1  # samples that go through the steps together share each step's fetch of the weights
-        elif any(run.needs_rows for run in stage.runs):
-            full_blocks = code.size(stage.extent) // (threads * FEWEST_ROWS_FOR_WEIGHTS)
-            most = code.apply("minimum", code.apply("maximum", full_blocks, 1), most)
-        spread = threads * code.apply("minimum", code.apply("maximum", each, 1), most)
-        # Threads that scatter into the same rows pass cache lines back and forth, so they need more work to gain.
-        least = SLOTS_WORTH_THREADS * (8 if any(nest.ordered for nest in nests) else 1)
-        wanted = ((slots > least) & (threads > 1)).select(spread, 1)
-        tasks = code.apply("minimum", wanted, code.size(ceiling(stage.extent, stage.granule)))
-        for run in stage.runs if stage.block else ():
-            whole = code.size(ceiling(stage.extent, stage.granule) * stage.granule)
-            code.keep(run.rows, code.apply("minimum", whole, run.block or 0))
-        for key in (stage, *(nest.parts.count for nest in nests if nest.parts)):
-            code.keep(key, tasks)
-    return slots * code.real(product(repeat.steps for repeat in stage.within))
+    return slots
+
+
+def _deal(code: FrameCode, stage: Stage, slots: Value, judged_slots: Value) -> None:
+    """Decide into how many tasks a stage is cut. `judged_slots` settle whether threads are worth it at all."""
+    assert stage.extent is not None
+    threads, nests = code.frame[Word.THREADS], stage.nests
+    totals = sum(nominal_turns(nest.loops) for nest in nests if nest.parts)
+    each = code.capped(slots / (SLOTS_PER_TASK + SLOTS_PER_TOTAL * totals)) // threads
+    most: Value | int = MOST_TASKS_PER_THREAD
+    if any(nest.within != stage.within for nest in nests):
+        most = 1  # samples that go through the steps together share each step's fetch of the weights
+    elif stage.has_owners:
+        most = 1
+    elif any(run.needs_rows for run in stage.runs):
+        full_blocks = code.size(stage.extent) // (threads * FEWEST_ROWS_FOR_WEIGHTS)
+        most = code.apply("minimum", code.apply("maximum", full_blocks, 1), most)
+    spread = threads * code.apply("minimum", code.apply("maximum", each, 1), most)
+    # Threads that scatter into the same rows pass cache lines back and forth, so they need more work to gain.
+    least = SLOTS_WORTH_THREADS * (8 if any(nest.ordered for nest in nests) else 1)
+    wanted = ((judged_slots > least) & (threads > 1)).select(spread, 1)
+    tasks = code.apply("minimum", wanted, code.size(ceiling(stage.extent, stage.granule)))
+    for run in stage.runs if stage.block else ():
+        whole = code.size(ceiling(stage.extent, stage.granule) * stage.granule)
+        code.keep(run.rows, code.apply("minimum", whole, run.block or 0))
+    for key in (stage, *(nest.parts.count for nest in nests if nest.parts)):
+        code.keep(key, tasks)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from ..index import Loop, bounds, nominal
 from ..loops import Body, Buffer, Nest, Repeat, units
@@ -22,7 +23,10 @@ LARGEST_ON_STACK = 1024  # bytes
 
 class _Planner:
     def __init__(self, scheduled: Scheduled, costs: Costs) -> None:
-        self.scheduled, self.costs = scheduled, costs
+        self.scheduled, self.costs = scheduled, replace(costs, owners=(owners := dict(costs.owners)))
+        for nest in scheduled.routine.nests:  # a repacked copy has its source's owners
+            if len(nest.expressions) == 1 and (loop := costs.own_loop(nest)) and loop.index in nest.writes[0].index:
+                owners.setdefault(nest.writes[0].buffer, nest.writes[0].index.index(loop.index))
         self.stages: list[Stage] = []
 
     def place_all(self, nests: Sequence[Nest], within: tuple[Repeat, ...]) -> None:
@@ -52,6 +56,12 @@ class _Planner:
         large = most_slots * (8 if isinstance(schedule, Transposition) else 1) > SLOTS_WORTH_THREADS
         insists = bool(self.costs.sample_loop(nest)) or (large and isinstance(schedule, Tiling))
         last = self.stages[-1] if self.stages and self.stages[-1].within == nest.within else None
+        if splits and splits[0] is self.costs.own_loop(nest):
+            if not last or not self.join(last, nest, splits[0]):
+                self.stages.append(Stage(nest.within, splits[0].extent))
+                self.join(self.stages[-1], nest, splits[0])
+            self.stages[-1].has_owners = True
+            return
         joinable = splits[:1] if insists else splits
         if last and large and not self.costs.sample_loop(nest) and schedule.cost > SLOTS_WORTH_THREADS:
             best = self.evenness(nest, splits[0]) if splits else 0
@@ -120,6 +130,8 @@ class _Planner:
             balance = min(self.evenness(nest, loop), 0.9) * (1.3 if by_columns else 1)
             return (
                 loop is self.costs.sample_loop(nest),
+                loop is self.costs.own_loop(nest),
+                loop.extent in self.costs.owned_extents and self.evenness(nest, loop) >= 0.75,
                 balance,
                 stride(nest, loop, schedule.lanes, self.scheduled.layouts),
             )
@@ -145,7 +157,9 @@ def _granule(schedule: Schedule, loop: Loop) -> int:
         return schedule.source_lanes.width
     if schedule.lanes is None or loop is not schedule.lanes.loop:
         return 1
-    return schedule.lanes.width * (schedule.vectors if isinstance(schedule, Tiling) else 1)
+    return schedule.lanes.width * (
+        schedule.vectors if isinstance(schedule, Tiling) and not schedule.ends_anywhere else 1
+    )
 
 
 def _aligned_axes(nest: Nest, loop: Loop) -> dict[Buffer, set[int]]:

@@ -49,6 +49,7 @@ def loop_gradients(handle: TensorVariable, picked: Sequence[Pair], wanted: Colle
     totals = {inner: back.add_state(T.zeros_like(sources[inner])) for inner in loop.invariants if inner in found}
     back.next_states |= {total: total + found[inner] for inner, total in totals.items()}
     rows = {inner: back.add_output(found[inner]) for inner in loop.sequences if inner in found}
+    Step.of(handle).check_sizes()
     history = _history(back, handle)
     back.substitute({node: back.add_sequence(backwards(sequence)) for node, sequence in history.items()})
     result = back.close()

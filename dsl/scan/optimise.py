@@ -18,7 +18,7 @@ from .before import move_before
 from .duplicates import merge_loops
 from .last_rows import without_last_rows
 from .lengths import result_lengths
-from .needs import Need, needs, sizes_of
+from .needs import Need, needs
 from .products import merge_products
 from .step import Nodes, Replacements, Step, depending, has_loops, isolated
 
@@ -81,7 +81,7 @@ def _optimise(handle: TensorVariable, roots: Variables, after_stacks: set[Tensor
     handle, roots = _pruned(handle, roots, check_unread=True)
     step = Step.of(_with_inner_loops_optimised(handle))
     step.lift_lengths()
-    _check_sizes(step)
+    step.check_sizes()
     # Work outside takes memory for every step, even for those after a stop. A loop that needed none keeps it that way.
     if step.stop is None and (step.outputs or depending(step.sequences.values(), after_stacks)):
         move_before(step)
@@ -149,13 +149,3 @@ def _with_inner_loops_optimised(handle: TensorVariable) -> TensorVariable:
     roots, count = tuple(optimise_loops(loop.roots)), len(loop.states)
     outputs, stop = roots[count : count + len(loop.outputs)], None if loop.stop is None else roots[-1]
     return replace(loop, next_states=roots[:count], outputs=outputs, stop=stop)(*handle.inputs)
-
-
-def _check_sizes(step: Step) -> None:
-    varying = step.varying()
-    for node in varying:
-        if any(size in varying for size in sizes_of(node)):
-            raise NotImplementedError(
-                f"{node.origin}: within a compiled loop, no length or slice bound can change from step to step. "
-                "Index with integers, as in x[i + arange(3)], or multiply by a mask."
-            )

@@ -13,6 +13,7 @@ from ..tensor.operands import literal, uniform_value
 from ..types import TensorType
 from ..variable import TensorVariable
 from .lengths import Lengths
+from .needs import sizes_of
 
 Nodes = dict[TensorVariable, None]  # a set in the order of the graph, inputs first
 Replacements = dict[TensorVariable, TensorVariable]
@@ -93,6 +94,15 @@ class Step:
         outer = {node for node in toposort(self.roots) if node not in varying}
         kept = {node for node in outer if uniform_value(node) is None}
         self.roots = rewrite(self.roots, lambda node: None if node in outer else stable_form(node, kept))
+
+    def check_sizes(self) -> None:
+        varying = self.varying()
+        for node in varying:
+            if any(size in varying for size in sizes_of(node)):
+                raise NotImplementedError(
+                    f"{node.origin}: within a compiled loop, no length or slice bound can change from step to step. "
+                    "Index with integers, as in x[i + arange(3)], or multiply by a mask."
+                )
 
     def lift_lengths(self) -> None:
         """Take each length that the step asks for from outside the loop."""

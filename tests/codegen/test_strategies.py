@@ -227,3 +227,27 @@ def test_the_code_round_a_very_large_program_is_right_without_optimisation(plann
 def test_updates_that_read_one_another_in_a_ring_see_the_old_values():
     ring = [variable("float32", (3 + number % 2, 5), number) for number in range(12)]
     compare([], {x: x + ring[number - 1].sum(0) for number, x in enumerate(ring)})
+
+
+@pytest.mark.parametrize("shape", [(5000,), (300, 40), (7, 6, 5)])
+def test_many_small_steps_into_one_row_of_a_variable_all_count(shape):
+    table, words = forno.shared(np.ones(shape, "float32")), T.imatrix("words")
+    step = forno.function([words], [], updates={table: T.inc_subtensor(table[words], np.float32(1e-8))})
+    step(np.resize(np.array([3, 3, 3, 3, -1], "int32"), (500, 10)))
+    expected = np.ones(shape, "float32")
+    expected[3], expected[-1] = 1 + 4000e-8, 1 + 1000e-8
+    np.testing.assert_array_equal(table.get_value(), expected)
+
+
+@pytest.mark.parametrize("rows", [1, 9])
+@pytest.mark.parametrize("threads", [2, 3])
+def test_threads_keep_to_the_weights_that_they_update(planned, rows, threads):
+    x, sizes = argument("float32", ("n", 300)), [(300, 20), (20, 250), (250, 270), (270, 90)]
+    weights, hidden = [variable("float32", shape, seed) for seed, shape in enumerate(sizes)], x
+    for each in weights:
+        hidden = T.tanh(hidden @ each * 0.1)
+    loss = T.sqr(hidden).sum()
+    text = planned([loss], descent(loss, weights), [{"n": rows}], threads, fence=True)
+    stages = [stage for stage in text.split("stage ") if "variable" in stage]
+    assert {stage.split("\n")[0].split()[-1] for stage in stages} == {"300", "250", "270"}
+    assert text.count("part of a sum <-") == 4  # forwards through the first and last, and backwards through the others

@@ -136,7 +136,7 @@ class _Generator(Draft):
 
     def gather(self):
         x = self.some(1)
-        self.let(f"{x}[{x} > 0]" if self.chance(0.05) else f"{x}[{self.tensor_key(x)}]")
+        self.let(f"{x}[{x} > 0]" if self.chance(0.05) and not self.depth else f"{x}[{self.tensor_key(x)}]")
 
     def change(self, x=None):
         x = x or self.some(1)

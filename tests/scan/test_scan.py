@@ -200,6 +200,11 @@ def test_a_mistake_is_named_at_its_line(build, error, message):
         (lambda: [scan(lambda x, h: h + x, X[:0], X[0])[0][-1]], IndexError, "out of range"),
         (lambda: scan(lambda i: X[:i].sum(), T.arange(3)), NotImplementedError, "can change from step to step"),
         (
+            lambda: [forno.grad(scan(lambda x: x[x > 0].sum() * x, X)[0][-1].sum(), X)],
+            NotImplementedError,
+            "can change from step to step",
+        ),
+        (
             lambda: scan(lambda i: scan(lambda x: x[:i].sum(), X)[0], T.arange(3)),
             NotImplementedError,
             "can change from step to step",

@@ -25,6 +25,7 @@ ACCEPTED = 1
 
 SLOT_BYTES = 8 * len(Slot)
 MOST_NARROWED = 1 << 20  # elements; NumPy converts larger arguments, so that no large buffer outlives its call
+NARROWED_LANES = 16  # as many float32 as the buffer is aligned for
 INTEGER_TYPES = (BYTE, ir.IntType(16), INT32, WORD)
 
 
@@ -102,11 +103,14 @@ class Choice:
             buffer = code.call(self.reserve, slot, count * itemsize)
             code.leave_if(buffer == 0, ERROR)
             with code.when(slot[Slot.KIND] == ord("f")):
-                with code.count(0, count) as index:
-                    double = (source + 8 * index).load(DOUBLE)
-                    single = double.convert("fptrunc", FLOAT)
-                    code.leave_if(single.intrinsic("fabs") == float("inf"), REFUSED)
-                    (buffer + 4 * index).store(single)
+                whole = count & -NARROWED_LANES
+                for lanes, start, stop in ((NARROWED_LANES, code.word(0), whole), (1, whole, count)):
+                    with code.count(start, stop, lanes) as index:
+                        doubles = code.builder.load((source + 8 * index).pointer(ir.VectorType(DOUBLE, lanes)), align=8)
+                        singles = Value(code.builder, doubles).convert("fptrunc", FLOAT)
+                        infinite = singles.intrinsic("fabs") == float("inf")
+                        code.leave_if(Value(code.builder, code.builder.bitcast(infinite.raw, ir.IntType(lanes))) != 0)
+                        (buffer + 4 * index).store(singles)
                 code.leave(ACCEPTED)
             signed = slot[Slot.KIND] == ord("i")
             highest = code.word(-1).instruction("lshr", 64 - 8 * itemsize + (signed | (itemsize == 8)).select(1, 0))

@@ -72,7 +72,8 @@ def _inspect(module: ir.Module, target: Target) -> Routine:
         frame, task, _ = code.arguments
         source, last, carried = frame[Pass.SOURCE], frame[Pass.BYTES] - LINE_BYTES, Local(code, 0)
         exponents, ones, signs = ((frame[Pass.IS_SINGLE] != 0).select(*pair) for pair in MASKS)
-        with code.count(*_share(frame, task), LINE_BYTES) as start:
+        first, stop = _share(frame, task)
+        with code.count(first, stop, LINE_BYTES) as start:
             line = source + start.intrinsic("smin", last)
             for word in range(LINE_BYTES // 8):
                 bits = Value(code.builder, code.builder.load((line + 8 * word).pointer(WORD), align=4))
