@@ -233,6 +233,13 @@ class Nest:
 
         return replace(self, stores=moved(self.stores), inner_stores=moved(self.inner_stores))
 
+    def replacing(self, given: Mapping[Any, Expression]) -> Nest:
+        """A copy without the inner stores, and with some of its expressions replaced."""
+        new: dict[Expression, Expression] = {}
+        for each in self.expressions:
+            new[each] = given.get(each) or replace(each, operands=tuple(new[operand] for operand in each.operands))
+        return replace(self, stores=tuple(Store(x.access, new[x.value]) for x in self.stores), inner_stores=())
+
     def substituted(self, values: Mapping[Loop, Size]) -> Nest:
         """A copy whose indices have some loops replaced. Its lists of loops stay as they are."""
 
@@ -305,6 +312,11 @@ def open_loops(shape: Shape) -> tuple[tuple[Loop, ...], Shape]:
     """Loops over a shape, and the index that they make. An axis of length 1 needs none."""
     loops = [None if extent == 1 else Loop(extent) for extent in shape]
     return tuple(filter(None, loops)), tuple(loop.index if loop else 0 for loop in loops)
+
+
+def axes_of(loops: Sequence[Loop]) -> tuple[Shape, Shape]:
+    """The shape and the index of a buffer that has an element for each turn."""
+    return tuple(loop.extent for loop in loops), tuple(loop.index for loop in loops)
 
 
 def nominal_turns(loops: Iterable[Loop]) -> int:

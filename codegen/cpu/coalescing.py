@@ -8,9 +8,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ..index import Loop, Size, bounds, interned, leaves, product
-from ..loops import Access, Apply, Buffer, Expression, Load, Lookup, Nest, Number, Routine, Store, load
+from ..index import bounds, interned, leaves, product
+from ..loops import Access, Apply, Buffer, Expression, Load, Lookup, Nest, Number, Routine, Store, axes_of, load
 from ..placing import placing, zeroing
+from ..views import reshaped_index
 
 FEW_ENTRIES = 8
 
@@ -33,23 +34,22 @@ def _summed(nest: Nest, target: Access, addend: Expression) -> Iterator[Nest]:
     looked_up = {loop for atom in target.leaves if isinstance(atom, Lookup) for loop in atom.leaves}
     entries = tuple(loop for loop in nest.loops if loop in nest.ordered or loop in looked_up)
     columns = tuple(loop for loop in nest.loops if loop not in entries)
-    axes = [axis for axis, index in enumerate(target.index) if leaves(index).isdisjoint(columns)]
-    count, number = product(loop.extent for loop in entries), _flat(entries)
+    axes = [axis for axis, place in enumerate(target.index) if leaves(place).isdisjoint(columns)]
+    shape, index = axes_of(entries)
+    count = product(shape)
+    [number] = reshaped_index(index, shape, (count,))
 
     # Only the places that are written get read, so this table needs no clearing.
     table = Buffer("last entry", "int64", tuple(target.buffer.shape[axis] for axis in axes))
     last = Access(table, tuple(target.index[axis] for axis in axes))
     yield Nest(entries, (Store(last, Number("int64", (), number)),), ordered=nest.ordered)
-    leader = Access(Buffer("leader", "int64", tuple(x.extent for x in entries)), tuple(x.index for x in entries))
+    leader = Access(Buffer("leader", "int64", shape), index)
     yield Nest(entries, (Store(leader, load(last)),))
 
-    sums, across = Buffer("sum", "float64", (count, *(x.extent for x in columns))), [x.index for x in columns]
+    row, across = axes_of(columns)
+    sums = Buffer("sum", "float64", (count, *row))
     yield from zeroing(sums, ())
     led = Access(sums, (interned(Lookup, leader, count), *across))
     yield placing(nest.loops, led, Apply("float64", (addend,), "cast"), set(entries), adds=True)
     total = Apply("float32", (load(Access(sums, (number, *across))),), "cast")
     yield replace(nest, stores=(Store(target, Apply("float32", (load(target), total), "add")),))
-
-
-def _flat(loops: tuple[Loop, ...]) -> Size:
-    return sum(loop.index * product(later.extent for later in loops[n + 1 :]) for n, loop in enumerate(loops))

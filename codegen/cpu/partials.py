@@ -1,4 +1,4 @@
-"""Sums across samples, done block by block while the samples are in the cache.
+"""Sums across samples, done block by block while the samples are in the cache, and sums along owned weights.
 
 Each task adds its blocks into totals of its own, and a second nest combines those. Tasks have fixed ranges, so the
 result does not depend on which thread ran which.
@@ -10,7 +10,21 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ..index import Index, Loop, Symbol, nominal
-from ..loops import Access, Apply, Buffer, Expression, Nest, Number, Parts, Routine, Store, Total, load, nominal_turns
+from ..loops import (
+    Access,
+    Apply,
+    Buffer,
+    Expression,
+    Nest,
+    Number,
+    Parts,
+    Routine,
+    Store,
+    Total,
+    axes_of,
+    load,
+    nominal_turns,
+)
 from ..order import row_loop
 from ..spelling import COMBINERS
 from ..text import accumulator_dtype
@@ -27,7 +41,8 @@ def in_parts(routine: Routine, costs: Costs) -> Routine:
     nests: list[Nest] = []
     for nest in routine.nests:
         own = costs.own_loop(nest) if nest.is_product else None
-        if loop := own if own in nest.inner_loops else None if own else _shared_loop(nest, costs):
+        loop = own or _shared_loop(nest, costs)
+        if loop and loop in nest.inner_loops:
             count = Symbol(f"parts{len(nests)}", 0, MOST_PARTS, costs.threads)
             nests += _cut(nest, Parts(loop, count, of_samples=not own))
         else:
@@ -50,7 +65,7 @@ def _shared_loop(nest: Nest, costs: Costs) -> Loop | None:
 
 
 def _cut(nest: Nest, parts: Parts) -> Iterator[Nest]:
-    shape, index = tuple(loop.extent for loop in nest.loops), tuple(loop.index for loop in nest.loops)
+    shape, index = axes_of(nest.loops)
     part, stores = Loop(parts.count.index), []
     combined: dict[Expression, Expression] = {}
     for total in nest.totals:
@@ -61,11 +76,7 @@ def _cut(nest: Nest, parts: Parts) -> Iterator[Nest]:
         stores.append(Store(own, Apply(dtype, (Number("bool", (), FRESH.index), new, both), "where")))
         combined[total] = _cast(Total(dtype, (load(Access(buffer, (part.index, *index))),), kind), total.dtype)
     yield replace(nest, stores=tuple(stores), parts=parts)
-    for each in nest.epilogue:
-        if each not in combined:
-            combined[each] = replace(each, operands=tuple(combined[operand] for operand in each.operands))
-    finals = tuple(Store(store.access, combined[store.value]) for store in nest.stores)
-    yield Nest(nest.loops, finals, (part,), origins=nest.origins)
+    yield Nest(nest.loops, nest.replacing(combined).stores, (part,), origins=nest.origins)
 
 
 def _cast(value: Expression, dtype: str) -> Expression:

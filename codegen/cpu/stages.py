@@ -16,6 +16,7 @@ from .lanes import stride
 from .routing import Route, route
 from .schedules import SLOTS_WORTH_THREADS, Schedule, Sweep, Tiling, Transposition
 from .scheduling import Scheduled
+from .writer import is_far
 
 LARGEST_JOINT_KERNEL = 300  # expressions
 LARGEST_ON_STACK = 1024  # bytes
@@ -51,32 +52,27 @@ class _Planner:
 
     def place(self, nest: Nest) -> None:
         schedule, splits = self.scheduled.schedules[nest], self.splits(nest)
+        last = self.stages[-1] if self.stages and self.stages[-1].within == nest.within else None
+        is_owned = bool(splits) and splits[0] is self.costs.own_loop(nest)
         most_slots = slots_per_turn(nest, schedule) * bounds(all_turns(nest))[1]
         # A transposition reads weights that other cores hold. Each of its reader's threads should make its own part.
         large = most_slots * (8 if isinstance(schedule, Transposition) else 1) > SLOTS_WORTH_THREADS
-        insists = bool(self.costs.sample_loop(nest)) or (large and isinstance(schedule, Tiling))
-        last = self.stages[-1] if self.stages and self.stages[-1].within == nest.within else None
-        if splits and splits[0] is self.costs.own_loop(nest):
-            if not last or not self.join(last, nest, splits[0]):
-                self.stages.append(Stage(nest.within, splits[0].extent))
-                self.join(self.stages[-1], nest, splits[0])
-            self.stages[-1].has_owners = True
-            return
+        insists = is_owned or bool(self.costs.sample_loop(nest)) or (large and isinstance(schedule, Tiling))
         joinable = splits[:1] if insists else splits
-        if last and large and not self.costs.sample_loop(nest) and schedule.cost > SLOTS_WORTH_THREADS:
+        if last and large and not is_owned and not self.costs.sample_loop(nest) and schedule.cost > SLOTS_WORTH_THREADS:
             best = self.evenness(nest, splits[0]) if splits else 0
             joinable = [loop for loop in splits[:1] if self.evenness(nest, loop, last.granule) >= 0.8 * best]
         if last and (by_target := route(nest)) and self.is_table_of(last, nest.writes[0].buffer):
             joinable = [by_target, *joinable]
-        if last and any(self.join(last, nest, loop) for loop in joinable):
-            return
-        if splits and (large or insists):
-            self.stages.append(Stage(nest.within, splits[0].extent))
-            self.join(self.stages[-1], nest, splits[0])
-            return
-        if not last or last.extent is not None:
-            self.stages.append(Stage(nest.within))
-        self.stages[-1].runs[0].kernels.append(Kernel((nest,)))
+        if not last or not any(self.join(last, nest, loop) for loop in joinable):
+            if splits and (large or insists):
+                self.stages.append(Stage(nest.within, splits[0].extent))
+                self.join(self.stages[-1], nest, splits[0])
+            else:
+                if not last or last.extent is not None:
+                    self.stages.append(Stage(nest.within))
+                self.stages[-1].runs[0].kernels.append(Kernel((nest,)))
+        self.stages[-1].has_owners |= is_owned
 
     def is_table_of(self, stage: Stage, buffer: Buffer) -> bool:
         """Whether the stage has begun to write a buffer that is too large for the cache."""
@@ -123,7 +119,7 @@ class _Planner:
         schedule = self.scheduled.schedules[nest]
 
         def rank(loop: Loop) -> tuple[float, ...]:
-            # A thread that keeps its columns of the weights keeps them in its cache, for the product and the update.
+            # A thread that keeps its columns of the weights keeps them in its cache from call to call.
             by_columns = (
                 not isinstance(schedule, Sweep) and loop is schedule.lanes.loop and isinstance(loop.extent, int)
             )
@@ -147,9 +143,17 @@ def plan_stages(scheduled: Scheduled, costs: Costs) -> list[Stage]:
     for stage in planner.stages:
         if stage.extent is None:
             stage.runs[0].kernels = list(_joined([kernel.nests[0] for kernel in stage.kernels], uses, scheduled))
-        elif any(x.split is costs.sample_loop(x.nests[0]) or isinstance(x.split, Route) for x in stage.kernels):
+        elif _wants_blocks(stage, scheduled, costs):
             cut_into_blocks(stage, uses, scheduled, costs.target)
     return planner.stages
+
+
+def _wants_blocks(stage: Stage, scheduled: Scheduled, costs: Costs) -> bool:
+    """Whether it runs over samples, over a table's rows, or over a large copy that only sweeps read."""
+    kinds = {type(scheduled.schedules[nest]) for nest in stage.nests}
+    if kinds == {Transposition, Sweep} and any(map(is_far, stage.written)):
+        return True
+    return any(x.split is costs.sample_loop(x.nests[0]) or isinstance(x.split, Route) for x in stage.kernels)
 
 
 def _granule(schedule: Schedule, loop: Loop) -> int:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
-from ..index import Loop, Shape, nominal, product
-from ..loops import Access, Buffer, Expression, Load, Nest, Store, Total, load, nominal_turns
+from ..index import Loop, nominal, product
+from ..loops import Access, Buffer, Load, Nest, Store, Total, axes_of, load, nominal_turns
 from .layouts import Layouts
 from .tiling import Tiling, is_scattered
 
@@ -17,14 +16,14 @@ READS_WORTH_PACKING = 128
 def in_parts(nest: Nest, parts: int, loops: Sequence[Loop]) -> tuple[Nest, Nest]:
     """A nest that stores each part's totals, in the order of `loops`, and one that joins them and does the epilogue."""
     part, again = Loop(parts), Loop(parts)
-    shape, index = _axes(loops)
+    shape, index = axes_of(loops)
     stores, joined = [], {}
     for total in nest.totals:
         buffer = Buffer("parts", total.dtype, (parts, *shape))
         stores.append(Store(Access(buffer, (part.index, *index)), total))
         operand = load(Access(buffer, (again.index, *index)))
         joined[total] = Total(total.dtype, (operand,), total.kind.replace("dot", "sum"))
-    second = _replacing(replace(nest, inner_loops=(again,)), joined)
+    second = replace(nest, inner_loops=(again,)).replacing(joined)
     return replace(nest, loops=(part, *nest.loops), stores=tuple(stores)), second
 
 
@@ -32,7 +31,7 @@ def detached(nest: Nest) -> tuple[Nest, Nest]:
     """A nest that does the stores of the inner loops, and one that reduces what they have stored."""
     first = replace(nest, loops=(*nest.inner_loops, *nest.loops), stores=nest.inner_stores, inner_loops=())
     stored = {each.value: load(each.access) for each in nest.inner_stores if each.value not in nest.epilogue}
-    return replace(first, inner_stores=()), _replacing(nest, stored)
+    return replace(first, inner_stores=()), nest.replacing(stored)
 
 
 def packed(nest: Nest, tiling: Tiling, layouts: Layouts) -> tuple[Nest, Nest] | None:
@@ -43,22 +42,9 @@ def packed(nest: Nest, tiling: Tiling, layouts: Layouts) -> tuple[Nest, Nest] | 
         grows = nominal_turns(loops) > nominal(product(source.buffer.shape))
         reread = nominal_turns(other.loops) >= READS_WORTH_PACKING
         if reread and not grows and source.buffer.kind != "packed" and is_scattered(side, tiling.inner_loops, layouts):
-            shape, index = _axes(loops)
+            shape, index = axes_of(loops)
             target = Access(Buffer(f"packed {source.buffer.name}", source.buffer.dtype, shape, "packed"), index)
             copy = Nest(loops, (Store(target, load(source)),), within=nest.within, origins=nest.origins)
             reads = (each for each in nest.body if isinstance(each, Load) and each.access == source)
-            return copy, _replacing(nest, dict.fromkeys(reads, load(target)))
+            return copy, nest.replacing(dict.fromkeys(reads, load(target)))
     return None
-
-
-def _replacing(nest: Nest, given: Mapping[Any, Expression]) -> Nest:
-    """A nest without the inner stores, and with some of its expressions replaced."""
-    new: dict[Expression, Expression] = {}
-    for each in nest.expressions:
-        new[each] = given.get(each) or replace(each, operands=tuple(new[operand] for operand in each.operands))
-    return replace(nest, stores=tuple(Store(each.access, new[each.value]) for each in nest.stores), inner_stores=())
-
-
-def _axes(loops: Sequence[Loop]) -> tuple[Shape, Shape]:
-    """The shape and the index of a buffer that has an element for each turn."""
-    return tuple(loop.extent for loop in loops), tuple(loop.index for loop in loops)
