@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from ...runtime.program import ALIGNMENT
 from ..index import Loop, Size, leaves, substitute
-from ..loops import Access, Nest, loads, nominal_turns
+from ..loops import Access, Buffer, Nest, loads, nominal_turns
 from ..spelling import word_for
 from ..text import Spelled
 from .lanes import offset
@@ -16,6 +16,7 @@ from .writer import Writer, is_far
 
 SHORTEST_PREFETCHED_SUM = 32
 SLOTS_WORTH_TWO_LOOPS = 20_000  # a smaller product gains less from a loop for whole tiles than compiling it costs
+LITTLE_USED, TURNS_AHEAD = 32, 32  # with so few rows, a product waits for each element of the other operand
 BAND_TILES = 16  # tiles that go through a deep product together; their sums wait on the stack
 
 
@@ -103,7 +104,7 @@ class Tiles:
                 f"minimum({writer.size(stop)}, {writer.size(clip.stop)})",
             )
 
-        ahead, later = self._next_panel(), self._next_rows()
+        ahead = self._next_panel()
 
         def loop(rows: str) -> None:
             with writer.loops(self.inner_loops, stem="k", ranges=ranges):
@@ -113,8 +114,8 @@ class Tiles:
                 )
                 if ahead:
                     writer.line(f"prefetch({ahead} + {writer.size(self.inner_loops[0].index * self.lanes.width)}, 1)")
-                if later is not None:
-                    writer.line(f"prefetch({writer.pointer(self.narrow.buffer, later)}, 1)")
+                for buffer, place, elements in self._strided_needs():
+                    writer.line(f"prefetch({writer.pointer(buffer, place)}, {elements})")
                 writer.line(f"add_outer({tile}, {left}, {rows}, {right}, {self.vectors})")
 
         if self.rows == most or self.tiling.cost < SLOTS_WORTH_TWO_LOOPS:
@@ -145,13 +146,23 @@ class Tiles:
         place = writer.place(self.wide, {self.lanes.vector: later.index, self.lanes.lane: 0, self.inner_loops[0]: 0})
         return writer.assign("ahead", writer.pointer(self.wide.buffer, place))
 
-    def _next_rows(self) -> Size | None:
-        """Where a later tile's rows lie, if each turn of the sum finds them in another line of a large operand."""
-        place = offset(self.narrow, self.writer.layouts[self.narrow.buffer])
-        if not is_far(self.narrow.buffer) or self.row_loop in leaves(place - self.row_loop.index):
-            return None
-        line = ALIGNMENT // self.narrow.buffer.itemsize
-        return substitute(place, {self.row_loop: self.first_row.index + 2 * self.tiling.rows + line})
+    def _strided_needs(self) -> Iterator[tuple[Buffer, Size, int]]:
+        """What will soon be needed of a large operand in which each turn of the sum leaps to another line."""
+        layouts, narrow, wide = self.writer.layouts, self.narrow.buffer, self.wide.buffer
+        place = offset(self.narrow, layouts[narrow])
+        if is_far(narrow) and self.row_loop not in leaves(place - self.row_loop.index):
+            later = self.first_row.index + 2 * self.tiling.rows + ALIGNMENT // narrow.itemsize
+            yield narrow, substitute(place, {self.row_loop: later}), 1
+        is_little_used = nominal_turns([self.row_loop, *self.others]) <= LITTLE_USED
+        if is_far(wide) and not layouts[wide].panelled and is_little_used and len(self.inner_loops) == 1:
+            [turn], lanes = self.inner_loops, self.lanes
+            ahead: dict[Loop, Size] = {
+                lanes.vector: self.first_vector.index,
+                lanes.lane: 0,
+                turn: turn.index + TURNS_AHEAD,
+            }
+            place = self.writer.place(self.wide, ahead)
+            yield wide, place, self.tiling.vectors * self.lanes.width
 
     @contextmanager
     def _each_vector(self) -> Iterator[None]:
