@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import json
 import os
 from collections.abc import Sequence
 from dataclasses import fields
@@ -25,7 +24,7 @@ from ..runtime.records import Accepts, Array
 from ..runtime.signature import Signature
 from ..runtime.training.dataset import Dataset
 from . import model
-from .manifest import MANIFEST, FunctionEntry, ProgramEntry, StageEntry, program_of
+from .manifest import FunctionEntry, ProgramEntry, StageEntry, program_of, read_manifest
 
 
 def kernel_file(kernel: Kernel) -> str:
@@ -41,7 +40,7 @@ class Package(model.Package):
 
     def __init__(self, folder: str) -> None:
         self.folder = os.path.abspath(folder)
-        self.manifest = json.loads(Path(folder, MANIFEST).read_bytes())
+        self.manifest = read_manifest(folder)
         [self.target] = self.manifest["targets"]
         self._files = {}
         for name, digest in self.manifest["files"].items():

@@ -13,7 +13,7 @@ from ..index import Loop, Shape, Size, Symbol, as_loop, bounds, ceiling, interne
 from ..loops import Access, Apply, Buffer, Expression, Load, Lookup, Nest, Number, Repeat, Routine, Store, Total, load
 from ..sizes import Prologue
 from ..views import reshaped_index
-from .sorting import MERGED_BITS, Length, Merge, Rank, bits_of
+from .sorting import MERGED_BITS, AlongRuns, Length, Merge, Rank, bits_of
 
 FEW_ENTRIES = 32  # that a thread applies in turn sooner than they could be sorted
 CHUNK = 64  # entries; runs are cut at its multiples, so that many threads share a long one, such as a padding word's
@@ -83,8 +83,9 @@ class _Scatter:
             step, total = self._sum(place, place.index, end, place.index, columns, 1)
             store = Store(store.access, self._plus(load(store.access), load(self._kept("sums", place, total, step))))
         once, chosen = self._along(self._table(place, place.index, _apply("where", acts, 1, 0)), place.index, 0, 1)
-        nest = replace(self._nest, stores=(store,)).substituted(self._entry(chosen))
-        self.nests.append(replace(nest, loops=(place, once, *columns), ordered=frozenset([once])))
+        [store] = replace(self._nest, stores=(store,)).substituted(self._entry(chosen)).stores
+        self._add((place, once, *columns), {store.access: store.value})
+        self.nests[-1] = replace(self.nests[-1], ordered=frozenset([once]), patches=self._nest.patches)
 
     def _sort(self) -> None:
         count, place, counter = self._count, Loop(self._count), Symbol("merges", 0, 64)
@@ -170,7 +171,8 @@ class _Scatter:
 
     def _add(self, loops: Sequence[Loop], values: dict[Access, Expression], *inner_loops: Loop) -> None:
         stores = tuple(Store(*each) for each in values.items())
-        self.nests.append(Nest(tuple(loops), stores, inner_loops, within=self._nest.within, origins=self._nest.origins))
+        nest = AlongRuns(tuple(loops), stores, inner_loops, within=self._nest.within, origins=self._nest.origins)
+        self.nests.append(nest)
 
 
 def _fills(nest: Nest, table: Buffer) -> bool:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
-from ..index import Atom, Shape, Size, Symbol, bounds, interned, nominal
+from ..index import Atom, Loop, Shape, Size, Symbol, bounds, interned, leaves, nominal
 from ..loops import Access, Lookup, Nest
 from ..sizes import Derived, Prologue
 from .hardware import LOAD_CYCLES, WARP
@@ -46,6 +48,19 @@ class Length(Lookup):
 
     def __repr__(self) -> str:
         return "a run"
+
+
+@dataclass(frozen=True, eq=False)
+class AlongRuns(Nest):
+    """A nest whose loops may have a `Length`. It reads that, even if it reads nothing else of the runs."""
+
+    @cached_property
+    def lookups(self) -> list[Access]:
+        return [*super().lookups, *(each.access for each in lengths((*self.loops, *self.inner_loops)))]
+
+
+def lengths(loops: Iterable[Loop]) -> list[Length]:
+    return [atom for loop in loops for atom in leaves(loop.extent) if isinstance(atom, Length)]
 
 
 def bits_of(count: Size, prologue: Prologue) -> Size:

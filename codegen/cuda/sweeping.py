@@ -6,11 +6,11 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from ..index import Loop, Size, atoms, nominal
+from ..index import Loop, Size, nominal
 from ..loops import Access, Nest, loads, nominal_turns
 from .hardware import LAUNCH_CYCLES, LOAD_CYCLES, PROCESSORS, SECTOR_BYTES, THREADS_PER_PROCESSOR, WARP
 from .layouts import Layouts
-from .sorting import Length
+from .sorting import lengths
 
 THREADS, JOINT_THREADS = 256, 512
 LOADS_IN_FLIGHT = 4  # the turns of an inner loop that overlap once it is unrolled
@@ -116,5 +116,4 @@ def _sectors(lanes: int, stride: int, extent: int) -> float:
 
 
 def _usual_turns(loops: Sequence[Loop]) -> int:
-    runs = (atom for loop in loops for atom in atoms(loop.extent) if isinstance(atom, Length))
-    return nominal_turns(loops) * math.prod(max(run.usual, 1) for run in runs)
+    return nominal_turns(loops) * math.prod(max(length.usual, 1) for length in lengths(loops))

@@ -19,7 +19,7 @@ from ..text import Parameter, Spelled, Text, applied
 from .grouping import FAULT, REPORT
 from .hardware import WARP, WIDEST_COPY
 from .layouts import Layouts
-from .sorting import Length, Rank
+from .sorting import Rank, lengths
 
 _MASK = "mask"
 
@@ -70,7 +70,7 @@ class Writer(Text):
     def nested(self, loops: Iterable[Loop], stem: str) -> Iterator[None]:
         with self.scope(), ExitStack() as stack:
             for loop in loops:
-                if any(isinstance(atom, Length) for atom in leaves(loop.extent)):
+                if lengths([loop]):
                     stack.enter_context(self.counting(loop, 0, f"longest({self.size(loop.extent)})", stem=stem))
                     self.only(f"{self.size(loop.index)} < {self.size(loop.extent)}")
                 else:

@@ -35,6 +35,12 @@ def test_runs_of_any_length_are_added_and_the_last_entry_is_stored():
     np.testing.assert_array_equal([added.get_value(), stored.get_value()], [wanted, last])
 
 
+def test_entries_that_all_add_one_number_are_counted():
+    rows, given = T.lvector(), rng.integers(3, size=300)
+    count = forno.function([rows], T.inc_subtensor(T.zeros(3, "int32")[rows], 2), device="cuda-emulator")
+    np.testing.assert_array_equal(count(given), 2 * np.bincount(given))
+
+
 def test_the_update_of_a_sparse_layer_joins_its_gradient_and_reads_grow_with_the_job(monkeypatch):
     reads, read = [], words.Blocks.read
 
