@@ -13,7 +13,20 @@ from . import tensor as T
 from .config import config
 from .graph import postorder
 from .origin import attributed_to
-from .primitives import Broadcast, Elementwise, Extent, Loop, Pick, Reduce, Shuffle
+from .primitives import (
+    Broadcast,
+    Contract,
+    Elementwise,
+    Extent,
+    Gather,
+    LogSoftmax,
+    Loop,
+    Pick,
+    Reduce,
+    Shuffle,
+    Softmax,
+)
+from .primitives.softmax import counts_rows
 from .scan.gradient import loop_gradients
 from .stability import stable_form
 from .types import KINDS, upcast
@@ -154,17 +167,35 @@ def _passed_back(
     else:
         carried = isinstance(op, Shuffle | Reduce)
         g = _stretched(total.value if carried else total.plain(), node)
-    selections = list(op.selections(node))
-    for position, (source, value) in enumerate(zip(node.inputs, op.gradient(node, g), strict=False)):
+    selections, rows = list(op.selections(node)), _row_masks(node, mask)
+    if rows:  # a masked row's gradient of 0 must not meet its NaN in the other factor's gradient
+        factors = (T.switch(rows[place].holds, x, 0) if place in rows else x for place, x in enumerate(node.inputs))
+        values = op.gradient(op(*factors), g)
+    else:
+        values = op.gradient(node, g)
+    for position, (source, value) in enumerate(zip(node.inputs, values, strict=False)):
         if value is None or source not in varying:
             continue
         if not op.pointwise:
-            share = _Share(value, _mask_before(node, source, mask), total.selected and isinstance(op, Shuffle))
+            before = rows.get(position) or _mask_before(node, source, mask)
+            share = _Share(value, before, isinstance(op, Gather) or (total.selected and isinstance(op, Shuffle)))
         elif position < len(selections) and (condition := selections[position]) is not None:
             share = _Share(value, _Mask(condition if mask is None else mask.holds & condition, condition, mask))
         else:
             share = _Share(value, mask, total.selected and value is g)
         yield source, _summed_for(source, node, share)
+
+
+def _row_masks(node: TensorVariable, mask: _Mask | None) -> dict[int, _Mask]:
+    """The mask of a product, for each factor that has all the axes along which it varies."""
+    if mask is None or not isinstance(op := node.op, Contract):
+        return {}
+    axes = {label: axis for axis, label in enumerate(op.out) if not mask.holds.broadcastable[axis]}
+    return {
+        place: _Mask(T.dimshuffle(mask.holds, [axes.get(label, "x") for label in labels]))
+        for place, labels in enumerate((op.left, op.right))
+        if axes and axes.keys() <= set(labels)
+    }
 
 
 def _mask_before(node: TensorVariable, source: TensorVariable, mask: _Mask | None) -> _Mask | None:
@@ -175,6 +206,10 @@ def _mask_before(node: TensorVariable, source: TensorVariable, mask: _Mask | Non
         return _Mask(node.op.inverse(source.ndim)(mask.holds))
     if isinstance(node.op, Reduce):
         return _Mask(T.expand_dims(mask.holds, node.op.axes))
+    if isinstance(node.op, Softmax | LogSoftmax) and mask.holds.broadcastable[node.op.axis]:
+        return _Mask(mask.holds)
+    if isinstance(node.op, Gather) and node.ndim == 1 and counts_rows(node.inputs[1], source):
+        return _Mask(T.shape_padright(mask.holds, source.ndim - 1))
     if all(mask.holds.broadcastable):  # one condition for the whole tensor, as `ifelse` makes
         return _Mask(T.dimshuffle(mask.holds, ["x"] * source.ndim))
     return None

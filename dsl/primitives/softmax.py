@@ -101,9 +101,13 @@ def _is_one_per_row(g: TensorVariable, node: TensorVariable) -> bool:
     if g.op != Scatter("add") or g.ndim != 2 or len(g.inputs) != 4:
         return False
     base, _, rows, _ = g.inputs
-    if not isinstance(base.op, Broadcast) or T.operands.literal(base.inputs[0]) != 0 or not isinstance(rows.op, Iota):
+    return isinstance(base.op, Broadcast) and T.operands.literal(base.inputs[0]) == 0 and counts_rows(rows, node)
+
+
+def counts_rows(index: TensorVariable, matrix: TensorVariable) -> bool:
+    """Whether `index` counts through the rows of `matrix`, or of another softmax of the same scores."""
+    if not isinstance(index.op, Iota) or index.inputs[0].op != Extent(0):
         return False
-    count = rows.inputs[0]
-    return (
-        count.op == Extent(0) and isinstance(count.inputs[0].op, _Normalise) and count.inputs[0].inputs == node.inputs
-    )
+    (counted,) = index.inputs[0].inputs
+    both_normalise = isinstance(counted.op, _Normalise) and isinstance(matrix.op, _Normalise)
+    return counted is matrix or (both_normalise and counted.inputs == matrix.inputs)
