@@ -74,6 +74,7 @@ class Stage:
     aligned: dict[Buffer, set[int]] = field(default_factory=dict)  # axes that every access indexes by the split loop
     written: set[Buffer] = field(default_factory=set)
     checks: bool = False
+    checks_empty: bool = False  # whether an axis may lack even the element 0 that stands in for a bad index
     has_owners: bool = False  # whether each thread works on the weights that it owns
 
     @property

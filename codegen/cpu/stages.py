@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ..index import Loop, bounds, nominal
-from ..loops import Body, Buffer, Nest, Repeat, units
+from ..loops import Body, Buffer, Check, Nest, Repeat, units
 from .blocks import cut_into_blocks
 from .costs import Costs, shares_work_within
 from .kernels import Kernel, Run, Stage, all_turns, is_tiny, slots_per_turn
@@ -80,7 +80,7 @@ class _Planner:
 
     def join(self, stage: Stage, nest: Nest, loop: Loop) -> bool:
         """Add the nest, split along `loop`, if it would depend on no other task's work, nor they on its."""
-        if loop.extent != stage.extent or (nest.commits and stage.checks):
+        if loop.extent != stage.extent or (nest.commits and stage.checks) or (nest.lookups and stage.checks_empty):
             return False
         written, axes = {access.buffer for access in nest.writes}, _aligned_axes(nest, loop)
         changed = (each for each in axes if each in stage.aligned and (each in written or each in stage.written))
@@ -98,6 +98,7 @@ class _Planner:
         stage.written |= written
         stage.aligned |= {each: found & stage.aligned.get(each, found) for each, found in axes.items()}
         stage.checks |= nest.checks
+        stage.checks_empty |= any(isinstance(x, Check) and bounds(x.extent)[0] < 1 for x in nest.expressions)
         return True
 
     def needs_rows(self, nest: Nest, loop: Loop) -> bool | None:

@@ -74,3 +74,10 @@ def test_a_random_program(seed):
     program = generate(seed)
     program.options["fence"] = True
     program.run()
+
+
+@pytest.mark.parametrize("rows", [3, 9])
+def test_no_row_is_read_from_a_table_that_has_none(rows):
+    table, places = argument("float32", ("n", 100), 1), argument("int64", ("m",), 3) % 1
+    compare([table[rows:][places] * 2], {}, [{"n": 20, "m": 2000}, {"n": rows, "m": 2000}], fence=True)
+    compare([table[places, places].sort()], {}, [{"n": 0, "m": 20}], fence=True)
