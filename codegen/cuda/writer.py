@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
-from ..index import Atom, Loop, Quotient, Size, as_loop, bounds, leaves, never_above, product
+from ..index import Atom, Loop, Quotient, Size, as_loop, bounds, never_above, product
 from ..loops import Access, Apply, Check, Expression, Load, Lookup, Number, Store, load
 from ..spelling import word_for
 from ..text import Parameter, Spelled, Text, applied
@@ -172,9 +172,9 @@ class Writer(Text):
 
     def _keep_inside(self, access: Access) -> None:
         """Kernels go on after a failed check, with index 0, which an empty axis lacks."""
-        for size, extent in zip(access.index, access.buffer.shape, strict=True):
-            if any(isinstance(atom, Lookup) for atom in leaves(size)):
-                self.below(0, extent)
+        lookups = sorted((atom for atom in access.leaves if isinstance(atom, Lookup)), key=lambda atom: atom.serial)
+        for extent in (*(atom.extent for atom in lookups), *(each for each in access.buffer.shape if each == 0)):
+            self.below(0, extent)
 
     def _atom(self, atom: Atom) -> str:
         if isinstance(atom, Quotient) and atom not in self.known:

@@ -100,6 +100,10 @@ def test_an_index_into_an_empty_axis_touches_no_memory(device):
     x, places = T.vector(), T.ivector()
     with pytest.raises(IndexError, match="length 0"):
         forno.function([x, places], x[places], device=device)([], [0, 0])
+    rest = forno.function([x, places], x[3:][places], device=device)
+    assert rest([1, 2, 3, 4], [0, 0]).tolist() == [4, 4]
+    with pytest.raises(IndexError, match="length 0"):
+        rest([1, 2, 3], [0, 0])
 
 
 def test_shapes_follow_scalars_variables_and_data(device):
