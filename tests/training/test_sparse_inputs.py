@@ -79,6 +79,7 @@ def test_the_gpu_kernels_take_the_same_steps():
     assert_allclose(state(there), state(here), atol=1e-6)
 
 
+@pytest.mark.cpu
 def test_a_huge_matrix_takes_little_memory():
     count = 20_000
     train, rows = network(sparse.csr_matrix("x"), count), scipy.sparse.eye(count, dtype="float32", format="csr")
