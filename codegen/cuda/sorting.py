@@ -33,7 +33,7 @@ class Rank(Lookup):
 
     def __init__(self, access: Access, bits: Size, key: Size) -> None:
         Atom.__init__(self, 0, bounds(access.buffer.shape[1])[1], *access.index, key)
-        self.access, self.bits, self.key = access, bits, key
+        self.access, self.extent, self.bits, self.key = access, access.buffer.shape[1] + 1, bits, key
 
     def rebuilt(self, parts: Shape) -> Size:
         return interned(Rank, Access(self.access.buffer, parts[:-1]), self.bits, parts[-1])
