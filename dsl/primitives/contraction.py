@@ -9,7 +9,7 @@ import numpy as np
 from ..graph import Array, Gradients, Op, Pattern
 from ..sizes import Shape, Sizes
 from ..variable import TensorVariable
-from .rules import common_dtype
+from .rules import common_dtype, widened
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,9 @@ class Contract(Op):
         return tuple(extents[label] for label in self.out)
 
     def reference(self, *values: Array) -> Array:
-        a, b = values
-        return np.asarray(np.einsum(a, list(self.left), b, list(self.right), list(self.out), optimize=True), a.dtype)
+        a, b = map(widened, values)
+        total = np.einsum(a, list(self.left), b, list(self.right), list(self.out), optimize=True)
+        return np.asarray(total, values[0].dtype)
 
     def gradient(self, node: TensorVariable, g: TensorVariable) -> Gradients:
         a, b = node.inputs

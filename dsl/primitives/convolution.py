@@ -13,7 +13,7 @@ from ..graph import Array, Composite, Gradients, Pattern
 from ..sizes import UNKNOWN, Shape, Sizes
 from ..variable import TensorVariable
 from .contraction import Contract
-from .rules import common_dtype
+from .rules import common_dtype, widened
 from .sources import Extent
 from .windows import Length, blocks, cropped, merged, placed, reaching_back, windows
 
@@ -85,6 +85,9 @@ class Convolution(Composite):
         ]
 
     def reference(self, *values: Array) -> Array:
+        return self._wide_reference(*map(widened, values)).astype(values[0].dtype)
+
+    def _wide_reference(self, *values: Array) -> Array:
         a, b = values[:2]
         axes = self.axes([int(value) for value in values[2:]])
         channels = a.shape[1] if self.result == "image" else a.shape[1] // self.groups

@@ -12,7 +12,7 @@ from .. import tensor as T
 from ..graph import Array, Gradients, Op, Pattern
 from ..sizes import Shape, Sizes
 from ..variable import TensorVariable
-from .rules import broadcast_pattern, broadcast_shape, common_dtype
+from .rules import broadcast_pattern, broadcast_shape, common_dtype, widened
 
 
 def _gathered_shape(sizes: Sizes, x: TensorVariable, indices: Sequence[TensorVariable]) -> Shape:
@@ -72,7 +72,7 @@ class Scatter(Op):
         base, new, *indices = values
         result, places = base.copy(), _checked(base, indices)
         if self.mode == "add":
-            totals = result.astype("float64") if base.dtype == "float32" else result
+            totals = widened(result)
             np.add.at(totals, places, new)
             result = totals.astype(base.dtype)
         else:  # one at a time, since NumPy does not promise which of several assignments wins

@@ -93,7 +93,8 @@ class Loop(Op):
 
     def shape(self, sizes: Sizes, *inputs: TensorVariable) -> Shape:
         sequences, initial, _ = self.split(inputs)
-        sizes.at_most(0, sizes.value(inputs[-1]), "a loop cannot take fewer steps than 0, or more than a sequence has")
+        rule = "a loop cannot take fewer steps than 0, or more than a sequence has, or change the shape of a state"
+        sizes.at_most(0, sizes.value(inputs[-1]), rule)
         steps = sizes.step_count(inputs[-1])
         for sequence in sequences:
             sizes.at_most(steps, sizes.shape(sequence)[0], "{} steps need more than a sequence of length {}")

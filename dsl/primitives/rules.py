@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..graph import Op, Pattern
+from ..graph import Array, Op, Pattern
 from ..origin import located
 from ..sizes import Shape, Sizes
 from ..types import KINDS
@@ -17,6 +17,11 @@ def common_dtype(op: Op, operands: Sequence[TensorVariable], kinds: str = "biuf"
     if KINDS[dtype] not in kinds or any(operand.dtype != dtype for operand in operands):
         raise TypeError(located(f"{op.label} cannot take {' and '.join(operand.dtype for operand in operands)}"))
     return dtype
+
+
+def widened(values: Array) -> Array:
+    """References add float32 in float64, so that they are rounded once."""
+    return values.astype("float64") if values.dtype == "float32" else values
 
 
 def broadcast_pattern(operands: Sequence[TensorVariable]) -> Pattern:

@@ -32,6 +32,7 @@ def sizes_of(node: TensorVariable) -> set[TensorVariable]:
     """The inputs whose values set a length or a slice bound of `node`, or of any node in its body."""
     sizes = set(node.op.size_inputs(node.inputs))
     if isinstance(node.op, Loop):
-        inner = set(toposort(size for each in toposort(node.op.roots) for size in sizes_of(each)))
+        wanted = needs(Need(size, True) for each in toposort(node.op.roots) for size in sizes_of(each))
+        inner = {need.node for need in wanted if need.elements}
         sizes.update(outer for each, outer in zip(node.op.placeholders, node.inputs, strict=False) if each in inner)
     return sizes

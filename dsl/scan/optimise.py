@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from .. import tensor as T
@@ -11,6 +11,7 @@ from ..graph import postorder, substitute, toposort
 from ..origin import attributed_to
 from ..primitives import Broadcast, Extent, Pick
 from ..primitives.loop import loop_of
+from ..tensor.operands import as_size
 from ..variable import TensorVariable
 from .after import move_after
 from .all_steps import for_all_steps
@@ -123,9 +124,8 @@ def _pruned(
         {inner: value for inner, value in table.items() if inner in live}
         for table in (old.sequences, old.initial, old.next_states)
     )
-    for row, sequence in old.sequences.items() if check_unread else ():
-        if row not in live:  # it must still be long enough, and no loop or axis accepts -1
-            old.steps = T.switch(old.steps <= Extent(0)(sequence), old.steps, -1)
+    for demand in _demands_of_unread(old, live) if check_unread else ():
+        old.steps = T.switch(demand, old.steps, -1)  # which no loop or axis accepts
     step = Step(old.steps, sequences, initial, next_states, [], old.stop)
     picks = {op: step.add_output(output) for op, output in outputs.items()}
     picks |= {op: step.final(state) for op, state in finals.items()}
@@ -137,6 +137,17 @@ def _pruned(
         if op not in moved and op.kind != "count":
             moved[op] = _shape_alone(node)
     return _replaced(handle, roots, new, moved)
+
+
+def _demands_of_unread(step: Step, live: Collection[TensorVariable]) -> Iterator[TensorVariable]:
+    """A sequence that is dropped must still be long enough, and a state must still keep its shape."""
+    yield from (step.steps <= Extent(0)(sequence) for row, sequence in step.sequences.items() if row not in live)
+    if unread := [state for state in step.initial if state not in live]:
+        lengths, varying = step.lengths(), step.varying()
+        for state in unread:
+            for old, new in zip(lengths.shape(state), lengths.shape(step.next_states[state]), strict=True):
+                if old is not new and not depending([as_size(new)], varying):
+                    yield T.eq(old, new)
 
 
 def _shape_alone(pick: TensorVariable) -> TensorVariable:

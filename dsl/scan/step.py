@@ -104,13 +104,17 @@ class Step:
                     "Index with integers, as in x[i + arange(3)], or multiply by a mask."
                 )
 
-    def lift_lengths(self) -> None:
-        """Take each length that the step asks for from outside the loop."""
+    def lengths(self) -> Lengths:
         lengths = Lengths({})
         lengths.shapes |= {row: lengths.shape(sequence)[1:] for row, sequence in self.sequences.items()}
         lengths.shapes |= {state: lengths.shape(first) for state, first in self.initial.items()}
         lengths.learn(self.varying())
-        self.roots = [lengths.lifted.get(node, node) for node in self.roots]
+        return lengths
+
+    def lift_lengths(self) -> None:
+        """Take each length that the step asks for from outside the loop."""
+        lifted = self.lengths().lifted
+        self.roots = [lifted.get(node, node) for node in self.roots]
 
     def close(self) -> TensorVariable:
         """The handle of a loop that takes these steps. What no step changes is computed outside it."""

@@ -54,7 +54,7 @@ def hazards(device):
     }
 
 
-@pytest.fixture(scope="module", params=["cpu", "package", "cuda-emulator"])
+@pytest.fixture(scope="module", params=list(dict.fromkeys([forno.config.device, "package", "cuda-emulator"])))
 def model(request, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FORNO_CPU", host_families()[0])  # so that the package finds the kernels in the cache
