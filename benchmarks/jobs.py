@@ -207,8 +207,8 @@ def measure(
         names = [v for v in variants(peer, workload, device) if peer in OURS or not only or v in only]
         if "first" in modes and peer != "artifact" and names and supports(peer, workload, names[0], "step"):
             starts.append(Job(device, workload, peer, names[0], max(counts), "fp32", ()))
-        # A peer gets its best thread count, and forno its default.
-        own_counts = counts[-1:] if peer in OURS and not threads else counts
+        # A peer gets its best thread count, and forno its default, or just in time each that is asked for.
+        own_counts = counts[-1:] if peer in OURS and (peer != "forno" or not threads) else counts
         for variant, count, precision in product(names, own_counts, precisions):
             wanted = tuple(m for m in MODES if m in modes and supports(peer, workload, variant, m))
             if wanted and (precision == "fp32" or (device == "cuda" and not is_small(workload))):

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import forno
 import workloads as wl
+from forno.codegen.llvm.target import host_families
 from peer import Predict
 from peer_forno import Forno
 
@@ -18,7 +19,7 @@ from peer_forno import Forno
 def packaged(function):
     folder = Path(tempfile.mkdtemp())
     atexit.register(shutil.rmtree, folder)
-    forno.compile({"function": function}, folder / folder.name, quiet=True)
+    forno.compile({"function": function}, folder / folder.name, target=host_families()[0], quiet=True)
     sys.path.append(str(folder))
     package = importlib.import_module(folder.name)
     package.seed(0)
