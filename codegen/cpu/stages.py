@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ..index import Loop, bounds, nominal
-from ..loops import Body, Buffer, Check, Nest, Repeat, units
+from ..loops import Body, Buffer, Check, Nest, Repeat, nominal_turns, units
 from .blocks import cut_into_blocks
 from .costs import Costs, shares_work_within
 from .kernels import Kernel, Run, Stage, all_turns, is_tiny, slots_per_turn
@@ -19,6 +19,7 @@ from .scheduling import Scheduled
 from .writer import is_far
 
 LARGEST_JOINT_KERNEL = 300  # expressions
+SHALLOW_PRODUCT = 8  # terms
 LARGEST_ON_STACK = 1024  # bytes
 
 
@@ -119,12 +120,15 @@ class _Planner:
         """The loops that threads can share out, best first."""
         schedule = self.scheduled.schedules[nest]
 
+        # So few weights are cheaper for every thread to read than their results are to pass on.
+        is_shallow = nest.is_product and nominal_turns(nest.inner_loops) < SHALLOW_PRODUCT
+
         def rank(loop: Loop) -> tuple[float, ...]:
             # A thread that keeps its columns of the weights keeps them in its cache from call to call.
             by_columns = (
                 not isinstance(schedule, Sweep) and loop is schedule.lanes.loop and isinstance(loop.extent, int)
             )
-            balance = min(self.evenness(nest, loop), 0.9) * (1.3 if by_columns else 1)
+            balance = min(self.evenness(nest, loop), 0.9) * (1.3 if by_columns and not is_shallow else 1)
             return (
                 loop is self.costs.sample_loop(nest),
                 loop is self.costs.own_loop(nest),
