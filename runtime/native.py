@@ -110,7 +110,7 @@ class Driver:
 
     @cached_property
     def guard(self) -> Callable[..., Any]:
-        """`guard(array, target)` copies a large array on all threads; `guard(array)` is False if it is not finite."""
+        """`guard(arrays, targets)` copies, and `guard(arrays)` tests for finite numbers. Failure gives False."""
         from .threads import pool, thread_count  # which imports this module
 
         team = np.array([self.parallel, pool(threads := thread_count()), threads], np.int64)

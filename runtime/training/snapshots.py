@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from operator import is_
 
 import numpy as np
 
@@ -10,39 +11,40 @@ from ..cell import Cell, Contents, adopt_together
 from ..claims import Claim
 from ..memory import require
 from ..native import Driver
-from ..records import READER, Array, aligned_empty
-
-PIECE = 1 << 18  # elements checked at a time, so that the flags stay in cache
-BYTES_WORTH_THREADS = 1 << 18
+from ..records import READER, aligned_empty
 
 
 class Snapshot:
     """The values that `cells` had when it was last taken. Messages call it `purpose`.
 
-    With a `driver`, large arrays are shared among threads, since one core cannot use all of the memory's bandwidth.
+    A `driver` makes it quick, which matters when an epoch is a few small steps, or the variables are large.
     """
 
     def __init__(self, cells: Sequence[Cell], purpose: str, driver: Driver | None = None) -> None:
         self._cells, self._purpose, self._driver = cells, purpose, driver
         self._copies: dict[Cell, Contents] = {}
+        self._originals: list[Contents] = []
         self.take()
 
     def take(self) -> None:
         with Claim(dict.fromkeys(self._cells, READER)):
-            require(sum(cell.contents.array.nbytes for cell in self._cells if not self._has_room(cell)), self._purpose)
-            self._copies = {cell: self._copy(cell) for cell in self._cells}
+            originals = [cell.contents for cell in self._cells]
+            if not self._copies or not all(map(is_, originals, self._originals)):
+                self._make_room(originals)
+            sources, targets = ([each.array for each in group] for group in (originals, self._copies.values()))
+            if not self._driver or self._driver.guard(sources, targets) is False:
+                for source, target in zip(sources, targets, strict=True):
+                    target[...] = source
 
-    def _has_room(self, cell: Cell) -> bool:
-        return cell in self._copies and self._copies[cell].array.shape == cell.contents.array.shape
-
-    def _copy(self, cell: Cell) -> Contents:
-        live = cell.contents
-        copy = self._copies[cell].array if self._has_room(cell) else aligned_empty(live.array.shape, live.array.dtype)
-        if self._driver and _suits_threads(live.array):
-            self._driver.guard(live.array, copy)
-        else:
-            copy[...] = live.array
-        return Contents(copy, live.shape, live.layout, None if live.lent is None else copy)
+    def _make_room(self, originals: list[Contents]) -> None:
+        pairs, old = list(zip(self._cells, originals, strict=True)), self._copies
+        kept = {cell: old[cell].array for cell, x in pairs if cell in old and old[cell].array.shape == x.array.shape}
+        require(sum(live.array.nbytes for cell, live in pairs if cell not in kept), self._purpose)
+        copies = {}
+        for cell, live in pairs:
+            room = kept[cell] if cell in kept else aligned_empty(live.array.shape, live.array.dtype)
+            copies[cell] = Contents(room, live.shape, live.layout, None if live.lent is None else room)
+        self._copies, self._originals = copies, originals
 
     def restore(self) -> None:
         """Hand the copies themselves to the cells, so that going back needs no memory. That empties the snapshot."""
@@ -51,25 +53,19 @@ class Snapshot:
 
     def first_spoilt(self) -> Cell | None:
         """A cell that now holds NaN, or an infinity that it did not hold before."""
+        # A look at the memory settles the usual case. It also sees padding, so only the value can convict.
+        if self._looks_finite(self._cells):
+            return None
         for cell, copy in self._copies.items():
-            # A look at the memory settles the usual case. It also sees padding, so only the value can convict.
-            if not self._is_finite(cell.contents.array):
+            if not self._looks_finite([cell]):
                 now, before = cell.read(borrow=False), copy.value()
                 excused = now == before if now.shape == before.shape else False
                 if not (np.isfinite(now) | excused).all():
                     return cell
         return None
 
-    def _is_finite(self, array: Array) -> bool:
-        if array.dtype.kind != "f":
-            return True
-        if self._driver and _suits_threads(array):
-            return self._driver.guard(array) is not False
-        if array.size <= PIECE:
-            return int(np.count_nonzero(np.isfinite(array))) == array.size
-        flat = array.ravel("K")
-        return all(np.isfinite(flat[start : start + PIECE]).all() for start in range(0, flat.size, PIECE))
-
-
-def _suits_threads(array: Array) -> bool:
-    return array.nbytes >= BYTES_WORTH_THREADS and array.flags.c_contiguous and array.flags.aligned
+    def _looks_finite(self, cells: Sequence[Cell]) -> bool:
+        arrays = [cell.contents.array for cell in cells]
+        if self._driver:
+            return self._driver.guard(arrays) is not False
+        return all(np.isfinite(array).all() for array in arrays)

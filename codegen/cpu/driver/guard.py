@@ -1,4 +1,4 @@
-"""What `fit`'s guard does to a large variable in every epoch, on all threads: copy it, and look for NaN or infinity."""
+"""What `fit`'s guard does to the variables in every epoch: copy them, and look for NaN or infinity."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ from enum import auto
 from llvmlite import ir
 
 from ....runtime.records import Api, Fields
-from ...llvm.builder import WORD, Value
+from ...llvm.builder import INT32, WORD, Value
 from ...llvm.target import Target
-from .objects import NativeArray, TypeNumber, api, new_reference, python
+from .objects import LENGTH, LIST_ITEMS, NativeArray, TypeNumber, api, new_reference, python
 from .routine import Local, Routine
 
 LINE_BYTES = 64
+BYTES_WORTH_THREADS = 1 << 18
 # For a word of float32 and for one of float64: the exponents' bits, the lowest of each, and the signs.
 MASKS = ((0x7F8000007F800000, 0x7FF << 52), (0x0080000000800000, 1 << 52), (-0x7FFFFFFF80000000, -1 << 63))
 
@@ -29,26 +30,42 @@ class Pass(Fields):
 
 
 def build(target: Target) -> ir.Module:
-    """`forno_guard([parallel, pool, threads], [source, target])`, a builtin.
+    """`forno_guard([parallel, pool, threads], [sources, targets])`, a builtin on lists of arrays.
 
-    It copies `source`, which is contiguous and at least a line long. With no target, it returns False if a float in it
-    is not finite.
+    It copies each source to its target, or with no targets tests that the floats are finite. It returns False, and
+    stops, at a source that is not plain or not finite.
     """
     module = ir.Module("guard")
     copy, inspect = _copy(module, target), _inspect(module, target)
     with Routine(module, target, "forno_guard", 4) as code:
         receiver, arguments, count, _ = code.arguments
-        team, source, frame = NativeArray(receiver).data, NativeArray(arguments[0]), code.stack(len(Pass))
-        frame[Pass.SOURCE], frame[Pass.TASKS], frame[Pass.SPOILT] = source.data, team[2], 0
-        frame[Pass.BYTES] = source.bytes(code)
-        frame[Pass.IS_SINGLE] = (source.type_number == TypeNumber.FLOAT32).select(1, 0)
-        with code.when(count > 1):
-            frame[Pass.TARGET] = NativeArray(arguments[1]).data
-        thread_state = python(code, Api.PyEval_SaveThread)
-        code.call(team[0], team[1], (count > 1).select(code.address_of(copy), code.address_of(inspect)), frame, team[2])
-        python(code, Api.PyEval_RestoreThread, thread_state)
-        code.leave(new_reference(code, (frame[Pass.SPOILT] != 0).select(api(code, Api.FALSE), api(code, Api.NONE))))
+        team, frame, copies = NativeArray(receiver).data, code.stack(len(Pass)), count > 1
+        task = copies.select(code.address_of(copy), code.address_of(inspect))
+        with code.count(0, arguments[0][LENGTH]) as number:
+            source = NativeArray(arguments[0][LIST_ITEMS][number])
+            is_single = source.type_number == TypeNumber.FLOAT32
+            frame[Pass.SOURCE], frame[Pass.BYTES] = source.data, source.bytes(code)
+            frame[Pass.IS_SINGLE], frame[Pass.SPOILT] = is_single.select(1, 0), source.is_plain.select(0, 1)
+            with code.when(copies):
+                frame[Pass.TARGET] = NativeArray(arguments[1][LIST_ITEMS][number]).data
+            with code.when(source.is_plain & (copies | is_single | (source.type_number == TypeNumber.FLOAT64))):
+                _run(code, task, frame, team)
+            with code.when(frame[Pass.SPOILT] != 0):
+                code.leave(new_reference(code, api(code, Api.FALSE)))
+        code.leave(new_reference(code, api(code, Api.NONE)))
     return module
+
+
+def _run(code: Routine, task: Value, frame: Value, team: Value) -> None:
+    """One core cannot use all of the memory's bandwidth, so a large array takes all the threads."""
+    with code.builder.if_else((frame[Pass.BYTES] < BYTES_WORTH_THREADS).raw) as (small, large):
+        with small:
+            frame[Pass.TASKS] = 1
+            code.call(task, frame, 0, 0)
+        with large:
+            frame[Pass.TASKS], thread_state = team[2], python(code, Api.PyEval_SaveThread)
+            code.call(team[0], team[1], task, frame, team[2])
+            python(code, Api.PyEval_RestoreThread, thread_state)
 
 
 def _share(frame: Value, task: Value) -> list[Value]:
@@ -70,14 +87,23 @@ def _inspect(module: ir.Module, target: Target) -> Routine:
     """Adding 1 to an exponent carries into the sign only if it is all ones."""
     with Routine(module, target, "inspect", 3) as code:
         frame, task, _ = code.arguments
-        source, last, carried = frame[Pass.SOURCE], frame[Pass.BYTES] - LINE_BYTES, Local(code, 0)
+        source, carried, (first, stop) = frame[Pass.SOURCE], Local(code, 0), _share(frame, task)
         exponents, ones, signs = ((frame[Pass.IS_SINGLE] != 0).select(*pair) for pair in MASKS)
-        first, stop = _share(frame, task)
-        with code.count(first, stop, LINE_BYTES) as start:
-            line = source + start.intrinsic("smin", last)
-            for word in range(LINE_BYTES // 8):
-                bits = Value(code.builder, code.builder.load((line + 8 * word).pointer(WORD), align=4))
-                carried.set(carried.get() | ((bits & exponents) + ones))
+
+        def note(bits: Value) -> None:
+            carried.set(carried.get() | ((bits & exponents) + ones))
+
+        def word_at(place: Value) -> Value:
+            return Value(code.builder, code.builder.load((source + place).pointer(WORD), align=4))
+
+        lines_end, words_end = stop & -LINE_BYTES, stop & -8
+        with code.count(first, lines_end, LINE_BYTES) as start:
+            for offset in range(0, LINE_BYTES, 8):
+                note(word_at(start + offset))
+        with code.count(lines_end.intrinsic("smax", first), words_end, 8) as place:
+            note(word_at(place))
+        with code.when(words_end != stop):
+            note((source + words_end).load(INT32).convert("zext", WORD))
         with code.when((carried.get() & signs) != 0):
             code.release(frame + 8 * Pass.SPOILT, 1)
     return code
