@@ -52,7 +52,7 @@ def options_along(nest: Nest, lanes: Lanes, known: Layouts, costs: Costs, repack
     layouts = ChainMap(wanted, known)
     for access in dict.fromkeys(operands[number] for number in spread):
         found = pattern(access.substituted(lanes.values), layouts[access.buffer], lanes)
-        if found is Pattern.SCATTERED or (tiled and (found is Pattern.MASKED or _crowds(nest, access, layouts))):
+        if found is Pattern.SCATTERED or (tiled and (found is not Pattern.WHOLE or _crowds(nest, access, layouts))):
             packed, repack = repacker.offer(nest, access, lanes, layouts)
             nest, wanted[packed.buffer] = _reading(nest, access, packed), repack.layout
             repacks += [repack] * (repack.key not in repacker.made and repack not in repacks)

@@ -64,7 +64,7 @@ class Repacker:
         along, source_layout = Lanes(loops[axis], lanes.width), layouts[access.buffer]
         schedules: list[Schedule] = [self.costs.sweep(copy, along, {buffer: layout, access.buffer: source_layout})]
         for across in (Lanes(loop, lanes.width) for loop in loops if loop is not along.loop):
-            if pattern(source.substituted(across.values), source_layout, across) is not Pattern.SCATTERED:
+            if pattern(source.substituted(across.values), source_layout, across) in (Pattern.WHOLE, Pattern.MASKED):
                 schedules.append(self.costs.transposition(copy, along, across))
         return Repack(key, copy, min(schedules, key=lambda each: each.cost), layout)
 

@@ -251,3 +251,10 @@ def test_threads_keep_to_the_weights_that_they_update(planned, rows, threads):
     stages = [stage for stage in text.split("stage ") if "variable" in stage]
     assert {stage.split("\n")[0].split()[-1] for stage in stages} == {"300", "250", "270"}
     assert text.count("part of a sum <-") == 4  # forwards through the first and last, and backwards through the others
+
+
+@pytest.mark.parametrize("cpu", FAMILIES)
+def test_an_operand_that_is_the_same_in_all_of_a_vector_s_lanes(cpu):
+    x, w, tall = argument("float32", ("n", 9)), argument("float32", (9, 3), 1), argument("float32", (4, 8), 2)
+    outputs = [x @ T.repeat(w, 16, 1), T.repeat(tall, 16, 0) * 2, T.repeat(tall, 16, 0).T + 1, T.cumsum(x[:, :8], 0)]
+    compare(outputs, calls=[{"n": 561}], cpu=cpu, fence=True)

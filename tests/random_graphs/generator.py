@@ -20,6 +20,7 @@ BINARY = (
     "T.eq({}, {})", "{} & {}", "{} ^ {}", "T.arctan2({}, abs({}) + 1)", "(abs({}) + 1) ** T.tanh({})",
 )  # fmt: skip
 REDUCTIONS = ("sum", "sum", "sum", "mean", "mean", "max", "min", "prod", "var", "argmax", "any", "logsumexp")
+WHOLE_LENGTHS = (2, 4, 8, 8, 16, 16, 32, 48, 64)
 RULES = ("sgd", "momentum", "nesterov_momentum", "adam", "rmsprop", "adadelta")
 
 
@@ -40,6 +41,19 @@ class _Generator(Draft):
         network += [self.loop]
         general += [self.loop]
         self.steps = network * 6 + general if is_network else general * 3 + network
+        if self.chance(0.2):  # views whose indices divide evenly into vectors, and so simplify in many ways
+            views = [self.reshape, self.reshape, self.shuffle, self.slice, self.pad, self.repeat, self.repeat]
+            self.steps = [
+                *views,
+                *views,
+                self.product,
+                self.product,
+                self.dense,
+                self.reduce,
+                self.binary,
+                self.running,
+            ]
+            self.lengths, is_network = WHOLE_LENGTHS, False
         while not self.values:
             self.attempt(self.images if self.chance(0.4 if is_network else 0.1) else self.start)
         for _ in range(self.between(2, self.pick([6, 9, 9, 24]))):
@@ -165,6 +179,10 @@ class _Generator(Draft):
             f"T.diagonal({x}, {self.between(-1, 1)}, -1, 0)" if len(x.shape) > 1 else f"T.diag({x})",
         ]
         self.let(self.pick(options))
+
+    def repeat(self):
+        x, count = self.some(1), self.pick([2, 4, 8, 16, 32])
+        self.let(self.pick([f"T.repeat({x}, {count}, {self.axis(x)})", f"T.tile({x}, {count})"]))
 
     def running(self):
         x = self.some(1)
