@@ -59,8 +59,10 @@ class Text:
     @contextmanager
     def block(self, header: str) -> Iterator[None]:
         self.line(header + ":")
-        self.known = self.known.new_child()
+        self.known, length = self.known.new_child(), len(self.lines)
         yield
+        if len(self.lines) == length:
+            self.line("pass")
         self.known = self.known.parents
 
     @contextmanager

@@ -258,3 +258,8 @@ def test_an_operand_that_is_the_same_in_all_of_a_vector_s_lanes(cpu):
     x, w, tall = argument("float32", ("n", 9)), argument("float32", (9, 3), 1), argument("float32", (4, 8), 2)
     outputs = [x @ T.repeat(w, 16, 1), T.repeat(tall, 16, 0) * 2, T.repeat(tall, 16, 0).T + 1, T.cumsum(x[:, :8], 0)]
     compare(outputs, calls=[{"n": 561}], cpu=cpu, fence=True)
+
+
+def test_a_large_result_that_a_product_must_scatter():
+    x, filters = argument("float32", ("n", 33, 127)), variable("float32", (32, 33, 2), 1)
+    compare([T.nnet.convolve(x, filters, padding=[(1, 1)])], calls=[{"n": 71}])
