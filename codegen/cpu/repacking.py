@@ -44,7 +44,7 @@ class Repacker:
     ) -> tuple[Access, Repack]:
         """Where the nest would find an operand in panels along its lanes, and the copy that puts it there."""
         used = access.loops
-        stand_ins = {loop: self._stand_ins.setdefault((n, loop.extent), loop).index for n, loop in enumerate(used)}
+        stand_ins = {x: self._stand_ins.setdefault((n, x.extent), Loop(x.extent)).index for n, x in enumerate(used)}
         key = (access.substituted(stand_ins), used.index(lanes.loop), lanes.width)
         situation = key, nest.within, layouts[access.buffer]
         if (repack := self.made.get(key) or self._offered.get(situation)) is None:

@@ -263,3 +263,11 @@ def test_an_operand_that_is_the_same_in_all_of_a_vector_s_lanes(cpu):
 def test_a_large_result_that_a_product_must_scatter():
     x, filters = argument("float32", ("n", 33, 127)), variable("float32", (32, 33, 2), 1)
     compare([T.nnet.convolve(x, filters, padding=[(1, 1)])], calls=[{"n": 71}])
+
+
+def test_products_share_no_copy_of_an_operand_that_they_read_the_other_way_round():
+    x, floor = argument("float32", ("n", 16, 17, 1)), variable("float32", (16, 17, None), 1)
+    y = T.minimum(floor, x * x)
+    scores = T.einsum("abcd,abCD->bcdCD", y, y).flatten(2) @ variable("float32", (289, 3), 2)
+    loss = T.nnet.categorical_crossentropy(T.nnet.softmax(scores), scores).mean()
+    compare([forno.grad(loss, y)], calls=[{"n": 67}], cpu=FAMILIES[-1])
