@@ -22,7 +22,7 @@ def contest(row: Row) -> tuple[str, str, bool]:
 def agree(ours: Row, theirs: Row) -> bool:
     if ours["mode"] == "epoch":  # the last value follows as many epochs as there was time for
         return math.isclose(ours["check"][0], theirs["check"][0], rel_tol=EPOCH_TOLERANCE)
-    tolerance = DROPOUT_TOLERANCE if ours["workload"] == "cnn" and ours["mode"] == "step" else TOLERANCE
+    tolerance = DROPOUT_TOLERANCE if ours["workload"] == "cnn" and "predict" not in ours["mode"] else TOLERANCE
     return all(math.isclose(a, b, rel_tol=tolerance) for a, b in zip(ours["check"], theirs["check"], strict=True))
 
 

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
+from operator import and_
 
 from .. import tensor as T
 from ..graph import postorder, substitute, toposort
-from ..origin import attributed_to
+from ..origin import attributed_to, demanding
 from ..primitives import Broadcast, Extent, Pick
 from ..primitives.loop import loop_of
 from ..tensor.operands import as_size
@@ -75,7 +77,16 @@ def _optimise_alone(handle: TensorVariable, picks: Sequence[Need], after_stacks:
     if read:
         late = {each for each, old in outer.items() if old in after_stacks}
         results.update(zip(read, _optimise(alone, [pick.with_inputs([alone]) for pick in read], late), strict=True))
+    else:
+        results = {pick: T.switch(_checked_zero(Step.of(alone)), zeros, zeros) for pick, zeros in results.items()}
     return results, outer
+
+
+def _checked_zero(step: Step) -> TensorVariable:
+    """A scalar whose shape rules make the demands of a loop that is never run."""
+    holds = reduce(and_, _demands_of_unread(step, ()), step.steps >= 0)
+    with demanding("a loop needs a row of each sequence for each step, and states that keep their shapes"):
+        return T.zeros((T.switch(holds, 0, -1),)).sum()
 
 
 def _optimise(handle: TensorVariable, roots: Variables, after_stacks: set[TensorVariable]) -> list[TensorVariable]:

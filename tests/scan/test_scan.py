@@ -193,6 +193,7 @@ def test_a_mistake_is_named_at_its_line(build, error, message):
         ),
         (lambda: scan(lambda x, h: h * h, X, X[0], n_steps=4), ShapeError, "more than a sequence has"),
         (lambda: scan(lambda x, h: T.tanh(x), X, X[0, 1:]), ShapeError, "change the shape of a state"),
+        (lambda: [scan(T.tanh, X, n_steps=4)[0].shape[0]], ShapeError, "a row of each sequence"),
         (lambda: scan(lambda x, y: y, [X[1:], X], n_steps=3), ShapeError, "a row for each step"),
         (lambda: scan(lambda x: T.topk(x, 3), X), ShapeError, "as many entries"),
         (lambda: scan(lambda x: T.pad(x, (1 - x.shape[0], 1)), X), ShapeError, "no negative width"),
