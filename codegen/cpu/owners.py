@@ -14,6 +14,7 @@ from .costs import Costs
 from .layouts import covers, product_weights, siblings
 
 FEWEST_WEIGHTS = 4096
+SHORT_SIDE_PER_THREAD = 64  # a smaller matrix is less to pass between cores than a batch's partial results are
 COLUMNS_PER_THREAD, ROWS_PER_THREAD = 24, 16  # the fewest; columns come in whole vectors
 
 
@@ -57,6 +58,8 @@ def _axis(matrix: Buffer, axis_of_columns: int, users: list[Nest], threads: int)
         return None
     reads = ((nest, access) for nest in users if nest.is_product for access in nest.reads if access.buffer is matrix)
     goes_backwards = any(as_loop(access.index[axis_of_columns]) in nest.inner_loops for nest, access in reads)
+    if goes_backwards and max(rows, columns) <= SHORT_SIDE_PER_THREAD * threads:
+        return None
     by_rows = rows >= ROWS_PER_THREAD * threads
     if columns >= COLUMNS_PER_THREAD * threads and not (by_rows and goes_backwards and rows > columns):
         return axis_of_columns
