@@ -5,6 +5,7 @@ Each enumeration names the words of one kind of record. Python objects appear by
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable, Mapping
 from enum import IntEnum, IntFlag, auto
 from typing import Any, TypeVar
@@ -197,4 +198,4 @@ def _aligned(allocate: Callable[..., Array], shape: tuple[int, ...], dtype: np.d
     for extent in shape:
         size *= extent
     memory = allocate(size + alignment, np.uint8)
-    return np.ndarray(shape, dtype, memory, -address(memory) % alignment)
+    return np.ndarray(shape, dtype, memory, -ctypes.addressof(ctypes.c_char.from_buffer(memory)) % alignment)

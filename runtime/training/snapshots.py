@@ -37,13 +37,15 @@ class Snapshot:
                     target[...] = source
 
     def _make_room(self, originals: list[Contents]) -> None:
-        pairs, old = list(zip(self._cells, originals, strict=True)), self._copies
-        kept = {cell: old[cell].array for cell, x in pairs if cell in old and old[cell].array.shape == x.array.shape}
-        require(sum(live.array.nbytes for cell, live in pairs if cell not in kept), self._purpose)
-        copies = {}
-        for cell, live in pairs:
-            room = kept[cell] if cell in kept else aligned_empty(live.array.shape, live.array.dtype)
-            copies[cell] = Contents(room, live.shape, live.layout, None if live.lent is None else room)
+        copies, wanted = {}, 0
+        for cell, (array, shape, layout, lent) in zip(self._cells, originals, strict=True):
+            if (old := self._copies.get(cell)) and old.array.shape == array.shape:
+                room = old.array
+            else:
+                room = aligned_empty(array.shape, array.dtype)
+                wanted += array.nbytes
+            copies[cell] = Contents(room, shape, layout, None if lent is None else room)
+        require(wanted, self._purpose)  # no page of them has been written yet
         self._copies, self._originals = copies, originals
 
     def restore(self) -> None:
