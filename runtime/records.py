@@ -198,4 +198,4 @@ def _aligned(allocate: Callable[..., Array], shape: tuple[int, ...], dtype: np.d
     for extent in shape:
         size *= extent
     memory = allocate(size + alignment, np.uint8)
-    return np.ndarray(shape, dtype, memory, -ctypes.addressof(ctypes.c_char.from_buffer(memory)) % alignment)
+    return np.ndarray(shape, dtype, memory, -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % alignment)

@@ -32,10 +32,8 @@ def owned_axes(routine: Routine, costs: Costs) -> dict[Buffer, int]:
     matrices = dict(filter(None, (product_weights(nest, written) for nest in reversed(products))))
     for matrix, columns in matrices.items():
         if matrix in written and matrix not in owners:
-            group, axis = (
-                postorder([matrix], companions.__getitem__),
-                _axis(matrix, columns, users[matrix], costs.threads),
-            )
+            group = postorder([matrix], companions.__getitem__)
+            axis = _axis(matrix, columns, users[matrix], costs.threads)
             if axis is not None and all(_is_plain(nest, each, costs) for each in group for nest in users[each]):
                 owners |= dict.fromkeys(group, axis)
     return owners
