@@ -44,7 +44,7 @@ class Specialiser:
     def __init__(self, computation: Computation, dense: bool = False) -> None:
         self.inputs, self.stepped_axes = computation.inputs, stepped_axes(computation)
         targets = [variable for variable, _ in computation.updates]
-        roots = stabilise([*computation.outputs, *(value for _, value in computation.updates)])
+        roots = stabilise(computation.roots)
         roots = optimise_loops(roots)
         roots = rewrite(roots if dense else skip_pooled_zeros(roots), _expansion)
         self.outputs = roots[: len(computation.outputs)]

@@ -91,7 +91,7 @@ class Costs:
         columns, most_depth = _turns([lanes.loop], lanes), bounds(product(x.extent for x in nest.inner_loops))[1]
         row_loops: list[Loop | None] = [loop for loop in nest.loops if loop not in operands[wide].leaves]
         # Owners' columns end at the same place in every kernel, whatever its tile.
-        sharers = self.threads if isinstance(lanes.loop.extent, int) and lanes.loop.extent in self.owned_extents else 1
+        sharers = self.threads if lanes.loop.extent in self.owned_extents else 1
         share = math.ceil(columns / sharers)
         most_vectors = MOST_OWNED_VECTORS if sharers > 1 and nest.commits else MOST_TILE_VECTORS
         for row_loop in row_loops or [None]:

@@ -6,13 +6,13 @@ from enum import auto
 
 from llvmlite import ir
 
+from ....runtime.program import ALIGNMENT
 from ....runtime.records import Api, Fields
 from ...llvm.builder import INT32, WORD, Value
 from ...llvm.target import Target
 from .objects import LENGTH, LIST_ITEMS, NativeArray, TypeNumber, api, new_reference, python
 from .routine import Local, Routine
 
-LINE_BYTES = 64
 BYTES_WORTH_THREADS = 1 << 18
 # For a word of float32 and for one of float64: the exponents' bits, the lowest of each, and the signs.
 MASKS = ((0x7F8000007F800000, 0x7FF << 52), (0x0080000000800000, 1 << 52), (-0x7FFFFFFF80000000, -1 << 63))
@@ -70,8 +70,8 @@ def _run(code: Routine, task: Value, frame: Value, team: Value) -> None:
 
 def _share(frame: Value, task: Value) -> list[Value]:
     """The bytes at which a task's whole lines start and stop."""
-    lines = (frame[Pass.BYTES] + LINE_BYTES - 1) // LINE_BYTES
-    ends = (lines * number // frame[Pass.TASKS] * LINE_BYTES for number in (task, task + 1))
+    lines = (frame[Pass.BYTES] + ALIGNMENT - 1) // ALIGNMENT
+    ends = (lines * number // frame[Pass.TASKS] * ALIGNMENT for number in (task, task + 1))
     return [end.intrinsic("smin", frame[Pass.BYTES]) for end in ends]
 
 
@@ -96,9 +96,9 @@ def _inspect(module: ir.Module, target: Target) -> Routine:
         def word_at(place: Value) -> Value:
             return Value(code.builder, code.builder.load((source + place).pointer(WORD), align=4))
 
-        lines_end, words_end = stop & -LINE_BYTES, stop & -8
-        with code.count(first, lines_end, LINE_BYTES) as start:
-            for offset in range(0, LINE_BYTES, 8):
+        lines_end, words_end = stop & -ALIGNMENT, stop & -8
+        with code.count(first, lines_end, ALIGNMENT) as start:
+            for offset in range(0, ALIGNMENT, 8):
                 note(word_at(start + offset))
         with code.count(lines_end.intrinsic("smax", first), words_end, 8) as place:
             note(word_at(place))
