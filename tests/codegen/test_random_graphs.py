@@ -1,11 +1,15 @@
 """A short run of the random programs, and proof that the comparison can fail."""
 
+from dataclasses import replace
+
 import pytest
-from random_graphs import T, argument, compare
+from random_graphs import T, argument, compare, nnet, variable
 from random_graphs.generator import generate
 from random_graphs.programs import shrunk
 
-from forno.dsl.primitives import Identity
+from forno.codegen import simplify
+from forno.codegen.terms import InRange, Known
+from forno.dsl.primitives import Cast, Elementwise, Identity
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -20,6 +24,61 @@ def test_a_small_error_is_found(monkeypatch):
     monkeypatch.setattr(Identity, "expand", lambda self, x: x * next(factors))
     with pytest.raises(AssertionError, match="output 0 differs at 15 of"):
         compare([+argument("float32", ("n", 3))])
+
+
+@pytest.fixture
+def no_bounds_checks(monkeypatch):
+    """The compiler wraps each index into range before it is checked, so no check can fail and no access strays."""
+
+    def wrapped(builder, term):
+        if not isinstance(term.op, InRange) or term.inputs[0].op == Elementwise("mod"):
+            return None
+        length = builder.like(term, Known(term.sizes[0]), shape=(1,) * len(term.shape))
+        index = builder.elementwise(term, "mod", builder.like(term, Cast("int64"), *term.inputs), length)
+        return builder.add(replace(term, inputs=(index,)))
+
+    monkeypatch.setattr(simplify, "RULES", (wrapped, *simplify.RULES))
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x, i: x[i].max(),
+        lambda x, i: T.inc_subtensor(x[i], 1),
+        lambda x, i: nnet.categorical_crossentropy(nnet.softmax(x), i).mean(),
+    ],
+    ids=["gather", "scatter", "label"],
+)
+def test_a_missing_bounds_check_is_found(use, no_bounds_checks):
+    output = use(variable("float32", (4, 4)), argument("int32", ("n",), seed=1, below=4))
+    compare([output], calls=[{"n": 4}])
+    with pytest.raises(AssertionError, match=r"no error in the call .* out of range"):
+        compare([output], calls=[{"n": 4, "bad": 1}])
+
+
+def test_generated_programs_find_a_missing_bounds_check(no_bounds_checks):
+    with pytest.raises(AssertionError, match=r"no error in the call .* out of range"):
+        for program in map(generate, range(24)):
+            if any("bad" in call for call in program.calls):
+                program.run()
+
+
+def test_a_bad_index_in_dead_code_needs_no_check(no_bounds_checks):
+    x, i = variable("float32", (4, 4)), argument("int32", ("n",), seed=1, below=4)
+    compare([T.zeros_like(x[i]), T.concatenate([x, x[i]])[:4]], calls=[{"n": 4, "bad": 1}])
+
+
+def test_an_earlier_call_of_another_width_changes_the_code(capsys):
+    output = argument("float32", ("n", 17)) @ variable("float32", (17, 3))
+    compare([output], calls=[{"n": 5, 17: 18}, {"n": 5}], show=True)
+    first, second = (line for line in capsys.readouterr().out.splitlines() if "reducing" in line)
+    assert "reducing 18" in first
+    assert "reducing n" in second
+
+
+@pytest.mark.cpu
+def test_a_generated_program_as_a_package():
+    next(each for each in map(generate, range(200)) if each.options.get("package") and each.updates).run()
 
 
 def test_shrinking_keeps_only_the_cause():

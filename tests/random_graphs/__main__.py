@@ -1,6 +1,7 @@
 """A long run. Each program has a process of its own, so that a crash or a hang is a finding like any other."""
 
 import argparse
+import gc
 import os
 import signal
 import sys
@@ -23,6 +24,7 @@ def failure(program, patience):
     reading, writing = os.pipe()
     if not (child := os.fork()):
         signal.alarm(patience)
+        gc.disable()  # a collection would copy the parent's pages, to free memory that is about to go anyway
         try:
             program.run()
         except Exception as error:
@@ -73,7 +75,10 @@ def main():
                 print(f"# seed {seed}: {': '.join(found)}\n{program}\n", flush=True)
             else:
                 print(f"# seed {seed}: {': '.join(found)}\n", flush=True)
-    print(f"{done} programs from seed {options.first}, {kinds.total()} failed", *kinds.most_common(), sep="\n")
+    summary = (
+        f"{done} programs from seed {options.first} in {sum(os.times()[:4]):.0f} s of CPU time, {kinds.total()} failed"
+    )
+    print(summary, *kinds.most_common(), sep="\n")
     return bool(kinds)
 
 

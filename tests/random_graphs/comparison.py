@@ -3,6 +3,7 @@
 import os
 import warnings
 from contextlib import nullcontext, suppress
+from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
@@ -16,7 +17,9 @@ from forno.dsl.evaluate import evaluate
 from forno.dsl.graph import toposort
 from forno.dsl.stability import stabilise
 
+from .bad_indices import bad_indices_are_dead, junk_for_bad_indices
 from .fences import fenced, fenced_copy
+from .subjects import JustInTime, Packaged
 
 ROUNDING = 4  # in units of the last place: what any one inexact op may be off by
 TRIALS = 16
@@ -38,18 +41,29 @@ def data(dtype, shape, seed, kind="plain"):
     return values.astype(dtype)
 
 
-def argument(dtype, shape, seed=0, kind="plain", layout="C"):
-    """An input. In `shape`, "n" and "m" are the sizes that each call sets, and None is a 1 that broadcasts."""
+class Recipe(NamedTuple):
+    shape: tuple
+    seed: int
+    kind: str
+    layout: str
+    below: int | str | None
+
+
+def argument(dtype, shape, seed=0, kind="plain", layout="C", below=None):
+    """An input. In `shape`, "n" and "m" are the sizes that each call sets, and None is a 1 that broadcasts.
+
+    With `below`, it holds indices into an axis of that length.
+    """
     x = T.TensorType(dtype, [size is None for size in shape])()
-    x.tag.recipe = shape, seed, kind, layout
+    x.tag.recipe = Recipe(shape, seed, kind, layout, below)
     return x
 
 
 def variable(dtype, shape, seed=0, kind="plain"):
-    return forno.shared(
-        data(dtype, [1 if size is None else size for size in shape], seed, kind),
-        broadcastable=[size is None for size in shape],
-    )
+    value = data(dtype, [1 if size is None else size for size in shape], seed, kind)
+    x = forno.shared(value, broadcastable=[size is None for size in shape])
+    x.tag.is_operand = True  # unlike the state of a random stream
+    return x
 
 
 def constant(dtype, shape, seed=0, kind="plain"):
@@ -70,56 +84,95 @@ def looped(results, rows, states, **options):
     return forno.scan(step, list(rows.values()), initial, return_list=True, **options)[0]
 
 
+def indices(dtype, shape, seed, length, is_bad):
+    """All are in range, or with `is_bad` all but one: just outside, far outside, or inside once cut to 32 bits."""
+    rng, limits = np.random.default_rng(seed), np.iinfo(dtype)
+    values = rng.integers(0, min(max(length, 1), limits.max), shape, dtype)
+    outside = [*[length, -length - 1] * 3, limits.min, limits.max, 2**32]
+    outside = [each for each in outside if limits.min <= each <= limits.max and not -length <= each < length]
+    if is_bad and outside and values.size:
+        values.flat[rng.choice([0, -1, rng.integers(values.size)])] = outside[rng.integers(len(outside))]
+    return values
+
+
 def value_of(x, sizes):
-    shape, seed, kind, layout = x.tag.recipe
-    shape = [1 if size is None else sizes.get(size, size) for size in shape]
-    array = data(x.dtype, shape, [seed, *sizes.values()], kind)
+    shape, seed, kind, layout, below = x.tag.recipe
+    shape, seeds = [1 if size is None else sizes.get(size, size) for size in shape], [seed, *sizes.values()]
+    if below is None:
+        array = data(x.dtype, shape, seeds, kind)
+    else:
+        array = indices(x.dtype, shape, seeds, sizes.get(below, below), sizes.get("bad") == seed)
     if layout == "F":
         return np.array(array, order="F")
     return np.stack([array, array], -1)[..., 1] if layout == "strided" else fenced_copy(array, at_end=seed % 3 > 0)
 
 
-def compare(outputs, updates=(), calls=({"n": 5, "m": 3},), threads=1, cpu="", reader=None, show=False, fence=False):
+def compare(
+    outputs,
+    updates=(),
+    calls=({"n": 5, "m": 3},),
+    threads=1,
+    cpu="",
+    reader=None,
+    package=False,
+    show=False,
+    fence=False,
+):
     """Call one function with each of the sizes in `calls`, and check its results, its variables and its arguments.
 
+    Beside "n" and "m", a call may give another width for a fixed one, as in `{16: 17}`. Its "bad" is the seed of an
+    argument of indices, one of which is then out of range.
+
     A second function of the same outputs, with no updates, is compiled "before" or "after" if `reader` says so.
-    `fence`, or FENCE=1 in the environment, also proves the kernels' bounds: see `fences`.
+    With `package`, the calls go to a compiled package instead.
+    `fence`, or FENCE=1 in the environment, also proves the kernels' bounds just in time: see `fences`.
     """
     pairs = list(dict(updates).items())
     inputs = [x for x in toposort([*outputs, *(new for _, new in pairs)]) if isinstance(x.op, ops.Input)]
     with (
         mock.patch.dict(os.environ, FORNO_NUM_THREADS=str(threads), FORNO_CPU=cpu),
         warnings.catch_warnings(action="error"),
-        fenced() if fence or os.environ.get("FENCE") else nullcontext(),
+        fenced() if (fence or os.environ.get("FENCE")) and not package else nullcontext(),
     ):
-        functions = [forno.function(inputs, outputs, updates=pairs)]
+        function = forno.function(inputs, outputs, updates=pairs)
+        subjects = [Packaged(function, cpu, threads) if package else JustInTime(function)]
         if reader:
-            functions.insert(reader == "after", forno.function(inputs, outputs, on_unused_input="ignore"))
+            subjects.insert(reader == "after", JustInTime(forno.function(inputs, outputs, on_unused_input="ignore")))
         for sizes in calls:
-            for function in functions:
+            for subject in subjects:
                 arrays = [value_of(x, sizes) for x in inputs]
-                if show:
-                    print(function.explain(*arrays))
-                _check_call(function, arrays, f"in the call {sizes}")
+                with subject.resized(sizes):
+                    if show:
+                        print(subject.call.explain(*arrays))
+                    _check_call(subject, arrays, f"in the call {sizes}")
 
 
-def _check_call(function, arrays, when):
-    computation, state = function.computation, function.get_shared()
+def _check_call(subject, arrays, when):
+    computation, before = subject.computation, subject.state()
     new = {x.storage: value for x, value in computation.updates}
-    roots = expanded(stabilise([*computation.outputs, *(new.get(x.storage, x) for x in state)]))
-    values = dict(zip(computation.inputs, map(np.array, arrays), strict=True)) | {x: x.get_value() for x in state}
+    roots = expanded(stabilise([*computation.outputs, *(new.get(x.storage, x) for x in subject.variables)]))
+    values = dict(zip([*computation.inputs, *subject.variables], [*map(np.array, arrays), *before], strict=True))
     try:
         wanted = evaluate(roots, values)
-    except (IndexError, forno.ShapeError) as refusal:
-        try:
-            function(*arrays)
-        except (IndexError, forno.ShapeError):
-            assert all(np.array_equal(x.get_value(), values[x], equal_nan=True) for x in state), f"state changed {when}"
-            return
-        # An index is not checked if nothing reads the elements that it picks.
-        assert isinstance(refusal, IndexError), f"no error {when}, where the reference says: {refusal}"
+    except (IndexError, forno.ShapeError) as error:
+        refusal = error
+    else:
+        return _check_results(subject, arrays, subject.call(*arrays), roots, values, wanted, when)
+    try:
+        results = subject.call(*arrays)
+    except (IndexError, forno.ShapeError):
+        pairs = zip(before, subject.state(), strict=True)
+        assert all(np.array_equal(*pair, equal_nan=True) for pair in pairs), f"state changed {when}"
         return
-    got = [*function(*arrays), *(x.get_value() for x in state)]
+    is_dead = isinstance(refusal, IndexError) and bad_indices_are_dead(roots, values)
+    assert is_dead, f"no error {when}, where the reference says: {refusal}"
+    with junk_for_bad_indices(0):
+        _check_results(subject, arrays, results, roots, values, evaluate(roots, values), when)
+
+
+def _check_results(subject, arrays, results, roots, values, wanted, when):
+    computation, state = subject.computation, subject.variables
+    got = [*results, *subject.state()]
     for x, array in zip(computation.inputs, arrays, strict=True):
         assert np.array_equal(array, values[x], equal_nan=True), f"an argument changed {when}"
     names = [f"output {place}" for place in range(len(computation.outputs))] + [f"variable {x}" for x in state]

@@ -58,6 +58,7 @@ class Draft:
         self.calls = [self.sizes() for _ in range(self.pick([1, 2, 2, 3]))]
         self.most_rows = max(sizes["n"] for sizes in self.calls)
         self.lines, self.stand_ins, self.values, self.variables = {}, {}, [], []
+        self.index_arguments = []
         self.namespace, self.arrays = {}, [{} for _ in PROBES]
         exec(HEADER, self.namespace)
 
@@ -161,7 +162,18 @@ class Draft:
     def axis(self, x):
         return self.rng.randrange(len(x.shape))
 
+    def index_argument(self, shape, length):
+        """Indices that come straight from the caller, who may then put one out of range."""
+        self.need("?" not in shape and self.count(shape) <= MOST_ELEMENTS)
+        dtype = self.pick(["int32", "int32", "int64", "int64", "int8", "uint8", "uint32"])
+        value = self.let(f"argument({dtype!r}, {tuple(shape)}, {len(self.lines)}, below={length or 1!r})")
+        self.index_arguments.append(value)
+        return value
+
     def indices(self, x, axis, shape):
+        if x.shape[axis] != "?" and self.chance(0.7):
+            picks = self.index_argument(shape, x.shape[axis])
+            return self.let(f"{picks} - {x}.shape[{axis}]") if self.chance(0.2) else picks
         picks = self.new(shape, self.pick(["int32", "int64", "uint8"]))
         # Some count from the end, and some are out of range in calls with many rows.
         shifts = ["", "", f" - {x}.shape[{axis}]"] * 4 + [f" + ({picks}.size > 40)"]

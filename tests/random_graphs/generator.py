@@ -1,13 +1,15 @@
 """Makes a program from a seed, in steps that each propose a few lines."""
 
 import math
+from dataclasses import replace
 
 from forno.codegen.llvm.target import host_families
 from forno.dsl.graph import toposort
+from forno.dsl.primitives import Input
 from forno.dsl.types import KINDS
 
 from .draft import Draft, rejecting_mistakes
-from .programs import Program
+from .programs import Program, names_in
 
 ACTIVATIONS = ("T.tanh({})", "nnet.relu({})", "T.sigmoid({})", "nnet.elu({})", "nnet.relu({}, 0.25)", "{}")
 UNARY = (
@@ -22,6 +24,7 @@ BINARY = (
 REDUCTIONS = ("sum", "sum", "sum", "mean", "mean", "max", "min", "prod", "var", "argmax", "any", "logsumexp")
 WHOLE_LENGTHS = (2, 4, 8, 8, 16, 16, 32, 48, 64)
 RULES = ("sgd", "momentum", "nesterov_momentum", "adam", "rmsprop", "adadelta")
+PACKAGED = 0.03  # the share of programs; a package holds code for every class of sizes, and so costs several times more
 
 
 def generate(seed):
@@ -30,6 +33,7 @@ def generate(seed):
 
 class _Generator(Draft):
     depth = 0  # of the loops round the present step
+    resizes = False  # whether an update changes its variable's shape, which a package refuses
 
     def program(self):
         general = [self.unary, self.binary, self.binary, self.select, self.cast, self.reduce, self.reduce, self.shuffle]
@@ -66,9 +70,37 @@ class _Generator(Draft):
                 self.attempt(lambda target=target: updates.append(f"{{{target}: {self.new_value(target)}}}"))
         outputs += [self.pick(self.values).name for _ in range(self.pick([0, 0, 1, 2]))]
         options = {"threads": self.pick([1, 2, 2, 3]), "cpu": self.pick(["", *host_families()])}
-        if self.variables and self.chance(0.3):
+        if self.chance(PACKAGED) and not self.resizes:
+            options["package"] = True
+        elif self.variables and self.chance(0.3):
             options["reader"] = self.pick(["before", "after"])
-        return Program(self.lines, self.stand_ins, outputs, updates, self.calls, options)
+        program = Program(self.lines, self.stand_ins, outputs, updates, self.calls, options)
+        used = set(names_in(str(program)))
+        calls = self.with_bad_indices(self.calls, used)
+        return replace(program, calls=calls if "package" in options else self.after_other_width(calls, used))
+
+    # Calls
+
+    def with_bad_indices(self, calls, used):
+        """A further call for each argument of indices, so that no check hides the lack of another."""
+        calls = list(calls)
+        for x in self.index_arguments:
+            if x.name in used:
+                bad = self.namespace[x.name].tag.recipe.seed
+                calls.insert(self.between(0, len(calls)), self.pick(self.calls) | {"bad": bad})
+        return calls
+
+    def after_other_width(self, calls, used):
+        """An earlier call in which a fixed width differs, so that the later calls run code in which it is a symbol."""
+        nodes = [self.namespace[x.name] for x in self.values if x.name in used]
+        shapes = [x.tag.recipe.shape[1:] for x in nodes if isinstance(x.op, Input)]
+        shapes += [x.shape for x in self.variables if x.name in used]
+        widths = [size for shape in shapes for size in shape if isinstance(size, int) and size > 1]
+        if not widths or not self.chance(0.3):
+            return calls
+        width = self.pick(widths)
+        first = self.pick([self.calls[0], self.calls[0] | {"n": self.between(1, max(self.most_rows, 1))}])
+        return [first | {width: self.pick([1, width // 2, width - 1, width + 1])}, *calls]
 
     # Beginnings
 
@@ -320,7 +352,10 @@ class _Generator(Draft):
     def train(self, outputs, updates):
         y = self.some(floating=True)
         if len(y.shape) == 2 and self.chance(0.5):
-            labels = self.let(f"{self.new(y.shape[:1], 'int32')} % {y}.shape[1]")
+            if y.shape[1] == "?":
+                labels = self.let(f"{self.new(y.shape[:1], 'int32')} % {y}.shape[1]")
+            else:
+                labels = self.index_argument(y.shape[:1], y.shape[1])
             cost = self.let(f"nnet.categorical_crossentropy(nnet.softmax({y}), {labels}).mean()")
         else:
             cost = self.let(self.pick(["(({} - 1) ** 2).mean()", "T.sin({}).sum()", "abs({}).mean()"]).format(y))
@@ -344,6 +379,6 @@ class _Generator(Draft):
         if len(x.shape) == 2:
             options += [f"T.tanh({x} @ ({x}.T @ {other}))", f"T.concatenate([{x}[1:], {other}[:1]])"]
         if x.shape and x.shape[0] and self.chance(0.05):
-            options = [f"T.concatenate([{x}, {other}])", f"{x}[1:]"]
+            options, self.resizes = [f"T.concatenate([{x}, {other}])", f"{x}[1:]"], True
         new = self.change(x) if x.shape and self.chance(0.25) else self.let(self.pick(options))
         return self.let(f"{new}.astype({x.dtype!r})")
