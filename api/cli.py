@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from . import __version__
 from .aot.commands import add_commands
-from .compat import offer_to_children
+from .compat import PY2_RUNNER, PY2_SCRIPT, offer_to_children
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -26,7 +26,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         help="run a Theano or Lasagne script",
         description="Run a script as python does, with `theano` and `lasagne` importable. Its exit status is kept.",
     )
-    run.add_argument("--py2", action="store_true", help="translate the script and its local imports from Python 2")
+    run.add_argument("--py2", action="store_true", help="translate the script and your own modules from Python 2")
     # As one list, everything after the script reaches it untouched, `--` included.
     run.add_argument("words", nargs=argparse.REMAINDER, metavar="script", help="the script, then its own arguments")
     run.set_defaults(action=lambda options: _run(run, options.words, options.py2))
@@ -46,5 +46,6 @@ def _run(parser: argparse.ArgumentParser, words: list[str], py2: bool) -> NoRetu
     if py2 and find_spec("fissix") is None:
         parser.error("--py2 needs fissix: pip install 'forno[py2]'")
     offer_to_children()
+    os.environ[PY2_SCRIPT] = os.path.realpath(words[0]) if py2 else ""
     # Python itself takes over, so __main__, tracebacks, signals and the exit status are all as the script expects.
-    os.execv(sys.executable, [sys.executable, *(["-P", "-m", "forno.compat.py2"] if py2 else ["--"]), *words])
+    os.execv(sys.executable, [sys.executable, *(PY2_RUNNER if py2 else ["--"]), *words])

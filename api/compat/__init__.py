@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import MutableMapping
 
 __all__ = ["UnsupportedError", "install"]
 
 # Holds theano.py, lasagne.py and kitchen.py, and is on no path until asked for.
 _FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "importable")
+PY2_SCRIPT = "FORNO_PY2_SCRIPT"  # the environment variable that names the script under `forno run --py2`
+PY2_RUNNER = ("-P", "-m", "forno.compat.py2")
 
 
 class UnsupportedError(NotImplementedError):
@@ -28,10 +31,10 @@ def install() -> None:
     offer_to_children()
 
 
-def offer_to_children() -> None:
+def offer_to_children(environment: MutableMapping[str, str] = os.environ) -> None:
     """Make `theano` and `lasagne` importable in every Python that this process starts or becomes."""
-    earlier = os.environ.get("PYTHONPATH")
+    earlier = environment.get("PYTHONPATH")
     if not earlier:
-        os.environ["PYTHONPATH"] = _FOLDER
+        environment["PYTHONPATH"] = _FOLDER
     elif _FOLDER not in earlier.split(os.pathsep):
-        os.environ["PYTHONPATH"] = _FOLDER + os.pathsep + earlier
+        environment["PYTHONPATH"] = _FOLDER + os.pathsep + earlier

@@ -1,9 +1,13 @@
 """`forno run`, and what scripts find under it."""
 
+import json
 import os
+import py_compile
 import subprocess
 import sys
 import textwrap
+import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -131,3 +135,123 @@ def test_a_syntax_error_in_python_2_code_names_its_line(python):
     process = python("-m", "forno", "run", "--py2", "script.py", script="print 'a'\nx = = 1\n")
     assert 'script.py", line 2' in process.stderr
     assert "--py2" not in process.stderr
+
+
+HALF = "half = 7 / 2\n"  # it runs under either Python, so only its value tells whether it was translated
+SHOW = "print(7 / 2)\n"
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def distribution(name, python="", checkout=None, editable=False):
+    """The metadata with which pip installs the module `name`."""
+    files = {"METADATA": f"Name: {name}\nVersion: 1\nRequires-Python: {python}\n", "RECORD": ""}
+    if not editable:
+        files["RECORD"] = f"{name}.py,,\n"
+    if checkout:
+        files["direct_url.json"] = json.dumps({"url": checkout.as_uri(), "dir_info": {"editable": editable}})
+    return {f"{name}-1.dist-info/{file}": text for file, text in files.items()}
+
+
+def test_own_code_is_translated_however_it_is_loaded(printed, tmp_path):
+    names = ["on_path/own/__init__", "later/added", "far/loose", "cached", "__init__"]
+    write(tmp_path, {f"{name}.py": HALF for name in names})
+    py_compile.compile(tmp_path / "cached.py")
+    with zipfile.ZipFile(tmp_path / "code.zip", "w") as archive:
+        archive.writestr("zipped/__init__.py", HALF + "`half`")
+        archive.writestr("compiled.py", HALF)
+        unchecked = py_compile.PycInvalidationMode.UNCHECKED_HASH
+        archive.write(
+            py_compile.compile(tmp_path / "cached.py", tmp_path / "old", invalidation_mode=unchecked), "compiled.pyc"
+        )
+    script = """
+        import importlib.util, runpy, sys
+        from importlib.machinery import SourceFileLoader
+        sys.path += ["later", "code.zip"]
+        import own, added, cached, zipped, compiled
+        print own.half, added.half, cached.half, reload(cached).half, zipped.half, compiled.half
+
+        spec = importlib.util.spec_from_file_location("loose", "far/loose.py")
+        module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        load_source = __import__("imp").load_source if sys.version_info < (3, 12) else lambda *_: module
+        print module.half, load_source("other", "far/loose.py").half
+        print runpy.run_path("far/loose.py")["half"], runpy.run_module("added")["half"]
+
+        first, second = {}, {}
+        execfile("far/loose.py", first)
+        exec open("far/loose.py") in second
+        execfile("far/loose.py")
+        print first["half"], second["half"], half
+        exec "print 7 / 2,"
+        print (lambda n: eval(" n / 2"))(7), eval(compile("7 / 2", "text", "eval")), map(eval, ["7 / 2"])[0]
+    """
+    assert " ".join(printed(script, "--py2", environment={"PYTHONPATH": "on_path"})).split() == ["3"] * 17
+
+
+def test_text_inherits_the_future_imports_and_builtins_can_be_shadowed(printed):
+    script = """
+        from __future__ import division, print_function
+        import __builtin__
+        __builtin__.seven = 7
+        exec("print(seven / 2, eval('7 / 2'), eval(compile('7 / 2', 'text', 'eval', 0, True)))")
+        for round in [file("script.py").name]:
+            print(round)
+    """
+    assert printed(script, "--py2") == ["3.5 3.5 3", "script.py"]
+
+
+def test_libraries_are_not_translated_but_own_projects_are_even_if_installed(printed, tmp_path):
+    site = tmp_path / "env" / "site-packages"
+    write(site, {f"{name}.py": HALF for name in ("library", "built", "project")} | {"old.pth": "../../linked"})
+    write(site, distribution("built", ">=3.9", tmp_path) | distribution("project", ">=2.6", tmp_path))
+    write(site, distribution("edited", ">=3.9", tmp_path / "edited", editable=True))
+    write(site, distribution("linked", "", tmp_path / "linked", editable=True))
+    write(
+        tmp_path, {"edited/edited.py": HALF, "linked/linked.py": HALF, "vendored.py": HALF} | distribution("vendored")
+    )
+    write(tmp_path, {"typed.py": f"from __future__ import annotations\n{HALF}"})
+    script = """
+        import site, statistics, theano.tensor as T
+        site.addsitedir("env/site-packages")
+        import library, built, edited, vendored, typed, project, linked
+        print library.half, built.half, edited.half, vendored.half, typed.half, statistics.median([3, 4])
+        print project.half, linked.half, T.arange(8).mean().eval()
+    """
+    lines = printed(script, "--py2", environment={"PYTHONPATH": os.pathsep.join([str(site), "edited"])})
+    assert lines == ["3.5 3.5 3.5 3.5 3.5 3.5", "3 3 3.5"]
+
+
+def test_forno_is_not_translated_for_a_script_in_its_own_checkout(python):
+    code = """
+import forno.codegen, forno.dsl, forno.runtime
+from forno.compat.py2.ownership import is_own
+print([is_own(each.__file__) for each in (forno, forno.codegen, forno.dsl, forno.runtime)], is_own(r"%s"))
+"""
+    process = python("-c", code % Path(__file__).with_name("other.py"), environment={"FORNO_PY2_SCRIPT": __file__})
+    assert process.stdout == "[False, False, False, False] True\n", process.stderr
+
+
+def test_child_processes_translate_own_code_and_not_a_librarys(printed, tmp_path):
+    starter = "import subprocess, sys\ndef start(): subprocess.call([sys.executable, '-c', 'print(7 / 2)'])"
+    write(tmp_path, {"child.py": SHOW, "site-packages/starter.py": starter})
+    script = """
+        import multiprocessing, os, subprocess, sys
+        def show():
+            print 7 / 2
+        if __name__ == "__main__":
+            child = multiprocessing.get_context("spawn").Process(target=show)
+            child.start()
+            child.join()
+            os.system(sys.executable + " -u child.py")
+            subprocess.call([sys.executable, "-m", "child"], env={})
+            subprocess.call([sys.executable, "-uc", "import sys; print int(sys.argv[1]) / 2", "7"])
+            subprocess.call([sys.executable], stdin=open("child.py"))
+            import starter
+            starter.start()
+    """
+    assert printed(script, "--py2", environment={"PYTHONPATH": "site-packages"}) == ["3"] * 5 + ["3.5"]

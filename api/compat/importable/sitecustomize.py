@@ -1,9 +1,9 @@
-"""Python imports this at start under `forno run`. It makes the errors of Python 2 code suggest `--py2`."""
+"""Python imports this at start under `forno run`. It starts `--py2`, or has errors of Python 2 code suggest it."""
 
 import os
 import sys
 from importlib.machinery import PathFinder
-from importlib.util import module_from_spec
+from importlib.util import find_spec, module_from_spec
 from types import TracebackType
 
 _OLD_NAMES = {"basestring", "execfile", "iteritems", "itervalues", "izip", "long", "raw_input", "unicode", "xrange"}
@@ -23,11 +23,22 @@ def _suggest_translation() -> None:
     def hook(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
         report(kind, error, traceback)
         is_old = isinstance(error, SyntaxError) or getattr(error, "name", None) in _OLD_NAMES | _OLD_MODULES
-        if is_old and "forno.compat.py2" not in sys.modules:
+        if is_old:
             print("If this is Python 2 code, run it with `forno run --py2`.", file=sys.stderr)
 
     sys.excepthook = hook
 
 
+def _start_translation() -> None:
+    from forno.compat.py2 import children, hooks
+
+    children.restart_if_main_is_own()
+    hooks.install()
+
+
 _run_the_one_that_this_hides()
-_suggest_translation()
+# A child may be another installation of Python, such as the system's.
+if os.environ.get("FORNO_PY2_SCRIPT") and find_spec("forno") and find_spec("fissix"):
+    _start_translation()
+else:
+    _suggest_translation()

@@ -1,1 +1,1 @@
-"""`forno run --py2`: Python 2 scripts and their local imports, translated in memory."""
+"""`forno run --py2`: the user's own Python 2 code, translated in memory however it is found or loaded."""
