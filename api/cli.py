@@ -44,7 +44,7 @@ def _run(parser: argparse.ArgumentParser, words: list[str], py2: bool) -> NoRetu
     if not os.path.exists(words[0]):
         parser.error(f"cannot find the script {words[0]!r}")
     if py2 and find_spec("fissix") is None:
-        parser.error("--py2 needs fissix: pip install 'forno[py2]'")
+        parser.error("--py2 needs fissix: pip install fissix")
     offer_to_children()
     os.environ[PY2_SCRIPT] = os.path.realpath(words[0]) if py2 else ""
     # Python itself takes over, so __main__, tracebacks, signals and the exit status are all as the script expects.

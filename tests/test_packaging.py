@@ -1,6 +1,7 @@
 """The wheel holds the whole source, and works away from the checkout."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -12,7 +13,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
-FOLDERS = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["package-dir"]
+SETTINGS = tomllib.loads((ROOT / "pyproject.toml").read_text())
+FOLDERS = SETTINGS["tool"]["setuptools"]["package-dir"]
 
 SCRIPT = """
 import forno, theano, theano.tensor as T
@@ -46,6 +48,30 @@ def test_the_wheel_holds_every_source_and_the_mark_of_types(wheel):
     with zipfile.ZipFile(wheel) as archive:
         packed = {name for name in archive.namelist() if ".dist-info/" not in name}
     assert packed == expected | {"forno/py.typed"}
+
+
+def test_nothing_says_to_install_forno_by_name():
+    """It is not on PyPI, so the name could fetch a stranger's package."""
+    by_name = re.compile(r"""\bforno\[|\b(pipx?3? install|uv add|conda install)( +-\S+)* +["']?forno(?![\w/-])""")
+    files = [file for file in ROOT.iterdir() if file.is_file() and not file.name.startswith(".")]
+    for folder in (*FOLDERS.values(), "benchmarks", "docs", "examples", "scripts"):
+        files += [
+            file for file in (ROOT / folder).rglob("*") if file.suffix in (".c", ".h", ".ipynb", ".md", ".py", ".txt")
+        ]
+    assert [file for file in files if by_name.search(file.read_text(errors="replace"))] == []
+
+
+def test_the_wheel_does_not_require_its_own_name(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        (metadata,) = (archive.read(name).decode() for name in archive.namelist() if name.endswith("/METADATA"))
+    required = re.findall(r"(?m)^Requires-Dist: ([\w.-]+)", metadata)
+    assert "numba" in required
+    assert "forno" not in required
+
+
+def test_the_tests_install_what_each_extra_does():
+    extras = SETTINGS["project"]["optional-dependencies"]
+    assert {each for name in extras.keys() - {"lint"} for each in extras[name]} == set(extras["test"])
 
 
 def test_the_installed_command_compiles_with_no_checkout_and_no_c_compiler(wheel, tmp_path):

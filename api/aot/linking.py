@@ -39,7 +39,7 @@ def find_compiler(machine: str) -> list[str]:
         return named or [usual]
     if find_spec("ziglang"):
         return [sys.executable, "-m", "ziglang", "cc", "-target", f"{machine}-linux-gnu.{OLDEST_GLIBC}"]
-    raise BuildError(f"linking for {machine} needs a C compiler: install {usual}, or pip install 'forno[zig]'")
+    raise BuildError(f"linking for {machine} needs a C compiler: install {usual}, or pip install ziglang")
 
 
 def link(compiler: Sequence[str], name: str, source: str, objects: Iterable[bytes], exports: Iterable[str]) -> bytes:

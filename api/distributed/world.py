@@ -21,7 +21,7 @@ try:
     from mpi4py import MPI
 except (ImportError, RuntimeError) as error:  # the second, if mpi4py finds no MPI library
     raise ImportError(
-        "forno.distributed needs mpi4py and an MPI library: pip install 'forno[mpi]' mpich, or install Open MPI"
+        "forno.distributed needs mpi4py and an MPI library: pip install mpi4py mpich, or install Open MPI"
     ) from error
 
 

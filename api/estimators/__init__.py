@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 
 if find_spec("sklearn") is None:
-    raise ImportError("forno.estimators needs scikit-learn: pip install 'forno[sklearn]'")
+    raise ImportError("forno.estimators needs scikit-learn: pip install scikit-learn")
 
 from . import init, layers, text, utils
 from .losses import BinaryCrossentropy, CategoricalCrossentropy, ModifiedHuber, SquaredError

@@ -21,7 +21,7 @@ def export_onnx(function: Function, path: Filename | None = None) -> ModelProto:
     The first axis of each input may vary. So may the others, unless an `InputLayer` fixed them.
     """
     if find_spec("onnx") is None:
-        raise ModuleNotFoundError("export_onnx needs the onnx package: pip install 'forno[onnx]'", name="onnx")
+        raise ModuleNotFoundError("export_onnx needs the onnx package: pip install onnx", name="onnx")
     if not isinstance(function, Function):
         raise TypeError(located(f"export_onnx takes what forno.function returns, not {type(function).__name__}"))
     if function.computation.updates:

@@ -60,4 +60,4 @@ def toolkit_file(pattern: str) -> Path:
     homes.append(Path(os.environ.get("CUDA_HOME") or "/usr/local/cuda"))
     if path := next((path for home in homes for path in sorted(home.glob(pattern))), None):
         return path
-    raise DeviceError(f'{pattern} is missing. Run pip install "forno[cuda]", or set CUDA_HOME to a CUDA toolkit')
+    raise DeviceError(f'{pattern} is missing. Run pip install "nvidia-nvvm==13.*", or set CUDA_HOME to a CUDA toolkit')

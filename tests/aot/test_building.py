@@ -169,7 +169,7 @@ def test_a_failed_build_leaves_the_old_one_whole(tmp_path, monkeypatch):
 def test_zig_links_when_there_is_no_cc_and_else_the_message_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", "")
     monkeypatch.delenv("CC", raising=False)
-    with monkeypatch.context() as patch, pytest.raises(BuildError, match=r"install cc, or pip install 'forno\[zig\]'"):
+    with monkeypatch.context() as patch, pytest.raises(BuildError, match=r"install cc, or pip install ziglang"):
         patch.setattr(linking, "find_spec", lambda name: None)
         build(scaler(), tmp_path / "scaler")
     pytest.importorskip("ziglang")
