@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
 from .. import init
 from .. import tensor as T
+from ..config import config
 from ..primitives.views import FirstInput
 from ..shared import SharedVariable
 from ..utils import ParamSpec, float_dtype, hyperparameter
@@ -31,6 +32,8 @@ __all__ = [
     "layer_norm",
 ]
 
+FULL_BATCH = 16  # values for each statistic; their mean is then within about a quarter of a standard deviation
+
 
 @dataclass(frozen=True)
 class Carrying(FirstInput):
@@ -41,6 +44,9 @@ class BatchNormLayer(Layer):
     """(input - mean) * inv_std * gamma + beta, with statistics over `axes`: by default, all but the second.
 
     Training uses each batch's statistics, and moves the stored `mean` and `inv_std` towards them by the share `alpha`.
+    Statistics of fewer than 16 values are first pooled with the stored ones, which stand in for the missing values, so
+    a short last batch does no harm. Under `config.strict`, as in Lasagne, they are taken as they are.
+
     With `deterministic=True` the stored ones are used. `get_output`'s keywords `batch_norm_use_averages` and
     `batch_norm_update_averages` set the two choices separately. `beta` and `gamma` may be None.
     """
@@ -81,21 +87,41 @@ class BatchNormLayer(Layer):
         mean, inv_std = moments(input, self.axes, self.epsilon)
         gain = wide(T.ones_like(self.inv_std, mean.dtype) if self.gamma is None else self.gamma)
         if not deterministic if batch_norm_update_averages is None else batch_norm_update_averages:
-            twins = (self._following(*pair, input) for pair in ((self.mean, mean), (self.inv_std, inv_std)))
-            gain = Carrying()(gain, *twins)
+            gain = Carrying()(gain, *self._following(input, mean, inv_std))
         if deterministic if batch_norm_use_averages is None else batch_norm_use_averages:
             output = (input - wide(self.mean)) * (wide(self.inv_std) * gain)
         else:
             output = Standardised(self.axes)(T.cast(input, mean.dtype), gain, mean, inv_std)
         return output if self.beta is None else output + wide(self.beta)
 
-    def _following(self, stored: SharedVariable, statistic: TensorVariable, batch: TensorVariable) -> SharedVariable:
-        """A twin of `stored` that moves towards `statistic` in any function that has it in its graph."""
-        twin = stored.clone()
-        share = hyperparameter(self.alpha, stored.dtype)
-        moved = (1 - share) * twin + share * T.cast(T.squeeze(statistic, self.axes), stored.dtype)
-        twin.default_update = T.switch(batch.size > 0, moved, twin)  # the statistics of no rows are NaN
-        return twin
+    def _following(self, batch: TensorVariable, *statistics: TensorVariable) -> list[SharedVariable]:
+        """Twins of `mean` and `inv_std` that move towards `statistics` in any function that has them in its graph."""
+        twins = [self.mean.clone(), self.inv_std.clone()]
+        pairs = zip(statistics, twins, strict=True)
+        targets = [T.cast(T.squeeze(statistic, self.axes), twin.dtype) for statistic, twin in pairs]
+        if not config.strict:
+            targets = self._filled_up(T.operands.product([batch.shape[axis] for axis in self.axes]), twins, targets)
+        for twin, target in zip(twins, targets, strict=True):
+            share = hyperparameter(self.alpha, twin.dtype)
+            # The statistics of no rows are NaN.
+            twin.default_update = T.switch(batch.size > 0, (1 - share) * twin + share * target, twin)
+        return twins
+
+    def _filled_up(
+        self, size: TensorVariable, stored: Sequence[TensorVariable], own: Sequence[TensorVariable]
+    ) -> list[TensorVariable]:
+        """A batch's `own` statistics, with the `stored` ones standing in for the values that a small batch lacks.
+
+        The inverse deviation of a few values can be as large as 1 / sqrt(epsilon), which would swamp the average.
+        """
+        (stored_mean, stored_inv_std), (mean, inv_std) = stored, own
+        pooled_mean = stored_mean + (mean - stored_mean) * (T.cast(size, mean.dtype) / FULL_BATCH)
+        # The batch's mean uses up one of its values, so one value says nothing of the variance.
+        count, epsilon = T.cast(size, inv_std.dtype), hyperparameter(self.epsilon, inv_std.dtype)
+        squares = T.switch(size > 1, count / T.sqr(inv_std) - epsilon, 0)
+        known = T.switch(stored_inv_std > 0, 1 / T.sqr(stored_inv_std), 1)
+        pooled_inv_std = 1 / T.sqrt((squares + (FULL_BATCH + 1 - count) * known) / FULL_BATCH)
+        return [T.switch(size < FULL_BATCH, *pair) for pair in ((pooled_mean, mean), (pooled_inv_std, inv_std))]
 
 
 class StandardizationLayer(Layer):

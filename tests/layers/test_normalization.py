@@ -53,3 +53,33 @@ def test_batch_statistics_far_from_zero():
     normalise = forno.function([below.input_var], layers.get_output(layers.BatchNormLayer(below)))
     output = normalise(1e4 + RNG.standard_normal((20, 2, 50)) + RNG.standard_normal((20, 1, 1)))
     np.testing.assert_allclose(output.std(axis=(0, 2)), 1, atol=1e-3)
+
+
+def running_statistics():
+    below = layers.InputLayer((None, 200))
+    layer = layers.BatchNormLayer(below)
+    return layer, forno.function([below.input_var], layers.get_output(layer))
+
+
+@pytest.mark.parametrize("rows", [0, 1, 2, 3, 5])
+def test_a_short_batch_leaves_settled_statistics_near_the_truth(rows):
+    layer, step = running_statistics()
+    layer.mean.set_value(np.full(200, 5))
+    layer.inv_std.set_value(np.full(200, 1 / 3))
+    step(RNG.normal(5, 3, (rows, 200)))
+    np.testing.assert_allclose(layer.mean.get_value(), 5, atol=0.2)
+    np.testing.assert_allclose(layer.inv_std.get_value(), 1 / 3, rtol=0.05)
+
+
+def test_batches_of_two_rows_alone_find_the_statistics():
+    layer, step = running_statistics()
+    step.fit(RNG.normal(5, 3, (4000, 200)), batch_size=2, epochs=1, progress=False)
+    assert layer.mean.get_value().mean() == pytest.approx(5, rel=0.02)
+    assert layer.inv_std.get_value().mean() == pytest.approx(1 / 3, rel=0.05)
+
+
+def test_a_full_batch_moves_the_statistics_by_alpha():
+    (layer, step), batch = running_statistics(), RNG.normal(5, 3, (16, 200))
+    step(batch)
+    np.testing.assert_allclose(layer.mean.get_value(), 0.1 * batch.mean(0), rtol=1e-5)
+    np.testing.assert_allclose(layer.inv_std.get_value(), 0.9 + 0.1 / np.sqrt(batch.var(0) + 1e-4), rtol=1e-5)
