@@ -80,7 +80,7 @@ class NativeFunction(partial[Any]):
         early_stopping: str | None = None,
         patience: int = 5,
         min_delta: float = 0.0,
-        maximize: bool = False,
+        maximize: bool | None = None,
         schedule: Mapping[Any, Rule] | None = None,
         on_epoch: Callable[[EpochReport], object] | None = None,
         on_batch: Callable[[BatchReport], object] | None = None,
@@ -94,8 +94,9 @@ class NativeFunction(partial[Any]):
         - `batch_size` is 20 by default, or 1 for a function of single samples. Scalars pass whole. `batches` takes the
           place of `data`: an iterable of calls' arguments, or a function of the epoch, from 0, that gives one.
         - `validation` is a function with no updates, and its data: `(evaluate, X_val, y_val)`.
-        - `early_stopping` names an output. After `patience` epochs in which it has not fallen (with `maximize`, risen)
-          by more than `min_delta`, training ends. The variables then go back to the best epoch.
+        - `early_stopping` names an output. After `patience` epochs in which it has not improved by more than
+          `min_delta`, training ends. The variables then go back to the best epoch. `maximize` says whether higher is
+          better, and may be left out for a name that settles it, such as "loss" or "accuracy".
         - `schedule` maps a scalar variable, or the name of one or of an input, to a function of the epoch or a list.
         - `on_epoch` and `on_batch` are given a report, and may raise StopIteration. With `epochs=None`, one must.
         - `checkpoint` is a file that is written after each epoch, and every `checkpoint_every` batches. If it exists,

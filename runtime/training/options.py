@@ -27,7 +27,7 @@ class Options:
     early_stopping: str | None
     patience: int
     min_delta: float
-    maximize: bool
+    maximize: bool | None
     schedule: Mapping[Any, Rule] | None
     on_epoch: Callable[[EpochReport], object] | None
     on_batch: Callable[[BatchReport], object] | None
@@ -42,6 +42,8 @@ class Options:
         for name in ("on_epoch", "on_batch"):
             if (value := getattr(self, name)) is not None and not callable(value):
                 raise TypeError(f"fit's {name} must be a function, not {value!r}")
+        if self.maximize not in (None, True, False):
+            raise TypeError(f"fit's maximize must be True, False or None, not {self.maximize!r}")
         if self.checkpoint is not None and not isinstance(self.checkpoint, str | bytes | os.PathLike):
             raise TypeError(f"fit's checkpoint must be a file's name, not {self.checkpoint!r}")
         if self.checkpoint_every and self.checkpoint is None:

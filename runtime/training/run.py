@@ -80,7 +80,7 @@ class Run:
     def _settings(self) -> dict[str, Any]:
         options, data = self._options, self._data
         rows = {"rows": data.rows, "batch_size": data.batch_size} if isinstance(data, Dataset) else {"rows": None}
-        watched = [options.early_stopping, float(options.min_delta), bool(options.maximize)] if self._watch else None
+        watched = [options.early_stopping, float(options.min_delta), self._watch.maximize] if self._watch else None
         order = {"shuffle": bool(options.shuffle), "seed": options.seed, "ranks": self._team.size}
         return rows | order | {"outputs": self.history.labels, "early_stopping": watched}
 

@@ -176,7 +176,7 @@ def test_copies_of_variables_that_do_not_fit_change_nothing(model, tmp_path):
     with pytest.raises(MemoryError, match=r"reading .*weights"):
         model.load_weights(path)
     with pytest.raises(MemoryError, match="for early stopping"):
-        model.train.fit([1], guard=False, early_stopping="output", on_batch=pytest.fail)
+        model.train.fit([1], guard=False, early_stopping="output", maximize=False, on_batch=pytest.fail)
     model.leave(8 * MB)
     with pytest.raises(MemoryError, match="a copy of a variable"):
         model.save_weights(path)

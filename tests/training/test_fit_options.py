@@ -27,11 +27,29 @@ def test_validation_weighs_every_row_and_changes_nothing():
 @pytest.mark.parametrize(("name", "labels", "pick"), [("loss", NOISE, np.argmin), ("accuracy", Y, np.argmax)])
 def test_early_stopping_goes_back_to_the_best_epoch(name, labels, pick):
     model, states = learner(), []
-    options = {"early_stopping": name, "patience": 3, "maximize": pick is np.argmax, "epochs": None}
+    options = {"early_stopping": name, "patience": 3, "epochs": None}
     validation = (model.evaluate, X, labels)
     history = fit(model, X, Y, validation=validation, on_epoch=lambda _: states.append(bits(model)), **options)
     assert history.best_epoch == 1 + pick(history.curves[f"validation {name}"]) == len(history) - 3
     assert bits(model) == states[history.best_epoch - 1]
+
+
+def test_early_stopping_takes_its_direction_from_a_plain_name_and_never_guesses():
+    x, step = T.vector("x"), forno.shared(0.0)
+
+    def best_epoch(name, **options):
+        rising = forno.function([x], {name: step + x.sum()}, updates={step: step + 1})
+        return rising.fit([0], epochs=3, early_stopping=name, progress=False, **options).best_epoch
+
+    for name in ("val_acc", "top-5 accuracy", "roc_auc_score", "F1", "recall@10"):
+        assert (best_epoch(name), best_epoch(name, maximize=False)) == (3, 1)
+    for name in ("loss", "error rate", "mean_squared_error", "cross-entropy"):
+        assert (best_epoch(name), best_epoch(name, maximize=True)) == (1, 3)
+    for name in ("output", "score", "neg_log_loss", "-loss", "1-accuracy", "1 - auc", "accuracy_drop", "f1 loss"):
+        with pytest.raises(ValueError, match="should rise or fall. Pass maximize=True"):
+            best_epoch(name)
+    with pytest.raises(TypeError, match="maximize must be True, False or None, not 'min'"):
+        best_epoch("loss", maximize="min")
 
 
 def test_with_no_validation_it_watches_the_training_function():
