@@ -16,12 +16,13 @@ from .dsl.diagnosis import Finding, find_nan
 from .dsl.graph import Array, substitute, toposort
 from .dsl.origin import located
 from .dsl.random import get_rng
-from .dsl.shared import SharedVariable, shared
+from .dsl.shared import SharedVariable, Storage, shared
 from .dsl.sparse import without_sparse
 from .dsl.variable import TensorVariable
 from .history import PlottingHistory
 from .runtime.cell import Cell
 from .runtime.function import NativeFunction
+from .runtime.identity import Identity
 from .runtime.training.team import Team
 
 if TYPE_CHECKING:
@@ -40,6 +41,9 @@ class Definition:
     keys: tuple[Hashable, ...] | None
     name: str | None
     allow_downcast: bool | None
+    stand_ins: tuple[
+        tuple[Storage, Storage], ...
+    ] = ()  # variables that were swapped in, and the vacancies that they fill
 
 
 def function(
@@ -206,7 +210,11 @@ class Function(NativeFunction):
         outputs, pairs = roots[: len(old.outputs)], roots[len(old.outputs) :]
         updates = [] if delete_updates else list(zip(pairs[::2], pairs[1::2], strict=True))
         computation = prepare(old.inputs, outputs, updates, None, True, "ignore")
-        return define(replace(self.definition, computation=computation, name=name or self.name), self.device)
+        places = dict(self.definition.stand_ins)
+        places |= {new.storage: places.get(gone) or gone.vacancy() for gone, new in by_storage.items()}
+        kept = tuple(places.items())
+        changed = replace(self.definition, computation=computation, name=name or self.name, stand_ins=kept)
+        return define(changed, self.device)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return define, (self.definition,)
@@ -216,6 +224,11 @@ class Function(NativeFunction):
         from .loading import cell_of
 
         return {name: cell_of(variable) for name, variable in named_variables([self]).items()}
+
+    def _identities(self) -> dict[str, Identity]:
+        from .aot.variables import identify
+
+        return identify([self]).identities
 
     def _find_cell(self, name: Any) -> Cell:
         home = name.storage.home if isinstance(name, SharedVariable) else None

@@ -17,6 +17,8 @@ from .primitives import Shared
 from .types import TensorType
 from .variable import TensorVariable
 
+Order = tuple[int, ...]
+
 
 class Home(Protocol):
     """Where a value lives. A borrowed array is the value itself, not a copy."""
@@ -56,13 +58,39 @@ class Storage:
 
     serials = itertools.count()
 
-    def __init__(self, array: Array, borrow: bool = True, was_set: bool = False) -> None:
+    def __init__(
+        self, array: Array, borrow: bool = True, was_set: bool = False, arrival: int = 0, order: Order = ()
+    ) -> None:
         self.was_set = was_set  # whether it has had another value than the one that it was made with
         self.serial = next(self.serials)  # tells `scan` which variables its step has made
+        # Sorts variables by creation, which is how weight files tell like-named ones apart. The variables of a pickle
+        # or a deep copy count as created when it is made, in the order that they had.
+        self.order: Order = (arrival, *order) if order else (self.serial,)
         self.home: Home = HostArray(array, borrow)
 
+    def vacancy(self) -> Storage:
+        """An empty storage that has this one's place in the order of creation, and keeps it in a pickle."""
+        empty = Storage(np.zeros(0))
+        empty.order = self.order
+        return empty
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return Storage, (self.home.read(False), True, self.was_set or getattr(self.home, "changed", False))
+        was_set = self.was_set or getattr(self.home, "changed", False)
+        return Storage, (self.home.read(False), True, was_set, _ARRIVAL, self.order)
+
+
+class _Arrival:
+    """Unpickles as a new serial number. A pickle holds an object once, so all its variables get the same one."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _new_serial, ()
+
+
+def _new_serial() -> int:
+    return next(Storage.serials)
+
+
+_ARRIVAL = _Arrival()
 
 
 class SharedVariable(TensorVariable):

@@ -16,6 +16,7 @@ from .training.team import Team
 
 if TYPE_CHECKING:
     from .files import Filename
+    from .identity import Identity
     from .training.schedules import Rule
     from .training.stream import Batches
 
@@ -119,12 +120,16 @@ class NativeFunction(partial[Any]):
 
     def _subject(self) -> Subject:
         outputs = Outputs(self.labels, partial(_arrange, self._keys, self._caller.single))
-        hooks = self._named_cells, self._find_cell, self._draw_seed, self._history_type
+        hooks = self._named_cells, self._find_cell, self._draw_seed, self._history_type, self._identities
         return Subject(self._caller, self._signature, outputs, self._team, *hooks)
 
     def _named_cells(self) -> dict[str, Cell]:
         """Its variables, under the names that weight files use."""
         return {f"variable.{place}": cell for place, cell in enumerate(self._caller.cells, 1)}
+
+    def _identities(self) -> dict[str, Identity]:
+        """What weight files record of its variables, by the same names."""
+        return {}
 
     def _find_cell(self, name: Any) -> Cell:
         if name not in (cells := self._named_cells()):

@@ -5,82 +5,167 @@ from __future__ import annotations
 import json
 import math
 import os
+import zlib
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .files import Filename, read_whole, write_atomically
+from .identity import Identity, match
 from .records import Array
 
-FORMAT_KEY, FORMAT = "forno_format", "1"
 METADATA = "__metadata__"
+FORMAT_KEY, CHECKPOINT_KEY, RECORD_PREFIX = "forno_format", "forno_checkpoint", "forno_variable."
+# Format 1 numbers like-named variables as the data meets them, and format 2 as they were created. A file in which both
+# agree is of format 1, so that every reader takes it.
+BY_POSITION, BY_CREATION = "1", "2"
+# A header that starts so goes on with the CRC-32, in 8 hex digits, of all the bytes after those. Other writers put no
+# space after the brace, so a checksum that one of them has copied into an edited file does not count.
+CHECKSUM_KEY = "forno_checksum"
+SEAL = f'{{ "{METADATA}":{{"{CHECKSUM_KEY}":"'.encode()
+SEALED_FROM = 8 + len(SEAL) + 8
+LONGEST_HEADER = 100_000_000  # as in the safetensors library
 CODES = {
     "bool": "BOOL",
     **{f"{kind}{bits}": f"{kind[0].upper()}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
     "float32": "F32",
     "float64": "F64",
 }
-_DTYPES = {code: np.dtype(name) for name, code in CODES.items()}
+BITS = {  # of every dtype that a file may hold
+    **{code: 8 * np.dtype(name).itemsize for name, code in CODES.items()},
+    **dict.fromkeys(("F8_E5M2", "F8_E4M3", "F8_E8M0", "F8_E4M3FNUZ", "F8_E5M2FNUZ"), 8),
+    **{"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6, "F16": 16, "BF16": 16, "C64": 64},
+}
 
 Models = Mapping[str, tuple[str, tuple[int, ...]]]  # a dtype and a shape for each name
+Identities = Mapping[str, Identity]
 
 
-def header(arrays: Mapping[str, Array], notes: Mapping[str, str] | None = None) -> bytes:
-    """What a file holds before the arrays' elements, which follow in the order given."""
-    table: dict[str, Any] = {METADATA: {FORMAT_KEY: FORMAT, **(notes or {})}}
+def header(arrays: Mapping[str, Array], identities: Identities, notes: Mapping[str, str] | None = None) -> bytes:
+    """What a file holds before the arrays' elements, which follow in the order given. Its checksum is still zero."""
+    renumbered = any(each.by_position != name for name, each in identities.items())
+    metadata = {CHECKSUM_KEY: "0" * 8, FORMAT_KEY: BY_CREATION if renumbered else BY_POSITION, **(notes or {})}
+    metadata |= {RECORD_PREFIX + name: each.record for name, each in identities.items()}
+    table: dict[str, Any] = {METADATA: metadata}
     end = 0
     for name, array in arrays.items():
         start, end = end, end + array.nbytes
         table[name] = {"dtype": CODES[array.dtype.name], "shape": array.shape, "data_offsets": [start, end]}
-    text = json.dumps(table, separators=(",", ":")).encode()
+    text = b"{ " + json.dumps(table, separators=(",", ":")).encode()[1:]
     text += b" " * (-len(text) % 8)
     return len(text).to_bytes(8, "little") + text
 
 
-def pieces(arrays: Mapping[str, Array], notes: Mapping[str, str] | None = None) -> Iterator[bytes | memoryview]:
-    yield header(arrays, notes)
-    yield from (array.ravel().view(np.uint8).data for array in arrays.values())
+def pieces(
+    arrays: Mapping[str, Array], identities: Identities, notes: Mapping[str, str] | None = None
+) -> Iterator[bytes | memoryview]:
+    start = header(arrays, identities, notes)
+    sealed: list[bytes | memoryview] = [start[SEALED_FROM:]]
+    sealed += [array.ravel().view(np.uint8).data for array in arrays.values()]
+    checksum = 0
+    for piece in sealed:
+        checksum = zlib.crc32(piece, checksum)
+    yield start[: SEALED_FROM - 8] + b"%08x" % checksum
+    yield from sealed
 
 
-def write(path: Filename, arrays: Mapping[str, Array]) -> None:
-    write_atomically(path, pieces(arrays))
+def write(path: Filename, arrays: Mapping[str, Array], identities: Identities) -> None:
+    write_atomically(path, pieces(arrays, identities))
 
 
-def read(path: Filename, models: Models) -> dict[str, Array]:
+def read(path: Filename, models: Models, identities: Identities) -> dict[str, Array]:
     """The arrays that `models` names, each of the dtype and shape given there.
 
     Other arrays and metadata are ignored, so a checkpoint may add its own.
     """
-    return parse(read_whole(path), os.fspath(path), models)[0]
+    return WeightFile(read_whole(path), os.fspath(path)).arrays(models, identities)
 
 
-def parse(content: bytes, name: str, models: Models) -> tuple[dict[str, Array], dict[str, str]]:
-    """The arrays and the metadata in the content of the file that messages call `name`."""
-    start = 8 + int.from_bytes(content[:8], "little")
-    try:
-        table = json.loads(content[8:start])
-        notes = table.pop(METADATA, {})
-        version = notes.get(FORMAT_KEY, FORMAT)
-        entries: dict[str, Any] = {
-            key: (each["dtype"], tuple(each["shape"]), *each["data_offsets"]) for key, each in table.items()
-        }
-        whole = len(content) == start + max((end for _, _, _, end in entries.values()), default=0)
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
-        whole = False
-    if not whole:
-        raise ValueError(f"{name} is cut short, or is not a safetensors file")
-    if version != FORMAT:
-        raise ValueError(f"{name} has weights of format {version}, but this model reads format {FORMAT}")
-    arrays = {}
-    for key, (dtype, shape) in models.items():
-        if key not in entries:
-            raise ValueError(f"{name} has no value for {key!r}")
-        code, given, first, end = entries[key]
-        if (code, given) != (CODES[dtype], shape):
-            raise ValueError(f"{key!r} is {CODES[dtype]} of shape {shape}, but {name} has {code} of shape {given}")
-        count = math.prod(shape)
-        if type(first) is not int or first < 0 or end - first != count * _DTYPES[code].itemsize:
-            raise ValueError(f"{name} gives a wrong place for {key!r}")
-        arrays[key] = np.frombuffer(content, dtype, count, start + first).reshape(shape)
-    return arrays, notes
+class Entry(NamedTuple):
+    code: str
+    shape: tuple[int, ...]
+    start: int
+    end: int
+
+
+class WeightFile:
+    """The checked content of the file that messages call `name`."""
+
+    def __init__(self, content: bytes, name: str) -> None:
+        self._content, self._name = content, name
+        self._start = 8 + int.from_bytes(content[:8], "little")
+        try:
+            self.notes, self._entries = _parse_header(content, self._start)
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+            raise ValueError(f"{name} is cut short, or is not a safetensors file") from None
+        end = 0
+        for key, entry in sorted(self._entries.items(), key=lambda item: item[1][2:]):
+            if entry.start != end or 8 * (entry.end - entry.start) != math.prod(entry.shape) * BITS[entry.code]:
+                raise ValueError(f"{name} gives a wrong place for {key!r}")
+            end = entry.end
+        if len(content) != self._start + end:
+            raise ValueError(f"{name} is cut short, or is not a safetensors file")
+        if (version := self.notes.get(FORMAT_KEY)) not in (None, BY_POSITION, BY_CREATION):
+            raise ValueError(f"{name} has weights of format {version}, but this model reads formats 1 and 2")
+        digits, sealed = content[SEALED_FROM - 8 : SEALED_FROM], memoryview(content)[SEALED_FROM:]
+        if content.startswith(SEAL, 8) and b"%08x" % zlib.crc32(sealed) != digits:
+            raise ValueError(f"{name} is damaged: its checksum does not match its content")
+
+    def arrays(self, models: Models, identities: Identities, prefix: str = "") -> dict[str, Array]:
+        """Views of the variables' values, or of the tensors whose names are theirs after `prefix`."""
+        records = {x.removeprefix(RECORD_PREFIX): text for x, text in self.notes.items() if x.startswith(RECORD_PREFIX)}
+        matched = match({key: identities[key] for key in models if key in identities}, records, self._name)
+        arrays = {}
+        for key, (dtype, shape) in models.items():
+            names = [matched.get(key, key)] if records or key not in identities else self._names(key, identities[key])
+            entries = [self._entries[prefix + each] for each in dict.fromkeys(names) if prefix + each in self._entries]
+            fitting = [each for each in entries if each[:2] == (CODES[dtype], shape)]
+            if not entries:
+                raise ValueError(f"{self._name} has no value for {prefix + key!r}")
+            if not fitting:
+                given = f"{entries[0].code} of shape {entries[0].shape}"
+                raise ValueError(f"{key!r} is {CODES[dtype]} of shape {shape}, but {self._name} has {given}")
+            if len(fitting) > 1:
+                raise ValueError(f"{self._name} does not fit: {key!r} {self._doubt()}")
+            offset = self._start + fitting[0].start
+            arrays[key] = np.frombuffer(self._content, dtype, math.prod(shape), offset).reshape(shape)
+        return arrays
+
+    def _names(self, name: str, identity: Identity) -> list[str]:
+        """The names that a variable can have in a file with no records."""
+        if (version := self.notes.get(FORMAT_KEY)) != BY_POSITION:
+            return [name] if version else [name, identity.by_position]
+        return [identity.by_position, identity.by_position_alone][: 1 + (CHECKPOINT_KEY in self.notes)]
+
+    def _doubt(self) -> str:
+        return OLD_CHECKPOINT if FORMAT_KEY in self.notes else NO_FORMAT
+
+
+OLD_CHECKPOINT = "could be either of two of its tensors. Load this checkpoint into the function that wrote it, alone"
+NO_FORMAT = (
+    f"could be either of two of its tensors. Set {FORMAT_KEY} in its metadata: to 2 if its variables are numbered as "
+    "they were created, or to 1 if as the data meets them"
+)
+
+
+def _parse_header(content: bytes, end: int) -> tuple[dict[str, str], dict[str, Entry]]:
+    if end > min(len(content), 8 + LONGEST_HEADER):
+        raise ValueError("the header is too long")
+    table = json.loads(content[8:end].decode(), parse_constant=int)  # which refuses NaN and Infinity
+    notes = table.pop(METADATA, None)
+    notes = {} if notes is None else notes
+    entries = {}
+    for key, each in table.items():
+        entries[key] = entry = Entry(each["dtype"], _sizes(each["shape"]), *_sizes(each["data_offsets"]))
+        if entry.code not in BITS:
+            raise ValueError("an unknown dtype")
+    if not all(isinstance(each, str) for each in notes.values()):
+        raise TypeError("metadata is text")
+    return notes, entries
+
+
+def _sizes(values: Any) -> tuple[int, ...]:
+    if not isinstance(values, list) or not all(type(each) is int and 0 <= each < 2**64 for each in values):
+        raise TypeError("expected a list of sizes")
+    return tuple(values)

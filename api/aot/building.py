@@ -32,7 +32,7 @@ from .names import c_prefix, python_identifier
 from .package import python_files, wheel, wheel_name
 from .programs import Compiled, TargetCode, compile_targets
 from .shapes import Shapes, families
-from .variables import Variables, are_trained, is_random, named_variables, values_from, values_of, were_set
+from .variables import Identified, Variables, are_trained, identify, values_of, were_set
 
 TARGETS = {"x86_64": ("avx512", "avx2", "baseline"), "aarch64": ("neon",)}  # best first
 ANY_MACHINE = "any"  # for a package whose code is all a GPU's
@@ -74,7 +74,8 @@ def compile(
     wheel is written beside the folder. Progress and a summary are printed unless `quiet`.
     """
     functions, estimator = functions.exported() if isinstance(functions, Exportable) else (functions, None)
-    chosen, variables = choose(functions, only)
+    chosen, identified = choose(functions, only)
+    variables, identities = identified
     if parallel := [name for name, function in chosen.items() if has_average(function.computation)]:
         raise ValueError(f"{parallel[0]!r} averages across MPI ranks, which a compiled package cannot do")
     machine, targets = _targets(target)
@@ -84,7 +85,7 @@ def compile(
     if threads is not None and (not isinstance(threads, int) or threads < 1):
         raise ValueError(f"threads must be a whole number from 1 up, not {threads!r}")
     fitted = estimator and weights is None
-    state = Weights(values_of(variables), True, "the estimator's") if fitted else _weights(variables, weights, place)
+    state = Weights(values_of(variables), True, "the estimator's") if fitted else _weights(identified, weights, place)
 
     def tell(line: str) -> None:
         if not quiet:
@@ -100,7 +101,9 @@ def compile(
         build="",
         targets=targets,
         variables=[
-            VariableEntry(name=name, dtype=each.dtype, shape=list(state.values[name].shape), random=is_random(each))
+            VariableEntry(
+                name=name, dtype=each.dtype, shape=list(state.values[name].shape), **identities[name]._asdict()
+            )
             for name, each in variables.items()
         ],
         functions=describe_functions(chosen, found, code, numbers),
@@ -121,7 +124,7 @@ def compile(
         files[library] = link(compiler, library, source, objects, exports(manifest))
         files[f"{manifest['prefix']}.h"] = header(manifest).encode()
         built = f"{library} is {len(files[library]) / 1000:.0f} kB"
-    weight_file = {WEIGHTS: b"".join(weight_files.pieces(state.values))}
+    weight_file = {WEIGHTS: b"".join(weight_files.pieces(state.values, identities))}
     files |= {} if state.in_place else weight_file
     manifest["files"] = {name: digest(content) for name, content in files.items()}
     files[MANIFEST] = json.dumps(manifest).encode()
@@ -139,7 +142,7 @@ def compile(
     return place.path
 
 
-def choose(functions: Mapping[str, Function], names: Iterable[str] | None) -> tuple[dict[str, Function], Variables]:
+def choose(functions: Mapping[str, Function], names: Iterable[str] | None) -> tuple[dict[str, Function], Identified]:
     """The functions with these names, and their variables, which keep the names that they have among all."""
     if not isinstance(functions, Mapping) or not functions:
         raise TypeError(f"expected a dict of names and functions, such as {{'train': train}}, but got {functions!r}")
@@ -151,7 +154,7 @@ def choose(functions: Mapping[str, Function], names: Iterable[str] | None) -> tu
         raise ValueError(f"there is no function {unknown[0]!r}; there are {', '.join(map(repr, functions))}")
     chosen = {name: function for name, function in functions.items() if name in wanted}
     used = {variable.storage for function in chosen.values() for variable in function.get_shared()}
-    return chosen, {name: each for name, each in named_variables(functions.values()).items() if each.storage in used}
+    return chosen, identify(functions.values()).only(used)
 
 
 def _targets(asked: str | Sequence[str] | None) -> tuple[str, list[str]]:
@@ -167,16 +170,17 @@ def _targets(asked: str | Sequence[str] | None) -> tuple[str, list[str]]:
     raise ValueError(f"cannot build for {', '.join(names)}; choose from {known}; or {' or '.join(ARCHITECTURES)}")
 
 
-def _weights(variables: Variables, path: Filename | None, folder: Folder) -> Weights:
+def _weights(identified: Identified, path: Filename | None, folder: Folder) -> Weights:
+    variables = identified.variables
     if path is not None:
-        return Weights(values_from(path, variables), True, f"from {os.fspath(path)}")
+        return Weights(identified.values_from(path), True, f"from {os.fspath(path)}")
     if not variables:
         return Weights({}, False, "none")
     if are_trained(variables):
         return Weights(values_of(variables), True, "the live values, as trained or set in this process")
     if folder.is_users(WEIGHTS):
         with suppress(OSError, ValueError):
-            values = values_from(folder.path / WEIGHTS, variables)
+            values = identified.values_from(folder.path / WEIGHTS)
             return Weights(values, True, f"left as they were saved in {folder.path / WEIGHTS}", in_place=True)
     if were_set(variables):
         return Weights(values_of(variables), False, "the live values, as set or loaded before the functions were made")

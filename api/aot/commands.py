@@ -107,7 +107,7 @@ def _explain(model: ModelFile, options: argparse.Namespace) -> None:
     from .explanation import explanation
     from .picture import draw
 
-    functions, variables = choose(model.functions, options.function)
+    functions, (variables, _) = choose(model.functions, options.function)
     if options.picture:
         draw(functions, options.picture)
     print(explanation(functions, model.layers, variables, dict(options.shape), options.batch))

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from ..codegen.cpu.driver import EXPORTS
 from ..dsl.graph import Array
+from ..runtime import identity
 from ..runtime import weights as files
 from ..runtime.layout import Layout
 from ..runtime.limits import KERNEL_SHARE
@@ -13,10 +14,15 @@ from ..runtime.memory import COUNTED_BYTES
 from ..runtime.program import ALIGNMENT, Word
 from ..runtime.records import LINE_WORDS, SHARE_WORDS, Team
 from .header import COMMON_FUNCTIONS, NATIVE, header, parameters, prototype
-from .manifest import FunctionEntry, Manifest, ProgramEntry, StageEntry, program_of
+from .manifest import FunctionEntry, Manifest, ProgramEntry, StageEntry, identities_in, program_of
 from .names import c_string
 
 INCLUDES = "errno pthread sched stdarg stdio stdlib string sys/stat unistd"
+SOURCES = ("limits", "machine", "calls", "identity", "safetensors", "weights", "interface")
+FILE_TEXTS = (
+    *("FORMAT_KEY", "CHECKPOINT_KEY", "RECORD_PREFIX", "BY_POSITION", "BY_CREATION", "SEAL"),
+    *("OLD_CHECKPOINT", "NO_FORMAT"),
+)
 ERRORS = ("ARGUMENT", "SHAPE", "INDEX", "CAPACITY", "FILE", "MEMORY", "CPU")
 
 
@@ -40,7 +46,7 @@ def library_source(
         (NATIVE / "tables.h").read_text(),
         *_symbols(manifest, constants),
         *_tables(manifest, layouts, values),
-        *((NATIVE / f"{name}.c").read_text() for name in ("limits", "machine", "calls", "weights", "interface")),
+        *((NATIVE / f"{name}.c").read_text() for name in SOURCES),
         *(_entry_point(manifest["prefix"], number, each) for number, each in enumerate(manifest["functions"])),
     ]
     return "\n".join(parts)
@@ -72,8 +78,12 @@ def _settings(manifest: Manifest, values: Mapping[str, Array]) -> dict[str, obje
         "VARIABLE_COUNT": len(values),
         "TARGET_COUNT": len(manifest["targets"]),
         "TARGET_NAMES": c_string(" or ".join(manifest["targets"])),
-        "FORMAT_KEY": c_string(files.FORMAT_KEY),
-        "FORMAT": c_string(files.FORMAT),
+        **{name: c_string(getattr(files, name)) for name in FILE_TEXTS},
+        "SEALED_FROM": files.SEALED_FROM,
+        "LONGEST_HEADER": files.LONGEST_HEADER,
+        "MARK_KINDS": c_string(identity.KINDS),
+        "TRADED": c_string(identity.TRADED),
+        "UNCLEAR": c_string(identity.UNCLEAR),
         "WEIGHT_BYTES": sum(value.nbytes for value in values.values()),
     }
 
@@ -93,12 +103,15 @@ def _symbols(manifest: Manifest, constants: Mapping[str, Array]) -> Iterator[str
 
 def _tables(manifest: Manifest, layouts: Mapping[str, Sequence[Layout]], values: Mapping[str, Array]) -> Iterator[str]:
     targets = manifest["targets"]
-    yield f"static const char HEADER[] = {c_string(files.header(values))};"
+    yield f"static const char HEADER[] = {c_string(files.header(values, identities_in(manifest)))};"
+    yield f"static const Dtype DTYPES[] = {_list(_list([c_string(x), bits]) for x, bits in files.BITS.items())};"
     yield f"static const char *const TARGETS[] = {_list(map(c_string, targets))};"
     variables = []
     for each, value in zip(manifest["variables"], values.values(), strict=True):
-        texts = c_string(each["name"]), c_string(files.CODES[each["dtype"]])
-        variables.append(_list([*texts, value.itemsize, value.ndim, int(each["random"]), _words(value.shape)]))
+        texts = _name(each["name"]), c_string(files.CODES[each["dtype"]])
+        numbers = value.itemsize, value.ndim, int(each["random"]), _words(value.shape)
+        names = map(_name, (each["record"], each["by_position"], each["by_position_alone"]))
+        variables.append(_list([*texts, *numbers, *names]))
     yield f"static const Variable VARIABLES[VARIABLE_COUNT + 1] = {_list(variables or ['{0}'])};"
     rows = [[_list([_words(x.order), x.width, int(x.panelled)]) for x in layouts[each]] or ["{0}"] for each in targets]
     yield f"static const Layout LAYOUTS[TARGET_COUNT][VARIABLE_COUNT + 1] = {_list(map(_list, rows))};"
@@ -144,6 +157,11 @@ def _entry_point(prefix: str, number: int, function: FunctionEntry) -> str:
     ]
     arguments = [_words(function["free"]), _array("void *const", inputs), _array("Result", results)]
     return f"{prototype(prefix, function)} {{ return call(model, &FUNCTIONS[{number}], {', '.join(arguments)}); }}"
+
+
+def _name(name: str) -> str:
+    """As the reader of headers decodes it."""
+    return c_string(name.encode(errors="surrogatepass").replace(b"\0", b"\xc0\x80"))
 
 
 def _list(items: Iterable[object]) -> str:

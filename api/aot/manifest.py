@@ -7,6 +7,7 @@ import os
 from collections.abc import Sequence
 from typing import Any, TypedDict
 
+from ..runtime.identity import Identity
 from ..runtime.layout import Layout
 from ..runtime.program import Operand, Program, Variable
 
@@ -21,7 +22,12 @@ class TensorEntry(TypedDict):
 
 
 class VariableEntry(TensorEntry):
-    random: bool  # whether it is the state of a random stream
+    """With the fields of its `Identity`."""
+
+    record: str
+    random: bool
+    by_position: str
+    by_position_alone: str
 
 
 class ProgramEntry(TypedDict):
@@ -94,6 +100,13 @@ def read_manifest(folder: str) -> Manifest:
         except ValueError as error:
             raise ImportError(f"{path} is damaged ({error}); copy or compile it again") from None
     return manifest
+
+
+def identities_in(manifest: Manifest) -> dict[str, Identity]:
+    return {
+        each["name"]: Identity(each["record"], each["random"], each["by_position"], each["by_position_alone"])
+        for each in manifest["variables"]
+    }
 
 
 def program_of(entry: ProgramEntry) -> Program:

@@ -15,7 +15,7 @@ from ..memory import require
 from ..records import Array
 from .team import Team
 
-KEY, FORMAT = "forno_checkpoint", 1
+KEY, FORMAT = weights.CHECKPOINT_KEY, 1
 BEST = "__best__."  # before the names of the values that early stopping would restore
 
 
@@ -42,9 +42,16 @@ class Saved:
 class Checkpoint:
     """The file of a run with these `settings`, which another run must share to go on from it."""
 
-    def __init__(self, path: Filename, cells: Mapping[str, Cell], settings: Mapping[str, Any], team: Team) -> None:
+    def __init__(
+        self,
+        path: Filename,
+        cells: Mapping[str, Cell],
+        identities: weights.Identities,
+        settings: Mapping[str, Any],
+        team: Team,
+    ) -> None:
         self._path, self._cells, self._settings, self._team = os.fsdecode(path), cells, settings, team
-        self._is_tidy = False
+        self._identities, self._is_tidy = identities, False
         self._file = os.path.realpath(self._path)  # a callback may change the working folder
         folder = os.path.dirname(self._file)
         if team.rank == 0 and (self._path.endswith(os.sep) or os.path.isdir(self._file)):
@@ -60,21 +67,21 @@ class Checkpoint:
             arrays = read_together(self._cells)
             arrays |= {BEST + name: best[cell] for name, cell in self._cells.items() if cell in best}
             run = {"format": FORMAT, "settings": self._settings, "variables": list(self._cells), "place": asdict(place)}
-            write_atomically(self._file, weights.pieces(arrays, {KEY: json.dumps(run)}))
+            write_atomically(self._file, weights.pieces(arrays, self._identities, {KEY: json.dumps(run)}))
 
     def load(self, updated: list[Cell]) -> Saved | None:
         """What the file holds, if there is one. Nothing is changed."""
         if (content := self._content()) is None:
             return None
         path = self._path
-        place = self._place(weights.parse(content, path, {})[1])
-        cells = dict(self._cells)
-        best = {BEST + name: cell for name, cell in cells.items() if place.has_best and cell in updated}
-        models = {name: (cell.dtype.name, cell.shape) for name, cell in (cells | best).items()}
-        arrays, _ = weights.parse(content, path, models)
-        require(sum(arrays[name].nbytes for name in best), f"the best values in {path}")
-        values = {cell: arrays[name] for name, cell in cells.items()}
-        return Saved(place, values, {cell: arrays[name].copy() for name, cell in best.items()})
+        file = weights.WeightFile(content, path)
+        place = self._place(file.notes)
+        models = {name: (cell.dtype.name, cell.shape) for name, cell in self._cells.items()}
+        values = {self._cells[name]: array for name, array in file.arrays(models, self._identities).items()}
+        restored = {name: models[name] for name, cell in self._cells.items() if place.has_best and cell in updated}
+        best = file.arrays(restored, self._identities, BEST)
+        require(sum(array.nbytes for array in best.values()), f"the best values in {path}")
+        return Saved(place, values, {self._cells[name]: array.copy() for name, array in best.items()})
 
     def _content(self) -> bytes | None:
         """The first rank's file, if it has one. Other ranks need not see it."""

@@ -54,7 +54,8 @@ class Run:
             self._watch = Watch(name, self.history.labels, options.patience, options.min_delta, options.maximize)
         self._checkpoint = self._fingerprint = None
         if options.checkpoint is not None:
-            self._checkpoint = Checkpoint(options.checkpoint, function.cells(), self._settings(), self._team)
+            variables = function.cells(), function.identities()
+            self._checkpoint = Checkpoint(options.checkpoint, *variables, self._settings(), self._team)
             self._fingerprint = self._data.fingerprint() if isinstance(self._data, Dataset) else None
         self._seed, self._resumed = 0, Place(0, [], 0, 0, [], False)
         self._best: dict[Cell, Array] = {}

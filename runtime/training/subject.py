@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ..caller import Caller
 from ..cell import Cell
+from ..identity import Identity
 from ..signature import Signature
 from .history import History, Outputs
 from .team import Team
@@ -21,3 +22,4 @@ class Subject(NamedTuple):
     find_cell: Callable[[Any], Cell]
     draw_seed: Callable[[], int]
     history_type: type[History]
+    identities: Callable[[], Mapping[str, Identity]]  # by the names of `cells`

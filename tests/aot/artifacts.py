@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 import forno
 import forno.tensor as T
@@ -57,6 +58,19 @@ def c_program(source, packages, program, machine=None):
         linking += [f"-I{package}", f"-L{package}", f"-l{package.name}", f"-Wl,-rpath,{package}"]
     output_of(*compiler, "-std=c11", "-Wall", "-Wextra", "-Wpedantic", "-Werror", source, *linking, "-o", program)
     return program
+
+
+def loader_in_c(package):
+    """A function that has the C library load files. For each it gives the error, or the weights as C saves them."""
+    source, program = package.with_name(f"{package.name}-loader.c"), package.with_name(f"{package.name}-loader")
+    source.write_text((HERE / "loader.c").read_text().replace("PACKAGE", package.name))
+    c_program(source, [package], program)
+
+    def load(*paths):
+        messages = output_of(program, package / "weights.safetensors", *paths, errors="replace").split("\0")[:-1]
+        return [message or load_file(f"{path}.by-c") for message, path in zip(messages, paths, strict=True)]
+
+    return load
 
 
 def with_numpy_alone(script, *folders, cwd):

@@ -62,7 +62,7 @@ def test_the_header_is_good_cplusplus(folder):
 
 def test_weights_are_safetensors_with_a_version(folder):
     with safe_open(folder / "noisy/weights.safetensors", "np") as file:
-        assert file.metadata() == {"forno_format": "1"}
+        assert file.metadata()["forno_format"] == "1"
         assert (file.get_tensor(TABLE) == 1).all()
 
 
@@ -81,7 +81,7 @@ def test_every_reader_takes_and_refuses_the_same_files(folder, tmp_path):
         (good, "loaded"),
         (save(twos), "loaded"),
         (save(twos | {"more": np.zeros(3, "float16")}, {"forno_format": "1", "epoch": "3"}), "loaded"),
-        (save(twos, {"forno_format": "2"}), "has weights of format 2, but this model reads format 1"),
+        (save(twos, {"forno_format": "3"}), "has weights of format 3, but this model reads formats 1 and 2"),
         (save(twos | {TABLE: np.zeros((512, 4), "float32")}), "has F32 of shape (512, 4)"),
         (save(twos | {TABLE: np.zeros((4, 512))}), "has F64 of shape (4, 512)"),
         (save({TABLE: twos[TABLE]}), "has no value for 'random_state'"),

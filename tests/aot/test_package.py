@@ -11,8 +11,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import forno
 import forno.tensor as T
-from forno import layers, updates
-from forno.aot.variables import named_variables
 from forno.dsl.collective import Average
 from forno.dsl.evaluate import evaluate
 from forno.dsl.graph import toposort
@@ -149,18 +147,6 @@ def test_names_stay_text(tmp_path):
     printed = output_of(c_program(tmp_path / "use.c", [tmp_path / "names"], tmp_path / "use"), cwd=tmp_path)
     assert printed.startswith("5 9 test_package.py:")
     assert "'*/': index 2 is out of range" in printed
-
-
-def test_unnamed_layers_keep_their_weights_names_whatever_the_loss():
-    x = T.matrix("x")
-    first = layers.DenseLayer(layers.InputLayer((None, 3), x), 3)
-    second = layers.DenseLayer(first, 3)
-    output = layers.get_output(second)
-    loss = (second.W**2).sum() + output.sum()
-    train = forno.function([x], loss, updates=updates.momentum(loss, [second.W, first.W], 0.1))
-    for functions in ([train], [forno.function([x], output)]):
-        named = named_variables(functions)
-        assert (named["W.1of2"], named["W.2of2"]) == (first.W, second.W)
 
 
 @pytest.mark.parametrize("name", ["libscaler.so", "manifest.json", "weights.safetensors"])

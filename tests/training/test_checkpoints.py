@@ -89,15 +89,20 @@ def test_non_finite_state_never_replaces_a_checkpoint(tmp_path):
     assert np.isfinite(model.net.b.get_value()).all()
 
 
+def edited(content, old, new):
+    """With no checksum, which would be the first to object."""
+    return content.replace(old, new).replace(b"forno_checksum", b"other_checksum")
+
+
 @pytest.mark.parametrize(
     ("damage", "model", "options", "message"),
     [
         (lambda content: content[:-1], {}, {}, "cut short"),
         (lambda content: b"", {}, {}, "cut short"),
         (lambda content: b"epoch,loss\n1,0.5\n", {}, {}, "not a safetensors file"),
-        (lambda content: content.replace(b"forno_checkpoint", b"other_checkpoint"), {}, {}, "is no checkpoint"),
-        (lambda content: content.replace(b'format\\": 1', b'format\\": 2'), {}, {}, "of format 2"),
-        (lambda content: content.replace(b"figures", b"fissure"), {}, {}, "damaged"),
+        (lambda content: edited(content, b"forno_checkpoint", b"other_checkpoint"), {}, {}, "is no checkpoint"),
+        (lambda content: edited(content, b'format\\": 1', b'format\\": 2'), {}, {}, "of format 2"),
+        (lambda content: edited(content, b"figures", b"fissure"), {}, {}, "damaged checkpoint"),
         (bytes, {"width": 17}, {}, r"shape \(7, 17\)"),
         (bytes, {"plain": True}, {}, "another function"),
         (bytes, {}, {"batch_size": 10}, "batch_size=20, but this one has 10"),

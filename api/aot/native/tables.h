@@ -6,7 +6,13 @@ typedef struct {
     const char *name, *dtype;
     int itemsize, rank, random;
     const int64_t *shape;
+    const char *record, *by_position, *by_position_alone; /* as in runtime/identity.py */
 } Variable;
+
+typedef struct {
+    const char *code;
+    int bits;
+} Dtype;
 
 typedef struct {
     const int64_t *order;

@@ -1,0 +1,258 @@
+/* Reading and checking a safetensors file that is in memory, as runtime/weights.py does. */
+
+/* The CRC-32 of zlib, eight bytes at a step. */
+static uint32_t checksum(const char *content, size_t size) {
+    uint32_t tables[8][256], crc = ~0u;
+    for (uint32_t entry = 0; entry < 8 * 256; entry++) {
+        uint32_t value = entry < 256 ? entry : tables[entry / 256 - 1][entry % 256];
+        for (int bit = 0; bit < 8; bit++) value = value >> 1 ^ (value & 1) * 0xEDB88320;
+        tables[entry / 256][entry % 256] = value;
+    }
+    for (uint64_t word; size >= 8; size -= 8, content += 8) {
+        memcpy(&word, content, 8);
+        word ^= crc;
+#define BYTE(place) tables[7 - place][word >> 8 * place & 0xFF]
+        crc = BYTE(0) ^ BYTE(1) ^ BYTE(2) ^ BYTE(3) ^ BYTE(4) ^ BYTE(5) ^ BYTE(6) ^ BYTE(7);
+#undef BYTE
+    }
+    while (size--) crc = crc >> 8 ^ tables[0][(crc ^ *content++) & 0xFF];
+    return ~crc;
+}
+
+/* Spell the checksum of a file that starts with the seal. */
+static void spell_checksum(const char *content, size_t size, char digits[8]) {
+    uint32_t crc = checksum(content + SEALED_FROM, size - SEALED_FROM);
+    for (int place = 0; place < 8; place++) digits[place] = "0123456789abcdef"[crc >> 4 * (7 - place) & 15];
+}
+
+/* A reader of JSON. Once `at` is NULL, it has failed for good. */
+typedef struct {
+    char *at, *end;
+} Reader;
+
+/* Take the next letter if it is one of these. */
+static int take_any(Reader *reader, const char *letters) {
+    if (!reader->at || reader->at == reader->end || !*reader->at || !strchr(letters, *reader->at)) return 0;
+    return *reader->at++;
+}
+
+/* The letter after any white space, which is passed over. */
+static char peek(Reader *reader) {
+    while (take_any(reader, " \t\r\n")) {}
+    return reader->at && reader->at < reader->end ? *reader->at : 0;
+}
+
+static int take(Reader *reader, const char *word) {
+    size_t length = strlen(word);
+    if (!peek(reader) || (size_t)(reader->end - reader->at) < length || memcmp(reader->at, word, length)) return 0;
+    reader->at += length;
+    return 1;
+}
+
+static void demand(Reader *reader, int holds) {
+    if (!holds) reader->at = NULL;
+}
+
+/* Whether an item follows in a list or object, which opens here if no item has been `seen`. */
+static int more(Reader *reader, int64_t seen, const char *opening, const char *closing) {
+    if (!seen) demand(reader, take(reader, opening));
+    if (take(reader, closing)) return 0;
+    if (seen) demand(reader, take(reader, ","));
+    return reader->at != NULL;
+}
+
+static unsigned code_unit(Reader *reader) {
+    unsigned unit = 0;
+    for (int place = 0; place < 4; place++) {
+        int digit = take_any(reader, "0123456789abcdefABCDEF");
+        demand(reader, digit);
+        unit = unit << 4 | ((digit & 15) + 9 * (digit > '9'));
+    }
+    return unit;
+}
+
+/* Pass on a character of UTF-8 that is not ASCII, and return the end of the output. */
+static char *wide_character(Reader *reader, char *out) {
+    unsigned lead = (unsigned char)*reader->at, following = (lead >= 0xC2) + (lead >= 0xE0) + (lead >= 0xF0);
+    unsigned point = lead & 0x7F >> following;
+    int valid = following && reader->end - reader->at > following;
+    *out++ = *reader->at++;
+    for (unsigned place = 0; valid && place < following; place++) {
+        valid = (*reader->at & 0xC0) == 0x80;
+        point = point << 6 | (*reader->at & 0x3F);
+        *out++ = *reader->at++;
+    }
+    demand(reader, valid && point >= 2u << 5 * following && point <= 0x10FFFF && point >> 11 != 0x1B);
+    return out;
+}
+
+/* A string, decoded where it lies: no escape is shorter than its UTF-8. A zero takes two bytes, and ends nothing. */
+static const char *text(Reader *reader) {
+    demand(reader, take(reader, "\""));
+    char *start = reader->at, *out = start;
+    while (reader->at && reader->at < reader->end && *reader->at != '"') {
+        int letter = (unsigned char)*reader->at;
+        if (letter >= 0x80) {
+            out = wide_character(reader, out);
+        } else if (!take_any(reader, "\\")) {
+            *out++ = *reader->at++;
+            demand(reader, letter >= ' ');
+        } else if ((letter = take_any(reader, "bfnrt\"\\/u")) != 'u') {
+            *out++ = "\b\f\n\r\t\"\\/"[strcspn("bfnrt\"\\/", (char[]){(char)letter, 0})];
+            demand(reader, letter);
+        } else {
+            unsigned point = code_unit(reader);
+            Reader pair = *reader;
+            if (point >> 10 == 0x36 && take_any(&pair, "\\") && take_any(&pair, "u")) {
+                unsigned low = code_unit(&pair);
+                if (low >> 10 == 0x37) *reader = pair, point = 0x10000 + ((point & 0x3FF) << 10 | (low & 0x3FF));
+            }
+            if (!reader->at) break;
+            int following = (point >= 0x80 || !point) + (point >= 0x800) + (point >= 0x10000);
+            *out++ = (char)("\x00\xC0\xE0\xF0"[following] | point >> 6 * following);
+            while (following--) *out++ = (char)(0x80 | (point >> 6 * following & 0x3F));
+        }
+    }
+    demand(reader, take_any(reader, "\""));
+    if (!reader->at) return "";
+    *out = 0;
+    return start;
+}
+
+static const char *key(Reader *reader) {
+    const char *name = text(reader);
+    demand(reader, take(reader, ":"));
+    return name;
+}
+
+static void skip_digits(Reader *reader) {
+    demand(reader, take_any(reader, "0123456789"));
+    while (take_any(reader, "0123456789")) {}
+}
+
+static void skip_value(Reader *reader, int depth) {
+    char first = peek(reader);
+    demand(reader, depth < 128);
+    if (first == '"') {
+        text(reader);
+    } else if (first == '[') {
+        for (int64_t seen = 0; more(reader, seen, "[", "]"); seen++) skip_value(reader, depth + 1);
+    } else if (first == '{') {
+        for (int64_t seen = 0; more(reader, seen, "{", "}"); seen++) key(reader), skip_value(reader, depth + 1);
+    } else if (!take(reader, "null") && !take(reader, "true") && !take(reader, "false")) {
+        take_any(reader, "-");
+        if (!take_any(reader, "0")) skip_digits(reader);
+        if (take_any(reader, ".")) skip_digits(reader);
+        if (take_any(reader, "eE")) take_any(reader, "+-"), skip_digits(reader);
+    }
+}
+
+/* A list of sizes, of which the first `room` are kept. Returns their number. A `product` that overflows is the largest. */
+static int sizes(Reader *reader, int64_t *values, int room, uint64_t *product) {
+    int count = 0;
+    for (*product = 1; more(reader, count, "[", "]"); count++) {
+        uint64_t value = 0;
+        demand(reader, peek(reader) >= '0' && peek(reader) <= '9');
+        if (!take_any(reader, "0"))
+            for (int digit; (digit = take_any(reader, "0123456789"));)
+                demand(reader, !__builtin_mul_overflow(value, 10, &value) && !__builtin_add_overflow(value, digit - '0', &value));
+        if (__builtin_mul_overflow(*product, value, product)) *product = UINT64_MAX;
+        if (count < room) values[count] = (int64_t)value;
+    }
+    return count;
+}
+
+typedef struct {
+    const char *name, *dtype;
+    int rank, whole; /* whether its span is as long as its elements */
+    int64_t shape[MOST_AXES], span[2];
+} Tensor;
+
+typedef struct {
+    Tensor *tensors;
+    Record *records;
+    int64_t tensor_count, record_count;
+    const char *format;
+    int is_checkpoint;
+    char *data;
+} Contents;
+
+static void read_tensor(Reader *reader, const char *name, Tensor *tensor) {
+    uint64_t count = 0, unused, bits = 0;
+    int offsets = 0;
+    *tensor = (Tensor){.name = name, .dtype = "", .rank = -1};
+    for (int64_t seen = 0; more(reader, seen, "{", "}"); seen++) {
+        const char *field = key(reader);
+        if (!strcmp(field, "dtype")) tensor->dtype = text(reader);
+        else if (!strcmp(field, "shape")) tensor->rank = sizes(reader, tensor->shape, MOST_AXES, &count);
+        else if (!strcmp(field, "data_offsets")) offsets = sizes(reader, tensor->span, 2, &unused);
+        else skip_value(reader, 2);
+    }
+    for (size_t number = 0; number < sizeof DTYPES / sizeof *DTYPES; number++)
+        if (!strcmp(tensor->dtype, DTYPES[number].code)) bits = DTYPES[number].bits;
+    demand(reader, bits && tensor->rank >= 0 && offsets == 2);
+    tensor->whole = !__builtin_mul_overflow(count, bits, &bits) && bits % 8 == 0 &&
+                    bits / 8 == (uint64_t)tensor->span[1] - (uint64_t)tensor->span[0];
+}
+
+static void read_metadata(Reader *reader, Contents *contents) {
+    for (int64_t seen = 0; more(reader, seen, "{", "}"); seen++) {
+        const char *name = key(reader), *value = text(reader);
+        if (!strcmp(name, FORMAT_KEY)) contents->format = value;
+        contents->is_checkpoint |= !strcmp(name, CHECKPOINT_KEY);
+        if (!strncmp(name, RECORD_PREFIX, sizeof RECORD_PREFIX - 1))
+            contents->records[contents->record_count++] = (Record){name + sizeof RECORD_PREFIX - 1, value};
+    }
+}
+
+static int by_span(const void *first, const void *second) {
+    const int64_t *one = ((const Tensor *)first)->span, *other = ((const Tensor *)second)->span;
+    int place = one[0] == other[0];
+    return ((uint64_t)one[place] > (uint64_t)other[place]) - ((uint64_t)one[place] < (uint64_t)other[place]);
+}
+
+static Tensor *tensor_named(const Contents *contents, const char *name) {
+    for (int64_t number = 0; number < contents->tensor_count; number++)
+        if (!strcmp(contents->tensors[number].name, name)) return &contents->tensors[number];
+    return NULL;
+}
+
+/* Check a file and list what it holds. Its header is overwritten. The caller frees the tensors and the records. */
+static int parse(Model *model, const char *path, char *content, uint64_t size, Contents *contents) {
+    const char *const cut = "%s is cut short, or is not a safetensors file";
+    uint64_t length = 0, end = 0;
+    if (size >= 8) memcpy(&length, content, 8);
+    if (size < 8 || length > size - 8 || length > LONGEST_HEADER) return fail(model, ERROR_FILE, cut, path);
+    char digits[8];
+    int sealed = size >= SEALED_FROM && !memcmp(content + 8, SEAL, sizeof SEAL - 1);
+    if (sealed) spell_checksum(content, size, digits);
+    int damaged = sealed && memcmp(digits, content + SEALED_FROM - 8, 8);
+
+    /* No tensor takes fewer than 40 bytes of the header, and no record fewer than its prefix. */
+    contents->tensors = allocate((length / 40 + 1) * sizeof(Tensor));
+    contents->records = allocate((length / sizeof RECORD_PREFIX + 1) * sizeof(Record));
+    if (!contents->tensors || !contents->records) return fail(model, ERROR_MEMORY, "there is no memory to read %s", path);
+    Reader reader = {content + 8, contents->data = content + 8 + length};
+    for (int64_t seen = 0; more(&reader, seen, "{", "}"); seen++) {
+        const char *name = key(&reader);
+        if (strcmp(name, "__metadata__")) {
+            Tensor *earlier = tensor_named(contents, name);
+            read_tensor(&reader, name, earlier ? earlier : &contents->tensors[contents->tensor_count++]);
+        } else if (!take(&reader, "null")) {
+            read_metadata(&reader, contents);
+        }
+    }
+    peek(&reader);
+    if (reader.at != reader.end) return fail(model, ERROR_FILE, cut, path);
+    qsort(contents->tensors, contents->tensor_count, sizeof(Tensor), by_span);
+    for (const Tensor *each = contents->tensors; each < contents->tensors + contents->tensor_count; each++) {
+        if ((uint64_t)each->span[0] != end || (uint64_t)each->span[1] < end || !each->whole)
+            return fail(model, ERROR_FILE, "%s gives a wrong place for '%s'", path, each->name);
+        end = each->span[1];
+    }
+    if (end != size - 8 - length) return fail(model, ERROR_FILE, cut, path);
+    if (contents->format && strcmp(contents->format, BY_POSITION) && strcmp(contents->format, BY_CREATION))
+        return fail(model, ERROR_FILE, "%s has weights of format %s, but this model reads formats 1 and 2", path,
+                    contents->format);
+    return damaged ? fail(model, ERROR_FILE, "%s is damaged: its checksum does not match its content", path) : OK;
+}
