@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from string import ascii_lowercase
 from typing import Any
 
@@ -13,8 +14,9 @@ from ..dsl import primitives as ops
 from ..dsl import tensor as T
 from ..dsl.graph import Composite
 from ..dsl.origin import attributed_to
+from ..dsl.types import KINDS
 from ..dsl.variable import TensorVariable
-from .elementwise import WIDE, elementwise
+from .elementwise import WIDE, cast, elementwise
 from .loops import loop, pick
 from .writer import Operand, Writer
 
@@ -59,9 +61,42 @@ def _broadcast(writer: Writer, op: ops.Broadcast, node: TensorVariable) -> Opera
 
 def _reduce(writer: Writer, op: ops.Reduce, node: TensorVariable) -> Operand:
     (x,) = node.inputs
-    if x.dtype not in WIDE:
-        return T.cast(op(T.cast(x, "int64")), node.dtype)
-    return writer.add(f"Reduce{op.kind.capitalize()}", x, writer.vector(op.axes), keepdims=0) if op.axes else x
+    if not op.axes:
+        return x
+    picks = op.kind in ("max", "min")
+    if x.dtype not in WIDE or x.dtype == "uint64":
+        # With the top bit flipped, unsigned integers keep their order as signed ones.
+        flip = T.constant(np.iinfo("int64").min if picks and x.dtype == "uint64" else 0, dtype="int64")
+        return T.cast(op(T.cast(x, "int64") ^ flip) ^ flip, node.dtype)
+    is_float, counts = KINDS[x.dtype] == "f", isinstance(x.op, ops.Cast) and x.inputs[0].dtype == "bool"
+    if not (is_float or picks or counts):
+        return _exact_reduction(writer, op, node)
+
+    def reduced(kind: str, values: TensorVariable) -> str:
+        return writer.add(f"Reduce{kind.capitalize()}", values, writer.vector(op.axes), keepdims=0)
+
+    result = reduced(op.kind, x)
+    return _keeping_nan(writer, node, result, partial(reduced, "max")) if is_float and picks else result
+
+
+def _exact_reduction(writer: Writer, op: ops.Reduce, node: TensorVariable) -> Operand:
+    """Runtimes reduce integers in floating point, but they scatter them exactly."""
+    (x,) = node.inputs
+    kept, shape = [axis for axis in range(x.ndim) if axis not in op.axes], T.extents(x)
+    start = (T.zeros if op.kind == "sum" else T.ones)([1, *(shape[axis] for axis in kept)], x.dtype)
+    places = T.zeros([*(shape[axis] for axis in op.axes), 1], "int64")
+    reduction = "add" if op.kind == "sum" else "mul"
+    result = writer.add("ScatterND", start, places, x.dimshuffle(*op.axes, *kept), reduction=reduction)
+    return writer.add("Squeeze", result, writer.vector([0]))
+
+
+def _keeping_nan(
+    writer: Writer, node: TensorVariable, result: str, maximum: Callable[[TensorVariable], str]
+) -> Operand:
+    """Runtimes skip NaN in a maximum or a minimum, so a second `maximum` tells where there was one."""
+    x = node.inputs[0]
+    has_nan = writer.variable(maximum(T.cast(T.isnan(x), x.dtype)), node) > 0
+    return T.switch(has_nan, T.constant(np.nan, dtype=x.dtype), writer.variable(result, node))
 
 
 def _contract(writer: Writer, op: ops.Contract, node: TensorVariable) -> Operand:
@@ -177,13 +212,21 @@ def _pool(writer: Writer, op: ops.Pool, node: TensorVariable) -> Operand | None:
     x = node.inputs[0]
     if x.dtype != "float32" or x.ndim != len(op.window) + 2 or x.ndim > 5:
         return None
-    pooled = writer.add("MaxPool" if op.kind == "max" else "AveragePool", x, kernel_shape=op.window, strides=op.strides)
-    return pooled if op.kind == "max" else writer.add("Mul", pooled, np.array(math.prod(op.window), x.dtype))
+    options: dict[str, Any] = {"kernel_shape": op.window, "strides": op.strides}
+    if op.kind == "max":
+        maximum = partial(writer.add, "MaxPool", **options)
+        return _keeping_nan(writer, node, maximum(x), maximum)
+    return writer.add("Mul", writer.add("AveragePool", x, **options), np.array(math.prod(op.window), x.dtype))
+
+
+def _log_softmax(writer: Writer, op: ops.LogSoftmax, node: TensorVariable) -> Operand | None:
+    """In float64, ONNX Runtime turns NaN into a number."""
+    return writer.add("LogSoftmax", *node.inputs, axis=op.axis) if node.dtype == "float32" else None
 
 
 _RULES: dict[type, Callable[[Writer, Any, TensorVariable], Operand | None]] = {
     ops.Broadcast: _broadcast,
-    ops.Cast: lambda writer, op, node: writer.cast(node.inputs[0], op.dtype),
+    ops.Cast: cast,
     ops.Concatenate: lambda writer, op, node: writer.add("Concat", *node.inputs, axis=op.axis),
     ops.Contract: _contract,
     ops.Convolution: _convolution,
@@ -192,7 +235,7 @@ _RULES: dict[type, Callable[[Writer, Any, TensorVariable], Operand | None]] = {
     ops.Extent: _extent,
     ops.Gather: _gather,
     ops.Iota: lambda writer, op, node: writer.add("Range", np.array(0, "int64"), *node.inputs, np.array(1, "int64")),
-    ops.LogSoftmax: lambda writer, op, node: writer.add("LogSoftmax", *node.inputs, axis=op.axis),
+    ops.LogSoftmax: _log_softmax,
     ops.Loop: loop,
     ops.Pick: pick,
     ops.Pool: _pool,

@@ -78,6 +78,11 @@ class Writer:
         self.nodes.append(helper.make_node(operator, names, [result], **attributes))
         return result
 
+    def variable(self, name: str, like: TensorVariable) -> TensorVariable:
+        """A variable that stands for an operator's result in further expressions."""
+        self.names[result := like.type()] = name
+        return result
+
     def cast(self, operand: Operand, dtype: str) -> str:
         return self.add("Cast", operand, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 

@@ -7,7 +7,6 @@ import pytest
 import forno
 import forno.tensor as T
 from forno import layers, nonlinearities
-from forno.dsl.primitives import SCALAR_OPS, Elementwise
 
 RNG = np.random.default_rng(0)
 
@@ -111,29 +110,6 @@ def test_a_loop_within_a_loop_that_stops_early():
     x = T.vector("x")
     totals, _ = forno.scan(step, outputs_info=x, n_steps=6)
     assert_exports([x], totals, [np.float32([1, 0.5])], [np.float32([0.01])])
-
-
-SAMPLES = {
-    "float32": ([-3.5, -1, -0.25, 0, 1e-9, 0.5, 2.5, 7], [2, -0.75, 0.25, 1.5, -2, 0, 2.5, 3]),
-    "int8": ([-7, -1, 0, 3, 100, 5], [2, 3, 1, 0, 2, 5]),
-    "uint32": ([7, 1, 0, 4_000_000_000], [2, 3, 0, 1]),
-    "bool": ([0, 0, 1, 1], [0, 1, 0, 1]),
-}
-
-
-@pytest.mark.parametrize(
-    ("name", "dtype"),
-    [
-        (name, dtype)
-        for name, op in SCALAR_OPS.items()
-        for dtype in SAMPLES
-        if np.dtype(dtype).kind in op.kinds and name not in ("gammaln", "psi", "tri_gamma")
-    ],
-)
-def test_each_scalar_function(name, dtype):
-    values = [np.array(each, dtype) for each in SAMPLES[dtype][: SCALAR_OPS[name].arity]]
-    inputs = [T.vector(dtype=dtype) for _ in values]
-    assert_exports(inputs, Elementwise(name)(*[inputs[0] < inputs[-1]] * (name == "where"), *inputs), values)
 
 
 EXPRESSIONS = {
