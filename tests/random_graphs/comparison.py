@@ -160,7 +160,7 @@ def _check_call(subject, arrays, when):
         return _check_results(subject, arrays, subject.call(*arrays), roots, values, wanted, when)
     try:
         results = subject.call(*arrays)
-    except (IndexError, forno.ShapeError):
+    except subject.refusals:
         pairs = zip(before, subject.state(), strict=True)
         assert all(np.array_equal(*pair, equal_nan=True) for pair in pairs), f"state changed {when}"
         return

@@ -7,8 +7,12 @@ from pathlib import Path
 import numpy as np
 from aot.artifacts import BEST, build
 
+import forno
+
 
 class JustInTime:
+    refusals = IndexError, forno.ShapeError
+
     def __init__(self, function):
         self.call, self.computation, self.variables = function, function.computation, function.get_shared()
 
@@ -45,7 +49,7 @@ class Packaged(JustInTime):
         with tempfile.TemporaryDirectory() as folder:
             options = {"shapes": shapes, "target": cpu or BEST, "threads": threads, "quiet": True}
             self.package = build({"program": function}, Path(folder, "package"), **options)
-            self.call = self.package.program
+            self.call, self.refusals = self.package.program, (IndexError, self.package.ShapeError)
 
     def state(self):
         weights = self.package.get_weights()
