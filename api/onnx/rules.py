@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from string import ascii_lowercase
 from typing import Any
 
@@ -17,6 +16,7 @@ from ..dsl.origin import attributed_to
 from ..dsl.types import KINDS
 from ..dsl.variable import TensorVariable
 from .elementwise import WIDE, cast, elementwise
+from .floats import number
 from .loops import loop, pick
 from .writer import Operand, Writer
 
@@ -72,11 +72,15 @@ def _reduce(writer: Writer, op: ops.Reduce, node: TensorVariable) -> Operand:
     if not (is_float or picks or counts):
         return _exact_reduction(writer, op, node)
 
-    def reduced(kind: str, values: TensorVariable) -> str:
-        return writer.add(f"Reduce{kind.capitalize()}", values, writer.vector(op.axes), keepdims=0)
+    def reduced(kind: str, values: TensorVariable) -> TensorVariable:
+        return writer.variable(
+            writer.add(f"Reduce{kind.capitalize()}", values, writer.vector(op.axes), keepdims=0), node
+        )
 
-    result = reduced(op.kind, x)
-    return _keeping_nan(writer, node, result, partial(reduced, "max")) if is_float and picks else result
+    if not (is_float and picks):
+        return reduced(op.kind, x)
+    has_nan = reduced("max", T.cast(T.isnan(x), x.dtype)) > 0  # runtimes skip NaN
+    return T.switch(has_nan, number(np.nan, x), reduced(op.kind, x))
 
 
 def _exact_reduction(writer: Writer, op: ops.Reduce, node: TensorVariable) -> Operand:
@@ -88,15 +92,6 @@ def _exact_reduction(writer: Writer, op: ops.Reduce, node: TensorVariable) -> Op
     reduction = "add" if op.kind == "sum" else "mul"
     result = writer.add("ScatterND", start, places, x.dimshuffle(*op.axes, *kept), reduction=reduction)
     return writer.add("Squeeze", result, writer.vector([0]))
-
-
-def _keeping_nan(
-    writer: Writer, node: TensorVariable, result: str, maximum: Callable[[TensorVariable], str]
-) -> Operand:
-    """Runtimes skip NaN in a maximum or a minimum, so a second `maximum` tells where there was one."""
-    x = node.inputs[0]
-    has_nan = writer.variable(maximum(T.cast(T.isnan(x), x.dtype)), node) > 0
-    return T.switch(has_nan, T.constant(np.nan, dtype=x.dtype), writer.variable(result, node))
 
 
 def _contract(writer: Writer, op: ops.Contract, node: TensorVariable) -> Operand:
@@ -213,10 +208,12 @@ def _pool(writer: Writer, op: ops.Pool, node: TensorVariable) -> Operand | None:
     if x.dtype != "float32" or x.ndim != len(op.window) + 2 or x.ndim > 5:
         return None
     options: dict[str, Any] = {"kernel_shape": op.window, "strides": op.strides}
-    if op.kind == "max":
-        maximum = partial(writer.add, "MaxPool", **options)
-        return _keeping_nan(writer, node, maximum(x), maximum)
-    return writer.add("Mul", writer.add("AveragePool", x, **options), np.array(math.prod(op.window), x.dtype))
+    if op.kind != "max":
+        return writer.add("Mul", writer.add("AveragePool", x, **options), np.array(math.prod(op.window), x.dtype))
+    # Runtimes skip NaN, and start from the least finite number. A second pooling tells where either mattered.
+    marks = T.switch(T.isnan(x), number(2, x), T.cast(x > number(-np.inf, x), x.dtype))
+    pooled, mark = (writer.variable(writer.add("MaxPool", each, **options), node) for each in (x, marks))
+    return T.switch(mark > 1, number(np.nan, x), T.switch(mark < 1, number(-np.inf, x), pooled))
 
 
 def _log_softmax(writer: Writer, op: ops.LogSoftmax, node: TensorVariable) -> Operand | None:

@@ -102,6 +102,17 @@ def test_recurrent_layers(make):
     assert "Loop" in assert_network_exports(make(layers.InputLayer((None, None, 2))), (2, 5, 2), (3, 1, 2))
 
 
+def test_a_loop_with_no_steps():
+    x = T.matrix("x")
+    calls = [normal(0, 3)], [normal(2, 3)]
+    start = T.ones([x.shape[1]], x.dtype)
+    assert_exports([x], forno.scan(lambda row, total: total + row, x, start)[0], *calls)
+    stopping, _ = forno.scan(lambda row, total: (total + row, forno.until(total.sum() > 0)), x, start)
+    assert_exports([x], stopping, *calls)
+    net = layers.GRULayer(layers.InputLayer((None, None, 3)), 4)
+    assert_network_exports(net, (2, 0, 3), (2, 3, 3))
+
+
 def test_a_loop_within_a_loop_that_stops_early():
     def step(total):
         powers, _ = forno.scan(lambda power: power * total, outputs_info=T.ones_like(total), n_steps=2)

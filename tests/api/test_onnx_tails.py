@@ -8,7 +8,7 @@ import pytest
 
 import forno
 import forno.tensor as T
-from forno import nonlinearities, objectives
+from forno import layers, nonlinearities, objectives
 from forno.dsl.primitives import SCALAR_OPS, Elementwise
 from forno.dsl.types import KINDS
 from forno.tensor import nnet
@@ -110,7 +110,6 @@ ALONG_FLOAT_ROWS = {
     "logsumexp": lambda x: T.logsumexp(abs(x), 1),  # these two stay clear of 0, where the result cancels
     "logsumexp_of_negatives": lambda x: T.logsumexp(-2 - abs(x), 1),
     "max_pool": lambda x: nnet.pool(x[:, None, None], (1, 2)),
-    "max_pool_of_2_by_2": lambda x: nnet.pool(T.tile(x[:, None, None], (1, 16, 2, 2)), (2, 2)),
     "softmax": nnet.softmax,
     "sum_pool": lambda x: nnet.pool(x[:, None, None], (1, 2), mode="sum"),
 }
@@ -121,3 +120,10 @@ ALONG_FLOAT_ROWS = {
 )
 def test_along_rows(name, dtype):
     assert_same((ALONG_ROWS | ALONG_FLOAT_ROWS)[name], pairs(grid(dtype)))
+
+
+def test_max_pooling_of_images_of_a_fixed_size():
+    """ONNX Runtime has another kernel for these."""
+    images = np.tile(pairs(grid("float32"))[:, None, None], (1, 16, 2, 2))
+    net = layers.MaxPool2DLayer(layers.InputLayer((None, *images.shape[1:])), 2)
+    assert_same(lambda x: layers.get_output(net, T.specify_shape(x, images.shape)), images)
