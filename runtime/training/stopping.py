@@ -9,10 +9,49 @@ from collections.abc import Sequence
 from .history import VALIDATION
 
 LOWER_IS_BETTER = frozenset(
-    ["bce", "cer", "cost", "crossentropy", "err", "error", "errors", "logloss", "loss", "losses", "mae", "mape", "mse", "msle", "nll", "perplexity", "ppl", "rmse", "wer", "xent"]
+    [
+        "bce",
+        "cer",
+        "cost",
+        "crossentropy",
+        "err",
+        "error",
+        "errors",
+        "logloss",
+        "loss",
+        "losses",
+        "mae",
+        "mape",
+        "mse",
+        "msle",
+        "nll",
+        "perplexity",
+        "ppl",
+        "rmse",
+        "wer",
+        "xent",
+    ]
 )
 HIGHER_IS_BETTER = frozenset(
-    ["acc", "accuracy", "auc", "auprc", "auroc", "bleu", "f1", "iou", "mcc", "miou", "precision", "psnr", "r2", "recall", "sensitivity", "specificity", "ssim"]
+    [
+        "acc",
+        "accuracy",
+        "auc",
+        "auprc",
+        "auroc",
+        "bleu",
+        "f1",
+        "iou",
+        "mcc",
+        "miou",
+        "precision",
+        "psnr",
+        "r2",
+        "recall",
+        "sensitivity",
+        "specificity",
+        "ssim",
+    ]
 )
 # Words that may stand beside one of those without turning it round. Any other word might, as "neg" or "drop" does.
 NEUTRAL = re.compile(

@@ -193,6 +193,11 @@ def test_own_code_is_translated_however_it_is_loaded(printed, tmp_path):
     assert " ".join(printed(script, "--py2", environment={"PYTHONPATH": "on_path"})).split() == ["3"] * 17
 
 
+def test_translated_code_reaches_no_bytecode_file(printed, python):
+    assert printed("import py_compile; py_compile.compile('own.py')", "--py2", own=HALF) == []
+    assert python("-c", "import own; print(own.half)").stdout == "3.5\n"
+
+
 def test_text_inherits_the_future_imports_and_builtins_can_be_shadowed(printed):
     script = """
         from __future__ import division, print_function

@@ -8,6 +8,7 @@ import functools
 import operator
 import os
 import sys
+import traceback
 import zipimport
 from importlib.machinery import SourceFileLoader
 from types import CodeType
@@ -50,7 +51,7 @@ def _hook_source_files() -> None:
         # Bytecode files are neither read nor written: those are Python 3's.
         return _module_code(self.get_data(path), path, fullname)
 
-    SourceFileLoader.get_code = get_code  # type: ignore[method-assign]
+    SourceFileLoader.get_code = get_code  # type: ignore[assignment, method-assign]
 
 
 def _hook_zip_files() -> None:
@@ -76,12 +77,18 @@ def _hook_compile() -> None:
     def compile(
         source: Any, filename: Any, mode: str, flags: int = 0, dont_inherit: bool = False, *more: Any, **options: Any
     ) -> Any:
-        if mode == "exec" and not flags & ~_FUTURE_FLAGS and _is_own_text(source, path := os.fsdecode(filename)):
+        path, is_module = os.fsdecode(filename), mode == "exec" and not flags & ~_FUTURE_FLAGS
+        if is_module and _is_own_text(source, path) and not _is_writing_bytecode():
             return translate(source, path)
         inherited = 0 if dont_inherit else sys._getframe(1).f_code.co_flags & _FUTURE_FLAGS
         return plain(source, filename, mode, flags | inherited, True, *more, **options)
 
     vars(builtins)["compile"] = compile
+
+
+def _is_writing_bytecode() -> bool:
+    """Translated code must reach no bytecode file, which Python 3 would take for its own."""
+    return any(frame.f_globals.get("__name__") == "py_compile" for frame, _ in traceback.walk_stack(sys._getframe()))
 
 
 def _is_own_text(source: Any, path: str) -> bool:

@@ -44,7 +44,7 @@ def _known_places() -> tuple[set[Path], set[Path]]:
             continue
         checkout = os.path.realpath(unquote(urlparse(origin["url"]).path))
         is_editable = origin["dir_info"].get("editable")
-        needs_python_3 = re.search(r"(>=?|~=|==)\s*3", each.metadata.get("Requires-Python") or "")
+        needs_python_3 = re.search(r"(>=?|~=|==)\s*3", "".join(each.metadata.get_all("Requires-Python", "")))
         if not is_editable and not needs_python_3:
             files |= _files(each)
         elif is_editable and needs_python_3 and not script.is_relative_to(checkout):

@@ -9,7 +9,7 @@ import re
 from functools import cache, lru_cache
 from importlib.util import decode_source
 from types import CodeType
-from typing import Any, cast
+from typing import Any
 
 from fissix.pgen2.parse import ParseError
 from fissix.pgen2.tokenize import TokenError
@@ -54,7 +54,7 @@ def translate(
 
 
 def _compile(tree: Any, path: str, mode: str) -> CodeType:
-    return cast(CodeType, compile(tree, path, mode, dont_inherit=True))
+    return compile(tree, path, mode, dont_inherit=True)
 
 
 @cache
