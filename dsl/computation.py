@@ -8,8 +8,6 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from . import tensor as T
 from .config import config
 from .conversion import convert
@@ -18,6 +16,7 @@ from .evaluate import evaluate
 from .graph import Array, postorder, substitute, toposort
 from .origin import located
 from .primitives import Input, Loop, TensorConstant
+from .promotion import fits
 from .shared import SharedVariable, Storage
 from .stability import stabilise
 from .types import KINDS
@@ -147,7 +146,7 @@ def _fitted(value: Any, model: TensorVariable, subject: str, narrows: bool) -> T
             value = T.as_tensor_variable(value)  # a list that holds variables
     if value.ndim != model.ndim:
         raise TypeError(located(f"{model} has {model.ndim} dimensions, but {subject} has {value.ndim}"))
-    if not np.can_cast(value.dtype, model.dtype) and not (narrows and KINDS[model.dtype] == KINDS[value.dtype] == "f"):
+    if not fits(value, model.dtype) and not (narrows and KINDS[model.dtype] == KINDS[value.dtype] == "f"):
         raise TypeError(
             located(f"{model} is {model.dtype}, but {subject} is {value.dtype}; add .astype({model.dtype!r})")
         )

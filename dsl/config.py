@@ -9,8 +9,8 @@ from numpy.typing import DTypeLike
 class Config:
     """Assign to an attribute to change a setting.
 
-    `floatX` is the dtype of variables and parameters that name none. `strict` follows Theano where forno would
-    narrow a float: for arguments, for `set_value`, for `shared(0.1)`, and for a gradient wider than its variable.
+    `floatX` is the dtype of variables and parameters that name none. `strict`, which importing `theano` sets, follows
+    Theano wherever forno follows NumPy, PyTorch and JAX: in narrowing floats, promotion, `==`, ties and refusals.
     `device` is where functions run that name none. With `precision` "tf32", a GPU's large float32 products round their
     operands to 11 bits.
     """

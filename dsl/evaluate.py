@@ -6,9 +6,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from ..runtime.faults import index_fault
 from .errors import MissingInputError
 from .graph import Array, postorder
 from .primitives import TensorConstant
+from .primitives.indexing import OutOfRange
 from .shared import SharedVariable
 from .sizes import Shape, Sizes
 from .variable import TensorVariable
@@ -52,5 +54,7 @@ def _compute(node: TensorVariable, sizes: _ArraySizes) -> Array:
     sizes.infer(node.op, node.inputs, node.origin)
     try:
         return node.op.reference(*(sizes.arrays[source] for source in node.inputs))
+    except OutOfRange as error:
+        raise index_fault(str(node.origin), *error.args) from None
     except IndexError as error:
         raise IndexError(f"{node.origin}: {error}") from None

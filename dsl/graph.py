@@ -37,7 +37,15 @@ class Op(ABC):
         dtype, pattern = self.result_type(*inputs)
         extents = tuple(None if size is UNKNOWN else size for size in _KNOWN.infer(self, inputs, origin))
         known = self.known_value(*inputs) if not pattern and np.dtype(dtype).kind in "biu" else None
-        return TensorVariable(TensorType(dtype, pattern, extents=extents), self, inputs, origin, known)
+        node = TensorVariable(TensorType(dtype, pattern, extents=extents), self, inputs, origin, known)
+        if self.is_weak(dtype, inputs):
+            node.weak = True
+        return node
+
+    def is_weak(self, dtype: str, inputs: Sequence[TensorVariable]) -> bool:
+        """Whether nobody chose the result's dtype, since all the inputs from which it has it are weak."""
+        sources = [node.weak for node in inputs if node.type.dtype == dtype]
+        return bool(sources) and all(sources)
 
     @property
     def label(self) -> str:

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from types import FrameType
 from typing import NamedTuple
 
 _PACKAGE = __name__.partition(".")[0]
@@ -27,12 +28,17 @@ class Origin(NamedTuple):
 _attributed: ContextVar[Origin | None] = ContextVar("origin", default=None)
 
 
+def is_users(frame: FrameType) -> bool:
+    """Whether a frame runs code from outside forno."""
+    return bool(frame.f_globals.get("__name__", "").partition(".")[0] != _PACKAGE)
+
+
 def current_origin() -> Origin:
     """The origin set by `attributed_to`, or else the innermost caller outside forno."""
     if (origin := _attributed.get()) is not None:
         return origin
     frame = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == _PACKAGE:
+    while frame.f_back and not is_users(frame):
         frame = frame.f_back
     return Origin(frame.f_code.co_filename, frame.f_lineno)
 

@@ -14,12 +14,14 @@ from weakref import WeakSet
 import numpy as np
 
 from . import tensor as T
+from .config import config
 from .draws import few_events, flat_positions, hashed, many_events, word
 from .graph import Array
 from .origin import located
 from .primitives import Broadcast, Iota
 from .shared import HostArray, SharedVariable, Storage, shared
-from .tensor.operands import Operand, aligned, as_shape, pattern_of, product
+from .tensor.checks import checked
+from .tensor.operands import Operand, aligned, as_shape, floating, pattern_of, product
 from .types import KINDS, dtype_name
 from .variable import TensorVariable
 
@@ -28,12 +30,15 @@ __all__ = ["MRG_RandomStreams", "RandomStreams", "get_rng", "seed", "set_rng"]
 _STATE_STEP = (0x9E3779B9, 0xBB67AE85)  # odd, so a state comes round only after 2**32 calls
 _PRECISION = {"float32": 24, "float64": 53}
 _TRUNCATED_STD = math.sqrt(1 - 4 * math.exp(-2) / math.sqrt(2 * math.pi) / math.erf(math.sqrt(2)))
+# Lasagne's bound. With the same draw, the layers made after a noisy one get the weights that Lasagne gives them.
+_SEED_LIMIT = 2147462579
 _POISSON_TRIES = 20  # three in four succeed, so all fail once in 10**12
 
 
 class _Source:
     rng: Any = np.random  # NumPy's global generator, so that np.random.seed fixes initialisers as it does in Lasagne
     seeded = False
+    in_child: np.random.RandomState | None = None  # stands in after a fork, which copies `rng`, while nobody seeds that
 
 
 _lent: ContextVar[Any] = ContextVar("rng", default=None)
@@ -41,7 +46,15 @@ _lent: ContextVar[Any] = ContextVar("rng", default=None)
 
 def get_rng() -> Any:
     """The generator from which initialisers draw, and layers take their seeds."""
-    return _lent.get() or _Source.rng
+    return _lent.get() or (_Source.rng if _Source.in_child is None or _is_seeded() else _Source.in_child)
+
+
+def _is_seeded() -> bool:
+    """Whether the user has fixed what `get_rng` draws."""
+    if _Source.seeded or _lent.get():
+        return True
+    # `np.random.seed` drops the entropy with which NumPy started its global generator.
+    return _Source.rng is np.random and np.random.get_bit_generator().seed_seq is None  # type: ignore[no-untyped-call]
 
 
 @contextmanager
@@ -69,7 +82,19 @@ def seed(value: int | None) -> None:
 _unseeded: WeakSet[Storage] = WeakSet()
 
 
+class _Unseeded:
+    """Lists a random state among those that a forked child restarts. So does a copy of it, for the state's copy."""
+
+    def __init__(self, storage: Storage) -> None:
+        self.storage = storage
+        _unseeded.add(storage)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Unseeded, (self.storage,)
+
+
 def _diverge(compiled: bool) -> None:
+    _Source.in_child = np.random.RandomState()
     for storage in list(_unseeded):
         if isinstance(storage.home, HostArray) != compiled:
             storage.home.write(np.random.SeedSequence().generate_state(2), True)
@@ -95,6 +120,8 @@ class RandomStreams:
     `size` is a shape, which may be symbolic; without one, the parameters give it. `dtype` is `floatX` unless it says
     otherwise. With no `seed` the draws follow `forno.seed`, or else entropy, and then differ in a forked child.
     """
+
+    _process: int | None = None  # the only one in which a seed that the user did not fix holds
 
     def __init__(self, seed: int | None = None) -> None:
         self.states: list[SharedVariable] = []
@@ -158,11 +185,13 @@ class RandomStreams:
         self, size: Operand = None, lam: Operand = 1.0, ndim: int | None = None, dtype: Any = "int64"
     ) -> TensorVariable:
         """Counts of events at the rate `lam`."""
-        if isinstance(lam, int | float) and not lam >= 0:
+        if isinstance(lam, int | float) and not 0 <= lam < math.inf:
             raise ValueError(located(f"lam is a rate, so it cannot be {lam}"))
         shape, pattern = _shape(size, ndim, lam)
         draws = self._fractions(shape, pattern, "float64")
         rate = _parameter(lam, draws)
+        if not isinstance(lam, int | float):
+            rate = _checked(rate, T.ge(lam, 0) & T.isfinite(lam), "a rate must be finite, and not negative or NaN")
         tries = (self._fractions(as_shape([_POISSON_TRIES]) + shape, (False, *pattern), "float64") for _ in range(2))
         return T.cast(T.switch(rate < 10, few_events(rate, draws), many_events(rate, *tries)), dtype)
 
@@ -173,6 +202,8 @@ class RandomStreams:
         if isinstance(p, int | float) and not 0 <= p <= 1:
             raise ValueError(located(f"p is a probability, so it cannot be {p}"))
         shape, pattern = _shape(size, ndim, p)
+        if not isinstance(p, int | float):
+            p = _checked(floating(p), T.ge(p, 0) & T.le(p, 1), "a probability must be from 0 to 1, and not NaN")
         if _is_number(n, 1):
             draws = self._fractions(shape, pattern, "float32")
             return T.cast(draws < _parameter(p, draws), dtype)
@@ -219,7 +250,10 @@ class RandomStreams:
     def multinomial(
         self, size: Operand = None, n: Operand = 1, pvals: Operand = None, ndim: int | None = None, dtype: Any = "int64"
     ) -> TensorVariable:
-        """How often each class comes up in `n` draws. The last axis of `pvals` holds the classes' probabilities."""
+        """How often each class comes up in `n` draws. The last axis of `pvals` holds the classes' probabilities.
+
+        They are scaled to sum to 1. One that is negative, NaN or infinite, or a row of zeros, raises `ValueError`.
+        """
         pvals = T.as_tensor_variable([0.5, 0.5] if pvals is None else pvals)
         shape, pattern = _shape(size, ndim, pvals[..., 0])
         picks = self._categories(as_shape([n]) + shape, (False, *pattern), pvals)
@@ -247,9 +281,11 @@ class RandomStreams:
         return T.take_along_axis(input, self.permutation(shape, length))
 
     def _restart(self, state: SharedVariable) -> None:
-        keys: Array = (self._seeds.spawn(1)[0] if self._seeded else np.random.SeedSequence()).generate_state(2)
+        follows_seed = self._seeded or self._process == os.getpid()
+        keys: Array = (self._seeds.spawn(1)[0] if follows_seed else np.random.SeedSequence()).generate_state(2)
         state.set_value(keys)
-        (_unseeded.discard if self._seeded else _unseeded.add)(state.storage)
+        _unseeded.discard(state.storage)
+        state.tag.unseeded = None if self._seeded else _Unseeded(state.storage)
 
     def _bits(self, shape: list[TensorVariable], pattern: tuple[bool, ...]) -> TensorVariable:
         state = shared(np.zeros(2, "uint32"), "random_state")
@@ -272,9 +308,18 @@ class RandomStreams:
 
     def _waits(self, shape: list[TensorVariable], pattern: tuple[bool, ...], odds: Operand) -> TensorVariable:
         """An exponential time for each class on the last axis of `odds`. Each is the shortest with its own odds."""
-        odds = T.as_tensor_variable(odds)
+        odds = floating(odds)
+        is_valid = T.all((odds >= 0) & T.isfinite(odds), -1) & T.any(odds > 0, -1)
+        odds = _checked(odds, is_valid, "probabilities must not be negative, NaN or infinite, nor all 0")
         draws = self._fractions([*shape, odds.shape[-1]], (*pattern, False), "float32")
         return T.switch(odds > 0, -T.log1p(-draws) / _parameter(odds, draws), np.inf)
+
+
+def new_streams() -> RandomStreams:
+    """A layer's own source of noise, which follows the initialisers' generator, and counts as seeded if that does."""
+    streams = RandomStreams(int(get_rng().randint(1, _SEED_LIMIT)))
+    streams._seeded, streams._process = _is_seeded(), os.getpid()
+    return streams
 
 
 class MRG_RandomStreams(RandomStreams):
@@ -300,6 +345,11 @@ class MRG_RandomStreams(RandomStreams):
             return super().normal(*arguments, **options)
         options |= zip(("size", "avg", "std", "ndim", "dtype"), arguments, strict=False)
         return self.truncated_normal(**options | {"std": options.get("std", 1.0) * _TRUNCATED_STD})
+
+
+def _checked(parameter: TensorVariable, is_valid: TensorVariable, rule: str) -> TensorVariable:
+    """Theano's generators draw from any parameters, and its programs may mask such draws afterwards."""
+    return parameter if config.strict else checked(parameter, is_valid, rule)
 
 
 def _is_number(value: Operand, number: float) -> bool:

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import copy
+import dis
+import operator
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from types import SimpleNamespace
@@ -10,9 +14,10 @@ from typing import TYPE_CHECKING, Any, Self
 from numpy.typing import NDArray
 
 from . import tensor as library
-from .origin import Origin, located
+from .config import config
+from .origin import Origin, attributed_to, current_origin, is_users, located
 from .pickling import reduce_node
-from .types import TensorType
+from .types import KINDS, TensorType
 
 if TYPE_CHECKING:
     from .graph import Op
@@ -43,12 +48,14 @@ def _listed(arguments: tuple[Any, ...]) -> Any:
 class TensorVariable:
     """A symbolic tensor: the result of `op` on `inputs`. Only its name and tag ever change.
 
-    `==` compares identity, so that variables can be keys; `tensor.eq` compares values.
+    `==` and `!=` compare elements. The truth of the result is whether the two are one variable, so that `in`,
+    `list.index` and dicts work. Under `config.strict` they compare identity alone, as in Theano.
     """
 
     __array_priority__ = 100  # makes `array + variable` call __radd__
 
     name: str | None = None
+    weak = False  # whether the dtype gives way to that of other operands; see `promotion`
     subscript: tuple[TensorVariable, Any] | None = None  # (x, key), if this is x[key]; for set_subtensor
 
     def __init__(
@@ -84,9 +91,11 @@ class TensorVariable:
 
     def with_inputs(self, inputs: Sequence[TensorVariable]) -> TensorVariable:
         """The same op, name and origin on other inputs."""
-        if (inputs := tuple(inputs)) == self.inputs:
+        if same_nodes(inputs, self.inputs):
             return self
-        node = self.op.apply(inputs, self.origin)
+        node = self.op.apply(tuple(inputs), self.origin)
+        if node.weak is not self.weak:
+            node.weak = self.weak
         if self.name is not None:
             node.name = self.name
         return node
@@ -117,6 +126,14 @@ class TensorVariable:
         if self.dtype == "bool" and self.inputs:
             raise TypeError(located("a symbolic condition is neither true nor false yet; use switch or ifelse"))
         return True
+
+    def __eq__(self, other: object) -> Any:
+        return _compare("eq", self, other)
+
+    def __ne__(self, other: object) -> Any:
+        return _compare("neq", self, other)
+
+    __hash__ = object.__hash__
 
     def __iter__(self) -> Iterator[TensorVariable]:
         if not self.ndim or (length := self.type.extents[0]) is None:
@@ -208,3 +225,57 @@ class TensorVariable:
     arcsin, arccos, arctan = _method("arcsin"), _method("arccos"), _method("arctan")
     arcsinh, arccosh, arctanh = _method("arcsinh"), _method("arccosh"), _method("arctanh")
     floor, ceil, trunc = _method("floor"), _method("ceil"), _method("trunc")
+
+
+def same_nodes(first: Sequence[TensorVariable], second: Sequence[TensorVariable]) -> bool:
+    """Whether two sequences hold the very same variables."""
+    return len(first) == len(second) and all(map(operator.is_, first, second))
+
+
+class Comparison(TensorVariable):
+    """What `==` and `!=` give. It becomes a node when it is first used as one.
+
+    So a search of a list, which asks only for its truth, builds no graph and never fails on shapes that differ.
+    """
+
+    def __init__(self, function: str, left: TensorVariable, right: Any, truth: bool | None) -> None:
+        self.origin, self._truth, self._pending = current_origin(), truth, (function, left, right)
+
+    if not TYPE_CHECKING:  # a type checker would take every name for an attribute
+
+        def __getattr__(self, name: str) -> Any:
+            if name not in ("type", "op", "inputs", "known_value") or "_pending" not in vars(self):
+                raise AttributeError(f"'TensorVariable' object has no attribute {name!r}")
+            function, left, right = self._pending
+            with attributed_to(self.origin):
+                vars(self).update(vars(getattr(library, function)(left, right)))
+            del self._pending
+            return getattr(self, name)
+
+    def __bool__(self) -> bool:
+        if self._truth is not None:
+            return self._truth
+        if self.known_value is not None:
+            return bool(self.known_value)
+        raise TypeError(
+            located("this comparison is symbolic, so it is neither true nor false yet; ")
+            + "use switch or ifelse to choose, specify_shape to check a shape, or `is` to compare variables"
+        )
+
+
+def _compare(function: str, left: TensorVariable, right: Any) -> Any:
+    is_variable = isinstance(right, TensorVariable)
+    is_operand = is_variable or isinstance(right, int | float | list | tuple) or hasattr(right, "__array__")
+    if config.strict or not is_operand:
+        return NotImplemented
+    # Identity would be a wrong answer to `if x == 0` or `assert x.shape == y.shape`. But `in` and `list.index` come
+    # here too, and must search any list; only the caller's instruction tells them from a written `==`.
+    caller = sys._getframe(2)
+    is_written = is_users(caller) and dis.opname[caller.f_code.co_code[caller.f_lasti]] == "COMPARE_OP"
+    asks_for_values = is_written and left is not right and (not is_variable or _is_size(left) or _is_size(right))
+    truth = None if asks_for_values else (left is right) == (function == "eq")
+    return Comparison(function, left, right if is_variable else copy.copy(right), truth)
+
+
+def _is_size(x: TensorVariable) -> bool:
+    return x.weak and x.ndim <= 1 and KINDS[x.dtype] == "i"

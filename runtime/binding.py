@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 
 from .cell import Cell, layout_numbers
+from .faults import index_fault
 from .program import Operand, Program, Word
 from .records import ANY_LAYOUT, Accepts, Array, Bound, Record, Slot, State, address, aligned_zeros, record, words
 
@@ -113,7 +114,3 @@ def _describe(operand: Operand) -> dict[Slot, int]:
 def _raise_fault(frame: Record, checks: Sequence[str], number: int) -> None:
     index, extent = frame[Word.FAULT_INDEX], frame[Word.FAULT_EXTENT]
     raise index_fault(checks[number - 1], index, extent)
-
-
-def index_fault(check: str, index: int, extent: int) -> IndexError:
-    return IndexError(f"{check}: index {index} is out of range for an axis of length {extent}")

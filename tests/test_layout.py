@@ -15,7 +15,7 @@ DESCRIPTION = [
 ]
 # Beside the standard library and itself. `api/` may import anything.
 ALLOWED = {
-    "dsl": ["numpy", "forno.runtime.memory"],
+    "dsl": ["numpy", "forno.runtime.faults", "forno.runtime.memory"],
     "codegen": ["numpy", "numba", "llvmlite", "forno.dsl", "forno.runtime.threads", *DESCRIPTION],
     "runtime": ["numpy"],
 }

@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 
 from .. import init
+from ..config import config
+from ..tensor.operands import as_tensor_variable
+from ..tensor.subscripts import subtensor, unwrapped
 from ..utils import ParamSpec
 from ..variable import TensorVariable
 from .base import Incoming, Layer, LayerShape
@@ -15,7 +18,10 @@ __all__ = ["EmbeddingLayer"]
 
 
 class EmbeddingLayer(Layer):
-    """Replaces each integer of its input by that row of `W`, whose shape is (input_size, output_size)."""
+    """Replaces each integer of its input by that row of `W`, whose shape is (input_size, output_size).
+
+    An integer that is negative, or not below `input_size`, raises IndexError.
+    """
 
     def __init__(
         self, incoming: Incoming, input_size: int, output_size: int, W: ParamSpec = init.Normal(), **kwargs: Any
@@ -34,5 +40,6 @@ class EmbeddingLayer(Layer):
                 f"{self._origin}: it takes integers, not {input.dtype}. "
                 "Give the InputLayer an integer variable, such as T.imatrix()."
             )
-        rows: TensorVariable = self.W[input]
-        return rows
+        if config.strict:  # Lasagne counts a negative index from the end
+            return subtensor(self.W, input)
+        return subtensor(self.W, unwrapped(as_tensor_variable(input)))

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from .. import tensor as T
-from ..random import RandomStreams, get_rng
+from ..random import new_streams
 from ..utils import float_dtype, hyperparameter
 from ..variable import TensorVariable
 from .axes import resolve_axes, uniform_like
@@ -20,14 +20,6 @@ __all__ = [
     "dropout_locations",
     "spatial_dropout",
 ]
-
-# Lasagne's bound. With the same draw, the layers made after this one get the weights that Lasagne gives them.
-_SEED_LIMIT = 2147462579
-
-
-def new_streams() -> RandomStreams:
-    """A layer's own source of noise, seeded by the initialisers' generator."""
-    return RandomStreams(int(get_rng().randint(1, _SEED_LIMIT)))
 
 
 class DropoutLayer(Layer):

@@ -12,13 +12,13 @@ from .. import init, nonlinearities
 from ..config import config
 from ..gradient import grad
 from ..nonlinearities import Nonlinearity
+from ..random import new_streams
 from ..tensor import nnet
 from ..types import TensorType
 from ..utils import ParamSpec, float_dtype, floatX, hyperparameter
 from ..variable import TensorVariable
 from .axes import Axes, resolve_axes, spread, uniform_like, unshared_shape
 from .base import Incoming, Layer, LayerShape, MergeLayer
-from .noise import new_streams
 
 __all__ = [
     "BiasLayer",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -168,6 +168,9 @@ class Cast(Op):
 
     def result_type(self, *inputs: TensorVariable) -> tuple[str, Pattern]:
         return self.dtype, inputs[0].broadcastable
+
+    def is_weak(self, dtype: str, inputs: Sequence[TensorVariable]) -> bool:
+        return False
 
     def shape(self, sizes: Sizes, *inputs: TensorVariable) -> Shape:
         return sizes.shape(inputs[0])

@@ -15,6 +15,10 @@ from ..variable import TensorVariable
 from .rules import broadcast_pattern, broadcast_shape, common_dtype, widened
 
 
+class OutOfRange(IndexError):
+    """An index and the length of its axis. The evaluator, which knows the user's line, puts them into words."""
+
+
 def _gathered_shape(sizes: Sizes, x: TensorVariable, indices: Sequence[TensorVariable]) -> Shape:
     return broadcast_shape(sizes, indices, "the indices") + sizes.shape(x)[len(indices) :]
 
@@ -24,9 +28,7 @@ def _checked(x: Array, indices: Sequence[Array]) -> tuple[Array, ...]:
     indices = np.broadcast_arrays(*indices)
     for index, extent in zip(indices, x.shape, strict=False):
         if (outside := (index < -extent) | (index >= extent)).any():
-            raise IndexError(
-                f"index {index[outside].astype('int64')[0]} is out of range for an axis of length {extent}"
-            )
+            raise OutOfRange(int(index[outside].astype("int64")[0]), extent)
     return tuple(index.astype("int64") for index in indices)
 
 

@@ -110,4 +110,4 @@ def counts_rows(index: TensorVariable, matrix: TensorVariable) -> bool:
         return False
     (counted,) = index.inputs[0].inputs
     both_normalise = isinstance(counted.op, _Normalise) and isinstance(matrix.op, _Normalise)
-    return counted is matrix or (both_normalise and counted.inputs == matrix.inputs)
+    return counted is matrix or (both_normalise and counted.inputs[0] is matrix.inputs[0])

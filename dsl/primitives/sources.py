@@ -43,7 +43,7 @@ class Shared(Leaf):
 class TensorConstant(TensorVariable):
     """A variable with a fixed value, `data`. Its axes of length 1 broadcast."""
 
-    exact: float | None = None  # the Python float that `data` is rounded from, which is what a float64 operand meets
+    exact: float | None = None  # the number as it was written, from which a cast starts, since `data` may be rounded
 
     def __init__(self, data: Array, name: str | None = None) -> None:
         self.data = np.array(data, data.dtype.newbyteorder("="), order="C")
@@ -75,6 +75,9 @@ class Extent(Op):
 
     def shape(self, sizes: Sizes, *inputs: TensorVariable) -> Shape:
         return ()
+
+    def is_weak(self, dtype: str, inputs: Sequence[TensorVariable]) -> bool:
+        return True
 
     def known_value(self, *inputs: TensorVariable) -> int | None:
         return inputs[0].type.extents[self.axis]

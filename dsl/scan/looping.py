@@ -15,12 +15,15 @@ import numpy as np
 from .. import tensor as T
 from ..collective import Average
 from ..computation import explicit_updates
+from ..config import config
 from ..errors import MissingInputError
 from ..graph import postorder, toposort
 from ..origin import demanding, located
 from ..primitives import Extent, Pick, Slice
+from ..promotion import fits
 from ..shared import SharedVariable, Storage
 from ..tensor.operands import Operand, as_size
+from ..types import KINDS
 from ..variable import TensorVariable
 from .step import Step
 
@@ -138,7 +141,8 @@ def _loop(
     views = [view for entry in _listed(sequences) for view in _tapped(entry, go_backwards)]
     step = Step(_step_count(views, n_steps), gradient_steps=_gradient_steps(truncate_gradient))
     rows = [step.add_sequence(view) for view in views]
-    memories = [_memory(step, entry) for entry in _listed(outputs_info)]
+    entries = _listed(outputs_info)
+    memories = [_memory(step, entry) for entry in entries]
     earlier = [memory.states[tap] for memory in memories if memory for tap in memory.taps]
     fixed = [T.as_tensor_variable(each) for each in _listed(non_sequences)]
 
@@ -149,6 +153,9 @@ def _loop(
             located(f"outputs_info has {len(memories)} entries, but the step gives {len(outputs)} outputs; ")
             + "use None for an output that no step reads"
         )
+    settled = [_settled(*each) for each in zip(entries, memories, outputs, strict=False)]
+    if any(builtins.map(operator.is_not, settled, entries)):
+        return _loop(fn, sequences, settled, non_sequences, n_steps, truncate_gradient, go_backwards, strict)
     memories = memories or [None] * len(outputs)
     for place, memory in enumerate(memories):
         if memory:
@@ -221,6 +228,8 @@ def _memory(step: Step, entry: Any) -> _Memory | None:
             raise ValueError(located("an output with taps needs an initial value"))
         return None
     initial, taps = T.as_tensor_variable(given), taps or [-1]
+    if initial.weak and initial.dtype == "float64" and not config.strict:  # it must not widen the step
+        initial = T.cast(initial, config.floatX)
     if max(taps) >= 0:
         raise ValueError(located(f"a step can read only earlier outputs, so their taps must be negative, not {taps}"))
     if taps == [-1]:
@@ -230,6 +239,17 @@ def _memory(step: Step, entry: Any) -> _Memory | None:
         raise ValueError(located(rule))
     with demanding(rule):
         return _Memory([step.add_state(initial[row]) for row in range(-min(taps))], taps)
+
+
+def _settled(entry: Any, memory: _Memory | None, output: TensorVariable) -> Any:
+    """An entry of `outputs_info`. A weak initial value, such as 0, takes the dtype that the step gives the state."""
+    given, taps = _with_taps(entry, "initial")
+    if config.strict or memory is None or output.dtype == memory.states[-1].dtype:
+        return entry
+    initial, dtype = T.as_tensor_variable(given), config.floatX if output.weak else output.dtype
+    if not initial.weak or KINDS[output.dtype] != "f" or dtype == memory.states[-1].dtype:
+        return entry
+    return {"initial": T.cast(initial, dtype), "taps": taps}
 
 
 def _parts(returned: Any) -> tuple[list[TensorVariable], dict[SharedVariable, TensorVariable], TensorVariable | None]:
@@ -261,7 +281,7 @@ def _as_state(value: TensorVariable, state: TensorVariable, subject: str) -> Ten
             located(f"a state must keep its shape, but {subject} has {value.ndim} dimensions after a step ")
             + f"and {state.ndim} in outputs_info"
         )
-    if not np.can_cast(value.dtype, state.dtype):
+    if not fits(value, state.dtype):
         raise ValueError(
             located(f"a state must keep its dtype, but {subject} is {value.dtype} after a step ")
             + f"and {state.dtype} in outputs_info; cast one of them"

@@ -10,10 +10,23 @@ import numpy as np
 
 from ..config import config
 from ..origin import located
-from ..primitives import Elementwise, Identity, TensorConstant, ZeroGrad
-from ..types import KINDS, upcast
+from ..primitives import Elementwise, Identity, ZeroGrad
+from ..promotion import Promotion, Use, promote
+from ..types import KINDS
 from ..variable import TensorVariable
-from .operands import Operand, aligned, as_tensor_variable, cast, constant, floating, literal, promoted
+from .operands import (
+    Operand,
+    aligned,
+    as_tensor_variable,
+    cast,
+    constant,
+    converted,
+    floating,
+    keeping_weakness,
+    literal,
+    promoted,
+    weak_like,
+)
 
 __all__ = [
     "abs", "abs_", "absolute", "acos", "acosh", "add", "allclose", "and_", "arccos", "arccosh", "arcsin", "arcsinh",
@@ -34,25 +47,34 @@ Unary = Callable[[Operand], TensorVariable]
 Binary = Callable[[Operand, Operand], TensorVariable]
 
 
-def _apply(name: str, *operands: Operand, least: str = "bool", on_bool: str | None = None) -> TensorVariable:
-    """A scalar op in a dtype that holds the operands and `least`. `on_bool` stands in for it if that is bool."""
+def _apply(name: str, *operands: Operand, use: Use = "join", on_bool: str | None = None) -> TensorVariable:
+    """A scalar op in the operands' promoted dtype. `on_bool` stands in for it if that is bool."""
     variables = [as_tensor_variable(x) for x in operands]
-    dtype, rank = upcast(least, *(x.dtype for x in variables)), max(x.ndim for x in variables)
-    op = Elementwise(on_bool if on_bool and dtype == "bool" else name)
-    return op(*(aligned(x, dtype, rank) for x in variables))
+    promotion, rank = promote(variables, use), max(x.ndim for x in variables)
+    op = Elementwise(on_bool if on_bool and promotion.dtype == "bool" else name)
+    return op(*(converted(x, promotion, rank) for x in variables))
 
 
-def _unary(name: str, least: str = "float32") -> Unary:
+def _unary(name: str, use: Use = "floating") -> Unary:
     def function(x: Operand) -> TensorVariable:
-        return _apply(name, x, least=least)
+        return _apply(name, x, use=use)
 
     function.__name__, function.__doc__ = name, f"The {name} of each element."
     return function
 
 
-def _binary(name: str, least: str = "bool") -> Binary:
+def _rounding(name: str) -> Unary:
+    def function(x: Operand) -> TensorVariable:
+        tensor = as_tensor_variable(x)
+        return _apply(name, tensor, use="floating") if config.strict or KINDS[tensor.dtype] == "f" else tensor
+
+    function.__name__, function.__doc__ = name, f"The {name} of each element. Integers stay as they are."
+    return function
+
+
+def _binary(name: str, use: Use = "join") -> Binary:
     def function(x: Operand, y: Operand) -> TensorVariable:
-        return _apply(name, x, y, least=least)
+        return _apply(name, x, y, use=use)
 
     function.__name__, function.__doc__ = name, f"The {name} of each pair of elements."
     return function
@@ -85,52 +107,53 @@ erfc: Unary = _unary("erfc")
 gammaln: Unary = _unary("gammaln")
 psi: Unary = _unary("psi")
 tri_gamma: Unary = _unary("tri_gamma")
-floor: Unary = _unary("floor")
-ceil: Unary = _unary("ceil")
-trunc: Unary = _unary("trunc")
-rint: Unary = _unary("rint")
-neg: Unary = _unary("neg", "bool")
-sgn: Unary = _unary("sign", "bool")
-invert: Unary = _unary("invert", "bool")
+floor: Unary = _rounding("floor")
+ceil: Unary = _rounding("ceil")
+trunc: Unary = _rounding("trunc")
+rint: Unary = _rounding("rint")
+neg: Unary = _unary("neg", "join")
+sgn: Unary = _unary("sign", "join")
+invert: Unary = _unary("invert", "join")
 
-sub, int_div, mod, maximum, minimum = map(_binary, ("sub", "floordiv", "mod", "maximum", "minimum"))
-eq, neq, lt, le = map(_binary, ("eq", "neq", "lt", "le"))
-and_, or_, xor, left_shift, right_shift = map(_binary, ("and", "or", "xor", "shift_left", "shift_right"))
-arctan2 = _binary("arctan2", "float32")
+int_div, mod, maximum, minimum = map(_binary, ("floordiv", "mod", "maximum", "minimum"))
+eq, neq, lt, le = (_binary(name, "comparison") for name in ("eq", "neq", "lt", "le"))
+and_, or_, xor, right_shift = map(_binary, ("and", "or", "xor", "shift_right"))
+sub, left_shift = _binary("sub", "arithmetic"), _binary("shift_left", "arithmetic")
+arctan2 = _binary("arctan2", "floating")
 
 
 def add(first: Operand, *others: Operand) -> TensorVariable:
     """The sum of the operands; of bools, whether any is true."""
-    return reduce(lambda x, y: _apply("add", x, y, on_bool="or"), others, as_tensor_variable(first))
+    return reduce(lambda x, y: _apply("add", x, y, use="arithmetic", on_bool="or"), others, as_tensor_variable(first))
 
 
 def mul(first: Operand, *others: Operand) -> TensorVariable:
     """The product of the operands."""
-    return reduce(lambda x, y: _apply("mul", x, y, on_bool="and"), others, as_tensor_variable(first))
+    return reduce(lambda x, y: _apply("mul", x, y, use="arithmetic", on_bool="and"), others, as_tensor_variable(first))
 
 
 def true_div(x: Operand, y: Operand) -> TensorVariable:
     """x / y. The quotient of two integers is a `floatX`."""
     x, y = as_tensor_variable(x), as_tensor_variable(y)
-    if "f" not in (KINDS[x.dtype], KINDS[y.dtype]):
+    if config.strict and "f" not in (KINDS[x.dtype], KINDS[y.dtype]):
         x, y = cast(x, config.floatX), cast(y, config.floatX)
-    return _apply("div", x, y)
+    return _apply("div", x, y, use="floating")
 
 
 def pow(x: Operand, y: Operand) -> TensorVariable:
     """x ** y. Among integers, a negative exponent gives 0 unless the base is 1 or -1."""
     x, y = as_tensor_variable(x), as_tensor_variable(y)
-    dtype = upcast(x.dtype, y.dtype)
-    dtype = "int8" if dtype == "bool" else dtype
-    exponent = None if y.ndim else literal(cast(y, dtype) if isinstance(y, TensorConstant) else y)
+    promotion, rank = promote([x, y], "arithmetic"), max(x.ndim, y.ndim)
+    promotion = Promotion("int8") if promotion.dtype == "bool" else promotion
+    exponent = None if y.ndim else literal(y if KINDS[y.dtype] != "f" else converted(y, promotion))
     # The commonest powers cost far less than a general one.
     if exponent in (2, 3, 4):
-        square = sqr(x := cast(x, dtype))
+        square = sqr(x := converted(x, promotion))
         return square if exponent == 2 else square * (x if exponent == 3 else square)
-    if exponent in (0.5, -0.5, -1) and KINDS[dtype] == "f":
-        x = cast(x, dtype)
+    if exponent in (0.5, -0.5, -1) and KINDS[promotion.dtype] == "f":
+        x = converted(x, promotion)
         return sqrt(x) if exponent == 0.5 else inv(x if exponent == -1 else sqrt(x))
-    return _apply("pow", x, y, least=dtype)
+    return Elementwise("pow")(converted(x, promotion, rank), converted(y, promotion, rank))
 
 
 def sqr(x: Operand) -> TensorVariable:
@@ -169,12 +192,12 @@ def ge(x: Operand, y: Operand) -> TensorVariable:
 
 def isnan(x: Operand) -> TensorVariable:
     """Whether each element is NaN."""
-    return _apply("isnan", x, least="float32")
+    return _apply("isnan", x, use="floating")
 
 
 def isinf(x: Operand) -> TensorVariable:
     """Whether each element is an infinity."""
-    return _apply("isinf", x, least="float32")
+    return _apply("isinf", x, use="floating")
 
 
 def isfinite(x: Operand) -> TensorVariable:
@@ -184,7 +207,7 @@ def isfinite(x: Operand) -> TensorVariable:
 
 def isclose(a: Operand, b: Operand, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> TensorVariable:
     """Whether |a - b| <= atol + rtol * |b|, or both are the same infinity."""
-    a, b = promoted(floating(a), b)
+    a, b = promoted(*promoted(a, b, use="comparison"), use="floating")
     close = ((abs(a - b) <= atol + rtol * abs(b)) & isfinite(b)) | eq(a, b)
     return close | (isnan(a) & isnan(b)) if equal_nan else close
 
@@ -217,8 +240,9 @@ def logical_not(x: Operand) -> TensorVariable:
 def switch(cond: Operand, ift: Operand, iff: Operand) -> TensorVariable:
     """`ift` where `cond` is nonzero, and `iff` elsewhere. The branch not taken gets a gradient of exactly 0."""
     cond, ift, iff = map(as_tensor_variable, (cond, ift, iff))
-    dtype, rank = upcast(ift.dtype, iff.dtype), max(cond.ndim, ift.ndim, iff.ndim)
-    return Elementwise("where")(aligned(cond, "bool", rank), aligned(ift, dtype, rank), aligned(iff, dtype, rank))
+    rank = max(cond.ndim, ift.ndim, iff.ndim)
+    promotion = promote([ift, iff], rank=rank)
+    return Elementwise("where")(aligned(cond, "bool", rank), *(converted(x, promotion, rank) for x in (ift, iff)))
 
 
 def clip(x: Operand, min: Operand = None, max: Operand = None) -> TensorVariable:
@@ -260,15 +284,15 @@ def ceil_intdiv(x: Operand, y: Operand) -> TensorVariable:
     return int_div(x, y) + neq(mod(x, y), 0)
 
 
-def deg2rad(x: Operand) -> TensorVariable:
+@keeping_weakness
+def deg2rad(x: TensorVariable) -> TensorVariable:
     """Degrees in radians."""
-    x = floating(x)
     return mul(x, constant(math.pi / 180, dtype=x.dtype))
 
 
-def rad2deg(x: Operand) -> TensorVariable:
+@keeping_weakness
+def rad2deg(x: TensorVariable) -> TensorVariable:
     """Radians in degrees."""
-    x = floating(x)
     return mul(x, constant(180 / math.pi, dtype=x.dtype))
 
 
@@ -280,13 +304,13 @@ def signbit(x: Operand) -> TensorVariable:
 
 def copysign(x: Operand, y: Operand) -> TensorVariable:
     """The magnitude of `x` with the `signbit` of `y`."""
-    x, y = promoted(floating(x), y)
+    x, y = promoted(x, y, use="floating")
     return switch(signbit(y), -abs(x), abs(x))
 
 
 def hypot(x: Operand, y: Operand) -> TensorVariable:
     """sqrt(x * x + y * y), without overflow."""
-    x, y = promoted(floating(x), y)
+    x, y = promoted(x, y, use="floating")
     high = maximum(abs(x), abs(y))
     scale = ZeroGrad()(switch((high > 0) & isfinite(high), high, 1))
     return scale * sqrt(sqr(x / scale) + sqr(y / scale))
@@ -294,7 +318,7 @@ def hypot(x: Operand, y: Operand) -> TensorVariable:
 
 def logaddexp(x: Operand, y: Operand) -> TensorVariable:
     """log(exp(x) + exp(y)), without overflow."""
-    x, y = promoted(floating(x), y)
+    x, y = promoted(x, y, use="floating")
     first = x > y
     high, low = switch(first, x, y), switch(first, y, x)
     return switch(eq(x, y) & isinf(x), x, high + softplus(low - high))
@@ -308,7 +332,7 @@ def nan_to_num(x: Operand, nan: float = 0, posinf: float | None = None, neginf: 
     limit = float(np.finfo(tensor.dtype).max)
     high, low = limit if posinf is None else posinf, -limit if neginf is None else neginf
     finite = switch(isinf(tensor), switch(tensor > 0, cast(high, tensor.dtype), cast(low, tensor.dtype)), tensor)
-    return switch(isnan(tensor), cast(nan, tensor.dtype), finite)
+    return weak_like(switch(isnan(tensor), cast(nan, tensor.dtype), finite), tensor)
 
 
 # NumPy's names.

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..origin import located
 from ..primitives import Broadcast, Extent, Iota
+from ..promotion import promote
 from ..types import KINDS, dtype_name, upcast
 from ..variable import TensorVariable
 from .arithmetic import ceil, eq, floor, maximum, switch
@@ -76,7 +77,7 @@ def arange(start: Operand, stop: Operand = None, step: Operand = 1, dtype: Any =
     if all(KINDS[bound.dtype] != "f" for bound in bounds):
         working, length = "int64", span(*map(as_size, given))
     else:
-        working, length = upcast(*(bound.dtype for bound in bounds)), _float_span(*given)
+        working, length = promote(bounds, rank=1).dtype, _float_span(*given)
         if dtype is not None:
             working = upcast(working, dtype_name(dtype))
     values, first, stride = (cast(each, working) for each in (Iota()(length), given[0], given[2]))

@@ -57,7 +57,7 @@ def _eliminated(table: TensorVariable, size: int) -> tuple[TensorVariable, list[
 
 def solve(a: Operand, b: Operand) -> TensorVariable:
     """The x with a @ x = b, for a vector or matrices `b`. A singular `a` gives infinities or NaN."""
-    a, b = promoted(floating(a), b)
+    a, b = promoted(a, b, use="floating")
     a, size = _square(a, "solve")
     columns = b[:, None] if b.ndim == 1 else b
     columns = broadcast_to(columns, [*extents(a)[:-1], columns.shape[-1]])

@@ -19,7 +19,17 @@ from .convolution import (
     convolve_transpose,
     separable_conv2d,
 )
-from .operands import Operand, as_tensor_variable, axis_index, cast, extents, floating, padded
+from .operands import (
+    Operand,
+    as_tensor_variable,
+    axis_index,
+    cast,
+    extents,
+    floating,
+    keeping_weakness,
+    padded,
+    promoted,
+)
 from .pooling import max_pool_2d, pool, pool_1d, pool_2d, pool_3d
 from .shaping import flatten, patternbroadcast, reshape, specify_shape
 from .subscripts import unwrapped
@@ -70,15 +80,15 @@ def elu(x: Operand, alpha: Operand = 1) -> TensorVariable:
     return switch(x > 0, x, expm1(x) if isinstance(alpha, int | float) and alpha == 1 else alpha * expm1(x))
 
 
-def selu(x: Operand) -> TensorVariable:
+@keeping_weakness
+def selu(x: TensorVariable) -> TensorVariable:
     """`elu`, scaled so that it keeps a mean of 0 and a variance of 1."""
-    x = floating(x)
     return cast(SELU_SCALE, x.dtype) * elu(x, cast(SELU_ALPHA, x.dtype))
 
 
-def hard_sigmoid(x: Operand) -> TensorVariable:
+@keeping_weakness
+def hard_sigmoid(x: TensorVariable) -> TensorVariable:
     """0.2 * x + 0.5, held between 0 and 1."""
-    x = floating(x)
     return clip(x * cast(0.2, x.dtype) + cast(0.5, x.dtype), 0, 1)
 
 
@@ -107,7 +117,7 @@ def binary_crossentropy(output: Operand, target: Operand) -> TensorVariable:
     """-(t * log(p) + (1 - t) * log(1 - p)) for each element. It is finite for any sigmoid's output."""
     output, target = floating(output), as_tensor_variable(target)
     _check_ranks("binary_crossentropy", output, target)
-    return -(_weighted_log(target, output) + _weighted_log(1 - floating(target), 1 - output))
+    return -(_weighted_log(target, output) + _weighted_log(1 - promoted(target, output)[0], 1 - output))
 
 
 def sigmoid_binary_crossentropy(output: Operand, target: Operand) -> TensorVariable:

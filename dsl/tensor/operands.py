@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import wraps
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,7 +15,8 @@ from ..conversion import numbers
 from ..graph import Pattern, postorder
 from ..origin import located
 from ..primitives import Broadcast, Cast, Concatenate, Elementwise, Extent, Iota, Shuffle, TensorConstant
-from ..types import KINDS, dtype_name, upcast
+from ..promotion import Promotion, Use, promote
+from ..types import KINDS, dtype_name
 from ..variable import TensorVariable
 
 __all__ = [
@@ -28,34 +30,56 @@ Axes: TypeAlias = int | Sequence[int] | None
 _SIGNED = [(f"int{bits}", 2 ** (bits - 1)) for bits in (8, 16, 32, 64)]
 
 
-def _literal_dtype(value: Any) -> str | None:
-    """A Python number takes the narrowest dtype that holds it, so that it widens no operand needlessly."""
-    if type(value) is not bool and isinstance(value, int):
+def _narrowest_dtype(value: float) -> str | None:
+    """Theano's dtype for a Python number: the narrowest that holds it, or else `floatX`."""
+    if isinstance(value, int):
         return next((dtype for dtype, limit in _SIGNED if -limit <= value < limit), None)
-    if isinstance(value, float) and not isinstance(value, np.generic):
-        with np.errstate(over="ignore"):
-            return "float32" if float(np.float32(value)) == value else config.floatX
-    return None
+    with np.errstate(over="ignore"):
+        return "float32" if float(np.float32(value)) == value else config.floatX
+
+
+def _is_number(x: Any) -> bool:
+    return isinstance(x, int | float) and not isinstance(x, bool | np.generic)
 
 
 def constant(x: Any, name: str | None = None, ndim: int | None = None, dtype: Any = None) -> TensorConstant:
-    """A variable that holds a copy of the array or number `x`, with leading axes added up to `ndim`."""
+    """A variable that holds a copy of the array or number `x`, with leading axes added up to `ndim`.
+
+    With no `dtype`, a Python number is int64 or `floatX` by itself, and gives way to the tensors that it meets.
+    """
     data = numbers(x.data if isinstance(x, TensorConstant) else x, "a constant")
-    if dtype is not None or (dtype := _literal_dtype(x)):
-        data = data.astype(dtype_name(dtype), copy=False)
+    is_literal = dtype is None and _is_number(x)
+    if is_literal and (config.strict or isinstance(x, float)):
+        dtype = _narrowest_dtype(x) if config.strict else config.floatX
+    if dtype is not None:
+        with np.errstate(over="ignore" if is_literal else None):
+            data = data.astype(dtype_name(dtype), copy=False)
     if ndim is not None:
         if ndim < data.ndim:
             raise ValueError(located(f"a constant of shape {data.shape} has more than {ndim} dimensions"))
         data = data.reshape((1,) * (ndim - data.ndim) + data.shape)
-    return TensorConstant(data, name)
-
-
-def _weak(x: float, name: str | None) -> TensorConstant:
-    """A constant that widens no float32 operand, and loses no digit beside a float64 one."""
-    with np.errstate(over="ignore"):
-        variable = constant(x, name)
-    variable.exact = x
+    variable = TensorConstant(data, name)
+    if is_literal and not config.strict:
+        variable.weak, variable.exact = True, x if isinstance(x, int) and not data.ndim else None
     return variable
+
+
+def _operand(x: Any, name: str | None) -> TensorConstant:
+    """The constant for a value that is written in an expression."""
+    variable = constant(x, name)
+    if type(x) is float:
+        variable.exact = x
+    elif config.strict:
+        return variable
+    elif variable.dtype == "float64" and not variable.ndim:
+        variable.weak, variable.exact = True, float(x)  # such as np.sqrt(64)
+    elif isinstance(x, list | tuple) and variable.dtype in ("int64", "float64") and _holds_only_numbers(x):
+        variable.weak = True
+    return variable
+
+
+def _holds_only_numbers(x: Any) -> bool:
+    return all(map(_holds_only_numbers, x)) if isinstance(x, list | tuple) else isinstance(x, int | float)
 
 
 def _holds_variables(x: Any) -> bool:
@@ -66,7 +90,7 @@ def as_tensor_variable(x: Operand, name: str | None = None, ndim: int | None = N
     """`x` if it is a variable, the stack of a list that holds variables, or else a constant."""
     variable = x
     if not isinstance(variable, TensorVariable):
-        variable = T.stack(x) if _holds_variables(x) else _weak(x, name) if type(x) is float else constant(x, name)
+        variable = T.stack(x) if _holds_variables(x) else _operand(x, name)
     if ndim is not None and ndim < variable.ndim:
         return Shuffle(tuple(range(variable.ndim - ndim, variable.ndim)))(variable)
     return variable if ndim is None else padded(variable, ndim)
@@ -78,12 +102,13 @@ as_tensor = asarray = as_tensor_variable
 def cast(x: Operand, dtype: Any) -> TensorVariable:
     """`x` in another dtype. To an integer type, floats truncate and saturate, and NaN gives 0."""
     variable, name = as_tensor_variable(x), dtype_name(dtype)
-    if variable.dtype == name:
-        return variable
-    if isinstance(variable, TensorConstant) and variable.exact is not None:
-        exact = constant(variable.exact, dtype=name if KINDS[name] == "f" else "float64")
-        return exact if exact.dtype == name else Cast(name)(exact)
-    return Cast(name)(variable)
+    exact = getattr(variable, "exact", None)
+    if isinstance(exact, float) and (variable.weak or variable.dtype != name):
+        with np.errstate(over="ignore"):
+            variable = constant(exact, variable.name, dtype=name if KINDS[name] == "f" else "float64")
+    # The dtype has now been chosen, so it must no longer give way to a narrower one.
+    gives_way = variable.weak and (name == "float64" or exact is not None)
+    return variable if variable.dtype == name and not gives_way else Cast(name)(variable)
 
 
 astype = cast
@@ -115,10 +140,17 @@ def get_vector_length(x: Operand) -> int:
 
 
 def literal(x: TensorVariable) -> float | None:
-    """The number in a constant of one element, seen through new axes and widening casts."""
-    while isinstance(x.op, Shuffle) or (isinstance(x.op, Cast) and np.can_cast(x.inputs[0].dtype, x.dtype)):
+    """The number in a constant of one element, seen through new axes and casts that keep it."""
+    dtypes = []
+    while isinstance(x.op, Shuffle | Cast):
+        dtypes.append(x.dtype)
         x = x.inputs[0]
-    return x.data.item() if isinstance(x, TensorConstant) and x.data.size == 1 else None
+    if not isinstance(x, TensorConstant) or x.data.size != 1:
+        return None
+    value: float = x.data.item()
+    with np.errstate(all="ignore"):
+        is_kept = all(np.can_cast(x.dtype, dtype) or x.data.astype(dtype).item() == value for dtype in dtypes)
+    return value if is_kept else None
 
 
 def uniform_value(x: TensorVariable) -> float | None:
@@ -140,17 +172,45 @@ def aligned(x: TensorVariable, dtype: str, rank: int) -> TensorVariable:
     return cast(padded(x, rank), dtype)
 
 
-def promoted(*operands: Operand) -> list[TensorVariable]:
-    """The operands in the dtype that holds them all."""
+def converted(x: TensorVariable, promotion: Promotion, rank: int | None = None) -> TensorVariable:
+    """`x` as an operand of a promotion's dtype and of this rank. Unlike a cast, this leaves a weak result weak."""
+    rank = x.ndim if rank is None else rank
+    if x.dtype == promotion.dtype:
+        return padded(x, rank)
+    result = aligned(x, promotion.dtype, rank)
+    if promotion.weak:
+        result.weak = True
+    return result
+
+
+def promoted(*operands: Operand, use: Use = "join") -> list[TensorVariable]:
+    """The operands in the one dtype that `promote` gives them."""
     variables = [as_tensor_variable(x) for x in operands]
-    dtype = upcast(*(x.dtype for x in variables))
-    return [cast(x, dtype) for x in variables]
+    promotion = promote(variables, use)
+    return [converted(x, promotion) for x in variables]
 
 
 def floating(x: Operand) -> TensorVariable:
-    """`x` in the narrowest float dtype that holds it."""
-    x = as_tensor_variable(x)
-    return cast(x, upcast(x.dtype, "float32"))
+    """`x` in a float dtype."""
+    return promoted(x, use="floating")[0]
+
+
+def keeping_weakness(function: Callable[[TensorVariable], TensorVariable]) -> Callable[[Operand], TensorVariable]:
+    """Lets a function of one float tensor take any operand, and keeps its own constants from fixing a weak dtype."""
+
+    @wraps(function)
+    def wrapper(x: Operand) -> TensorVariable:
+        tensor = floating(x)
+        return weak_like(function(tensor), tensor)
+
+    return wrapper
+
+
+def weak_like(result: TensorVariable, source: TensorVariable) -> TensorVariable:
+    """`result`, a new node, made weak unless it has its dtype from a `source` whose dtype was chosen."""
+    if result is not source and (source.weak or source.dtype != result.dtype):
+        result.weak = True
+    return result
 
 
 def axis_index(axis: Any, rank: int) -> int:
@@ -182,7 +242,7 @@ def as_size(x: Operand) -> TensorVariable:
     x = as_tensor_variable(x)
     if x.ndim or KINDS[x.dtype] == "f":
         raise TypeError(located(f"a length or position must be an integer scalar, but {x} is of {x.type}"))
-    return cast(x, "int64")
+    return x if x.dtype == "int64" else cast(x, "int64")
 
 
 def checked_size(x: Operand) -> TensorVariable:

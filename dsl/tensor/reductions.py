@@ -10,7 +10,18 @@ from ..primitives import Extent, Opaque, Reduce, ZeroGrad
 from ..types import KINDS, dtype_name, upcast
 from ..variable import TensorVariable
 from .arithmetic import eq, exp, isinf, isnan, log, maximum, sqr, sqrt, switch
-from .operands import Axes, Operand, as_tensor_variable, axis_indices, cast, extents, floating, product, promoted
+from .operands import (
+    Axes,
+    Operand,
+    as_tensor_variable,
+    axis_indices,
+    cast,
+    extents,
+    floating,
+    product,
+    promoted,
+    weak_like,
+)
 from .shaping import broadcast_to, expand_dims, flatten, positions, transpose
 
 __all__ = [
@@ -30,6 +41,8 @@ def _reduce(kind: str, x: TensorVariable, axis: Axes, keepdims: bool) -> TensorV
 
 def _accumulate(kind: str, x: Operand, axis: Axes, dtype: Any, keepdims: bool, acc_dtype: Any) -> TensorVariable:
     x = as_tensor_variable(x)
+    if dtype is None and x.weak and KINDS[x.dtype] == "f":
+        return weak_like(_accumulate(kind, x, axis, x.dtype, keepdims, acc_dtype), x)
     natural = _ACCUMULATORS.get(KINDS[x.dtype], x.dtype)
     dtype = natural if dtype is None else dtype_name(dtype)
     if acc_dtype is None:
@@ -72,7 +85,8 @@ def mean(
     """The mean. Floats keep their dtype; integers and bools give float64. Theano's `op` has no effect."""
     x = as_tensor_variable(input)
     if dtype is None or KINDS[dtype := dtype_name(dtype)] != "f":
-        dtype = x.dtype if KINDS[x.dtype] == "f" else "float64"
+        natural = x.dtype if KINDS[x.dtype] == "f" else "float64"
+        return weak_like(mean(x, axis, natural, op, keepdims, acc_dtype), x)
     return sum(x, axis, dtype, keepdims, acc_dtype) / cast(_count(x, axis), dtype)
 
 
@@ -80,7 +94,7 @@ def average(a: Operand, axis: Axes = None, weights: Operand = None, keepdims: bo
     """The mean with `weights`, which have the shape of `a` or are a vector along one `axis`."""
     if weights is None:
         return mean(a, axis, keepdims=keepdims)
-    a, weights = promoted(floating(a), weights)
+    a, weights = promoted(a, weights, use="floating")
     if weights.ndim != a.ndim:
         if weights.ndim != 1 or len(axes := axis_indices(axis, a.ndim)) != 1:
             raise TypeError(located(f"weights need the shape of {a}, or must be a vector along one given axis"))
@@ -98,7 +112,7 @@ def var(
     if corrected:
         centred = centred - mean(centred, axis, keepdims=True)
     count = maximum(_count(x, axis) - ddof, 0) if ddof else _count(x, axis)
-    return sum(sqr(centred), axis, keepdims=keepdims) / cast(count, centred.dtype)
+    return weak_like(sum(sqr(centred), axis, keepdims=keepdims) / cast(count, centred.dtype), x)
 
 
 def std(

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..config import config
 from ..primitives import Extent, Reduce, Reshape
 from ..primitives.windows import cropped, merged, placed
+from ..promotion import Promotion
+from ..types import KINDS
 from ..variable import TensorVariable
 from .arithmetic import add, clip, mul, switch
-from .operands import Operand, cast, extents
+from .operands import Operand, cast, converted, extents, weak_like
 from .shaping import axis_or_flattened, expand_dims, patternbroadcast, positions
 
 __all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum"]
@@ -44,13 +47,16 @@ def _blocked(kind: str, x: TensorVariable, axis: int, inclusive: bool, levels: i
 
 def _running(kind: str, x: Operand, axis: int | None, dtype: Any) -> TensorVariable:
     x, axis = axis_or_flattened(x, axis)
-    x = x if dtype is None else cast(x, dtype)
+    if dtype is not None:
+        x = cast(x, dtype)
+    elif not config.strict and KINDS[x.dtype] != "f":
+        x = converted(x, Promotion("uint64" if KINDS[x.dtype] == "u" else "int64", weak=True))
     x = cast(x, "int64") if x.dtype == "bool" else x
-    return patternbroadcast(_blocked(kind, x, axis, True, _LEVELS), x.broadcastable)
+    return weak_like(patternbroadcast(_blocked(kind, x, axis, True, _LEVELS), x.broadcastable), x)
 
 
 def cumsum(x: Operand, axis: int | None = None, dtype: Any = None) -> TensorVariable:
-    """The running sum along `axis`, or of the flattened tensor. Numbers keep their dtype, and bools count in int64."""
+    """The running sum along `axis`, or of the flattened tensor. Integers and bools add up in 64 bits."""
     return _running("sum", x, axis, dtype)
 
 

@@ -152,7 +152,7 @@ def searchsorted(x: Operand, v: Operand, side: str = "left", sorter: Operand = N
     """Where each of `v` belongs in the sorted vector `x`: before its equals, or with `side="right"` after them."""
     if side not in ("left", "right"):
         raise ValueError(located(f"side is 'left' or 'right', not {side!r}"))
-    x, v = promoted(x, v)
+    x, v = promoted(x, v, use="comparison")
     if x.ndim != 1:
         raise TypeError(located(f"searchsorted searches a vector, but {x} has {x.ndim} dimensions"))
     rising = pad(x if sorter is None else x[sorter], (1, 0))  # entry k is the last of the first k

@@ -9,7 +9,7 @@ from ..primitives import ZeroGrad
 from ..primitives.references import BERNOULLI, SERIES_START
 from ..variable import TensorVariable
 from .arithmetic import add, cos, eq, erf, erfc, exp, floor, gammaln, log, rint, sgn, sin, sqrt, switch
-from .operands import Operand, cast, floating
+from .operands import cast, keeping_weakness
 
 __all__ = ["erfcinv", "erfcx", "erfinv", "gamma", "tetra_gamma"]
 
@@ -27,17 +27,17 @@ def _polynomial(x: TensorVariable, coefficients: Sequence[float]) -> TensorVaria
     return total
 
 
-def gamma(x: Operand) -> TensorVariable:
+@keeping_weakness
+def gamma(x: TensorVariable) -> TensorVariable:
     """The gamma function. It is NaN at the negative integers."""
-    x = floating(x)
     size = exp(gammaln(x))
     signed = switch((x < 0) & eq(floor(x) % 2, 1), -size, size)
     return switch((x < 0) & eq(x, floor(x)), cast(math.nan, x.dtype), signed)
 
 
-def tetra_gamma(x: Operand) -> TensorVariable:
+@keeping_weakness
+def tetra_gamma(x: TensorVariable) -> TensorVariable:
     """The derivative of `tri_gamma`."""
-    x = floating(x)
     positive = switch(x > 0, x, 1 - x)
     small = 1 / (positive + SERIES_START)
     series = _polynomial(small * small, [(2 * k + 1) * number for k, number in enumerate(BERNOULLI, 1)])
@@ -47,9 +47,9 @@ def tetra_gamma(x: Operand) -> TensorVariable:
     return switch(x > 0, direct, direct - cast(2 * math.pi**3, x.dtype) * cos(angle) / sin(angle) ** 3)
 
 
-def erfcx(x: Operand) -> TensorVariable:
+@keeping_weakness
+def erfcx(x: TensorVariable) -> TensorVariable:
     """exp(x * x) * erfc(x), which stays finite for large x."""
-    x = floating(x)
     series = _polynomial(-1 / (2 * x * x), [float(math.prod(range(1, 2 * k, 2))) for k in range(15)])
     return switch(x < _ASYMPTOTIC_FROM, exp(x * x) * erfc(x), series / (x * cast(_ROOT_PI, x.dtype)))
 
@@ -69,13 +69,13 @@ def _inverse_erf(value: TensorVariable, rest: TensorVariable) -> TensorVariable:
     return switch(rest > 0.5, centre, sgn(value) * switch(eq(rest, 0), cast(math.inf, dtype), size))
 
 
-def erfinv(x: Operand) -> TensorVariable:
+@keeping_weakness
+def erfinv(x: TensorVariable) -> TensorVariable:
     """The inverse of `erf`."""
-    x = floating(x)
     return _inverse_erf(x, 1 - abs(x))
 
 
-def erfcinv(x: Operand) -> TensorVariable:
+@keeping_weakness
+def erfcinv(x: TensorVariable) -> TensorVariable:
     """The inverse of `erfc`."""
-    x = floating(x)
     return _inverse_erf(1 - x, switch(x < 1, x, 2 - x))

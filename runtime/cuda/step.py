@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..binding import index_fault
 from ..cell import Cell
+from ..faults import index_fault
 from ..records import Array
 from .device import Device, Memory
 from .program import HALTED, Compiled, Launch, Plan, Program, Report, Shape, Span

@@ -3,13 +3,14 @@
 import gc
 import os
 import signal
+import sys
 import tracemalloc
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import scipy.sparse
-from artifacts import BEST, imported
+from artifacts import BEST, build, imported, output_of
 from numpy.testing import assert_allclose, assert_array_equal
 
 import forno
@@ -165,3 +166,21 @@ def test_a_packages_dead_states_leave_nothing_behind_and_it_writes_no_file(folde
         tracemalloc.stop()
     assert after - before < 100_000
     assert sorted(folder.rglob("*")) == files
+
+
+def test_forked_children_draw_alike_only_if_seeded(tmp_path):
+    x = T.vector("x")
+    noisy = forno.function([x], x + forno.random.RandomStreams().normal(x.shape))
+    build({"noisy": noisy}, tmp_path / "noise")
+    script = """
+import os, noise
+for seed in None, 1:
+    model = noise.Model(seed=seed)
+    for child in range(2):
+        if not os.fork():
+            print(model.noisy([0, 0]).tobytes().hex(), flush=True)
+            os._exit(0)
+        os.wait()
+"""
+    first, second, third, fourth = output_of(sys.executable, "-c", script, cwd=tmp_path).split()
+    assert first != second and third == fourth

@@ -130,3 +130,29 @@ def test_compiled_draws_are_those_of_the_reference():
     for _ in range(2):
         for got, reference in zip(function(), references, strict=True):
             np.testing.assert_array_equal(got, reference.eval(), strict=True)
+
+
+CLASS_DRAWS = {
+    "multinomial": lambda streams, p: streams.multinomial(pvals=p),
+    "without replacement": lambda streams, p: streams.multinomial_wo_replacement(n=1, pvals=p),
+    "choice": lambda streams, p: streams.choice([2], 2, p=p[-1]),
+    "choice without replacement": lambda streams, p: streams.choice([1], 2, replace=False, p=p[-1]),
+}
+OTHER_DRAWS = {
+    "binomial": lambda streams, p: streams.binomial(p=p),
+    "poisson": lambda streams, p: streams.poisson(lam=p),
+    "in a loop": lambda streams, p: forno.map(lambda row: streams.binomial(p=row), p)[0],
+}
+
+
+@pytest.mark.parametrize("name", CLASS_DRAWS | OTHER_DRAWS)
+def test_impossible_parameters_are_refused(name):
+    p, streams = T.matrix(), RandomStreams(1)
+    draws = (CLASS_DRAWS | OTHER_DRAWS)[name](streams, p)
+    for call in forno.function([p], draws), lambda value: draws.eval({p: value}):
+        call([[0.5, 0.5], [0, 1]])
+        before = [state.get_value().tolist() for state in streams.states]
+        for row in [[np.nan, 1], [-0.1, 1], [0, np.inf]] + [[0, 0]] * (name in CLASS_DRAWS):
+            with pytest.raises(ValueError, match=r"test_random.py:\d+: .*(probabilit|rate).* must .*NaN"):
+                call([[0.5, 0.5], row])
+        assert [state.get_value().tolist() for state in streams.states] == before

@@ -19,14 +19,6 @@ def test_float32_stays_float32():
     assert "float64" not in {node.dtype for node in toposort([cost, T.grad(cost, x)])}
 
 
-def test_promotion():
-    assert (T.fvector() * T.ivector()).dtype == "float64"
-    assert (T.fvector() * T.wvector()).dtype == "float32"
-    assert (T.ivector() / T.ivector()).dtype == "float32"
-    assert (T.bvector() + 1).dtype == "int8"
-    assert (np.ones(2) + T.fvector()).dtype == "float64"
-
-
 def test_a_literal_keeps_its_digits_beside_float64():
     x = T.dscalar()
     assert (x * 0.1).eval({x: 1}) == 0.1

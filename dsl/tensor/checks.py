@@ -1,0 +1,18 @@
+"""Demands on the values in a tensor, which every call checks."""
+
+from __future__ import annotations
+
+from ...runtime.faults import REFUSAL_INDEX
+from ..origin import demanding
+from ..primitives import Gather, Iota
+from ..variable import TensorVariable
+from .arithmetic import add, switch
+from .operands import as_size, cast
+from .reductions import all
+
+
+def checked(x: TensorVariable, condition: TensorVariable, rule: str) -> TensorVariable:
+    """The numbers `x`. Computing them raises `ValueError`, in the words of `rule`, unless all of `condition` holds."""
+    with demanding(rule):
+        zero = Gather()(Iota()(as_size(1)), switch(all(condition), as_size(0), as_size(REFUSAL_INDEX)))
+    return add(x, cast(zero, x.dtype))
