@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 from collections.abc import Iterable
 from contextlib import suppress
@@ -9,6 +10,7 @@ from contextlib import suppress
 from .memory import require
 
 Filename = str | os.PathLike[str]
+DRAFT_SUFFIX = ".forno-draft"
 
 
 def read_whole(path: Filename) -> bytes:
@@ -31,26 +33,34 @@ def write_atomically(path: Filename, content: Iterable[bytes | memoryview]) -> N
 
 
 def _replace(path: str, content: Iterable[bytes | memoryview]) -> None:
-    draft, mode = f"{path}.{os.urandom(4).hex()}.draft", None
+    mode = None
     with suppress(FileNotFoundError), open(os.open(path, os.O_WRONLY), "wb") as old:  # refuses a read-only file
         mode = os.fstat(old.fileno()).st_mode & 0o777
-    try:
-        with open(draft, "xb") as file:
-            if mode is not None:
-                with suppress(OSError):  # some file systems have no permissions
-                    os.chmod(draft, mode)
-            file.writelines(content)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, path)
-    finally:
-        if os.path.exists(draft):
-            os.remove(draft)
+    remove_drafts(path)
+    while True:
+        draft = os.path.join(os.path.dirname(path), f".{os.urandom(8).hex()}{DRAFT_SUFFIX}")
+        try:
+            with open(draft, "xb") as file:
+                with suppress(OSError):  # some file systems have no locks
+                    fcntl.flock(file, fcntl.LOCK_EX)
+                if not os.path.exists(draft):  # another save removed it before it was locked
+                    continue
+                if mode is not None:
+                    with suppress(OSError):  # or no permissions
+                        os.chmod(draft, mode)
+                file.writelines(content)
+                file.flush()
+                os.fsync(file.fileno())
+                return os.replace(draft, path)
+        finally:
+            with suppress(FileNotFoundError):
+                os.remove(draft)
 
 
 def remove_drafts(path: Filename) -> None:
-    """Those that a process was writing when it was killed."""
-    import glob  # here, so that a package that only predicts starts sooner
-
-    for draft in glob.glob(f"{glob.escape(os.path.realpath(path))}.{'[0-9a-f]' * 8}.draft"):
-        os.remove(draft)
+    """Remove the drafts that killed saves left beside `path`. A save that is still going on holds a lock on its own."""
+    with suppress(OSError), os.scandir(os.path.dirname(os.path.realpath(path))) as entries:
+        for draft in (each for each in entries if each.name.endswith(DRAFT_SUFFIX)):
+            with suppress(OSError), open(os.open(draft, os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "wb") as file:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                os.remove(draft)

@@ -22,12 +22,12 @@ from ..runtime.files import Filename, write_atomically
 from ..runtime.layout import Layout
 from ..runtime.threads import thread_count
 from .description import constant_symbol, describe_functions
-from .folder import Folder, digest
+from .folder import Folder
 from .gpu_programs import GpuMaker, gpu_files
 from .header import header
 from .library import exports, library_source
 from .linking import find_compiler, link
-from .manifest import FORMAT, MANIFEST, WEIGHTS, EstimatorEntry, Manifest, VariableEntry
+from .manifest import FORMAT, MANIFEST, WEIGHTS, EstimatorEntry, Manifest, VariableEntry, build_digest, digest
 from .names import c_prefix, python_identifier
 from .package import python_files, wheel, wheel_name
 from .programs import Compiled, TargetCode, compile_targets
@@ -40,7 +40,6 @@ ANY_MACHINE = "any"  # for a package whose code is all a GPU's
 
 class Weights(NamedTuple):
     values: dict[str, Array]
-    trained: bool
     story: str  # where they came from
     in_place: bool = False  # whether they are in a file that the user put in the folder
 
@@ -85,7 +84,7 @@ def compile(
     if threads is not None and (not isinstance(threads, int) or threads < 1):
         raise ValueError(f"threads must be a whole number from 1 up, not {threads!r}")
     fitted = estimator and weights is None
-    state = Weights(values_of(variables), True, "the estimator's") if fitted else _weights(identified, weights, place)
+    state = Weights(values_of(variables), "the estimator's") if fitted else _weights(identified, weights, place)
 
     def tell(line: str) -> None:
         if not quiet:
@@ -108,10 +107,9 @@ def compile(
         ],
         functions=describe_functions(chosen, found, code, numbers),
         estimator=estimator,
-        trained=state.trained,
         files={},
     )
-    manifest["build"] = digest(json.dumps(manifest).encode())[:16]
+    manifest["build"] = build_digest(manifest)
 
     files = python_files(manifest, for_gpu) | dict(_sources(manifest, code))
     if for_gpu:
@@ -129,10 +127,10 @@ def compile(
     manifest["files"] = {name: digest(content) for name, content in files.items()}
     files[MANIFEST] = json.dumps(manifest).encode()
 
-    kept = place.install(files, state.trained)
+    place.install(files, weight_file[WEIGHTS])
     lines = [f"Built {folder}: {built}, for {', '.join(targets)}"]
     lines += [f"  {each['takes']}{_renamed(each['name'], each['identifier'])}" for each in manifest["functions"]]
-    lines += [f"Weights: {state.story}", *(f"Kept the old {old} as {new}" for old, new in kept.items())]
+    lines += [f"Weights: {state.story}", *(f"Kept the old {old} as {new}" for old, new in place.kept.items())]
     if python_identifier(place.path.name.lstrip("_")) != place.path.name.lstrip("_"):
         lines.append(f"An import statement cannot name {place.path.name!r}; use importlib.import_module")
     if wheel_file:
@@ -173,19 +171,19 @@ def _targets(asked: str | Sequence[str] | None) -> tuple[str, list[str]]:
 def _weights(identified: Identified, path: Filename | None, folder: Folder) -> Weights:
     variables = identified.variables
     if path is not None:
-        return Weights(identified.values_from(path), True, f"from {os.fspath(path)}")
+        return Weights(identified.values_from(path), f"from {os.fspath(path)}")
     if not variables:
-        return Weights({}, False, "none")
+        return Weights({}, "none")
     if are_trained(variables):
-        return Weights(values_of(variables), True, "the live values, as trained or set in this process")
+        return Weights(values_of(variables), "the live values, as trained or set in this process")
     if folder.is_users(WEIGHTS):
         with suppress(OSError, ValueError):
             values = identified.values_from(folder.path / WEIGHTS)
-            return Weights(values, True, f"left as they were saved in {folder.path / WEIGHTS}", in_place=True)
+            return Weights(values, f"left as they were saved in {folder.path / WEIGHTS}", in_place=True)
     if were_set(variables):
-        return Weights(values_of(variables), False, "the live values, as set or loaded before the functions were made")
+        return Weights(values_of(variables), "the live values, as set or loaded before the functions were made")
     story = "UNTRAINED: they are the values that the variables were made with"
-    return Weights(values_of(variables), False, story)
+    return Weights(values_of(variables), story)
 
 
 def _library_parts(

@@ -8,9 +8,8 @@ from dataclasses import asdict
 from ..dsl.graph import Array
 from ..dsl.shared import Storage
 from ..functions import Function
-from .folder import digest
 from .header import COMMON_FUNCTIONS
-from .manifest import FunctionEntry, InputEntry, OutputEntry, ProgramEntry, StageEntry, TensorEntry
+from .manifest import FunctionEntry, InputEntry, OutputEntry, ProgramEntry, StageEntry, TensorEntry, digest
 from .names import c_identifier, identifiers, python_identifier
 from .package import RESERVED
 from .programs import Compiled, TargetCode

@@ -1,22 +1,31 @@
-"""Puts a build's files into its folder: all of them or none, and never at the cost of a file that a user put there."""
+"""Puts a build's files into its folder, so that the package is whole at every moment and no weights are lost.
+
+The new package is first written into a hidden folder. One rename then commits it: `__init__.py` gives way to a stub
+that imports the hidden package. The files are renamed into place one by one, the real `__init__.py` last. If the build
+is killed before the commit, the next one discards its work; if after, the next one finishes it.
+"""
 
 from __future__ import annotations
 
-import hashlib
+import fcntl
 import itertools
 import json
 import os
 import shutil
-import tempfile
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from .manifest import MANIFEST, WEIGHTS
+from .manifest import MANIFEST, WEIGHTS, digest
 
+INIT, WORK = "__init__.py", ".forno-build"
+STUB = f'''\
+"""A build is moving its files into this folder, or was killed as it did. The next build will finish that."""
 
-def digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
+__path__[0] += "/{WORK}/whole"
+with open(__path__[0] + "/{INIT}", "rb") as _file:
+    exec(_file.read())
+'''.encode()
 
 
 def is_bytecode(name: str) -> bool:
@@ -30,14 +39,14 @@ class Folder:
     def __init__(self, path: Path) -> None:
         if path.exists() and not path.is_dir():
             raise NotADirectoryError(f"{path} is a file, but a package needs a folder")
-        self.path = path
+        self.path, self._work = path, path / WORK
+        self.kept: dict[str, str] = {}  # the new names of the files that were moved aside
         self._written: dict[str, str] = {}
-        self._trained = False
-        with suppress(OSError, ValueError, KeyError, TypeError):
-            manifest = json.loads((path / MANIFEST).read_bytes())
-            self._written, self._trained = dict(manifest["files"]), manifest["trained"]
+        if path.exists():
+            with self._locked():
+                self._settle()
         if not self._written:
-            for name in ("__init__.py", MANIFEST):
+            for name in (INIT, MANIFEST):
                 if os.path.lexists(path / name):
                     raise FileExistsError(f"{path} holds a {name} that no build wrote; choose another folder")
 
@@ -48,55 +57,99 @@ class Folder:
             return False
         return file.is_symlink() or not file.is_file() or digest(file.read_bytes()) != self._written.get(name)
 
-    def install(self, files: Mapping[str, bytes], trained: bool) -> dict[str, str]:
-        """Replace the last build with `files`. Returns the new names of the files that it had to move aside."""
-        present = [name for name in files if os.path.lexists(self.path / name)]
-        precious = [name for name in present if self.is_users(name)]
-        if self._trained and not trained and WEIGHTS in present and WEIGHTS not in precious:
-            precious.append(WEIGHTS)
-        kept = {name: self._spare_name(name) for name in precious}
-        stale = [name for name in self._written if name not in files and self._is_inside(name)]
-        stale = [name for name in stale if (self.path / name).is_file() and not self.is_users(name)]
-
+    def install(self, files: Mapping[str, bytes], weights: bytes) -> None:
+        """Replace the last build with `files`. `weights` are their weights, even if that file stays as it is."""
         existed = self.path.exists()
         self.path.mkdir(parents=True, exist_ok=True)
-        work = Path(tempfile.mkdtemp(prefix=".forno-", dir=self.path))
+        with self._locked():
+            self._settle()
+            try:
+                _write_all(self._work / "whole", {**files, WEIGHTS: weights})
+                _write_all(self._work, {"stub": STUB} | {f"parts/{name}": content for name, content in files.items()})
+                if self.is_users(INIT):
+                    self._keep(INIT)
+                os.replace(self._work / "stub", self.path / INIT)
+                self._settle()
+            except BaseException:
+                self._settle()
+                if not existed:
+                    with suppress(OSError):
+                        self.path.rmdir()
+                raise
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        """Builds into one folder take turns."""
+        descriptor = os.open(self.path, os.O_RDONLY)
         try:
-            moves = []
-            for number, name in enumerate([*present, *stale]):
-                moves.append((self.path / name, self.path / kept[name] if name in kept else work / f"old{number}"))
-            for number, (name, content) in enumerate(files.items()):
-                (work / f"new{number}").write_bytes(content)
-                moves.append((work / f"new{number}", self.path / name))
-            _move_all(moves)
-        except BaseException:
-            shutil.rmtree(work if existed else self.path, ignore_errors=True)
-            raise
-        shutil.rmtree(work, ignore_errors=True)
-        for name in stale:
-            with suppress(OSError):
-                (self.path / name).parent.rmdir()  # only if that left it empty
-        return kept
+            with suppress(OSError):  # some file systems have no locks
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(descriptor)
 
-    def _is_inside(self, name: str) -> bool:
-        return (self.path / name).resolve().is_relative_to(self.path.resolve())
+    def _settle(self) -> None:
+        """Finish a build that was committed, or discard one that was not."""
+        self._written = _written_in(self.path)
+        if (self._work / "parts" / INIT).exists() and not (self._work / "stub").exists() and self._has_stub():
+            self._move_in()
+        shutil.rmtree(self._work, ignore_errors=True)
 
-    def _spare_name(self, name: str) -> str:
-        stem, suffix = os.path.splitext(name)
-        candidates = (f"{stem}.kept{number}{suffix}" for number in itertools.count(1))
-        return next(each for each in candidates if not os.path.lexists(self.path / each))
+    def _has_stub(self) -> bool:
+        return (self.path / INIT).is_file() and (self.path / INIT).read_bytes() == STUB
+
+    def _move_in(self) -> None:
+        """Files are renamed and never written over, so a process that has loaded the old library keeps it."""
+        new = _written_in(self._work / "whole")
+        for name in self._written.keys() - new.keys() - {WEIGHTS}:
+            file = self.path / name
+            if file.resolve().is_relative_to(self.path.resolve()) and not self.is_users(name):
+                file.unlink(missing_ok=True)
+                with suppress(OSError):
+                    file.parent.rmdir()  # only if that left it empty
+        for name in [*sorted(new.keys() - {INIT}), MANIFEST, INIT]:
+            part, file = self._work / "parts" / name, self.path / name
+            if part.exists():
+                is_precious = os.path.lexists(file) if name == WEIGHTS else name != INIT and self.is_users(name)
+                if is_precious and not _are_alike(part, file):
+                    self._keep(name)
+                file.parent.mkdir(parents=True, exist_ok=True)
+                os.replace(part, file)
+        self._written = new
+
+    def _keep(self, name: str) -> None:
+        """Give what is there a name such as weights.kept1.safetensors. A file is copied, so it is never missing."""
+        file, (stem, suffix) = self.path / name, os.path.splitext(name)
+        names = (self.path / f"{stem}.kept{number}{suffix}" for number in itertools.count(1))
+        spare = next(each for each in names if not os.path.lexists(each) or _are_alike(each, file))
+        if file.is_symlink() or not file.is_file():
+            os.replace(file, spare)
+        elif not spare.exists():
+            _write_all(self._work, {"copy": file.read_bytes()}, durable="copy")
+            shutil.copystat(file, self._work / "copy")
+            os.replace(self._work / "copy", spare)
+        self.kept[name] = spare.relative_to(self.path).as_posix()
 
 
-def _move_all(moves: list[tuple[Path, Path]]) -> None:
-    """Files are renamed and never written over, so a process that has loaded the old library keeps it."""
-    begun = []
-    try:
-        for source, target in moves:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            begun.append((source, target))
-            source.rename(target)
-    except BaseException:
-        for source, target in reversed(begun):
-            if not os.path.lexists(source):
-                target.rename(source)
-        raise
+def _written_in(folder: Path) -> dict[str, str]:
+    """The digest of each file that a build wrote there."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        return dict(json.loads((folder / MANIFEST).read_bytes())["files"])
+    return {}
+
+
+def _write_all(folder: Path, files: Mapping[str, bytes], durable: str = WEIGHTS) -> None:
+    for name, content in files.items():
+        (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)
+        with open(path, "wb") as file:
+            file.write(content)
+            if path.name == durable:  # the rest can be built again after a power cut
+                file.flush()
+                os.fsync(file.fileno())
+
+
+def _are_alike(first: Path, second: Path) -> bool:
+    """Whether they are plain files with the same content."""
+    plain = all(each.is_file() and not each.is_symlink() for each in (first, second))
+    return plain and first.read_bytes() == second.read_bytes()

@@ -6,7 +6,6 @@ import hashlib
 import os
 from collections.abc import Sequence
 from dataclasses import fields
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -42,14 +41,8 @@ class Package(model.Package):
         self.folder = os.path.abspath(folder)
         self.manifest = read_manifest(folder)
         [self.target] = self.manifest["targets"]
-        self._files = {}
-        for name, digest in self.manifest["files"].items():
-            if name.startswith(("kernels/", "constants/")):
-                self._files[name] = content = Path(folder, name).read_bytes()
-                if hashlib.sha256(content).hexdigest() != digest:
-                    raise ImportError(
-                        f"{name} and the manifest of {folder} are from different builds; compile it again"
-                    )
+        names = (name for name in self.manifest["files"] if name.startswith(("kernels/", "constants/")))
+        self._files = {name: model.read_checked(folder, self.manifest, name) for name in names}
         self.driver, self.device = _Shuffler(), Gpu(0, self._assemble)
 
     def compiled(self, entry: ProgramEntry) -> Compiled:

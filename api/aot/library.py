@@ -8,6 +8,7 @@ from ..codegen.cpu.driver import EXPORTS
 from ..dsl.graph import Array
 from ..runtime import identity
 from ..runtime import weights as files
+from ..runtime.files import DRAFT_SUFFIX
 from ..runtime.layout import Layout
 from ..runtime.limits import KERNEL_SHARE
 from ..runtime.memory import COUNTED_BYTES
@@ -17,7 +18,7 @@ from .header import COMMON_FUNCTIONS, NATIVE, header, parameters, prototype
 from .manifest import FunctionEntry, Manifest, ProgramEntry, StageEntry, identities_in, program_of
 from .names import c_string
 
-INCLUDES = "errno pthread sched stdarg stdio stdlib string sys/stat unistd"
+INCLUDES = "dirent errno fcntl pthread sched stdarg stdio stdlib string sys/file sys/stat unistd"
 SOURCES = ("limits", "machine", "calls", "identity", "safetensors", "weights", "interface")
 FILE_TEXTS = (
     *("FORMAT_KEY", "CHECKPOINT_KEY", "RECORD_PREFIX", "BY_POSITION", "BY_CREATION", "SEAL"),
@@ -79,6 +80,7 @@ def _settings(manifest: Manifest, values: Mapping[str, Array]) -> dict[str, obje
         "TARGET_COUNT": len(manifest["targets"]),
         "TARGET_NAMES": c_string(" or ".join(manifest["targets"])),
         **{name: c_string(getattr(files, name)) for name in FILE_TEXTS},
+        "DRAFT_SUFFIX": c_string(DRAFT_SUFFIX),
         "SEALED_FROM": files.SEALED_FROM,
         "LONGEST_HEADER": files.LONGEST_HEADER,
         "MARK_KINDS": c_string(identity.KINDS),

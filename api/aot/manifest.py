@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 from collections.abc import Sequence
@@ -89,7 +90,6 @@ class Manifest(TypedDict):
     variables: list[VariableEntry]
     functions: list[FunctionEntry]
     estimator: EstimatorEntry | None
-    trained: bool
     files: dict[str, str]  # each that the build wrote, with its digest
 
 
@@ -99,7 +99,18 @@ def read_manifest(folder: str) -> Manifest:
             manifest: Manifest = json.load(file)
         except ValueError as error:
             raise ImportError(f"{path} is damaged ({error}); copy or compile it again") from None
+    if not isinstance(manifest, dict) or manifest.get("build") != build_digest(manifest):
+        raise ImportError(f"{path} is damaged: its checksum does not match its content; copy or compile it again")
     return manifest
+
+
+def digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def build_digest(manifest: Manifest) -> str:
+    """Of all but the files' digests, since the library is one of those files and holds this one."""
+    return digest(json.dumps(manifest | {"build": "", "files": {}}).encode())[:16]
 
 
 def identities_in(manifest: Manifest) -> dict[str, Identity]:

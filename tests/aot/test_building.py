@@ -1,12 +1,14 @@
 """`forno compile` and `forno explain`: their messages, and what a build does to its folder."""
 
+import os
+import pickle
 import re
 import shutil
 import sys
-from pathlib import Path
 
 import pytest
 from artifacts import BEST, EXAMPLES, build, imported, run, scaler
+from safetensors.numpy import load_file
 
 import forno
 from forno.aot import linking
@@ -132,6 +134,16 @@ def test_untrained_weights_never_replace_trained_ones_for_good(tmp_path, capsys)
     assert package.get_weights()["w"].tolist() == [1, 2, 3]
 
 
+def test_a_rebuild_keeps_all_weights_that_differ_once_each(tmp_path):
+    for steps in (2, 1, 1, 2, 0):
+        functions = scaler()
+        for _ in range(steps):
+            functions["grow"]()
+        forno.compile(pickle.loads(pickle.dumps(functions)), tmp_path / "scaler", target=BEST)
+    firsts = {path.name: load_file(path)["w"][0] for path in tmp_path.glob("scaler/*.safetensors")}
+    assert firsts == {"weights.safetensors": 0, "weights.kept1.safetensors": 2, "weights.kept2.safetensors": 1}
+
+
 def test_a_folder_that_is_another_package_is_refused(tmp_path):
     (tmp_path / "__init__.py").write_text("mine")
     with pytest.raises(FileExistsError, match="that no build wrote"):
@@ -154,12 +166,12 @@ def test_a_failed_build_leaves_the_old_one_whole(tmp_path, monkeypatch):
         patch.setenv("CC", "false")
         build(scaler(2), folder)
 
-    def rename(source, target, real=Path.rename):
-        if target.name == "libscaler.so" and source.name.startswith("new"):
+    def replace(source, target, real=os.replace):
+        if str(target).endswith("__init__.py"):
             raise KeyboardInterrupt
         return real(source, target)
 
-    monkeypatch.setattr(Path, "rename", rename)
+    monkeypatch.setattr(os, "replace", replace)
     for place in (folder, tmp_path / "new" / "scaler"):
         with pytest.raises(KeyboardInterrupt):
             build(scaler(2), place)

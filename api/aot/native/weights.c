@@ -87,18 +87,51 @@ static int load(Model *model, const char *path) {
     return status;
 }
 
-/* Returns 0, or -1 with errno set. The steps are those of write_atomically in runtime/files.py. */
+/* These three follow runtime/files.py. `folder` is empty or ends with a slash. */
+static void remove_drafts(const char *folder) {
+    DIR *entries = opendir(*folder ? folder : ".");
+    for (struct dirent *each; entries && (each = readdir(entries));) {
+        const char *suffix = strrchr(each->d_name, '.');
+        if (!suffix || strcmp(suffix, DRAFT_SUFFIX)) continue;
+        int draft = openat(dirfd(entries), each->d_name, O_WRONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
+        if (draft < 0) continue;
+        if (!flock(draft, LOCK_EX | LOCK_NB)) unlinkat(dirfd(entries), each->d_name, 0);
+        close(draft);
+    }
+    if (entries) closedir(entries);
+}
+
+/* A new and locked file. Its name is added to `name`, which holds the folder's. */
+static FILE *open_draft(char *name) {
+    char *end = name + strlen(name);
+    for (unsigned turn = 0;; turn++) {
+        sprintf(end, ".%x-%llx-%x" DRAFT_SUFFIX, (unsigned)getpid(), (unsigned long long)name, turn);
+        FILE *file = fopen(name, "wbxe");
+        if (!file && errno == EEXIST) continue;
+        if (!file) return NULL;
+        flock(fileno(file), LOCK_EX);
+        if (!access(name, F_OK)) return file;
+        fclose(file);
+    }
+}
+
+/* Returns 0, or -1 with errno set. */
 static int write_atomically(const char *path, const char *content, size_t size) {
     struct stat old;
     int exists = !stat(path, &old), in_place = exists && !S_ISREG(old.st_mode);
-    char *real = realpath(path, NULL), *draft = NULL;
-    const char *target = real ? real : path;
-    if (asprintf(&draft, "%s.%d-%p.draft", target, (int)getpid(), (void *)content) < 0) return free(real), -1;
-    FILE *file = exists && access(path, W_OK) ? NULL : fopen(in_place ? path : draft, "wbe");
+    if (exists && access(path, W_OK)) return -1;
+    char *real = realpath(path, NULL);
+    const char *target = real ? real : path, *slash = strrchr(target, '/');
+    char *draft = allocate(strlen(target) + 64);
+    if (!draft) return free(real), errno = ENOMEM, -1;
+    memcpy(draft, target, slash ? slash + 1 - target : 0);
+    if (!in_place) remove_drafts(draft);
+    FILE *file = in_place ? fopen(path, "wbe") : open_draft(draft);
     if (file && exists && !in_place) fchmod(fileno(file), old.st_mode & 0777);
-    int written = file && fwrite(content, 1, size, file) == size && !fflush(file) && (in_place || !fsync(fileno(file)));
-    int failed = (file && fclose(file)) || !written || (!in_place && rename(draft, target)), cause = errno;
-    if (failed) remove(draft);
+    int written = file && fwrite(content, 1, size, file) == size && !fflush(file);
+    int failed = !written || (!in_place && (fsync(fileno(file)) || rename(draft, target))), cause = errno;
+    if (file && failed && !in_place) unlink(draft);
+    if (file) fclose(file);
     free(draft), free(real);
     errno = cause;
     return -failed;
