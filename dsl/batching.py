@@ -13,7 +13,7 @@ from .variable import TensorVariable
 
 _BATCHABLE = (
     ops.Broadcast, ops.Cast, ops.Concatenate, ops.Contract, ops.Declare, ops.Elementwise, ops.Gather, ops.LogSoftmax,
-    ops.Reduce, ops.Reshape, ops.Scatter, ops.Shuffle, ops.Slice, ops.Softmax, ops.Unslice,
+    ops.Masked, ops.Reduce, ops.Reshape, ops.Scatter, ops.Shuffle, ops.Slice, ops.Softmax, ops.Unslice,
 )  # fmt: skip
 
 

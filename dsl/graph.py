@@ -77,6 +77,10 @@ class Op(ABC):
         """For each leading input, where alone its gradient holds; it is 0 elsewhere. None stands for everywhere."""
         return ()
 
+    def mixed_axes(self) -> Sequence[int] | None:
+        """The only axes along which an element of the result reads other places of its inputs, if the op can say."""
+        return None
+
     def size_inputs(self, inputs: Sequence[TensorVariable]) -> Sequence[TensorVariable]:
         """The trailing inputs that are integer scalars on which the result's shape or addressing depends."""
         return ()

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from . import tensor as T
 from .errors import ShapeError
 from .origin import current_origin, demanding
+from .primitives import Masked
 from .tensor import nnet
 from .types import KINDS
 from .utils import hyperparameter
@@ -122,8 +123,10 @@ def aggregate(loss: Operand, weights: Operand | None = None, mode: str = "mean")
     loss = T.as_tensor_variable(loss)
     if weights is not None:
         loss, weights = align_targets(loss, weights)
-        product = loss * weights
-        loss = T.switch(T.eq(weights, 0) & T.isnan(product), 0, product)
+        if KINDS[loss.dtype] == "f":
+            rank = max(loss.ndim, weights.ndim)
+            loss = Masked()(*(T.operands.padded(each, rank) for each in (loss, T.neq(weights, 0))))
+        loss = loss * weights
         if mode == "normalized_sum":
             return loss.sum() / weights.sum()
     elif mode == "normalized_sum":

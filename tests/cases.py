@@ -13,6 +13,7 @@ import forno
 import forno.tensor as T
 from forno import gradient
 from forno.dsl.graph import Composite, rewrite
+from forno.objectives import aggregate
 from forno.tensor import extra_ops, linalg, nnet
 
 rng = np.random.default_rng(0)
@@ -147,6 +148,7 @@ same("any_all", lambda L, x: L.stack([L.any(x > 1, 1), L.all(x > -1, 1)]), m)
 same("count_nonzero", lambda L, x: L.count_nonzero(x, axis=0), integers(0, 2, 3, 4))
 same("average", lambda L, x, w: L.average(x, 1, w), m, between(1, 2, 4))
 case("logsumexp", lambda x: T.logsumexp(x * 300, 1), lambda x: special.logsumexp(x * 300, 1), m)
+case("weights", lambda x, w: aggregate(x, w, "sum"), lambda x, w: (x * w).sum(), m, [1.0, 0, 2, 0])
 case("norm", lambda x: x.norm(3, axis=1), lambda x: np.linalg.norm(x, 3, axis=1), m)
 
 group = "products"

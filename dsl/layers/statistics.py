@@ -42,6 +42,9 @@ class Standardised(Composite):
     def shape(self, sizes: Sizes, *inputs: TensorVariable) -> Shape:
         return broadcast_shape(sizes, inputs, "the input and the parameters")
 
+    def mixed_axes(self) -> tuple[int, ...]:
+        return self.axes
+
     def reference(self, *values: Array) -> Array:
         x, gain, mean, inv_std = values
         result: Array = (x - mean) * (inv_std * gain)

@@ -2,7 +2,7 @@
 
 from .contraction import Contract
 from .convolution import Convolution
-from .elementwise import SCALAR_OPS, Cast, Elementwise, ScalarOp
+from .elementwise import SCALAR_OPS, Cast, Elementwise, Masked, ScalarOp
 from .indexing import Gather, Scatter
 from .loop import Loop, Pick
 from .pooling import Pool
@@ -29,6 +29,7 @@ __all__ = [
     "Iota",
     "LogSoftmax",
     "Loop",
+    "Masked",
     "Opaque",
     "Pick",
     "Pool",

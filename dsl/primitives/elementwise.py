@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .. import tensor as T
-from ..graph import Array, Gradients, Op, Pattern
+from ..graph import Array, Composite, Gradients, Op, Pattern
 from ..origin import located
 from ..sizes import Shape, Sizes
 from ..variable import TensorVariable
@@ -153,6 +153,37 @@ class Elementwise(Op):
 
     def selections(self, node: TensorVariable) -> Gradients:
         return (None, node.inputs[0], ~node.inputs[0]) if self.name == "where" else ()
+
+
+@dataclass(frozen=True)
+class Masked(Composite):
+    """Takes (x, keep), and gives x with 0 for each NaN or infinity where `keep` is false.
+
+    Finite values pass whatever `keep` says, and so do their derivatives. A weight of 0 masks in this way, because the
+    derivatives for that weight still need the loss.
+    """
+
+    pointwise: ClassVar[bool] = True
+
+    def result_type(self, *inputs: TensorVariable) -> tuple[str, Pattern]:
+        return common_dtype(self, inputs[:1], "f"), broadcast_pattern(inputs)
+
+    def shape(self, sizes: Sizes, *inputs: TensorVariable) -> Shape:
+        return broadcast_shape(sizes, inputs, "the values and their weights")
+
+    def reference(self, *values: Array) -> Array:
+        x, keep = values
+        return np.asarray(np.where(keep | np.isfinite(x), x, 0), x.dtype)
+
+    def expand(self, *inputs: TensorVariable) -> TensorVariable:
+        x, keep = inputs
+        return T.switch(keep | T.eq(x - x, 0), x, 0)
+
+    def gradient(self, node: TensorVariable, g: TensorVariable) -> Gradients:
+        return (g,)
+
+    def selections(self, node: TensorVariable) -> Gradients:
+        return node.inputs[1:]
 
 
 @dataclass(frozen=True)

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from .. import tensor as T
-from ..graph import Array, Composite, Gradients, Pattern, postorder
+from ..graph import Array, Composite, Gradients, Pattern
 from ..sizes import Shape, Sizes
 from ..variable import TensorVariable
-from .elementwise import Elementwise
 from .indexing import Scatter
-from .reduction import Reduce
 from .rules import common_dtype
 from .sources import Extent, Iota
-from .views import Broadcast, Reshape, Shuffle
+from .views import Broadcast
 
 
 @dataclass(frozen=True)
@@ -30,6 +27,9 @@ class _Normalise(Composite):
         shape = sizes.shape(inputs[0])
         sizes.at_most(1, shape[self.axis], "softmax needs at least {} class, but has {}")
         return shape
+
+    def mixed_axes(self) -> tuple[int, ...]:
+        return (self.axis,)
 
     def _parts(self, x: TensorVariable) -> tuple[TensorVariable, TensorVariable, TensorVariable]:
         """Both ops expand over the same three values, so that a graph with both computes them once."""
@@ -56,8 +56,7 @@ class Softmax(_Normalise):
         return np.asarray(exponentials / total)
 
     def gradient(self, node: TensorVariable, g: TensorVariable) -> Gradients:
-        probabilities = _spared(node, g)
-        return (probabilities * (g - (g * probabilities).sum(self.axis, keepdims=True)),)
+        return (node * (g - (g * node).sum(self.axis, keepdims=True)),)
 
 
 @dataclass(frozen=True)
@@ -76,24 +75,8 @@ class LogSoftmax(_Normalise):
         probabilities = Softmax(self.axis)(*node.inputs)
         if self.axis == 1 and _is_one_per_row(g, node):  # as from a cross-entropy: the row sums are at hand
             _, values, *indices = g.inputs
-            factors = T.shape_padright(-values)
-            return (g.op(_spared(probabilities, factors) * factors, values, *indices),)
-        totals = g.sum(self.axis, keepdims=True)
-        return (g - _spared(probabilities, totals) * totals,)
-
-
-def _spared(probabilities: TensorVariable, g: TensorVariable) -> TensorVariable:
-    """With zeros for NaN where a mask has made `g` zero, so that a masked row passes back 0 whatever its scores are."""
-    if not any(node.op == Elementwise("where") for node in postorder([g], _terms)):
-        return probabilities
-    return T.switch(T.eq(g, 0) & T.isnan(probabilities), 0, probabilities)
-
-
-def _terms(g: TensorVariable) -> Sequence[TensorVariable]:
-    """The gradients that `g` only moves or adds up."""
-    if isinstance(g.op, Reduce | Reshape | Shuffle):
-        return g.inputs[:1]
-    return g.inputs[:2] if g.op in (Scatter("add"), Elementwise("add"), Elementwise("neg")) else ()
+            return (g.op(probabilities * T.shape_padright(-values), values, *indices),)
+        return (g - probabilities * g.sum(self.axis, keepdims=True),)
 
 
 def _is_one_per_row(g: TensorVariable, node: TensorVariable) -> bool:
@@ -101,10 +84,10 @@ def _is_one_per_row(g: TensorVariable, node: TensorVariable) -> bool:
     if g.op != Scatter("add") or g.ndim != 2 or len(g.inputs) != 4:
         return False
     base, _, rows, _ = g.inputs
-    return isinstance(base.op, Broadcast) and T.operands.literal(base.inputs[0]) == 0 and counts_rows(rows, node)
+    return isinstance(base.op, Broadcast) and T.operands.literal(base.inputs[0]) == 0 and _counts_rows(rows, node)
 
 
-def counts_rows(index: TensorVariable, matrix: TensorVariable) -> bool:
+def _counts_rows(index: TensorVariable, matrix: TensorVariable) -> bool:
     """Whether `index` counts through the rows of `matrix`, or of another softmax of the same scores."""
     if not isinstance(index.op, Iota) or index.inputs[0].op != Extent(0):
         return False

@@ -150,7 +150,7 @@ class Identity(FirstInput):
 
 @dataclass(frozen=True)
 class Opaque(Identity):
-    """Hides a value from the stability rewrites."""
+    """Hides a value from the stability rewrites. As a condition, it masks only the elementwise ops before it."""
 
 
 @dataclass(frozen=True)

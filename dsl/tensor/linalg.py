@@ -12,6 +12,7 @@ from functools import reduce
 from typing import Any
 
 from ..origin import demanding, located
+from ..primitives import Opaque
 from ..variable import TensorVariable
 from . import reductions
 from .arithmetic import add, eq, log, mul, neq, sgn, sqrt, switch
@@ -49,9 +50,9 @@ def _eliminated(table: TensorVariable, size: int) -> tuple[TensorVariable, list[
         best = reductions.argmax(switch(rows >= step, abs(table[..., 0, None]), -1), -2, keepdims=True)
         table = take_along_axis(table, switch(eq(rows, step), best, switch(eq(rows, best), step, rows)), -2)
         pivot = table[..., step, 0]
-        factors.append(switch(neq(best[..., 0, 0], step), -pivot, pivot))
+        factors.append(switch(Opaque()(neq(best[..., 0, 0], step)), -pivot, pivot))
         scaled = expand_dims(table[..., step, 1:] / pivot[..., None], -2)
-        table = switch(eq(rows, step), scaled, table[..., 1:] - table[..., 0, None] * scaled)
+        table = switch(Opaque()(eq(rows, step)), scaled, table[..., 1:] - table[..., 0, None] * scaled)
     return table, factors
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..config import config
-from ..primitives import Extent, Reduce, Reshape
+from ..primitives import Extent, Opaque, Reduce, Reshape
 from ..primitives.windows import cropped, merged, placed
 from ..promotion import Promotion
 from ..types import KINDS
@@ -24,9 +24,8 @@ def _triangle(kind: str, x: TensorVariable, axis: int, inclusive: bool) -> Tenso
     x = expand_dims(x, axis + 1)
     earlier = positions(x, axis)
     own = earlier.swapaxes(axis, axis + 1)
-    return Reduce(kind, (axis,))(
-        switch(earlier <= own if inclusive else earlier < own, x, cast(kind == "prod", x.dtype))
-    )
+    counts = Opaque()(earlier <= own if inclusive else earlier < own)
+    return Reduce(kind, (axis,))(switch(counts, x, cast(kind == "prod", x.dtype)))
 
 
 def _blocked(kind: str, x: TensorVariable, axis: int, inclusive: bool, levels: int) -> TensorVariable:
