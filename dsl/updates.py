@@ -219,7 +219,7 @@ def norm_constraint(
     tensor_var: TensorVariable, max_norm: Setting, norm_axes: Sequence[int] | None = None, epsilon: Setting = 1e-7
 ) -> TensorVariable:
     """`tensor_var`, scaled so that no unit's incoming weights have a Euclidean norm above `max_norm`."""
-    norms = T.sqrt(T.sum(T.sqr(tensor_var), axis=unit_axes(tensor_var.ndim, norm_axes), keepdims=True))
+    norms = T.norm(tensor_var, axis=unit_axes(tensor_var.ndim, norm_axes), keepdims=True)
     return tensor_var * _shrinkage(norms, max_norm, epsilon)
 
 
@@ -236,7 +236,7 @@ def total_norm_constraint(
 ) -> list[TensorVariable] | tuple[list[TensorVariable], TensorVariable]:
     """The tensors, scaled alike so that their joint norm is at most `max_norm`; and, if asked, the norm before."""
     tensors = list(tensor_vars)
-    norm = T.sqrt(reduce(operator.add, (T.sum(T.sqr(tensor)) for tensor in tensors)))
+    norm = T.arithmetic.root(reduce(operator.add, (T.sum(T.sqr(tensor)) for tensor in tensors)))
     factor = _shrinkage(norm, max_norm, epsilon)
     scaled = [tensor * T.cast(factor, tensor.dtype) for tensor in tensors]
     return (scaled, norm) if return_norm else scaled

@@ -118,8 +118,8 @@ def compute_norms(array: TensorVariable | Array, norm_axes: int | Sequence[int] 
         raise RuntimeError(f"compute_norms takes an array or an expression, not {type(array).__name__}")
     if array.ndim == 1 and norm_axes is None:
         return abs(array)
-    squares = (array * array).sum(axis=unit_axes(array.ndim, norm_axes))
-    return T.sqrt(squares) if isinstance(squares, TensorVariable) else np.sqrt(squares)
+    axes = unit_axes(array.ndim, norm_axes)
+    return T.norm(array, axis=axes) if isinstance(array, TensorVariable) else np.sqrt((array * array).sum(axis=axes))
 
 
 def create_param(spec: ParamSpec, shape: Sequence[int], name: str | None = None) -> TensorVariable:

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from .. import tensor as T
+from ..config import config
 from ..graph import Array, Gradients, Op, Pattern
 from ..sizes import Shape, Sizes
 from ..variable import TensorVariable
+from .elementwise import Masked
 from .rules import common_dtype
 
 _UFUNCS: dict[str, np.ufunc] = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
@@ -51,16 +53,37 @@ class Reduce(Op):
     def gradient(self, node: TensorVariable, g: TensorVariable) -> Gradients:
         (x,) = node.inputs
         g = T.expand_dims(g, self.axes)
-        if self._picks:  # each of several equal extremes gets the whole gradient
-            return (T.switch(T.eq(x, T.expand_dims(node, self.axes)), g, 0),)
+        if self._picks:
+            extreme = T.expand_dims(node, self.axes)
+            if config.strict:  # Theano gives the whole gradient to each of several equal extremes
+                return (T.switch(T.eq(x, extreme), g, 0),)
+            passed_over = x < extreme if self.kind == "max" else x > extreme
+            ties = T.cast(~passed_over, x.dtype).sum(self.axes, keepdims=True)
+            return (T.switch(passed_over, 0, g / ties),)
         if self.kind == "prod":
-            return (g * self._product_of_others(x),)
+            # A running product also multiplies blocks that no result reads, and those may overflow.
+            others = Masked()(self._product_of_others(x), T.neq(g, 0))
+            return (T.cast(T.cast(g, "float64") * others, x.dtype),)
         return (T.fill(x, g),)  # which keeps the demands on the shape of x in a graph that has no other use for it
 
     def _product_of_others(self, x: TensorVariable) -> TensorVariable:
-        zero = T.eq(x, 0)
-        nonzero, zeros = T.switch(zero, 1, x), T.switch(zero, x, 0)
-        other_zeros = zero.sum(self.axes, keepdims=True) - zero
+        """In float64, which holds the whole product of float32 factors wherever float32 holds a part of it."""
+        wide, zero, infinite = T.cast(x, "float64"), T.eq(x, 0), T.isinf(x)
+        ordinary = T.switch(zero, 1, T.switch(infinite, T.sgn(wide), wide))
+        product = ordinary.prod(self.axes, keepdims=True)
+        others = product / ordinary
+        if x.dtype == "float64":
+            in_range = (abs(product) >= float(np.finfo("float64").tiny)) & ~T.isinf(product)
+            others = T.switch(in_range, others, self._others_by_logarithms(ordinary))
+        other_zeros = self._sum_of_others(zero)
         # The only other zero is a factor of 0, but it has a slope, which a second derivative needs.
-        only_zero = T.switch(T.eq(other_zeros, 1), zeros.sum(self.axes, keepdims=True) - zeros, 0)
-        return nonzero.prod(self.axes, keepdims=True) / nonzero * T.switch(T.eq(other_zeros, 0), 1, only_zero)
+        only_zero = T.switch(T.eq(other_zeros, 1), self._sum_of_others(T.switch(zero, wide, 0)), 0)
+        others = T.switch(T.eq(other_zeros, 0), others, T.switch(T.isinf(others), 0, others) * only_zero)
+        return T.switch(self._sum_of_others(infinite) > 0, others * np.inf, others)
+
+    def _sum_of_others(self, x: TensorVariable) -> TensorVariable:
+        return x.sum(self.axes, keepdims=True) - x
+
+    def _others_by_logarithms(self, x: TensorVariable) -> TensorVariable:
+        signs = T.sgn(x)
+        return signs.prod(self.axes, keepdims=True) * signs * T.exp(self._sum_of_others(T.log(abs(x))))

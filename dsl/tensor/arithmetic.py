@@ -308,12 +308,18 @@ def copysign(x: Operand, y: Operand) -> TensorVariable:
     return switch(signbit(y), -abs(x), abs(x))
 
 
+def root(x: TensorVariable, exponent: float = 0.5) -> TensorVariable:
+    """x ** exponent within a norm. At 0 it is 0 and flat, as `abs` is, where a power's slope would be infinite."""
+    zero = cast(eq(x, 0), x.dtype)
+    return pow(x + zero, cast(exponent, x.dtype)) * (1 - zero)
+
+
 def hypot(x: Operand, y: Operand) -> TensorVariable:
     """sqrt(x * x + y * y), without overflow."""
     x, y = promoted(x, y, use="floating")
     high = maximum(abs(x), abs(y))
     scale = ZeroGrad()(switch((high > 0) & isfinite(high), high, 1))
-    return scale * sqrt(sqr(x / scale) + sqr(y / scale))
+    return scale * root(sqr(x / scale) + sqr(y / scale))
 
 
 def logaddexp(x: Operand, y: Operand) -> TensorVariable:

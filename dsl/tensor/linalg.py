@@ -12,7 +12,7 @@ from functools import reduce
 from typing import Any
 
 from ..origin import demanding, located
-from ..primitives import Opaque
+from ..primitives import Opaque, ZeroGrad
 from ..variable import TensorVariable
 from . import reductions
 from .arithmetic import add, eq, log, mul, neq, sgn, sqrt, switch
@@ -72,24 +72,35 @@ def matrix_inverse(x: Operand) -> TensorVariable:
     return solve(x, eye(size, dtype=x.dtype))
 
 
-def _factors(x: Operand, subject: str) -> tuple[TensorVariable, TensorVariable, list[TensorVariable]]:
-    """Whether the matrix is singular, a zero whose slope is NaN to give in that case, and the determinant's factors."""
-    x, size = _square(x, subject)
+def _factors(x: TensorVariable, size: int) -> tuple[TensorVariable, list[TensorVariable]]:
+    """Whether the matrix is singular, and the determinant's factors."""
     _, factors = _eliminated(x, size)
-    return add(*(eq(factor, 0) for factor in factors)), sqrt(abs(0 * x.sum((-2, -1)))), factors
+    return add(*(eq(factor, 0) for factor in factors)), factors
+
+
+def _determinant_without_division(x: TensorVariable, size: int) -> TensorVariable:
+    """Bird's algorithm. It rounds more than elimination does, but has derivatives at a singular matrix too."""
+    rows, columns, table = positions(x, -2), positions(x, -1), x
+    for _ in range(size - 1):
+        later = (expand_dims(diagonal(table, 0, -2, -1), -2) * (columns > rows)).sum(-1, keepdims=True)
+        table = (table * (columns > rows) - later * eq(columns, rows)) @ x
+    return table[..., 0, 0] * (-1) ** (size - 1) if size else x.sum((-2, -1))
 
 
 def det(x: Operand) -> TensorVariable:
-    """The determinant. Its gradient is NaN at a singular matrix."""
-    singular, zero, factors = _factors(x, "det")
-    return switch(singular, zero, mul(*factors))
+    """The determinant."""
+    x, size = _square(x, "det")
+    singular, factors = _factors(x, size)
+    polynomial = _determinant_without_division(switch(singular[..., None, None], x, 0), size)
+    return switch(singular, polynomial - ZeroGrad()(polynomial), mul(*factors))
 
 
 def slogdet(x: Operand) -> tuple[TensorVariable, TensorVariable]:
-    """The sign of the determinant, and the logarithm of its magnitude."""
-    singular, zero, factors = _factors(x, "slogdet")
-    sign, size = mul(*map(sgn, factors)), add(*(log(abs(factor)) for factor in factors))
-    return switch(singular, 0, sign), switch(singular, log(zero), size)
+    """The sign of the determinant, and the logarithm of its magnitude, whose gradient is NaN at a singular matrix."""
+    x, size = _square(x, "slogdet")
+    singular, factors = _factors(x, size)
+    sign, logarithm = mul(*map(sgn, factors)), add(*(log(abs(factor)) for factor in factors))
+    return switch(singular, 0, sign), switch(singular, log(abs(0 * x.sum((-2, -1)))), logarithm)
 
 
 def cholesky(x: Operand) -> TensorVariable:

@@ -9,7 +9,7 @@ from ..origin import located
 from ..primitives import Extent, Opaque, Reduce, ZeroGrad
 from ..types import KINDS, dtype_name, upcast
 from ..variable import TensorVariable
-from .arithmetic import eq, exp, isinf, isnan, log, maximum, sqr, sqrt, switch
+from .arithmetic import eq, exp, isinf, isnan, log, maximum, root, sqr, switch
 from .operands import (
     Axes,
     Operand,
@@ -118,12 +118,12 @@ def var(
 def std(
     input: Operand, axis: Axes = None, ddof: int = 0, keepdims: bool = False, corrected: bool = False
 ) -> TensorVariable:
-    """The square root of `var`."""
-    return sqrt(var(input, axis, ddof, keepdims, corrected))
+    """The square root of `var`. Where it is 0, so is its gradient."""
+    return root(var(input, axis, ddof, keepdims, corrected))
 
 
 def max(x: Operand, axis: Axes = None, keepdims: bool = False) -> TensorVariable:
-    """The greatest element, or NaN if there is one. Each of several equal maxima gets the whole gradient."""
+    """The greatest element, or NaN if there is one. Equal maxima share the gradient evenly."""
     return _reduce("max", as_tensor_variable(x), axis, keepdims)
 
 
@@ -183,7 +183,7 @@ def all(x: Operand, axis: Axes = None, keepdims: bool = False) -> TensorVariable
 
 
 def norm(x: Operand, L: float = 2, axis: Axes = None, keepdims: bool = False) -> TensorVariable:
-    """The L-norm of the elements along `axis`, taken as one vector."""
+    """The L-norm of the elements along `axis`, taken as one vector. Where it is 0, so is its gradient."""
     if L == 0:
         raise ValueError(located("there is no 0-norm; use count_nonzero"))
     x = floating(x)
@@ -191,16 +191,19 @@ def norm(x: Operand, L: float = 2, axis: Axes = None, keepdims: bool = False) ->
         return _reduce("max" if L > 0 else "min", abs(x), axis, keepdims)
     if L == 1:
         return sum(abs(x), axis, keepdims=keepdims)
-    return sum((x if L == 2 else abs(x)) ** cast(L, x.dtype), axis, keepdims=keepdims) ** cast(1 / L, x.dtype)
+    if L == 2:
+        return root(sum(sqr(x), axis, keepdims=keepdims))
+    size = root(sum(root(abs(x), L), axis, keepdims=keepdims), 1 / L)
+    return size if L > 0 else size * all(x, axis, keepdims)  # one element of 0 makes a norm of negative order 0
 
 
 def logsumexp(x: Operand, axis: Axes = None, keepdims: bool = False) -> TensorVariable:
-    """log(sum(exp(x))), without overflow."""
+    """log(sum(exp(x))), without overflow. If all the elements are -inf, so is the result, and their gradient is 0."""
     x = floating(x)
-    top = max(x, axis)
-    shift = ZeroGrad()(switch(isinf(top), 0, top))  # any shift gives the same result, so none has a slope
+    top = ZeroGrad()(max(x, axis))  # any shift gives the same result, so none has a slope
     axes = axis_indices(axis, x.ndim)
-    result = shift + log(Opaque()(sum(exp(x - expand_dims(shift, axes)), axis)))
+    total = sum(exp(x - expand_dims(switch(isinf(top), 0, top), axes)), axis)
+    result = top + log(Opaque()(total + eq(total, 0)))
     return expand_dims(result, axes) if keepdims else result
 
 

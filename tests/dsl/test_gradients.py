@@ -72,7 +72,7 @@ def test_the_determinant_of_a_singular_matrix():
     singular = np.array([[0, 1, 2], [0, 3, 4], [0, 5, 7.0]])
     assert linalg.det(singular).eval() == 0
     assert [part.eval() for part in linalg.slogdet(singular)] == [0, -np.inf]
-    assert np.isnan(slope(lambda x: linalg.det(T.specify_shape(x, (3, 3))), singular)).all()
+    assert np.isnan(slope(lambda x: linalg.slogdet(T.specify_shape(x, (3, 3)))[1], singular)).all()
 
 
 @pytest.mark.parametrize(
