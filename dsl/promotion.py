@@ -48,7 +48,9 @@ def fits(value: TensorVariable, dtype: str) -> bool:
     """Whether `value` may be stored in a variable or a loop's state of this dtype without a cast by the user."""
     if np.can_cast(value.dtype, dtype):
         return True
-    return value.weak and not config.strict and KINDS[dtype] in ("f" if KINDS[value.dtype] == "f" else "iuf")
+    if config.strict or not value.weak:
+        return False
+    return KINDS[dtype] == "f" or (KINDS[value.dtype] != "f" and holds(dtype, value.known_value or 0))
 
 
 def _is_literal(x: TensorVariable) -> bool:
@@ -68,11 +70,12 @@ def _of_integers(operands: Sequence[TensorVariable], use: Use) -> Promotion:
     dtype = upcast("bool", *[x.dtype for x in operands if not _is_literal(x)])
     if literals := [x for x in operands if _is_literal(x)]:
         could_wrap = use == "arithmetic" and dtype in _SMALL_INTEGERS
-        if could_wrap or not all(_holds(dtype, x.known_value or 0) for x in literals):
+        if could_wrap or not all(holds(dtype, x.known_value or 0) for x in literals):
             dtype = upcast(dtype, *[x.dtype for x in literals])
     weak = any(x.weak for x in operands) and all(x.weak for x in operands if x.dtype == dtype)
     return Promotion(dtype, weak)
 
 
-def _holds(dtype: str, value: int) -> bool:
+def holds(dtype: str, value: int) -> bool:
+    """Whether `dtype` is an integer type with `value` in its range."""
     return KINDS[dtype] in "iu" and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max

@@ -123,7 +123,11 @@ class TensorVariable:
         return f"<{self.op.label}: {self.type}>" if self.inputs else f"<{self.type}>"
 
     def __bool__(self) -> bool:
-        if self.dtype == "bool" and self.inputs:
+        # Theano takes any other variable for true, and forno's own code tells a node from None in that way.
+        is_asked = not config.strict and (self.dtype == "bool" or not self.ndim) and is_users(sys._getframe(1))
+        if is_asked and self.known_value is not None:
+            return bool(self.known_value)
+        if is_asked or (self.dtype == "bool" and self.inputs):
             raise TypeError(located("a symbolic condition is neither true nor false yet; use switch or ifelse"))
         return True
 

@@ -47,6 +47,8 @@ def constant(x: Any, name: str | None = None, ndim: int | None = None, dtype: An
 
     With no `dtype`, a Python number is int64 or `floatX` by itself, and gives way to the tensors that it meets.
     """
+    if type(x) is int and not -(2**63) <= x < 2**64:  # only a float can hold it
+        x = float(x)
     data = numbers(x.data if isinstance(x, TensorConstant) else x, "a constant")
     is_literal = dtype is None and _is_number(x)
     if is_literal and (config.strict or isinstance(x, float)):
@@ -67,8 +69,8 @@ def constant(x: Any, name: str | None = None, ndim: int | None = None, dtype: An
 def _operand(x: Any, name: str | None) -> TensorConstant:
     """The constant for a value that is written in an expression."""
     variable = constant(x, name)
-    if type(x) is float:
-        variable.exact = x
+    if _is_number(x) and KINDS[variable.dtype] == "f":
+        variable.exact = float(x)
     elif config.strict:
         return variable
     elif variable.dtype == "float64" and not variable.ndim:

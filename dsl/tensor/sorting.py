@@ -16,7 +16,17 @@ from ..variable import TensorVariable
 from .arithmetic import isnan, minimum, switch
 from .creation import fill, ones, zeros_like
 from .joining import concatenate, pad
-from .operands import Operand, as_size, as_tensor_variable, axis_index, axis_indices, cast, checked_size, promoted
+from .operands import (
+    Operand,
+    as_size,
+    as_tensor_variable,
+    axis_index,
+    axis_indices,
+    cast,
+    checked_size,
+    promoted,
+    weak_like,
+)
 from .reductions import mean, sum
 from .shaping import (
     axis_or_flattened,
@@ -144,7 +154,7 @@ def median(a: Operand, axis: int | None = None, keepdims: bool = False) -> Tenso
     x, place = axis_or_flattened(a, axis)
     rising, length = sort(x, place), Extent(place)(x)
     middle = mean(along(rising, place, slice((length - 1) // 2, length // 2 + 1)), place)
-    result = switch(isnan(x).any(place), cast(math.nan, middle.dtype), middle)
+    result = weak_like(switch(isnan(x).any(place), cast(math.nan, middle.dtype), middle), middle)
     return expand_dims(result, axis_indices(axis, as_tensor_variable(a).ndim)) if keepdims else result
 
 

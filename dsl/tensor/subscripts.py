@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from .. import tensor as T
+from ..config import config
 from ..origin import demanding, located
 from ..primitives import Broadcast, Concatenate, Extent, Gather, Identity, Scatter, Shuffle, Slice, Unslice
+from ..promotion import holds
 from ..types import KINDS
 from ..variable import TensorVariable
 from .arithmetic import maximum, minimum, switch
@@ -202,10 +204,21 @@ def _covered(slices: list[tuple[Slice, TensorVariable]]) -> TensorVariable:
     return mask
 
 
+def _check_values(y: TensorVariable, dtype: str, mode: str) -> None:
+    """Refuse what NumPy refuses to write into integers. Theano casts it."""
+    if config.strict or KINDS[dtype] not in "iu":
+        return
+    if mode == "add" and KINDS[y.dtype] == "f":
+        raise TypeError(located(f"cannot add {y.dtype} into a tensor of {dtype}; cast one of them"))
+    if y.weak and y.known_value is not None and not holds(dtype, y.known_value):
+        raise OverflowError(located(f"a tensor of {dtype} cannot hold {y.known_value}"))
+
+
 def _change(part: TensorVariable, y: Operand, mode: str) -> TensorVariable:
     if not isinstance(part, TensorVariable) or part.subscript is None:
         raise TypeError(located("the first argument must be the result of indexing, as in set_subtensor(x[1:], y)"))
     original, key = part.subscript
+    _check_values(y := as_tensor_variable(y), original.dtype, mode)
     dtype = "int32" if original.dtype == "bool" else original.dtype  # slices are put back by adding
     x = cast(original, dtype)
     selection = _select(x, key)

@@ -37,6 +37,13 @@ def test_a_question_about_values_is_not_answered_by_identity(text):
         exec(f"assert {text}", {"x": T.matrix(), "y": T.matrix()})
 
 
+def test_a_symbolic_number_is_no_condition():
+    for condition in T.iscalar(), T.vector().sum(), T.vector().size % 2, T.vector(dtype="bool"):
+        with pytest.raises(TypeError, match="neither true nor false"):
+            bool(condition)
+    assert T.constant(np.ones(3)).size and not T.constant(np.ones(0)).size
+
+
 def test_known_sizes_are_compared():
     x = T.specify_shape(T.matrix(), (3, 3))
     assert x.shape[0] == 3 and x.shape[0] != 4 and x.shape[0] == x.shape[1] and not (x.shape[1] == 4)  # noqa: SIM201

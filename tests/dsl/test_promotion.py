@@ -61,6 +61,8 @@ SCALES = {
     "a mean": lambda x, mask: mask.mean(),
     "means": lambda x, mask: mask.mean(1, keepdims=True),
     "a deviation": lambda x, mask: mask.std(),
+    "a median": lambda x, mask: T.median(mask),
+    "an integer beyond 64 bits": lambda x, mask: 10**20,
     "a sum of means": lambda x, mask: mask.mean(0).sum(),
 }
 X, MASK = np.arange(1.0, 7).reshape(2, 3), np.array([[1, 0, 1], [1, 1, 0]], "int32")
@@ -149,6 +151,13 @@ def test_a_weak_initial_state_takes_the_dtype_of_the_step(initial, dtype):
     xs = T.vector(dtype=dtype)
     totals, _ = forno.scan(lambda x, total: total + x, xs, initial)
     np.testing.assert_array_equal(totals.eval({xs: [0.1, 2]}), np.array([0.1, 2], dtype).cumsum(), strict=True)
+
+
+def test_what_integers_cannot_hold_is_not_written_into_them():
+    with pytest.raises(TypeError, match="cannot add float32 into a tensor of int32"):
+        T.inc_subtensor(T.ivector()[0], 0.5)
+    with pytest.raises(OverflowError, match="int8 cannot hold 300"):
+        T.set_subtensor(T.bvector()[0], 300)
 
 
 def test_a_counter_in_a_loop_does_not_wrap():
