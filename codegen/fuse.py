@@ -13,7 +13,23 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from .index import Loop, as_loop
-from .loops import Access, Body, Buffer, Expression, Load, Nest, Routine, Store, Unit, Worklist, flattened, loads, units
+from .loops import (
+    Access,
+    Body,
+    Buffer,
+    Check,
+    Expression,
+    Load,
+    Nest,
+    Routine,
+    Store,
+    Unit,
+    Worklist,
+    flattened,
+    loads,
+    units,
+    walk,
+)
 
 LARGEST_NEST = 200  # expressions; beyond this, Numba's time grows faster than the text
 
@@ -115,8 +131,16 @@ def without_unread_stores(nests: Sequence[Nest]) -> dict[Nest, Nest]:
     """What is left of each nest that still stores anything."""
     readers = Counter(access.buffer for nest in nests for access in nest.reads)
 
-    def needed(stores: tuple[Store, ...]) -> tuple[Store, ...]:
-        return tuple(each for each in stores if each.access.buffer.kind != "temporary" or readers[each.access.buffer])
+    def is_read(store: Store) -> bool:
+        return store.access.buffer.kind != "temporary" or readers[store.access.buffer] > 0
 
-    pruned = {nest: replace(nest, stores=needed(nest.stores), inner_stores=needed(nest.inner_stores)) for nest in nests}
-    return {old: new for old, new in pruned.items() if new.writes}
+    def pruned(nest: Nest) -> Nest:
+        # Nothing reads an index into an axis of length 1, or into a constant, but it must still be checked.
+        computed = set(walk(each.value for each in (*nest.stores, *nest.inner_stores) if is_read(each)))
+
+        def needed(stores: tuple[Store, ...]) -> tuple[Store, ...]:
+            return tuple(x for x in stores if is_read(x) or (isinstance(x.value, Check) and x.value not in computed))
+
+        return replace(nest, stores=needed(nest.stores), inner_stores=needed(nest.inner_stores))
+
+    return {nest: new for nest in nests if (new := pruned(nest)).writes}

@@ -68,6 +68,12 @@ def test_a_bad_index_in_dead_code_needs_no_check(no_bounds_checks):
     compare([T.zeros_like(x[i]), T.concatenate([x, x[i]])[:4]], calls=[{"n": 4, "bad": 1}])
 
 
+def test_an_index_is_checked_where_its_value_cannot_matter():
+    scores, i = argument("float32", ("n", 1)), argument("int32", ("n",), seed=1, below=1)
+    for output in nnet.categorical_crossentropy(nnet.softmax(scores), i), T.zeros_like(scores)[i]:
+        compare([output], calls=[{"n": 4}, {"n": 4, "bad": 1}, {"n": 1, "bad": 1}])
+
+
 def test_an_earlier_call_of_another_width_changes_the_code(capsys):
     output = argument("float32", ("n", 17)) @ variable("float32", (17, 3))
     compare([output], calls=[{"n": 5, 17: 18}, {"n": 5}], show=True)

@@ -15,16 +15,18 @@ JUNK = (0, 1, -1e6, 1e6, np.nan)  # no one value gets past every maximum, compar
 
 
 def junk_for_bad_indices(junk):
-    """A context in which the reference evaluator raises no IndexError for a tensor of indices."""
+    """A context in which the reference evaluator raises no IndexError."""
     exactly = evaluator._compute
 
     def compute(node, sizes):
         try:
             return exactly(node, sizes)
         except IndexError:
-            if not isinstance(node.op, ops.Gather | ops.Scatter):
+            if not isinstance(node.op, ops.Gather | ops.Scatter | ops.Slice | ops.Unslice):
                 raise
-        result = np.full(sizes.infer(node.op, node.inputs, node.origin), np.array(junk).astype(node.dtype))
+        with mock.patch.object(sizes, "at_most"):  # the shape rule checks an integer index
+            shape = sizes.infer(node.op, node.inputs, node.origin)
+        result = np.full(shape, np.array(junk).astype(node.dtype))
         if isinstance(node.op, ops.Gather):
             x, *indices = (sizes.arrays[each] for each in node.inputs)
             indices = np.broadcast_arrays(*indices)
