@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import itertools
+import weakref
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, lru_cache
 
 import llvmlite.binding as llvm
+from llvmlite.binding.newpassmanagers import NewPassManager
 
 from .target import Target
+
+LIBRARIES_PER_JIT = 64  # a JIT keeps some 8 kB for each library that it has unloaded, until it is freed itself
 
 _library_numbers = itertools.count()
 
@@ -31,14 +35,18 @@ def _machine(target: Target, level: int) -> llvm.TargetMachine:
 def optimise(module_text: str, target: Target, level: int = 2, unroll: bool = False) -> llvm.ModuleRef:
     """Parse and optimise a module. Vectors are explicit in our code, so LLVM's vectorisers stay off."""
     machine = _machine(target, level)
-    module = llvm.parse_assembly(module_text)
+    module = llvm.parse_assembly(module_text, llvm.create_context())  # the global context would keep its constants
     module.triple, module.data_layout = target.triple, str(machine.target_data)
     module.verify()
     options = llvm.create_pipeline_tuning_options(speed_level=level)
     options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
     options.loop_unrolling = unroll
-    passes = llvm.create_pass_builder(machine, options)
-    passes.getModulePassManager().run(module, passes)
+    builder = llvm.create_pass_builder(machine, options)
+    passes = builder.getModulePassManager()
+    passes.run(module, builder)
+    # llvmlite never frees a pass manager, as the `_dispose` of its first base class hides this one. That leaks 60 kB.
+    NewPassManager._dispose(passes)
+    passes.detach()
     return module
 
 
@@ -51,10 +59,11 @@ def assembly(module_text: str, target: Target, level: int = 2, unroll: bool = Fa
     return str(_machine(target, level).emit_assembly(optimise(module_text, target, level, unroll)))
 
 
-@cache
-def _jit() -> llvm.LLJIT:
+@lru_cache(1)
+def _jit(generation: int) -> llvm.LLJIT:
+    """JITLink keeps an object's sections together. The default linker aborts if they land over 2 GB apart."""
     _initialise()
-    return llvm.create_lljit_compiler(suppress_errors=True)
+    return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
 
 
 class Library:
@@ -66,7 +75,15 @@ class Library:
             builder.add_object_img(code)
         for name in exports:
             builder.export_symbol(name)
-        self._tracker = builder.link(_jit(), f"forno{next(_library_numbers)}")
+        number = next(_library_numbers)
+        jit = _jit(number // LIBRARIES_PER_JIT)
+        self._tracker = builder.link(jit, f"forno{number}")
+        weakref.finalize(self, _unload, self._tracker, jit).atexit = False  # at exit, threads may be running the code
 
     def address(self, name: str) -> int:
         return int(self._tracker[name])
+
+
+def _unload(tracker: llvm.ResourceTracker, jit: llvm.LLJIT) -> None:
+    """Taking `jit` keeps it alive until its library is gone."""
+    tracker.close()
