@@ -1,17 +1,19 @@
 """The disk cache: one checksummed file an entry, renamed into place, so that processes share it with no lock.
 
-A cache that cannot be read or written only costs time.
+A cache that cannot be read or written only costs time. Entries are run as machine code, so a folder or an entry that
+another user could write is never used.
 """
 
 from __future__ import annotations
 
 import hashlib
 import os
+import stat
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -49,7 +51,11 @@ def load(key: str) -> bytes | None:
     """What was stored under `key`, or None if that is absent or damaged."""
     try:
         path = _path(key)
-        content = path.read_bytes()
+        with path.open("rb") as file:
+            _require_private(path.parent.parent, path.parent)
+            if _others_can_write(os.fstat(file.fileno())):  # the open file, which nobody can exchange any more
+                raise PermissionError(f"other users can write {path}")
+            content = file.read()
     except OSError as error:
         _misses.get([]).append((key, None if isinstance(error, FileNotFoundError) else f"it cannot be read: {error}"))
         return None
@@ -66,12 +72,13 @@ def store(key: str, data: bytes) -> OSError | None:
     """Keep `data` under `key`, and drop entries that have long been unused. Returns the error if that fails."""
     try:
         path = _path(key)
-        # Entries are run as machine code, so other users get no access to a cache that we create.
         for level in (path.parent.parent, path.parent):
             level.mkdir(mode=0o700, parents=True, exist_ok=True)
+            _require_private(level)
         draft = path.with_name(f"draft-{os.urandom(8).hex()}{SUFFIX}")
         try:
-            draft.write_bytes(_digest([key, data]) + data)
+            with open(draft, "xb", opener=partial(os.open, mode=0o644)) as file:
+                file.write(_digest([key, data]) + data)
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
@@ -91,6 +98,32 @@ def folder() -> Path:
     if not base.is_absolute():
         raise FileNotFoundError("this user has no cache folder")
     return base / "forno"
+
+
+def _require_private(*folders: Path) -> None:
+    for each in folders:
+        if _others_can_write(each.stat()):
+            raise PermissionError(f"other users can write to {each}. Use `chmod go-w`, or set FORNO_CACHE_DIR")
+
+
+def _others_can_write(status: os.stat_result) -> bool:
+    if status.st_uid not in (os.geteuid(), 0) or status.st_mode & stat.S_IWOTH:
+        return True
+    return bool(status.st_mode & stat.S_IWGRP) and not _is_own_group(status.st_gid)
+
+
+@cache
+def _is_own_group(number: int) -> bool:
+    """Whether the group is this user's alone. Many systems make one, and let it write every new folder."""
+    import grp
+    import pwd
+
+    try:
+        group, user = grp.getgrgid(number), pwd.getpwuid(os.geteuid())
+    except KeyError:
+        return False
+    is_named_alike = (group.gr_gid, group.gr_name) == (user.pw_gid, user.pw_name)
+    return is_named_alike and number != 0 and set(group.gr_mem) <= {user.pw_name}  # containers put users in group 0
 
 
 def _path(key: str) -> Path:

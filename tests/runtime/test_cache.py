@@ -82,3 +82,29 @@ def test_the_least_recently_used_entries_go_and_other_files_stay(folder):
     cache.load(first)
     cache.store(third, data)
     assert sorted(path.stem for path in files(folder)) == [first, third, "notes"]
+
+
+@pytest.mark.parametrize("level", range(3), ids=["entry", "its folder", "the cache's folder"])
+def test_what_other_users_can_write_is_not_loaded(folder, level):
+    cache.store(key := cache.key("a"), b"code")
+    (path,) = files(folder)
+    [path, *path.parents][level].chmod(0o777)
+    with cache.watching() as misses:
+        assert cache.load(key) is None
+    assert "other users can write" in misses[0][1]
+
+
+def test_a_shared_folder_is_not_written(folder):
+    folder.mkdir()
+    folder.chmod(0o1777)
+    assert "other users can write" in str(cache.store(cache.key("a"), b"code"))
+    assert list(folder.iterdir()) == []
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a folder away")
+@pytest.mark.parametrize(("owner", "group", "mode"), [(12345, 0, 0o755), (0, 12345, 0o775)])
+def test_another_users_or_groups_folder_is_not_used(folder, owner, group, mode):
+    cache.store(key := cache.key("a"), b"code")
+    os.chown(folder, owner, group)
+    folder.chmod(mode)
+    assert cache.load(key) is None
