@@ -11,6 +11,7 @@ import numpy as np
 
 from ..dsl import primitives as ops
 from ..dsl.computation import Computation
+from ..dsl.denormals import keep_denormal_constants
 from ..dsl.graph import Composite, postorder, rewrite, toposort
 from ..dsl.origin import attributed_to
 from ..dsl.pooled_gradients import skip_pooled_zeros
@@ -44,7 +45,7 @@ class Specialiser:
     def __init__(self, computation: Computation, dense: bool = False) -> None:
         self.inputs, self.stepped_axes = computation.inputs, stepped_axes(computation)
         targets = [variable for variable, _ in computation.updates]
-        roots = stabilise(computation.roots)
+        roots = keep_denormal_constants(stabilise(computation.roots))
         roots = optimise_loops(roots)
         roots = rewrite(roots if dense else skip_pooled_zeros(roots), _expansion)
         self.outputs = roots[: len(computation.outputs)]
@@ -125,12 +126,8 @@ class _GuessedSizes(SymbolicSizes):
 
 def _expansion(node: TensorVariable) -> TensorVariable | None:
     if isinstance(loop := node.op, ops.Loop):
-        roots, states = rewrite(loop.roots, _expansion), len(loop.states)
-        if all(new is old for new, old in zip(roots, loop.roots, strict=True)):
-            return None
-        stop = None if loop.stop is None else roots.pop()
-        expanded = replace(loop, next_states=tuple(roots[:states]), outputs=tuple(roots[states:]), stop=stop)
-        return expanded.apply(node.inputs, node.origin)
+        expanded = loop.with_roots(rewrite(loop.roots, _expansion))
+        return None if expanded is loop else expanded.apply(node.inputs, node.origin)
     if not isinstance(node.op, Composite):
         return None
     with attributed_to(node.origin):

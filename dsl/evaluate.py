@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from ..runtime.faults import index_fault
+from .denormals import flushed, is_arithmetic, keep_denormal_constants
 from .errors import MissingInputError
 from .graph import Array, postorder
 from .primitives import TensorConstant
@@ -29,6 +30,7 @@ class _ArraySizes(Sizes):
 
 def evaluate(outputs: Sequence[TensorVariable], values: Mapping[TensorVariable, Array]) -> list[Array]:
     """New arrays with the values of `outputs`, exactly as written. `values` may give any node, not only inputs."""
+    outputs = keep_denormal_constants(outputs, values)
     order = postorder(outputs, lambda node: () if node in values else node.inputs)
     last_reader = {source: node for node in order if node not in values for source in node.inputs}
     for output in outputs:
@@ -52,8 +54,11 @@ def _compute(node: TensorVariable, sizes: _ArraySizes) -> Array:
     if not node.inputs:
         raise MissingInputError(f"{node.origin}: the variable {node} was given no value")
     sizes.infer(node.op, node.inputs, node.origin)
+    operands = [sizes.arrays[source] for source in node.inputs]
     try:
-        return node.op.reference(*(sizes.arrays[source] for source in node.inputs))
+        if is_arithmetic(node.op):
+            return flushed(np.asarray(node.op.reference(*map(flushed, operands))))
+        return node.op.reference(*operands)
     except OutOfRange as error:
         raise index_fault(str(node.origin), *error.args) from None
     except IndexError as error:

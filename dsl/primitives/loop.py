@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
 import numpy as np
@@ -59,6 +59,14 @@ class Loop(Op):
     def roots(self) -> Variables:
         """All that a step computes."""
         return self.next_states + self.outputs + (() if self.stop is None else (self.stop,))
+
+    def with_roots(self, roots: Sequence[TensorVariable]) -> Loop:
+        """A loop whose step computes `roots` in place of its own, or this loop if they are the same."""
+        if all(new is old for new, old in zip(roots, self.roots, strict=True)):
+            return self
+        states, end = len(self.states), len(self.states) + len(self.outputs)
+        stop = None if self.stop is None else roots[end]
+        return replace(self, next_states=tuple(roots[:states]), outputs=tuple(roots[states:end]), stop=stop)
 
     def split(self, inputs: Sequence[Item]) -> tuple[Sequence[Item], Sequence[Item], Sequence[Item]]:
         """The sequences, initial states and invariants among the node's inputs."""
