@@ -56,6 +56,12 @@ class Text:
         self.line(f"{name} = {text}")
         return name
 
+    def define(self, stem: str, text: str) -> Size:
+        """Assign an integer that is not negative to a new name, and return a size that stands for it."""
+        symbol = Symbol(self.assign(stem, text), 0)
+        self.known[symbol] = Spelled(symbol.name)
+        return symbol.index
+
     @contextmanager
     def block(self, header: str) -> Iterator[None]:
         self.line(header + ":")

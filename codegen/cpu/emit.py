@@ -10,6 +10,7 @@ from ..index import Loop, bounds, ceiling
 from ..loops import Nest, Total
 from ..spelling import COMBINERS, word_for
 from ..text import KernelText, Parameter, Spelled, accumulator_dtype, applied, neutral
+from .emit_runs import LONGEST_UNCUT_MATMUL, MATMUL_RUN
 from .emit_tiles import Tiles
 from .kernels import Kernel
 from .lanes import Pattern, pattern
@@ -37,7 +38,7 @@ def emit(kernel: Kernel, plan: Plan, title: str, name: Callable[[Parameter], str
             case Sweep():
                 _sweep(writer, nest, plan.longest_ranges[kernel])
             case Tiling():
-                Tiles(writer, nest, schedule).write()
+                Tiles(writer, nest, schedule, plan.longest_ranges[kernel]).write()
             case Transposition():
                 _transposition(writer, nest, schedule)
         writer.known.maps[:] = [dict(outermost)]  # the next nest may load what this one stored
@@ -73,10 +74,10 @@ def _sums(
 ) -> dict[Total, tuple[str, str]]:
     """Write inner loops, which have at most `turns`. Returns each total's accumulator and its dtype."""
     lanes, spread = writer.lanes, [writer.lanes] if writer.lanes else []
-    dtypes = {total: accumulator_dtype(total, math.prod(turns.values()), LONGEST_FLOAT32_SUM) for total in nest.totals}
+    dtypes = {total: _accumulator_dtype(total, math.prod(turns.values())) for total in nest.totals}
     names = {x: writer.assign("total", writer.vector(Spelled(neutral(x.kind, dtype)))) for x, dtype in dtypes.items()}
-    if any(total.dtype != dtype for total, dtype in dtypes.items()):
-        with _runs(writer, turns) as (inside, ranges):
+    if kinds := {total.kind for total, dtype in dtypes.items() if total.dtype != dtype}:
+        with _runs(writer, turns, FLOAT32_RUN if "sum" in kinds else MATMUL_RUN) as (inside, ranges):
             for total, (run, _) in _sums(writer, nest, inside, ranges).items():
                 widened = applied(dtypes[total], run)
                 writer.line(f"{names[total]} = {applied(COMBINERS[total.kind], names[total], widened)}")
@@ -91,12 +92,20 @@ def _sums(
     return {total: (names[total], dtypes[total]) for total in nest.totals}
 
 
+def _accumulator_dtype(total: Total, most_terms: int) -> str:
+    if (total.kind, total.dtype) == ("dot", "float32") and most_terms > LONGEST_UNCUT_MATMUL:
+        return "float64"
+    return accumulator_dtype(total, most_terms, LONGEST_FLOAT32_SUM)
+
+
 @contextmanager
-def _runs(writer: Writer, turns: dict[Loop, int]) -> Iterator[tuple[dict[Loop, int], dict[Loop, tuple[str, str]]]]:
+def _runs(
+    writer: Writer, turns: dict[Loop, int], length: int
+) -> Iterator[tuple[dict[Loop, int], dict[Loop, tuple[str, str]]]]:
     """Loops over short runs of a sum's terms. Gives the loops that are left for one run, and their ranges."""
     loops, counts = list(turns), list(turns.values())
-    cut = next(n for n in range(len(loops)) if math.prod(counts[n + 1 :]) <= 2 * FLOAT32_RUN)
-    inside, step = {loop: turns[loop] for loop in loops[cut + 1 :]}, max(FLOAT32_RUN // math.prod(counts[cut + 1 :]), 1)
+    cut = next(n for n in range(len(loops)) if math.prod(counts[n + 1 :]) <= 2 * length)
+    inside, step = {loop: turns[loop] for loop in loops[cut + 1 :]}, max(length // math.prod(counts[cut + 1 :]), 1)
     start, stop = writer.limits(loops[cut], writer.lanes)
     first = Loop(stop)
     with (

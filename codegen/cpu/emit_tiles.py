@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from ...runtime.program import ALIGNMENT
-from ..index import Loop, Size, leaves, substitute
+from ..index import Loop, Size, bounds, leaves, substitute
 from ..loops import Access, Buffer, Nest, loads, nominal_turns
 from ..spelling import word_for
 from ..text import Spelled
+from .emit_runs import LONGEST_UNCUT_MATMUL, MATMUL_RUN, Ranges, Runs
 from .lanes import offset
 from .schedules import Tiling
 from .writer import Writer, is_far
@@ -21,7 +23,7 @@ BAND_TILES = 16  # tiles that go through a deep product together; their sums wai
 
 
 class Tiles:
-    def __init__(self, writer: Writer, nest: Nest, tiling: Tiling) -> None:
+    def __init__(self, writer: Writer, nest: Nest, tiling: Tiling, longest_range: int | None) -> None:
         self.writer, self.tiling, self.lanes = writer, tiling, tiling.lanes
         self.nest = nest.substituted(self.lanes.values)
         [self.total] = self.nest.totals
@@ -36,6 +38,13 @@ class Tiles:
             self.row_loop: self.first_row.index + self.row.index,
             self.lanes.vector: self.first_vector.index + self.vector.index,
         }
+        most = {
+            loop: longest_range if loop is writer.split and longest_range else bounds(loop.extent)[1]
+            for loop in self.inner_loops
+        }
+        is_long = self.total.dtype == "float32" and math.prod(most.values()) > LONGEST_UNCUT_MATMUL
+        lengths = [length for length in (tiling.depth_block, MATMUL_RUN * is_long) if length]
+        self.runs = Runs(writer, most, min(lengths)) if lengths else None
 
     def write(self) -> None:
         writer, tiling = self.writer, self.tiling
@@ -49,32 +58,29 @@ class Tiles:
             is_whole = self.lanes.vector.extent % tiling.vectors == 0 and not tiling.ends_anywhere
             self.vectors = self._share("vectors", self.first_vector, stop, tiling.vectors, is_whole)
             with writer.loops([loop for loop in self.others if loop not in self.wide.leaves]):
-                if tiling.depth_block:
-                    self._bands(sums)
+                if self.runs and tiling.depth_block:
+                    self._bands(sums, self.runs)
                     return
                 with self._rows(*writer.limits(self.row_loop)):
                     self._prefetch()
-                    self._multiply(self._new_tile(), sums, {})
+                    with self.runs.loop() if self.runs else nullcontext(Ranges()) as ranges:
+                        self._multiply(sums, ranges)
                     self._epilogue(sums)
 
-    def _bands(self, sums: str) -> None:
-        """The outermost inner loop in blocks, each of which serves a band of rows before the next is fetched."""
-        writer, tiling, deep = self.writer, self.tiling, self.inner_loops[0]
+    def _bands(self, sums: str, runs: Runs) -> None:
+        """Each run of the wide operand serves a band of rows before the next is fetched."""
+        writer, tiling = self.writer, self.tiling
         (start, stop), height = writer.limits(self.row_loop), BAND_TILES * tiling.rows
-        band, block = Loop(self.row_loop.extent), Loop(deep.extent)
-        step = max(tiling.depth_block // nominal_turns(self.inner_loops[1:]), 1)
+        band = Loop(self.row_loop.extent)
         with (
             writer.counting(band, start, stop, height, "band"),
-            writer.counting(block, 0, f"maximum({writer.size(deep.extent)}, 1)", step, "block"),
+            runs.loop() as ranges,
             self._rows(band.index, f"minimum({writer.size(band.index + height)}, {writer.size(stop)})"),
         ):
             waiting = (self.first_row.index - band.index) * tiling.vectors * self.lanes.width
-            place, tile = writer.assign("sums", f"{sums} + ({writer.size(waiting)})"), self._new_tile()
-            with writer.block(f"if 0 < {writer.size(block.index)}"):
-                writer.line(f"restore({tile}, {place})")
-            end = writer.assign("depth", f"minimum({writer.size(block.index + step)}, {writer.size(deep.extent)})")
-            self._multiply(tile, place, {deep: (writer.size(block.index), end)})
-            with writer.block(f"if {end} == {writer.size(deep.extent)}"):
+            place = writer.assign("sums", f"{sums} + ({writer.size(waiting)})")
+            self._multiply(place, ranges)
+            with writer.block(f"if {runs.is_last}"):
                 self._epilogue(place)
 
     @contextmanager
@@ -95,13 +101,14 @@ class Tiles:
         shape = f"{word_for(self.total.dtype)}, {self.tiling.rows}, {self.tiling.vectors}, {self.lanes.width}"
         return self.writer.assign("tile", f"zero_tile({shape})")
 
-    def _multiply(self, tile: str, sums: str, ranges: dict[Loop, tuple[str, str]]) -> None:
-        writer, most = self.writer, str(self.tiling.rows)
+    def _multiply(self, sums: str, ranges: Ranges) -> None:
+        """Sum one run in registers, and leave the total so far in `sums`."""
+        writer, most, tile, ranges = self.writer, str(self.tiling.rows), self._new_tile(), dict(ranges)
         for clip in self.tiling.clips:
-            start, stop = writer.limits(clip.loop)
+            start, stop = ranges.get(clip.loop) or map(writer.size, writer.limits(clip.loop))
             ranges[clip.loop] = (
-                f"maximum({writer.size(start)}, {writer.size(clip.start)})",
-                f"minimum({writer.size(stop)}, {writer.size(clip.stop)})",
+                f"maximum({start}, {writer.size(clip.start)})",
+                f"minimum({stop}, {writer.size(clip.stop)})",
             )
 
         ahead = self._next_panel()
@@ -125,6 +132,9 @@ class Tiles:
                 loop(most)
             with writer.block("else"):
                 loop(self.rows)
+        if self.runs:
+            with writer.block(f"if {self.runs.is_later}"):
+                writer.line(f"add_spilled({tile}, {sums})")
         writer.line(f"spill({tile}, {sums})")
 
     def _next_panel(self) -> str | None:

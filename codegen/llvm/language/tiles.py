@@ -37,12 +37,16 @@ def zero_tile(site: Site, *arguments: Operand) -> Operand:
 @word(nothing)
 def spill(site: Site, tile: Operand, place: Operand) -> None:
     """Copy a tile to memory, row after row."""
-    _copy(site, tile.kind, tile, place)
+    for offset in _offsets(tile.kind):
+        _write(site, site.moved(place, offset), read(site, site.moved(tile, offset), tile.lanes).raw)
 
 
 @word(nothing)
-def restore(site: Site, tile: Operand, place: Operand) -> None:
-    _copy(site, tile.kind, place, tile)
+def add_spilled(site: Site, tile: Operand, place: Operand) -> None:
+    """Add a tile that `spill` wrote."""
+    for offset in _offsets(tile.kind):
+        new, old = (read(site, site.moved(each, offset), tile.lanes) for each in (tile, place))
+        _write(site, site.moved(tile, offset), (new + old).raw)
 
 
 @word(nothing)
@@ -125,9 +129,9 @@ def _leading(site: Site, count: Operand, most: int) -> Iterator[Iterator[int]]:
     builder.position_at_end(done)
 
 
-def _copy(site: Site, kind: Tile, source: Operand, target: Operand) -> None:
-    for offset in range(0, kind.rows * kind.vectors * kind.lanes, kind.lanes):
-        _write(site, site.moved(target, offset), read(site, site.moved(source, offset), kind.lanes).raw)
+def _offsets(kind: Tile) -> range:
+    """Where each of a tile's vectors starts."""
+    return range(0, kind.rows * kind.vectors * kind.lanes, kind.lanes)
 
 
 def _write(site: Site, place: Operand, raw: Any) -> None:
