@@ -15,8 +15,8 @@ from .loops import Access, Body, Buffer, Nest, Routine, Unit, Worklist, copy_nes
 def order(routine: Routine) -> Routine:
     """The routine with its nests in an order that is right as it stands.
 
-    A nest writes a variable only after every check and every other reader of the old value. Where no order allows
-    that, it writes a temporary, which is copied at the end.
+    A nest writes a variable only after every other reader of the old value, and after every point at which the call
+    may end early. Where no order allows that, it writes a temporary, which is copied at the end.
     """
     parts = units(routine.nests)
     work = Worklist(parts)
@@ -51,7 +51,7 @@ class _Commits:
     def __init__(self, parts: Sequence[Unit]) -> None:
         self.waiting: OrderedDict[Nest, int] = OrderedDict()  # with their numbers in order of arrival
         self._readers = Counter(buffer for unit in parts for buffer in _variables_read(unit))
-        self._checks = sum(unit.checks for unit in parts)
+        self._exits = sum(map(_may_end_the_call, parts))
         self._arrived: list[Nest] = []
         self._hopeful: list[int] = []
         self._writers: defaultdict[Buffer, list[int]] = defaultdict(list)
@@ -67,7 +67,7 @@ class _Commits:
         """The variables that it may not write now."""
         targets, own = (target for target in nest.writes if target.buffer.kind == "variable"), _variables_read(nest)
         return [
-            x.buffer for x in targets if self._checks or self._readers[x.buffer] > (x.buffer in own) or _strays(nest, x)
+            x.buffer for x in targets if self._exits or self._readers[x.buffer] > (x.buffer in own) or _strays(nest, x)
         ]
 
     def take(self) -> Nest:
@@ -84,9 +84,9 @@ class _Commits:
     def note_run(self, unit: Unit) -> None:
         read = _variables_read(unit)
         self._readers.subtract(read)
-        self._checks -= unit.checks
+        self._exits -= (is_exit := _may_end_the_call(unit))
         freed = (number for buffer in read if self._readers[buffer] <= 1 for number in self._writers[buffer])
-        for number in self.waiting.values() if unit.checks and not self._checks else freed:
+        for number in self.waiting.values() if is_exit and not self._exits else freed:
             heapq.heappush(self._hopeful, number)
 
 
@@ -155,6 +155,11 @@ def _phase(unit: Unit) -> int:
     if unit.parts or row_loop(unit):
         return 1 if unit.parts else 2
     return 3 * any(isinstance(loop.extent, Index) for loop in (*unit.loops, *unit.inner_loops))
+
+
+def _may_end_the_call(unit: Unit) -> bool:
+    """A check may fail, and Ctrl-C may stop a loop or a matmul that updates nothing itself."""
+    return isinstance(unit, Body) or unit.checks or (unit.is_product and not unit.commits)
 
 
 def _variables_read(unit: Unit) -> list[Buffer]:

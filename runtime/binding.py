@@ -11,7 +11,7 @@ import numpy as np
 
 from .cell import Cell, layout_numbers
 from .faults import index_fault
-from .program import Operand, Program, Word
+from .program import STOPPED, Operand, Program, Word
 from .records import ANY_LAYOUT, Accepts, Array, Bound, Record, Slot, State, address, aligned_zeros, record, words
 
 _Plan = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
@@ -112,5 +112,7 @@ def _describe(operand: Operand) -> dict[Slot, int]:
 
 
 def _raise_fault(frame: Record, checks: Sequence[str], number: int) -> None:
+    if number == STOPPED:
+        raise InterruptedError("the call was stopped, and changed no variable")
     index, extent = frame[Word.FAULT_INDEX], frame[Word.FAULT_EXTENT]
     raise index_fault(checks[number - 1], index, extent)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import starmap
 from typing import TYPE_CHECKING, Any
 
@@ -63,8 +63,10 @@ class Caller:
 
     def entrance(self, otherwise: Callable[..., Any] | None, claimed: bool = False) -> Callable[..., Any]:
         """A builtin that makes the usual calls natively. The rest go to `otherwise`, or return None."""
-        door = {Door.ENTRY: address(self._entry), Door.OTHERWISE: id(otherwise) if otherwise else 0}
-        return self.driver.call.bind(record(Door, door | {Door.CLAIMED: claimed}), (self._kept, otherwise))
+        return self._door({Door.OTHERWISE: id(otherwise) if otherwise else 0, Door.CLAIMED: claimed}, otherwise)
+
+    def _door(self, fields: dict[Door, int], kept: object) -> Callable[..., Any]:
+        return self.driver.call.bind(record(Door, fields | {Door.ENTRY: address(self._entry)}), (self._kept, kept))
 
     @property
     def cells(self) -> list[Cell]:
@@ -111,13 +113,22 @@ class Caller:
 
     def _run(self, arguments: Sequence[Array]) -> Any:
         """Under a claim: the results and `Program.replaced`, or False if frames are in use, or None if none serves."""
+        if (results := self._run_through(self._attempt_in_turn, arguments)) is not True:
+            return results
+        from .interrupts import run_interruptibly  # here, so that a package whose calls are short starts sooner
+
+        flag = np.zeros(1, np.int64)
+        stoppable = self._door({Door.CLAIMED: True, Door.STOP: address(flag)}, flag)
+        return run_interruptibly(partial(self._run_through, stoppable, arguments), partial(flag.fill, 1))
+
+    def _run_through(self, door: Callable[..., Any], arguments: Sequence[Array]) -> Any:
         returned: list[Any] = []
         try:
             # Stored from C, so that a Ctrl-C that arrives during the run cannot lose half of the updates.
-            returned.extend(starmap(self._attempt_in_turn, [arguments]))
+            returned.extend(starmap(door, [arguments]))
             while type(returned[0]) is int:  # the bytes that the call needs, which exceed the allowance
                 grant(returned.pop(), "this call's results and scratch space")
-                returned.extend(starmap(self._attempt_in_turn, [arguments]))
+                returned.extend(starmap(door, [arguments]))
         finally:
             if returned and type(returned[0]) is list:
                 *values, replaced = returned[0][self.output_count :]

@@ -5,12 +5,14 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable
 from functools import cache, cached_property
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from . import memory
 from .records import Api, Record, address, record
+from .structs import verify_structs
 
 Symbols = Callable[[str], int]  # the address of an exported name
 
@@ -33,13 +35,13 @@ keep_forever: Callable[[object], None] = _c_function("Py_IncRef", None, ctypes.p
 
 @cache
 def _api() -> Record:
-    if object.__basicsize__ != 16:
-        raise RuntimeError("forno needs a standard 64-bit build of CPython, with the GIL")
-    capsule = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
-    table = _c_function("PyCapsule_GetPointer", ctypes.POINTER(ctypes.c_int64), ctypes.py_object, ctypes.c_char_p)
+    capsule = import_module("numpy._core._multiarray_umath")._ARRAY_API
+    numpy_api = ctypes.cast(capsule_pointer(capsule, None), ctypes.POINTER(ctypes.c_void_p))
+    verify_structs(numpy_api)
     objects = {
         Api.NONE: None,
         Api.FALSE: False,
+        Api.TRUE: True,
         Api.FLOAT_TYPE: float,
         Api.INT_TYPE: int,
         Api.LIST_TYPE: list,
@@ -49,7 +51,7 @@ def _api() -> Record:
         Api.BYTE_DTYPE: np.dtype(np.uint8),
     }
     values = {field: id(each) for field, each in objects.items()}
-    values[Api.NEW_ARRAY] = table(capsule, None)[NEW_FROM_DESCR]
+    values[Api.NEW_ARRAY] = numpy_api[NEW_FROM_DESCR]
     values |= {Api.ALLOWANCE: address(memory.allowance), Api.COUNTED_BYTES: memory.COUNTED_BYTES}
     keep_forever(memory.allowance)
     for field in Api:

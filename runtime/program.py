@@ -5,7 +5,10 @@ A program's machine code exports two C functions that take a frame, an array of 
 - `plan(frame)` reads the operands' extents (and the values of integer scalars that shapes depend on). It returns 0 if
   the program serves them, and has then filled in the results' extents, `ARENA_BYTES`, `WORK` and its own words.
 - `run(frame)` computes. It reads data pointers afresh, so it may run many times after one `plan`. It returns 0, or the
-  number (from 1) of the index check that failed, in which case no variable has changed.
+  number (from 1) of the index check that failed, or `STOPPED`. Unless it returns 0, no variable has changed.
+
+Another thread may ask a long `run` to stop, by setting the word that `STOP` points to. `run` looks at that word between
+stages, blocks and a loop's steps, until it begins to update variables.
 
 A parallel stage calls `parallel(pool, task, frame, count)`, which must call `task(frame, number, thread)` once for each
 number below `count`, with `thread` below `THREADS` and different among tasks that run at once.
@@ -21,6 +24,8 @@ from itertools import accumulate
 from .layout import Layout
 
 ALIGNMENT = 64  # bytes: a cache line, and the widest vector
+LONG_CALL_NANOSECONDS = 50_000_000  # of WORK; an estimate that is twenty times too low still means a second
+STOPPED = -1
 
 
 class Word(IntEnum):
@@ -28,13 +33,14 @@ class Word(IntEnum):
 
     THREADS = 0  # set before `plan`
     ARENA_BYTES = 1
-    WORK = 2  # an estimate of the nanoseconds that `run` takes on one thread
+    WORK = 2  # an estimate of the nanoseconds that `run` takes on those threads
     ARENA = 3  # scratch memory, aligned, set before `run`; it keeps nothing between runs
     PARALLEL = 4
     POOL = 5
     FAULT = 6
     FAULT_INDEX = 7  # the index that was out of range
     FAULT_EXTENT = 8  # the length of the axis that it indexed
+    STOP = 9  # the address of a word, or 0 if nobody can ask for a stop
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,7 @@ class Api(Fields):
 
     NONE = auto()
     FALSE = auto()
+    TRUE = auto()
     FLOAT_TYPE = auto()
     INT_TYPE = auto()
     LIST_TYPE = auto()
@@ -63,6 +64,7 @@ class Door(Fields):
     ENTRY = auto()
     OTHERWISE = auto()  # the callable that gets the calls that are refused; with 0, they return None
     CLAIMED = auto()  # whether the caller holds a claim on the variables
+    STOP = auto()  # for the frame's word of that name; with 0, long calls are refused
 
 
 class Entry(Fields):

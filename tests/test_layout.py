@@ -11,7 +11,8 @@ ROOT = Path(__file__).resolve().parents[1]
 
 # The modules in which the runtime says what a program is, and how the native driver is called.
 DESCRIPTION = [
-    f"forno.runtime.{name}" for name in ("cuda.device", "cuda.program", "layout", "native", "program", "records")
+    f"forno.runtime.{name}"
+    for name in ("cuda.device", "cuda.program", "layout", "native", "program", "records", "structs")
 ]
 # Beside the standard library and itself. `api/` may import anything.
 ALLOWED = {

@@ -86,6 +86,11 @@ class Stage:
         return [nest for kernel in self.kernels for nest in kernel.nests]
 
     @property
+    def has_inner_loops(self) -> bool:
+        """Whether each task goes through all the steps of a loop."""
+        return any(kernel.within != self.within for kernel in self.kernels)
+
+    @property
     def block(self) -> int | None:
         return max(run.block or 0 for run in self.runs) or None
 

@@ -22,6 +22,7 @@ from .partials import in_parts
 from .recompute import recomputed
 from .scheduling import Scheduled, schedule
 from .stages import plan_stages
+from .stopping import needs_pieces, stoppable_stages
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,15 @@ class Plan:
     @cached_property
     def longest_ranges(self) -> dict[Kernel, int | None]:
         return {kernel: run.block for stage in self.stages for run in stage.runs for kernel in run.kernels}
+
+    @cached_property
+    def stoppable(self) -> set[Stage]:
+        return stoppable_stages(self.stages, self.scheduled)
+
+    @cached_property
+    def in_pieces(self) -> set[Stage]:
+        """The stages whose tasks cut a long range into pieces, so that they can stop between two."""
+        return {stage for stage in self.stoppable if needs_pieces(stage, self.scheduled)}
 
     @property
     def kernels(self) -> list[Kernel]:

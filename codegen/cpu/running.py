@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import groupby
 
-from ...runtime.program import Word
+from ...runtime.program import STOPPED, Word
 from ..index import Symbol, ceiling, product
 from ..llvm.builder import BYTE, Value
 from ..loops import Access, Buffer, Repeat
@@ -16,6 +16,7 @@ from .frames import FrameCode, Glue, Meter
 from .kernels import Kernel, Stage
 from .lanes import offset
 from .partials import FRESH, PART
+from .stopping import leave_if_stopped
 from .writer import BEGIN, END, FRAME
 
 Calls = Mapping[Kernel, tuple[str, Sequence[Parameter]]]  # each kernel's symbol and parameters
@@ -50,6 +51,8 @@ def write_run(glue: Glue, calls: Calls) -> None:
             steps += [(stage.within, partial(run_kernel, stage, kernel)) for kernel in stage.kernels]
         else:
             steps.append((stage.within, partial(run_stage, stage, number)))
+        if stage in glue.plan.stoppable:
+            steps.append((stage.within, partial(leave_if_stopped, code, code.frame, STOPPED)))
     _write_steps(code, steps, 0)
     code.leave(0)
 
@@ -89,22 +92,28 @@ def _write_task(glue: Glue, calls: Calls, stage: Stage, name: str) -> FrameCode:
         return [first + length // count * n + code.apply("minimum", n, length % count) for n in (number, number + 1)]
 
     @contextmanager
-    def blocks(first: Value, last: Value, block: int | None) -> Iterator[list[Value]]:
-        if not block:
+    def blocks(first: Value, last: Value, block: int | None, in_pieces: bool = False) -> Iterator[list[Value]]:
+        if not block and not in_pieces:
             yield [first, last]
             return
-        count = (last - first - 1) // (block // stage.granule) + 1
+        count = (last - first - 1) // (block // stage.granule) + 1 if block else code.word(1)
+        if in_pieces:
+            count = code.apply("maximum", count, code.apply("minimum", code.kept(("pieces", stage)), last - first))
         with code.count(0, count) as number:
             yield share(first, last, count, number)
 
     own = share(code.word(0), code.size(ceiling(stage.extent, stage.granule)), code.kept(stage), number)
-    with blocks(own[0], own[1], stage.block) as outer:
+    with blocks(own[0], own[1], stage.block, stage in glue.plan.in_pieces) as outer:
         for run in stage.runs:
             with blocks(outer[0], outer[1], None if run.block == stage.block else run.block) as inner:
                 code.values |= {PART: number, FRESH: code.apply("eq", inner[0], own[0])}
                 for symbol, granules in ((_OUTER_BEGIN, outer[0]), (BEGIN, inner[0]), (END, inner[1])):
                     code.values[symbol] = code.apply("minimum", granules * stage.granule, extent)
-                steps = [(kernel.within, partial(_call, code, calls, stage, kernel)) for kernel in run.kernels]
+                steps: list[Step] = []
+                for within, kernels in groupby(run.kernels, lambda kernel: kernel.within):
+                    steps += [(within, partial(_call, code, calls, stage, kernel)) for kernel in kernels]
+                    if stage in glue.plan.stoppable:
+                        steps.append((within, partial(leave_if_stopped, code, code.frame, 0)))
                 _write_steps(code, steps, len(stage.within))
     code.leave(0)
     return code

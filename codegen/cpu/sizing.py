@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import reduce
 
-from ...runtime.program import ALIGNMENT, Word
+from ...runtime.program import ALIGNMENT, LONG_CALL_NANOSECONDS, Word
 from ..index import ceiling, product
 from ..llvm import maths
 from ..llvm.builder import BYTE, DOUBLE, Value
@@ -71,7 +71,7 @@ def _lay_out(code: FrameCode, name: str, arena: Arena) -> Value:
 
 
 def _deal_all(code: FrameCode) -> Value:
-    """Deal each stage in turn, since the work of one may depend on the tasks of another. Returns all the slots."""
+    """Deal each stage in turn, since the work of one may depend on the tasks of another. Returns the time in slots."""
     stages = code.glue.plan.stages
     # Weights stay with their owners only if all the stages that use them are shared out, or none.
     owning = [stage for stage in stages if stage.has_owners]
@@ -81,7 +81,11 @@ def _deal_all(code: FrameCode) -> Value:
     for stage in stages:
         slots = _work(code, stage.nests, len(stage.within))
         if stage.extent is not None:
-            _deal(code, stage, slots, usual if stage.has_owners else slots)
+            tasks = _deal(code, stage, slots, usual if stage.has_owners else slots)
+            busy = tasks.intrinsic("smin", code.frame[Word.THREADS]).intrinsic("smax", 1)
+            slots = slots / busy.convert("sitofp", DOUBLE)
+            if stage in code.glue.plan.in_pieces:
+                code.keep(("pieces", stage), code.capped(slots * (NANOSECONDS_PER_SLOT / LONG_CALL_NANOSECONDS)) + 1)
         total = total + slots * code.real(product(repeat.steps for repeat in stage.within))
     return total
 
@@ -95,14 +99,14 @@ def _work(code: FrameCode, nests: list[Nest], depth: int) -> Value:
     return slots
 
 
-def _deal(code: FrameCode, stage: Stage, slots: Value, judged_slots: Value) -> None:
+def _deal(code: FrameCode, stage: Stage, slots: Value, judged_slots: Value) -> Value:
     """Decide into how many tasks a stage is cut. `judged_slots` settle whether threads are worth it at all."""
     assert stage.extent is not None
     threads, nests = code.frame[Word.THREADS], stage.nests
     totals = sum(nominal_turns(nest.loops) for nest in nests if nest.parts)
     each = code.capped(slots / (SLOTS_PER_TASK + SLOTS_PER_TOTAL * totals)) // threads
     most: Value | int = MOST_TASKS_PER_THREAD
-    if any(nest.within != stage.within for nest in nests):
+    if stage.has_inner_loops:
         most = 1  # samples that go through the steps together share each step's fetch of the weights
     elif stage.has_owners:
         most = 1
@@ -119,3 +123,4 @@ def _deal(code: FrameCode, stage: Stage, slots: Value, judged_slots: Value) -> N
         code.keep(run.rows, code.apply("minimum", whole, run.block or 0))
     for key in (stage, *(nest.parts.count for nest in nests if nest.parts)):
         code.keep(key, tasks)
+    return tasks

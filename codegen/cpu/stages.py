@@ -81,7 +81,9 @@ class _Planner:
 
     def join(self, stage: Stage, nest: Nest, loop: Loop) -> bool:
         """Add the nest, split along `loop`, if it would depend on no other task's work, nor they on its."""
-        if loop.extent != stage.extent or (nest.commits and stage.checks) or stage.checks_empty:
+        if loop.extent != stage.extent or stage.checks_empty:
+            return False
+        if nest.commits and (stage.checks or stage.has_inner_loops):  # a check may fail, and a loop may be stopped
             return False
         written, axes = {access.buffer for access in nest.writes}, _aligned_axes(nest, loop)
         changed = (each for each in axes if each in stage.aligned and (each in written or each in stage.written))

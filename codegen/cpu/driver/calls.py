@@ -8,18 +8,19 @@ from ....runtime.program import Word
 from ....runtime.records import Api, Bound, Door, Entry, Slot
 from ...llvm.builder import Value
 from ...llvm.target import Target
-from .choice import ERROR, IN_USE, REFUSED, SLOT_BYTES, Choice, slots
+from .choice import ERROR, IN_USE, REFUSED, SLOT_BYTES, TOO_LONG, Choice, slots
 from .objects import NativeArray, api, new_array, new_reference, python
 from .routine import Local, Routine
 
-LONG_NANOSECONDS = 50_000  # shorter calls keep the GIL: winning it back from a busy thread can take milliseconds
+NANOSECONDS_WORTH_RELEASE = 50_000  # shorter calls keep the GIL: winning it back can take milliseconds
 
 
 def build(target: Target) -> ir.Module:
     """`forno_call(door, arguments, count, keywords)`, a METH_FASTCALL | METH_KEYWORDS function.
 
     Through a CLAIMED door it returns a list of all the results and then `Program.replaced`, or False if it passed over
-    a binding that is in use, or the bytes that the call needs if they exceed the allowance of `runtime.memory`.
+    a binding that is in use, or True if the call is long and could not be stopped, or the bytes that the call needs if
+    they exceed the allowance of `runtime.memory`.
     """
     module = ir.Module("calls")
     choice = Choice(module, target)
@@ -29,14 +30,16 @@ def build(target: Target) -> ir.Module:
         door = NativeArray(receiver).data
         entry, claimed = door[Door.ENTRY], door[Door.CLAIMED]
         with code.when((keywords == 0) & (count == entry[Entry.ARGUMENT_COUNT]), likely=True):
-            binding = code.call(choice.choose, entry, arguments, claimed)
+            binding = code.call(choice.choose, entry, arguments, claimed, door[Door.STOP])
             with code.when(binding > REFUSED), code.when((binding[Bound.REPLACED] == 0) | (claimed != 0)):
                 binding[Bound.BUSY] = 1
                 result = code.call(execute, entry, binding, claimed)
                 binding[Bound.BUSY] = 0
                 code.leave(result)
             code.leave_if(binding == ERROR, 0)
-            with code.when((binding < ERROR) & (claimed != 0)):
+            with code.when((binding == TOO_LONG) & (claimed != 0)):
+                code.leave(new_reference(code, api(code, Api.TRUE)))
+            with code.when((binding < TOO_LONG) & (claimed != 0)):
                 code.leave(python(code, Api.PyLong_FromLongLong, code.word(0) - binding))
             with code.when((binding == IN_USE) & (claimed != 0)):
                 code.leave(new_reference(code, api(code, Api.FALSE)))
@@ -90,7 +93,7 @@ def _execute(module: ir.Module, target: Target, choice: Choice) -> Routine:
 
 def _run(code: Routine, choice: Choice, entry: Value, binding: Value) -> Value:
     frame, thread_state = binding[Bound.FRAME], Local(code, 0)
-    is_long = frame[Word.WORK] >= LONG_NANOSECONDS
+    is_long = frame[Word.WORK] >= NANOSECONDS_WORTH_RELEASE
     with code.when(is_long):
         code.call(choice.count_running, entry, 1)
         thread_state.set(python(code, Api.PyEval_SaveThread))

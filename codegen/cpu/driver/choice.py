@@ -10,17 +10,18 @@ from contextlib import AbstractContextManager, contextmanager
 
 from llvmlite import ir
 
-from ....runtime.program import ALIGNMENT, Word
+from ....runtime.program import ALIGNMENT, LONG_CALL_NANOSECONDS, Word
 from ....runtime.records import ANY_LAYOUT, WRITER, Accepts, Api, Bound, Entry, Slot, State, Verdict
+from ....runtime.structs import TypeNumber
 from ...llvm.builder import BYTE, DOUBLE, FLOAT, INT32, WORD, Value
 from ...llvm.target import Target
 from . import lists
-from .objects import SCALAR_VALUE, TYPE, NativeArray, TypeNumber, api, new_array, python
+from .objects import NativeArray, api, new_array, python, scalar_address, type_of
 from .routine import Local, Routine
 
 # What `choose` returns if not a binding. On an error, a Python exception is set. Anything lower is minus the bytes
 # that the call needs, for which Python must look at the memory that is left.
-REFUSED, IN_USE, ERROR = 0, -1, -2
+REFUSED, IN_USE, ERROR, TOO_LONG = 0, -1, -2, -3
 ACCEPTED = 1
 
 SLOT_BYTES = 8 * len(Slot)
@@ -124,11 +125,11 @@ class Choice:
         return code
 
     def _choose(self, narrow: Routine) -> Routine:
-        """`choose(entry, arguments, claimed)` returns a binding, planned and with its arena, for the caller to mark."""
-        take_argument, offer = self._take_argument(narrow), self._routine("offer", 2)
+        """`choose(entry, arguments, claimed, stop)` returns a binding that is ready to run, for the caller to mark."""
+        take_argument, offer = self._take_argument(narrow), self._routine("offer", 3)
         unpack = lists.unpacking(self._module, self._target)
         with offer as code:
-            binding, arguments = code.arguments
+            binding, arguments, stop = code.arguments
             frame, argument = binding[Bound.FRAME], Local(code, arguments)
             with slots(code, binding, Bound.ARGUMENTS) as slot:
                 status = code.call(take_argument, binding, slot, argument.get()[0])
@@ -144,6 +145,8 @@ class Choice:
                 refuses = code.call(binding[Bound.PLAN], frame) != 0
                 binding[Bound.VERDICT] = refuses.select(int(Verdict.REFUSES), int(Verdict.SERVES))
             code.leave_if(binding[Bound.VERDICT] != Verdict.SERVES, REFUSED)
+            code.leave_if((frame[Word.WORK] >= LONG_CALL_NANOSECONDS) & (stop == 0), TOO_LONG)
+            store_if_changed(code, frame + 8 * Word.STOP, stop)
             with slots(code, binding, Bound.ARGUMENTS) as slot, code.when(slot[Slot.SOURCE] != 0):
                 with code.when(slot[Slot.NUMBER] != 0):
                     self._unpack(code, unpack, slot)
@@ -155,8 +158,8 @@ class Choice:
             binding[Bound.ARENA_USED] = binding[Bound.ARENA_USED].intrinsic("smax", frame[Word.ARENA_BYTES])
             code.leave(binding)
 
-        with Routine(self._module, self._target, "choose", 3) as code:
-            entry, arguments, claimed = code.arguments
+        with Routine(self._module, self._target, "choose", 4) as code:
+            entry, arguments, claimed, stop = code.arguments
             with code.when(claimed == 0), uses(code, entry) as (state, use):
                 code.leave_if(conflicts(use, state[State.RUNNING] | state[State.CLAIMED]), REFUSED)
             candidate, outcome = Local(code, entry[Entry.FIRST_BINDING]), Local(code, REFUSED)
@@ -165,7 +168,7 @@ class Choice:
                 code.leave_if(binding == 0, outcome.get())
                 outcome.set((binding[Bound.BUSY] != 0).select(IN_USE, outcome.get()))
                 with code.when(binding[Bound.BUSY] == 0):
-                    status = code.call(offer, binding, arguments)
+                    status = code.call(offer, binding, arguments, stop)
                     code.leave_if(status != REFUSED, status)
                 candidate.set(binding[Bound.NEXT])
         return code
@@ -187,8 +190,8 @@ class Choice:
         """
         with Routine(self._module, self._target, "take_argument", 3) as code:
             binding, slot, given = code.arguments
-            kind, wanted, rank = given[TYPE], slot[Slot.TYPE_NUMBER], slot[Slot.RANK]
-            data, number, accepts = Local(code, given + SCALAR_VALUE), Local(code, -1), Local(code, slot[Slot.ACCEPTS])
+            kind, wanted, rank = type_of(given), slot[Slot.TYPE_NUMBER], slot[Slot.RANK]
+            data, number, accepts = Local(code, scalar_address(given)), Local(code, -1), Local(code, slot[Slot.ACCEPTS])
             with code.when(kind == api(code, Api.LIST_TYPE)):
                 is_strict = (accepts.get() & int(Accepts.FLOAT64)) == 0
                 code.leave_if(is_strict | (rank == 0) | (slot[Slot.KIND] == ord("b")), REFUSED)
@@ -244,7 +247,7 @@ def _copy_extents(code: Routine, binding: Value, slot: Value, extents: Value) ->
 
 def _read_scalar(code: Routine, slot: Value, given: Value, data: Local, number: Local, accepts: Local) -> None:
     """Set `number` if the object is a scalar that we know, and add to `accepts` what a Python number may become."""
-    kind, accepted = given[TYPE], accepts.get()
+    kind, accepted = type_of(given), accepts.get()
     known = (
         (api(code, Api.FLOAT_TYPE), int(TypeNumber.FLOAT64)),
         (api(code, Api.FLOAT64_TYPE), int(TypeNumber.FLOAT64)),

@@ -8,10 +8,11 @@ from llvmlite import ir
 
 from ....runtime.program import Word
 from ....runtime.records import Api, Bound, Entry, Fields, Job, Slot, State
+from ....runtime.structs import TypeNumber
 from ...llvm.builder import DOUBLE, FLOAT, INT32, WORD, Value
 from ...llvm.target import Target
 from .choice import ERROR, INTEGER_TYPES, REFUSED, SLOT_BYTES, Choice, conflicts, element_count, slots, uses
-from .objects import NativeArray, TypeNumber, api, new_reference, python
+from .objects import NativeArray, api, new_reference, python
 from .routine import Local, Routine
 
 LOOK_NANOSECONDS = 200_000  # estimated work between looks at the clock and at other threads' claims
@@ -45,7 +46,7 @@ def build(target: Target) -> ir.Module:
         entry = NativeArray(receiver).data
         job, order, totals = (NativeArray(arguments[index]).data for index in range(3))
         samples = arguments + 24
-        binding = code.call(choice.choose, entry, samples, 0)
+        binding = code.call(choice.choose, entry, samples, 0, 0)
         code.leave_if(binding == ERROR, 0)
         with code.when(binding > REFUSED), code.when(binding[Bound.REPLACED] == 0):
             gathered = _stage(code, choice, entry, binding, job, samples)

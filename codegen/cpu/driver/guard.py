@@ -8,9 +8,10 @@ from llvmlite import ir
 
 from ....runtime.program import ALIGNMENT
 from ....runtime.records import Api, Fields
+from ....runtime.structs import TypeNumber
 from ...llvm.builder import INT32, WORD, Value
 from ...llvm.target import Target
-from .objects import LENGTH, LIST_ITEMS, NativeArray, TypeNumber, api, new_reference, python
+from .objects import NativeArray, api, list_items, list_length, new_reference, python
 from .routine import Local, Routine
 
 BYTES_WORTH_THREADS = 1 << 18
@@ -41,13 +42,13 @@ def build(target: Target) -> ir.Module:
         receiver, arguments, count, _ = code.arguments
         team, frame, copies = NativeArray(receiver).data, code.stack(len(Pass)), count > 1
         task = copies.select(code.address_of(copy), code.address_of(inspect))
-        with code.count(0, arguments[0][LENGTH]) as number:
-            source = NativeArray(arguments[0][LIST_ITEMS][number])
+        with code.count(0, list_length(arguments[0])) as number:
+            source = NativeArray(list_items(arguments[0])[number])
             is_single = source.type_number == TypeNumber.FLOAT32
             frame[Pass.SOURCE], frame[Pass.BYTES] = source.data, source.bytes(code)
             frame[Pass.IS_SINGLE], frame[Pass.SPOILT] = is_single.select(1, 0), source.is_plain.select(0, 1)
             with code.when(copies):
-                frame[Pass.TARGET] = NativeArray(arguments[1][LIST_ITEMS][number]).data
+                frame[Pass.TARGET] = NativeArray(list_items(arguments[1])[number]).data
             with code.when(source.is_plain & (copies | is_single | (source.type_number == TypeNumber.FLOAT64))):
                 _run(code, task, frame, team)
             with code.when(frame[Pass.SPOILT] != 0):

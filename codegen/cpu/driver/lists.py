@@ -7,7 +7,7 @@ from llvmlite import ir
 from ....runtime.records import Api
 from ...llvm.builder import DOUBLE, INT32, Value
 from ...llvm.target import Target
-from .objects import LENGTH, LIST_ITEMS, SCALAR_VALUE, TYPE, api, python
+from .objects import api, list_items, list_length, python, scalar_address, type_of
 from .routine import Local, Routine
 
 FLOAT32_WHOLE = 1 << 24  # float32 holds every whole number up to this
@@ -19,11 +19,11 @@ def measure(code: Routine, given: Value, rank: Value, most: int) -> Value:
     extents, inner, count = code.stack(MOST_RANK), Local(code, given), Local(code, 1)
     code.leave_if(rank > MOST_RANK)
     with code.count(0, rank) as axis:
-        code.leave_if(inner.get()[TYPE] != api(code, Api.LIST_TYPE))
-        extents[axis] = inner.get()[LENGTH]
+        code.leave_if(type_of(inner.get()) != api(code, Api.LIST_TYPE))
+        extents[axis] = list_length(inner.get())
         count.set(count.get() * extents[axis])
         code.leave_if((count.get() == 0) | (count.get() > most))
-        inner.set(inner.get()[LIST_ITEMS][0])
+        inner.set(list_items(inner.get())[0])
     return extents
 
 
@@ -34,9 +34,9 @@ def unpacking(module: ir.Module, target: Target) -> Routine:
     """
     with Routine(module, target, "unpack", 5, inline=False) as code:
         given, rank, extents, as_floats, out = code.arguments
-        code.leave_if(given[TYPE] != api(code, Api.LIST_TYPE))
-        code.leave_if(given[LENGTH] != extents[0])
-        items, length = given[LIST_ITEMS], given[LENGTH]
+        code.leave_if(type_of(given) != api(code, Api.LIST_TYPE))
+        code.leave_if(list_length(given) != extents[0])
+        items, length = list_items(given), list_length(given)
         with code.when(rank > 1):
             end = Local(code, out)
             with code.count(0, length) as index:
@@ -46,11 +46,11 @@ def unpacking(module: ir.Module, target: Target) -> Routine:
         float_type = (as_floats != 0).select(api(code, Api.FLOAT_TYPE), 0)
         with code.count(0, length) as index:
             item = items[index]
-            with code.builder.if_else((item[TYPE] == float_type).raw, likely=True) as (is_float, otherwise):
+            with code.builder.if_else((type_of(item) == float_type).raw, likely=True) as (is_float, otherwise):
                 with is_float:
-                    out[index] = (item + SCALAR_VALUE).load()
+                    out[index] = scalar_address(item).load()
                 with otherwise:
-                    code.leave_if(item[TYPE] != api(code, Api.INT_TYPE))
+                    code.leave_if(type_of(item) != api(code, Api.INT_TYPE))
                     store_int(code, item, as_floats != 0, out + 8 * index)
         code.leave(out + 8 * length)
     return code

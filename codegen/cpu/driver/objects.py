@@ -1,30 +1,36 @@
-"""CPython's and NumPy's objects, as native code sees them. NumPy keeps these structs fixed within a major version."""
+"""CPython's and NumPy's objects, as native code sees them. The runtime verifies their layout when it loads us."""
 
 from __future__ import annotations
 
-from enum import IntEnum
-
 from llvmlite import ir
 
+from ....runtime import structs
 from ....runtime.records import Api
-from ...llvm.builder import BYTE, INT32, WORD, Value
+from ....runtime.structs import TypeNumber
+from ...llvm.builder import WORD, Value
 from .routine import Local, Routine
 
-TYPE = 1  # the word of any object that holds its type
-LENGTH, LIST_ITEMS = 2, 3  # words of a list
-SCALAR_VALUE = 16  # bytes from the start of a Python float or a NumPy scalar to its value
-CONTIGUOUS_AND_ALIGNED = 0x101
+
+def field(address: Value, which: structs.StructField) -> Value:
+    """A field of the object at `address`, as a word."""
+    return (address + which.offset).load(ir.IntType(8 * which.size)).convert("sext", WORD)
 
 
-class TypeNumber(IntEnum):
-    """NumPy's numbers for dtypes."""
+def type_of(address: Value) -> Value:
+    return field(address, structs.OBJECT_TYPE)
 
-    INT64 = 7
-    UINT64 = 8
-    LONG_LONG = 9
-    UNSIGNED_LONG_LONG = 10
-    FLOAT32 = 11
-    FLOAT64 = 12
+
+def list_length(address: Value) -> Value:
+    return field(address, structs.LIST_LENGTH)
+
+
+def list_items(address: Value) -> Value:
+    return field(address, structs.LIST_ITEMS)
+
+
+def scalar_address(address: Value) -> Value:
+    """Where a Python float or a NumPy scalar holds its value."""
+    return address + structs.SCALAR_VALUE.offset
 
 
 class NativeArray:
@@ -35,18 +41,18 @@ class NativeArray:
 
     @property
     def data(self) -> Value:
-        return self._address[2]
+        return field(self._address, structs.ARRAY_DATA)
 
     @property
     def rank(self) -> Value:
-        return _int(self._address + 24)
+        return field(self._address, structs.ARRAY_RANK)
 
     @property
     def extents(self) -> Value:
-        return self._address[4]
+        return field(self._address, structs.ARRAY_SHAPE)
 
     def bytes(self, code: Routine) -> Value:
-        size = Local(code, (self._address[7] + 40).load())
+        size = Local(code, self._of_dtype(structs.DTYPE_ITEMSIZE))
         with code.count(0, self.rank) as axis:
             size.set(size.get() * self.extents[axis])
         return size.get()
@@ -54,19 +60,18 @@ class NativeArray:
     @property
     def type_number(self) -> Value:
         """With `long long` counted as `long`, which is as wide."""
-        number = _int(self._address[7] + 28)
+        number = self._of_dtype(structs.DTYPE_NUMBER)
         twin = (number == TypeNumber.LONG_LONG) | (number == TypeNumber.UNSIGNED_LONG_LONG)
         return twin.select(number - (TypeNumber.LONG_LONG - TypeNumber.INT64), number)
 
     @property
     def is_plain(self) -> Value:
         """Whether it is C-contiguous, aligned, and in the byte order of our targets, which are all little-endian."""
-        laid_out = (_int(self._address + 64) & CONTIGUOUS_AND_ALIGNED) == CONTIGUOUS_AND_ALIGNED
-        return laid_out & ((self._address[7] + 26).load(BYTE) != ord(">"))
+        flags = field(self._address, structs.ARRAY_FLAGS) & structs.CONTIGUOUS_AND_ALIGNED
+        return (flags == structs.CONTIGUOUS_AND_ALIGNED) & (self._of_dtype(structs.DTYPE_BYTE_ORDER) != ord(">"))
 
-
-def _int(address: Value) -> Value:
-    return address.load(INT32).convert("sext", WORD)
+    def _of_dtype(self, which: structs.StructField) -> Value:
+        return field(field(self._address, structs.ARRAY_DTYPE), which)
 
 
 def api(code: Routine, field: Api) -> Value:
