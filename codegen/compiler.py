@@ -15,6 +15,7 @@ from ..runtime.layout import Layout
 from . import cache
 from .build import Build, Code, VariableState
 from .llvm.target import Target, host_target
+from .sizes import Prologue
 from .specialise import OperandState, Specialiser
 from .terms import Graph, Term
 
@@ -32,6 +33,8 @@ class Front:
     An argument's first axis and those that loops step along, or else those that `varying` gives for it, may have any
     length. Other extents are built in until a call changes them.
     """
+
+    tuned = True  # whether programs are made for size classes; if not, each open extent is either 0 or any other length
 
     def __init__(
         self, computation: Computation, varying: Sequence[frozenset[int]] | None = None, dense: bool = False
@@ -54,7 +57,12 @@ class Front:
 
     def graph(self, arguments: Sequence[Array], variables: Sequence[VariableState], few: int) -> Graph:
         """The graph for this call and others like it. Raises the user's error if the shapes do not fit."""
-        return self._specialiser.specialise(self._operands(arguments, variables), few)
+        return self._specialiser.specialise(self._operands(arguments, variables), few if self.tuned else None)
+
+    @property
+    def prologue(self) -> Prologue:
+        """The tests of sizes in the newest graph, or in as much of it as fitted its call."""
+        return self._specialiser.prologue
 
     def remember(self, arguments: Sequence[Array], variables: Sequence[VariableState]) -> None:
         """Note a call that has been compiled for, so that extents that differ from its own are left open."""

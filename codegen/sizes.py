@@ -58,16 +58,18 @@ class Prologue:
     fixed: dict[Read, int] = field(default_factory=dict)
     zero: dict[Size, None] = field(default_factory=dict)  # ordered sets
     not_negative: dict[Size, None] = field(default_factory=dict)
+    broken: tuple[Size, ...] = ()  # if the call at hand broke a demand: it is broken whenever one of these is negative
 
 
 class SymbolicSizes(Sizes):
     """Runs shape rules on symbols while knowing each one's value in the call at hand.
 
     A demand that this call breaks is the user's error. One that it meets becomes a test in the prologue, and an
-    equality also removes a symbol, so that extents that must agree have one form.
+    equality also removes a symbol, so that extents that must agree have one form. With `few` None, all the
+    lengths from 1 up are one size class.
     """
 
-    def __init__(self, few: int) -> None:
+    def __init__(self, few: int | None) -> None:
         self.few = few
         self.prologue = Prologue()
         self.shapes: dict[TensorVariable, Shape] = {}
@@ -106,6 +108,7 @@ class SymbolicSizes(Sizes):
         return inner
 
     def read_extent(self, read: Read, actual: int, varies: bool, stepped: bool) -> Size:
+        stepped = stepped or self.few is None
         if varies and actual > (0 if stepped else 1):
             return self._classed(read, actual, stepped)
         self.prologue.fixed[read] = actual
@@ -124,12 +127,14 @@ class SymbolicSizes(Sizes):
 
     def equal(self, first: Size, second: Size) -> bool:
         if self.shown(first) != self.shown(second):
+            self.prologue.broken = first - second, second - first
             return False
         self.unify(first, second)
         return True
 
     def ordered(self, low: Size, high: Size) -> bool:
         if self.shown(low) > self.shown(high):
+            self.prologue.broken = (high - low,)
             return False
         if not never_above(low, high):
             self.prologue.not_negative[high - low] = None
@@ -154,7 +159,7 @@ class SymbolicSizes(Sizes):
         size: Size = super().extent(node)
         if leaves(size) <= self._extents:
             return size
-        actual = self.shown(size)
+        actual, stepped = self.shown(size), stepped or self.few is None
         classed = self._classed(Derived("copy", (size,)), actual, stepped) if actual > (0 if stepped else 1) else actual
         self.unify(size, classed)
         return classed
@@ -251,8 +256,11 @@ class SymbolicSizes(Sizes):
 
         All the lengths that a loop may step along are one class.
         """
-        limits = (2, self.few, FEW_NOMINAL) if actual <= self.few else (self.few + 1, LARGEST_EXTENT, 8 * self.few)
-        symbol = self._symbol(definition, actual, *((1, LARGEST_EXTENT, STEPS_NOMINAL) if stepped else limits))
+        if stepped or self.few is None:
+            limits = 1, LARGEST_EXTENT, STEPS_NOMINAL
+        else:
+            limits = (2, self.few, FEW_NOMINAL) if actual <= self.few else (self.few + 1, LARGEST_EXTENT, 8 * self.few)
+        symbol = self._symbol(definition, actual, *limits)
         self._extents.add(symbol)
         self.at_most(actual, LARGEST_EXTENT, "an axis of length {} is beyond the limit of {}")
         self.prologue.not_negative |= {symbol.index - symbol.low: None, symbol.high - symbol.index: None}

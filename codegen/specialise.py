@@ -23,7 +23,7 @@ from ..dsl.variable import TensorVariable
 from .bodies import loop_term
 from .index import Index, Size
 from .simplify import TermBuilder
-from .sizes import FEW_NOMINAL, Read, SymbolicSizes
+from .sizes import FEW_NOMINAL, Prologue, Read, SymbolicSizes
 from .terms import Graph, Known, Source, Term, data_inputs, in_order
 
 
@@ -56,13 +56,15 @@ class Specialiser:
         self.updates = {
             numbers[target.storage]: value for target, value in zip(targets, roots[len(self.outputs) :], strict=True)
         }
+        self.prologue = Prologue()  # of the newest call, as far as its shapes fitted
         self._stepped = [*self.stepped_axes, *[frozenset[int]()] * len(self.variables)]
         self._operands: dict[TensorVariable, int] = {node: number for number, node in enumerate(self.inputs)}
         self._operands |= {node: len(self.inputs) + numbers[node.storage] for node in shared}
 
-    def specialise(self, operands: Sequence[OperandState], few: int) -> Graph:
+    def specialise(self, operands: Sequence[OperandState], few: int | None) -> Graph:
         """The graph for arguments and then variables like `operands`. Raises the user's error if they do not fit."""
         sizes = SymbolicSizes(few)
+        self.prologue = sizes.prologue
         self._infer(sizes, operands)
         builder = TermBuilder()
         roots = [*self.inputs, *self.variables, *self.outputs, *self.updates.values()]

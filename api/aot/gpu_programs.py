@@ -15,26 +15,24 @@ from ..runtime.cuda.program import Feed, Feeding, Program
 from ..runtime.cuda.snapshots import INSPECTORS
 from .description import constant_symbol
 from .gpu_model import constant_file, kernel_file
-from .programs import Compiled, Maker, Stage, TargetCode
+from .programs import Compiled, Maker, TargetCode
 from .shapes import Point
 
 
 class GpuMaker(Maker):
     """Beside each program for calls, it makes one for `fit` on batches."""
 
-    def stage(self, points: list[Point]) -> Stage:
-        programs = []
-        for point in points:
-            arguments = self._family.at(point)[: self._arity]
-            source = report.source(decisions(self._compiler, arguments, self._states(point), config.precision))
-            shapes = [x.shape for x in arguments]
-            programs.append(Compiled(self._build(point), source, shapes))
-            rows = {shape[0] for shape in shapes if shape}
-            if len(self._family.stages) == 1 and len(rows) == 1 and 0 not in rows:
-                feeds = tuple(Feed.BATCH if shape else Feed.WHOLE for shape in shapes)
-                watched = any(self._compiler.updated) and bool(self._family.outputs)  # else it can only validate
-                programs.append(Compiled(self._build(point, Feeding(feeds, watched)), "", shapes))
-        return Stage(self._storages, self._compiler.updated, points, programs)
+    def _programs(self, point: Point) -> list[Compiled]:
+        arguments = self._family.at(point)[: self._arity]
+        source = report.source(decisions(self._compiler, arguments, self._states(point), config.precision))
+        shapes = [x.shape for x in arguments]
+        programs = [Compiled(self._build(point), source, shapes)]
+        rows = {shape[0] for shape in shapes if shape}
+        if len(self._family.stages) == 1 and len(rows) == 1 and 0 not in rows:
+            feeds = tuple(Feed.BATCH if shape else Feed.WHOLE for shape in shapes)
+            watched = any(self._compiler.updated) and bool(self._family.outputs)  # else it can only validate
+            programs.append(Compiled(self._build(point, Feeding(feeds, watched)), "", shapes))
+        return programs
 
     def _new_compiler(self, stage: Computation, target: str) -> Compiler:
         return Compiler(stage, varying=self._family.varying[: self._arity], dense=True)

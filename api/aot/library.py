@@ -121,7 +121,7 @@ def _tables(manifest: Manifest, layouts: Mapping[str, Sequence[Layout]], values:
     for number, function in enumerate(manifest["functions"]):
         yield _extents_routine(number, function)
         stages = _array("Stage", [_stage(stage, targets) for stage in function["stages"]])
-        counts = len(function["inputs"]), len(function["outputs"]), len(function["stages"])
+        counts = [len(each) for each in (function["free"], function["inputs"], function["outputs"], function["stages"])]
         ranks = _words([len(each["shape"]) for each in function["inputs"]])
         functions.append(_list([c_string(function["takes"]), *counts, stages, ranks, f"extents{number}"]))
     yield f"static const Function FUNCTIONS[] = {_list(functions)};"

@@ -4,22 +4,31 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 from ..codegen.build import Build, DataDependentSize, VariableState
 from ..codegen.compiler import Compiler
 from ..codegen.llvm.target import named_target
+from ..codegen.sizes import Prologue
 from ..dsl.computation import Computation
 from ..dsl.errors import ShapeError
 from ..dsl.shared import Storage
 from ..loading import cell_of
 from ..runtime.layout import Layout
+from .coverage import LARGEST_PROBE, Coverage
 from .shapes import ADVICE, Family, Point
 
-LARGEST_PROBE = 1 << 20  # no class of sizes starts beyond this
-MOST_PROGRAMS = 160  # for one stage; each free extent multiplies them by three
+MOST_PROGRAMS = 160  # for one stage, of each kind; each free extent multiplies the tuned ones by three
+
+
+class Example(NamedTuple):
+    """A call that a program serves. A tuned program has size classes, and a general one only tells 0 from the rest."""
+
+    point: Point
+    tuned: bool
 
 
 @dataclass(frozen=True)
@@ -35,7 +44,7 @@ class Compiled:
 class Stage:
     storages: list[Storage]  # of its variables
     updated: tuple[bool, ...]
-    points: list[Point]  # one for each program
+    examples: list[Example]  # one for each program
     programs: list[Compiled]
 
 
@@ -63,7 +72,7 @@ def compile_targets(
             for number in range(len(families[name].stages)):
                 maker = (kind or Maker)(name, families[name], number, target, threads, code.layouts)
                 code.functions[name].append(
-                    maker.stage(done[targets[0]].functions[name][number].points if done else maker.cover())
+                    maker.stage(done[targets[0]].functions[name][number].examples if done else maker.cover())
                 )
         done[target] = code
     return done
@@ -79,17 +88,42 @@ class Maker:
         self._arity = len(family.stages[number].inputs)
         self._compiler = self._new_compiler(family.stages[number], target)
         self._storages = [variable.storage for variable in self._compiler.variables]
+        self._prologues: dict[Point, Prologue] = {}
 
-    def stage(self, points: list[Point]) -> Stage:
-        programs = []
-        for point in points:
-            build, arguments = self._build(point), self._family.at(point)[: self._arity]
-            source = self._compiler.source(arguments, self._states(point), self._threads)
-            programs.append(Compiled(build, source, [argument.shape for argument in arguments]))
-        return Stage(self._storages, self._compiler.updated, points, programs)
+    def stage(self, examples: list[Example]) -> Stage:
+        programs: list[Compiled] = []
+        for point, self._compiler.tuned in examples:
+            programs += self._programs(point)
+        return Stage(self._storages, self._compiler.updated, examples, programs)
 
-    def cover(self) -> list[Point]:
-        """A point for each program that is needed, found by moving each extent and integer through its range."""
+    def cover(self) -> list[Example]:
+        """An example for each program that is needed. The tuned ones lead, since a call takes the first that fits."""
+        tuned = self._tuned_points()
+        general = self._general_points([self._prologues[point] for point in tuned])
+        return [Example(point, True) for point in tuned] + [Example(point, False) for point in general]
+
+    def _programs(self, point: Point) -> list[Compiled]:
+        build, arguments = self._build(point), self._family.at(point)[: self._arity]
+        source = self._compiler.source(arguments, self._states(point), self._threads)
+        return [Compiled(build, source, [argument.shape for argument in arguments])]
+
+    def _general_points(self, tuned: Sequence[Prologue]) -> list[Point]:
+        """One for each set of extents that can be 0 together, among the calls that no tuned program serves."""
+        if not self._family.usual:
+            return []
+        variables = list(zip(self._compiler.variables, self._states(self._family.usual), strict=True))
+        coverage, points = Coverage(self._family, self._arity, variables, tuned), []
+        self._compiler.tuned = False
+        while (point := coverage.take()) is not None:
+            if self._program_at(point):
+                points.append(point)
+            if len(points) > MOST_PROGRAMS:
+                raise ShapeError(f"{self._name!r} has too many free extents to compile for all their sizes. {ADVICE}")
+            coverage.remove(self._compiler.prologue)
+        return points
+
+    def _tuned_points(self) -> list[Point]:
+        """Found by moving each extent and integer through its range."""
         usual, program_at = self._family.usual, cache(self._program_at)
         if replaced := self._build(usual).code.program.replaced:
             raise ShapeError(
@@ -101,19 +135,21 @@ class Maker:
             def point(value: int) -> Point:
                 return tuple(sign * value if axis in axes else each for axis, each in enumerate(usual))
 
-            probes = sorted({least, 1, 2, max(usual[axes[0]], 1), LARGEST_PROBE})
+            largest = min(LARGEST_PROBE, 1 << 48 // len(axes))  # so that the arguments' sizes do not overflow
+            probes = sorted({least, 1, 2, max(usual[axes[0]], 1), largest})
             values = [least, *_changes(lambda value: program_at(point(value)), probes)]
             return [each for each in map(point, values) if program_at(each)]
 
-        choices = []
+        choices: list[Collection[int]] = []
         for axis in range(len(usual)):
             if axis < len(self._family.free):
                 line = along([axis], least=0 if self._family.counts_rows(axis) else 1)
             else:
                 line = along([axis], least=0) + along([axis], least=1, sign=-1)
             choices.append({program_at(point): point[axis] for point in reversed(line)}.values())
-        if math.prod(map(len, choices)) > MOST_PROGRAMS:
-            raise ShapeError(f"{self._name!r} has too many free extents to compile for all their sizes. {ADVICE}")
+        while math.prod(map(len, choices)) > MOST_PROGRAMS:  # general programs serve the rest
+            axis = max(axis for axis, values in enumerate(choices) if len(values) > 1)
+            choices[axis] = [usual[axis]]
         together = along(range(len(usual)), 0) if len(usual) > 1 else []
         points: dict[str | None, Point] = {}
         for point in (usual, *itertools.product(*choices), *together):
@@ -129,6 +165,7 @@ class Maker:
             program = self._build(point).code.program
         except (ShapeError, IndexError, DataDependentSize):
             return None
+        self._prologues[point] = self._compiler.prologue
         return None if program.replaced else program.name
 
     def _build(self, point: Point) -> Build:

@@ -48,12 +48,12 @@ class Family:
         return [frozenset([0, *axes]) for axes in free]
 
     def counts_rows(self, number: int) -> bool:
-        """Whether a free extent is some input's first. Only those may be 0, which saves many programs."""
+        """Whether a free extent is some input's first. Only those get tuned programs for a length of 0."""
         return any(list(self.free)[number] in leaves(shape[0]) for shape in self.arguments if shape)
 
     def integers_at(self, point: Point) -> dict[TensorVariable, int]:
         pairs = zip(self.integers, point[len(self.free) :], strict=True)
-        return {node: min(max(value, np.iinfo(node.dtype).min), np.iinfo(node.dtype).max) for node, value in pairs}
+        return {node: min(max(value, limits_of(node)[0]), limits_of(node)[1]) for node, value in pairs}
 
     def at(self, point: Point) -> list[Array]:
         """Arguments with the shapes and integers that a point stands for, in no memory."""
@@ -163,7 +163,7 @@ def _solve(stages: Sequence[Computation], integer: int) -> Family:
     arguments = tuple(term.shape for term in graph.arguments)
     if not all(leaves(size) <= free.keys() for shape in arguments for size in shape):
         raise ShapeError("the extents of its inputs depend on its integer scalars")
-    integers = {node: integer for node in last.inputs if _is_integer(node)}
+    integers = {node: min(integer, limits_of(node)[1]) for node in last.inputs if _is_integer(node)}
     integers |= {node: cell_of(node).integer or 0 for node in specialiser.variables if _is_integer(node)}
     outputs = tuple(term.shape for term in graph.outputs[: len(last.outputs)])
     return Family(tuple(stages), free, arguments, outputs, tuple(integers), (*usual.values(), *integers.values()))
@@ -180,9 +180,14 @@ def _operands(specialiser: Specialiser, integer: int) -> list[OperandState]:
         guess = (integer, *guess[1:]) if guess[:1] == (1,) else guess
         shape = tuple(pin or extent for pin, extent in zip(pinned, guess, strict=True))
         varying = frozenset(axis for axis, pin in enumerate(pinned) if not pin)
-        arguments.append(OperandState(shape, varying, integer if _is_integer(node) else None))
+        arguments.append(OperandState(shape, varying, min(integer, limits_of(node)[1]) if _is_integer(node) else None))
     return arguments + variables
 
 
 def _is_integer(node: TensorVariable) -> bool:
-    return not node.ndim and np.dtype(node.dtype).kind in "iu"
+    return not node.ndim and np.dtype(node.dtype).kind in "biu"
+
+
+def limits_of(node: TensorVariable) -> tuple[int, int]:
+    """The least and the greatest value of an integer or boolean scalar."""
+    return (0, 1) if node.dtype == "bool" else (np.iinfo(node.dtype).min, np.iinfo(node.dtype).max)

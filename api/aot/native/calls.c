@@ -132,18 +132,21 @@ static int call(Model *model, const Function *function, const int64_t *free_exte
     return run_stage(model, function, stage, arguments, count, results, function->result_count);
 }
 
-/* Grow the arena for a call whose free extents are all `rows`, and whose integer scalars are all 0 or all `rows`. */
+/* Grow the arena for the calls in which each free extent is `rows` or 1, and each scalar is `rows` or 0. */
 static int reserve_batch(Model *model, const Function *function, int64_t rows) {
+    enum { MOST_CHOICES = 6 }; /* beyond so many, they share choices */
     Argument arguments[MOST_ARGUMENTS];
-    int64_t free_extents[MOST_FREE], extents[FRAME_WORDS], *unused, scalar;
-    for (int number = 0; number < MOST_FREE; number++) free_extents[number] = rows;
-    shape_arguments(function, free_extents, extents, arguments);
-    for (int number = 0; number < MOST_ARGUMENTS; number++) arguments[number].data = &scalar;
-    for (int turn = 0; turn < 2 * function->stage_count; turn++) {
-        int stage = turn / 2, status;
-        scalar = turn % 2 * rows;
-        if (plan(model, &function->stages[stage], arguments, function->argument_count + stage, &unused))
-            if ((status = reserve(model))) return status;
+    int64_t free_extents[MOST_FREE], extents[FRAME_WORDS], *unused, scalars[] = {rows, 0};
+    for (int pattern = 0, choices = 0; pattern < 1 << (choices < MOST_CHOICES ? choices : MOST_CHOICES); pattern++) {
+        choices = 0;
+        for (int number = 0; number < function->free_count; number++)
+            free_extents[number] = function->free_count > 1 && pattern >> choices++ % MOST_CHOICES & 1 ? 1 : rows;
+        shape_arguments(function, free_extents, extents, arguments);
+        for (int number = 0; number < function->argument_count + function->stage_count - 1; number++)
+            arguments[number].data = &scalars[!arguments[number].rank && pattern >> choices++ % MOST_CHOICES & 1];
+        for (int stage = 0, status; stage < function->stage_count; stage++)
+            if (plan(model, &function->stages[stage], arguments, function->argument_count + stage, &unused))
+                if ((status = reserve(model))) return status;
     }
     return OK;
 }

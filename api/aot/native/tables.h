@@ -49,7 +49,7 @@ typedef struct {
 
 typedef struct {
     const char *takes;
-    int argument_count, result_count, stage_count;
+    int free_count, argument_count, result_count, stage_count;
     const Stage *stages;
     const int64_t *ranks; /* of the arguments */
     void (*extents)(const int64_t *free_extents, int64_t *extents); /* of all the arguments, end to end */

@@ -1,0 +1,121 @@
+"""Finds the calls that no program serves yet, by running the programs' tests of sizes on many calls at once."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from ..codegen.build import VariableState
+from ..codegen.index import Atom, Size, evaluate, terms
+from ..codegen.sizes import LARGEST_EXTENT, Prologue, Read
+from ..dsl.graph import Array
+from ..dsl.primitives import Elementwise
+from ..dsl.shared import SharedVariable
+from .shapes import Family, Point, limits_of
+
+LARGEST_PROBE = 1 << 20  # no class of sizes starts beyond this
+SAMPLES = 40_000  # of each kind
+SMALL = 4
+
+
+class Coverage:
+    """A sample of the calls of one stage, dense where its sizes can reach zero or cross each other."""
+
+    def __init__(
+        self,
+        family: Family,
+        arity: int,
+        variables: Sequence[tuple[SharedVariable, VariableState]],
+        prologues: Sequence[Prologue],
+    ) -> None:
+        self._family, self._arity, self._variables = family, arity, variables
+        points = _sample(family, _landmarks(prologues))
+        extents = dict(zip(family.free, points.T.astype(float), strict=False))
+        possible = np.ones(len(points), bool)
+        for shape in family.arguments:
+            lengths = [evaluate(size, extents.__getitem__) for size in shape]
+            possible &= reduce(np.minimum, lengths, 0) >= 0
+            possible &= reduce(np.multiply, [np.maximum(each, 1) for each in lengths], 1) < LARGEST_EXTENT
+        self._points = points[possible]
+        for prologue in prologues:
+            self.remove(prologue)
+
+    def take(self) -> Point | None:
+        """The smallest call that is left."""
+        if not len(self._points):
+            return None
+        first, self._points = self._points[0], self._points[1:]
+        return tuple(first.tolist())
+
+    def remove(self, prologue: Prologue) -> None:
+        """Remove the calls that a program serves or, if its shape rules failed, those that fail in the same way."""
+        values: dict[Atom, Any] = {}
+
+        def value(size: Size) -> Array:
+            return np.asarray(evaluate(size, values.__getitem__), np.int64)
+
+        with np.errstate(all="ignore"):
+            for symbol, source in prologue.symbols.items():
+                if isinstance(source, Read):
+                    values[symbol] = self._read(source)
+                else:
+                    operands = [value(each) for each in source.operands]
+                    result = operands[0] if source.name == "copy" else Elementwise(source.name).reference(*operands)
+                    values[symbol] = result.astype(np.int64)
+            tests = [self._read(read) == extent for read, extent in prologue.fixed.items()]
+            tests += [value(size) == 0 for size in prologue.zero] + [value(size) >= 0 for size in prologue.not_negative]
+            tests += [reduce(np.logical_or, (value(x) < 0 for x in prologue.broken))] if prologue.broken else []
+        self._points = self._points[~reduce(np.logical_and, tests, np.ones(len(self._points), bool))]
+
+    def _read(self, read: Read) -> Any:
+        family, columns = self._family, self._points.T
+        integers = zip(family.integers, columns[len(family.free) :], strict=True)
+        if read.operand < self._arity:
+            if read.axis is None:
+                return dict(integers)[family.stages[-1].inputs[read.operand]]
+            extents = dict(zip(family.free, columns, strict=False))
+            return evaluate(family.arguments[read.operand][read.axis], extents.__getitem__)
+        variable, state = self._variables[read.operand - self._arity]
+        if read.axis is None:
+            return {getattr(node, "storage", None): each for node, each in integers}.get(variable.storage, state.value)
+        return state.shape[read.axis]
+
+
+def _landmarks(prologues: Sequence[Prologue]) -> list[int]:
+    """The numbers in the programs' arithmetic, and their quotients: sizes can change class around them."""
+    sizes: list[Size] = []
+    for prologue in prologues:
+        sizes += [*prologue.fixed.values(), *prologue.zero, *prologue.not_negative]
+        sizes += [x for each in prologue.symbols.values() if not isinstance(each, Read) for x in each.operands]
+    parts = [(bool(monomial), abs(factor)) for size in set(sizes) for monomial, factor in terms(size) if factor]
+    numbers, factors = {0, *(each for _, each in parts)}, {1, *(each for is_factor, each in parts if is_factor)}
+    return sorted({number // factor for number in numbers for factor in factors if number < LARGEST_EXTENT // 2})
+
+
+def _sample(family: Family, landmarks: Sequence[int]) -> Array:
+    """Points in order of size. The same family always gets the same ones, so builds can be repeated."""
+    random, free = np.random.default_rng(0), len(family.free)
+    shape = SAMPLES, len(family.usual)
+    small = random.integers(0, SMALL, shape)
+    near = random.choice(landmarks, shape) + random.integers(-2, 3, shape)
+    spread = (LARGEST_PROBE ** random.random(shape)).astype(np.int64)
+    mixed = np.choose(random.integers(0, 4, shape), [small, near, spread, np.broadcast_to(family.usual, shape)])
+    # Some coordinates lie at a landmark's distance from another, or at a multiple of it.
+    related = mixed.copy()
+    for axis, other in itertools.permutations(range(shape[1]), 2):
+        choices = [
+            related[:, other] + small[:, axis] - 1,
+            related[:, other] + near[:, axis] * random.choice([-1, 1], SAMPLES),
+        ]
+        choices.append(related[:, other] * small[:, other])
+        chosen = np.choose(random.integers(0, 3, SAMPLES), choices)
+        related[:, axis] = np.where(random.random(SAMPLES) < 1 / shape[1], chosen, related[:, axis])
+    points = np.concatenate([random.integers(0, 2, shape), small, mixed, related])
+    points[:, free:] *= random.choice([1, 1, -1], points[:, free:].shape)
+    lows, highs = zip(*[(0, LARGEST_EXTENT)] * free, *map(limits_of, family.integers), strict=True)
+    points = np.clip(points, lows, np.array([min(each, LARGEST_EXTENT) for each in highs]))
+    return points[np.argsort(abs(points).sum(axis=1), kind="stable")]
