@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import os
 from collections.abc import Sequence
 from dataclasses import fields
@@ -39,7 +40,7 @@ class Package(model.Package):
 
     def __init__(self, folder: str) -> None:
         self.folder = os.path.abspath(folder)
-        self.manifest = read_manifest(folder)
+        self.manifest, self.states = read_manifest(folder), itertools.count()
         [self.target] = self.manifest["targets"]
         names = (name for name in self.manifest["files"] if name.startswith(("kernels/", "constants/")))
         self._files = {name: model.read_checked(folder, self.manifest, name) for name in names}

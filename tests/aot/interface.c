@@ -100,6 +100,23 @@ static void *walk(void *model) {
     return NULL;
 }
 
+static float after_a_step(noisy_model *model) {
+    float total;
+    CHECK(noisy_step(model, 1, rows, 1, &total) == NOISY_OK);
+    return first_weight(model);
+}
+
+static void unseeded_states_and_children_draw_their_own_noise(void) {
+    noisy_model *one = created(1, 0), *other = created(1, 0);
+    CHECK(after_a_step(one) != after_a_step(other));
+    CHECK(noisy_load(one, weights) == NOISY_OK && noisy_load(other, weights) == NOISY_OK);
+    float in_parent = after_a_step(one);
+    int status;
+    if (!fork()) _exit(after_a_step(other) == in_parent);
+    CHECK(wait(&status) > 0 && status == 0 && after_a_step(other) == in_parent);
+    noisy_free(one), noisy_free(other);
+}
+
 static void states_and_models_live_apart(void) {
     noisy_model *states[4];
     pthread_t threads[3];
@@ -155,6 +172,7 @@ int main(int count, char **words) {
     saves_follow_links_and_keep_permissions();
     denormals_count_as_zero_inside_only();
     sizes_that_depend_on_data();
+    unseeded_states_and_children_draw_their_own_noise();
     states_and_models_live_apart();
     return failures;
 }

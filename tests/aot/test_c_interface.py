@@ -48,6 +48,16 @@ def test_errors_states_threads_and_forks(folder):
     assert (folder / "by-python.safetensors").read_bytes() == (folder / "walked.safetensors").read_bytes()
 
 
+def test_only_the_first_state_goes_on_from_the_files_random_streams(folder):
+    package, functions = imported(folder / "noisy"), noisy()
+    models = [package, package.Model(), package.Model(), package.Model()]
+    models[-1].load_weights(folder / "noisy/weights.safetensors")
+    for step in (functions["step"], *(model.step for model in models)):
+        step([0], 1)
+    expected, *draws = (look([0]).tobytes() for look in (functions["look"], *(model.look for model in models)))
+    assert (draws[0], draws[3], len(set(draws))) == (expected, expected, 3)
+
+
 def test_a_reserved_state_never_allocates_or_makes_a_system_call(folder):
     status = run(folder / "program", "real-time", cwd=folder).returncode
     if status == 77:

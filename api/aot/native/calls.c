@@ -5,6 +5,8 @@ enum { MESSAGE_BYTES = 1024 };
 typedef struct API(model) {
     int64_t frame[FRAME_WORDS];
     int target, threads, fixed; /* a fixed arena never grows */
+    int seeded;
+    uint64_t fork_entropy; /* as it was when the random streams were last set */
     int64_t *pool, arena_bytes;
     void *arena, *variables[VARIABLE_COUNT + 1];
     char message[MESSAGE_BYTES];
@@ -110,6 +112,8 @@ static void shape_arguments(const Function *function, const int64_t *free_extent
         arguments[number] = (Argument){NULL, number < function->argument_count ? function->ranks[number] : 0, extents};
 }
 
+static void restart_streams(Model *model, uint64_t seed);
+
 static int call(Model *model, const Function *function, const int64_t *free_extents, const void *const *data,
                 const Result *results) {
     Argument arguments[MOST_ARGUMENTS];
@@ -122,6 +126,7 @@ static int call(Model *model, const Function *function, const int64_t *free_exte
         if (!data[number] && element_count(arguments[number].rank, arguments[number].shape))
             return fail(model, ERROR_ARGUMENT, "input %d is NULL", number + 1);
     }
+    if (!model->seeded && model->fork_entropy != fork_entropy) restart_streams(model, fork_entropy ^ (uint64_t)model);
     const Stage *stage = function->stages;
     for (; stage < function->stages + function->stage_count - 1; stage++, count++) {
         Result size = {&sizes[count], 0, 1, NULL};

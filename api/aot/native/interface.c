@@ -20,6 +20,8 @@ static int prepare(Model *model, const char *weights, int threads, int64_t large
         if (!model->variables[number]) return fail(model, ERROR_MEMORY, "there is no memory for '%s'", variable->name);
     }
     if ((status = load(model, weights))) return status;
+    static int has_state; /* only the first goes on from the file, or all would draw the same noise */
+    if (__atomic_exchange_n(&has_state, 1, __ATOMIC_RELAXED)) restart_streams(model, entropy());
     /* Within a program the arena grows with the batch, but a program for fewer rows may need more. */
     for (int64_t rows = largest_batch; largest_batch && rows >= 0; rows = rows > FEW_ROWS ? rows / 2 : rows - 1)
         for (int number = 0; number < FUNCTION_COUNT; number++)
@@ -53,8 +55,8 @@ int API(load)(Model *model, const char *path) { return use_file(model, path, loa
 int API(save)(Model *model, const char *path) { return use_file(model, path, save); }
 
 /* SplitMix64, as in model.py. */
-int API(seed)(Model *model, uint64_t seed) {
-    if (!model || !model->pool) return ERROR_ARGUMENT;
+static void restart_streams(Model *model, uint64_t seed) {
+    model->fork_entropy = fork_entropy;
     for (int number = 0; number < VARIABLE_COUNT; number++) {
         if (!VARIABLES[number].random) continue;
         uint64_t bits = seed += 0x9E3779B97F4A7C15;
@@ -63,6 +65,12 @@ int API(seed)(Model *model, uint64_t seed) {
         bits ^= bits >> 31;
         transfer(&VARIABLES[number], &LAYOUTS[model->target][number], model->variables[number], (char *)&bits, 1);
     }
+}
+
+int API(seed)(Model *model, uint64_t seed) {
+    if (!model || !model->pool) return ERROR_ARGUMENT;
+    restart_streams(model, seed);
+    model->seeded = 1;
     return OK;
 }
 

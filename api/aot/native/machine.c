@@ -70,7 +70,19 @@ static size_t pool_bytes(int threads) { return 8 * SHARE_WORDS * (1 + (size_t)th
 static void lock_pools(void) { pthread_mutex_lock(&pools_lock); }
 static void unlock_pools(void) { pthread_mutex_unlock(&pools_lock); }
 
+/* Bits that no other call gives, in this process or another. */
+static uint64_t entropy(void) {
+    static uint64_t calls;
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    uint64_t call = __atomic_add_fetch(&calls, 1, __ATOMIC_RELAXED);
+    return (now.tv_sec * 1000000000ull + now.tv_nsec) ^ ((uint64_t)getpid() << 32 ^ call) * 0xD1342543DE82EF95;
+}
+
+static uint64_t fork_entropy; /* drawn at the latest fork, so that a call needs no system call to see that */
+
 static void forget_workers(void) {
+    fork_entropy = entropy();
     for (Pool *pool = pools; pool; pool = pool->next) {
         memset(pool->words, 0, pool_bytes(pool->threads));
         pool->words[TEAM_THREADS] = pool->threads;

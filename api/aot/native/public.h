@@ -51,7 +51,9 @@ const char *${prefix}_error(const ${prefix}_model *model);
 int ${prefix}_load(${prefix}_model *model, const char *path);
 int ${prefix}_save(${prefix}_model *model, const char *path);
 
-/* Restart the model's random streams. Until then they go on from the state in its file. */
+/* Restart the model's random streams. Without that, a process's first model goes on from the state in its file, and
+ * each later model and each forked child draws numbers of its own. Loading a file always restores its streams.
+ */
 int ${prefix}_seed(${prefix}_model *model, uint64_t seed);
 
 /* The target whose code runs on this CPU, or NULL. FORNO_CPU can name another. */

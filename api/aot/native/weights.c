@@ -82,6 +82,7 @@ static int load(Model *model, const char *path) {
     for (int number = 0; !status && number < VARIABLE_COUNT; number++)
         transfer(&VARIABLES[number], &LAYOUTS[model->target][number], model->variables[number],
                  contents.data + tensors[number]->span[0], 1);
+    if (!status) model->fork_entropy = fork_entropy;
     if (file) fclose(file);
     free(content), free(contents.tensors), free(contents.records);
     return status;
