@@ -8,30 +8,28 @@ through that op.
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from . import tensor as T
 from .config import config
 from .graph import postorder
-from .masks import MOVES, Condition, Mask, mask_before, narrowed, selected, stretched, union, without_unread_factors
+from .masks import (
+    MOVES,
+    Condition,
+    Mask,
+    Share,
+    mask_before,
+    narrowed,
+    stretched,
+    union,
+    without_unread_factors,
+)
 from .origin import attributed_to
 from .primitives import Loop, Pick, Reduce, Shuffle
 from .scan.gradient import loop_gradients
 from .stability import stable_form
 from .types import KINDS, upcast
 from .variable import TensorVariable
-
-
-@dataclass(frozen=True, eq=False)
-class _Share:
-    """Part of a node's gradient: `value` where `mask` holds, and 0 elsewhere."""
-
-    value: TensorVariable
-    mask: Mask = ()
-    selected: bool = False  # whether `value` is 0 outside the mask already
-
-    def plain(self) -> TensorVariable:
-        return self.value if self.selected else selected(self.value, self.mask)
 
 
 def backpropagate(
@@ -44,6 +42,17 @@ def backpropagate(
 
     Nothing passes back through `constants`. The gradient of a node in `known` is its seed alone.
     """
+    found = masked_gradients([(node, Share(seed)) for node, seed in seeds], wrt, constants, known)
+    return [found[node].value if node in found else None for node in wrt]
+
+
+def masked_gradients(
+    seeds: Sequence[tuple[TensorVariable, Share]],
+    wrt: Sequence[TensorVariable],
+    constants: Collection[TensorVariable] = (),
+    known: Collection[TensorVariable] = (),
+) -> dict[TensorVariable, Share]:
+    """What `backpropagate` gives, with masks. Each gradient has the shape of its node, and is 0 outside its mask."""
     wanted, stops, fixed = set(wrt), set(constants), set(known)
     kept = wanted | stops | fixed
     forms: dict[TensorVariable, TensorVariable] = {}
@@ -62,26 +71,28 @@ def backpropagate(
         if node in wanted or not varying.isdisjoint(edges[node]):
             varying.add(node)
 
-    shares: dict[TensorVariable, list[_Share]] = {}
+    shares: dict[TensorVariable, list[Share]] = {}
     for node, seed in seeds:
-        shares.setdefault(node, []).append(_Share(seed))
+        shares.setdefault(node, []).append(seed)
     found = {node: T.zeros_like(node, gradient_dtype(node)) for node in wanted & varying}
-    picked: dict[TensorVariable, list[tuple[TensorVariable, TensorVariable]]] = {}  # a loop's results and gradients
+    masks: dict[TensorVariable, Mask] = {}
+    picked: dict[TensorVariable, list[tuple[TensorVariable, Share]]] = {}  # a loop's results and gradients
     for node in reversed(order):
         if isinstance(node.op, Loop) and node in picked:
             with attributed_to(node.origin):
-                for source, value in loop_gradients(node, picked.pop(node), varying - fixed):
-                    shares.setdefault(source, []).append(_Share(value))
+                for source, share in loop_gradients(node, picked.pop(node), varying - fixed):
+                    shares.setdefault(source, []).append(share)
         if node not in shares:
             continue
         with attributed_to(node.origin):
             total = _total(node, shares.pop(node))
             if node in wanted:
-                found[node] = stretched(total.plain(), node)
+                found[node], masks[node] = stretched(total.plain(), node), total.mask
             if KINDS[node.dtype] != "f" or varying.isdisjoint(edges[node]):
                 continue
             if isinstance(node.op, Pick):
-                picked.setdefault(node.inputs[0], []).append((node, stretched(total.plain(), node)))
+                whole = Share(stretched(total.plain(), node), total.mask, selected=True)
+                picked.setdefault(node.inputs[0], []).append((node, whole))
                 continue
             passed = [(forms[node], total)] if node in forms else _passed_back(node, total, varying)
             for source, share in passed:
@@ -89,7 +100,7 @@ def backpropagate(
                     shares.setdefault(source, []).append(share)
     if config.strict:
         _widen_as_theano(found, order)
-    return [found.get(node) for node in wrt]
+    return {node: Share(value, masks.get(node, ()), selected=True) for node, value in found.items()}
 
 
 def gradient_dtype(node: TensorVariable) -> str:
@@ -105,13 +116,13 @@ def _widen_as_theano(found: dict[TensorVariable, TensorVariable], order: Sequenc
             found[source] = T.cast(found[source], "float64")
 
 
-def _total(node: TensorVariable, shares: Sequence[_Share]) -> _Share:
+def _total(node: TensorVariable, shares: Sequence[Share]) -> Share:
     dtype = node.dtype if KINDS[node.dtype] == "f" else upcast(*(share.value.dtype for share in shares))
-    by_mask: dict[frozenset[Condition], _Share] = {}
+    by_mask: dict[frozenset[Condition], Share] = {}
 
-    def add(share: _Share) -> None:
+    def add(share: Share) -> None:
         if (other := by_mask.get(key := frozenset(share.mask))) is not None:
-            share = _Share(other.value + share.value, share.mask, other.selected and share.selected)
+            share = Share(other.value + share.value, share.mask, other.selected and share.selected)
         by_mask[key] = share
 
     for share in shares:
@@ -122,15 +133,15 @@ def _total(node: TensorVariable, shares: Sequence[_Share]) -> _Share:
             opposite = key - {condition} | {replace(condition, negated=True)}
             if not condition.negated and not condition.lenient and key in by_mask and opposite in by_mask:
                 value = T.switch(condition.tensor, by_mask.pop(key).value, by_mask.pop(opposite).value)
-                add(_Share(value, tuple(other for other in share.mask if other != condition)))
+                add(Share(value, tuple(other for other in share.mask if other != condition)))
     if len(parts := list(by_mask.values())) == 1:
         return parts[0]
-    return _Share(T.add(*(part.plain() for part in parts)), union([part.mask for part in parts], node), selected=True)
+    return Share(T.add(*(part.plain() for part in parts)), union([part.mask for part in parts], node), selected=True)
 
 
 def _passed_back(
-    node: TensorVariable, total: _Share, varying: Collection[TensorVariable]
-) -> Iterator[tuple[TensorVariable, _Share]]:
+    node: TensorVariable, total: Share, varying: Collection[TensorVariable]
+) -> Iterator[tuple[TensorVariable, Share]]:
     op, mask = node.op, total.mask
     if op.pointwise:
         g, selections = total.value, dict(enumerate(op.selections(node)))
@@ -138,9 +149,9 @@ def _passed_back(
             if value is None or source not in varying:
                 continue
             if (selection := selections.get(position)) is None:
-                share = _Share(value, mask, total.selected and value is g)
+                share = Share(value, mask, total.selected and value is g)
             else:
-                share = _Share(value, narrowed(mask, node, selection, varying))
+                share = Share(value, narrowed(mask, node, selection, varying))
             yield source, _summed_for(source, node, share)
         return
     carried = isinstance(op, Shuffle | Reduce)  # they keep every condition, so the selection can wait
@@ -149,10 +160,10 @@ def _passed_back(
     values = op.gradient(without_unread_factors(node, mask), g)
     for position, (source, value) in enumerate(zip(node.inputs, values, strict=False)):
         if value is not None and source in varying:
-            yield source, _summed_for(source, node, _Share(value, mask_before(node, position, mask), keeps_zeros))
+            yield source, _summed_for(source, node, Share(value, mask_before(node, position, mask), keeps_zeros))
 
 
-def _summed_for(source: TensorVariable, node: TensorVariable, share: _Share) -> _Share:
+def _summed_for(source: TensorVariable, node: TensorVariable, share: Share) -> Share:
     """`share` summed over the axes along which `source` broadcasts."""
     full = (node if node.op.pointwise else share.value).broadcastable
     masked = {axis for condition in share.mask for axis in condition.axes}
@@ -163,4 +174,4 @@ def _summed_for(source: TensorVariable, node: TensorVariable, share: _Share) -> 
     if node.op.pointwise:
         value = stretched(value, node, axes)
     mask = tuple(condition.anywhere(axes) for condition in share.mask)
-    return _Share(T.sum(value, axes, keepdims=True), mask, selected=True)
+    return Share(T.sum(value, axes, keepdims=True), mask, selected=True)

@@ -95,6 +95,18 @@ class Condition:
 Mask = tuple[Condition, ...]  # with no condition, a gradient holds everywhere
 
 
+@dataclass(frozen=True, eq=False)
+class Share:
+    """Part of a node's gradient: `value` where `mask` holds, and 0 elsewhere."""
+
+    value: TensorVariable
+    mask: Mask = ()
+    selected: bool = False  # whether `value` is 0 outside the mask already
+
+    def plain(self) -> TensorVariable:
+        return self.value if self.selected else selected(self.value, self.mask)
+
+
 def narrowed(mask: Mask, node: TensorVariable, selection: TensorVariable, varying: Collection[TensorVariable]) -> Mask:
     """`mask`, and the `selection` that `node` makes. `varying` has the nodes that are being differentiated."""
     condition = Condition.of(selection, isinstance(node.op, ops.Masked), Effort.NONE)
@@ -116,16 +128,16 @@ def _effort(selection: TensorVariable, varying: Collection[TensorVariable]) -> E
     return Effort.SEARCH if selection.broadcastable.count(False) < 2 else Effort.MOVE
 
 
-def _conjunction(mask: Sequence[Condition]) -> TensorVariable:
+def conjunction(mask: Sequence[Condition]) -> TensorVariable:
     return T.mul(*(condition.tensor for condition in mask))
 
 
 def selected(x: TensorVariable, mask: Mask) -> TensorVariable:
     """`x` where `mask` holds, and 0 elsewhere."""
     if lenient := [condition for condition in mask if condition.lenient]:
-        x = ops.Masked()(x, _conjunction(lenient))
+        x = ops.Masked()(x, conjunction(lenient))
     if strict := [condition for condition in mask if not condition.lenient]:
-        x = T.switch(_conjunction(strict), x, 0)
+        x = T.switch(conjunction(strict), x, 0)
     return x
 
 
@@ -141,9 +153,27 @@ def union(masks: Sequence[Mask], node: TensorVariable) -> Mask:
             return ()
         conditions = [condition for part in parts for condition in part]
         lenient, effort = any(each.lenient for each in conditions), pick([each.effort for each in conditions])
-        return (Condition.of(T.add(*map(_conjunction, parts)), lenient, effort),)
+        return (Condition.of(T.add(*map(conjunction, parts)), lenient, effort),)
 
     return common + either(coarse, max) + (() if coarse == exact else either(exact, min))
+
+
+def rows_read(mask: Mask) -> TensorVariable | None:
+    """What `mask` says of the rows that missing data leave out, as one tensor that a loop can carry."""
+    conditions = [condition for condition in mask if condition.effort is Effort.SEARCH]
+    return conjunction(conditions) if conditions else None
+
+
+def read_where(rows: TensorVariable) -> Mask:
+    """The mask for what `rows_read` gave, on the other side of a loop's boundary."""
+    return (Condition.of(rows, lenient=True, effort=Effort.SEARCH),)
+
+
+def has_padding_cleared(x: TensorVariable, varying: Collection[TensorVariable]) -> bool:
+    """Whether `x` is a view of a tensor in which zeros have been put for missing data."""
+    while isinstance(x.op, ops.Shuffle | ops.Declare | ops.Slice):
+        x = x.inputs[0]
+    return _selects_zeros(x) and _effort(x.inputs[0], varying) is Effort.SEARCH
 
 
 def mask_before(node: TensorVariable, position: int, mask: Mask) -> Mask:
@@ -180,10 +210,12 @@ def without_unread_factors(node: TensorVariable, mask: Mask) -> TensorVariable:
     return node.with_inputs(factors)
 
 
+def _selects_zeros(x: TensorVariable) -> bool:
+    return x.op == ops.Elementwise("where") and T.operands.literal(x.inputs[2]) == 0
+
+
 def _is_zero_outside(x: TensorVariable, condition: Condition) -> bool:
-    if x.op != ops.Elementwise("where") or T.operands.literal(x.inputs[2]) != 0:
-        return False
-    return Condition.of(x.inputs[0], condition.lenient, condition.effort) == condition
+    return _selects_zeros(x) and Condition.of(x.inputs[0], condition.lenient, condition.effort) == condition
 
 
 def _axis_map(node: TensorVariable, position: int) -> AxisMap:

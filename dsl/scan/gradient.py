@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from .. import tensor as T
-from ..graph import postorder
+from ..graph import Pattern, postorder
+from ..masks import Share, has_padding_cleared, read_where, rows_read, stretched, union
 from ..primitives import Extent, Loop, Pick, Slice, Unslice
 from ..primitives.loop import loop_of
+from ..primitives.rules import broadcast_pattern
 from ..tensor.operands import as_size
-from ..types import KINDS
+from ..types import KINDS, TensorType
 from ..variable import TensorVariable
 from .last_rows import is_last_position
 from .step import Replacements, Step, depending
 from .storing import choose_stored
 
-Pair = tuple[TensorVariable, TensorVariable]
+Pair = tuple[TensorVariable, Share]
+Shares = dict[TensorVariable, Share]
 
 
 def loop_gradients(handle: TensorVariable, picked: Sequence[Pair], wanted: Collection[TensorVariable]) -> list[Pair]:
     """The gradients of the `wanted` inputs of a loop, given those of its results. An input may occur several times."""
-    from ..backward import backpropagate
-
     loop = loop_of(handle)
     sources = dict(zip(loop.placeholders, handle.inputs, strict=False))
     next_states = dict(zip(loop.states, loop.next_states, strict=True))
@@ -35,51 +36,122 @@ def loop_gradients(handle: TensorVariable, picked: Sequence[Pair], wanted: Colle
     last_to_first = count - 1, as_size(-1)
 
     def backwards(sequence: TensorVariable) -> TensorVariable:
-        return Slice(0, (False,))(sequence, *last_to_first, back.steps)
+        return back.add_sequence(Slice(0, (False,))(sequence, *last_to_first, back.steps))
+
+    def put_back(stack: TensorVariable, inner: TensorVariable) -> TensorVariable:
+        return Unslice(0, 1, sources[inner].broadcastable[0])(stack, *last_to_first, Extent(0)(sources[inner]))
 
     carried = {
-        state: back.add_state(finals.get(state) or T.zeros_like(sources[state]))
+        state: back.add_state(finals[state].value if state in finals else T.zeros_like(sources[state]))
         for state in loop.states
         if state in active
     }
-    seeds = [(next_states[state], seed) for state, seed in carried.items()]
-    seeds += [(output, back.add_sequence(backwards(g))) for output, g in stacks.items()]
-    found = {inner: T.cast(g, inner.dtype) for inner, g in zip(active, backpropagate(seeds, active), strict=True) if g}
-    back.next_states |= {seed: found.get(state) or T.zeros_like(seed) for state, seed in carried.items()}
+    # Masks cross the loop's boundary as bool sequences and states. The recurrent layers' cleared input needs none.
+    needs_masks = not any(has_padding_cleared(sources[inner], wanted) for inner in loop.sequences)
+    has_mask = needs_masks and any(rows_read(g.mask) is not None for g in (*finals.values(), *stacks.values()))
+    seeds = []
+    for output, g in stacks.items():
+        rows = rows_read(g.mask) if has_mask else None
+        mask = () if rows is None else read_where(backwards(stretched(rows, g.value, [0])))
+        seeds.append((output, Share(backwards(g.value), mask, selected=True)))
+    # A state with no gradient of its own starts unread. One whose gradient has no mask is read throughout.
+    first_read = {
+        state: rows_read(finals[state].mask) if state in finals else T.zeros((1,) * state.ndim, "bool")
+        for state in (carried if has_mask else ())
+    }
+    found, read = _step_gradients(back, next_states, carried, seeds, active, first_read, sources)
+    values = {inner: T.cast(found[inner].value, inner.dtype) for inner in active if inner in found}
+    back.next_states |= {seed: values.get(state) or T.zeros_like(seed) for state, seed in carried.items()}
     totals = {inner: back.add_state(T.zeros_like(sources[inner])) for inner in loop.invariants if inner in found}
-    back.next_states |= {total: total + found[inner] for inner, total in totals.items()}
-    rows = {inner: back.add_output(found[inner]) for inner in loop.sequences if inner in found}
+    back.next_states |= {total: total + values[inner] for inner, total in totals.items()}
+    for inner in totals if has_mask else ():
+        if (rows := rows_read(found[inner].mask)) is not None and not all(rows.broadcastable):
+            read[inner] = back.add_state(_along(T.zeros((1,) * inner.ndim, "bool"), sources[inner], rows.broadcastable))
+            back.next_states[read[inner]] = read[inner] | rows
+    picks = {inner: back.add_output(values[inner]) for inner in loop.sequences if inner in found}
+    read_picks = {
+        inner: back.add_output(T.cast(rows, inner.dtype))
+        for inner in picks
+        if needs_masks and (rows := rows_read(found[inner].mask)) is not None
+    }
     Step.of(handle).check_sizes()
     history = _history(back, handle)
-    back.substitute({node: back.add_sequence(backwards(sequence)) for node, sequence in history.items()})
+    back.substitute({node: backwards(sequence) for node, sequence in history.items()})
     result = back.close()
 
-    gradients = [(sources[inner], back.final(total)(result)) for inner, total in totals.items()]
-    for inner, pick in rows.items():
-        put_back = Unslice(0, 1, sources[inner].broadcastable[0])
-        gradients.append((sources[inner], put_back(pick(result), *last_to_first, Extent(0)(sources[inner]))))
+    gradients = {inner: back.final(total)(result) for inner, total in totals.items()}
+    gradients |= {inner: put_back(pick(result), inner) for inner, pick in picks.items()}
     for state, seed in carried.items():
         if sources[state] in wanted:
-            g = back.final(seed)(result)
-            gradients.append((sources[state], g if back.steps is count else T.switch(T.eq(back.steps, count), g, 0)))
-    return gradients
+            last = back.final(seed)(result)
+            gradients[state] = last if back.steps is count else T.switch(T.eq(back.steps, count), last, 0)
+    masks = {inner: read_where(back.final(state)(result)) for inner, state in read.items()}
+    masks |= {inner: read_where(put_back(pick(result), inner) > 0) for inner, pick in read_picks.items()}
+    return [(sources[inner], Share(g, masks.get(inner, ()), selected=True)) for inner, g in gradients.items()]
 
 
-def _seeds(loop: Loop, picked: Sequence[Pair]) -> tuple[Replacements, Replacements]:
+def _step_gradients(
+    back: Step,
+    next_states: Replacements,
+    carried: Replacements,
+    seeds: Sequence[Pair],
+    active: Sequence[TensorVariable],
+    first_read: Mapping[TensorVariable, TensorVariable | None],
+    sources: Replacements,
+) -> tuple[Shares, Replacements]:
+    """The gradients of one step, and the bool states of `back` that say which rows of each state later steps read.
+
+    Such a state's type is fixed, so the step is differentiated again until the axes along which they vary settle.
+    """
+    from ..backward import masked_gradients
+
+    starts = {state: rows for state, rows in first_read.items() if rows is not None}
+    patterns = {state: rows.broadcastable for state, rows in starts.items()}
+    while True:
+        read = {state: TensorType("bool", pattern)() for state, pattern in patterns.items()}
+        later = [
+            (next_states[state], Share(g, read_where(read[state]) if state in read else (), selected=True))
+            for state, g in carried.items()
+        ]
+        found = masked_gradients([*later, *seeds], active)
+        earlier = {state: rows_read(found[state].mask) if state in found else None for state in read}
+        wider = {state: broadcast_pattern([rows, read[state]]) for state, rows in earlier.items() if rows is not None}
+        if wider == patterns:
+            break
+        patterns = wider
+    for state, rows in earlier.items():
+        assert rows is not None
+        back.initial[read[state]] = _along(starts[state], sources[state], patterns[state])
+        back.next_states[read[state]] = _along(rows, state, patterns[state])
+    return found, read
+
+
+def _along(rows: TensorVariable, model: TensorVariable, pattern: Pattern) -> TensorVariable:
+    """`rows` with the lengths of `model` along the axes that do not broadcast in `pattern`."""
+    return stretched(rows, model, [axis for axis, single in enumerate(pattern) if not single])
+
+
+def _seeds(loop: Loop, picked: Sequence[Pair]) -> tuple[Shares, Shares]:
     """The gradient of each state's final value, and of each output's stack."""
-    finals: Replacements = {}
-    stacks: Replacements = {}
+    finals: Shares = {}
+    stacks: Shares = {}
     for pick, g in picked:
         assert isinstance(pick.op, Pick)
         if pick.op.kind == "final":
             table, key = finals, loop.states[pick.op.index]
         elif (
-            (key := loop.outputs[pick.op.index]) in loop.next_states and loop.stop is None and _fills_last_row(g, pick)
+            (key := loop.outputs[pick.op.index]) in loop.next_states
+            and loop.stop is None
+            and _fills_last_row(g.value, pick)
         ):
-            table, key, g = finals, loop.states[loop.next_states.index(key)], g.inputs[0]
+            without_steps = [None, *range(key.ndim)]
+            mask = tuple(condition.anywhere([0]).moved(without_steps, key.ndim) for condition in g.mask)
+            table, key, g = finals, loop.states[loop.next_states.index(key)], Share(g.value.inputs[0], mask, True)
         else:
             table = stacks
-        table[key] = table[key] + g if key in table else g
+        if (other := table.get(key)) is not None:
+            g = Share(other.value + g.value, union([other.mask, g.mask], g.value), selected=True)
+        table[key] = g
     return finals, stacks
 
 

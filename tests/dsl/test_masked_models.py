@@ -76,6 +76,27 @@ class Model:
     def running(self, h):
         return T.cumsum(self.dense(h), axis=2)
 
+    def recurrent(self, h):
+        U, context = self.param(WIDTH, WIDTH), self.dense(h[:, 0])
+        step = lambda row, a, b: [T.tanh(row + b @ U + context), T.sin(a * row)]  # noqa: E731
+        (states, _), _ = forno.scan(step, h.swapaxes(0, 1), [self.dense(h[:, 0]), T.zeros_like(context)])
+        return states.swapaxes(0, 1)
+
+    def gated_recurrent(self, h):
+        gates = [
+            layers.Gate(self.param(WIDTH, WIDTH), self.param(WIDTH, WIDTH), None, self.param(WIDTH)) for _ in "ruh"
+        ]
+        return layers.GRULayer((None, None, WIDTH), WIDTH, *gates).get_output_for([h])
+
+    def mapped(self, h):
+        W = self.param(WIDTH, WIDTH)
+        return forno.map(lambda sequence: T.tanh(sequence @ W), h)[0]
+
+    def masked_steps(self, h):
+        U = self.param(WIDTH, WIDTH)
+        step = lambda row, present, state: T.switch(present[:, None], T.tanh(row + state @ U), state)  # noqa: E731
+        return forno.scan(step, [h.swapaxes(0, 1), PRESENT.T], T.zeros((BATCH, WIDTH), "float64"))[0][-1].sum()
+
     def labels(self, h):
         labels = self.rng.integers(WIDTH, size=(BATCH, STEPS))
         return objectives.aggregate(objectives.categorical_crossentropy(T.nnet.softmax(h), labels), PRESENT)
@@ -101,9 +122,9 @@ class Model:
 
 STEP_KINDS = [
     "flattened", "heads", "time_major", "split_features", "split_steps", "stacked", "permuted", "assigned", "convolved",
-    "pooled", "normalised", "gated", "switched", "running",
+    "pooled", "normalised", "gated", "switched", "running", "recurrent", "gated_recurrent", "mapped",
 ]  # fmt: skip
-LOSSES = ["labels", "indexed_labels", "distributions", "squares", "each_element", "selected_rows"]
+LOSSES = ["labels", "indexed_labels", "distributions", "squares", "each_element", "selected_rows", "masked_steps"]
 
 
 def build(seed):
@@ -133,10 +154,11 @@ def test_padding_reaches_no_gradient(seed):
     ends = [evaluate([cost], {X: clean, PRESENT: MASK, params[0]: weights + h * direction})[0] for h in (1e-6, -1e-6)]
     np.testing.assert_allclose((expected[1] * direction).sum(), (ends[0] - ends[1]) / 2e-6, rtol=1e-4, atol=1e-8)
     clean[0, 1, 2] = np.nan
-    assert np.isnan(evaluate(gradients[1:2], {X: clean, PRESENT: MASK})[0]).any()
+    value, gradient = evaluate([cost, gradients[1]], {X: clean, PRESENT: MASK})
+    assert np.isnan(gradient).any() == np.isnan(value)
 
 
-@pytest.mark.parametrize("seed", [0, 8])
+@pytest.mark.parametrize("seed", [0, 8, 14])
 def test_compiled_gradients_ignore_padding(seed):
     cost, params, rng = build(seed)
     gradient = forno.grad(cost, params[0])
@@ -144,6 +166,18 @@ def test_compiled_gradients_ignore_padding(seed):
     (expected,) = evaluate([gradient], {X: clean, PRESENT: MASK})
     found = forno.function([X, PRESENT], gradient)(spoilt(clean, rng), MASK)
     np.testing.assert_allclose(found, expected, rtol=1e-9, equal_nan=False)
+
+
+def test_a_masked_sequence_reaches_no_gradient_through_the_last_state():
+    model, weights = Model(0), np.array([1.0, 0, 2])
+    U = model.param(WIDTH, WIDTH)
+    states, _ = forno.scan(lambda row, h: T.tanh(row + h @ U), model.dense(X).swapaxes(0, 1), model.dense(X[:, 0]))
+    gradients = forno.grad(objectives.aggregate(states[-1].sum(1), weights), model.params)
+    x = model.rng.normal(size=(BATCH, STEPS, WIDTH))
+    expected = evaluate(gradients, {X: x})
+    x[1] = np.nan
+    for found, wanted in zip(forno.function([X], gradients)(x), expected, strict=True):
+        np.testing.assert_allclose(found, wanted, equal_nan=False)
 
 
 def test_masked_images_reach_no_filter():
