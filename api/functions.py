@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from .arguments import In, Out, Param, signature
@@ -26,6 +26,8 @@ from .runtime.identity import Identity
 from .runtime.training.team import Team
 
 if TYPE_CHECKING:
+    from .runtime.training.dataset import Feed
+    from .runtime.training.validation import Plan
     from .segments import Segment
 
 __all__ = ["Function", "In", "Out", "Param", "function", "to_device"]
@@ -233,6 +235,21 @@ class Function(NativeFunction):
     def _find_cell(self, name: Any) -> Cell:
         home = name.storage.home if isinstance(name, SharedVariable) else None
         return home if isinstance(home, Cell) and home in self._caller.cells else super()._find_cell(name)
+
+    @cached_property
+    def _plans(self) -> dict[tuple[Feed, ...], Plan]:
+        return {}
+
+    def _plan(self, feeds: Sequence[Feed]) -> Plan:
+        if tuple(feeds) not in self._plans:
+            from .runtime.training.validation import Pass, Plan
+            from .validation import split_function
+
+            split, parts = split_function(self, feeds)
+            pairs = zip(parts, split.passes, strict=True)
+            passes = [Pass(part._caller, each.operands, each.rules) for part, each in pairs]
+            self._plans[tuple(feeds)] = Plan(split.method, passes, split.fixed_rows, split.addresses_rows)
+        return self._plans[tuple(feeds)]
 
     def _draw_seed(self) -> int:
         return int(get_rng().random() * 2**53)

@@ -17,8 +17,10 @@ from .training.team import Team
 if TYPE_CHECKING:
     from .files import Filename
     from .identity import Identity
+    from .training.dataset import Feed
     from .training.schedules import Rule
     from .training.stream import Batches
+    from .training.validation import Plan
 
 
 class NativeFunction(partial[Any]):
@@ -94,7 +96,8 @@ class NativeFunction(partial[Any]):
 
         - `batch_size` is 20 by default, or 1 for a function of single samples. Scalars pass whole. `batches` takes the
           place of `data`: an iterable of calls' arguments, or a function of the epoch, from 0, that gives one.
-        - `validation` is a function with no updates, and its data: `(evaluate, X_val, y_val)`.
+        - `validation` is a function with no updates, and its data: `(evaluate, X_val, y_val)`. Its figures are what
+          the function gives on the whole set, whatever the batch size.
         - `early_stopping` names an output. After `patience` epochs in which it has not improved by more than
           `min_delta`, training ends. The variables then go back to the best epoch. `maximize` says whether higher is
           better, and may be left out for a name that settles it, such as "loss" or "accuracy".
@@ -121,7 +124,7 @@ class NativeFunction(partial[Any]):
     def _subject(self) -> Subject:
         outputs = Outputs(self.labels, partial(_arrange, self._keys, self._caller.single))
         hooks = self._named_cells, self._find_cell, self._draw_seed, self._history_type, self._identities
-        return Subject(self._caller, self._signature, outputs, self._team, *hooks)
+        return Subject(self._caller, self._signature, outputs, self._team, *hooks, self._plan)
 
     def _named_cells(self) -> dict[str, Cell]:
         """Its variables, under the names that weight files use."""
@@ -135,6 +138,10 @@ class NativeFunction(partial[Any]):
         if name not in (cells := self._named_cells()):
             raise ValueError(f"{self._signature.title} has no scalar input or variable {name!r}")
         return cells[name]
+
+    def _plan(self, feeds: Sequence[Feed]) -> Plan:
+        """How to apply it to a whole data set, whose arrays feed its inputs in these ways."""
+        raise NotImplementedError
 
     def _draw_seed(self) -> int:
         """A number below 2**64 for a `fit` that was given no seed."""

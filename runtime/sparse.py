@@ -11,7 +11,7 @@ import numpy as np
 from .records import Array
 
 # The value, column and row of each stored entry; then two vectors, never read, whose lengths are the matrix's shape.
-PART_COUNT, HEIGHT = 5, 3
+PART_COUNT, ROWS, HEIGHT = 5, 2, 3
 INDEX = np.dtype(np.uint32)  # unsigned, so that a negative column is out of range and does not wrap
 
 

@@ -32,6 +32,7 @@ from .names import c_prefix, python_identifier
 from .package import python_files, wheel, wheel_name
 from .programs import Compiled, TargetCode, compile_targets
 from .shapes import Shapes, families
+from .validation import Splits
 from .variables import Identified, Variables, are_trained, identify, values_of, were_set
 
 TARGETS = {"x86_64": ("avx512", "avx2", "baseline"), "aarch64": ("neon",)}  # best first
@@ -91,6 +92,8 @@ def compile(
             print(line, flush=True)
 
     found = families(chosen, shapes or {})
+    splits = Splits(chosen, found)
+    found |= splits.families
     code = compile_targets(found, targets, threads or max(thread_count(), 2), tell, GpuMaker if for_gpu else None)
     numbers = {variable.storage: number for number, variable in enumerate(variables.values())}
     manifest = Manifest(
@@ -105,7 +108,7 @@ def compile(
             )
             for name, each in variables.items()
         ],
-        functions=describe_functions(chosen, found, code, numbers),
+        functions=splits.nested(describe_functions(chosen | splits.functions, found, code, numbers)),
         estimator=estimator,
         files={},
     )

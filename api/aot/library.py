@@ -54,7 +54,9 @@ def library_source(
 
 
 def _programs(manifest: Manifest) -> Iterator[ProgramEntry]:
-    stages = (stage for function in manifest["functions"] for stage in function["stages"])
+    functions = manifest["functions"]
+    passes = [each["function"] for function in functions if "split" in function for each in function["split"]["passes"]]
+    stages = (stage for function in functions + passes for stage in function["stages"])
     return (program for stage in stages for programs in stage["programs"].values() for program in programs)
 
 

@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 from collections.abc import Sequence
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from ..runtime.identity import Identity
 from ..runtime.layout import Layout
@@ -73,6 +73,22 @@ class FunctionEntry(TypedDict):
     single: bool
     keys: list[str | int] | None
     stages: list[StageEntry]
+    split: NotRequired[SplitEntry]  # of a function that can validate
+
+
+class PassEntry(TypedDict):
+    function: FunctionEntry
+    operands: list[int]
+    rules: list[tuple[str, int]]
+
+
+class SplitEntry(TypedDict):
+    """The fields of a `Split`. Only Python calls its passes."""
+
+    method: str
+    passes: list[PassEntry]
+    fixed_rows: list[int]
+    addresses_rows: bool
 
 
 class EstimatorEntry(TypedDict):

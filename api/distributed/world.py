@@ -8,6 +8,7 @@ import sys
 import time
 from enum import IntEnum
 from types import TracebackType
+from typing import Any
 
 import numpy as np
 
@@ -33,6 +34,7 @@ class Errand(IntEnum):
     BROADCAST = 2
     FAIL = 3
     LEAVE = 4
+    GATHER = 5
 
 
 class World(Team):
@@ -72,6 +74,10 @@ class World(Team):
         self.meet(Errand.SUM, values.size)
         self.add_up(values := values.copy())
         return values
+
+    def gather(self, value: Any) -> list[Any]:
+        self.meet(Errand.GATHER, -1)
+        return self._ranks.allgather(value)
 
     def lead(self, content: bytes) -> bytes:
         length = int(self.meet(Errand.BROADCAST, -1, len(content))[0])

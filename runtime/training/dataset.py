@@ -67,6 +67,14 @@ class Dataset:
         """The arguments of a step on these rows."""
         return [array for pair in zip(self.sources, self.feeds, strict=True) for array in _take(*pair, chosen)]
 
+    def span(self, start: int, stop: int) -> list[Array]:
+        """The arguments of a step on consecutive rows, as views where that is possible."""
+        if not self.resident:
+            return self.take(np.arange(start, min(stop, self.rows)))
+        return [
+            _part(array, feed, slice(start, stop), start) for array, feed in zip(self.arrays, self.feeds, strict=True)
+        ]
+
     def epoch_bytes(self, copied: bool) -> int:
         """What an epoch needs for the order of the rows and, if batches are `copied`, for one of them."""
         pairs = zip(self.sources, self.feeds, strict=True)

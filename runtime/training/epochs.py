@@ -52,7 +52,7 @@ class Epoch(ABC):
     def _call(self, arguments: Sequence[Array], rows: int) -> None:
         """A rank that has no rows of its own takes part with a stand-in, which counts as 0."""
         result = self._caller.call_with_weight(arguments, rows)
-        means = [_mean(output) for output in ([result] if self._caller.single else result)]
+        means = [mean_of(output) for output in ([result] if self._caller.single else result)]
         sums = self._team.total(np.array([*(rows * mean if rows else 0.0 for mean in means), rows], np.float64))
         self.totals += sums[:-1]
         self.steps, self.rows = self.steps + 1, self.rows + int(sums[-1])
@@ -134,7 +134,7 @@ class StreamEpoch(Epoch):
             pass
 
 
-def _mean(output: Array) -> float:
+def mean_of(output: Array) -> float:
     if not output.ndim:
         return float(output)
     return float(output.mean(dtype=np.float64)) if output.size else math.nan

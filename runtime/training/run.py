@@ -23,6 +23,7 @@ from .snapshots import Snapshot
 from .stopping import Watch
 from .stream import Stream
 from .subject import Subject
+from .validation import Validation
 
 SEED_LIMIT = 1 << 64
 
@@ -47,7 +48,7 @@ class Run:
         self._data = _training_data(function, data, {**named, **self._schedule.arguments}, options)
         if isinstance(self._data, Dataset):
             require(self._data.epoch_bytes(copied=options.shuffle), "the order of the rows and a batch of them")
-        self._judge, self._held_out = judge, judge and _validation_data(judge, held_out, options)
+        self._validation = judge and Validation(judge, _validation_data(judge, held_out, options), self._team)
         self.history = function.history_type(function.outputs, judge and judge.outputs)
         self._watch = None
         if (name := options.early_stopping) is not None:
@@ -88,9 +89,8 @@ class Run:
     def _begin(self) -> None:
         """Bring every rank to the same state: that of the checkpoint, if there is one."""
         options, saved = self._options, self._checkpoint and self._checkpoint.load(self._updated)
-        if self._judge and isinstance(held_out := self._held_out, Dataset):
-            # One step, so that data of the wrong shape is refused now and not after an epoch.
-            self._judge.caller.call(held_out.take(np.arange(min(held_out.batch_size, held_out.rows))))
+        if self._validation:
+            self._validation.check()
         self._team.align(self._function.caller)
         if options.shuffle and isinstance(self._data, Dataset):
             seed = self._function.draw_seed() if options.seed is None else options.seed % SEED_LIMIT
@@ -110,7 +110,7 @@ class Run:
     def _train_epoch(self, number: int) -> bool:
         """Returns False if a callback asked to stop."""
         options, resumed = self._options, self._resumed
-        epoch = self._epoch(self._function, self._data, number, training=True)
+        epoch = self._epoch(number)
         if number == len(resumed.figures) and resumed.steps:
             epoch.skip(resumed.steps, resumed.rows, resumed.totals)
             # The variables have their values from the checkpoint, where a callback may have changed them.
@@ -128,14 +128,14 @@ class Run:
         if not self._train_batches(epoch, number):
             return False
         self._check_variables(epoch, number)
-        if self._record(epoch.means + self._validate(number)):
+        if self._record(epoch.means + (self._validation.figures(number) if self._validation else [])):
             self._best.clear()  # first, so that the two need not fit in memory together
             self._best = read_together({cell: cell for cell in self._updated})
         if self._bar:
             self._bar.update(number, 1, dict(zip(self.history.labels, self.history.figures[-1], strict=True)))
         going, history = True, self.history
         if options.on_epoch:
-            validation = history.validation[-1] if self._judge else None
+            validation = history.validation[-1] if self._validation else None
             going = self._goes_on(options.on_epoch, EpochReport(number + 1, history[-1], validation, history))
         self._save(epoch, number, finished=True)
         return going
@@ -158,20 +158,12 @@ class Run:
                 self._save(epoch, number, finished=False)
         return True
 
-    def _epoch(self, function: Subject, data: Dataset | Stream, number: int, training: bool) -> Epoch:
-        if isinstance(data, Stream):
-            return StreamEpoch(function.caller, self._team, data, number)
-        keys = (self._seed, number) if training and self._options.shuffle else None
-        watched = training and self._options.guard and bool(function.outputs.labels)
-        return RowEpoch(function.caller, self._team, data, keys, watched)
-
-    def _validate(self, number: int) -> list[float]:
-        if self._judge is None or self._held_out is None:
-            return []
-        epoch = self._epoch(self._judge, self._held_out, number, training=False)
-        while epoch.advance(None):
-            pass
-        return epoch.means
+    def _epoch(self, number: int) -> Epoch:
+        function, options = self._function, self._options
+        if isinstance(self._data, Stream):
+            return StreamEpoch(function.caller, self._team, self._data, number)
+        keys = (self._seed, number) if options.shuffle else None
+        return RowEpoch(function.caller, self._team, self._data, keys, options.guard and bool(function.outputs.labels))
 
     def _record(self, figures: list[float]) -> bool:
         """Add an epoch to the history, and say whether it is early stopping's best."""

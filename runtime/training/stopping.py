@@ -8,51 +8,14 @@ from collections.abc import Sequence
 
 from .history import VALIDATION
 
-LOWER_IS_BETTER = frozenset(
-    [
-        "bce",
-        "cer",
-        "cost",
-        "crossentropy",
-        "err",
-        "error",
-        "errors",
-        "logloss",
-        "loss",
-        "losses",
-        "mae",
-        "mape",
-        "mse",
-        "msle",
-        "nll",
-        "perplexity",
-        "ppl",
-        "rmse",
-        "wer",
-        "xent",
-    ]
-)
-HIGHER_IS_BETTER = frozenset(
-    [
-        "acc",
-        "accuracy",
-        "auc",
-        "auprc",
-        "auroc",
-        "bleu",
-        "f1",
-        "iou",
-        "mcc",
-        "miou",
-        "precision",
-        "psnr",
-        "r2",
-        "recall",
-        "sensitivity",
-        "specificity",
-        "ssim",
-    ]
-)
+LOWER_IS_BETTER = {
+    "bce", "cer", "cost", "crossentropy", "err", "error", "errors", "logloss", "loss", "losses", "mae", "mape", "mse",
+    "msle", "nll", "perplexity", "ppl", "rmse", "wer", "xent",
+}  # fmt: skip
+HIGHER_IS_BETTER = {
+    "acc", "accuracy", "auc", "auprc", "auroc", "bleu", "f1", "iou", "mcc", "miou", "precision", "psnr", "r2", "recall",
+    "sensitivity", "specificity", "ssim",
+}  # fmt: skip
 # Words that may stand beside one of those without turning it round. Any other word might, as "neg" or "drop" does.
 NEUTRAL = re.compile(
     r"(top)?\d*|abs|absolute|average|avg|balanced|binary|categorical|class|classification|dev|eval|hinge|huber|log|macro"

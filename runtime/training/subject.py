@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 
 from ..caller import Caller
 from ..cell import Cell
@@ -11,6 +11,19 @@ from ..identity import Identity
 from ..signature import Signature
 from .history import History, Outputs
 from .team import Team
+
+if TYPE_CHECKING:
+    from .dataset import Feed
+    from .validation import Plan
+
+
+class Fingerprint(TypedDict):
+    """What tells a function from another. It numbers the function's variables in the order of their first use."""
+
+    graph: str  # a digest, which leaves out the constants' values
+    constants: str
+    numbers: list[str]  # the scalars among the constants, for messages
+    settings: list[int]  # the updated scalars that do not follow the data
 
 
 class Subject(NamedTuple):
@@ -23,3 +36,5 @@ class Subject(NamedTuple):
     draw_seed: Callable[[], int]
     history_type: type[History]
     identities: Callable[[], Mapping[str, Identity]]  # by the names of `cells`
+    plan: Callable[[Sequence[Feed]], Plan]  # for validation, given how each input is fed
+    fingerprint: Callable[[], tuple[Fingerprint, Sequence[Cell]]]

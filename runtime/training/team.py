@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from ..caller import Caller
 from ..records import Array
 
@@ -14,6 +16,10 @@ class Team:
     def total(self, values: Array) -> Array:
         """The sum of all the ranks' arrays."""
         return values
+
+    def gather(self, value: Any) -> list[Any]:
+        """Every rank's value, in their order."""
+        return [value]
 
     def lead(self, content: bytes) -> bytes:
         """What the first rank gave."""

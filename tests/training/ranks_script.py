@@ -43,6 +43,13 @@ def train():
     expected = fit(learner(plain=True), X[:100], Y[:100], batch_size=40, shuffle=False)
     np.testing.assert_allclose(fit(together(plain=True), batches=listed).figures, expected.figures, rtol=1e-5)
 
+    # Each rank validates on its own batches, or on none, and all report the whole set's values.
+    model, x = together(plain=True), T.matrix("x")
+    judge = forno.function([x], [x.std(), T.sqr(x[1:] - x[:-1]).mean()])
+    for rows, data in ((X, X), (X[:9], X[:9]), (X[:100], lambda epoch: [batch for batch, _ in listed])):
+        history = fit(model, X, Y, epochs=1, validation=(judge, data))
+        np.testing.assert_allclose(history.validation[0], judge(rows), rtol=1e-5)
+
     # Running statistics and noise stay common, one rank can stop all, and only the first sees the checkpoint.
     alone, resumed, path = together(), together(), Path(sys.argv[2]) / f"run{rank}"
     fit(together(), X, Y, checkpoint=path, on_batch=stop if rank else id)

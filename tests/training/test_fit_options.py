@@ -46,7 +46,7 @@ def test_early_stopping_takes_its_direction_from_a_plain_name_and_never_guesses(
     for name in ("loss", "error rate", "mean_squared_error", "cross-entropy"):
         assert (best_epoch(name), best_epoch(name, maximize=True)) == (1, 3)
     for name in ("output", "score", "neg_log_loss", "-loss", "1-accuracy", "1 - auc", "accuracy_drop", "f1 loss"):
-        with pytest.raises(ValueError, match="should rise or fall. Pass maximize=True"):
+        with pytest.raises(ValueError, match=r"should rise or fall\. Pass maximize=True"):
             best_epoch(name)
     with pytest.raises(TypeError, match="maximize must be True, False or None, not 'min'"):
         best_epoch("loss", maximize="min")

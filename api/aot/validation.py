@@ -1,0 +1,66 @@
+"""The further functions that a package needs in order to validate on a whole data set, one batch at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from ..codegen.index import Shape
+from ..dsl.errors import ShapeError
+from ..dsl.splitting import Split
+from ..functions import Function
+from ..runtime.training.validation import usual_feeds
+from ..validation import split_function
+from .manifest import FunctionEntry, PassEntry, SplitEntry
+from .shapes import Family, families
+
+
+class Splits:
+    """The splits of the functions with no updates. `functions` and `families` hold their passes, by made-up names."""
+
+    def __init__(self, functions: Mapping[str, Function], found: Mapping[str, Family]) -> None:
+        self.functions: dict[str, Function] = {}
+        self.families: dict[str, Family] = {}
+        self._splits: dict[str, tuple[Split, list[str]]] = {}
+        for name, function in functions.items():
+            if not function.computation.updates:
+                split, parts = split_function(function, usual_feeds(function._signature.inputs))
+                passes = {f"{name}, pass {number} of validation": part for number, part in enumerate(parts, 1)}
+                if (shaped := _families(split, passes, found[name].arguments[: len(function.parameters)])) is None:
+                    split, passes, shaped = replace(split, method="whole", passes=()), {}, {}
+                self._splits[name] = split, list(passes)
+                self.functions |= passes
+                self.families |= shaped
+
+    def nested(self, entries: Sequence[FunctionEntry]) -> list[FunctionEntry]:
+        """The entries of the user's functions, each with those of its passes inside it."""
+        by_name = {entry["name"]: entry for entry in entries}
+        for name, (split, names) in self._splits.items():
+            passes = [
+                PassEntry(function=by_name.pop(own), operands=each.operands, rules=each.rules)
+                for own, each in zip(names, split.passes, strict=True)
+            ]
+            by_name[name]["split"] = SplitEntry(
+                method=split.method,
+                passes=passes,
+                fixed_rows=list(split.fixed_rows),
+                addresses_rows=split.addresses_rows,
+            )
+        return list(by_name.values())
+
+
+def _families(split: Split, passes: Mapping[str, Function], arguments: Sequence[Shape]) -> dict[str, Family] | None:
+    """None if a total has no fixed shape, since a pass that takes it would need programs for all its sizes."""
+    shapes = [[size if isinstance(size, int) else None for size in shape] for shape in arguments]
+    found: dict[str, Family] = {}
+    for (name, function), each in zip(passes.items(), split.passes, strict=True):
+        given = {f"{name}.{number}": shapes[place] for number, place in enumerate(each.operands, 1)}
+        try:
+            found |= families({name: function}, given)
+        except ShapeError:
+            return None
+        totals = found[name].outputs
+        if any(rule == "join" for rule, _ in each.rules) or not all(type(x) is int and x for s in totals for x in s):
+            return None
+        shapes += [[size if isinstance(size, int) else None for size in shape] for shape in totals]
+    return found

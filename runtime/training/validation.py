@@ -1,0 +1,191 @@
+"""Validation: what a function gives on a whole data set, computed one batch at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import islice, zip_longest
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from ..caller import Caller
+from ..records import Array
+from ..signature import Parameter
+from ..sparse import HEIGHT, PART_COUNT, ROWS
+from .dataset import Dataset, Feed
+from .epochs import Epoch, RowEpoch, StreamEpoch, mean_of
+from .stream import Stream
+from .team import Team
+
+if TYPE_CHECKING:
+    from .subject import Subject
+
+REDUCTIONS: dict[str, np.ufunc] = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
+PENDING_BATCHES, PENDING_BYTES = 256, 1 << 20  # results wait to be combined, which is faster done many at a time
+
+
+class Pass(NamedTuple):
+    """`operands` are the places of its inputs among a batch's arguments, followed by the earlier passes' totals."""
+
+    caller: Caller
+    operands: Sequence[int]
+    rules: Sequence[tuple[str, int]]  # how each output combines over batches, and the axis of a "join"
+
+
+class Plan(NamedTuple):
+    """A function's split at its reductions over rows, with its passes compiled. See `Split` in the DSL."""
+
+    method: str
+    passes: Sequence[Pass] = ()
+    fixed_rows: Sequence[int] = ()
+    addresses_rows: bool = False
+
+
+def usual_feeds(inputs: Sequence[Parameter]) -> list[Feed]:
+    """Batches for the tensors that have no default. If there is none, the scalars say which batch a call is for."""
+    feeds = [Feed.BATCH if each.extents and each.default is None else Feed.WHOLE for each in inputs]
+    return feeds if Feed.BATCH in feeds else [Feed.ROW if each.default is None else Feed.WHOLE for each in inputs]
+
+
+class Validation:
+    """Making one checks the request, and calls nothing."""
+
+    def __init__(self, function: Subject, data: Dataset | Stream, team: Team) -> None:
+        self.function, self.data, self._team = function, data, team
+        inputs = function.signature.inputs
+        self._feeds = usual_feeds(inputs) if isinstance(data, Stream) else data.feeds
+        fed = [(each, feed) for each, feed in zip(inputs, self._feeds, strict=True) if feed is not Feed.WHOLE]
+        if any(each.extents and (feed is Feed.ROW or each.extents[0] == 1) for each, feed in fed):
+            self._plan = Plan("mean")  # a function of single samples has no value on several
+        else:
+            self._plan = function.plan(self._feeds)
+        if isinstance(data, Stream) and self._plan.addresses_rows:
+            raise ValueError(
+                "the validation function loops over the first axis of its inputs or indexes it, so its batches cannot "
+                "be joined into one set. Put the samples on the first axis, pass the whole set as arrays, "
+                "or call the function in on_epoch"
+            )
+        if isinstance(data, Dataset) and any(rows % data.batch_size for rows in self._plan.fixed_rows):
+            self._plan = Plan("whole")
+
+    def check(self) -> None:
+        """Make one call, so that data of the wrong shape is refused now and not after an epoch."""
+        if isinstance(data := self.data, Dataset):
+            plan = self._plan
+            arguments = data.span(0, data.rows if plan.method == "whole" else data.batch_size)
+            if not plan.passes:
+                self.function.caller.call(arguments)
+            else:
+                plan.passes[0].caller.call([arguments[place] for place in plan.passes[0].operands])
+
+    def figures(self, number: int) -> list[float]:
+        """The mean of each output's elements on the whole set, after the epoch with this number, from 0."""
+        caller = self.function.caller
+        if self._plan.method == "mean":
+            return self._means(number)
+        if self._plan.method == "whole":
+            result = caller.call(self._all_rows(number))
+            return [mean_of(output) for output in ([result] if caller.single else result)]
+        *passes, last = self._plan.passes
+        totals: list[Array] = []
+        for each in passes:
+            totals += self._totals(each, totals, number)
+        first = len(self.function.signature.parameters)
+        return [mean_of(output) for output in last.caller.call([totals[place - first] for place in last.operands])]
+
+    def _means(self, number: int) -> list[float]:
+        caller = self.function.caller
+        epoch: Epoch
+        if isinstance(self.data, Stream):
+            epoch = StreamEpoch(caller, self._team, self.data, number)
+        else:
+            epoch = RowEpoch(caller, self._team, self.data, None, False)
+        while epoch.advance(None):
+            pass
+        return epoch.means
+
+    def _batches(self, number: int, rank: int = 0, size: int = 1) -> Iterator[list[Array]]:
+        """The arguments of one rank's batches. The ranks take them in turn."""
+        if isinstance(data := self.data, Dataset):
+            for start in range(rank * data.batch_size, data.rows, size * data.batch_size):
+                yield data.span(start, start + data.batch_size)
+            return
+        for batch in islice(data.of_epoch(number), rank, None, size):
+            arguments, rows = data.take(batch)
+            if not rows:
+                raise ValueError(f"fit got a validation batch with no rows in epoch {number + 1}")
+            yield arguments
+
+    def _totals(self, step: Pass, earlier: list[Array], number: int) -> list[Array]:
+        parts = [_Parts(*rule) for rule in step.rules]
+        for arguments in self._batches(number, self._team.rank, self._team.size):
+            arguments += earlier
+            results = step.caller.call([arguments[place] for place in step.operands])
+            for each, result in zip(parts, results, strict=True):
+                each.add(np.asarray(result))
+        ranks = self._team.gather(parts)
+        if not ranks[0][0].arrays:
+            raise ValueError(f"fit got no validation batches for epoch {number + 1}")
+        return [_combined(shares) for shares in zip(*ranks, strict=True)]
+
+    def _all_rows(self, number: int) -> list[Array]:
+        if isinstance(self.data, Dataset):
+            return self.data.span(0, self.data.rows)
+        # Copied, since a generator may fill the same memory again.
+        if not (batches := [[np.array(each) for each in arguments] for arguments in self._batches(number)]):
+            raise ValueError(f"fit got no validation batches for epoch {number + 1}")
+        columns, arguments = list(zip(*batches, strict=True)), list[Array]()
+        for parameter, feed in zip(self.function.signature.inputs, self._feeds, strict=True):
+            own = columns[len(arguments) :]
+            if parameter.sparse:
+                start = 0
+                for rows, height in zip(own[ROWS], own[HEIGHT], strict=True):
+                    rows += start
+                    start += len(height)
+                arguments += [*map(np.concatenate, own[: PART_COUNT - 1]), own[PART_COUNT - 1][0]]
+            else:
+                arguments.append(_joined(own[0], 0) if feed is Feed.BATCH else own[0][0])
+        return arguments
+
+
+class _Parts:
+    """One output of a pass, on the batches so far."""
+
+    def __init__(self, rule: str, axis: int) -> None:
+        self.rule, self.axis = rule, axis
+        self.arrays: list[Array] = []
+        self.dtype: Any = None
+
+    def add(self, array: Array) -> None:
+        self.arrays.append(array)
+        self.dtype, count = array.dtype, len(self.arrays)
+        if self.rule != "join" and (count >= PENDING_BATCHES or count * array.nbytes >= PENDING_BYTES):
+            self.arrays = [self.reduced(self.arrays)]
+
+    def reduced(self, arrays: Sequence[Array]) -> Array:
+        """Floats add up in float64, so that they are rounded once."""
+        _check_shapes([array.shape for array in arrays])
+        with np.errstate(all="ignore"):
+            return np.asarray(REDUCTIONS[self.rule].reduce(arrays, 0, "f8" if self.dtype.kind == "f" else self.dtype))
+
+
+def _combined(shares: Sequence[_Parts]) -> Array:
+    """The total of all ranks' parts, in the order of their batches."""
+    first = shares[0]
+    arrays = [array for turn in zip_longest(*(each.arrays for each in shares)) for array in turn if array is not None]
+    with np.errstate(all="ignore"):
+        total = _joined(arrays, first.axis) if first.rule == "join" else first.reduced(arrays)
+        return np.asarray(total, first.dtype, order="C")
+
+
+def _joined(arrays: Sequence[Array], axis: int) -> Array:
+    _check_shapes([array.shape[:axis] + array.shape[axis + 1 :] for array in arrays])
+    return np.ascontiguousarray(np.concatenate(arrays, axis))
+
+
+def _check_shapes(shapes: Sequence[tuple[int, ...]]) -> None:
+    if len(distinct := list(dict.fromkeys(shapes))) > 1:
+        raise ValueError(
+            f"the validation function combines values across rows, but they have shape {distinct[0]} in one batch and "
+            f"{distinct[1]} in another. Pad the batches alike, or reduce over the other axes first"
+        )
