@@ -23,6 +23,7 @@ from .history import PlottingHistory
 from .runtime.cell import Cell
 from .runtime.function import NativeFunction
 from .runtime.identity import Identity
+from .runtime.training.subject import Fingerprint
 from .runtime.training.team import Team
 
 if TYPE_CHECKING:
@@ -250,6 +251,13 @@ class Function(NativeFunction):
             passes = [Pass(part._caller, each.operands, each.rules) for part, each in pairs]
             self._plans[tuple(feeds)] = Plan(split.method, passes, split.fixed_rows, split.addresses_rows)
         return self._plans[tuple(feeds)]
+
+    def _fingerprint(self) -> tuple[Fingerprint, Sequence[Cell]]:
+        from .dsl.fingerprint import fingerprint
+        from .loading import cell_of
+
+        found, variables = fingerprint(self.computation)
+        return found, [cell_of(variable) for variable in variables]
 
     def _draw_seed(self) -> int:
         return int(get_rng().random() * 2**53)

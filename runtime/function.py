@@ -11,7 +11,7 @@ from .caller import Caller
 from .cell import Cell
 from .signature import Parameter, Signature
 from .training.history import BatchReport, EpochReport, History, Outputs
-from .training.subject import Subject
+from .training.subject import Fingerprint, Subject
 from .training.team import Team
 
 if TYPE_CHECKING:
@@ -104,7 +104,7 @@ class NativeFunction(partial[Any]):
         - `schedule` maps a scalar variable, or the name of one or of an input, to a function of the epoch or a list.
         - `on_epoch` and `on_batch` are given a report, and may raise StopIteration. With `epochs=None`, one must.
         - `checkpoint` is a file that is written after each epoch, and every `checkpoint_every` batches. If it exists,
-          the run goes on from it.
+          the run goes on from it. A file from a run with another graph, hyperparameters or data is refused.
         - With `guard`, a first output or a variable that turns NaN or infinite raises FloatingPointError, and the
           epoch is undone. That takes a copy of the updated variables.
         """
@@ -124,7 +124,7 @@ class NativeFunction(partial[Any]):
     def _subject(self) -> Subject:
         outputs = Outputs(self.labels, partial(_arrange, self._keys, self._caller.single))
         hooks = self._named_cells, self._find_cell, self._draw_seed, self._history_type, self._identities
-        return Subject(self._caller, self._signature, outputs, self._team, *hooks, self._plan)
+        return Subject(self._caller, self._signature, outputs, self._team, *hooks, self._plan, self._fingerprint)
 
     def _named_cells(self) -> dict[str, Cell]:
         """Its variables, under the names that weight files use."""
@@ -141,6 +141,10 @@ class NativeFunction(partial[Any]):
 
     def _plan(self, feeds: Sequence[Feed]) -> Plan:
         """How to apply it to a whole data set, whose arrays feed its inputs in these ways."""
+        raise NotImplementedError
+
+    def _fingerprint(self) -> tuple[Fingerprint, Sequence[Cell]]:
+        """Its fingerprint, and the variables that this numbers."""
         raise NotImplementedError
 
     def _draw_seed(self) -> int:

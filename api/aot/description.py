@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import asdict
 
+from ..dsl.fingerprint import fingerprint
 from ..dsl.graph import Array
 from ..dsl.shared import Storage
 from ..functions import Function
@@ -30,6 +31,7 @@ def describe_functions(
         family, definition = families[name], function.definition
         pairs = zip(function.parameters, family.arguments, strict=False)
         takes = ", ".join(f"{each.label} of shape {family.shown(shape)}" for each, shape in pairs)
+        found, variables = fingerprint(function.computation)
         entries.append(
             FunctionEntry(
                 name=name,
@@ -42,6 +44,8 @@ def describe_functions(
                 single=definition.single,
                 keys=None if definition.keys is None else [_key(name, key) for key in definition.keys],
                 stages=[_stage(name, number, code, numbers) for number in range(len(family.stages))],
+                fingerprint=found,
+                numbered=[numbers[variable.storage] for variable in variables],
             )
         )
     return entries

@@ -11,6 +11,7 @@ from typing import Any, NotRequired, TypedDict
 from ..runtime.identity import Identity
 from ..runtime.layout import Layout
 from ..runtime.program import Operand, Program, Variable
+from ..runtime.training.subject import Fingerprint
 
 MANIFEST, WEIGHTS = "manifest.json", "weights.safetensors"
 FORMAT = 1
@@ -73,6 +74,8 @@ class FunctionEntry(TypedDict):
     single: bool
     keys: list[str | int] | None
     stages: list[StageEntry]
+    fingerprint: Fingerprint
+    numbered: list[int]  # the variables that the fingerprint numbers
     split: NotRequired[SplitEntry]  # of a function that can validate
 
 

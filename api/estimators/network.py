@@ -18,7 +18,9 @@ from ..dsl.layers import InputLayer, get_all_params, get_output
 from ..dsl.random import drawing_from
 from ..dsl.variable import TensorVariable
 from ..runtime.sparse import is_sparse
+from ..runtime.training.dataset import Dataset
 from ..runtime.training.history import BatchReport, EpochReport, History
+from ..runtime.training.validation import Validation
 from .base import SEED_LIMIT, Estimator, checked_weights, generator, parts_of
 from .model import Graph, Model
 from .targets import Classes, Flags, Numbers, Targets
@@ -85,10 +87,15 @@ class Network(Estimator):
         return self._train(X, y, sample_weight, classes, 1, afresh=not self.__sklearn_is_fitted__())
 
     def loss(self, X: Any, y: Any) -> float:
-        """The mean loss of the rows, with no noise and no penalty."""
+        """The loss on all the rows, with no noise and no penalty."""
         X = self._fitted_X(X)
-        run = self._runner("loss", X, [self._targets.encode(self._checked_y(X, y))], shuffle=False)
-        return float(run(epochs=1, guard=False)[0])
+        targets, model = self._targets.encode(self._checked_y(X, y)), self._model
+        if not self._takes_slices or self._has_own_batches():  # such batches need not join into one set
+            return float(self._runner("loss", X, [targets], shuffle=False)(epochs=1, guard=False)[0])
+        function, data = model.arguments("loss", model.thinned("loss", parts_of(X)))
+        subject = function._subject()
+        rows = Dataset(subject.signature.inputs, [*data, targets], self.batch_size)
+        return Validation(subject, rows, subject.team).figures(0)[0]
 
     def get_Xy_dim(self, X: Any, y: Array) -> tuple[Any, int]:
         """What `create_layers` is given: the width, or shape, of a row of each part of X; and the output's width."""

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping
+import sys
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 from .. import weights
 from ..cell import Cell, read_together
@@ -15,7 +16,7 @@ from ..memory import require
 from ..records import Array
 from .team import Team
 
-KEY, FORMAT = weights.CHECKPOINT_KEY, 1
+KEY, FORMAT = weights.CHECKPOINT_KEY, 2  # format 1 has no provenance
 BEST = "__best__."  # before the names of the values that early stopping would restore
 
 
@@ -29,7 +30,7 @@ class Place:
     rows: int
     totals: list[float]
     has_best: bool
-    fingerprint: int | None = None  # of the data, unless that came in batches
+    fingerprint: int | None = None  # in format 1, of some rows of the data
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Saved:
     place: Place
     values: dict[Cell, Array]
     best: dict[Cell, Array]
+    provenance: dict[str, Any] | None
 
 
 class Checkpoint:
@@ -59,7 +61,7 @@ class Checkpoint:
         if team.rank == 0 and not os.access(folder, os.W_OK | os.X_OK):
             raise FileNotFoundError(f"cannot write the checkpoint {self._path}: {folder} is missing or read-only")
 
-    def save(self, place: Place, best: Mapping[Cell, Array]) -> None:
+    def save(self, place: Place, best: Mapping[Cell, Array], provenance: Mapping[str, Any]) -> None:
         if self._team.rank == 0:
             if not self._is_tidy:
                 remove_drafts(self._file)
@@ -67,6 +69,7 @@ class Checkpoint:
             arrays = read_together(self._cells)
             arrays |= {BEST + name: best[cell] for name, cell in self._cells.items() if cell in best}
             run = {"format": FORMAT, "settings": self._settings, "variables": list(self._cells), "place": asdict(place)}
+            run["provenance"] = provenance
             write_atomically(self._file, weights.pieces(arrays, self._identities, {KEY: json.dumps(run)}))
 
     def load(self, updated: list[Cell]) -> Saved | None:
@@ -75,13 +78,31 @@ class Checkpoint:
             return None
         path = self._path
         file = weights.WeightFile(content, path)
-        place = self._place(file.notes)
+        place, provenance = self._place(file.notes)
         models = {name: (cell.dtype.name, cell.shape) for name, cell in self._cells.items()}
-        values = {self._cells[name]: array for name, array in file.arrays(models, self._identities).items()}
         restored = {name: models[name] for name, cell in self._cells.items() if place.has_best and cell in updated}
-        best = file.arrays(restored, self._identities, BEST)
+        try:
+            values, best = file.arrays(models, self._identities), file.arrays(restored, self._identities, BEST)
+        except ValueError as error:
+            self.refuse([str(error)])
         require(sum(array.nbytes for array in best.values()), f"the best values in {path}")
-        return Saved(place, values, {self._cells[name]: array.copy() for name, array in best.items()})
+        by_cell = {self._cells[name]: array for name, array in values.items()}
+        return Saved(place, by_cell, {self._cells[name]: array.copy() for name, array in best.items()}, provenance)
+
+    def refuse(self, differences: Sequence[str]) -> NoReturn:
+        raise ValueError(
+            f"{self._path} is a checkpoint of another run: {'; '.join(differences)}. To start afresh, delete it or "
+            "name another file. To start from its weights, name another file, and first pass this one to load_weights "
+            "with a function that only predicts, which leaves out the optimiser and its settings"
+        ) from None
+
+    def announce(self, place: Place, finished: bool) -> None:
+        """Say on standard error that the run goes on from the file."""
+        if self._team.rank == 0:
+            epochs = len(place.figures)
+            where = f"batch {place.steps} of epoch {epochs + 1}" if place.steps else f"epoch {epochs}"
+            rest = " That run is finished, so nothing is left to train." if finished else ""
+            print(f"fit resumes from {self._path}, after {where}.{rest}", file=sys.stderr, flush=True)
 
     def _content(self) -> bytes | None:
         """The first rank's file, if it has one. Other ranks need not see it."""
@@ -90,24 +111,22 @@ class Checkpoint:
             return None
         return self._team.lead(read_whole(self._file) if exists else b"")
 
-    def _place(self, notes: Mapping[str, str]) -> Place:
+    def _place(self, notes: Mapping[str, str]) -> tuple[Place, dict[str, Any] | None]:
         path = self._path
         if KEY not in notes:
             raise ValueError(f"{path} holds weights, but is no checkpoint. Load them with load_weights")
         try:
             run = json.loads(notes[KEY])
-            if (version := run["format"]) == FORMAT:
+            if (version := run["format"]) in (1, FORMAT):
                 place, settings, names = Place(**run["place"]), dict(run["settings"]), set(run["variables"])
+                provenance = None if version == 1 else dict(run["provenance"])
         except (ValueError, TypeError, KeyError):
             raise ValueError(f"{path} is a damaged checkpoint") from None
-        if version != FORMAT:
-            raise ValueError(f"{path} is a checkpoint of format {version}, but this forno reads format {FORMAT}")
+        if version not in (1, FORMAT):
+            raise ValueError(f"{path} is a checkpoint of format {version}, but this forno reads formats 1 and {FORMAT}")
         if odd := sorted(names ^ set(self._cells)):
-            raise ValueError(f"{path} is a checkpoint of another function: only one of the two has {odd[0]!r}")
-        for name, value in self._settings.items():
-            if settings.get(name) != value:
-                raise ValueError(
-                    f"{path} is a checkpoint of a run with {name}={settings.get(name)!r}, but this one has {value!r}. "
-                    "To start a new run from its weights, use load_weights and another file"
-                )
-        return place
+            self.refuse([f"it is of another function, and only one of the two has {odd[0]!r}"])
+        changed = {name: value for name, value in self._settings.items() if settings.get(name) != value}
+        if changed:
+            self.refuse([f"it has {x}={settings.get(x)!r}, but this one has {value!r}" for x, value in changed.items()])
+        return place, provenance

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import mmap
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum, auto
 from typing import Any
 
@@ -15,7 +15,8 @@ from ..signature import Extents, Parameter
 from ..sparse import SparseRows
 
 USUAL_BATCH_SIZE = 20
-FINGERPRINTED_ROWS = 16
+SAMPLED_ROWS = 16
+CHECKED_BYTES, CHECKED_SPARSE_ROWS = 1 << 20, 4096  # converted at a time for a checksum
 
 
 class Feed(IntEnum):
@@ -39,6 +40,12 @@ class MappedRows:
     def take(self, chosen: Array) -> list[Array]:
         rows = self._parameter.take(self._array[chosen], self._extents)
         return [rows if self._feed is Feed.BATCH else rows[0, ...]]
+
+    def pieces(self) -> Iterator[Array]:
+        """All the rows, converted a few at a time."""
+        step = max(CHECKED_BYTES // max(self._array[:1].nbytes, 1), 1)
+        for start in range(0, len(self), step):
+            yield self._parameter.take(self._array[start : start + step], self._extents)
 
 
 Source = Array | MappedRows | SparseRows
@@ -81,9 +88,20 @@ class Dataset:
         fed = sum(each.nbytes for each, feed in pairs if feed is Feed.BATCH and isinstance(each, np.ndarray))
         return 8 * self.rows + (fed * min(self.batch_size, self.rows) // self.rows if copied else 0)
 
-    def fingerprint(self) -> int:
-        """A checksum of some rows, which tells one data set from another."""
-        chosen = np.linspace(0, self.rows - 1, FINGERPRINTED_ROWS, dtype=np.int64)
+    def summary(self, place: int) -> str:
+        """The `summary` of all that one input gets, which for a dense input does not depend on how it is stored."""
+        source = self.sources[place]
+        if isinstance(source, MappedRows):
+            return f"{checksum(source.pieces()):08x}"
+        if isinstance(source, SparseRows):
+            starts = range(0, self.rows, CHECKED_SPARSE_ROWS)
+            spans = (np.arange(start, min(start + CHECKED_SPARSE_ROWS, self.rows)) for start in starts)
+            return f"{checksum(array for rows in spans for array in source.take(rows)):08x}"
+        return summary(source)
+
+    def sample_checksum(self) -> int:
+        """A checksum of some rows, as checkpoints of format 1 have."""
+        chosen = np.linspace(0, self.rows - 1, SAMPLED_ROWS, dtype=np.int64)
         fed = [pair for pair in zip(self.sources, self.feeds, strict=True) if pair[1] is not Feed.WHOLE]
         arrays = (array for row in chosen[:, None] for pair in fed for array in _take(*pair, row))
         return zlib.crc32(b"".join(np.asarray(array).tobytes() for array in arrays))
@@ -104,6 +122,18 @@ class Dataset:
                 f"{parameter.label} takes batches of exactly {length} rows, "
                 f"but fit got {self.rows} rows and batch_size={self.batch_size}"
             )
+
+
+def checksum(arrays: Iterable[Array], start: int = 0) -> int:
+    """The CRC-32 of the arrays' elements."""
+    for array in arrays:
+        start = zlib.crc32(np.ravel(array).view(np.uint8).data, start)
+    return start
+
+
+def summary(array: Array) -> str:
+    """A scalar's value, or a checksum of a larger array."""
+    return f"{checksum([array]):08x}" if array.ndim else str(np.asarray(array)[()])
 
 
 def _feed(parameter: Parameter, value: Any) -> Feed:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence, Sized
+from collections.abc import Sequence
 from itertools import islice
 
 import numpy as np
@@ -105,9 +105,8 @@ class StreamEpoch(Epoch):
 
     def __init__(self, caller: Caller, team: Team, stream: Stream, number: int) -> None:
         super().__init__(caller, team)
-        batches = stream.of_epoch(number)
-        self._stream, self._number, self._batches = stream, number, iter(batches)
-        self._count = len(batches) if isinstance(batches, Sized) else 0
+        self._stream, self._number, self._batches = stream, number, stream.of_epoch(number)
+        self._count = stream.length
 
     @property
     def fraction(self) -> float:
@@ -127,11 +126,6 @@ class StreamEpoch(Epoch):
         if own is not None:
             self._call(*own)
         return own is not None
-
-    def skip(self, steps: int, rows: int, totals: Sequence[float]) -> None:
-        super().skip(steps, rows, totals)
-        for _ in islice(self._batches, steps * self._team.size):
-            pass
 
 
 def mean_of(output: Array) -> float:

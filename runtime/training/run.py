@@ -12,7 +12,7 @@ import numpy as np
 from ..cell import Cell, adopt_together, read_together, write_together
 from ..memory import require
 from ..records import Array
-from .checkpoints import Checkpoint, Place
+from .checkpoints import Checkpoint, Place, Saved
 from .dataset import USUAL_BATCH_SIZE, Dataset
 from .epochs import Epoch, RowEpoch, StreamEpoch
 from .history import BatchReport, EpochReport, History
@@ -23,7 +23,6 @@ from .snapshots import Snapshot
 from .stopping import Watch
 from .stream import Stream
 from .subject import Subject
-from .validation import Validation
 
 SEED_LIMIT = 1 << 64
 
@@ -48,16 +47,22 @@ class Run:
         self._data = _training_data(function, data, {**named, **self._schedule.arguments}, options)
         if isinstance(self._data, Dataset):
             require(self._data.epoch_bytes(copied=options.shuffle), "the order of the rows and a batch of them")
-        self._validation = judge and Validation(judge, _validation_data(judge, held_out, options), self._team)
+        self._validation = None
+        if judge:
+            from .validation import Validation  # here, so that a plain fit starts sooner
+
+            self._validation = Validation(judge, _validation_data(judge, held_out, options), self._team)
         self.history = function.history_type(function.outputs, judge and judge.outputs)
         self._watch = None
         if (name := options.early_stopping) is not None:
             self._watch = Watch(name, self.history.labels, options.patience, options.min_delta, options.maximize)
-        self._checkpoint = self._fingerprint = None
+        self._checkpoint = self._provenance = None
         if options.checkpoint is not None:
+            from .provenance import Provenance  # here, so that a plain fit starts sooner
+
             variables = function.cells(), function.identities()
             self._checkpoint = Checkpoint(options.checkpoint, *variables, self._settings(), self._team)
-            self._fingerprint = self._data.fingerprint() if isinstance(self._data, Dataset) else None
+            self._provenance = Provenance(function, self._data, self._validation, self._schedule, self._team)
         self._seed, self._resumed = 0, Place(0, [], 0, 0, [], False)
         self._best: dict[Cell, Array] = {}
         self._safe: Snapshot | None = None
@@ -91,21 +96,29 @@ class Run:
         options, saved = self._options, self._checkpoint and self._checkpoint.load(self._updated)
         if self._validation:
             self._validation.check()
+        if saved:
+            self._accept(saved)
         self._team.align(self._function.caller)
         if options.shuffle and isinstance(self._data, Dataset):
             seed = self._function.draw_seed() if options.seed is None else options.seed % SEED_LIMIT
             self._seed = int.from_bytes(self._team.lead(seed.to_bytes(8)))
         if saved:
+            from .provenance import holds
+
             self._resumed, self._seed, self._best = saved.place, saved.place.seed, saved.best
-            for figures in saved.place.figures:
-                self._record(figures)
-            # A loop over folds that names one file would otherwise get the first fold's model for each.
-            if self._is_finished() and saved.place.fingerprint not in (None, self._fingerprint):
-                raise ValueError(
-                    f"{options.checkpoint} holds a finished run on other data, so nothing would be learnt from this. "
-                    "Name another file, or raise epochs"
-                )
-            write_together(saved.values)
+            # The others started as they did in the saved run, so one differs only if a schedule or callback set it.
+            write_together({x: new for x, new in saved.values.items() if x in self._updated or not holds(x, new)})
+
+    def _accept(self, saved: Saved) -> None:
+        """Take over the saved run's history, or refuse the file."""
+        assert self._checkpoint
+        assert self._provenance
+        for figures in saved.place.figures:
+            self._record(figures)
+        has_callbacks = bool(self._options.on_epoch or self._options.on_batch)
+        if differences := self._provenance.follow(saved, self._is_finished(), has_callbacks):
+            self._checkpoint.refuse(differences)
+        self._checkpoint.announce(saved.place, self._is_finished())
 
     def _train_epoch(self, number: int) -> bool:
         """Returns False if a callback asked to stop."""
@@ -182,11 +195,11 @@ class Run:
         return not self._team.total(np.array([stops])).item()
 
     def _save(self, epoch: Epoch, number: int, finished: bool) -> None:
-        if self._checkpoint:
+        if self._checkpoint and self._provenance:
             self._check_variables(epoch, number)
             within = (0, 0, []) if finished else (epoch.steps, epoch.rows, epoch.totals.tolist())
-            place = Place(self._seed, self.history.figures, *within, bool(self._best), self._fingerprint)
-            self._checkpoint.save(place, self._best)
+            place = Place(self._seed, self.history.figures, *within, bool(self._best))
+            self._checkpoint.save(place, self._best, self._provenance.record())
 
     def _check_variables(self, epoch: Epoch, number: int) -> None:
         if self._safe and (spoilt := self._safe.first_spoilt()):

@@ -21,6 +21,7 @@ class Schedule:
         if not isinstance(rules, Mapping):
             raise TypeError(f"fit's schedule must be a dict, such as {{rate: lambda epoch: 0.1}}, not {rules!r}")
         self.arguments: dict[str, Array] = {}  # the scheduled inputs' values, which change in place
+        self.applied: dict[int, list[float]] = {}  # the values of each epoch so far
         self._rules: list[tuple[Any, Rule, Array | Cell]] = []
         scalars = {each.name: each for each in inputs if each.name and not each.extents}
         for key, rule in rules.items():
@@ -32,14 +33,25 @@ class Schedule:
                 raise TypeError(f"only a scalar can have a schedule, but {key!r} has shape {target.shape}")
             self._rules.append((key, rule if callable(rule) else list(rule), target))  # a series is read by position
 
+    @property
+    def targets(self) -> list[str | Cell]:
+        """The names of the inputs, and the variables, that it sets."""
+        return [target if isinstance(target, Cell) else key for key, _, target in self._rules]
+
+    def values(self, epoch: int) -> list[Array]:
+        return [_value(key, rule, epoch, target.dtype) for key, rule, target in self._rules]
+
     def apply(self, epoch: int, variables: bool = True) -> None:
         """Set the values of the epoch with this number, from 0, or if one of them is refused, none."""
-        rules = [(key, rule, target) for key, rule, target in self._rules if variables or key in self.arguments]
-        for target, value in [(target, _value(key, rule, epoch, target.dtype)) for key, rule, target in rules]:
-            if isinstance(target, Cell):
-                target.write(value, borrow=True)
-            else:
+        if not self._rules:
+            return
+        values = self.values(epoch)
+        self.applied[epoch] = [value.item() for value in values]
+        for (_, _, target), value in zip(self._rules, values, strict=True):
+            if not isinstance(target, Cell):
                 target[...] = value
+            elif variables:
+                target.write(value, borrow=True)
 
 
 def _value(key: Any, rule: Rule, epoch: int, dtype: np.dtype[Any]) -> Array:

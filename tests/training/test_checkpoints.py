@@ -120,16 +120,6 @@ def test_a_file_that_does_not_fit_is_refused_by_name(tmp_path, damage, model, op
     assert (bits(model), path.read_bytes()) == (before, content)
 
 
-def test_a_finished_run_on_other_data_is_refused_but_a_longer_one_may_go_on(tmp_path):
-    model, path = learner(seed=1), tmp_path / "run"
-    history, before = fit(learner(), X[:100], Y[:100], checkpoint=path), bits(model)
-    with pytest.raises(ValueError, match="run holds a finished run on other data"):
-        fit(model, X[10:], Y[10:], checkpoint=path)
-    assert bits(model) == before
-    assert fit(model, X[:100].tolist(), Y[:100], checkpoint=path) == history
-    assert fit(model, X[10:], Y[10:], checkpoint=path, epochs=5)[:-1] == history
-
-
 def test_a_checkpoint_stays_where_it_was_named(tmp_path, monkeypatch):
     (tmp_path / "elsewhere").mkdir()
     monkeypatch.chdir(tmp_path)

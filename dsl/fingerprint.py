@@ -1,0 +1,83 @@
+"""Digests that tell one computation from another, in any process.
+
+They are stored in checkpoints. So they cover the ops' labels and settings, and no name of a module, a variable or a
+field, no source line, and no variable's value.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+
+from ..runtime.training.subject import Fingerprint
+from .computation import Computation
+from .graph import Op, postorder
+from .primitives import Loop, TensorConstant
+from .primitives.views import FirstInput
+from .shared import SharedVariable, Storage
+from .types import KINDS
+from .variable import TensorVariable
+
+
+def fingerprint(computation: Computation) -> tuple[Fingerprint, list[SharedVariable]]:
+    """The fingerprint, and the shared variables in the order in which it numbers them."""
+    roots = [*computation.outputs, *(node for pair in computation.updates for node in pair)]
+    nodes = postorder(roots, _operands)
+    variables = {node.storage: node for node in nodes if isinstance(node, SharedVariable)}
+    places = {storage: place for place, storage in enumerate(variables)}
+    digester = _Digester(places)
+    graph = digester.digest(roots, computation.inputs, len(computation.outputs))
+    fed = set(computation.inputs)
+    for node in nodes:
+        if not fed.isdisjoint(node.inputs):
+            fed.add(node)
+    # Such as a rate that decays with each step. Unlike a weight's, its first value is the user's choice.
+    settings = [
+        places[variable.storage]
+        for variable, value in computation.updates
+        if not variable.ndim and KINDS[variable.dtype] == "f" and value not in fed
+    ]
+    numbers = {str(each.data.ravel()[0]) for each in digester.constants if each.data.size == 1}
+    constants = _hash([hashlib.sha256(each.data.tobytes()).hexdigest() for each in digester.constants])
+    found = Fingerprint(graph=graph, constants=constants, numbers=sorted(numbers), settings=settings)
+    return found, list(variables.values())
+
+
+class _Digester:
+    """Digests the form of graphs, and lists their constants."""
+
+    def __init__(self, places: Mapping[Storage, int]) -> None:
+        self._places = places
+        self.constants: list[TensorConstant] = []
+
+    def digest(self, roots: Sequence[TensorVariable], inputs: Sequence[TensorVariable], note: object) -> str:
+        digests = {node: _hash("input", place, node.dtype, node.ndim) for place, node in enumerate(inputs)}
+        for node in postorder(roots, _operands):
+            if isinstance(node, SharedVariable):
+                digests[node] = _hash("variable", self._places[node.storage], node.dtype, node.ndim)
+            elif isinstance(node, TensorConstant):
+                digests[node] = _hash("constant", len(self.constants), node.dtype, node.data.shape)
+                self.constants.append(node)
+            elif isinstance(node.op, FirstInput):
+                digests[node] = digests[node.inputs[0]]
+            elif node not in digests:
+                digests[node] = _hash(node.op.label, self._settings(node.op), [digests[each] for each in node.inputs])
+        return _hash([digests[root] for root in roots], note)
+
+    def _settings(self, op: Op) -> object:
+        if isinstance(op, Loop):
+            return self.digest(op.roots, op.placeholders, [len(op.sequences), len(op.states), len(op.outputs)])
+        # A field that has its default is left out, so that an op can gain one.
+        values = [(getattr(op, field.name), field.default) for field in fields(op)]
+        return [(place, value) for place, (value, default) in enumerate(values) if value != default]
+
+
+def _operands(node: TensorVariable) -> Sequence[TensorVariable]:
+    return node.inputs[:1] if isinstance(node.op, FirstInput) else node.inputs
+
+
+def _hash(*parts: object) -> str:
+    text = json.dumps(parts, default=lambda scalar: scalar.item())
+    return hashlib.sha256(text.encode()).hexdigest()[:16]

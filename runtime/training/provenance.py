@@ -1,0 +1,156 @@
+"""What makes a run the one that wrote a checkpoint: its graphs, constants, starting hyperparameters and data."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+
+from ..cell import Cell
+from ..records import Array
+from .checkpoints import Place, Saved
+from .dataset import Dataset, summary
+from .schedules import Schedule
+from .stream import Stream
+from .subject import Subject
+from .team import Team
+from .validation import Validation
+
+MOST_NUMBERS = 4  # in a message
+
+
+class Provenance:
+    """Making one reads all of the data that comes as arrays, and the variables that training does not update."""
+
+    def __init__(
+        self, function: Subject, data: Dataset | Stream, validation: Validation | None, schedule: Schedule, team: Team
+    ) -> None:
+        self._function, self._data, self._schedule, self._team = function, data, schedule, team
+        self._names = {cell: name for name, cell in function.cells().items()}
+        self._scheduled = [self._names[each] if isinstance(each, Cell) else each for each in schedule.targets]
+        self._scheduled_cells = [each for each in schedule.targets if isinstance(each, Cell)]
+        self._starts = {"training": _Start("training", function, data, schedule.arguments, self._scheduled_cells)}
+        sources = {"training": data}
+        if validation:
+            judge, sources["validation"] = validation.function, validation.data
+            self._starts["validation"] = _Start("validation", judge, validation.data, (), function.caller.cells)
+        self._streams = {role: source for role, source in sources.items() if isinstance(source, Stream)}
+        for stream in self._streams.values():
+            stream.keep_checksums(schedule.arguments.values())
+        self._records = {role: start.record for role, start in self._starts.items()}
+
+    def record(self) -> dict[str, Any]:
+        """What a checkpoint keeps of the run so far."""
+        applied = self._schedule.applied.items()
+        schedule = {
+            name: [[epoch, values[place]] for epoch, values in applied] for place, name in enumerate(self._scheduled)
+        }
+        batches = {role: stream.checksums for role, stream in self._streams.items()}
+        return {"starts": self._records, "schedule": schedule, "batches": batches}
+
+    def follow(self, saved: Saved, finished: bool, has_callbacks: bool) -> list[str]:
+        """How this run differs from the saved one. If it does not, it takes over that run's record.
+
+        Batches are made again, up to the saved place. No variable changes.
+        """
+        old = saved.provenance
+        found = self._follow_record(old, saved, finished) if old else self._check_format_1(saved, has_callbacks)
+        return self._verdict(found) or self._verdict(self._replay(saved.place, old["batches"] if old else {}))
+
+    def _verdict(self, differences: Iterator[str]) -> list[str]:
+        """The first rank's, whose variables all ranks take."""
+        return list(json.loads(self._team.lead(json.dumps(list(differences)).encode())))
+
+    def _follow_record(self, old: Mapping[str, Any], saved: Saved, finished: bool) -> Iterator[str]:
+        if old["starts"].keys() != self._starts.keys():
+            yield "only one of the two has a validation function"
+            return
+        for role, start in self._starts.items():
+            yield from start.differences(old["starts"][role], saved.values)
+        yield from self._follow_schedule(old["schedule"], finished)
+        self._records = old["starts"]
+
+    def _follow_schedule(self, old: Mapping[str, Sequence[tuple[int, float]]], finished: bool) -> Iterator[str]:
+        """A run that is made longer may stretch its schedule, so then only the first values must agree."""
+        if odd := sorted(old.keys() ^ set(self._scheduled)):
+            yield f"only one of the two has a schedule for {odd[0]!r}"
+            return
+        for pairs in zip(*(old[name] for name in self._scheduled), strict=True):
+            epoch = pairs[0][0]
+            self._schedule.applied[epoch] = values = [value for _, value in pairs]
+            if finished or not epoch:
+                for name, then, now in zip(self._scheduled, values, self._schedule.values(epoch), strict=True):
+                    if then != now.item():
+                        yield f"the schedule of {name!r} gave {then:g} in epoch {epoch + 1}, but gives {now:g} now"
+                        return
+
+    def _replay(self, place: Place, old: Mapping[str, Sequence[int | None]]) -> Iterator[str]:
+        for number in range(len(place.figures) + bool(place.steps)):
+            count = None if number < len(place.figures) else place.steps * self._team.size
+            for role, stream in self._streams.items():
+                then = next(iter(old.get(role, ())[number:]), None)
+                if then is not None or (count and role == "training"):
+                    stream.replay(number, count)
+                    if then is not None and then != (stream.checksums or ())[number]:
+                        yield f"the {role} batches of epoch {number + 1} differ, or come in another order"
+                        return
+
+    def _check_format_1(self, saved: Saved, has_callbacks: bool) -> Iterator[str]:
+        """Such a file has no starting values, so a scalar that differs may be a callback's work."""
+        if isinstance(self._data, Dataset) and saved.place.fingerprint not in (None, self._data.sample_checksum()):
+            yield "the training data differs"
+        exempt = {*self._function.caller.updated_cells, *self._scheduled_cells}
+        for cell, value in saved.values.items():
+            if cell not in exempt and (cell.shape or not has_callbacks) and not holds(cell, value):
+                yield f"the variable {self._names[cell]!r} had other values"
+
+
+def holds(cell: Cell, value: Array) -> bool:
+    return bool(np.array_equal(cell.read(borrow=False), value, equal_nan=True))
+
+
+class _Start:
+    """How one function and its data stand as a run begins. `record` is what a checkpoint keeps of that.
+
+    `role` is "training" or "validation". The `scheduled` inputs and the `exempt` variables are checked elsewhere.
+    """
+
+    def __init__(
+        self, role: str, function: Subject, data: Dataset | Stream, scheduled: Collection[str], exempt: Collection[Cell]
+    ) -> None:
+        self._role, self._function = role, function
+        fingerprint, self._cells = function.fingerprint()
+        # Weights may start anywhere, as they do when a script has no seed.
+        settings = {self._cells[place] for place in fingerprint["settings"] if not self._cells[place].changed}
+        unchecked = {*function.caller.updated_cells} - settings | {*exempt}
+        variables = [None if cell in unchecked else summary(cell.read(borrow=False)) for cell in self._cells]
+        arrays = None
+        if isinstance(data, Dataset):
+            inputs = enumerate(function.signature.inputs)
+            arrays = [None if each.name in scheduled else data.summary(place) for place, each in inputs]
+        self.record: dict[str, Any] = {**fingerprint, "variables": variables, "data": arrays}
+
+    def differences(self, old: Mapping[str, Any], saved: Mapping[Cell, Array]) -> Iterator[str]:
+        """How it differs from the `old` record. A variable may also hold its `saved` value, if training goes on."""
+        new, role = self.record, self._role
+        if old["graph"] != new["graph"]:
+            yield f"the {role} function's graph differs"
+            return
+        if old["constants"] != new["constants"]:
+            lost, gained = ([x for x in a["numbers"] if x not in b["numbers"]] for a, b in ((old, new), (new, old)))
+            change = f" ({', '.join(lost[:MOST_NUMBERS])} then, {', '.join(gained[:MOST_NUMBERS])} now)"
+            yield f"the {role} function's constants differ{change if lost and gained else ''}"
+        names = {cell: name for name, cell in self._function.cells().items()}
+        for cell, then, now in zip(self._cells, old["variables"], new["variables"], strict=True):
+            if then and now and then != now and not (cell in saved and summary(saved[cell]) == now):
+                values = "had other values" if cell.shape else f"started at {then}, but is {now} now"
+                yield f"the variable {names[cell]!r} {values}"
+        if (old["data"] is None) != (new["data"] is None):
+            yield f"the {role} data came as {'batches' if old['data'] is None else 'arrays'}"
+            return
+        for parameter, then, now in zip_longest(self._function.signature.inputs, old["data"] or (), new["data"] or ()):
+            if then and now and then != now:
+                yield f"the {role} data for {parameter.label} differs"
