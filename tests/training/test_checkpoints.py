@@ -101,7 +101,7 @@ def edited(content, old, new):
         (lambda content: b"", {}, {}, "cut short"),
         (lambda content: b"epoch,loss\n1,0.5\n", {}, {}, "not a safetensors file"),
         (lambda content: edited(content, b"forno_checkpoint", b"other_checkpoint"), {}, {}, "is no checkpoint"),
-        (lambda content: edited(content, b'format\\": 1', b'format\\": 2'), {}, {}, "of format 2"),
+        (lambda content: edited(content, b'format\\": 2', b'format\\": 3'), {}, {}, "of format 3"),
         (lambda content: edited(content, b"figures", b"fissure"), {}, {}, "damaged checkpoint"),
         (bytes, {"width": 17}, {}, r"shape \(7, 17\)"),
         (bytes, {"plain": True}, {}, "another function"),
@@ -136,7 +136,7 @@ def test_a_missing_folder_is_found_before_training(tmp_path):
 
 def test_a_checkpoint_is_a_weight_file_and_a_package_goes_on_from_it(tmp_path, monkeypatch):
     model, loaded, path = learner(plain=True), learner(seed=1, plain=True), tmp_path / "run"
-    fit(model, X, Y, epochs=2, checkpoint=path)
+    fit(model, X, Y, epochs=2, checkpoint=path, schedule={model.rate: [0.02]})
     forno.load_weights(loaded.train, path)
     assert bits(loaded) == bits(model)
     assert pytest.importorskip("safetensors.numpy").load_file(path)["out.W"].shape == (16, 3)

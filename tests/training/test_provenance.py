@@ -157,4 +157,4 @@ def test_fingerprints_stay_as_users_have_stored_them():
     x, y, w = T.matrix("x"), T.ivector("y"), forno.shared(np.ones((7, 3), "float32"))
     scores = T.nnet.softmax(T.concatenate([T.tanh(T.dot(x, w)), x[:, :2]], 1))
     found = fingerprint(forno.function([x, y], scores[T.arange(y.shape[0]), y].sum()).computation)[0]
-    assert found["graph"] == "GOLDEN"
+    assert found["graph"] == "18c917c6417df7ab"
