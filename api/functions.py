@@ -253,7 +253,7 @@ class Function(NativeFunction):
         return self._plans[tuple(feeds)]
 
     def _fingerprint(self) -> tuple[Fingerprint, Sequence[Cell]]:
-        from .dsl.fingerprint import fingerprint
+        from .fingerprint import fingerprint
         from .loading import cell_of
 
         found, variables = fingerprint(self.computation)

@@ -88,9 +88,10 @@ class RowAnalysis:
 
     def _total(self, node: TensorVariable, rule: str | None, axis: int = 0) -> None:
         part = self.local[node]
-        extents = [None if rule == "join" and place == axis else each for place, each in enumerate(part.type.extents)]
-        pattern = [each and extent == 1 for each, extent in zip(part.broadcastable, extents, strict=True)]
-        self.whole[node] = placeholder = TensorType(part.dtype, pattern, extents=extents)()
+        extents = list(part.type.extents)
+        if rule == "join" and not part.broadcastable[axis]:
+            extents[axis] = None
+        self.whole[node] = placeholder = TensorType(part.dtype, part.broadcastable, extents=extents)()
         self.totals[placeholder] = Total(part, rule, axis)
         if rule == "sum":
             self.sums.add(node)
@@ -137,7 +138,8 @@ class RowAnalysis:
             return self._per_batch(node, Rows(node.op.axis))
         else:
             self._per_batch(node, Kind.CALL, node.inputs)
-        self._total(node, None)
+        if not isinstance(node.op, ops.Loop):  # whose picks stand for it
+            self._total(node, None)
         return Kind.CALL
 
     def _extent(self, node: TensorVariable, axis: int) -> Role:

@@ -11,7 +11,7 @@ from . import tensor as T
 from .collective import Average
 from .computation import Computation
 from .graph import Composite, postorder, rewrite, toposort
-from .rows import Kind, Role, RowAnalysis, Total
+from .rows import Kind, Role, RowAnalysis, Rows, Total
 from .stability import stabilise
 from .types import KINDS
 from .variable import TensorVariable
@@ -53,6 +53,8 @@ def split(computation: Computation, inputs: Mapping[TensorVariable, Role]) -> Sp
     outputs = rewrite(stabilise(computation.outputs), _expanded)
     roots = [T.mean(T.cast(output, "float64")) for output in outputs]
     analysis = RowAnalysis(roots, inputs)
+    if any(isinstance(role, Rows) and node.broadcastable[role.axis] for node, role in analysis.roles.items()):
+        return Split("mean")  # it takes one row at a time
     results = [analysis.whole[root] for root in roots]
     levels = _levels(results, analysis.totals)
     indexed = Kind.CALL in inputs.values()

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import asdict
 
-from ..dsl.fingerprint import fingerprint
 from ..dsl.graph import Array
 from ..dsl.shared import Storage
+from ..fingerprint import fingerprint
 from ..functions import Function
 from .header import COMMON_FUNCTIONS
 from .manifest import FunctionEntry, InputEntry, OutputEntry, ProgramEntry, StageEntry, TensorEntry, digest

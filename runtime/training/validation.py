@@ -54,8 +54,7 @@ class Validation:
         self.function, self.data, self._team = function, data, team
         inputs = function.signature.inputs
         self._feeds = usual_feeds(inputs) if isinstance(data, Stream) else data.feeds
-        fed = [(each, feed) for each, feed in zip(inputs, self._feeds, strict=True) if feed is not Feed.WHOLE]
-        if any(each.extents and (feed is Feed.ROW or each.extents[0] == 1) for each, feed in fed):
+        if any(each.extents and feed is Feed.ROW for each, feed in zip(inputs, self._feeds, strict=True)):
             self._plan = Plan("mean")  # a function of single samples has no value on several
         else:
             self._plan = function.plan(self._feeds)
@@ -70,13 +69,21 @@ class Validation:
 
     def check(self) -> None:
         """Make one call, so that data of the wrong shape is refused now and not after an epoch."""
-        if isinstance(data := self.data, Dataset):
-            plan = self._plan
-            arguments = data.span(0, data.rows if plan.method == "whole" else data.batch_size)
-            if not plan.passes:
-                self.function.caller.call(arguments)
-            else:
-                plan.passes[0].caller.call([arguments[place] for place in plan.passes[0].operands])
+        if not isinstance(data := self.data, Dataset):
+            return
+        caller, arguments = self.function.caller, data.span(0, data.batch_size)
+        if self._plan.passes:
+            first = self._plan.passes[0]
+            caller, arguments = first.caller, [arguments[place] for place in first.operands]
+        if self._plan.method != "whole":
+            try:
+                caller.call(arguments)
+                return
+            except ValueError:  # the graph may fix the number of rows, as a stored weight for each of them does
+                if Feed.ROW in self._feeds:
+                    raise
+        self.function.caller.call(data.span(0, data.rows))
+        self._plan = Plan("whole")
 
     def figures(self, number: int) -> list[float]:
         """The mean of each output's elements on the whole set, after the epoch with this number, from 0."""

@@ -245,3 +245,19 @@ def test_forno_run_offers_the_old_names(tmp_path):
 def test_any_tensor_function_can_be_pickled_as_a_nonlinearity():
     functions = [each for module in (T, T.nnet) for each in vars(module).values() if callable(each)]
     assert pickle.loads(pickle.dumps(functions)) == functions
+
+
+def test_a_loss_that_is_no_mean_is_taken_on_all_the_rows():
+    class Worst(kitchen.Network, kitchen.SGD, kitchen.SquaredError):
+        def create_layers(self, X_dim, y_dim, random_state):
+            first = layers.InputLayer((None, X_dim))
+            return first, layers.DenseLayer(first, y_dim, nonlinearity=None)
+
+        def create_loss(self, input_var, output_var):
+            worst = abs(layers.get_output(self.output_layer_) - output_var).max()
+            return worst, worst
+
+    rows = np.random.default_rng(0).normal(size=(50, 4))
+    model = Worst(learning_rate=0.01, batch_size=10, n_epochs=1).fit(rows[:, :3], rows[:, 3])
+    worst = abs(model.predict(rows[:, :3]) - rows[:, 3]).max()
+    assert model.loss(rows[:, :3], rows[:, 3]) == pytest.approx(worst, rel=1e-5)

@@ -13,7 +13,7 @@ from learner import X, Y, bits, fit, learner, stop
 
 import forno
 import forno.tensor as T
-from forno.dsl.fingerprint import fingerprint
+from forno.fingerprint import fingerprint
 
 EDITED = X.copy()
 EDITED[53, 2] += 1

@@ -6,14 +6,18 @@ import tracemalloc
 import numpy as np
 import pytest
 import scipy.sparse
+from cases import CASES
 
 import forno
 import forno.tensor as T
 from forno import layers, objectives
 from forno.codegen.llvm.target import host_families
+from forno.dsl.computation import Computation
+from forno.dsl.errors import ShapeError
 from forno.dsl.evaluate import evaluate
-from forno.dsl.rows import Rows
+from forno.dsl.rows import Kind, Rows
 from forno.dsl.splitting import split
+from forno.dsl.stability import stabilise
 
 RNG = np.random.default_rng(0)
 X = (RNG.normal(size=(47, 6)) * (RNG.random((47, 6)) < 0.6)).astype("float32")
@@ -101,10 +105,22 @@ def test_scalars_defaults_and_batch_numbers():
 def test_functions_that_cannot_take_the_whole_set():
     sample, x = T.vector("sample"), T.matrix("x")
     assert figures(forno.function([sample], sample.max()), X) == pytest.approx(X.max(1).mean())
+    row = T.row("row")
+    assert figures(forno.function([row], row.max()), X, batch_size=1) == pytest.approx(X.max(1).mean())
+    number, stored = T.lscalar("number"), forno.shared(X)
+    last = forno.scan(lambda entry, total: total + entry, stored[number], np.float32(0))[0][-1]
+    assert figures(forno.function([number], last**2), np.arange(47)) == pytest.approx(np.mean(X.sum(1) ** 2))
     tens = forno.function([x], T.dot(x.reshape((10, -1)), W).max())
     assert figures(tens, X[:40], batch_size=10) == pytest.approx((X[:40] @ W).max())
     halves = forno.function([x], x.reshape((2, -1)).max(1))
     assert figures(halves, X[:40], batch_size=10) == pytest.approx(X[:40].reshape(2, -1).max(1).mean())
+
+
+def test_a_function_that_takes_only_the_whole_set():
+    x = T.matrix("x")
+    weighted = forno.function([x], (x[:, 0] * forno.shared(X[:, 1])).sum())
+    history = forno.function([x], x.sum()).fit(X, epochs=1, validation=(weighted, X), progress=False)
+    assert history.validation == pytest.approx([X[:, 0] @ X[:, 1]], rel=1e-5)
 
 
 def test_batches_that_make_no_whole_are_refused():
@@ -149,17 +165,45 @@ NETWORKS = {
 }
 
 
-def by_passes(function, data):
-    """The passes, run by the reference evaluator on batches of 20, with the rules that they used."""
-    found = split(function.computation, {function.computation.inputs[0]: Rows(0)})
-    totals = []
+def by_passes(computation, *data, size=20):
+    """The figures by the reference evaluator, and the rules used. Arrays as long as the first go in batches."""
+    rows, totals = len(data[0]), []
+    roles = [Rows(0) if each.shape[:1] == (rows,) else Kind.COMMON for each in data]
+    found = split(computation, dict(zip(computation.inputs, roles, strict=True)))
+    batches = [
+        [x if role is Kind.COMMON else x[start : start + size] for x, role in zip(data, roles, strict=True)]
+        for start in range(0, rows, size)
+    ]
+
+    def run(part, arguments):
+        return evaluate(stabilise(part.outputs), dict(zip(part.inputs, arguments, strict=True)))
+
+    if found.method == "mean":
+        means = [[each.mean(dtype="float64") for each in run(computation, batch)] for batch in batches]
+        return np.average(means, 0, [len(batch[0]) for batch in batches]), set()
     for each in found.passes:
-        outputs, inputs = each.computation.outputs, each.computation.inputs
-        batches = [[data[start : start + 20], *totals] for start in range(0, len(data), 20)]
-        results = [evaluate(outputs, dict(zip(inputs, [x[i] for i in each.operands], strict=True))) for x in batches]
+        results = [run(each.computation, [(batch + totals)[i] for i in each.operands]) for batch in batches]
         for (rule, axis), parts in zip(each.rules, zip(*results, strict=True), strict=False):
-            totals.append(np.concatenate(parts, axis) if rule == "join" else getattr(np, rule)(parts, 0))
+            total = np.concatenate(parts, axis) if rule == "join" else getattr(np, rule)(parts, 0)
+            totals.append(np.asarray(total, parts[0].dtype))
     return results[0], {rule for each in found.passes for rule, _ in each.rules}
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_every_case_of_the_tensor_library():
+    compared = 0
+    for case in CASES:
+        result, values = case.graph()
+        if isinstance(result, T.TensorVariable) and values and (data := list(values.values()))[0].shape[:1] > (2,):
+            computation = Computation(tuple(values), (result,), ())
+            expected = evaluate(stabilise([result]), values)[0].mean(dtype="float64")
+            try:
+                (got,), _ = by_passes(computation, *data, size=2)
+            except ShapeError:  # the case fixes its number of rows, so it is called whole
+                continue
+            np.testing.assert_allclose(got, expected, rtol=1e-6, atol=1e-9, err_msg=str(case))
+            compared += 1
+    assert compared >= 180
 
 
 @pytest.mark.parametrize("name", NETWORKS)
@@ -169,7 +213,7 @@ def test_usual_networks_go_batch_by_batch(name):
     losses = objectives.categorical_crossentropy(T.nnet.softmax(output), T.argmin(output, -1))
     means = forno.function([x], [output, losses.mean() * 2 + 1]).computation
     assert split(means, {x: Rows(0)}).method == "mean"
-    (got,), rules = by_passes(forno.function([x], losses.std()), X)
+    (got,), rules = by_passes(forno.function([x], losses.std()).computation, X)
     assert "join" not in rules
     assert got == pytest.approx(losses.std().eval({x: X}), rel=1e-4)
 
@@ -201,5 +245,5 @@ def test_usual_networks_go_batch_by_batch(name):
 )
 def test_formulas_that_mix_rows(formula):
     x = T.matrix("x")
-    (got,), _ = by_passes(forno.function([x], formula(x)), X)
+    (got,), _ = by_passes(forno.function([x], formula(x)).computation, X)
     assert got == pytest.approx(formula(x).eval({x: X}).mean(), rel=1e-4)

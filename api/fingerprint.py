@@ -11,14 +11,14 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 
-from ..runtime.training.subject import Fingerprint
-from .computation import Computation
-from .graph import Op, postorder
-from .primitives import Loop, TensorConstant
-from .primitives.views import FirstInput
-from .shared import SharedVariable, Storage
-from .types import KINDS
-from .variable import TensorVariable
+from .dsl.computation import Computation
+from .dsl.graph import Op, postorder
+from .dsl.primitives import Loop, TensorConstant
+from .dsl.primitives.views import FirstInput
+from .dsl.shared import SharedVariable, Storage
+from .dsl.types import KINDS
+from .dsl.variable import TensorVariable
+from .runtime.training.subject import Fingerprint
 
 
 def fingerprint(computation: Computation) -> tuple[Fingerprint, list[SharedVariable]]:
