@@ -210,3 +210,18 @@ def test_an_activation_written_with_switch_is_not_searched_for_rows():
     z = model.dense(X) @ model.param(WIDTH, WIDTH)
     gradients = forno.grad(T.switch(z > 0, z, 0).sum(), model.params)
     assert not any(node.op.label == "sum" and node.dtype == "int64" for node in toposort(gradients))
+
+
+def test_masked_pixels_reach_no_filter_through_strides():
+    model, images, present = Model(0), T.dtensor4(), T.dtensor3()
+    net = layers.Conv2DLayer(
+        layers.InputLayer((None, 2, 8, 8), images), 3, 2, stride=2, W=model.param(3, 2, 2, 2), b=None
+    )
+    net = layers.TransposedConv2DLayer(net, 2, 2, stride=2, W=model.param(3, 2, 2, 2), b=None, nonlinearity=T.tanh)
+    gradients = forno.grad(T.switch(present[:, None], layers.get_output(net), 0).sum(), model.params)
+    x, mask = model.rng.normal(size=(2, 2, 8, 8)), np.ones((2, 8, 8))
+    mask[0, 4:] = mask[1, :, :2] = 0
+    expected = evaluate(gradients, {images: x, present: mask})
+    found = forno.function([images, present], gradients)(np.where(mask[:, None], x, np.nan), mask)
+    for each, wanted in zip(found, expected, strict=True):
+        np.testing.assert_allclose(each, wanted, equal_nan=False)
