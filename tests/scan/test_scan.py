@@ -116,7 +116,7 @@ def test_draws_in_a_nested_step():
 def test_batch_normalisation_in_a_step_gathers_statistics_at_each():
     norm = forno.layers.BatchNormLayer((None, 1), alpha=0.5)
     x = T.TensorType("float64", (False, False, True))()
-    forno.map(norm.get_output_for, x)[0].eval({x: np.full((3, 2, 1), 8.0)})
+    forno.map(norm.get_output_for, x)[0].eval({x: np.full((3, 16, 1), 8.0)})
     assert_array_equal(norm.mean.get_value(), [7])
 
 
