@@ -157,6 +157,7 @@ class Nest:
     inner_stores: tuple[Store, ...] = ()
     ordered: frozenset[Loop] = frozenset()
     patches: bool = False  # whether it changes part of a variable, and leaves the rest
+    is_spread: bool = False  # whether it is a scatter that is known to send few entries to each place
     within: tuple[Repeat, ...] = ()  # outermost first; the nests of a repeat stand together
     parts: Parts | None = None
     origins: tuple[Origin, ...] = ()

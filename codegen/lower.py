@@ -223,6 +223,7 @@ class _Lowering:
     def _unslice(self, buffer: Buffer, term: Term) -> Buffer:
         """Zeros, and then a strided region of them, added up where windows may overlap."""
         chain = list(self._chains[term])
+        is_spread = isinstance(chain[-1].op, ops.Scatter) and chain[-1].op.is_spread
         if isinstance(chain[-1].op, ops.Scatter):
             loops, target, value, ordered = self._scattered(chain.pop())
             overlaps = True
@@ -246,7 +247,7 @@ class _Lowering:
         for nest in zeroing(buffer, () if overlaps else target):
             self._add(term, nest)
         value = value or self.value(chain[-1].inputs[0], index)
-        self._add(term, placing(loops, Access(buffer, target), value, ordered, overlaps))
+        self._add(term, replace(placing(loops, Access(buffer, target), value, ordered, overlaps), is_spread=is_spread))
         return buffer
 
     def _fill(self, buffer: Buffer, term: Term, value: Size = 0) -> None:

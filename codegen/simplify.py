@@ -11,12 +11,12 @@ import numpy as np
 from ..dsl import primitives as ops
 from ..dsl.graph import Array, postorder
 from .index import Shape, Size, bounds, leaves, never_above, nominal, product
+from .scatter_policy import has_wide_table
 from .sizes import LARGEST_EXTENT
 from .terms import InRange, Known, Source, State, StepCounter, Term, in_order
 
 COMMUTATIVE = frozenset({"add", "mul", "eq", "neq", "and", "or", "xor"})
 LARGEST_UNROLLED_POWER = 4
-LARGEST_WIDE_TABLE, LONGEST_WIDE_ROW, FEW_BINS, FEW_ENTRIES, MANY_ENTRIES = 2**16, 16, 256, 64, 2**12
 LARGEST_AHEAD = 2**17  # elements; it keeps a loop's memory bounded, and its rows in the second-level cache
 SMALLEST_AHEAD = 2**12  # elements of weights; a smaller product hides in the latency of the recurrence
 
@@ -238,19 +238,15 @@ def scatter_by_row(builder: TermBuilder, term: Term) -> Term | None:
     return builder.elementwise(term, "where", builder.elementwise(term, "eq", *pair, dtype="bool"), new, base)
 
 
-def wide_bins(builder: TermBuilder, term: Term) -> Term | None:
-    """Very many float32 values may fall into each of a few bins, so those add up in float64."""
+def wide_table(builder: TermBuilder, term: Term) -> Term | None:
+    """A float32 scatter -> one in float64, where `scatter_policy` finds that the cheapest way to be accurate."""
     if term.op != ops.Scatter("add") or term.dtype != "float32":
         return None
     base, values, *indices = term.inputs
     if isinstance(base.op, Source) and base.op.kind == "variable":
         return None
-    bins, row = (bounds(product(part))[1] for part in (term.shape[: len(indices)], term.shape[len(indices) :]))
-    entries, is_small = bounds(product(joint_shape(indices)))[1], bins * row <= LARGEST_WIDE_TABLE
-    # Many long rows are a sparse product or an embedding's gradient, and add up in float32 as any product does.
-    has_short_rows = len(term.shape) == 1 or (is_small and row <= LONGEST_WIDE_ROW)
-    is_crowded = is_small and bins <= FEW_BINS and entries > max(4 * bins, FEW_ENTRIES)
-    if not is_crowded and not (has_short_rows and entries > MANY_ENTRIES):
+    rows, row_size = product(term.shape[: len(indices)]), product(term.shape[len(indices) :])
+    if not has_wide_table(rows, row_size, product(joint_shape(indices)), len(term.shape) == 1):
         return None
     wide = (builder.like(each, ops.Cast("float64"), each, dtype="float64") for each in (base, values))
     return builder.like(term, ops.Cast("float32"), builder.like(term, term.op, *wide, *indices, dtype="float64"))
@@ -324,7 +320,7 @@ RULES: tuple[Callable[[TermBuilder, Term], Term | None], ...] = (
     nothing_to_sum,
     checked_indices,
     scatter_by_row,
-    wide_bins,
+    wide_table,
     reversed_whole,
     parts_side_by_side,
     products_of_all_rows,

@@ -85,7 +85,8 @@ def _to_image(
     axes, order = op.axes(sizes), _gathering_order(len(op.strides))
     shape = [entries.shape[0], *(axis.output for axis in axes), filters.shape[1], *(axis.filters for axis in axes)]
     spread = filters.dimshuffle("x", 0, *"x" * len(axes), *range(1, filters.ndim))
-    result = Scatter("add")(T.zeros(shape, filters.dtype), entries * spread, *indices)
+    # A place gets at most one entry from each filter.
+    result = Scatter("add", is_spread=True)(T.zeros(shape, filters.dtype), entries * spread, *indices)
     result = result.dimshuffle([order.index(axis) for axis in range(len(order))])
     for i, axis in enumerate(axes):
         start, step = op.first_tap(axis)

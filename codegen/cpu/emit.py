@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from ..index import Loop, bounds, ceiling
 from ..loops import Nest, Total
@@ -16,6 +16,7 @@ from .kernels import Kernel
 from .lanes import Pattern, pattern
 from .plan import Plan
 from .routing import Route
+from .scatters import CROWDED, CountedScatter
 from .schedules import Sweep, Tiling, Transposition
 from .writer import BEGIN, END, Writer
 
@@ -58,7 +59,7 @@ def _sweep(writer: Writer, nest: Nest, longest_range: int | None) -> None:
         length = longest_range if loop is writer.split and longest_range else loop.extent
         return bounds(ceiling(length, lanes.width if lanes and loop is lanes.loop else 1))[1]
 
-    with _outer_loops(writer, nest, loops):
+    for variant in _outer_loops(writer, nest, loops):
         sums = _sums(writer, nest, {loop: most_turns(loop) for loop in inner_loops})
         for total, (name, dtype) in sums.items():
             text = f"{COMBINERS[total.kind]}_lanes({name})" if across else name
@@ -66,7 +67,7 @@ def _sweep(writer: Writer, nest: Nest, longest_range: int | None) -> None:
             writer.known[total] = Spelled(
                 name if text == name else writer.assign("t", text), bool(lanes) and not across
             )
-        writer.statements(nest.epilogue, nest.stores)
+        writer.statements(variant.epilogue, variant.stores)
 
 
 def _sums(
@@ -116,20 +117,24 @@ def _runs(
         yield {loops[cut]: step} | inside, {loops[cut]: (writer.size(first.index), end)}
 
 
-@contextmanager
-def _outer_loops(writer: Writer, nest: Nest, loops: list[Loop]) -> Iterator[None]:
+def _outer_loops(writer: Writer, nest: Nest, loops: list[Loop]) -> Iterator[Nest]:
+    """Opens the loops, and gives the nest to write inside. For a counted scatter, it does so in each of two branches."""
     spread = [writer.lanes] if writer.lanes else []
-    if not isinstance(writer.split, Route):
-        with writer.loops(loops, spread):
-            yield
-        return
-    with writer.loops(loop for loop in loops if loop in nest.ordered):
-        place, length = (writer.size(each - BEGIN.index) for each in (writer.split.place, END.index))
-        with (
-            writer.block(f"if uint64({place}) < uint64({length})"),
-            writer.loops((loop for loop in loops if loop not in nest.ordered), spread),
-        ):
-            yield
+    with ExitStack() as stack:
+        if isinstance(writer.split, Route):
+            stack.enter_context(writer.loops(loop for loop in loops if loop in nest.ordered))
+            place, length = (writer.size(each - BEGIN.index) for each in (writer.split.place, END.index))
+            stack.enter_context(writer.block(f"if uint64({place}) < uint64({length})"))
+            loops = [loop for loop in loops if loop not in nest.ordered]
+        if not isinstance(nest, CountedScatter):
+            stack.enter_context(writer.loops(loops, spread))
+            yield nest
+            return
+        cut = max((position for position, loop in enumerate(loops, 1) if loop in nest.entries), default=0)
+        stack.enter_context(writer.loops(loops[:cut], spread))
+        for header, variant in ((f"if {writer.load(nest.tally).text} < {CROWDED}", nest), ("else", nest.crowded())):
+            with writer.block(header), writer.loops(loops[cut:], spread):
+                yield variant
 
 
 def _transposition(writer: Writer, nest: Nest, schedule: Transposition) -> None:

@@ -15,6 +15,7 @@ from .costs import Costs
 from .lanes import Lanes, Pattern, fitting_width, offset, pattern
 from .layouts import wanted_layout
 from .repacking import Repack, Repacker
+from .scatters import CountedScatter
 from .schedules import Schedule
 
 KERNEL_SLOTS = 60  # to start a kernel
@@ -39,6 +40,8 @@ class Option:
 
 
 def options_along(nest: Nest, lanes: Lanes, known: Layouts, costs: Costs, repacker: Repacker) -> Iterator[Option]:
+    if isinstance(nest, CountedScatter) and lanes.loop in nest.entries:
+        return  # each entry takes a branch of its own
     open_accesses = (access for access in (*nest.reads, *nest.writes) if access.buffer not in known)
     wishes = ((x.buffer, wanted_layout(x, lanes.loop, lanes.width, row_loop(nest))) for x in open_accesses)
     wanted = {buffer: layout for buffer, layout in wishes if layout}

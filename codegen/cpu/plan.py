@@ -14,12 +14,12 @@ from ..lower import lower
 from ..memory import Arena, lifetimes, plan_arena
 from ..order import order, samples_first
 from ..terms import Graph
-from .coalescing import coalesced
 from .costs import Costs
 from .kernels import Kernel, Stage
 from .owners import owned_axes
 from .partials import in_parts
 from .recompute import recomputed
+from .scatters import with_accurate_scatters
 from .scheduling import Scheduled, schedule
 from .stages import plan_stages
 from .stopping import needs_pieces, stoppable_stages
@@ -52,7 +52,7 @@ class Plan:
 
 def make_plan(graph: Graph, layouts: Mapping[int, Layout], costs: Costs) -> Plan:
     """`layouts` are those that variables already have, by their numbers."""
-    routine = samples_first(fuse(coalesced(lower(graph))))
+    routine = samples_first(fuse(with_accurate_scatters(lower(graph))))
     costs = replace(costs, owners=owned_axes(routine, costs))
     routine = order(in_parts(routine, costs))
     scheduled = schedule(routine, {routine.variables[number]: layout for number, layout in layouts.items()}, costs)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -58,6 +58,8 @@ class Scatter(Op):
     """Takes (base, values, *indices). Where Gather would read, "add" adds every value and "set" keeps the last."""
 
     mode: str
+    # A promise that few values meet at any place, which spares counting them. It does not change what the op means.
+    is_spread: bool = field(default=False, compare=False)
 
     def result_type(self, *inputs: TensorVariable) -> tuple[str, Pattern]:
         return common_dtype(self, inputs[:2], "iuf" if self.mode == "add" else "biuf"), inputs[0].broadcastable
