@@ -118,7 +118,7 @@ def _runs(
 
 
 def _outer_loops(writer: Writer, nest: Nest, loops: list[Loop]) -> Iterator[Nest]:
-    """Opens the loops, and gives the nest to write inside. For a counted scatter, it does so in each of two branches."""
+    """Opens the loops and gives the nest to write inside; for a counted scatter, once in each of two branches."""
     spread = [writer.lanes] if writer.lanes else []
     with ExitStack() as stack:
         if isinstance(writer.split, Route):

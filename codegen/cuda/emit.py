@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..index import Loop, Size, bounds, ceiling, product
 from ..loops import Access, Nest, Repeat
@@ -96,7 +96,9 @@ def _reduce(writer: Writer, nest: Nest, sweep: Sweep, member: Size, part: Size) 
     """Run the inner loops, and leave the totals with each team's first member."""
     sharers = sweep.team * sweep.parts
     steps = ceiling(product(loop.extent for loop in sweep.inner_loops), sharers)
-    dtypes = {total: accumulator_dtype(total, bounds(steps)[1]) for total in nest.totals}
+    # A long sum of products runs in float64 just as any other long sum does.
+    as_sums = {total: replace(total, kind=total.kind.replace("dot", "sum")) for total in nest.totals}
+    dtypes = {total: accumulator_dtype(as_sums[total], bounds(steps)[1]) for total in nest.totals}
     names = {total: writer.assign("total", neutral(total.kind, dtype)) for total, dtype in dtypes.items()}
     outer_mask, step = writer.mask, Loop(steps)
     with writer.nested([step] if sharers > 1 else sweep.inner_loops, "k"):
@@ -104,7 +106,11 @@ def _reduce(writer: Writer, nest: Nest, sweep: Sweep, member: Size, part: Size) 
             writer.unravel((part * steps + step.index) * sweep.team + member, sweep.inner_loops, "k")
         writer.statements(nest.body, nest.inner_stores)
         for total, name in names.items():
-            text = writer.accumulated(total, name, dtypes[total])
+            if total.kind == "dot" and dtypes[total] != total.dtype:
+                term = applied("mul", *(writer.known[operand].text for operand in total.operands))
+                text = applied("add", applied(dtypes[total], term), name)
+            else:
+                text = writer.accumulated(total, name, dtypes[total])
             if writer.mask and writer.mask != outer_mask:
                 text = applied("where", writer.mask, text, name)
             writer.line(f"{name} = {text}")

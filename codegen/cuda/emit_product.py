@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from ..index import Size, bounds, ceiling, product
 from ..loops import Nest, loads
 from ..spelling import word_for
-from ..text import Spelled
+from ..text import LONGEST_FLOAT32_SUM, Spelled
 from .grouping import Phase
 from .hardware import WARP
 from .tiling import Side, Tiling
 from .writer import Writer
 
+TILES_PER_RUN = LONGEST_FLOAT32_SUM  # a tile is summed from zero, and so is one term of its run
 LOADS_AHEAD = 8  # elements whose epilogue's loads a thread starts before it stores any
 
 
@@ -35,30 +39,63 @@ def emit_product(writer: Writer, phase: Phase) -> Size:
     sum_strides = (1, left.length + 4) if tiling.writes_along_rows else (right.length + 8, 1)
     layer_room = max(left.length * sum_strides[0], right.length * sum_strides[1])
     room = writer.shared(dtype, max(stages * stage, tiling.layers * layer_room))
-    sums = writer.assign("sums", f"zero_sums({word_for(dtype)}, {left.warp_length}, {right.warp_length})")
-    steps = ceiling(product(loop.extent for loop in tiling.inner_loops), depth * tiling.parts)
-    with writer.repeated(steps + stages - 1, "tile") as step:
-        writer.line(f"await_copies({stages - 2})")
+    all_steps = ceiling(product(loop.extent for loop in tiling.inner_loops), depth * tiling.parts)
+    with _runs(writer, tiling, dtype, all_steps, room, (layer_room, *sum_strides)) as (done, steps):
+        sums = writer.assign("sums", f"zero_sums({word_for(dtype)}, {left.warp_length}, {right.warp_length})")
+        with writer.repeated(steps + stages - 1, "tile") as step:
+            writer.line(f"await_copies({stages - 2})")
+            writer.line("barrier()")
+            with writer.block(f"if {writer.size(step)} < {writer.size(steps)}"):
+                deepest = ((phase.part.index * all_steps if phase.part else 0) + done + step) * depth
+                for side, first, start in zip((left, right), firsts, starts, strict=True):
+                    _fetch(writer, tiling, side, first, deepest, writer.at(room, step % stages * stage + start))
+            writer.line("close_copies()")
+            with writer.block(f"if {stages - 2} < {writer.size(step)}"):
+                share, operands = depth // tiling.layers, []
+                for side, corner, start in zip((left, right), corners, starts, strict=True):
+                    along, deep = side.strides(depth)
+                    place = (step + 1) % stages * stage + start + corner * along + layer * share * deep
+                    operands.append(f"{writer.at(room, place)}, {along}, {deep}")
+                word = "add_tf32_product" if tiling.precision == "tf32" else "add_product"
+                writer.line(f"{word}({sums}, {', '.join(operands)}, {share})")
         writer.line("barrier()")
-        with writer.block(f"if {writer.size(step)} < {writer.size(steps)}"):
-            deepest = ((phase.part.index * steps if phase.part else 0) + step) * depth
-            for side, first, start in zip((left, right), firsts, starts, strict=True):
-                _fetch(writer, tiling, side, first, deepest, writer.at(room, step % stages * stage + start))
-        writer.line("close_copies()")
-        with writer.block(f"if {stages - 2} < {writer.size(step)}"):
-            share, operands = depth // tiling.layers, []
-            for side, corner, start in zip((left, right), corners, starts, strict=True):
-                along, deep = side.strides(depth)
-                place = (step + 1) % stages * stage + start + corner * along + layer * share * deep
-                operands.append(f"{writer.at(room, place)}, {along}, {deep}")
-            word = "add_tf32_product" if tiling.precision == "tf32" else "add_product"
-            writer.line(f"{word}({sums}, {', '.join(operands)}, {share})")
-    writer.line("barrier()")
-    place = layer * layer_room + corners[0] * sum_strides[0] + corners[1] * sum_strides[1]
-    writer.line(f"spill_sums({sums}, {writer.at(room, place)}, {sum_strides[0]}, {sum_strides[1]})")
-    writer.line("barrier()")
+        place = layer * layer_room + corners[0] * sum_strides[0] + corners[1] * sum_strides[1]
+        writer.line(f"spill_sums({sums}, {writer.at(room, place)}, {sum_strides[0]}, {sum_strides[1]})")
+        writer.line("barrier()")
     _epilogue(writer, phase.nest, tiling, firsts, room, (layer_room, *sum_strides))
     return blocks
+
+
+@contextmanager
+def _runs(
+    writer: Writer, tiling: Tiling, dtype: str, steps: Size, room: str, strides: tuple[int, int, int]
+) -> Iterator[tuple[Size, Size]]:
+    """Cuts a long float32 sum into runs of tiles. Gives how many steps come before a run, and how many it has.
+
+    Each run starts from zero and leaves its sums in `room`. They are added up in float64, and the total is left there.
+    """
+    if dtype != "float32" or bounds(steps)[1] <= TILES_PER_RUN:
+        yield 0, steps
+        return
+    rows, columns = tiling.left.length, tiling.right.length
+    runs, cells = steps // TILES_PER_RUN + 1, tiling.layers * rows * columns // tiling.threads
+    totals = writer.assign("totals", f"scratch({word_for('float64')}, {cells})")
+    # A single run needs no totals. Since this count is open, they also stay out of the registers that the tiles need.
+    turns = writer.counter("cells", f"minimum({writer.size((runs - 1) * cells)}, {cells})", cells + 1)
+    with writer.repeated(runs, "run") as run:
+        done = run * TILES_PER_RUN
+        yield done, writer.counter("steps", f"minimum({writer.size(steps - done)}, {TILES_PER_RUN})", TILES_PER_RUN + 1)
+        with writer.repeated(turns, "cell") as cell:
+            line, column = writer.divided(cell * tiling.threads + writer.thread, columns, "place")
+            layer, row = writer.divided(line, rows, "line")
+            place, own = (
+                writer.at(room, layer * strides[0] + row * strides[1] + column * strides[2]),
+                writer.at(totals, cell),
+            )
+            total = writer.assign("total", f"read({own}, 0 < {writer.size(run)}) + float64(read({place}))")
+            writer.line(f"write({own}, {total})")
+            writer.line(f"write({place}, float32({total}))")
+        writer.line("barrier()")
 
 
 def _fetch(writer: Writer, tiling: Tiling, side: Side, first: Size, deepest: Size, target: str) -> None:

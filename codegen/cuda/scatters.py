@@ -2,6 +2,7 @@
 
 The entries are sorted by target and then by their own number, so those of one target form a run. Runs are added up, or
 their last entries stored. Nothing is added atomically, and every call gives the same bits.
+A run is summed in chunks, and a long sum of chunks runs in float64 as any reduction does, which keeps `scatter_policy`.
 """
 
 from __future__ import annotations

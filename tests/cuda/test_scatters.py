@@ -64,3 +64,13 @@ def test_the_update_of_a_sparse_layer_joins_its_gradient_and_reads_grow_with_the
         assert "weights <- weights" in train.explain(data).rpartition("kernel")[2]
         assert "reducing a run" in train.explain(data).rpartition("kernel")[2]
     assert counts[1] < 6 * counts[0]  # four times the entries, the rows and the table
+
+
+def test_a_crowded_row_of_a_large_table_keeps_its_digits():
+    rows, values = T.lvector(), T.fmatrix()
+    add = forno.function([rows, values], T.inc_subtensor(T.zeros((4000, 17))[rows], values), device="cuda-emulator")
+    given, terms = np.minimum(rng.zipf(2, 30_000) - 1, 3999), rng.random((30_000, 17), "float32") + 1
+    terms[np.flatnonzero(given == 0)[[0, 700, -1]], [0, 1, 2]] = np.inf, np.nan, -np.inf
+    exact = np.zeros((4000, 17))
+    np.add.at(exact, given, terms)
+    np.testing.assert_allclose(add(given, terms), exact, rtol=5e-7)
