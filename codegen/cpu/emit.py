@@ -13,9 +13,9 @@ from ..text import KernelText, Parameter, Spelled, accumulator_dtype, applied, n
 from .emit_runs import LONGEST_UNCUT_MATMUL, MATMUL_RUN
 from .emit_tiles import Tiles
 from .kernels import Kernel
-from .lanes import Pattern, pattern
+from .lanes import Lanes, Pattern, fitting_width, pattern
 from .plan import Plan
-from .routing import Route
+from .routing import TESTED_AT_ONCE, Route
 from .scatters import CROWDED, CountedScatter
 from .schedules import Sweep, Tiling, Transposition
 from .writer import BEGIN, END, Writer
@@ -122,9 +122,7 @@ def _outer_loops(writer: Writer, nest: Nest, loops: list[Loop]) -> Iterator[Nest
     spread = [writer.lanes] if writer.lanes else []
     with ExitStack() as stack:
         if isinstance(writer.split, Route):
-            stack.enter_context(writer.loops(loop for loop in loops if loop in nest.ordered))
-            place, length = (writer.size(each - BEGIN.index) for each in (writer.split.place, END.index))
-            stack.enter_context(writer.block(f"if uint64({place}) < uint64({length})"))
+            stack.enter_context(_routed(writer, writer.split, [loop for loop in loops if loop in nest.ordered]))
             loops = [loop for loop in loops if loop not in nest.ordered]
         if not isinstance(nest, CountedScatter):
             stack.enter_context(writer.loops(loops, spread))
@@ -135,6 +133,23 @@ def _outer_loops(writer: Writer, nest: Nest, loops: list[Loop]) -> Iterator[Nest
         for header, variant in ((f"if {writer.load(nest.tally).text} < {CROWDED}", nest), ("else", nest.crowded())):
             with writer.block(header), writer.loops(loops[cut:], spread):
                 yield variant
+
+
+@contextmanager
+def _routed(writer: Writer, route: Route, entries: list[Loop]) -> Iterator[None]:
+    """Loops over the entries that land in the block of rows. Most do not, so they are tested a vector at a time."""
+    *outer, last = entries
+    tested, along_row = Lanes(last, fitting_width(last.extent, TESTED_AT_ONCE)), writer.lanes
+    with writer.loops([*outer, last], [tested]):
+        writer.lanes = tested
+        rows = writer.vector(writer.load(route.indices.substituted(tested.values)))
+        inside = f"uint64({rows} - {writer.size(BEGIN.index)}) < uint64({writer.size(END.index - BEGIN.index)})"
+        hits = writer.assign("hits", f"lane_bits({inside}{writer.masking()})")
+        writer.lanes = along_row
+        with writer.block(f"while {hits} != 0"):
+            writer.known[last] = Spelled(writer.assign("i", f"{writer.size(tested.first)} + trailing_zeros({hits})"))
+            writer.line(f"{hits} = and_({hits}, {hits} - 1)")
+            yield
 
 
 def _transposition(writer: Writer, nest: Nest, schedule: Transposition) -> None:

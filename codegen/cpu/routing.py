@@ -9,14 +9,15 @@ from ..index import Loop, Size, leaves, terms
 from ..loops import Lookup, Nest
 
 MOST_BLOCKS = 128  # every block looks at every entry's index
+TESTED_AT_ONCE = 32  # indices
 
 
 class Route(Loop):
     """Stands for the first axis of a scatter's target. Nothing counts through it: `place` says where a turn lands."""
 
-    def __init__(self, extent: Size, place: Size) -> None:
+    def __init__(self, extent: Size, lookup: Lookup) -> None:
         super().__init__(extent)
-        self.place = place
+        self.place, self.indices = lookup.index, lookup.access
 
 
 def route(nest: Nest) -> Route | None:
@@ -26,6 +27,6 @@ def route(nest: Nest) -> Route | None:
     if any(loop in leaves(target.index[0]) for loop in nest.loops if loop not in nest.ordered):
         return None
     match terms(target.index[0]):
-        case [((Lookup(),), 1)] if isinstance(target.buffer.shape[0], int):
-            return Route(target.buffer.shape[0], target.index[0])
+        case [((Lookup() as lookup,), 1)] if isinstance(target.buffer.shape[0], int):
+            return Route(target.buffer.shape[0], lookup)
     return None

@@ -20,7 +20,7 @@ def unshared(monkeypatch):
     """Leaves only schedules that do not share out a sum, as are chosen for results too large to emulate."""
     sweeps, tilings = sweeping._sweeps, tiling._tilings
     monkeypatch.setattr(sweeping, "_sweeps", lambda *x: (each for each in sweeps(*x) if each.team * each.parts == 1))
-    monkeypatch.setattr(tiling, "_tilings", lambda *x: (each for each in tilings(*x) if each.parts == 1))
+    monkeypatch.setattr(tiling, "_tilings", lambda *x: (each for each in tilings(*x) if each.layers * each.parts == 1))
     monkeypatch.setattr(cache, "load", lambda key: None)
     monkeypatch.setattr(cache, "store", lambda key, data: None)
 

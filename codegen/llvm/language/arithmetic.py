@@ -8,12 +8,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 
 from ....dsl.primitives import SCALAR_OPS
 from ....dsl.types import KINDS
 from ...spelling import COMBINERS, word_for
 from .. import maths
-from ..builder import Value, constant
+from ..builder import BIT, WORD, Value, constant
 from .words import Operand, Pointer, Site, vector, widest, word
 
 OPERATORS = {
@@ -103,6 +104,19 @@ def splat(site: Site, x: Operand, lanes: Operand) -> Value:
 def first_lanes(site: Site, count: Operand, x: Operand, otherwise: Operand) -> Value:
     lanes = widest(x, otherwise)
     return site.mask(count, lanes).select(site.value(x, lanes), site.value(otherwise, lanes))
+
+
+@word(lambda x, count=None: vector("int64"))
+def lane_bits(site: Site, x: Operand, count: Operand | None = None) -> Value:
+    """A word whose bit n is lane n of a condition, for the first `count` of fewer than 64 lanes."""
+    holds = site.value(x) & site.mask(count, x.lanes) if count else site.value(x)
+    return Value(site.builder, site.builder.zext(site.builder.bitcast(holds.raw, ir.IntType(x.lanes)), WORD))
+
+
+@word(_one_number)
+def trailing_zeros(site: Site, x: Operand) -> Value:
+    """The position of the lowest set bit of a word that is not 0."""
+    return Value(site.builder, site.builder.cttz(site.value(x).raw, BIT(1)))
 
 
 @word(lambda *operands: vector(operands[0].dtype, widest(*operands)))
