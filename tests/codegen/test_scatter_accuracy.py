@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 import scipy.sparse
+from random_graphs import argument, compare, variable
 
 import forno
 import forno.tensor as T
+from forno.codegen.llvm.target import host_families
 
 pytestmark = pytest.mark.cpu
 
@@ -121,3 +123,13 @@ def test_scatters_that_cannot_crowd_are_not_counted():
     text = forno.function([images], forno.grad(pooled.sum(), images)).explain(positive(2, 16, 22, 22))
     assert "inrange" in text
     assert "wide sum" not in text
+
+
+@pytest.mark.parametrize("cpu", host_families())
+@pytest.mark.parametrize("places", [("n",), ("n", 3), (45, "n")])
+def test_each_block_of_rows_finds_its_own_entries(capsys, cpu, places):
+    table = variable("float32", (20_000, 35))
+    rows = T.cast(argument("uint8", places), "int64").T % 3 * 9999
+    update = table / 2 + forno.grad(T.sqr(table[rows]).sum(), table)
+    compare([], {table: update}, [{"n": 5}, {"n": 1601}], threads=2, cpu=cpu, fence=True, show=True)
+    assert "threads share a loop of 20000, in blocks" in capsys.readouterr().out
