@@ -8,8 +8,10 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 
-from .index import Index, Loop
+from .index import Index, Loop, bounds, product
 from .loops import Access, Body, Buffer, Nest, Routine, Unit, Worklist, copy_nest, flattened, loads, units
+
+LONG_MATMUL = 1 << 32  # multiplications, which take a core some tenth of a second
 
 
 def order(routine: Routine) -> Routine:
@@ -158,8 +160,11 @@ def _phase(unit: Unit) -> int:
 
 
 def _may_end_the_call(unit: Unit) -> bool:
-    """A check may fail, and Ctrl-C may stop a loop or a matmul that updates nothing itself."""
-    return isinstance(unit, Body) or unit.checks or (unit.is_product and not unit.commits)
+    """A check may fail, and Ctrl-C may stop a loop, or a long matmul that updates nothing itself."""
+    if isinstance(unit, Body) or unit.checks:
+        return True
+    most = bounds(product(loop.extent for loop in (*unit.loops, *unit.inner_loops)))[1]
+    return unit.is_product and not unit.commits and most > LONG_MATMUL
 
 
 def _variables_read(unit: Unit) -> list[Buffer]:

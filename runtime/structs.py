@@ -69,7 +69,7 @@ def _assumptions(numpy_api: Any) -> Iterator[tuple[str, bool]]:
     misaligned = np.ndarray((2,), np.float32, array.data, 1)
     plain = [_read(each, ARRAY_FLAGS) & CONTIGUOUS_AND_ALIGNED for each in (array, array.T, misaligned)]
     yield "an array's flags", plain[0] == CONTIGUOUS_AND_ALIGNED not in plain[1:]
-    for number, code in zip(TypeNumber, (np.int64, np.uint64, "q", "Q", "f", "d"), strict=True):
+    for number, code in zip(TypeNumber, ("int64", "uint64", "q", "Q", "f", "d"), strict=True):
         dtype = np.dtype(code)
         yield "a dtype's number", _read(dtype, DTYPE_NUMBER) == number
         yield "a dtype's size", _read(dtype, DTYPE_ITEMSIZE) == dtype.itemsize
