@@ -54,7 +54,7 @@ def _is_seeded() -> bool:
     if _Source.seeded or _lent.get():
         return True
     # `np.random.seed` drops the entropy with which NumPy started its global generator.
-    return _Source.rng is np.random and np.random.get_bit_generator().seed_seq is None  # type: ignore[no-untyped-call]
+    return _Source.rng is np.random and np.random.get_bit_generator().seed_seq is None
 
 
 @contextmanager
