@@ -311,7 +311,7 @@ def copysign(x: Operand, y: Operand) -> TensorVariable:
 def root(x: TensorVariable, exponent: float = 0.5) -> TensorVariable:
     """x ** exponent within a norm. At 0 it is 0 and flat, as `abs` is, where a power's slope would be infinite."""
     zero = cast(eq(x, 0), x.dtype)
-    return pow(x + zero, cast(exponent, x.dtype)) * (1 - zero)
+    return weak_like(pow(x + zero, cast(exponent, x.dtype)) * (1 - zero), x)
 
 
 def hypot(x: Operand, y: Operand) -> TensorVariable:

@@ -62,6 +62,7 @@ SCALES = {
     "means": lambda x, mask: mask.mean(1, keepdims=True),
     "a deviation": lambda x, mask: mask.std(),
     "a median": lambda x, mask: T.median(mask),
+    "norms of sizes": lambda x, mask: T.hypot(x.shape[0], x.shape[1]) * T.norm(x.size, 3) * T.logsumexp(x.size),
     "an integer beyond 64 bits": lambda x, mask: 10**20,
     "a sum of means": lambda x, mask: mask.mean(0).sum(),
 }
