@@ -15,6 +15,7 @@ from forno.dsl import evaluate as evaluator
 from forno.dsl import primitives as ops
 from forno.dsl.evaluate import evaluate
 from forno.dsl.graph import toposort
+from forno.dsl.scan.optimise import optimise_loops
 from forno.dsl.stability import stabilise
 
 from .bad_indices import bad_indices_are_dead, junk_for_bad_indices
@@ -164,10 +165,21 @@ def _check_call(subject, arrays, when):
         pairs = zip(before, subject.state(), strict=True)
         assert all(np.array_equal(*pair, equal_nan=True) for pair in pairs), f"state changed {when}"
         return
-    is_dead = isinstance(refusal, IndexError) and bad_indices_are_dead(roots, values)
-    assert is_dead, f"no error {when}, where the reference says: {refusal}"
+    # The fault must lie in dead code: in elements that no result depends on, or in a loop's result that nothing reads.
+    complaint = f"no error {when}, where the reference says: {refusal}"
+    if not _shapes_fit(roots, values):
+        roots = optimise_loops(roots)
+        assert _shapes_fit(roots, values), complaint
+    assert bad_indices_are_dead(roots, values), complaint
     with junk_for_bad_indices(0):
         _check_results(subject, arrays, results, roots, values, evaluate(roots, values), when)
+
+
+def _shapes_fit(roots, values):
+    with suppress(forno.ShapeError), junk_for_bad_indices(0):
+        evaluate(roots, values)
+        return True
+    return False
 
 
 def _check_results(subject, arrays, results, roots, values, wanted, when):
