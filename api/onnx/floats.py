@@ -45,8 +45,8 @@ def _log1p(x: TensorVariable) -> TensorVariable:
 
 
 def _sigmoid(x: TensorVariable) -> TensorVariable:
-    small = T.exp(-abs(x))
-    return T.switch(x < 0, small, 1) / (1 + small)
+    """A denormal result is 0, as it is in forno."""
+    return T.switch(x < number(math.log(np.finfo(x.dtype).tiny), x), 0, 1 / (1 + T.exp(-x)))
 
 
 def _arctan2(y: TensorVariable, x: TensorVariable) -> TensorVariable:
