@@ -10,6 +10,7 @@ from .dsl.splitting import Split, split
 from .functions import Definition, Function, define
 from .runtime.training.dataset import Feed
 
+_ROLES: dict[Feed, Role] = {Feed.BATCH: Rows(0), Feed.WHOLE: Kind.COMMON, Feed.ROW: Kind.CALL}
 # Of a sparse matrix's values, columns, rows, height and width.
 _SPARSE_ROLES: list[Role] = [Rows(0), Rows(0), Positions(0), Rows(0), Kind.COMMON]
 
@@ -21,7 +22,7 @@ def split_function(function: Function, feeds: Sequence[Feed]) -> tuple[Split, li
         if parameter.sparse:
             roles += _SPARSE_ROLES
         else:
-            roles.append({Feed.BATCH: Rows(0), Feed.WHOLE: Kind.COMMON, Feed.ROW: Kind.CALL}[feed])
+            roles.append(_ROLES[feed])
     computation = function.computation
     found = split(computation, dict(zip(computation.inputs, roles, strict=True)))
     parts = [each.computation for each in found.passes]

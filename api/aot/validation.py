@@ -14,6 +14,8 @@ from ..validation import split_function
 from .manifest import FunctionEntry, PassEntry, SplitEntry
 from .shapes import Family, families
 
+MOST_FREE = 3  # extents of a pass, which may lack the op that ties the inputs' lengths together
+
 
 class Splits:
     """The splits of the functions with no updates. `functions` and `families` hold their passes, by made-up names."""
@@ -26,7 +28,7 @@ class Splits:
             if not function.computation.updates:
                 split, parts = split_function(function, usual_feeds(function._signature.inputs))
                 passes = {f"{name}, pass {number} of validation": part for number, part in enumerate(parts, 1)}
-                if (shaped := _families(split, passes, found[name].arguments[: len(function.parameters)])) is None:
+                if (shaped := _families(split, passes, found[name], len(function.parameters))) is None:
                     split, passes, shaped = replace(split, method="whole", passes=()), {}, {}
                 self._splits[name] = split, list(passes)
                 self.functions |= passes
@@ -49,9 +51,9 @@ class Splits:
         return list(by_name.values())
 
 
-def _families(split: Split, passes: Mapping[str, Function], arguments: Sequence[Shape]) -> dict[str, Family] | None:
-    """None if a total has no fixed shape, since a pass that takes it would need programs for all its sizes."""
-    shapes = [[size if isinstance(size, int) else None for size in shape] for shape in arguments]
+def _families(split: Split, passes: Mapping[str, Function], whole: Family, arity: int) -> dict[str, Family] | None:
+    """None if the passes would need too many programs, as they do for all the sizes of a total with no fixed shape."""
+    shapes = [_pinned(shape) for shape in whole.arguments[:arity]]
     found: dict[str, Family] = {}
     for (name, function), each in zip(passes.items(), split.passes, strict=True):
         given = {f"{name}.{number}": shapes[place] for number, place in enumerate(each.operands, 1)}
@@ -59,8 +61,14 @@ def _families(split: Split, passes: Mapping[str, Function], arguments: Sequence[
             found |= families({name: function}, given)
         except ShapeError:
             return None
-        totals = found[name].outputs
-        if any(rule == "join" for rule, _ in each.rules) or not all(type(x) is int and x for s in totals for x in s):
+        totals = [_pinned(shape) for shape in found[name].outputs]
+        if any(rule == "join" for rule, _ in each.rules) or not all(map(all, totals)):
             return None
-        shapes += [[size if isinstance(size, int) else None for size in shape] for shape in totals]
+        if len(found[name].free) > max(len(whole.free), MOST_FREE):
+            return None
+        shapes += totals
     return found
+
+
+def _pinned(shape: Shape) -> list[int | None]:
+    return [size if isinstance(size, int) and size else None for size in shape]
