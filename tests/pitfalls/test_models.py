@@ -58,7 +58,7 @@ def test_an_empty_batch_leaves_the_stored_statistics_alone():
     normalise = forno.function([x], layers.get_output(net))
     assert normalise(np.zeros((0, 2, 3))).shape == (0, 2, 3)
     assert (net.mean.get_value().tolist(), net.inv_std.get_value().tolist()) == ([0, 0], [1, 1])
-    normalise(np.full((1, 2, 3), 10))
+    normalise(np.full((6, 2, 3), 10))
     assert net.mean.get_value().tolist() == [1, 1]
 
 
