@@ -21,12 +21,50 @@ __all__ = ["MultiHeadAttentionLayer"]
 
 
 class MultiHeadAttentionLayer(MergeLayer):
-    """Scaled dot-product attention in `num_heads` heads, on (batch, steps, features), to an output of the same shape.
+    """Multi-head scaled dot-product attention, with its four linear projections.
 
-    Keys and values come from `context_input`, or else from the input itself. `mask_input` is nonzero where a key may
-    be seen: (batch, keys) for padding, or (batch, steps, keys). With `causal`, step i sees keys up to i. Padding, and
-    any key that no step sees, is read as zeros whatever it holds. A step that sees no key gives the output's bias.
-    `W` and `b` initialise each of the four projections: query, key, value and output.
+    Maps (batch, steps, features) to the same shape. The number of features must be fixed. The layer adds no dropout,
+    residual connection or positional encoding.
+
+    Padding, and any key that no query attends to, is read as zeros whatever it holds. A query that may attend to no key
+    gives `b_output`.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The source of the queries, or its shape.
+    num_heads : int
+        The number of heads, which must divide the number of features.
+    context_input : Layer, tuple or None, default None
+        The source of the keys and values for cross-attention, of shape (batch, keys, context features). None means
+        self-attention.
+    mask_input : Layer, tuple or None, default None
+        A mask of shape (batch, keys) for padding, or (batch, steps, keys). It is nonzero where a key may be attended
+        to, which is the opposite of PyTorch's `key_padding_mask`.
+    causal : bool, default False
+        Whether step i attends only to keys 0 to i.
+    W : initializer, array or expression, default init.GlorotUniform()
+        The initial weights of each of the four projections.
+    b : initializer, array, expression or None, default init.Constant(0.0)
+        The initial bias of each of the four projections, or None for no biases.
+    **kwargs
+        Only `name` (str), which labels the layer in error messages and prefixes the names of its parameters.
+
+    Attributes
+    ----------
+    W_query, W_output : shared variables of shape (features, features)
+        The projections of the queries and of the output, applied as ``x @ W``.
+    W_key, W_value : shared variables of shape (context features, features)
+        The projections of the keys and of the values.
+    b_query, b_key, b_value, b_output : shared variables of shape (features,), or None
+        The biases.
+
+    Examples
+    --------
+    >>> net = layers.InputLayer((None, 10, 16))
+    >>> net = layers.MultiHeadAttentionLayer(net, num_heads=4, causal=True)
+    >>> net.output_shape
+    (None, 10, 16)
     """
 
     def __init__(

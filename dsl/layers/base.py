@@ -19,9 +19,40 @@ LayerShape = tuple[Any, ...]  # for each axis an int, or None if only a call wil
 
 
 class Layer:
-    """A step of a network, fed by the layer `incoming` or standing alone with `incoming` as its input shape.
+    """The base class of layers, which hold parameters and turn an input expression into an output expression.
 
-    A subclass defines `get_output_for`, and `get_output_shape_for` if it changes the shape.
+    A layer is connected to its input when it is made, so the last layer stands for the whole network. Layers are not
+    called on data: `get_output` builds a symbolic expression, and `forno.function` compiles it.
+
+    A subclass creates its parameters with `add_param` and defines `get_output_for`. If it changes the shape, it also
+    defines `get_output_shape_for`.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    name : str or None, default None
+        A name for error messages, and a prefix for the names of parameters.
+
+    Attributes
+    ----------
+    input_layer : Layer or None
+        The layer that feeds this one, or None if `incoming` was a shape.
+    input_shape, output_shape : tuple
+        The shapes, with None for each size that is not fixed.
+    params : dict
+        Maps each parameter to the set of its tags.
+    get_output_kwargs : list of str
+        Keywords of `get_output` that the layer reads from ``**kwargs``. Listing one prevents the warning that no layer
+        takes it.
+
+    Examples
+    --------
+    >>> class Double(layers.Layer):
+    ...     def get_output_for(self, input, **kwargs):
+    ...         return 2 * input
+    >>> layers.get_output(Double(layers.InputLayer((None, 2))), np.ones((1, 2))).eval().tolist()
+    [[2.0, 2.0]]
     """
 
     name: str | None = None
@@ -99,17 +130,78 @@ class Layer:
         return shape
 
     def get_output_shape_for(self, input_shape: LayerShape) -> LayerShape:
-        """The shape of the output for an input of this shape."""
+        """Compute the shape of the output for a given input shape. The base class returns it unchanged.
+
+        Parameters
+        ----------
+        input_shape : tuple
+            The size of each axis, or None where it is not fixed.
+
+        Returns
+        -------
+        tuple
+            The shape of the output, in the same form.
+
+        Examples
+        --------
+        >>> net = layers.DenseLayer(layers.InputLayer((None, 4)), 3, name="fc")
+        >>> net.get_output_shape_for((32, 4))
+        (32, 3)
+        """
         return input_shape
 
     def get_output_for(self, *input: Any, **kwargs: Any) -> TensorVariable:
-        """The output expression for one `input` expression. `kwargs` are those given to `get_output`."""
+        """Build the output expression of this layer alone. Every subclass defines this method.
+
+        To apply a whole network, use `get_output`.
+
+        Parameters
+        ----------
+        *input : TensorVariable
+            One argument: the input expression, or for a `MergeLayer` a list of them.
+        **kwargs
+            The keywords that `get_output` was given, such as `deterministic`. A layer must accept and ignore those that
+            it does not know.
+
+        Returns
+        -------
+        TensorVariable
+            The symbolic output.
+
+        Examples
+        --------
+        >>> net = layers.DenseLayer(layers.InputLayer((None, 4)), 3, name="fc")
+        >>> net.get_output_for(T.ones((2, 4))).eval().shape
+        (2, 3)
+        """
         raise NotImplementedError(f"{self._origin}: {type(self).__name__} does not define get_output_for")
 
     def add_param(self, spec: ParamSpec, shape: Sequence[int], name: str | None = None, **tags: bool) -> Any:
-        """Make and register a parameter: a shared variable, unless `spec` is another expression.
+        """Create a parameter and register it with this layer.
 
-        It is tagged "trainable" and "regularizable" unless these are given as False.
+        Parameters
+        ----------
+        spec : initializer, array or expression
+            An initializer, or any function of the shape, is called for the initial value. An array is the initial value
+            and keeps its dtype. A shared variable or another expression is used as it is.
+        shape : tuple of int
+            The shape of the parameter. Every size must be fixed.
+        name : str or None, default None
+            The name of the parameter. If the layer has a name, the full name is "layer.parameter".
+        **tags : bool
+            The tags to set or clear. `trainable` and `regularizable` are set unless they are given as False.
+
+        Returns
+        -------
+        TensorVariable
+            A new shared variable, or `spec` itself if it is an expression.
+
+        Examples
+        --------
+        >>> layer = layers.Layer((None, 4), name="gate")
+        >>> gain = layer.add_param(init.Constant(1), (4,), "gain", regularizable=False)
+        >>> gain.name, layer.params[gain]
+        ('gate.gain', {'trainable'})
         """
         if name is not None and self.name is not None:
             name = f"{self.name}.{name}"
@@ -121,9 +213,26 @@ class Layer:
         return param
 
     def get_params(self, unwrap_shared: bool = True, **tags: bool) -> list[Any]:
-        """The parameters that have every tag given as True, and none given as False.
+        """List the parameters of this layer alone. For a whole network, use `get_all_params`.
 
-        With `unwrap_shared`, a parameter that is an expression gives way to the shared variables in it.
+        Parameters
+        ----------
+        unwrap_shared : bool, default True
+            Whether a parameter that is an expression is replaced by the shared variables in it.
+        **tags : bool
+            Filters. `trainable=True` keeps the parameters that have this tag, and `regularizable=False` those that lack
+            that one. Any tag may be used. With no filter, all parameters count, running statistics included.
+
+        Returns
+        -------
+        list of TensorVariable
+            The parameters that match `tags`, in the order of their creation.
+
+        Examples
+        --------
+        >>> net = layers.DenseLayer(layers.InputLayer((None, 4)), 3, name="fc")
+        >>> [param.name for param in net.get_params(regularizable=True)]
+        ['fc.W']
         """
         chosen = [
             param for param, own in self.params.items() if all((tag in own) == bool(on) for tag, on in tags.items())
@@ -135,7 +244,35 @@ Incoming = Layer | LayerShape
 
 
 class MergeLayer(Layer):
-    """A layer with several inputs. Its `get_output_for` and `get_output_shape_for` take lists."""
+    """The base class of layers with several inputs.
+
+    A subclass defines both `get_output_for`, which takes a list of expressions, and `get_output_shape_for`, which takes
+    a list of shapes.
+
+    Parameters
+    ----------
+    incomings : list of Layer or tuple
+        The layers that feed this one, or the shapes of the inputs.
+    name : str or None, default None
+        A name for error messages, and a prefix for the names of parameters.
+
+    Attributes
+    ----------
+    input_layers : list
+        The layers that feed this one, with None for each input that was given as a shape.
+    input_shapes : list of tuple
+        The shapes of the inputs.
+
+    Examples
+    --------
+    >>> class Difference(layers.MergeLayer):
+    ...     def get_output_shape_for(self, input_shapes):
+    ...         return input_shapes[0]
+    ...     def get_output_for(self, inputs, **kwargs):
+    ...         return inputs[0] - inputs[1]
+    >>> Difference([layers.InputLayer((None, 4)), layers.InputLayer((None, 4))]).output_shape
+    (None, 4)
+    """
 
     def __init__(self, incomings: Iterable[Incoming], name: str | None = None) -> None:
         self._begin(name)

@@ -61,10 +61,60 @@ def conv_input_length(output_length: Any, filter_size: int, stride: int, pad: st
 
 
 class BaseConvLayer(Layer):
-    """nonlinearity(convolve(input) + b) along `n` axes. A subclass defines `convolve`.
+    """The base class of convolution layers: ``nonlinearity(convolve(input) + b)``.
 
-    `W` is (num_filters, channels / num_groups, *filter_size), and `dilation` spreads its taps. Without `flip_filters`
-    the layer computes a correlation. With `untie_biases`, each place has its own bias.
+    Maps (batch, channels, ...) to (batch, num_filters, ...). With p zeros on each side, a spatial size s becomes
+    ``(s + 2 * p - dilation * (filter_size - 1) - 1) // stride + 1``. A subclass defines `convolve`, and `get_W_shape`
+    if its kernels have another layout.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    num_filters : int
+        The number of output channels.
+    filter_size : int or tuple of int
+        The size of the kernel: one number for all spatial dimensions, or one for each.
+    stride : int or tuple of int, default 1
+        The step between neighbouring windows.
+    pad : int, tuple of int, "valid", "same" or "full", default 0
+        The zeros added to both sides of each spatial dimension. "valid" adds none. "same" adds half the dilated kernel
+        size, rounded down, and needs that size to be odd. "full" adds one less than that size.
+    untie_biases : bool, default False
+        Whether each spatial position of the output has its own bias. The spatial sizes must then be fixed.
+    W : initializer, array or expression, default init.GlorotUniform()
+        The initial weights. An expression, such as another layer's `W`, is used as it is, which ties the weights.
+    b : initializer, array, expression or None, default init.Constant(0.0)
+        The initial bias, or None for no bias.
+    nonlinearity : callable or None, default nonlinearities.rectify
+        The activation function. The default is ReLU; pass None for a linear layer.
+    flip_filters : bool, default True
+        True reverses the kernel along each spatial dimension, which is a true convolution. False computes a
+        cross-correlation, as PyTorch and Keras do, so use False with their weights.
+    num_groups : int, default 1
+        The number of groups of channels that are convolved separately. It must divide the input channels and
+        `num_filters`.
+    n : int or None, default None
+        The number of spatial dimensions, or None to take it from the input.
+    dilation : int or tuple of int, default 1
+        The spacing between kernel positions.
+    **kwargs
+        Only `name` (str), which labels the layer in error messages and prefixes the names of its parameters.
+
+    Attributes
+    ----------
+    W : shared variable of shape (num_filters, channels // num_groups, *filter_size)
+        The kernels, laid out as in PyTorch.
+    b : shared variable of shape (num_filters,), or None
+        The bias. With `untie_biases`, the output's spatial sizes follow `num_filters`.
+
+    Examples
+    --------
+    >>> class Correlation(layers.BaseConvLayer):
+    ...     def convolve(self, input, **kwargs):
+    ...         return T.nnet.conv2d(input, self.W, filter_flip=False)
+    >>> Correlation(layers.InputLayer((None, 3, 8, 8)), 16, 3).output_shape
+    (None, 16, 6, 6)
     """
 
     def __init__(
@@ -137,7 +187,13 @@ class BaseConvLayer(Layer):
         )
 
     def get_W_shape(self) -> tuple[int, ...]:
-        """The shape of the filters."""
+        """Compute the shape of the kernels.
+
+        Returns
+        -------
+        tuple of int
+            The shape with which `W` is created.
+        """
         return (self.num_filters, self.input_shape[1] // self.num_groups, *self.filter_size)
 
     def get_output_shape_for(self, input_shape: LayerShape) -> LayerShape:
@@ -149,7 +205,20 @@ class BaseConvLayer(Layer):
         return (input_shape[0], self.num_filters, *places)
 
     def convolve(self, input: TensorVariable, **kwargs: Any) -> TensorVariable:
-        """The output before the bias and the nonlinearity."""
+        """Build the convolution alone, without the bias and the nonlinearity.
+
+        Parameters
+        ----------
+        input : TensorVariable
+            The input, of shape (batch, channels, ...).
+        **kwargs
+            The keywords that `get_output` was given.
+
+        Returns
+        -------
+        TensorVariable
+            An expression of the layer's output shape.
+        """
         raise NotImplementedError(f"{self._origin}: {type(self).__name__} does not define convolve")
 
     def _convolved(self, input: TensorVariable, filters: TensorVariable) -> TensorVariable:
@@ -196,25 +265,226 @@ class _Conv(BaseConvLayer):
 
 
 class Conv1DLayer(_Conv):
-    """A `BaseConvLayer` on (batch, channels, length). `convolution` may replace `nnet.conv1d`."""
+    """A 1D convolution with a bias and an activation, which is ReLU by default.
+
+    Maps (batch, channels, length) to (batch, num_filters, ...): channels come first. With p zeros on each side, a
+    spatial size s becomes ``(s + 2 * p - dilation * (filter_size - 1) - 1) // stride + 1``. Unlike in PyTorch and
+    Keras, the kernels are flipped by default.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    num_filters : int
+        The number of output channels.
+    filter_size : int or tuple of int
+        The size of the kernel: one number for all spatial dimensions, or one for each.
+    stride : int or tuple of int, default 1
+        The step between neighbouring windows.
+    pad : int, tuple of int, "valid", "same" or "full", default 0
+        The zeros added to both sides of each spatial dimension. "valid" adds none. "same" adds half the dilated kernel
+        size, rounded down, and needs that size to be odd. "full" adds one less than that size.
+    untie_biases : bool, default False
+        Whether each spatial position of the output has its own bias. The spatial sizes must then be fixed.
+    W : initializer, array or expression, default init.GlorotUniform()
+        The initial weights. An expression, such as another layer's `W`, is used as it is, which ties the weights.
+    b : initializer, array, expression or None, default init.Constant(0.0)
+        The initial bias, or None for no bias.
+    nonlinearity : callable or None, default nonlinearities.rectify
+        The activation function. The default is ReLU; pass None for a linear layer.
+    flip_filters : bool, default True
+        True reverses the kernel along each spatial dimension, which is a true convolution. False computes a
+        cross-correlation, as PyTorch and Keras do, so use False with their weights.
+    convolution : callable or None, default None
+        A replacement for `nnet.conv1d`. It is called with the input, `W` and their two shapes, and the keywords
+        `border_mode`, `subsample` and `filter_flip`; also `num_groups` and `filter_dilation` if these exceed 1.
+    **kwargs
+        `num_groups` (int, default 1) splits the channels into groups that are convolved separately, and must divide the
+        input channels and `num_filters`. `dilation` (int or tuple of int, default 1) is the spacing between kernel
+        positions. `name` (str) labels the layer in error messages and prefixes the names of its parameters.
+
+    Attributes
+    ----------
+    W : shared variable of shape (num_filters, channels // num_groups, *filter_size)
+        The kernels, laid out as in PyTorch.
+    b : shared variable of shape (num_filters,), or None
+        The bias. With `untie_biases`, the output's spatial sizes follow `num_filters`.
+
+    Examples
+    --------
+    >>> net = layers.InputLayer((None, 3, 8))
+    >>> net = layers.Conv1DLayer(net, num_filters=16, filter_size=3, stride=2, pad="same")
+    >>> net.output_shape, net.W.get_value().shape
+    ((None, 16, 4), (16, 3, 3))
+    """
 
     n, convolution = 1, staticmethod(nnet.conv1d)
 
 
 class Conv2DLayer(_Conv):
-    """A `BaseConvLayer` on (batch, channels, height, width). `convolution` may replace `nnet.conv2d`."""
+    """A 2D convolution with a bias and an activation, which is ReLU by default.
+
+    Maps (batch, channels, height, width) to (batch, num_filters, ...): channels come first. With p zeros on each side,
+    a spatial size s becomes ``(s + 2 * p - dilation * (filter_size - 1) - 1) // stride + 1``. Unlike in PyTorch and
+    Keras, the kernels are flipped by default.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    num_filters : int
+        The number of output channels.
+    filter_size : int or tuple of int
+        The size of the kernel: one number for all spatial dimensions, or one for each.
+    stride : int or tuple of int, default 1
+        The step between neighbouring windows.
+    pad : int, tuple of int, "valid", "same" or "full", default 0
+        The zeros added to both sides of each spatial dimension. "valid" adds none. "same" adds half the dilated kernel
+        size, rounded down, and needs that size to be odd. "full" adds one less than that size.
+    untie_biases : bool, default False
+        Whether each spatial position of the output has its own bias. The spatial sizes must then be fixed.
+    W : initializer, array or expression, default init.GlorotUniform()
+        The initial weights. An expression, such as another layer's `W`, is used as it is, which ties the weights.
+    b : initializer, array, expression or None, default init.Constant(0.0)
+        The initial bias, or None for no bias.
+    nonlinearity : callable or None, default nonlinearities.rectify
+        The activation function. The default is ReLU; pass None for a linear layer.
+    flip_filters : bool, default True
+        True reverses the kernel along each spatial dimension, which is a true convolution. False computes a
+        cross-correlation, as PyTorch and Keras do, so use False with their weights.
+    convolution : callable or None, default None
+        A replacement for `nnet.conv2d`. It is called with the input, `W` and their two shapes, and the keywords
+        `border_mode`, `subsample` and `filter_flip`; also `num_groups` and `filter_dilation` if these exceed 1.
+    **kwargs
+        `num_groups` (int, default 1) splits the channels into groups that are convolved separately, and must divide the
+        input channels and `num_filters`. `dilation` (int or tuple of int, default 1) is the spacing between kernel
+        positions. `name` (str) labels the layer in error messages and prefixes the names of its parameters.
+
+    Attributes
+    ----------
+    W : shared variable of shape (num_filters, channels // num_groups, *filter_size)
+        The kernels, laid out as in PyTorch.
+    b : shared variable of shape (num_filters,), or None
+        The bias. With `untie_biases`, the output's spatial sizes follow `num_filters`.
+
+    Examples
+    --------
+    >>> net = layers.InputLayer((None, 3, 8, 8))
+    >>> net = layers.Conv2DLayer(net, num_filters=16, filter_size=3, stride=2, pad="same")
+    >>> net.output_shape, net.W.get_value().shape
+    ((None, 16, 4, 4), (16, 3, 3, 3))
+    """
 
     n, convolution = 2, staticmethod(nnet.conv2d)
 
 
 class Conv3DLayer(_Conv):
-    """A `BaseConvLayer` on (batch, channels, depth, height, width). `convolution` may replace `nnet.conv3d`."""
+    """A 3D convolution with a bias and an activation, which is ReLU by default.
+
+    Maps (batch, channels, depth, height, width) to (batch, num_filters, ...): channels come first. With p zeros on each
+    side, a spatial size s becomes ``(s + 2 * p - dilation * (filter_size - 1) - 1) // stride + 1``. Unlike in PyTorch
+    and Keras, the kernels are flipped by default.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    num_filters : int
+        The number of output channels.
+    filter_size : int or tuple of int
+        The size of the kernel: one number for all spatial dimensions, or one for each.
+    stride : int or tuple of int, default 1
+        The step between neighbouring windows.
+    pad : int, tuple of int, "valid", "same" or "full", default 0
+        The zeros added to both sides of each spatial dimension. "valid" adds none. "same" adds half the dilated kernel
+        size, rounded down, and needs that size to be odd. "full" adds one less than that size.
+    untie_biases : bool, default False
+        Whether each spatial position of the output has its own bias. The spatial sizes must then be fixed.
+    W : initializer, array or expression, default init.GlorotUniform()
+        The initial weights. An expression, such as another layer's `W`, is used as it is, which ties the weights.
+    b : initializer, array, expression or None, default init.Constant(0.0)
+        The initial bias, or None for no bias.
+    nonlinearity : callable or None, default nonlinearities.rectify
+        The activation function. The default is ReLU; pass None for a linear layer.
+    flip_filters : bool, default True
+        True reverses the kernel along each spatial dimension, which is a true convolution. False computes a
+        cross-correlation, as PyTorch and Keras do, so use False with their weights.
+    convolution : callable or None, default None
+        A replacement for `nnet.conv3d`. It is called with the input, `W` and their two shapes, and the keywords
+        `border_mode`, `subsample` and `filter_flip`; also `num_groups` and `filter_dilation` if these exceed 1.
+    **kwargs
+        `num_groups` (int, default 1) splits the channels into groups that are convolved separately, and must divide the
+        input channels and `num_filters`. `dilation` (int or tuple of int, default 1) is the spacing between kernel
+        positions. `name` (str) labels the layer in error messages and prefixes the names of its parameters.
+
+    Attributes
+    ----------
+    W : shared variable of shape (num_filters, channels // num_groups, *filter_size)
+        The kernels, laid out as in PyTorch.
+    b : shared variable of shape (num_filters,), or None
+        The bias. With `untie_biases`, the output's spatial sizes follow `num_filters`.
+
+    Examples
+    --------
+    >>> net = layers.InputLayer((None, 3, 8, 8, 8))
+    >>> net = layers.Conv3DLayer(net, num_filters=16, filter_size=3, stride=2, pad="same")
+    >>> net.output_shape, net.W.get_value().shape
+    ((None, 16, 4, 4, 4), (16, 3, 3, 3, 3))
+    """
 
     n, convolution = 3, staticmethod(nnet.conv3d)
 
 
 class DilatedConv2DLayer(BaseConvLayer):
-    """A correlation whose taps lie `dilation` apart. Its `W` is (channels, num_filters, *filter_size)."""
+    """A dilated 2D convolution with stride 1, a bias and by default ReLU.
+
+    Maps (batch, channels, height, width) to (batch, num_filters, ...). With p zeros on each side, a spatial size s
+    becomes ``s + 2 * p - dilation * (filter_size - 1)``. `Conv2DLayer` also takes `dilation`; this layer differs from
+    it in the layout of `W` and in not flipping the kernels by default.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    num_filters : int
+        The number of output channels.
+    filter_size : int or tuple of int
+        The size of the kernel: one number for all spatial dimensions, or one for each.
+    dilation : int or tuple of int, default 1
+        The spacing between kernel positions.
+    pad : int, tuple of int, "valid", "same" or "full", default 0
+        The zeros added to both sides of each spatial dimension. "valid" adds none. "same" adds half the dilated kernel
+        size, rounded down, and needs that size to be odd. "full" adds one less than that size.
+    untie_biases : bool, default False
+        Whether each spatial position of the output has its own bias. The spatial sizes must then be fixed.
+    W : initializer, array or expression, default init.GlorotUniform()
+        The initial weights. An expression, such as another layer's `W`, is used as it is, which ties the weights.
+    b : initializer, array, expression or None, default init.Constant(0.0)
+        The initial bias, or None for no bias.
+    nonlinearity : callable or None, default nonlinearities.rectify
+        The activation function. The default is ReLU; pass None for a linear layer.
+    flip_filters : bool, default False
+        True reverses the kernel along each spatial dimension, which is a true convolution. False computes a
+        cross-correlation, as PyTorch and Keras do, so use False with their weights.
+    **kwargs
+        `num_groups` (int, default 1) splits the channels into groups that are convolved separately, and must divide the
+        input channels and `num_filters`. `name` (str) labels the layer in error messages and prefixes the names of its
+        parameters.
+
+    Attributes
+    ----------
+    W : shared variable of shape (channels // num_groups, num_filters, *filter_size)
+        The kernels. The first two axes are swapped compared with `Conv2DLayer` and PyTorch.
+    b : shared variable of shape (num_filters,), or None
+        The bias. With `untie_biases`, the output's spatial sizes follow `num_filters`.
+
+    Examples
+    --------
+    >>> net = layers.InputLayer((None, 3, 8, 8))
+    >>> net = layers.DilatedConv2DLayer(net, num_filters=16, filter_size=3, dilation=2)
+    >>> net.output_shape, net.W.get_value().shape
+    ((None, 16, 4, 4), (3, 16, 3, 3))
+    """
 
     def __init__(
         self,
@@ -298,23 +568,181 @@ class _TransposedConv(BaseConvLayer):
 
 
 class TransposedConv2DLayer(_TransposedConv):
-    """The gradient of a `Conv2DLayer` with this stride, `crop` as its padding and the opposite `flip_filters`.
+    """A 2D transposed convolution, for learned upsampling, with a bias and by default ReLU.
 
-    `W` is (channels, num_filters / num_groups, *filter_size). The output is the smallest image that such a layer maps
-    to the input's size, unless `output_size` names another.
+    Maps (batch, channels, height, width) to (batch, num_filters, ...). A spatial size s becomes
+    ``(s - 1) * stride + dilation * (filter_size - 1) + 1 - 2 * crop``, unless `output_size` is given.
+
+    The linear part is the gradient, with respect to its input, of a `Conv2DLayer` that has the same stride, `crop` as
+    its padding, and the opposite `flip_filters`. `Deconv2DLayer` is another name for this class.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    num_filters : int
+        The number of output channels.
+    filter_size : int or tuple of int
+        The size of the kernel: one number for all spatial dimensions, or one for each.
+    stride : int or tuple of int, default 1
+        The upsampling factor: the step in the output for each step in the input.
+    crop : int, tuple of int, "valid", "same" or "full", default 0
+        How much is removed from both sides of each spatial dimension of the output, like `padding` in PyTorch. "valid"
+        removes nothing. "same" removes half the dilated kernel size, rounded down, and needs that size to be odd.
+        "full" removes one less than that size.
+    untie_biases : bool, default False
+        Whether each spatial position of the output has its own bias. The spatial sizes must then be fixed.
+    W : initializer, array or expression, default init.GlorotUniform()
+        The initial weights. An expression, such as another layer's `W`, is used as it is, which ties the weights.
+    b : initializer, array, expression or None, default init.Constant(0.0)
+        The initial bias, or None for no bias.
+    nonlinearity : callable or None, default nonlinearities.rectify
+        The activation function. The default is ReLU; pass None for a linear layer.
+    flip_filters : bool, default False
+        Whether the kernel is reversed along each spatial dimension. True matches PyTorch's `ConvTranspose2d`, so use
+        True with its weights.
+    output_size : int, tuple of int, expression or None, default None
+        The spatial sizes of the output. Each may exceed the default size by less than the stride, which does the job of
+        PyTorch's `output_padding`.
+    **kwargs
+        `num_groups` (int, default 1) splits the channels into groups that are convolved separately, and must divide the
+        input channels and `num_filters`. `dilation` (int or tuple of int, default 1) is the spacing between kernel
+        positions. `name` (str) labels the layer in error messages and prefixes the names of its parameters.
+
+    Attributes
+    ----------
+    W : shared variable of shape (channels, num_filters // num_groups, *filter_size)
+        The kernels. The input channels come first, as in PyTorch.
+    b : shared variable of shape (num_filters,), or None
+        The bias. With `untie_biases`, the output's spatial sizes follow `num_filters`.
+
+    Examples
+    --------
+    >>> net = layers.InputLayer((None, 3, 8, 8))
+    >>> net = layers.TransposedConv2DLayer(net, num_filters=16, filter_size=4, stride=2, crop=1)
+    >>> net.output_shape, net.W.get_value().shape
+    ((None, 16, 16, 16), (3, 16, 4, 4))
     """
 
     n = 2
 
 
 class TransposedConv1DLayer(_TransposedConv):
-    """As `TransposedConv2DLayer`, along one axis."""
+    """A 1D transposed convolution, for learned upsampling, with a bias and by default ReLU.
+
+    Maps (batch, channels, length) to (batch, num_filters, ...). A spatial size s becomes
+    ``(s - 1) * stride + dilation * (filter_size - 1) + 1 - 2 * crop``, unless `output_size` is given.
+
+    The linear part is the gradient, with respect to its input, of a `Conv1DLayer` that has the same stride, `crop` as
+    its padding, and the opposite `flip_filters`.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    num_filters : int
+        The number of output channels.
+    filter_size : int or tuple of int
+        The size of the kernel: one number for all spatial dimensions, or one for each.
+    stride : int or tuple of int, default 1
+        The upsampling factor: the step in the output for each step in the input.
+    crop : int, tuple of int, "valid", "same" or "full", default 0
+        How much is removed from both sides of each spatial dimension of the output, like `padding` in PyTorch. "valid"
+        removes nothing. "same" removes half the dilated kernel size, rounded down, and needs that size to be odd.
+        "full" removes one less than that size.
+    untie_biases : bool, default False
+        Whether each spatial position of the output has its own bias. The spatial sizes must then be fixed.
+    W : initializer, array or expression, default init.GlorotUniform()
+        The initial weights. An expression, such as another layer's `W`, is used as it is, which ties the weights.
+    b : initializer, array, expression or None, default init.Constant(0.0)
+        The initial bias, or None for no bias.
+    nonlinearity : callable or None, default nonlinearities.rectify
+        The activation function. The default is ReLU; pass None for a linear layer.
+    flip_filters : bool, default False
+        Whether the kernel is reversed along each spatial dimension. True matches PyTorch's `ConvTranspose1d`, so use
+        True with its weights.
+    output_size : int, tuple of int, expression or None, default None
+        The spatial sizes of the output. Each may exceed the default size by less than the stride, which does the job of
+        PyTorch's `output_padding`.
+    **kwargs
+        `num_groups` (int, default 1) splits the channels into groups that are convolved separately, and must divide the
+        input channels and `num_filters`. `dilation` (int or tuple of int, default 1) is the spacing between kernel
+        positions. `name` (str) labels the layer in error messages and prefixes the names of its parameters.
+
+    Attributes
+    ----------
+    W : shared variable of shape (channels, num_filters // num_groups, *filter_size)
+        The kernels. The input channels come first, as in PyTorch.
+    b : shared variable of shape (num_filters,), or None
+        The bias. With `untie_biases`, the output's spatial sizes follow `num_filters`.
+
+    Examples
+    --------
+    >>> net = layers.InputLayer((None, 3, 8))
+    >>> net = layers.TransposedConv1DLayer(net, num_filters=16, filter_size=4, stride=2, crop=1)
+    >>> net.output_shape, net.W.get_value().shape
+    ((None, 16, 16), (3, 16, 4))
+    """
 
     n = 1
 
 
 class TransposedConv3DLayer(_TransposedConv):
-    """As `TransposedConv2DLayer`, along three axes."""
+    """A 3D transposed convolution, for learned upsampling, with a bias and by default ReLU.
+
+    Maps (batch, channels, depth, height, width) to (batch, num_filters, ...). A spatial size s becomes
+    ``(s - 1) * stride + dilation * (filter_size - 1) + 1 - 2 * crop``, unless `output_size` is given.
+
+    The linear part is the gradient, with respect to its input, of a `Conv3DLayer` that has the same stride, `crop` as
+    its padding, and the opposite `flip_filters`. `Deconv3DLayer` is another name for this class.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    num_filters : int
+        The number of output channels.
+    filter_size : int or tuple of int
+        The size of the kernel: one number for all spatial dimensions, or one for each.
+    stride : int or tuple of int, default 1
+        The upsampling factor: the step in the output for each step in the input.
+    crop : int, tuple of int, "valid", "same" or "full", default 0
+        How much is removed from both sides of each spatial dimension of the output, like `padding` in PyTorch. "valid"
+        removes nothing. "same" removes half the dilated kernel size, rounded down, and needs that size to be odd.
+        "full" removes one less than that size.
+    untie_biases : bool, default False
+        Whether each spatial position of the output has its own bias. The spatial sizes must then be fixed.
+    W : initializer, array or expression, default init.GlorotUniform()
+        The initial weights. An expression, such as another layer's `W`, is used as it is, which ties the weights.
+    b : initializer, array, expression or None, default init.Constant(0.0)
+        The initial bias, or None for no bias.
+    nonlinearity : callable or None, default nonlinearities.rectify
+        The activation function. The default is ReLU; pass None for a linear layer.
+    flip_filters : bool, default False
+        Whether the kernel is reversed along each spatial dimension. True matches PyTorch's `ConvTranspose3d`, so use
+        True with its weights.
+    output_size : int, tuple of int, expression or None, default None
+        The spatial sizes of the output. Each may exceed the default size by less than the stride, which does the job of
+        PyTorch's `output_padding`.
+    **kwargs
+        `num_groups` (int, default 1) splits the channels into groups that are convolved separately, and must divide the
+        input channels and `num_filters`. `dilation` (int or tuple of int, default 1) is the spacing between kernel
+        positions. `name` (str) labels the layer in error messages and prefixes the names of its parameters.
+
+    Attributes
+    ----------
+    W : shared variable of shape (channels, num_filters // num_groups, *filter_size)
+        The kernels. The input channels come first, as in PyTorch.
+    b : shared variable of shape (num_filters,), or None
+        The bias. With `untie_biases`, the output's spatial sizes follow `num_filters`.
+
+    Examples
+    --------
+    >>> net = layers.InputLayer((None, 3, 8, 8, 8))
+    >>> net = layers.TransposedConv3DLayer(net, num_filters=16, filter_size=4, stride=2, crop=1)
+    >>> net.output_shape, net.W.get_value().shape
+    ((None, 16, 16, 16, 16), (3, 16, 4, 4, 4))
+    """
 
     n = 3
 
@@ -323,10 +751,54 @@ Deconv2DLayer, Deconv3DLayer = TransposedConv2DLayer, TransposedConv3DLayer
 
 
 class LocallyConnected2DLayer(Conv2DLayer):
-    """A convolution in which each place of the output has filters of its own.
+    """A 2D convolution without weight sharing: each output position has its own kernels.
 
-    `W` is (num_filters, channels, *filter_size, *output size). If `channelwise`, filter i sees channel i alone, and `W`
-    has no axis for channels.
+    Maps (batch, channels, height, width) to (batch, num_filters, ...), with the sizes that `Conv2DLayer` gives. Only
+    the batch size may be None. By default the padding is "same", the kernels are flipped and ReLU is applied.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    num_filters : int
+        The number of output channels.
+    filter_size : int or tuple of int
+        The size of the kernel: one number for all spatial dimensions, or one for each.
+    stride : int or tuple of int, default 1
+        The step between neighbouring windows.
+    pad : int, tuple of int, "valid", "same" or "full", default "same"
+        The zeros added to both sides of each spatial dimension. "valid" adds none. "same" adds half the dilated kernel
+        size, rounded down, and needs that size to be odd. "full" adds one less than that size.
+    untie_biases : bool, default False
+        Whether each spatial position of the output has its own bias. The spatial sizes must then be fixed.
+    W : initializer, array or expression, default init.GlorotUniform()
+        The initial weights. An expression, such as another layer's `W`, is used as it is, which ties the weights.
+    b : initializer, array, expression or None, default init.Constant(0.0)
+        The initial bias, or None for no bias.
+    nonlinearity : callable or None, default nonlinearities.rectify
+        The activation function. The default is ReLU; pass None for a linear layer.
+    flip_filters : bool, default True
+        True reverses the kernel along each spatial dimension, which is a true convolution. False computes a
+        cross-correlation, as PyTorch and Keras do, so use False with their weights.
+    channelwise : bool, default False
+        Whether filter i sees only channel i. `num_filters` must then equal the number of channels.
+    **kwargs
+        `dilation` (int or tuple of int, default 1) is the spacing between kernel positions. `name` (str) labels the
+        layer in error messages and prefixes the names of its parameters.
+
+    Attributes
+    ----------
+    W : shared variable of shape (num_filters, channels, *filter_size, output height, output width)
+        The kernels. With `channelwise`, the axis of channels is absent.
+    b : shared variable of shape (num_filters,), or None
+        The bias. With `untie_biases`, the output's spatial sizes follow `num_filters`.
+
+    Examples
+    --------
+    >>> net = layers.InputLayer((None, 3, 8, 8))
+    >>> net = layers.LocallyConnected2DLayer(net, num_filters=4, filter_size=3)
+    >>> net.output_shape, net.W.get_value().shape
+    ((None, 4, 8, 8), (4, 3, 3, 3, 8, 8))
     """
 
     def __init__(

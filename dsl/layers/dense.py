@@ -16,9 +16,44 @@ __all__ = ["DenseLayer", "NINLayer"]
 
 
 class DenseLayer(Layer):
-    """nonlinearity(input @ W + b). The axes after the first `num_leading_axes` are flattened into one.
+    """A fully connected layer: ``nonlinearity(input @ W + b)``, with ReLU by default.
 
-    `b=None` leaves out the bias, and `nonlinearity=None` the activation.
+    Maps (batch, ...) to (batch, num_units). Unlike PyTorch's `Linear` and Keras's `Dense`, it flattens all axes after
+    the first into one axis of features. To act on the last axis alone, pass ``num_leading_axes=-1``.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    num_units : int
+        The number of output features.
+    W : initializer, array or expression, default init.GlorotUniform()
+        The initial weights. An expression, such as another layer's `W`, is used as it is, which ties the weights.
+    b : initializer, array, expression or None, default init.Constant(0.0)
+        The initial bias, or None for no bias.
+    nonlinearity : callable or None, default nonlinearities.rectify
+        The activation function. The default is ReLU; pass None for a linear layer.
+    num_leading_axes : int, default 1
+        How many leading axes are kept. The others are flattened and must have fixed sizes. A negative value counts the
+        trailing axes to flatten.
+    **kwargs
+        Only `name` (str), which labels the layer in error messages and prefixes the names of its parameters.
+
+    Attributes
+    ----------
+    W : shared variable of shape (features, num_units)
+        The weights: laid out as in Keras, and the transpose of PyTorch's.
+    b : shared variable of shape (num_units,), or None
+        The bias.
+
+    Examples
+    --------
+    >>> net = layers.InputLayer((None, 10, 8))
+    >>> net = layers.DenseLayer(net, 5)
+    >>> net.output_shape, net.W.get_value().shape
+    ((None, 5), (80, 5))
+    >>> layers.DenseLayer((None, 10, 8), 5, num_leading_axes=-1).output_shape
+    (None, 10, 5)
     """
 
     def __init__(
@@ -53,9 +88,40 @@ class DenseLayer(Layer):
 
 
 class NINLayer(Layer):
-    """A dense layer over the second axis, applied at every place on the later axes: a 1 x 1 convolution.
+    """A dense layer over the channels at every spatial position: a 1 x 1 convolution ("network in network").
 
-    With `untie_biases`, each place has its own bias.
+    Maps (batch, channels, ...) to (batch, num_units, ...), with any number of spatial dimensions.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    num_units : int
+        The number of output channels.
+    untie_biases : bool, default False
+        Whether each spatial position of the output has its own bias. The spatial sizes must then be fixed.
+    W : initializer, array or expression, default init.GlorotUniform()
+        The initial weights. An expression, such as another layer's `W`, is used as it is, which ties the weights.
+    b : initializer, array, expression or None, default init.Constant(0.0)
+        The initial bias, or None for no bias.
+    nonlinearity : callable or None, default nonlinearities.rectify
+        The activation function. The default is ReLU; pass None for a linear layer.
+    **kwargs
+        Only `name` (str), which labels the layer in error messages and prefixes the names of its parameters.
+
+    Attributes
+    ----------
+    W : shared variable of shape (channels, num_units)
+        The weights.
+    b : shared variable of shape (num_units,), or None
+        The bias. With `untie_biases`, the spatial sizes follow `num_units`.
+
+    Examples
+    --------
+    >>> net = layers.InputLayer((None, 3, 8, 8))
+    >>> net = layers.NINLayer(net, 16)
+    >>> net.output_shape, net.W.get_value().shape
+    ((None, 16, 8, 8), (3, 16))
     """
 
     def __init__(

@@ -18,9 +18,35 @@ __all__ = ["EmbeddingLayer"]
 
 
 class EmbeddingLayer(Layer):
-    """Replaces each integer of its input by that row of `W`, whose shape is (input_size, output_size).
+    """A lookup table that replaces each integer by a learned vector.
 
-    An integer that is negative, or not below `input_size`, raises IndexError.
+    The input has any shape and an integer dtype, so its `InputLayer` needs an integer variable. The output has one more
+    axis, of size `output_size`, at the end. An index that is negative, or not below `input_size`, raises IndexError.
+    Under `config.strict`, a negative index counts from the end instead.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    input_size : int
+        The number of vectors, such as the size of the vocabulary.
+    output_size : int
+        The size of each vector.
+    W : initializer, array or expression, default init.Normal()
+        The initial table. The default has a standard deviation of 0.01, where PyTorch's has 1.
+    **kwargs
+        Only `name` (str), which labels the layer in error messages and prefixes the names of its parameters.
+
+    Attributes
+    ----------
+    W : shared variable of shape (input_size, output_size)
+        The table, with one row for each index.
+
+    Examples
+    --------
+    >>> tokens = layers.InputLayer((None, 20), T.imatrix())
+    >>> layers.EmbeddingLayer(tokens, input_size=100, output_size=8).output_shape
+    (None, 20, 8)
     """
 
     def __init__(

@@ -43,7 +43,26 @@ def as_layers(layer: Layers) -> list[Layer]:
 
 
 def get_all_layers(layer: Layers, treat_as_input: Iterable[Layer] | None = None) -> list[Layer]:
-    """The given layers and all below them, each after its inputs. The walk stops at those in `treat_as_input`."""
+    """List the layers of a network in topological order.
+
+    Parameters
+    ----------
+    layer : Layer or list of Layer
+        The output layer or layers of the network.
+    treat_as_input : list of Layer or None, default None
+        Layers at which the search stops. They are listed, but what feeds them is not followed.
+
+    Returns
+    -------
+    list of Layer
+        The given layers and all that they depend on, each once and after its inputs.
+
+    Examples
+    --------
+    >>> net = layers.DenseLayer(layers.InputLayer((None, 4)), 3, name="fc")
+    >>> layers.get_all_layers(net)
+    [<InputLayer>, <DenseLayer 'fc'>]
+    """
     ends = set(treat_as_input or ())
 
     def below(each: Layer) -> list[Layer]:
@@ -57,10 +76,36 @@ def get_output(layer_or_layers: Layer, inputs: Inputs = None, **kwargs: Any) -> 
 @overload
 def get_output(layer_or_layers: Iterable[Layer], inputs: Inputs = None, **kwargs: Any) -> list[TensorVariable]: ...
 def get_output(layer_or_layers: Layers, inputs: Inputs = None, **kwargs: Any) -> Any:
-    """The output expression of a layer, or a list of them for a list of layers.
+    """Build the symbolic expression for the output of a network: its forward pass.
 
-    `inputs` is an expression or array in place of the network's one input, or a dict that gives the output of any
-    layers. Every layer receives `kwargs`: `deterministic=True`, say, turns dropout off.
+    Nothing is computed until the expression is compiled with `forno.function` or evaluated with its `eval` method. The
+    default is training mode, with dropout on and batch normalization using each batch's statistics. For inference,
+    build a second expression with ``deterministic=True``.
+
+    Parameters
+    ----------
+    layer_or_layers : Layer or list of Layer
+        The layer or layers whose output is wanted.
+    inputs : expression, array, dict or None, default None
+        None uses the `input_var` of each `InputLayer`. An expression or array replaces the network's only input. A dict
+        maps any layers to the expressions or arrays that replace their outputs; its key None feeds layers that were
+        made from a shape.
+    **kwargs
+        Passed to the `get_output_for` of every layer. The built-in layers take `deterministic` (default False), and
+        `BatchNormLayer` also `batch_norm_use_averages` and `batch_norm_update_averages`. A keyword that no layer takes
+        gives a warning.
+
+    Returns
+    -------
+    TensorVariable or list of TensorVariable
+        The output, or a list for a list of layers. Outputs of one call share their common layers, and so their dropout
+        masks.
+
+    Examples
+    --------
+    >>> net = layers.DenseLayer(layers.InputLayer((None, 4)), 3, name="fc")
+    >>> layers.get_output(net, np.ones((2, 4), "float32"), deterministic=True).eval().shape
+    (2, 3)
     """
     visited = []
 
@@ -80,7 +125,27 @@ def get_output_shape(layer_or_layers: Layer, input_shapes: Shapes = None) -> Lay
 @overload
 def get_output_shape(layer_or_layers: Iterable[Layer], input_shapes: Shapes = None) -> list[LayerShape]: ...
 def get_output_shape(layer_or_layers: Layers, input_shapes: Shapes = None) -> Any:
-    """The output shape of a layer, or a list of them. `input_shapes` takes the forms of `get_output`'s `inputs`."""
+    """Compute the output shape of a network, optionally for other input shapes.
+
+    Parameters
+    ----------
+    layer_or_layers : Layer or list of Layer
+        The layer or layers whose output is wanted.
+    input_shapes : tuple, dict or None, default None
+        None uses the declared shapes. A tuple replaces the shape of the network's only input. A dict maps any layers to
+        the shapes that replace their output shapes.
+
+    Returns
+    -------
+    tuple or list of tuple
+        The shape, with None for each size that is not fixed, or a list for a list of layers.
+
+    Examples
+    --------
+    >>> net = layers.DenseLayer(layers.InputLayer((None, 4)), 3, name="fc")
+    >>> layers.get_output_shape(net), layers.get_output_shape(net, (32, 4))
+    ((None, 3), (32, 3))
+    """
     if input_shapes:
         return _propagate(
             layer_or_layers,
@@ -94,24 +159,114 @@ def get_output_shape(layer_or_layers: Layers, input_shapes: Shapes = None) -> An
 
 
 def get_all_params(layer: Layers, unwrap_shared: bool = True, **tags: bool) -> list[Any]:
-    """The network's parameters that match `tags`, each once, from the input upwards."""
+    """List the parameters of a network.
+
+    Pass ``trainable=True`` for the list to give to an update rule. Without it, the list includes the running statistics
+    of batch normalization.
+
+    Parameters
+    ----------
+    layer : Layer or list of Layer
+        The output layer or layers of the network.
+    unwrap_shared : bool, default True
+        Whether a parameter that is an expression is replaced by the shared variables in it.
+    **tags : bool
+        Filters. `trainable=True` keeps the parameters that have this tag, and `regularizable=False` those that lack
+        that one. Any tag may be used. With no filter, all parameters count, running statistics included.
+
+    Returns
+    -------
+    list of TensorVariable
+        The parameters that match `tags`, each once, in the order of `get_all_layers`.
+
+    Examples
+    --------
+    >>> net = layers.DenseLayer(layers.InputLayer((None, 4)), 3, name="fc")
+    >>> [param.name for param in layers.get_all_params(net, trainable=True)]
+    ['fc.W', 'fc.b']
+    """
     return unique(
         param for each in get_all_layers(layer) for param in each.get_params(unwrap_shared=unwrap_shared, **tags)
     )
 
 
 def count_params(layer: Layers, **tags: bool) -> int:
-    """The number of elements in the network's parameters that match `tags`."""
+    """Count the elements of a network's parameters.
+
+    Parameters
+    ----------
+    layer : Layer or list of Layer
+        The output layer or layers of the network.
+    **tags : bool
+        Filters. `trainable=True` keeps the parameters that have this tag, and `regularizable=False` those that lack
+        that one. Any tag may be used. With no filter, all parameters count, running statistics included.
+
+    Returns
+    -------
+    int
+        The total size of the parameters that match `tags`. A tied parameter counts once.
+
+    Examples
+    --------
+    >>> net = layers.DenseLayer(layers.InputLayer((None, 4)), 3, name="fc")
+    >>> layers.count_params(net), layers.count_params(net, regularizable=True)
+    (15, 12)
+    """
     return sum(math.prod(param.storage.home.shape) for param in get_all_params(layer, **tags))
 
 
 def get_all_param_values(layer: Layers, **tags: bool) -> list[Array]:
-    """Copies of the values of `get_all_params(layer, **tags)`."""
+    """Copy the values of a network's parameters into NumPy arrays.
+
+    Parameters
+    ----------
+    layer : Layer or list of Layer
+        The output layer or layers of the network.
+    **tags : bool
+        Filters. `trainable=True` keeps the parameters that have this tag, and `regularizable=False` those that lack
+        that one. Any tag may be used. With no filter, all parameters count, running statistics included.
+
+    Returns
+    -------
+    list of numpy.ndarray
+        One copy for each parameter, in the order of `get_all_params`.
+
+    Examples
+    --------
+    >>> net = layers.DenseLayer(layers.InputLayer((None, 4)), 3, name="fc")
+    >>> [value.shape for value in layers.get_all_param_values(net)]
+    [(4, 3), (3,)]
+    """
     return [param.get_value() for param in get_all_params(layer, **tags)]
 
 
 def set_all_param_values(layer: Layers, values: Sequence[ArrayLike], **tags: bool) -> None:
-    """Restore what `get_all_param_values` gave. If any value does not fit, no parameter changes."""
+    """Set the values of a network's parameters. If any value does not fit, no parameter changes.
+
+    Parameters
+    ----------
+    layer : Layer or list of Layer
+        The output layer or layers of the network.
+    values : list of array_like
+        One value for each parameter that matches `tags`, in the order of `get_all_param_values`.
+    **tags : bool
+        Filters. `trainable=True` keeps the parameters that have this tag, and `regularizable=False` those that lack
+        that one. Any tag may be used. With no filter, all parameters count, running statistics included.
+
+    Raises
+    ------
+    ValueError
+        If the number of values differs from the number of parameters.
+    ShapeError
+        If a value does not have the shape of its parameter.
+
+    Examples
+    --------
+    >>> net = layers.DenseLayer(layers.InputLayer((None, 4)), 3, name="fc")
+    >>> layers.set_all_param_values(net, [np.zeros((4, 3), "float32"), np.ones(3, "float32")])
+    >>> net.b.get_value().tolist()
+    [1.0, 1.0, 1.0]
+    """
     params = get_all_params(layer, **tags)
     if len(values) != len(params):
         raise ValueError(f"got {len(values)} values for {len(params)} parameters")

@@ -15,10 +15,34 @@ __all__ = ["InputLayer"]
 
 
 class InputLayer(Layer):
-    """The input `input_var`, or a new floatX variable, of `shape`. None stands for an extent that may vary.
+    """The entry of a network: a symbolic variable with a declared shape.
 
-    The shape sizes the parameters of later layers. Its batch size is only a hint, unless it is 1: in a new
-    variable, axes of length 1 broadcast.
+    Parameters
+    ----------
+    shape : tuple of int or None
+        The shape of the input, including the batch axis (unlike in Keras), with None for each size that may vary. Later
+        layers size their parameters from it. A batch size is only a hint, unless it is 1: in a new variable, axes of
+        size 1 broadcast and must have that size.
+    input_var : TensorVariable or None, default None
+        The variable that stands for the data, with as many axes as `shape`. By default a new one of dtype
+        `config.floatX` is made. For token indices, give an integer variable such as ``T.imatrix()``.
+    name : str or None, default None
+        A name for error messages. A new variable is named "NAME.input".
+    **kwargs
+        Accepted and ignored.
+
+    Attributes
+    ----------
+    input_var : TensorVariable
+        The variable to list among the inputs of `forno.function`.
+    shape : tuple
+        The declared shape, which is also `output_shape`.
+
+    Examples
+    --------
+    >>> images = layers.InputLayer((None, 3, 32, 32))
+    >>> images.output_shape, images.input_var.ndim
+    ((None, 3, 32, 32), 4)
     """
 
     def __init__(

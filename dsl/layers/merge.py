@@ -20,7 +20,26 @@ Cropping = Sequence[str | None] | None
 
 
 def autocrop(inputs: Sequence[TensorVariable], cropping: Cropping) -> list[TensorVariable]:
-    """The inputs, cut to the shortest of them along each axis that `cropping` names a part for."""
+    """Crop tensors to a common size along some axes.
+
+    Parameters
+    ----------
+    inputs : list of TensorVariable
+        The tensors, which have the same number of axes.
+    cropping : sequence or None
+        For each axis, how inputs are cut to the smallest size among them: "lower" keeps the start, "center" the middle
+        and "upper" the end. An axis with None, or beyond the end of the sequence, is not cropped. None crops nothing.
+
+    Returns
+    -------
+    list of TensorVariable
+        The cropped tensors.
+
+    Examples
+    --------
+    >>> [x.eval().tolist() for x in layers.autocrop([T.arange(5), T.arange(3)], ["center"])]
+    [[1, 2, 3], [0, 1, 2]]
+    """
     cropped = list(inputs)
     for axis, part in _cropped_axes(cropping, [x.ndim for x in inputs]).items():
         shortest = reduce(T.minimum, [x.shape[axis] for x in inputs])
@@ -32,7 +51,26 @@ def autocrop(inputs: Sequence[TensorVariable], cropping: Cropping) -> list[Tenso
 
 
 def autocrop_array_shapes(input_shapes: Sequence[LayerShape], cropping: Cropping) -> list[LayerShape]:
-    """The shapes that `autocrop` gives to inputs of these shapes."""
+    """Compute the shapes that `autocrop` gives.
+
+    Parameters
+    ----------
+    input_shapes : list of tuple
+        The shapes of the tensors.
+    cropping : sequence or None
+        For each axis, how inputs are cut to the smallest size among them: "lower" keeps the start, "center" the middle
+        and "upper" the end. An axis with None, or beyond the end of the sequence, is not cropped. None crops nothing.
+
+    Returns
+    -------
+    list of tuple
+        The shapes after cropping. A cropped axis is None if it is None in any input.
+
+    Examples
+    --------
+    >>> layers.autocrop_array_shapes([(2, 5), (4, 3)], [None, "center"])
+    [(2, 3), (4, 3)]
+    """
     shortest = {}
     for axis in _cropped_axes(cropping, [len(shape) for shape in input_shapes]):
         extents = [shape[axis] for shape in input_shapes]
@@ -64,7 +102,28 @@ def _common_extent(layer: MergeLayer, extents: Iterable[int | None], shapes: Seq
 
 
 class ConcatLayer(MergeLayer):
-    """Joins its inputs along `axis`, which is never cropped."""
+    """Concatenation of several inputs along one axis.
+
+    After cropping, the inputs must agree in size on all other axes. `concat` is another name for this class.
+
+    Parameters
+    ----------
+    incomings : list of Layer or tuple
+        The layers that feed this one, or the shapes of the inputs.
+    axis : int, default 1
+        The axis to join along, which is never cropped. The default is the axis of features or channels.
+    cropping : sequence or None, default None
+        For each axis, how inputs are cut to the smallest size among them: "lower" keeps the start, "center" the middle
+        and "upper" the end. An axis with None, or beyond the end of the sequence, is not cropped. None crops nothing.
+    **kwargs
+        Only `name` (str), which labels the layer in error messages and prefixes the names of its parameters.
+
+    Examples
+    --------
+    >>> a, b = layers.InputLayer((None, 4)), layers.InputLayer((None, 4))
+    >>> layers.ConcatLayer([a, b]).output_shape
+    (None, 8)
+    """
 
     def __init__(self, incomings: Iterable[Incoming], axis: int = 1, cropping: Cropping = None, **kwargs: Any) -> None:
         super().__init__(incomings, **kwargs)
@@ -89,7 +148,29 @@ concat = ConcatLayer
 
 
 class ElemwiseMergeLayer(MergeLayer):
-    """Folds its inputs with `merge_function`, such as `T.maximum`. Axes of length 1 broadcast."""
+    """An elementwise combination of several inputs.
+
+    The inputs have the same number of axes and, after cropping, the same shape, which is that of the output. Axes
+    declared with size 1 broadcast.
+
+    Parameters
+    ----------
+    incomings : list of Layer or tuple
+        The layers that feed this one, or the shapes of the inputs.
+    merge_function : callable
+        A function of two tensors, such as `T.maximum` or `T.mul`. More inputs are combined from left to right.
+    cropping : sequence or None, default None
+        For each axis, how inputs are cut to the smallest size among them: "lower" keeps the start, "center" the middle
+        and "upper" the end. An axis with None, or beyond the end of the sequence, is not cropped. None crops nothing.
+    **kwargs
+        Only `name` (str), which labels the layer in error messages and prefixes the names of its parameters.
+
+    Examples
+    --------
+    >>> a, b = layers.InputLayer((None, 4)), layers.InputLayer((None, 4))
+    >>> layers.ElemwiseMergeLayer([a, b], T.maximum).output_shape
+    (None, 4)
+    """
 
     def __init__(
         self,
@@ -122,7 +203,29 @@ class ElemwiseMergeLayer(MergeLayer):
 
 
 class ElemwiseSumLayer(ElemwiseMergeLayer):
-    """Adds its inputs, each times its coefficient. `coeffs` is one for all, or a list."""
+    """An elementwise weighted sum of several inputs, as in a residual connection.
+
+    The inputs have the same number of axes and, after cropping, the same shape, which is that of the output. Axes
+    declared with size 1 broadcast.
+
+    Parameters
+    ----------
+    incomings : list of Layer or tuple
+        The layers that feed this one, or the shapes of the inputs.
+    coeffs : scalar or list of scalars, default 1
+        One factor for all inputs, or one for each. They may be expressions, and are not parameters of the layer.
+    cropping : sequence or None, default None
+        For each axis, how inputs are cut to the smallest size among them: "lower" keeps the start, "center" the middle
+        and "upper" the end. An axis with None, or beyond the end of the sequence, is not cropped. None crops nothing.
+    **kwargs
+        Only `name` (str), which labels the layer in error messages and prefixes the names of its parameters.
+
+    Examples
+    --------
+    >>> x = layers.InputLayer((None, 4))
+    >>> layers.ElemwiseSumLayer([x, layers.DenseLayer(x, 4)]).output_shape
+    (None, 4)
+    """
 
     def __init__(
         self, incomings: Iterable[Incoming], coeffs: Any = 1, cropping: Cropping = None, **kwargs: Any

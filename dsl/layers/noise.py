@@ -23,9 +23,30 @@ __all__ = [
 
 
 class DropoutLayer(Layer):
-    """Sets each element to zero with probability `p`, and with `rescale` divides the others by 1 - p.
+    """Dropout: sets random elements to zero during training.
 
-    Elements that differ only along `shared_axes` are dropped together. `p` may be a scalar expression.
+    The output has the shape of the input. With ``get_output(..., deterministic=True)``, the input passes unchanged.
+    `dropout` is another name for this class.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    p : float or scalar expression, default 0.5
+        The probability that an element is dropped. A shared variable lets it change during training.
+    rescale : bool, default True
+        Whether the elements that are kept are divided by ``1 - p``, which preserves the expected value.
+    shared_axes : tuple of int, default ()
+        The axes along which the mask is shared, so that elements are dropped together.
+    **kwargs
+        Only `name` (str), which labels the layer in error messages and prefixes the names of its parameters.
+
+    Examples
+    --------
+    >>> net = layers.DropoutLayer(layers.InputLayer((None, 2)), p=0.2)
+    >>> x = np.array([[1, 2]], "float32")
+    >>> layers.get_output(net, x, deterministic=True).eval().tolist()
+    [[1.0, 2.0]]
     """
 
     def __init__(
@@ -59,7 +80,29 @@ dropout = DropoutLayer
 
 
 def dropout_channels(incoming: Incoming, *args: Any, **kwargs: Any) -> DropoutLayer:
-    """A `DropoutLayer` that drops whole channels: all the axes after the second share a mask."""
+    """Make a dropout layer that drops whole channels, like PyTorch's `Dropout2d`.
+
+    The input has shape (batch, channels, ...). `spatial_dropout` is another name for this function.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    *args
+        `p` (default 0.5) and `rescale` (default True) of `DropoutLayer`, in this order.
+    **kwargs
+        `p`, the probability of dropping; `rescale`, whether what is kept is divided by ``1 - p``; and `name`.
+
+    Returns
+    -------
+    DropoutLayer
+        A layer whose mask is shared along all spatial dimensions.
+
+    Examples
+    --------
+    >>> layers.dropout_channels(layers.InputLayer((None, 3, 8, 8)), p=0.1).shared_axes
+    (2, 3)
+    """
     shape = incoming if isinstance(incoming, tuple) else incoming.output_shape
     kwargs["shared_axes"] = range(2, len(shape))
     return DropoutLayer(incoming, *args, **kwargs)
@@ -69,13 +112,54 @@ spatial_dropout = dropout_channels
 
 
 def dropout_locations(incoming: Incoming, *args: Any, **kwargs: Any) -> DropoutLayer:
-    """A `DropoutLayer` that drops a place in all channels at once."""
+    """Make a dropout layer that drops spatial positions, in all channels at once.
+
+    The input has shape (batch, channels, ...).
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    *args
+        `p` (default 0.5) and `rescale` (default True) of `DropoutLayer`, in this order.
+    **kwargs
+        `p`, the probability of dropping; `rescale`, whether what is kept is divided by ``1 - p``; and `name`.
+
+    Returns
+    -------
+    DropoutLayer
+        A layer whose mask is shared along the channels.
+
+    Examples
+    --------
+    >>> layers.dropout_locations(layers.InputLayer((None, 3, 8, 8)), p=0.1).shared_axes
+    (1,)
+    """
     kwargs["shared_axes"] = (1,)
     return DropoutLayer(incoming, *args, **kwargs)
 
 
 class GaussianNoiseLayer(Layer):
-    """Adds Gaussian noise of mean 0 and standard deviation `sigma`."""
+    """Additive Gaussian noise of mean 0, during training only.
+
+    The output has the shape of the input. With ``get_output(..., deterministic=True)``, the input passes unchanged.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    sigma : float or expression, default 0.1
+        The standard deviation of the noise.
+    **kwargs
+        Only `name` (str), which labels the layer in error messages and prefixes the names of its parameters.
+
+    Examples
+    --------
+    >>> net = layers.GaussianNoiseLayer(layers.InputLayer((None, 2)), sigma=0.3)
+    >>> x = np.array([[1, 2]], "float32")
+    >>> layers.get_output(net, x, deterministic=True).eval().tolist()
+    [[1.0, 2.0]]
+    """
 
     def __init__(self, incoming: Incoming, sigma: float | TensorVariable = 0.1, **kwargs: Any) -> None:
         super().__init__(incoming, **kwargs)

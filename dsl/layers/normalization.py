@@ -41,14 +41,53 @@ class Carrying(FirstInput):
 
 
 class BatchNormLayer(Layer):
-    """(input - mean) * inv_std * gamma + beta, with statistics over `axes`: by default, all but the second.
+    """Batch normalization: ``(input - mean) * inv_std * gamma + beta``.
 
-    Training uses each batch's statistics, and moves the stored `mean` and `inv_std` towards them by the share `alpha`.
-    Statistics of fewer than 16 values are first pooled with the stored ones, which stand in for the missing values, so
-    a short last batch does no harm. Under `config.strict`, as in Lasagne, they are taken as they are.
+    The output has the shape of the input. To insert the layer before another layer's activation, use `batch_norm`.
 
-    With `deterministic=True` the stored ones are used. `get_output`'s keywords `batch_norm_use_averages` and
-    `batch_norm_update_averages` set the two choices separately. `beta` and `gamma` may be None.
+    In training, each batch is normalized by its own statistics, and every call of a compiled function that uses the
+    output moves the running `mean` and `inv_std` towards them. Before that update, statistics of fewer than 16 values
+    are pooled with the running ones, which stand in for the missing values, so a short last batch does no harm. Under
+    `config.strict` they are taken as they are.
+
+    With ``get_output(..., deterministic=True)``, the running statistics are used and not updated. The keywords
+    `batch_norm_use_averages` and `batch_norm_update_averages` of `get_output` set these two choices separately.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    axes : "auto", "all", int or tuple of int, default "auto"
+        The axes to compute statistics over (Keras's `axis` names the one to keep). "auto" is all axes but the second,
+        which gives statistics for each feature or channel. The other axes must have fixed sizes.
+    epsilon : float, default 0.0001
+        Added to the variance before the square root is taken.
+    alpha : float or scalar expression, default 0.1
+        The weight of each new batch in the running statistics: PyTorch's `momentum`, or 1 minus Keras's.
+    beta : initializer, array, expression or None, default init.Constant(0)
+        The initial shift, or None for no shift.
+    gamma : initializer, array, expression or None, default init.Constant(1)
+        The initial scale, or None for no scale.
+    mean : initializer, array or shared variable, default init.Constant(0)
+        The initial running mean.
+    inv_std : initializer, array or shared variable, default init.Constant(1)
+        The initial running value of ``1 / sqrt(variance + epsilon)``.
+    **kwargs
+        Only `name` (str), which labels the layer in error messages and prefixes the names of its parameters.
+
+    Attributes
+    ----------
+    beta, gamma : shared variables or None
+        The learned shift and scale. Their shape is that of the input without `axes`. Only `gamma` is regularizable.
+    mean, inv_std : shared variables
+        The running statistics, of the same shape, which are not trainable. The layer averages the inverse standard
+        deviation, where PyTorch and Keras average the variance.
+
+    Examples
+    --------
+    >>> net = layers.BatchNormLayer(layers.InputLayer((None, 3, 8, 8)))
+    >>> [param.name for param in net.get_params(trainable=True)], net.mean.get_value().shape
+    (['beta', 'gamma'], (3,))
     """
 
     def __init__(
@@ -125,10 +164,29 @@ class BatchNormLayer(Layer):
 
 
 class StandardizationLayer(Layer):
-    """Gives each sample mean 0 and variance 1 over `axes`.
+    """Normalizes each sample to mean 0 and variance 1, without parameters.
 
-    "features" is all the axes after the first, and "spatial" all after the second. "auto" is "features" for an input
-    of two axes, and otherwise "spatial".
+    The output has the shape of the input. Training and inference are the same. `instance_norm` and `layer_norm` add a
+    learned scale and shift.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    axes : "auto", "features", "spatial", int or tuple of int, default "auto"
+        The axes to compute statistics over. "features" is all axes after the first, and "spatial" all after the second.
+        "auto" is "features" for an input of two axes, and otherwise "spatial".
+    epsilon : float, default 0.0001
+        Added to the variance before the square root is taken.
+    **kwargs
+        Only `name` (str), which labels the layer in error messages and prefixes the names of its parameters.
+
+    Examples
+    --------
+    >>> net = layers.StandardizationLayer(layers.InputLayer((None, 2)))
+    >>> x = np.array([[1, 5]], "float32")
+    >>> layers.get_output(net, x).eval().round(3).tolist()
+    [[-1.0, 1.0]]
     """
 
     def __init__(
@@ -151,7 +209,35 @@ class StandardizationLayer(Layer):
 
 
 class RMSNormLayer(Layer):
-    """Divides by the root of the mean square over `axes`, then multiplies by `gamma`, which has their shape."""
+    """RMS normalization: ``input / sqrt(mean(input ** 2) + epsilon) * gamma``.
+
+    The output has the shape of the input.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    axes : int or tuple of int, default -1
+        The axes to normalize over. Parameters need them to have fixed sizes.
+    epsilon : float, default 1e-06
+        Added to the mean square before the square root is taken.
+    gamma : initializer, array, expression or None, default init.Constant(1)
+        The initial scale, or None for no scale.
+    **kwargs
+        Only `name` (str), which labels the layer in error messages and prefixes the names of its parameters.
+
+    Attributes
+    ----------
+    gamma : shared variable or None
+        The learned scale, whose shape is the input's sizes along `axes`.
+
+    Examples
+    --------
+    >>> net = layers.RMSNormLayer(layers.InputLayer((None, 2)))
+    >>> x = np.array([[3, -3]], "float32")
+    >>> layers.get_output(net, x).eval().round(3).tolist()
+    [[1.0, -1.0]]
+    """
 
     def __init__(
         self,
@@ -182,7 +268,38 @@ class RMSNormLayer(Layer):
 
 
 class LayerNormLayer(RMSNormLayer):
-    """Gives mean 0 and variance 1 over `axes`, then multiplies by `gamma` and adds `beta`."""
+    """Layer normalization: ``(input - mean) / sqrt(variance + epsilon) * gamma + beta``.
+
+    The output has the shape of the input. By default the statistics are those of the last axis, as in a Transformer.
+    Training and inference are the same.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    axes : int or tuple of int, default -1
+        The axes to normalize over. Parameters need them to have fixed sizes.
+    epsilon : float, default 1e-05
+        Added to the variance before the square root is taken.
+    gamma : initializer, array, expression or None, default init.Constant(1)
+        The initial scale, or None for no scale.
+    beta : initializer, array, expression or None, default init.Constant(0)
+        The initial shift, or None for no shift.
+    **kwargs
+        Only `name` (str), which labels the layer in error messages and prefixes the names of its parameters.
+
+    Attributes
+    ----------
+    gamma, beta : shared variables or None
+        The learned scale and shift, whose shape is the input's sizes along `axes`.
+
+    Examples
+    --------
+    >>> net = layers.LayerNormLayer(layers.InputLayer((None, 2)))
+    >>> x = np.array([[1, 5]], "float32")
+    >>> layers.get_output(net, x).eval().round(3).tolist()
+    [[-1.0, 1.0]]
+    """
 
     def __init__(
         self,
@@ -205,7 +322,33 @@ class LayerNormLayer(RMSNormLayer):
 
 
 class LocalResponseNormalization2DLayer(Layer):
-    """input / (k + alpha * s) ** beta, where s sums the squares of the `n` nearest channels. `n` is odd."""
+    """Local response normalization across channels: ``input / (k + alpha * s) ** beta``.
+
+    Here s is the sum of squares over a window of `n` channels, centred on each channel and padded with zeros. The input
+    and output have shape (batch, channels, height, width).
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    alpha : float, default 0.0001
+        The factor of the sum. Unlike in PyTorch, it is not divided by `n`.
+    k : float, default 2
+        The constant that is added.
+    beta : float, default 0.75
+        The exponent.
+    n : int, default 5
+        The number of channels in the window, which must be odd.
+    **kwargs
+        Only `name` (str), which labels the layer in error messages and prefixes the names of its parameters.
+
+    Examples
+    --------
+    >>> net = layers.InputLayer((None, 3, 8, 8))
+    >>> net = layers.LocalResponseNormalization2DLayer(net, n=3)
+    >>> net.output_shape
+    (None, 3, 8, 8)
+    """
 
     def __init__(
         self, incoming: Incoming, alpha: float = 1e-4, k: float = 2, beta: float = 0.75, n: int = 5, **kwargs: Any
@@ -226,13 +369,62 @@ class LocalResponseNormalization2DLayer(Layer):
 
 
 def batch_norm(layer: Layer, **kwargs: Any) -> Layer:
-    """Put a `BatchNormLayer` before a layer's nonlinearity, in place of its bias."""
+    """Insert batch normalization between a layer's linear part and its activation.
+
+    Parameters
+    ----------
+    layer : Layer
+        The layer to normalize. It is modified in place: its bias is removed, and its activation moves after the
+        normalization.
+    **kwargs
+        The options of `BatchNormLayer`: `axes` (default "auto"), `epsilon` (1e-4), `alpha` (0.1), `beta`, `gamma`,
+        `mean`, `inv_std` and `name` (by default the name of `layer`, if it has one, followed by "_bn").
+
+    Returns
+    -------
+    Layer
+        The new last layer: a `NonlinearityLayer` if `layer` has a `nonlinearity`, and otherwise the `BatchNormLayer`.
+
+    Examples
+    --------
+    >>> net = layers.batch_norm(layers.DenseLayer((None, 4), 3))
+    >>> [type(layer).__name__ for layer in layers.get_all_layers(net)]
+    ['DenseLayer', 'BatchNormLayer', 'NonlinearityLayer']
+    """
     name = _name_after(layer, "_bn", kwargs)
     return _moved_up(layer, BatchNormLayer(layer, name=name, **kwargs), name)
 
 
 def instance_norm(layer: Layer, learn_scale: bool = True, learn_bias: bool = True, **kwargs: Any) -> Layer:
-    """Standardise each channel of each sample before a layer's nonlinearity, then scale and shift it."""
+    """Insert instance normalization between a layer's linear part and its activation.
+
+    Each channel of each sample is standardized over the spatial dimensions, then scaled and shifted.
+
+    Parameters
+    ----------
+    layer : Layer
+        The layer to normalize. It is modified in place: its bias is removed, and its activation moves after the
+        normalization.
+    learn_scale : bool, default True
+        Whether to learn a scale for each channel. PyTorch's instance normalization has none by default.
+    learn_bias : bool, default True
+        Whether to learn a shift for each channel.
+    **kwargs
+        `epsilon` (default 1e-4), which is added to the variance, and `name` (by default the name of `layer`, if it has
+        one, followed by "_in").
+
+    Returns
+    -------
+    Layer
+        The new last layer: a `NonlinearityLayer` if `layer` has a `nonlinearity`, and otherwise the last layer of the
+        normalization.
+
+    Examples
+    --------
+    >>> net = layers.instance_norm(layers.Conv2DLayer((None, 3, 8, 8), 4, 3))
+    >>> [type(layer).__name__ for layer in layers.get_all_layers(net)]
+    ['Conv2DLayer', 'StandardizationLayer', 'ScaleLayer', 'BiasLayer', 'NonlinearityLayer']
+    """
     name = _name_after(layer, "_in", kwargs)
     top: Layer = StandardizationLayer(layer, axes="spatial", name=name, **kwargs)
     top = ScaleLayer(top, name=name and f"{name}_scale") if learn_scale else top
@@ -241,7 +433,32 @@ def instance_norm(layer: Layer, learn_scale: bool = True, learn_bias: bool = Tru
 
 
 def layer_norm(layer: Layer, **kwargs: Any) -> Layer:
-    """Standardise all the features of each sample before a layer's nonlinearity, then scale and shift them."""
+    """Insert layer normalization between a layer's linear part and its activation.
+
+    Each sample is standardized over all axes after the first, then scaled and shifted by one learned value for each
+    entry of the second axis. To normalize the last axis of a sequence, as in a Transformer, use `LayerNormLayer`.
+
+    Parameters
+    ----------
+    layer : Layer
+        The layer to normalize. It is modified in place: its bias is removed, and its activation moves after the
+        normalization.
+    **kwargs
+        `epsilon` (default 1e-4), which is added to the variance, and `name` (by default the name of `layer`, if it has
+        one, followed by "_ln").
+
+    Returns
+    -------
+    Layer
+        The new last layer: a `NonlinearityLayer` if `layer` has a `nonlinearity`, and otherwise the `BiasLayer` that
+        shifts.
+
+    Examples
+    --------
+    >>> net = layers.layer_norm(layers.DenseLayer((None, 4), 3))
+    >>> [type(layer).__name__ for layer in layers.get_all_layers(net)]
+    ['DenseLayer', 'StandardizationLayer', 'ScaleLayer', 'BiasLayer', 'NonlinearityLayer']
+    """
     name = _name_after(layer, "_ln", kwargs)
     top = ScaleLayer(StandardizationLayer(layer, axes="features", name=name, **kwargs), name=name and f"{name}_scale")
     return _moved_up(layer, BiasLayer(top, name=name and f"{name}_bias"), name)

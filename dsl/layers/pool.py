@@ -101,43 +101,241 @@ class _Pool(Layer):
 
 
 class Pool2DLayer(_Pool):
-    """Reduces windows of `pool_size` on (batch, channels, height, width). By default they do not overlap.
+    """2D pooling: the maximum, sum or average of each window.
 
-    `mode` is "max", "sum", "average_inc_pad" or "average_exc_pad". Without `ignore_border`, windows that reach past the
-    end are cut short instead of dropped. A window passes its gradient to its first maximum only.
+    Maps (batch, channels, height, width) to (batch, channels, ...). With `ignore_border`, a spatial size s becomes
+    ``(s + 2 * pad - pool_size) // stride + 1``. If a window has several equal maxima, the first gets the whole
+    gradient.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    pool_size : int or tuple of int
+        The size of a window: one number for all spatial dimensions, or one for each.
+    stride : int, tuple of int or None, default None
+        The step between windows. None means `pool_size`, so that windows do not overlap.
+    pad : int or tuple of int, default 0
+        The padding on both sides of each spatial dimension. It must be smaller than `pool_size`, and is never taken as
+        a maximum.
+    ignore_border : bool, default True
+        True drops windows that reach past the end. False keeps them, cut short, like PyTorch's ``ceil_mode=True``.
+    mode : {"max", "sum", "average_inc_pad", "average_exc_pad"}, default "max"
+        The reduction. "average_inc_pad" counts padding as zeros in the average, and "average_exc_pad" leaves it out.
+    **kwargs
+        Only `name` (str), which labels the layer in error messages and prefixes the names of its parameters.
+
+    Examples
+    --------
+    >>> net = layers.InputLayer((None, 3, 8, 8))
+    >>> net = layers.Pool2DLayer(net, pool_size=2, mode="average_exc_pad")
+    >>> net.output_shape
+    (None, 3, 4, 4)
     """
 
     spatial_axes = 2
 
 
 class Pool1DLayer(_Pool):
-    """As `Pool2DLayer`, along one axis."""
+    """1D pooling: the maximum, sum or average of each window.
+
+    Maps (batch, channels, length) to (batch, channels, ...). With `ignore_border`, a spatial size s becomes
+    ``(s + 2 * pad - pool_size) // stride + 1``. If a window has several equal maxima, the first gets the whole
+    gradient.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    pool_size : int or tuple of int
+        The size of a window: one number for all spatial dimensions, or one for each.
+    stride : int, tuple of int or None, default None
+        The step between windows. None means `pool_size`, so that windows do not overlap.
+    pad : int or tuple of int, default 0
+        The padding on both sides of each spatial dimension. It must be smaller than `pool_size`, and is never taken as
+        a maximum.
+    ignore_border : bool, default True
+        True drops windows that reach past the end. False keeps them, cut short, like PyTorch's ``ceil_mode=True``.
+    mode : {"max", "sum", "average_inc_pad", "average_exc_pad"}, default "max"
+        The reduction. "average_inc_pad" counts padding as zeros in the average, and "average_exc_pad" leaves it out.
+    **kwargs
+        Only `name` (str), which labels the layer in error messages and prefixes the names of its parameters.
+
+    Examples
+    --------
+    >>> net = layers.InputLayer((None, 3, 8))
+    >>> net = layers.Pool1DLayer(net, pool_size=2, mode="average_exc_pad")
+    >>> net.output_shape
+    (None, 3, 4)
+    """
 
     spatial_axes = 1
 
 
 class Pool3DLayer(_Pool):
-    """As `Pool2DLayer`, along three axes."""
+    """3D pooling: the maximum, sum or average of each window.
+
+    Maps (batch, channels, depth, height, width) to (batch, channels, ...). With `ignore_border`, a spatial size s
+    becomes ``(s + 2 * pad - pool_size) // stride + 1``. If a window has several equal maxima, the first gets the whole
+    gradient.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    pool_size : int or tuple of int
+        The size of a window: one number for all spatial dimensions, or one for each.
+    stride : int, tuple of int or None, default None
+        The step between windows. None means `pool_size`, so that windows do not overlap.
+    pad : int or tuple of int, default 0
+        The padding on both sides of each spatial dimension. It must be smaller than `pool_size`, and is never taken as
+        a maximum.
+    ignore_border : bool, default True
+        True drops windows that reach past the end. False keeps them, cut short, like PyTorch's ``ceil_mode=True``.
+    mode : {"max", "sum", "average_inc_pad", "average_exc_pad"}, default "max"
+        The reduction. "average_inc_pad" counts padding as zeros in the average, and "average_exc_pad" leaves it out.
+    **kwargs
+        Only `name` (str), which labels the layer in error messages and prefixes the names of its parameters.
+
+    Examples
+    --------
+    >>> net = layers.InputLayer((None, 3, 8, 8, 8))
+    >>> net = layers.Pool3DLayer(net, pool_size=2, mode="average_exc_pad")
+    >>> net.output_shape
+    (None, 3, 4, 4, 4)
+    """
 
     spatial_axes = 3
 
 
 class MaxPool1DLayer(Pool1DLayer):
-    """A `Pool1DLayer` in its default mode."""
+    """1D max pooling: a `Pool1DLayer` in its default mode.
+
+    Maps (batch, channels, length) to (batch, channels, ...). With `ignore_border`, a spatial size s becomes
+    ``(s + 2 * pad - pool_size) // stride + 1``. If a window has several equal maxima, the first gets the whole
+    gradient.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    pool_size : int or tuple of int
+        The size of a window: one number for all spatial dimensions, or one for each.
+    stride : int, tuple of int or None, default None
+        The step between windows. None means `pool_size`, so that windows do not overlap.
+    pad : int or tuple of int, default 0
+        The padding on both sides of each spatial dimension. It must be smaller than `pool_size`, and is never taken as
+        a maximum.
+    ignore_border : bool, default True
+        True drops windows that reach past the end. False keeps them, cut short, like PyTorch's ``ceil_mode=True``.
+    mode : {"max", "sum", "average_inc_pad", "average_exc_pad"}, default "max"
+        The reduction. "average_inc_pad" counts padding as zeros in the average, and "average_exc_pad" leaves it out.
+    **kwargs
+        Only `name` (str), which labels the layer in error messages and prefixes the names of its parameters.
+
+    Examples
+    --------
+    >>> net = layers.InputLayer((None, 3, 8))
+    >>> net = layers.MaxPool1DLayer(net, pool_size=2)
+    >>> net.output_shape
+    (None, 3, 4)
+    """
 
 
 class MaxPool2DLayer(Pool2DLayer):
-    """A `Pool2DLayer` in its default mode."""
+    """2D max pooling: a `Pool2DLayer` in its default mode.
+
+    Maps (batch, channels, height, width) to (batch, channels, ...). With `ignore_border`, a spatial size s becomes
+    ``(s + 2 * pad - pool_size) // stride + 1``. If a window has several equal maxima, the first gets the whole
+    gradient.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    pool_size : int or tuple of int
+        The size of a window: one number for all spatial dimensions, or one for each.
+    stride : int, tuple of int or None, default None
+        The step between windows. None means `pool_size`, so that windows do not overlap.
+    pad : int or tuple of int, default 0
+        The padding on both sides of each spatial dimension. It must be smaller than `pool_size`, and is never taken as
+        a maximum.
+    ignore_border : bool, default True
+        True drops windows that reach past the end. False keeps them, cut short, like PyTorch's ``ceil_mode=True``.
+    mode : {"max", "sum", "average_inc_pad", "average_exc_pad"}, default "max"
+        The reduction. "average_inc_pad" counts padding as zeros in the average, and "average_exc_pad" leaves it out.
+    **kwargs
+        Only `name` (str), which labels the layer in error messages and prefixes the names of its parameters.
+
+    Examples
+    --------
+    >>> net = layers.InputLayer((None, 3, 8, 8))
+    >>> net = layers.MaxPool2DLayer(net, pool_size=2)
+    >>> net.output_shape
+    (None, 3, 4, 4)
+    """
 
 
 class MaxPool3DLayer(Pool3DLayer):
-    """A `Pool3DLayer` in its default mode."""
+    """3D max pooling: a `Pool3DLayer` in its default mode.
+
+    Maps (batch, channels, depth, height, width) to (batch, channels, ...). With `ignore_border`, a spatial size s
+    becomes ``(s + 2 * pad - pool_size) // stride + 1``. If a window has several equal maxima, the first gets the whole
+    gradient.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    pool_size : int or tuple of int
+        The size of a window: one number for all spatial dimensions, or one for each.
+    stride : int, tuple of int or None, default None
+        The step between windows. None means `pool_size`, so that windows do not overlap.
+    pad : int or tuple of int, default 0
+        The padding on both sides of each spatial dimension. It must be smaller than `pool_size`, and is never taken as
+        a maximum.
+    ignore_border : bool, default True
+        True drops windows that reach past the end. False keeps them, cut short, like PyTorch's ``ceil_mode=True``.
+    mode : {"max", "sum", "average_inc_pad", "average_exc_pad"}, default "max"
+        The reduction. "average_inc_pad" counts padding as zeros in the average, and "average_exc_pad" leaves it out.
+    **kwargs
+        Only `name` (str), which labels the layer in error messages and prefixes the names of its parameters.
+
+    Examples
+    --------
+    >>> net = layers.InputLayer((None, 3, 8, 8, 8))
+    >>> net = layers.MaxPool3DLayer(net, pool_size=2)
+    >>> net.output_shape
+    (None, 3, 4, 4, 4)
+    """
 
 
 class SpatialPyramidPoolingLayer(Layer):
-    """Pools images of any size over a grid of n x n bins for each n in `pool_dims`, to (batch, channels, bins).
+    """Pooling over grids of several resolutions, which gives images of any size a fixed number of features.
 
-    The bins of `implementation` "fast" have one size and may miss the last pixels. Those of "kaiming" cover them all.
+    Maps (batch, channels, height, width) to (batch, channels, bins), where bins is the sum of the squares of
+    `pool_dims`.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    pool_dims : sequence of int, default (4, 2, 1)
+        For each n listed, the image is pooled over a grid of n x n bins.
+    mode : {"max", "average_inc_pad", "average_exc_pad"}, default "max"
+        The reduction. There is no padding, so the two averages are the same.
+    implementation : {"fast", "kaiming"}, default "fast"
+        "fast" uses bins of one size at a fixed stride. They may miss the last pixels, and need an image at least as
+        large as the grid. "kaiming" uses bins that cover every pixel, like PyTorch's adaptive pooling.
+    **kwargs
+        Only `name` (str), which labels the layer in error messages and prefixes the names of its parameters.
+
+    Examples
+    --------
+    >>> net = layers.InputLayer((None, 3, None, None))
+    >>> net = layers.SpatialPyramidPoolingLayer(net)
+    >>> net.output_shape
+    (None, 3, 21)
     """
 
     def __init__(
@@ -177,7 +375,27 @@ class SpatialPyramidPoolingLayer(Layer):
 
 
 class GlobalPoolLayer(Layer):
-    """Reduces all the axes after the second with `pool_function`."""
+    """Pooling over all spatial dimensions, which by default is global average pooling.
+
+    Maps (batch, channels, ...) to (batch, channels).
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    pool_function : callable, default T.mean
+        A reduction that takes a tensor and the keyword `axis`, such as `T.mean`, `T.max` or `T.sum`. With `T.max`, the
+        first of several equal maxima gets the whole gradient.
+    **kwargs
+        Only `name` (str), which labels the layer in error messages and prefixes the names of its parameters.
+
+    Examples
+    --------
+    >>> net = layers.InputLayer((None, 3, 8, 8))
+    >>> net = layers.GlobalPoolLayer(net)
+    >>> net.output_shape
+    (None, 3)
+    """
 
     def __init__(self, incoming: Incoming, pool_function: PoolFunction = T.mean, **kwargs: Any) -> None:
         super().__init__(incoming, **kwargs)
@@ -210,7 +428,31 @@ class _FeatureGroups(Layer):
 
 
 class FeaturePoolLayer(_FeatureGroups):
-    """Reduces each group of `pool_size` neighbours along `axis` with `pool_function`. By default this is maxout."""
+    """Pooling over groups of consecutive features, which by default is maxout.
+
+    The size of `axis` is divided by `pool_size`, and the other axes are unchanged.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    pool_size : int
+        The number of consecutive features in a group. It must divide the size of `axis`.
+    axis : int, default 1
+        The axis that holds the features.
+    pool_function : callable, default T.max
+        A reduction that takes a tensor and the keyword `axis`, such as `T.mean`, `T.max` or `T.sum`. With `T.max`, the
+        first of several equal maxima gets the whole gradient.
+    **kwargs
+        Only `name` (str), which labels the layer in error messages and prefixes the names of its parameters.
+
+    Examples
+    --------
+    >>> net = layers.FeaturePoolLayer(layers.InputLayer((None, 4)), 2)
+    >>> x = np.array([[1, 5, 4, 2]], "float32")
+    >>> layers.get_output(net, x).eval().tolist()
+    [[5.0, 4.0]]
+    """
 
     def __init__(
         self, incoming: Incoming, pool_size: int, axis: int = 1, pool_function: PoolFunction = T.max, **kwargs: Any
@@ -227,7 +469,28 @@ class FeaturePoolLayer(_FeatureGroups):
 
 
 class FeatureWTALayer(_FeatureGroups):
-    """Keeps the largest of each group of `pool_size` neighbours along `axis`, and sets the others to zero."""
+    """Winner-take-all: keeps the largest of each group of consecutive features, and zeroes the rest.
+
+    The output has the shape of the input. Of several equal maxima, the first is kept.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    pool_size : int
+        The number of consecutive features in a group. It must divide the size of `axis`.
+    axis : int, default 1
+        The axis that holds the features.
+    **kwargs
+        Only `name` (str), which labels the layer in error messages and prefixes the names of its parameters.
+
+    Examples
+    --------
+    >>> net = layers.FeatureWTALayer(layers.InputLayer((None, 4)), 2)
+    >>> x = np.array([[1, 5, 4, 2]], "float32")
+    >>> layers.get_output(net, x).eval().tolist()
+    [[0.0, 5.0, 4.0, 0.0]]
+    """
 
     def get_output_for(self, input: TensorVariable, **kwargs: Any) -> TensorVariable:
         return _winners(self._grouped(input), self.axis + 1).reshape(input.shape)
@@ -258,18 +521,81 @@ class _Upscale(Layer):
 
 
 class Upscale1DLayer(_Upscale):
-    """Stretches the last axis by `scale_factor`: mode "repeat" copies each element, and "dilate" adds zeros."""
+    """1D upsampling by an integer factor.
+
+    The input has shape (batch, channels, length), and each spatial size is multiplied by its factor.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    scale_factor : int or tuple of int
+        One factor for all spatial dimensions, or one for each.
+    mode : {"repeat", "dilate"}, default "repeat"
+        "repeat" copies each element, which is nearest-neighbour upsampling. "dilate" puts zeros after each element.
+    **kwargs
+        Only `name` (str), which labels the layer in error messages and prefixes the names of its parameters.
+
+    Examples
+    --------
+    >>> net = layers.InputLayer((None, 3, 8))
+    >>> net = layers.Upscale1DLayer(net, 2)
+    >>> net.output_shape
+    (None, 3, 16)
+    """
 
     spatial_axes = 1
 
 
 class Upscale2DLayer(_Upscale):
-    """As `Upscale1DLayer`, for the last two axes."""
+    """2D upsampling by an integer factor.
+
+    The input has shape (batch, channels, height, width), and each spatial size is multiplied by its factor.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    scale_factor : int or tuple of int
+        One factor for all spatial dimensions, or one for each.
+    mode : {"repeat", "dilate"}, default "repeat"
+        "repeat" copies each element, which is nearest-neighbour upsampling. "dilate" puts zeros after each element.
+    **kwargs
+        Only `name` (str), which labels the layer in error messages and prefixes the names of its parameters.
+
+    Examples
+    --------
+    >>> net = layers.InputLayer((None, 3, 8, 8))
+    >>> net = layers.Upscale2DLayer(net, 2)
+    >>> net.output_shape
+    (None, 3, 16, 16)
+    """
 
     spatial_axes = 2
 
 
 class Upscale3DLayer(_Upscale):
-    """As `Upscale1DLayer`, for the last three axes."""
+    """3D upsampling by an integer factor.
+
+    The input has shape (batch, channels, depth, height, width), and each spatial size is multiplied by its factor.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    scale_factor : int or tuple of int
+        One factor for all spatial dimensions, or one for each.
+    mode : {"repeat", "dilate"}, default "repeat"
+        "repeat" copies each element, which is nearest-neighbour upsampling. "dilate" puts zeros after each element.
+    **kwargs
+        Only `name` (str), which labels the layer in error messages and prefixes the names of its parameters.
+
+    Examples
+    --------
+    >>> net = layers.InputLayer((None, 3, 8, 8, 8))
+    >>> net = layers.Upscale3DLayer(net, 2)
+    >>> net.output_shape
+    (None, 3, 16, 16, 16)
+    """
 
     spatial_axes = 3

@@ -134,9 +134,61 @@ def _fits(shape: LayerShape, wanted: LayerShape) -> bool:
 
 
 class CustomRecurrentLayer(_Recurrence):
-    """h = nonlinearity(input_to_hidden(x) + hidden_to_hidden(h)), where both are networks with one input each.
+    """A recurrent layer built from two networks, such as convolutions.
 
-    With `precompute_input`, `input_to_hidden` takes all steps as one batch, which matters to batch normalisation.
+    Each step computes::
+
+        h = nonlinearity(input_to_hidden(x) + hidden_to_hidden(h))
+
+    Maps (batch, steps, ...) to (batch, steps, ...), where the state's shape is the output shape of `hidden_to_hidden`.
+    The parameters of both networks count as parameters of this layer.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    input_to_hidden : Layer
+        The last layer of a network with one input, which maps a step of shape (batch, ...) to the state's shape.
+    hidden_to_hidden : Layer
+        The last layer of a network with one input, which maps the state to a tensor of the same shape.
+    nonlinearity : callable or None, default nonlinearities.rectify
+        The activation function. The default is ReLU; pass None for a linear layer.
+    hid_init : initializer, array, expression or Layer, default init.Constant(0.0)
+        The hidden state before the first step. An initializer or array gives one row, with a leading axis of size 1,
+        that all sequences share. A layer gives a row for each sequence. An expression may do either.
+    backwards : bool, default False
+        Whether to run from the last step to the first. The output keeps the order of the input.
+    learn_init : bool, default False
+        Whether an initial state that is a parameter is trainable.
+    gradient_steps : int, default -1
+        How many of the last steps the gradient goes back through, or -1 for all.
+    grad_clipping : float, default 0
+        If not 0, each element of the gradient of the pre-activations is clipped to this magnitude at every step.
+    unroll_scan : bool, default False
+        Has no effect.
+    precompute_input : bool, default True
+        Whether `input_to_hidden` takes all steps as one batch before the loop. This changes the statistics of any batch
+        normalization in it.
+    mask_input : Layer, tuple or None, default None
+        A mask of shape (batch, steps) for sequences of different lengths. Where it is 0, the previous state is kept and
+        output, whatever the input holds.
+    only_return_final : bool, default False
+        Whether to return only the state after the last step that is run, without the axis of steps.
+    **kwargs
+        Only `name` (str), which labels the layer in error messages and prefixes the names of its parameters.
+
+    Attributes
+    ----------
+    hid_init : shared variable of shape (1, ...)
+        The initial state, or the expression or layer that was given for it.
+
+    Examples
+    --------
+    >>> inward = layers.Conv2DLayer(layers.InputLayer((None, 3, 8, 8)), 4, 3, pad="same", nonlinearity=None)
+    >>> around = layers.Conv2DLayer(layers.InputLayer((None, 4, 8, 8)), 4, 3, pad="same", nonlinearity=None)
+    >>> video = layers.InputLayer((None, 20, 3, 8, 8))
+    >>> layers.CustomRecurrentLayer(video, inward, around).output_shape
+    (None, 20, 4, 8, 8)
     """
 
     def __init__(
@@ -189,7 +241,70 @@ class CustomRecurrentLayer(_Recurrence):
 
 
 class RecurrentLayer(CustomRecurrentLayer):
-    """h = nonlinearity(x @ W_in_to_hid + h @ W_hid_to_hid + b)."""
+    """A simple (Elman) recurrent layer, whose default activation is ReLU and not tanh.
+
+    Each step computes::
+
+        h = nonlinearity(x @ W_in_to_hid + h @ W_hid_to_hid + b)
+
+    Maps (batch, steps, features) to (batch, steps, num_units), or to (batch, num_units) with `only_return_final`.
+    Further input axes are flattened into the features, whose number must be fixed.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    num_units : int
+        The size of the hidden state.
+    W_in_to_hid : initializer, array or expression, default init.Uniform()
+        The initial input weights.
+    W_hid_to_hid : initializer, array or expression, default init.Uniform()
+        The initial recurrent weights.
+    b : initializer, array, expression or None, default init.Constant(0.0)
+        The initial bias, or None for no bias.
+    nonlinearity : callable or None, default nonlinearities.rectify
+        The activation function. The default is ReLU; pass None for a linear layer.
+    hid_init : initializer, array, expression or Layer, default init.Constant(0.0)
+        The hidden state before the first step. An initializer or array gives one row, with a leading axis of size 1,
+        that all sequences share. A layer gives a row for each sequence. An expression may do either.
+    backwards : bool, default False
+        Whether to run from the last step to the first. The output keeps the order of the input.
+    learn_init : bool, default False
+        Whether an initial state that is a parameter is trainable.
+    gradient_steps : int, default -1
+        How many of the last steps the gradient goes back through, or -1 for all.
+    grad_clipping : float, default 0
+        If not 0, each element of the gradient of the pre-activations is clipped to this magnitude at every step.
+    unroll_scan : bool, default False
+        Has no effect.
+    precompute_input : bool, default True
+        Has no effect.
+    mask_input : Layer, tuple or None, default None
+        A mask of shape (batch, steps) for sequences of different lengths. Where it is 0, the previous state is kept and
+        output, whatever the input holds.
+    only_return_final : bool, default False
+        Whether to return only the state after the last step that is run, without the axis of steps.
+    **kwargs
+        Only `name` (str), which labels the layer in error messages and prefixes the names of its parameters.
+
+    Attributes
+    ----------
+    W_in_to_hid : shared variable of shape (features, num_units)
+        The input weights.
+    W_hid_to_hid : shared variable of shape (num_units, num_units)
+        The recurrent weights.
+    b : shared variable of shape (num_units,), or None
+        The bias.
+    hid_init : shared variable of shape (1, num_units)
+        The initial state, or the expression or layer that was given for it.
+
+    Examples
+    --------
+    >>> net = layers.InputLayer((None, 20, 8))
+    >>> net = layers.RecurrentLayer(net, 16, nonlinearity=nonlinearities.tanh)
+    >>> net.output_shape
+    (None, 20, 16)
+    """
 
     def __init__(
         self,
@@ -231,7 +346,31 @@ def _count_features(layer: Layer, shape: LayerShape) -> int:
 
 
 class Gate:
-    """How to make one gate: its weights from the input, the state and (for peepholes) the cell, and its bias."""
+    """The initializers and the activation of one gate of an `LSTMLayer` or `GRULayer`.
+
+    A gate only holds settings. The layer creates the parameters, so one gate may be used several times.
+
+    Parameters
+    ----------
+    W_in : initializer, array or expression, default init.Normal(0.1)
+        The initial input weights, of shape (features, num_units).
+    W_hid : initializer, array or expression, default init.Normal(0.1)
+        The initial recurrent weights, of shape (num_units, num_units).
+    W_cell : initializer, array, expression or None, default init.Normal(0.1)
+        The initial peephole weights, of shape (num_units,). Only the input, forget and output gates of an LSTM with
+        peepholes use them.
+    b : initializer, array or expression, default init.Constant(0.0)
+        The initial bias, of shape (num_units,).
+    nonlinearity : callable or None, default nonlinearities.sigmoid
+        The activation, or None for the identity. For an LSTM's `cell` or a GRU's `hidden_update`, pass
+        `nonlinearities.tanh` to keep the usual one.
+
+    Examples
+    --------
+    >>> net = layers.LSTMLayer((None, 20, 8), 2, forgetgate=layers.Gate(b=init.Constant(1)))
+    >>> net.b_forgetgate.get_value().tolist()
+    [1.0, 1.0]
+    """
 
     def __init__(
         self,
@@ -280,10 +419,81 @@ class _Gated(_Recurrence):
 
 
 class LSTMLayer(_Gated):
-    """Long short-term memory: c = forgetgate * c + ingate * cell, and h = outgate * nonlinearity(c).
+    """A long short-term memory layer, with peephole connections by default.
 
-    Each of the four is its nonlinearity of x @ W_in + h @ W_hid + b. With `peepholes`, the three gates add W_cell * c:
-    the old c, or for the output gate the new.
+    With the default activations, each step computes::
+
+        i = sigmoid(x @ W_in_to_ingate + h @ W_hid_to_ingate + b_ingate + W_cell_to_ingate * c)
+        f = sigmoid(x @ W_in_to_forgetgate + h @ W_hid_to_forgetgate + b_forgetgate + W_cell_to_forgetgate * c)
+        c = f * c + i * tanh(x @ W_in_to_cell + h @ W_hid_to_cell + b_cell)
+        o = sigmoid(x @ W_in_to_outgate + h @ W_hid_to_outgate + b_outgate + W_cell_to_outgate * c)
+        h = o * tanh(c)
+
+    Maps (batch, steps, features) to (batch, steps, num_units), or to (batch, num_units) with `only_return_final`.
+    Further input axes are flattened into the features, whose number must be fixed. The output is h alone.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    num_units : int
+        The size of the hidden state.
+    ingate : Gate, default Gate()
+        The initializers and activation of the input gate.
+    forgetgate : Gate, default Gate()
+        Those of the forget gate. Its bias starts at 0, where Keras's starts at 1.
+    cell : Gate, default Gate(W_cell=None, nonlinearity=nonlinearities.tanh)
+        Those of the candidate cell state.
+    outgate : Gate, default Gate()
+        Those of the output gate.
+    nonlinearity : callable or None, default nonlinearities.tanh
+        The function applied to the cell state before the output gate, or None for the identity.
+    cell_init : initializer, array, expression or Layer, default init.Constant(0.0)
+        The cell state before the first step, in the same forms as `hid_init`.
+    hid_init : initializer, array, expression or Layer, default init.Constant(0.0)
+        The hidden state before the first step. An initializer or array gives one row, with a leading axis of size 1,
+        that all sequences share. A layer gives a row for each sequence. An expression may do either.
+    backwards : bool, default False
+        Whether to run from the last step to the first. The output keeps the order of the input.
+    learn_init : bool, default False
+        Whether an initial state that is a parameter is trainable.
+    peepholes : bool, default True
+        Whether the gates see the cell state, through the `W_cell` terms. Pass False for the LSTM of PyTorch and Keras.
+    gradient_steps : int, default -1
+        How many of the last steps the gradient goes back through, or -1 for all.
+    grad_clipping : float, default 0
+        If not 0, each element of the gradient of the pre-activations is clipped to this magnitude at every step.
+    unroll_scan : bool, default False
+        Has no effect.
+    precompute_input : bool, default True
+        Has no effect.
+    mask_input : Layer, tuple or None, default None
+        A mask of shape (batch, steps) for sequences of different lengths. Where it is 0, the previous state is kept and
+        output, whatever the input holds.
+    only_return_final : bool, default False
+        Whether to return only the state after the last step that is run, without the axis of steps.
+    **kwargs
+        Only `name` (str), which labels the layer in error messages and prefixes the names of its parameters.
+
+    Attributes
+    ----------
+    W_in_to_NAME : shared variable of shape (features, num_units)
+        The input weights, where NAME is ingate, forgetgate, cell or outgate.
+    W_hid_to_NAME : shared variable of shape (num_units, num_units)
+        The recurrent weights.
+    b_NAME : shared variable of shape (num_units,)
+        The bias. A gate has one, where PyTorch has two.
+    W_cell_to_NAME : shared variable of shape (num_units,)
+        The peephole weights of ingate, forgetgate and outgate. They exist only with `peepholes`.
+    hid_init, cell_init : shared variable of shape (1, num_units)
+        The initial state, or the expression or layer that was given for it.
+
+    Examples
+    --------
+    >>> net = layers.InputLayer((None, 20, 8))
+    >>> net = layers.LSTMLayer(net, 16, peepholes=False, only_return_final=True)
+    >>> net.output_shape
+    (None, 16)
     """
 
     def __init__(
@@ -330,9 +540,71 @@ class LSTMLayer(_Gated):
 
 
 class GRULayer(_Gated):
-    """Gated recurrent units: h = (1 - updategate) * h + updategate * hidden_update.
+    """A layer of gated recurrent units.
 
-    Each gate is its nonlinearity of x @ W_in + h @ W_hid + b. In `hidden_update`, resetgate multiplies h @ W_hid.
+    With the default activations, each step computes::
+
+        r = sigmoid(x @ W_in_to_resetgate + h @ W_hid_to_resetgate + b_resetgate)
+        u = sigmoid(x @ W_in_to_updategate + h @ W_hid_to_updategate + b_updategate)
+        n = tanh(x @ W_in_to_hidden_update + r * (h @ W_hid_to_hidden_update) + b_hidden_update)
+        h = (1 - u) * h + u * n
+
+    The update gate weights the new value, whereas in PyTorch and Keras it weights the old state.
+
+    Maps (batch, steps, features) to (batch, steps, num_units), or to (batch, num_units) with `only_return_final`.
+    Further input axes are flattened into the features, whose number must be fixed.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    num_units : int
+        The size of the hidden state.
+    resetgate : Gate, default Gate(W_cell=None)
+        The initializers and activation of the reset gate.
+    updategate : Gate, default Gate(W_cell=None)
+        Those of the update gate.
+    hidden_update : Gate, default Gate(W_cell=None, nonlinearity=nonlinearities.tanh)
+        Those of the candidate state.
+    hid_init : initializer, array, expression or Layer, default init.Constant(0.0)
+        The hidden state before the first step. An initializer or array gives one row, with a leading axis of size 1,
+        that all sequences share. A layer gives a row for each sequence. An expression may do either.
+    backwards : bool, default False
+        Whether to run from the last step to the first. The output keeps the order of the input.
+    learn_init : bool, default False
+        Whether an initial state that is a parameter is trainable.
+    gradient_steps : int, default -1
+        How many of the last steps the gradient goes back through, or -1 for all.
+    grad_clipping : float, default 0
+        If not 0, each element of the gradient of the pre-activations is clipped to this magnitude at every step.
+    unroll_scan : bool, default False
+        Has no effect.
+    precompute_input : bool, default True
+        Has no effect.
+    mask_input : Layer, tuple or None, default None
+        A mask of shape (batch, steps) for sequences of different lengths. Where it is 0, the previous state is kept and
+        output, whatever the input holds.
+    only_return_final : bool, default False
+        Whether to return only the state after the last step that is run, without the axis of steps.
+    **kwargs
+        Only `name` (str), which labels the layer in error messages and prefixes the names of its parameters.
+
+    Attributes
+    ----------
+    W_in_to_NAME : shared variable of shape (features, num_units)
+        The input weights, where NAME is resetgate, updategate or hidden_update.
+    W_hid_to_NAME : shared variable of shape (num_units, num_units)
+        The recurrent weights.
+    b_NAME : shared variable of shape (num_units,)
+        The bias. A gate has one, where PyTorch has two.
+    hid_init : shared variable of shape (1, num_units)
+        The initial state, or the expression or layer that was given for it.
+
+    Examples
+    --------
+    >>> x, mask = layers.InputLayer((None, 20, 8)), layers.InputLayer((None, 20))
+    >>> layers.GRULayer(x, 16, mask_input=mask).output_shape
+    (None, 20, 16)
     """
 
     def __init__(

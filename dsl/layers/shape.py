@@ -29,7 +29,26 @@ Width = int | Sequence[int | Sequence[int]]
 
 
 class FlattenLayer(Layer):
-    """Joins the trailing axes, so that `outdim` axes remain."""
+    """Flattens the trailing axes into one.
+
+    By default it maps (batch, ...) to (batch, features). `flatten` is another name for this class.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    outdim : int, default 2
+        The number of axes of the output. The first ``outdim - 1`` axes are kept.
+    **kwargs
+        Only `name` (str), which labels the layer in error messages and prefixes the names of its parameters.
+
+    Examples
+    --------
+    >>> net = layers.InputLayer((None, 3, 8, 8))
+    >>> net = layers.FlattenLayer(net)
+    >>> net.output_shape
+    (None, 192)
+    """
 
     def __init__(self, incoming: Incoming, outdim: int = 2, **kwargs: Any) -> None:
         super().__init__(incoming, **kwargs)
@@ -46,10 +65,26 @@ class FlattenLayer(Layer):
 
 
 class ReshapeLayer(Layer):
-    """Reshapes to `shape`.
+    """Gives the input another shape, with the elements in the same row-major order.
 
-    Each entry is a positive integer, a scalar expression, `[i]` for the extent of the input's axis i, or (once) -1 for
-    whatever is left.
+    `reshape` is another name for this class.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    shape : tuple
+        The shape of the output, including the batch axis (unlike in Keras). Each entry is a positive integer, a scalar
+        expression, ``[i]`` for the size of the input's axis i, or at most once -1 for the size that remains.
+    **kwargs
+        Only `name` (str), which labels the layer in error messages and prefixes the names of its parameters.
+
+    Examples
+    --------
+    >>> net = layers.InputLayer((None, 3, 8, 8))
+    >>> net = layers.ReshapeLayer(net, ([0], [1], -1))
+    >>> net.output_shape
+    (None, 3, 64)
     """
 
     def __init__(self, incoming: Incoming, shape: Iterable[int | list[int] | TensorVariable], **kwargs: Any) -> None:
@@ -104,7 +139,27 @@ class ReshapeLayer(Layer):
 
 
 class DimshuffleLayer(Layer):
-    """Reorders axes. In `pattern`, "x" adds an axis of length 1, and an axis left out must have length 1."""
+    """Permutes axes, and adds or removes axes of size 1.
+
+    It does the work of PyTorch's `permute`, `unsqueeze` and `squeeze`. `dimshuffle` is another name for this class.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    pattern : tuple of int or "x"
+        For each axis of the output, the input axis that it comes from (counted from 0, the batch axis), or "x" for a
+        new axis of size 1. An input axis that is left out must have size 1.
+    **kwargs
+        Only `name` (str), which labels the layer in error messages and prefixes the names of its parameters.
+
+    Examples
+    --------
+    >>> net = layers.InputLayer((None, 10, 4))
+    >>> net = layers.DimshuffleLayer(net, (0, 2, 1, "x"))
+    >>> net.output_shape
+    (None, 4, 10, 1)
+    """
 
     def __init__(self, incoming: Incoming, pattern: Iterable[int | str], **kwargs: Any) -> None:
         super().__init__(incoming, **kwargs)
@@ -126,9 +181,30 @@ class DimshuffleLayer(Layer):
 
 
 class PadLayer(Layer):
-    """Surrounds all axes but the first `batch_ndim` with `val`.
+    """Pads the trailing axes with a constant.
 
-    `width` is one number, or has for each padded axis a number or a (before, after) pair.
+    Each padded axis grows by the widths on its two sides. `pad` is another name for this class.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    width : int or sequence
+        One width for both sides of all padded axes, or for each padded axis, first to last, a width or a (before,
+        after) pair. No width may be negative.
+    val : float, default 0
+        The value to pad with.
+    batch_ndim : int, default 2
+        The number of leading axes that are not padded. The default skips the batch and the channels.
+    **kwargs
+        Only `name` (str), which labels the layer in error messages and prefixes the names of its parameters.
+
+    Examples
+    --------
+    >>> net = layers.InputLayer((None, 3, 8, 8))
+    >>> net = layers.PadLayer(net, [1, (0, 3)])
+    >>> net.output_shape
+    (None, 3, 10, 11)
     """
 
     def __init__(self, incoming: Incoming, width: Width, val: float = 0, batch_ndim: int = 2, **kwargs: Any) -> None:
@@ -160,7 +236,26 @@ def _margins(width: Width, ndim: int, batch_ndim: int) -> list[tuple[int, int]]:
 
 
 class SliceLayer(Layer):
-    """Takes a slice along `axis`, or one index, which removes the axis."""
+    """Indexes or slices the input along one axis.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    indices : int or slice
+        An integer picks one entry and removes the axis. A slice keeps the axis.
+    axis : int, default -1
+        The axis to index.
+    **kwargs
+        Only `name` (str), which labels the layer in error messages and prefixes the names of its parameters.
+
+    Examples
+    --------
+    >>> net = layers.InputLayer((None, 10, 4))
+    >>> net = layers.SliceLayer(net, -1, axis=1)
+    >>> net.output_shape
+    (None, 4)
+    """
 
     def __init__(self, incoming: Incoming, indices: int | slice, axis: int = -1, **kwargs: Any) -> None:
         super().__init__(incoming, **kwargs)

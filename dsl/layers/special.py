@@ -38,7 +38,26 @@ _TRIAL_EXTENTS = (12, 24)
 
 
 class NonlinearityLayer(Layer):
-    """Applies `nonlinearity`."""
+    """An activation function as a layer of its own.
+
+    The output has the shape of the input.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    nonlinearity : callable or None, default nonlinearities.rectify
+        A function from tensor to tensor. The default is ReLU, and None is the identity.
+    **kwargs
+        Only `name` (str), which labels the layer in error messages and prefixes the names of its parameters.
+
+    Examples
+    --------
+    >>> net = layers.NonlinearityLayer(layers.InputLayer((None, 2)))
+    >>> x = np.array([[-1, 2]], "float32")
+    >>> layers.get_output(net, x).eval().tolist()
+    [[0.0, 2.0]]
+    """
 
     def __init__(
         self, incoming: Incoming, nonlinearity: Nonlinearity | None = nonlinearities.rectify, **kwargs: Any
@@ -59,7 +78,32 @@ def take_nonlinearity(layer: Any) -> Nonlinearity | None:
 
 
 class BiasLayer(Layer):
-    """Adds a bias `b` that is alike along `shared_axes`: by default, all but the second."""
+    """Adds a learned bias.
+
+    The output has the shape of the input.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    b : initializer, array, expression or None, default init.Constant(0)
+        The initial bias, or None for no bias.
+    shared_axes : "auto", "all", int or tuple of int, default "auto"
+        The axes along which one value is shared. "auto" is all axes but the second, which gives one value for each
+        feature or channel. "all" gives a single value. The other axes must have fixed sizes.
+    **kwargs
+        Only `name` (str), which labels the layer in error messages and prefixes the names of its parameters.
+
+    Attributes
+    ----------
+    b : shared variable or None
+        The bias. Its shape is that of the input without `shared_axes`.
+
+    Examples
+    --------
+    >>> layers.BiasLayer(layers.InputLayer((None, 3, 8, 8))).b.get_value().shape
+    (3,)
+    """
 
     def __init__(
         self, incoming: Incoming, b: ParamSpec | None = init.Constant(0), shared_axes: Axes = "auto", **kwargs: Any
@@ -73,7 +117,32 @@ class BiasLayer(Layer):
 
 
 class ScaleLayer(Layer):
-    """Multiplies by `scales` that are alike along `shared_axes`: by default, all but the second."""
+    """Multiplies by learned factors.
+
+    The output has the shape of the input.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    scales : initializer, array or expression, default init.Constant(1)
+        The initial factors.
+    shared_axes : "auto", "all", int or tuple of int, default "auto"
+        The axes along which one value is shared. "auto" is all axes but the second, which gives one value for each
+        feature or channel. "all" gives a single value. The other axes must have fixed sizes.
+    **kwargs
+        Only `name` (str), which labels the layer in error messages and prefixes the names of its parameters.
+
+    Attributes
+    ----------
+    scales : shared variable
+        The factors, as one tensor. Its shape is that of the input without `shared_axes`.
+
+    Examples
+    --------
+    >>> layers.ScaleLayer(layers.InputLayer((None, 3, 8, 8))).scales.get_value().shape
+    (3,)
+    """
 
     def __init__(
         self, incoming: Incoming, scales: ParamSpec = init.Constant(1), shared_axes: Axes = "auto", **kwargs: Any
@@ -87,7 +156,32 @@ class ScaleLayer(Layer):
 
 
 def standardize(layer: Incoming, offset: ArrayLike, scale: ArrayLike, shared_axes: Axes = "auto") -> ScaleLayer:
-    """(input - offset) / scale, as two layers whose parameters are not trained."""
+    """Append fixed preprocessing to a layer: ``(input - offset) / scale``.
+
+    Parameters
+    ----------
+    layer : Layer or tuple
+        The layer whose output is standardized, or its shape.
+    offset : array_like
+        What to subtract, such as the mean of the training data. Its shape is that of the input without `shared_axes`.
+    scale : array_like
+        What to divide by, such as the standard deviation. It has the shape of `offset`.
+    shared_axes : "auto", "all", int or tuple of int, default "auto"
+        The axes along which one value is shared. "auto" is all axes but the second, which gives one value for each
+        feature or channel. "all" gives a single value. The other axes must have fixed sizes.
+
+    Returns
+    -------
+    ScaleLayer
+        A `ScaleLayer` on top of a `BiasLayer`. Their parameters are not trainable.
+
+    Examples
+    --------
+    >>> net = layers.standardize(layers.InputLayer((None, 2)), offset=[1, 2], scale=[2, 4])
+    >>> x = np.array([[3, 10]], "float32")
+    >>> layers.get_output(net, x).eval().tolist()
+    [[1.0, 2.0]]
+    """
     shifted = BiasLayer(layer, -floatX(offset), shared_axes)
     scaled = ScaleLayer(shifted, 1 / floatX(scale), shared_axes)
     for tags in (*shifted.params.values(), *scaled.params.values()):
@@ -96,10 +190,27 @@ def standardize(layer: Incoming, offset: ArrayLike, scale: ArrayLike, shared_axe
 
 
 class ExpressionLayer(Layer):
-    """Applies `function`.
+    """A function of the input as a layer without parameters, like Keras's `Lambda`.
 
-    `output_shape` is a tuple, a function of the input's shape, None if the shape stays, or "auto" to find it by
-    trying `function` on zeros.
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    function : callable
+        Takes the symbolic input and returns the symbolic output. To pickle the layer, use a named function and not a
+        lambda.
+    output_shape : tuple, callable, "auto" or None, default None
+        The shape of the output, including the batch axis, or a function that computes it from the input's shape. None
+        declares that the shape is unchanged. "auto" finds it by evaluating `function` on zeros.
+    **kwargs
+        Only `name` (str), which labels the layer in error messages and prefixes the names of its parameters.
+
+    Examples
+    --------
+    >>> net = layers.InputLayer((None, 10, 4))
+    >>> net = layers.ExpressionLayer(net, lambda x: x.mean(axis=1), output_shape="auto")
+    >>> net.output_shape
+    (None, 4)
     """
 
     def __init__(
@@ -131,7 +242,27 @@ class ExpressionLayer(Layer):
 
 
 class InverseLayer(MergeLayer):
-    """Sends its input backwards through `layer`, as backpropagation would send a gradient."""
+    """Sends its input backwards through another layer, as backpropagation would send a gradient.
+
+    This is a vector-Jacobian product and not a true inverse. It unpools through a max pooling layer, and multiplies by
+    the transposed weights through a linear dense layer. The input has the output shape of `layer`, and the output has
+    its input shape.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    layer : Layer
+        The layer to go back through, which has one input. Its parameters are shared, and none are added.
+    **kwargs
+        Only `name` (str), which labels the layer in error messages and prefixes the names of its parameters.
+
+    Examples
+    --------
+    >>> pool = layers.MaxPool2DLayer(layers.InputLayer((None, 3, 8, 8)), 2)
+    >>> layers.InverseLayer(pool, pool).output_shape
+    (None, 3, 8, 8)
+    """
 
     def __init__(self, incoming: Incoming, layer: Layer, **kwargs: Any) -> None:
         super().__init__([incoming, layer, layer.input_layer or layer.input_shape], **kwargs)
@@ -146,7 +277,34 @@ class InverseLayer(MergeLayer):
 
 
 class ParametricRectifierLayer(Layer):
-    """A leaky rectifier that learns its slopes `alpha`, which are alike along `shared_axes`."""
+    """PReLU: a leaky ReLU that learns its slope for negative inputs.
+
+    The output has the shape of the input. To replace the activation of an existing layer, use `prelu`.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    alpha : initializer, array or expression, default init.Constant(0.25)
+        The initial slopes.
+    shared_axes : "auto", "all", int or tuple of int, default "auto"
+        The axes along which one value is shared. "auto" is all axes but the second, which gives one value for each
+        feature or channel. "all" gives a single value. The other axes must have fixed sizes.
+    **kwargs
+        Only `name` (str), which labels the layer in error messages and prefixes the names of its parameters.
+
+    Attributes
+    ----------
+    alpha : shared variable
+        The slopes, as one tensor. Its shape is that of the input without `shared_axes`.
+
+    Examples
+    --------
+    >>> net = layers.ParametricRectifierLayer(layers.InputLayer((None, 2)))
+    >>> x = np.array([[-4, 2]], "float32")
+    >>> layers.get_output(net, x).eval().tolist()
+    [[-1.0, 2.0]]
+    """
 
     def __init__(
         self, incoming: Incoming, alpha: ParamSpec = init.Constant(0.25), shared_axes: Axes = "auto", **kwargs: Any
@@ -160,14 +318,59 @@ class ParametricRectifierLayer(Layer):
 
 
 def prelu(layer: Layer, **kwargs: Any) -> ParametricRectifierLayer:
-    """Replace a layer's nonlinearity with a `ParametricRectifierLayer`."""
+    """Replace the activation of a layer with a PReLU.
+
+    Parameters
+    ----------
+    layer : Layer
+        The layer to modify in place: its `nonlinearity`, if it has one, becomes the identity.
+    **kwargs
+        The options of `ParametricRectifierLayer`: `alpha` (default ``init.Constant(0.25)``), `shared_axes` (default
+        "auto") and `name`.
+
+    Returns
+    -------
+    ParametricRectifierLayer
+        The new layer, on top of `layer`.
+
+    Examples
+    --------
+    >>> layers.prelu(layers.DenseLayer((None, 4), 3)).alpha.get_value().tolist()
+    [0.25, 0.25, 0.25]
+    """
     top = ParametricRectifierLayer(layer, **kwargs)
     take_nonlinearity(layer)
     return top
 
 
 class RandomizedRectifierLayer(Layer):
-    """A leaky rectifier whose slopes are drawn between `lower` and `upper`, or lie midway if `deterministic`."""
+    """RReLU: a leaky ReLU whose slope for negative inputs is drawn uniformly during training.
+
+    The output has the shape of the input. With ``get_output(..., deterministic=True)``, the slope is
+    ``(lower + upper) / 2``. PyTorch's `RReLU` has other default bounds, and draws a slope for every element, as
+    ``shared_axes=()`` does.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    lower : float, default 0.3
+        The smallest slope.
+    upper : float, default 0.8
+        The largest slope.
+    shared_axes : "auto", "all", int or tuple of int, default "auto"
+        The axes along which one value is shared. "auto" is all axes but the second, which gives one value for each
+        feature or channel. "all" gives a single value.
+    **kwargs
+        Only `name` (str), which labels the layer in error messages and prefixes the names of its parameters.
+
+    Examples
+    --------
+    >>> net = layers.RandomizedRectifierLayer(layers.InputLayer((None, 2)), lower=0.25, upper=0.75)
+    >>> x = np.array([[-4, 2]], "float32")
+    >>> layers.get_output(net, x, deterministic=True).eval().tolist()
+    [[-2.0, 2.0]]
+    """
 
     def __init__(
         self, incoming: Incoming, lower: float = 0.3, upper: float = 0.8, shared_axes: Axes = "auto", **kwargs: Any
@@ -189,7 +392,26 @@ class RandomizedRectifierLayer(Layer):
 
 
 def rrelu(layer: Layer, **kwargs: Any) -> RandomizedRectifierLayer:
-    """Replace a layer's nonlinearity with a `RandomizedRectifierLayer`."""
+    """Replace the activation of a layer with a randomized leaky ReLU.
+
+    Parameters
+    ----------
+    layer : Layer
+        The layer to modify in place: its `nonlinearity`, if it has one, becomes the identity.
+    **kwargs
+        The options of `RandomizedRectifierLayer`: `lower` (default 0.3), `upper` (default 0.8), `shared_axes` (default
+        "auto") and `name`.
+
+    Returns
+    -------
+    RandomizedRectifierLayer
+        The new layer, on top of `layer`.
+
+    Examples
+    --------
+    >>> layers.rrelu(layers.DenseLayer((None, 4), 3)).output_shape
+    (None, 3)
+    """
     top = RandomizedRectifierLayer(layer, **kwargs)
     take_nonlinearity(layer)
     return top

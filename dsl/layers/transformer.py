@@ -98,7 +98,34 @@ def _coordinate(index: TensorVariable, extent: TensorVariable, dtype: str) -> Te
 
 
 class TransformerLayer(_Resampler):
-    """Warps each image by the 2 x 3 affine matrix whose six numbers `localization_network` gives."""
+    """A spatial transformer that warps each image by an affine map.
+
+    The input and output have shape (batch, channels, height, width). Sampling is bilinear. Coordinates run from -1 at
+    the first pixel to 1 at the last, as with ``align_corners=True`` in PyTorch. The layer has no parameters of its own.
+    For the attention of a Transformer model, see `MultiHeadAttentionLayer`.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    localization_network : Layer or tuple
+        A layer of output shape (batch, 6). Each row is a 2 x 3 matrix, in row-major order, that maps an output position
+        (x, y, 1) to the input position to read. The identity is ``[1, 0, 0, 0, 1, 0]``.
+    downsample_factor : float or pair of float, default 1
+        What the height and width are divided by, rounding down. A factor below 1 enlarges the image.
+    border_mode : {"nearest", "mirror", "wrap"}, default "nearest"
+        What is read outside the image: the nearest edge pixel, the image's reflection, or its periodic repetition.
+    **kwargs
+        Only `name` (str), which labels the layer in error messages and prefixes the names of its parameters.
+
+    Examples
+    --------
+    >>> images = layers.InputLayer((None, 3, 8, 8))
+    >>> identity = np.array([1, 0, 0, 0, 1, 0], "float32")
+    >>> affine = layers.DenseLayer(images, 6, W=init.Constant(0), b=identity, nonlinearity=None)
+    >>> layers.TransformerLayer(images, affine, downsample_factor=2).output_shape
+    (None, 3, 4, 4)
+    """
 
     def __init__(
         self,
@@ -115,9 +142,35 @@ class TransformerLayer(_Resampler):
 
 
 class TPSTransformerLayer(_Resampler):
-    """Warps each image by a thin plate spline through a square grid of `control_points`.
+    """A spatial transformer that warps each image by a thin plate spline.
 
-    `localization_network` gives the offsets of the points: all the x, then all the y. `precompute_grid` has no effect.
+    The input and output have shape (batch, channels, height, width). Sampling is bilinear. Coordinates run from -1 at
+    the first pixel to 1 at the last, as with ``align_corners=True`` in PyTorch. The layer has no parameters of its own.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    localization_network : Layer or tuple
+        A layer of output shape (batch, 2 * control_points) that gives the offsets of the control points: all x, then
+        all y. Zeros give the identity.
+    downsample_factor : float or pair of float, default 1
+        What the height and width are divided by, rounding down. A factor below 1 enlarges the image.
+    control_points : int, default 16
+        The number of control points, which form a square grid. It must be a perfect square of at least 4.
+    precompute_grid : bool or "auto", default "auto"
+        Has no effect.
+    border_mode : {"nearest", "mirror", "wrap"}, default "nearest"
+        What is read outside the image: the nearest edge pixel, the image's reflection, or its periodic repetition.
+    **kwargs
+        Only `name` (str), which labels the layer in error messages and prefixes the names of its parameters.
+
+    Examples
+    --------
+    >>> images = layers.InputLayer((None, 3, 8, 8))
+    >>> offsets = layers.DenseLayer(images, 32, W=init.Constant(0), nonlinearity=None)
+    >>> layers.TPSTransformerLayer(images, offsets).output_shape
+    (None, 3, 8, 8)
     """
 
     def __init__(
