@@ -110,7 +110,7 @@ class MultiHeadAttentionLayer(MergeLayer):
         if self.causal:
             conditions.append(T.arange(context.shape[1]) <= T.shape_padright(T.arange(steps.shape[1])))
         if self._has_mask:
-            # What takes no part is read as zeros: a weight of 0 would not keep a NaN out of a product.
+            # What takes no part is read as zeros: a weight of 0 would not keep a NaN out of a matmul.
             mask = T.neq(inputs[-1], 0)
             pairs = mask.dimshuffle(0, "x", 1) if mask.ndim == 2 else reduce(operator.and_, conditions, mask)
             context = T.switch(T.shape_padright(pairs.any(1) if mask.ndim == 3 else mask), context, 0)

@@ -16,16 +16,16 @@ Axes = str | int | Iterable[int]
 Steps = int | Sequence[int]
 
 
-def count_places(layer: Layer, wanted: int | None) -> int:
+def count_spatial_dims(layer: Layer, wanted: int | None) -> int:
     """How many axes of the layer's input follow the batch and the channels. There must be `wanted`, or else any."""
     count = len(layer.input_shape) - 2
     if count < 1 or wanted not in (None, count):
-        places = {1: "length", 2: "height, width", 3: "depth, height, width"}.get(wanted or 0, "...")
-        raise layer._misfit(f"it takes (batch, channels, {places}), but its input has shape {layer.input_shape}")
+        dimensions = {1: "length", 2: "height, width", 3: "depth, height, width"}.get(wanted or 0, "...")
+        raise layer._misfit(f"it takes (batch, channels, {dimensions}), but its input has shape {layer.input_shape}")
     return count
 
 
-def per_place(layer: Layer, value: Steps, name: str, least: int = 1) -> tuple[int, ...]:
+def per_spatial_dim(layer: Layer, value: Steps, name: str, least: int = 1) -> tuple[int, ...]:
     """An option as one integer for each axis after the channels."""
     try:
         values = as_tuple(value, len(layer.input_shape) - 2, int_types)
@@ -48,8 +48,8 @@ def resolve_axes(layer: Layer, axes: Axes) -> tuple[int, ...]:
 
 
 def unshared_shape(layer: Layer, shared_axes: tuple[int, ...]) -> tuple[int, ...]:
-    """The shape of a parameter that has one value for each place on the other axes."""
-    shape = tuple(extent for axis, extent in enumerate(layer.input_shape) if axis not in shared_axes)
+    """The shape of a parameter that has one value for each position on the other axes."""
+    shape = tuple(size for axis, size in enumerate(layer.input_shape) if axis not in shared_axes)
     if None in shape:
         raise layer._misfit(f"of its input shape {layer.input_shape}, only axes {shared_axes} may be None")
     return shape
@@ -62,7 +62,7 @@ def spread(param: TensorVariable, ndim: int, shared_axes: tuple[int, ...]) -> Te
 
 
 def uniform_like(layer: Any, input: TensorVariable, shared_axes: tuple[int, ...], **options: Any) -> TensorVariable:
-    """Draws from the layer's stream, one for each element of `input` but alike along `shared_axes`."""
+    """Draws from the layer's stream, one for each element of `input` but shared along `shared_axes`."""
     shape = [1 if axis in shared_axes else input.shape[axis] for axis in range(input.ndim)]
     pattern = [axis in shared_axes or input.broadcastable[axis] for axis in range(input.ndim)]
     return T.patternbroadcast(layer._srng.uniform(shape, **options), pattern)

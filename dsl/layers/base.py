@@ -1,4 +1,4 @@
-"""What all layers share: a place in a network, a name, and tagged parameters."""
+"""What all layers share: their inputs, a name, and tagged parameters."""
 
 from __future__ import annotations
 
@@ -68,8 +68,8 @@ class Layer:
         self._begin(name)
         self.input_layer, self.input_shape = self._connect(incoming)
         shape = self.input_shape if isinstance(self.input_shape, tuple) else ()
-        if any(isinstance(extent, int_types) and extent < 1 for extent in shape):
-            raise self._misfit(f"each extent of its input must be None or positive, but the shape is {shape}")
+        if any(isinstance(size, int_types) and size < 1 for size in shape):
+            raise self._misfit(f"each size of its input must be None or positive, but the shape is {shape}")
 
     def _begin(self, name: str | None) -> None:
         self.name = name
@@ -121,12 +121,12 @@ class Layer:
 
     @property
     def output_shape(self) -> LayerShape:
-        """The shape of the output, with None for extents that are not fixed."""
+        """The shape of the output, with None for sizes that are not fixed."""
         return self._plain(self.get_output_shape_for(self.input_shape))
 
     def _plain(self, shape: LayerShape) -> LayerShape:
-        if any(isinstance(extent, TensorVariable) for extent in shape):
-            raise self._misfit(f"its output shape {shape} holds an expression. Use None for such an extent.")
+        if any(isinstance(size, TensorVariable) for size in shape):
+            raise self._misfit(f"its output shape {shape} holds an expression. Use None for such a size.")
         return shape
 
     def get_output_shape_for(self, input_shape: LayerShape) -> LayerShape:

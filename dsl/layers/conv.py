@@ -1,8 +1,4 @@
-"""Convolution layers, on inputs of shape (batch, channels, *places).
-
-`pad` is a number of zeros for both sides, one such number for each axis, "valid" (none), "same" (half of an odd
-filter's length) or "full" (all but one tap).
-"""
+"""Convolution layers, on inputs of shape (batch, channels, *spatial dimensions)."""
 
 from __future__ import annotations
 
@@ -16,7 +12,7 @@ from ..primitives.windows import windows
 from ..tensor import nnet
 from ..utils import ParamSpec, as_tuple, int_types
 from ..variable import TensorVariable
-from .axes import Steps, count_places, per_place
+from .axes import Steps, count_spatial_dims, per_spatial_dim
 from .base import Incoming, Layer, LayerShape
 
 __all__ = [
@@ -45,7 +41,7 @@ def _zeros(pad: str | int, filter_size: int) -> int:
 
 
 def conv_output_length(input_length: Any, filter_size: int, stride: int, pad: str | int = 0) -> Any:
-    """The length of a convolution's result along one axis, or None if the input's is None."""
+    """The size of a convolution's result along one axis, or None if the input's is None."""
     if input_length is None:
         return None
     return (
@@ -54,7 +50,7 @@ def conv_output_length(input_length: Any, filter_size: int, stride: int, pad: st
 
 
 def conv_input_length(output_length: Any, filter_size: int, stride: int, pad: str | int = 0) -> Any:
-    """The shortest input that gives a result of this length, or None if that is None."""
+    """The smallest input size that gives a result of this size, or None if that is None."""
     if output_length is None:
         return None
     return (output_length - 1) * stride + filter_size - 2 * _zeros(pad, filter_size)
@@ -135,11 +131,11 @@ class BaseConvLayer(Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(incoming, **kwargs)
-        self.n = count_places(self, n)
+        self.n = count_spatial_dims(self, n)
         self.num_filters = num_filters
-        self.filter_size = per_place(self, filter_size, "filter_size")
-        self.stride = per_place(self, stride, "stride")
-        self.dilation = per_place(self, dilation, "dilation")
+        self.filter_size = per_spatial_dim(self, filter_size, "filter_size")
+        self.stride = per_spatial_dim(self, stride, "stride")
+        self.dilation = per_spatial_dim(self, dilation, "dilation")
         self.pad = self._padding(pad)
         self.untie_biases = untie_biases
         self.nonlinearity = self._activation(nonlinearity)
@@ -155,14 +151,14 @@ class BaseConvLayer(Layer):
         if type(self).get_output_shape_for.__module__ == __name__:
             self.get_output_shape_for(self.input_shape)
         self.W = self.add_param(W, self.get_W_shape(), name="W")
-        places = self.output_shape[2:] if untie_biases and b is not None else ()
-        if None in places:
+        sizes = self.output_shape[2:] if untie_biases and b is not None else ()
+        if None in sizes:
             raise self._misfit(f"untied biases need a fixed size, but its input has shape {self.input_shape}")
-        self.b = None if b is None else self.add_param(b, (num_filters, *places), name="b", regularizable=False)
+        self.b = None if b is None else self.add_param(b, (num_filters, *sizes), name="b", regularizable=False)
 
     def _padding(self, pad: Padding) -> str | tuple[int, ...]:
         if not isinstance(pad, str) or pad == "valid":
-            return per_place(self, 0 if isinstance(pad, str) else pad, "pad", least=0)
+            return per_spatial_dim(self, 0 if isinstance(pad, str) else pad, "pad", least=0)
         if pad not in ("same", "full"):
             raise ValueError(f"{self._origin}: padding is 'valid', 'same', 'full' or numbers, not {pad!r}")
         if pad == "same" and any(span % 2 == 0 for span in self._spans):
@@ -175,11 +171,11 @@ class BaseConvLayer(Layer):
     def _spans(self) -> tuple[int, ...]:
         return tuple((size - 1) * gap + 1 for size, gap in zip(self.filter_size, self.dilation, strict=True))
 
-    def _along_places(self, rule: Callable[..., Any], lengths: LayerShape, pad: Padding) -> LayerShape:
+    def _spatial_sizes(self, rule: Callable[..., Any], sizes: LayerShape, pad: Padding) -> LayerShape:
         return tuple(
             map(
                 rule,
-                lengths,
+                sizes,
                 self._spans,
                 self.stride,
                 (pad,) * self.n if isinstance(pad, str) else as_tuple(pad, self.n),
@@ -197,12 +193,12 @@ class BaseConvLayer(Layer):
         return (self.num_filters, self.input_shape[1] // self.num_groups, *self.filter_size)
 
     def get_output_shape_for(self, input_shape: LayerShape) -> LayerShape:
-        places = self._along_places(conv_output_length, input_shape[2:], self.pad)
-        if any(isinstance(length, int_types) and length < 1 for length in places):
+        sizes = self._spatial_sizes(conv_output_length, input_shape[2:], self.pad)
+        if any(isinstance(length, int_types) and length < 1 for length in sizes):
             raise self._misfit(
                 f"a filter of size {self._spans} is larger than its image of size {input_shape[2:]} with pad={self.pad}"
             )
-        return (input_shape[0], self.num_filters, *places)
+        return (input_shape[0], self.num_filters, *sizes)
 
     def convolve(self, input: TensorVariable, **kwargs: Any) -> TensorVariable:
         """Build the convolution alone, without the bias and the nonlinearity.
@@ -545,18 +541,18 @@ class _TransposedConv(BaseConvLayer):
         return (self.input_shape[1], self.num_filters // self.num_groups, *self.filter_size)
 
     def get_output_shape_for(self, input_shape: LayerShape) -> LayerShape:
-        places = smallest = self._along_places(conv_input_length, input_shape[2:], self.pad)
+        sizes = smallest = self._spatial_sizes(conv_input_length, input_shape[2:], self.pad)
         if self.output_size is not None:
-            places = tuple(size if isinstance(size, int_types) else None for size in self._given_sizes)
-        for size, least, stride in zip(places, smallest, self.stride, strict=True):
+            sizes = tuple(size if isinstance(size, int_types) else None for size in self._given_sizes)
+        for size, least, stride in zip(sizes, smallest, self.stride, strict=True):
             if isinstance(size, int_types) and size < 1:
                 raise self._misfit(f"crop={self.pad} leaves nothing of the output for an input of shape {input_shape}")
             if isinstance(size, int_types) and isinstance(least, int_types) and not least <= size < least + stride:
                 raise self._misfit(
-                    f"output_size={places} does not fit: it is at least {smallest}, and exceeds that by less than "
+                    f"output_size={sizes} does not fit: it is at least {smallest}, and exceeds that by less than "
                     f"the stride {self.stride}"
                 )
-        return (input_shape[0], self.num_filters, *places)
+        return (input_shape[0], self.num_filters, *sizes)
 
     @property
     def _given_sizes(self) -> Sequence[Any]:

@@ -139,9 +139,9 @@ class NINLayer(Layer):
         self.untie_biases = untie_biases
         self.nonlinearity = self._activation(nonlinearity)
         channels = self.input_shape[self._axis(1, self.input_shape)]
-        places = self.input_shape[2:] if untie_biases else ()
+        sizes = self.input_shape[2:] if untie_biases else ()
         self.W = self.add_param(W, (channels, num_units), name="W")
-        self.b = None if b is None else self.add_param(b, (num_units, *places), name="b", regularizable=False)
+        self.b = None if b is None else self.add_param(b, (num_units, *sizes), name="b", regularizable=False)
 
     def get_output_shape_for(self, input_shape: LayerShape) -> LayerShape:
         return (input_shape[0], self.num_units, *input_shape[2:])

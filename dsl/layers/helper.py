@@ -271,9 +271,9 @@ def set_all_param_values(layer: Layers, values: Sequence[ArrayLike], **tags: boo
     if len(values) != len(params):
         raise ValueError(f"got {len(values)} values for {len(params)} parameters")
     arrays = []
-    for place, (param, value) in enumerate(zip(params, values, strict=True)):
+    for index, (param, value) in enumerate(zip(params, values, strict=True)):
         if np.shape(value) != (shape := tuple(param.storage.home.shape)):
-            raise ShapeError(f"value {place} has shape {np.shape(value)}, but parameter {param.name!r} has {shape}")
+            raise ShapeError(f"value {index} has shape {np.shape(value)}, but parameter {param.name!r} has {shape}")
         arrays.append(convert(value, param.type, param.name, param.allow_downcast))
     for param, array in zip(params, arrays, strict=True):
         param.set_value(array)
@@ -309,7 +309,7 @@ def _propagate(
 
 
 def _warn_of_unused(names: Iterable[str], layers: Iterable[Layer]) -> None:
-    """A misspelt `deterministic` would silently leave dropout on."""
+    """A misspelled `deterministic` would silently leave dropout on."""
     accepted = {"deterministic"}
     for layer in layers:
         accepted.update(inspect_kwargs(layer.get_output_for), getattr(layer, "get_output_kwargs", ()))

@@ -54,11 +54,11 @@ class InputLayer(Layer):
     ) -> None:
         self._begin(name)
         given = tuple(shape)
-        if not all(extent is None or (isinstance(extent, int_types) and extent > 0) for extent in given):
-            raise self._misfit(f"each extent must be None or a positive integer, but the shape is {given}")
-        self.shape: LayerShape = tuple(extent and int(extent) for extent in given)
+        if not all(size is None or (isinstance(size, int_types) and size > 0) for size in given):
+            raise self._misfit(f"each size must be None or a positive integer, but the shape is {given}")
+        self.shape: LayerShape = tuple(size and int(size) for size in given)
         if input_var is None:
-            kind = TensorType(config.floatX, tuple(extent == 1 for extent in self.shape))
+            kind = TensorType(config.floatX, tuple(size == 1 for size in self.shape))
             with attributed_to(self._origin):
                 input_var = kind("input" if name is None else f"{name}.input")
         elif not isinstance(input_var, TensorVariable):

@@ -1,8 +1,4 @@
-"""Layers that combine several inputs.
-
-`cropping` has for each axis None, or the part to keep of inputs that are longer than the shortest: "lower", "center"
-or "upper".
-"""
+"""Layers that combine several inputs."""
 
 from __future__ import annotations
 
@@ -43,10 +39,10 @@ def autocrop(inputs: Sequence[TensorVariable], cropping: Cropping) -> list[Tenso
     cropped = list(inputs)
     for axis, part in _cropped_axes(cropping, [x.ndim for x in inputs]).items():
         shortest = reduce(T.minimum, [x.shape[axis] for x in inputs])
-        for place, x in enumerate(cropped):
+        for index, x in enumerate(cropped):
             spare = x.shape[axis] - shortest
             start = {"lower": 0, "center": spare // 2, "upper": spare}[part]
-            cropped[place] = x[(slice(None),) * axis + (slice(start, start + shortest),)]
+            cropped[index] = x[(slice(None),) * axis + (slice(start, start + shortest),)]
     return cropped
 
 
@@ -73,29 +69,29 @@ def autocrop_array_shapes(input_shapes: Sequence[LayerShape], cropping: Cropping
     """
     shortest = {}
     for axis in _cropped_axes(cropping, [len(shape) for shape in input_shapes]):
-        extents = [shape[axis] for shape in input_shapes]
-        shortest[axis] = None if None in extents else min(extents)
-    return [tuple(shortest.get(axis, extent) for axis, extent in enumerate(shape)) for shape in input_shapes]
+        sizes = [shape[axis] for shape in input_shapes]
+        shortest[axis] = None if None in sizes else min(sizes)
+    return [tuple(shortest.get(axis, size) for axis, size in enumerate(shape)) for shape in input_shapes]
 
 
 def _cropped_axes(cropping: Cropping, ranks: Sequence[int]) -> dict[int, str]:
     if cropping is None:
         return {}
     if len(set(ranks)) > 1:
-        raise ValueError(f"inputs to crop need equally many axes, but have {list(ranks)}")
+        raise ValueError(f"inputs to crop need the same number of axes, but have {list(ranks)}")
     if not set(cropping) <= {None, "lower", "center", "upper"}:
         raise ValueError(f"cropping holds None, 'lower', 'center' or 'upper' for each axis, unlike {cropping!r}")
     return {axis: part for axis, part in enumerate(cropping[: ranks[0]]) if part is not None}
 
 
-def _extents_by_axis(layer: MergeLayer, shapes: Sequence[LayerShape]) -> list[tuple[Any, ...]]:
+def _sizes_by_axis(layer: MergeLayer, shapes: Sequence[LayerShape]) -> list[tuple[Any, ...]]:
     if len({len(shape) for shape in shapes}) > 1:
-        raise layer._misfit(f"its inputs need equally many axes, but have shapes {list(shapes)}")
+        raise layer._misfit(f"its inputs need the same number of axes, but have shapes {list(shapes)}")
     return list(zip(*shapes, strict=True))
 
 
-def _common_extent(layer: MergeLayer, extents: Iterable[int | None], shapes: Sequence[LayerShape]) -> int | None:
-    known = set(extents) - {None}
+def _common_size(layer: MergeLayer, sizes: Iterable[int | None], shapes: Sequence[LayerShape]) -> int | None:
+    known = set(sizes) - {None}
     if len(known) > 1:
         raise layer._misfit(f"the shapes of its inputs do not match: {list(shapes)}")
     return known.pop() if known else None
@@ -136,8 +132,8 @@ class ConcatLayer(MergeLayer):
         shapes = autocrop_array_shapes(input_shapes, self.cropping)
         joined = self._axis(self.axis, shapes[0])
         return tuple(
-            _common_extent(self, extents, shapes) if axis != joined else None if None in extents else sum(extents)
-            for axis, extents in enumerate(_extents_by_axis(self, shapes))
+            _common_size(self, sizes, shapes) if axis != joined else None if None in sizes else sum(sizes)
+            for axis, sizes in enumerate(_sizes_by_axis(self, shapes))
         )
 
     def get_output_for(self, inputs: Sequence[TensorVariable], **kwargs: Any) -> TensorVariable:
@@ -186,8 +182,8 @@ class ElemwiseMergeLayer(MergeLayer):
     def get_output_shape_for(self, input_shapes: Sequence[LayerShape]) -> LayerShape:
         shapes = autocrop_array_shapes(input_shapes, self.cropping)
         return tuple(
-            1 if set(extents) == {1} else _common_extent(self, set(extents) - {1}, shapes)
-            for extents in _extents_by_axis(self, shapes)
+            1 if set(sizes) == {1} else _common_size(self, set(sizes) - {1}, shapes)
+            for sizes in _sizes_by_axis(self, shapes)
         )
 
     def get_output_for(self, inputs: Sequence[TensorVariable], **kwargs: Any) -> TensorVariable:
@@ -196,9 +192,9 @@ class ElemwiseMergeLayer(MergeLayer):
             return reduce(self.merge_function, operands)
         shapes = autocrop_array_shapes(self.input_shapes, self.cropping)
         # A batch size is only a hint, so the first axis stays as it was declared.
-        for axis, extents in list(enumerate(_extents_by_axis(self, shapes)))[1:]:
-            if set(extents) != {1}:
-                operands = [T.addbroadcast(x, axis) if n == 1 else x for x, n in zip(operands, extents, strict=True)]
+        for axis, sizes in list(enumerate(_sizes_by_axis(self, shapes)))[1:]:
+            if set(sizes) != {1}:
+                operands = [T.addbroadcast(x, axis) if n == 1 else x for x, n in zip(operands, sizes, strict=True)]
         return reduce(self.merge_function, operands)
 
 

@@ -141,9 +141,9 @@ class BatchNormLayer(Layer):
         if not config.strict:
             targets = self._filled_up(T.operands.product([batch.shape[axis] for axis in self.axes]), twins, targets)
         for twin, target in zip(twins, targets, strict=True):
-            share = hyperparameter(self.alpha, twin.dtype)
+            alpha = hyperparameter(self.alpha, twin.dtype)
             # The statistics of no rows are NaN.
-            twin.default_update = T.switch(batch.size > 0, (1 - share) * twin + share * target, twin)
+            twin.default_update = T.switch(batch.size > 0, (1 - alpha) * twin + alpha * target, twin)
         return twins
 
     def _filled_up(

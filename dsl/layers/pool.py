@@ -10,7 +10,7 @@ from ..tensor import nnet
 from ..tensor.convolution import window_count
 from ..utils import int_types
 from ..variable import TensorVariable
-from .axes import Steps, count_places, per_place
+from .axes import Steps, count_spatial_dims, per_spatial_dim
 from .base import Incoming, Layer, LayerShape
 
 __all__ = [
@@ -36,8 +36,8 @@ _AVERAGES = ("average_inc_pad", "average_exc_pad")
 
 def _winners(x: TensorVariable, axis: int) -> TensorVariable:
     """`x` at its first maximum along `axis`, and zero elsewhere."""
-    places = T.shape_padright(T.arange(x.shape[axis]), x.ndim - axis - 1)
-    return T.switch(T.eq(places, x.argmax(axis=axis, keepdims=True)), x, 0)
+    indices = T.shape_padright(T.arange(x.shape[axis]), x.ndim - axis - 1)
+    return T.switch(T.eq(indices, x.argmax(axis=axis, keepdims=True)), x, 0)
 
 
 def _pooled(function: PoolFunction, x: TensorVariable, axis: int) -> TensorVariable:
@@ -46,7 +46,7 @@ def _pooled(function: PoolFunction, x: TensorVariable, axis: int) -> TensorVaria
 
 
 def pool_output_length(input_length: Any, pool_size: int | None, stride: int, pad: int, ignore_border: bool) -> Any:
-    """How many windows lie along one axis, or None if its length is None."""
+    """How many windows lie along one axis, or None if its size is None."""
     if input_length is None or pool_size is None:
         return None
     length = input_length + 2 * pad
@@ -76,10 +76,10 @@ class _Pool(Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(incoming, **kwargs)
-        count_places(self, self.spatial_axes)
-        self.pool_size = per_place(self, pool_size, "pool_size")
-        self.stride = self.pool_size if stride is None else per_place(self, stride, "stride")
-        self.pad = per_place(self, pad, "pad", least=0)
+        count_spatial_dims(self, self.spatial_axes)
+        self.pool_size = per_spatial_dim(self, pool_size, "pool_size")
+        self.stride = self.pool_size if stride is None else per_spatial_dim(self, stride, "stride")
+        self.pad = per_spatial_dim(self, pad, "pad", least=0)
         self.ignore_border = ignore_border
         self.mode = self._mode(mode)
         if any(width >= size for width, size in zip(self.pad, self.pool_size, strict=True)):
@@ -91,10 +91,10 @@ class _Pool(Layer):
 
     def get_output_shape_for(self, input_shape: LayerShape) -> LayerShape:
         axes = zip(input_shape[2:], self.pool_size, self.stride, self.pad, strict=True)
-        places = [pool_output_length(*axis, self.ignore_border) for axis in axes]
-        if any(isinstance(length, int_types) and length < 1 for length in places):
+        sizes = [pool_output_length(*axis, self.ignore_border) for axis in axes]
+        if any(isinstance(length, int_types) and length < 1 for length in sizes):
             raise self._misfit(f"a pool of size {self.pool_size} is larger than its image of size {input_shape[2:]}")
-        return (*input_shape[:2], *places)
+        return (*input_shape[:2], *sizes)
 
     def get_output_for(self, input: TensorVariable, **kwargs: Any) -> TensorVariable:
         return nnet.pool(input, self.pool_size, self.stride, self.pad, self.mode, self.ignore_border)
@@ -347,7 +347,7 @@ class SpatialPyramidPoolingLayer(Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(incoming, **kwargs)
-        count_places(self, 2)
+        count_spatial_dims(self, 2)
         if not len(pool_dims) or min(pool_dims) < 1:
             raise ValueError(f"{self._origin}: pool_dims must list positive numbers of bins, not {pool_dims}")
         if implementation not in ("fast", "kaiming"):
@@ -501,13 +501,13 @@ class _Upscale(Layer):
 
     def __init__(self, incoming: Incoming, scale_factor: Steps, mode: str = "repeat", **kwargs: Any) -> None:
         super().__init__(incoming, **kwargs)
-        count_places(self, self.spatial_axes)
-        self.scale_factor = per_place(self, scale_factor, "scale_factor")
+        count_spatial_dims(self, self.spatial_axes)
+        self.scale_factor = per_spatial_dim(self, scale_factor, "scale_factor")
         self.mode = _checked_mode(self, mode, ("repeat", "dilate"))
 
     def get_output_shape_for(self, input_shape: LayerShape) -> LayerShape:
         pairs = zip(input_shape[2:], self.scale_factor, strict=True)
-        return (*input_shape[:2], *(extent and extent * factor for extent, factor in pairs))
+        return (*input_shape[:2], *(size and size * factor for size, factor in pairs))
 
     def get_output_for(self, input: TensorVariable, **kwargs: Any) -> TensorVariable:
         factors = (1, 1, *self.scale_factor)

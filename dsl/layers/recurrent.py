@@ -1,17 +1,6 @@
-"""Layers that step along the second axis of their input, whose shape is (batch, steps, features...).
+"""Recurrent layers, which step along the second axis of an input of shape (batch, steps, features...).
 
-All are written with `scan`, and the compiler knows nothing else about them. Their common arguments:
-
-- `hid_init`: the state before the first step. It is an initialiser; a layer that gives a row for each sequence; or an
-  expression, of one row or of a row for each sequence.
-- `learn_init`: whether an initial state that is a parameter is trainable.
-- `backwards`: go from the last step to the first. The output keeps the order of the input.
-- `mask_input`: a layer of shape (batch, steps). Where it is 0, the state stays as it was, whatever the input holds.
-- `only_return_final`: give the last state alone, with no axis of steps.
-- `gradient_steps`: how many of the last steps the gradient goes back through, or -1 for all.
-- `grad_clipping`: if not 0, a bound on each element of the gradients of the gates' inputs.
-
-Lasagne's `unroll_scan` has no effect. Nor has `precompute_input`, except in CustomRecurrentLayer.
+All are written with `scan`, and the compiler knows nothing else about them.
 """
 
 from __future__ import annotations
@@ -116,10 +105,10 @@ class _Recurrence(MergeLayer):
         return hidden[-1] if self.only_return_final else T.swapaxes(hidden[::-1] if self.backwards else hidden, 0, 1)
 
     def _start(self, name: str, inputs: Sequence[TensorVariable], batch: TensorVariable, dtype: str) -> TensorVariable:
-        place = getattr(self, f"{name}_incoming_index")
-        first = inputs[place] if place > 0 else getattr(self, name)
+        index = getattr(self, f"{name}_incoming_index")
+        first = inputs[index] if index > 0 else getattr(self, name)
         with demanding(f"{name} must have a row for each sequence"):
-            if place < 0 and not first.broadcastable[0]:  # only a call tells whether all share one row
+            if index < 0 and not first.broadcastable[0]:  # only a call tells whether all share one row
                 several = T.neq(T.extents(first)[0], 1)
                 first = T.specify_shape(first, [T.switch(several, batch, 1), *[None] * (first.ndim - 1)])
                 first = first[T.arange(batch) * several]

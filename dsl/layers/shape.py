@@ -99,13 +99,13 @@ class ReshapeLayer(Layer):
                 case TensorVariable(ndim=0):
                     pass
                 case _:
-                    raise self._misfit(f"an extent is a positive integer, -1, [axis] or a scalar, not {entry!r}")
+                    raise self._misfit(f"a size is a positive integer, -1, [axis] or a scalar, not {entry!r}")
         if self.shape.count(-1) > 1:
-            raise self._misfit(f"only one extent can be -1, but the shape is {self.shape}")
+            raise self._misfit(f"only one size can be -1, but the shape is {self.shape}")
         self.get_output_shape_for(self.input_shape)
 
     def get_output_shape_for(self, input_shape: LayerShape) -> LayerShape:
-        input_shape = tuple(None if isinstance(extent, TensorVariable) else extent for extent in input_shape)
+        input_shape = tuple(None if isinstance(size, TensorVariable) else size for size in input_shape)
         shape: list[int | None] = []
         # An open axis that is carried over drops out of the count on both sides.
         before, after = list(input_shape), []
@@ -120,11 +120,11 @@ class ReshapeLayer(Layer):
                 shape.append(None if isinstance(entry, TensorVariable) else int(entry))
             after.append(shape[-1])
         if None in before or None in after:
-            return tuple(None if extent == -1 else extent for extent in shape)
-        left, remainder = divmod(math.prod(before), math.prod(extent for extent in after if extent and extent > 0))
+            return tuple(None if size == -1 else size for size in shape)
+        left, remainder = divmod(math.prod(before), math.prod(size for size in after if size and size > 0))
         if remainder or (left != 1 and -1 not in shape):
             raise self._misfit(f"an input of shape {input_shape} cannot be reshaped to {self.shape}")
-        return tuple(left if extent == -1 else extent for extent in shape)
+        return tuple(left if size == -1 else size for size in shape)
 
     def get_output_for(self, input: TensorVariable, **kwargs: Any) -> TensorVariable:
         shape = [input.shape[entry[0]] if isinstance(entry, list) else entry for entry in self.shape]
@@ -170,8 +170,8 @@ class DimshuffleLayer(Layer):
         self.get_output_shape_for(self.input_shape)
 
     def get_output_shape_for(self, input_shape: LayerShape) -> LayerShape:
-        for axis, extent in enumerate(input_shape):
-            if axis not in self.pattern and extent not in (1, None):
+        for axis, size in enumerate(input_shape):
+            if axis not in self.pattern and size not in (1, None):
                 raise self._misfit(f"the pattern {self.pattern} drops axis {axis} of {input_shape}, which is not 1")
         return tuple(1 if entry == "x" else input_shape[self._axis(entry, input_shape)] for entry in self.pattern)
 
@@ -216,7 +216,7 @@ class PadLayer(Layer):
     def get_output_shape_for(self, input_shape: LayerShape) -> LayerShape:
         margins = _margins(self.width, len(input_shape), self.batch_ndim)
         return tuple(
-            None if extent is None else extent + sum(pair) for extent, pair in zip(input_shape, margins, strict=True)
+            None if size is None else size + sum(pair) for size, pair in zip(input_shape, margins, strict=True)
         )
 
     def get_output_for(self, input: TensorVariable, **kwargs: Any) -> TensorVariable:
@@ -264,12 +264,12 @@ class SliceLayer(Layer):
 
     def get_output_shape_for(self, input_shape: LayerShape) -> LayerShape:
         axis = self._axis(self.axis, input_shape)
-        extent = input_shape[axis]
+        size = input_shape[axis]
         if isinstance(self.slice, slice):
-            bounds = (extent, self.slice.start or 0, self.slice.stop or 0, self.slice.step or 1)
+            bounds = (size, self.slice.start or 0, self.slice.stop or 0, self.slice.step or 1)
             known = all(isinstance(bound, int_types) for bound in bounds)
-            return (*input_shape[:axis], len(range(extent)[self.slice]) if known else None, *input_shape[axis + 1 :])
-        if extent is not None and isinstance(self.slice, int_types) and not -extent <= self.slice < extent:
+            return (*input_shape[:axis], len(range(size)[self.slice]) if known else None, *input_shape[axis + 1 :])
+        if size is not None and isinstance(self.slice, int_types) and not -size <= self.slice < size:
             raise self._misfit(f"index {self.slice} is outside axis {axis} of {input_shape}")
         return (*input_shape[:axis], *input_shape[axis + 1 :])
 

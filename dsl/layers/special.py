@@ -33,8 +33,8 @@ __all__ = [
     "standardize",
 ]
 
-# Two lengths to try for an axis that is None. Both divide evenly by the usual strides and group counts.
-_TRIAL_EXTENTS = (12, 24)
+# Two sizes to try for an axis that is None. Both divide evenly by the usual strides and group counts.
+_TRIAL_SIZES = (12, 24)
 
 
 class NonlinearityLayer(Layer):
@@ -231,9 +231,9 @@ class ExpressionLayer(Layer):
             return tuple(self._output_shape(input_shape))
         if self._output_shape != "auto":
             return tuple(self._output_shape)
-        x = TensorType(config.floatX, tuple(extent == 1 for extent in input_shape))()
+        x = TensorType(config.floatX, tuple(size == 1 for size in input_shape))()
         output = self.function(x)
-        trials = [np.zeros([extent or trial for extent in input_shape], x.dtype) for trial in _TRIAL_EXTENTS]
+        trials = [np.zeros([size or trial for size in input_shape], x.dtype) for trial in _TRIAL_SIZES]
         first, second = (output.eval({x: zeros}).shape for zeros in trials)
         return tuple(one if one == other else None for one, other in zip(first, second, strict=True))
 

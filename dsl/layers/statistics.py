@@ -14,7 +14,7 @@ from ..variable import TensorVariable
 
 
 def moments(x: TensorVariable, axes: tuple[int, ...], epsilon: float) -> tuple[TensorVariable, TensorVariable]:
-    """The mean and 1 / sqrt(variance + epsilon) over `axes`, which stay as axes of length 1."""
+    """The mean and 1 / sqrt(variance + epsilon) over `axes`, which stay as axes of size 1."""
     within = tuple(axis for axis in axes if axis) or axes
     mean = x.mean(within, keepdims=True)
     variance = T.sqr(x - mean).mean(within, keepdims=True)
@@ -27,7 +27,7 @@ def moments(x: TensorVariable, axes: tuple[int, ...], epsilon: float) -> tuple[T
 
 @dataclass(frozen=True)
 class Standardised(Composite):
-    """Takes x, a gain that is alike along `axes`, and the `moments` of x: (x - mean) * inv_std * gain.
+    """Takes x, a gain that is constant along `axes`, and the `moments` of x: (x - mean) * inv_std * gain.
 
     The gradient of x holds what would flow through the moments. That takes two sums in one pass, and the chain rule
     would take a further pass.

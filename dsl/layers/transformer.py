@@ -1,4 +1,4 @@
-"""Spatial transformers: layers that resample images along a grid that another network bends.
+"""Spatial transformers: layers that resample images along a grid that another network warps.
 
 Coordinates run from -1 to 1 across an image. Outside it, `border_mode` is "nearest", "mirror" or "wrap".
 """
@@ -24,7 +24,7 @@ __all__ = ["TPSTransformerLayer", "TransformerLayer"]
 
 
 class _Resampler(MergeLayer):
-    """Bilinear sampling of (batch, channels, height, width) images at the places that `_bend` gives."""
+    """Bilinear sampling of (batch, channels, height, width) images at the coordinates that `_warp` gives."""
 
     def __init__(
         self,
@@ -46,55 +46,57 @@ class _Resampler(MergeLayer):
         if border_mode not in ("nearest", "mirror", "wrap"):
             raise ValueError(f"{self._origin}: border_mode is 'nearest', 'mirror' or 'wrap', not {border_mode!r}")
 
-    def _bend(self, coefficients: TensorVariable, x: TensorVariable, y: TensorVariable) -> TensorVariable:
-        """The places to read, (batch, 2, points) with x first, for the output's points (x, y)."""
+    def _warp(self, coefficients: TensorVariable, x: TensorVariable, y: TensorVariable) -> TensorVariable:
+        """The coordinates to read, (batch, 2, points) with x first, for the output's points (x, y)."""
         raise NotImplementedError
 
-    def _output_extents(self, *extents: Any) -> list[Any]:
+    def _output_sizes(self, *sizes: Any) -> list[Any]:
         # Fractions keep the sizes in integers, which the compiler works out before a call.
         factors = [Fraction(float(factor)).limit_denominator() for factor in self.downsample_factor]
-        pairs = zip(extents, factors, strict=True)
-        return [None if extent is None else extent * factor.denominator // factor.numerator for extent, factor in pairs]
+        pairs = zip(sizes, factors, strict=True)
+        return [None if size is None else size * factor.denominator // factor.numerator for size, factor in pairs]
 
     def get_output_shape_for(self, input_shapes: Sequence[LayerShape]) -> LayerShape:
         images = input_shapes[0]
-        return (*images[:2], *self._output_extents(*images[2:]))
+        return (*images[:2], *self._output_sizes(*images[2:]))
 
     def get_output_for(self, inputs: Sequence[TensorVariable], **kwargs: Any) -> TensorVariable:
         images, coefficients = inputs
         batch, channels, height, width = (images.shape[axis] for axis in range(4))
-        rows, columns = self._output_extents(height, width)
+        rows, columns = self._output_sizes(height, width)
         point = T.arange(rows * columns)
         x, y = _coordinate(point % columns, columns, images.dtype), _coordinate(point // columns, rows, images.dtype)
-        places = self._bend(coefficients, x, y)
+        coordinates = self._warp(coefficients, x, y)
         pixels, sample = images.dimshuffle(0, 2, 3, 1), T.shape_padright(T.arange(batch))
-        across = self._neighbours(places[:, 0], width)
+        across = self._neighbours(coordinates[:, 0], width)
         corners = [
             pixels[sample, row, column] * T.shape_padright(row_weight * column_weight)
-            for row, row_weight in self._neighbours(places[:, 1], height)
+            for row, row_weight in self._neighbours(coordinates[:, 1], height)
             for column, column_weight in across
         ]
         blended: TensorVariable = reduce(operator.add, corners)
         return blended.reshape((batch, rows, columns, channels)).dimshuffle(0, 3, 1, 2)
 
-    def _neighbours(self, place: TensorVariable, extent: TensorVariable) -> list[tuple[TensorVariable, TensorVariable]]:
-        """The index and weight of the pixel on each side of a place."""
-        position = (place + 1) / 2 * T.cast(extent - 1, place.dtype)
+    def _neighbours(
+        self, coordinate: TensorVariable, size: TensorVariable
+    ) -> list[tuple[TensorVariable, TensorVariable]]:
+        """The index and weight of the pixel on each side of a coordinate."""
+        position = (coordinate + 1) / 2 * T.cast(size - 1, coordinate.dtype)
         below = T.floor(position)
         index, fraction = T.cast(below, "int64"), position - below
-        return [(self._inside(index, extent), 1 - fraction), (self._inside(index + 1, extent), fraction)]
+        return [(self._inside(index, size), 1 - fraction), (self._inside(index + 1, size), fraction)]
 
-    def _inside(self, index: TensorVariable, extent: TensorVariable) -> TensorVariable:
+    def _inside(self, index: TensorVariable, size: TensorVariable) -> TensorVariable:
         if self.border_mode == "nearest":
-            return T.clip(index, 0, extent - 1)
+            return T.clip(index, 0, size - 1)
         if self.border_mode == "wrap":
-            return index % extent
-        period = T.maximum(2 * (extent - 1), 1)
+            return index % size
+        period = T.maximum(2 * (size - 1), 1)
         return T.minimum(index % period, -index % period)
 
 
-def _coordinate(index: TensorVariable, extent: TensorVariable, dtype: str) -> TensorVariable:
-    return 2 * T.cast(index, dtype) / T.cast(T.maximum(extent - 1, 1), dtype) - 1
+def _coordinate(index: TensorVariable, size: TensorVariable, dtype: str) -> TensorVariable:
+    return 2 * T.cast(index, dtype) / T.cast(T.maximum(size - 1, 1), dtype) - 1
 
 
 class TransformerLayer(_Resampler):
@@ -137,7 +139,7 @@ class TransformerLayer(_Resampler):
     ) -> None:
         super().__init__(incoming, localization_network, 6, downsample_factor, border_mode, **kwargs)
 
-    def _bend(self, coefficients: TensorVariable, x: TensorVariable, y: TensorVariable) -> TensorVariable:
+    def _warp(self, coefficients: TensorVariable, x: TensorVariable, y: TensorVariable) -> TensorVariable:
         return T.dot(coefficients.reshape((coefficients.shape[0], 2, 3)), T.stack([x, y, T.ones_like(x)]))
 
 
@@ -196,7 +198,7 @@ class TPSTransformerLayer(_Resampler):
         constraints = np.hstack([basis[control_points:], np.zeros((3, 3))])
         self._solver: Array = np.linalg.inv(np.vstack([basis.T, constraints]))[:, :control_points].T
 
-    def _bend(self, coefficients: TensorVariable, x: TensorVariable, y: TensorVariable) -> TensorVariable:
+    def _warp(self, coefficients: TensorVariable, x: TensorVariable, y: TensorVariable) -> TensorVariable:
         anchors = self._anchors.astype(x.dtype)
         moved = coefficients.reshape((coefficients.shape[0], 2, self.control_points)) + anchors
         return T.dot(T.dot(moved, self._solver.astype(x.dtype)), _spline_basis(anchors, x, y))
