@@ -105,6 +105,20 @@ class MultiHeadAttentionLayer(MergeLayer):
         return input_shapes[0]
 
     def get_output_for(self, inputs: Sequence[TensorVariable], **kwargs: Any) -> TensorVariable:
+        """Build the output expression of this layer alone.
+
+        Parameters
+        ----------
+        inputs : list of TensorVariable
+            The input, then the context and the mask if the layer has them.
+        **kwargs
+            The keywords that `get_output` was given. They are ignored by this layer.
+
+        Returns
+        -------
+        TensorVariable
+            The symbolic output.
+        """
         steps, context = inputs[0], inputs[self._has_context]
         conditions = []
         if self.causal:

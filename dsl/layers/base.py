@@ -286,6 +286,18 @@ class MergeLayer(Layer):
         return self._plain(self.get_output_shape_for(self.input_shapes))
 
     def get_output_shape_for(self, input_shapes: Any) -> LayerShape:
+        """Compute the shape of the output for given input shapes. Every subclass defines this method.
+
+        Parameters
+        ----------
+        input_shapes : list of tuple
+            The shape of each input, in the order of `input_layers`.
+
+        Returns
+        -------
+        tuple
+            The shape of the output, with None for each size that is not fixed.
+        """
         raise NotImplementedError(f"{self._origin}: {type(self).__name__} does not define get_output_shape_for")
 
 

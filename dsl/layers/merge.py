@@ -137,6 +137,20 @@ class ConcatLayer(MergeLayer):
         )
 
     def get_output_for(self, inputs: Sequence[TensorVariable], **kwargs: Any) -> TensorVariable:
+        """Build the output expression of this layer alone.
+
+        Parameters
+        ----------
+        inputs : list of TensorVariable
+            The tensors to join.
+        **kwargs
+            The keywords that `get_output` was given. They are ignored by this layer.
+
+        Returns
+        -------
+        TensorVariable
+            The symbolic output.
+        """
         return T.concatenate(autocrop(inputs, self.cropping), axis=self.axis)
 
 
@@ -187,6 +201,20 @@ class ElemwiseMergeLayer(MergeLayer):
         )
 
     def get_output_for(self, inputs: Sequence[TensorVariable], **kwargs: Any) -> TensorVariable:
+        """Build the output expression of this layer alone.
+
+        Parameters
+        ----------
+        inputs : list of TensorVariable
+            The tensors to combine.
+        **kwargs
+            The keywords that `get_output` was given. They are ignored by this layer.
+
+        Returns
+        -------
+        TensorVariable
+            The symbolic output.
+        """
         operands = autocrop(inputs, self.cropping)
         if not all(isinstance(shape, Sequence) for shape in self.input_shapes):  # inputs that are mere stand-ins
             return reduce(self.merge_function, operands)
@@ -233,5 +261,19 @@ class ElemwiseSumLayer(ElemwiseMergeLayer):
             raise ValueError(f"{self._origin}: got {len(self.coeffs)} coefficients for {count} inputs")
 
     def get_output_for(self, inputs: Sequence[TensorVariable], **kwargs: Any) -> TensorVariable:
+        """Build the output expression of this layer alone.
+
+        Parameters
+        ----------
+        inputs : list of TensorVariable
+            The tensors to add.
+        **kwargs
+            The keywords that `get_output` was given. They are ignored by this layer.
+
+        Returns
+        -------
+        TensorVariable
+            The symbolic output.
+        """
         pairs = zip(inputs, self.coeffs, strict=True)
         return super().get_output_for([x if isinstance(c, int) and c == 1 else x * c for x, c in pairs], **kwargs)

@@ -66,6 +66,22 @@ class DropoutLayer(Layer):
         self._srng = new_streams()
 
     def get_output_for(self, input: Any, deterministic: bool = False, **kwargs: Any) -> TensorVariable:
+        """Build the output expression, for training or for inference.
+
+        Parameters
+        ----------
+        input : TensorVariable
+            The input expression.
+        deterministic : bool, default False
+            True is inference mode, which passes the input on unchanged.
+        **kwargs
+            The other keywords that `get_output` was given, which this layer ignores.
+
+        Returns
+        -------
+        TensorVariable
+            The symbolic output.
+        """
         x = T.as_tensor_variable(input)
         if deterministic or self.p == 0:
             return x
@@ -167,6 +183,22 @@ class GaussianNoiseLayer(Layer):
         self._srng = new_streams()
 
     def get_output_for(self, input: Any, deterministic: bool = False, **kwargs: Any) -> TensorVariable:
+        """Build the output expression, for training or for inference.
+
+        Parameters
+        ----------
+        input : TensorVariable
+            The input expression.
+        deterministic : bool, default False
+            True is inference mode, which passes the input on unchanged.
+        **kwargs
+            The other keywords that `get_output` was given, which this layer ignores.
+
+        Returns
+        -------
+        TensorVariable
+            The symbolic output.
+        """
         x = T.as_tensor_variable(input)
         if deterministic or self.sigma == 0:
             return x

@@ -120,6 +120,26 @@ class BatchNormLayer(Layer):
         batch_norm_update_averages: bool | None = None,
         **kwargs: Any,
     ) -> TensorVariable:
+        """Build the output expression, for training or for inference.
+
+        Parameters
+        ----------
+        input : TensorVariable
+            The input expression.
+        deterministic : bool, default False
+            True is inference mode. It sets the defaults of the next two options.
+        batch_norm_use_averages : bool or None, default None
+            Whether to normalize by the running statistics instead of the batch's. None means `deterministic`.
+        batch_norm_update_averages : bool or None, default None
+            Whether a function of the output updates the running statistics. None means ``not deterministic``.
+        **kwargs
+            The other keywords that `get_output` was given, which this layer ignores.
+
+        Returns
+        -------
+        TensorVariable
+            The symbolic output.
+        """
         def wide(statistic: TensorVariable) -> TensorVariable:
             return spread(statistic, input.ndim, self.axes)
 

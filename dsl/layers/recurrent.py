@@ -216,6 +216,20 @@ class CustomRecurrentLayer(_Recurrence):
         return unique([*super().get_params(unwrap_shared, **tags), *inner])
 
     def get_output_for(self, inputs: Any, **kwargs: Any) -> TensorVariable:
+        """Build the output expression of this layer alone.
+
+        Parameters
+        ----------
+        inputs : list of TensorVariable
+            The sequences, then the mask if there is one, then any initial states that are layers.
+        **kwargs
+            The keywords that `get_output` was given. They are passed on to both inner networks.
+
+        Returns
+        -------
+        TensorVariable
+            The symbolic output.
+        """
         x = self._unpadded(inputs)
         if self.precompute_input:
             batch, steps, *features = T.extents(x)
@@ -325,6 +339,20 @@ class RecurrentLayer(CustomRecurrentLayer):
         super().__init__(incoming, inward, around, *options, False, False, mask_input, only_return_final, **kwargs)
 
     def get_output_for(self, inputs: Any, **kwargs: Any) -> TensorVariable:
+        """Build the output expression of this layer alone.
+
+        Parameters
+        ----------
+        inputs : list of TensorVariable
+            The sequences, then the mask if there is one, then any initial states that are layers.
+        **kwargs
+            The keywords that `get_output` was given. They are passed on to both inner networks.
+
+        Returns
+        -------
+        TensorVariable
+            The symbolic output.
+        """
         return super().get_output_for([T.flatten(inputs[0], 3), *inputs[1:]], **kwargs)
 
 
@@ -379,6 +407,20 @@ class _Gated(_Recurrence):
     _cell: Cell
 
     def get_output_for(self, inputs: Any, **kwargs: Any) -> TensorVariable:
+        """Build the output expression of this layer alone.
+
+        Parameters
+        ----------
+        inputs : list of TensorVariable
+            The sequences, then the mask if there is one, then any initial states that are layers.
+        **kwargs
+            The keywords that `get_output` was given. They are ignored by this layer.
+
+        Returns
+        -------
+        TensorVariable
+            The symbolic output.
+        """
         return self._run(self._cell, T.flatten(self._unpadded(inputs), 3), inputs)
 
     def _add_gates(self, num_units: int, **gates: Gate) -> None:

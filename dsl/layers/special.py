@@ -271,6 +271,20 @@ class InverseLayer(MergeLayer):
         return input_shapes[2]
 
     def get_output_for(self, inputs: Sequence[TensorVariable], **kwargs: Any) -> TensorVariable:
+        """Build the output expression of this layer alone.
+
+        Parameters
+        ----------
+        inputs : list of TensorVariable
+            The tensor to send back, the output of `layer`, and the input of `layer`.
+        **kwargs
+            The keywords that `get_output` was given. They are ignored by this layer.
+
+        Returns
+        -------
+        TensorVariable
+            The symbolic output.
+        """
         signal, output, source = inputs
         sent_back: TensorVariable = grad(None, source, known_grads={output: signal})
         return sent_back
@@ -384,6 +398,22 @@ class RandomizedRectifierLayer(Layer):
         self._srng = new_streams()
 
     def get_output_for(self, input: TensorVariable, deterministic: bool = False, **kwargs: Any) -> TensorVariable:
+        """Build the output expression, for training or for inference.
+
+        Parameters
+        ----------
+        input : TensorVariable
+            The input expression.
+        deterministic : bool, default False
+            True is inference mode, which uses the mean slope.
+        **kwargs
+            The other keywords that `get_output` was given, which this layer ignores.
+
+        Returns
+        -------
+        TensorVariable
+            The symbolic output.
+        """
         dtype = float_dtype(input)
         if deterministic or self.lower == self.upper:
             return nnet.relu(input, hyperparameter((self.lower + self.upper) / 2, dtype))

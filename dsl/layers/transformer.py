@@ -61,6 +61,20 @@ class _Resampler(MergeLayer):
         return (*images[:2], *self._output_sizes(*images[2:]))
 
     def get_output_for(self, inputs: Sequence[TensorVariable], **kwargs: Any) -> TensorVariable:
+        """Build the output expression of this layer alone.
+
+        Parameters
+        ----------
+        inputs : list of TensorVariable
+            The images and the output of the localization network.
+        **kwargs
+            The keywords that `get_output` was given. They are ignored by this layer.
+
+        Returns
+        -------
+        TensorVariable
+            The symbolic output.
+        """
         images, coefficients = inputs
         batch, channels, height, width = (images.shape[axis] for axis in range(4))
         rows, columns = self._output_sizes(height, width)
