@@ -13,6 +13,7 @@ import forno.tensor as T
 from forno import init, layers, nonlinearities, objectives, regularization, updates
 
 MODULES = [
+    "forno.layers",
 ]  # fmt: skip
 # The public methods of these modules' classes are checked too. A method needs no example of its own.
 MODULES_WITH_METHODS = []
@@ -60,7 +61,9 @@ def entries(section):
 def problems(value, is_method=False):
     """What the docstring of a function, class or method lacks. Only a method may inherit its docstring."""
     parts = sections((inspect.getdoc(value) if is_method else value.__doc__) or "")
-    signature = inspect.signature(value)
+    # The signature of a class that also defines __new__ would be that method's (*args, **kwargs).
+    has_both = inspect.isclass(value) and {"__new__", "__init__"} <= vars(value).keys()
+    signature = inspect.signature(value.__init__.__get__(value) if has_both else value)
     expected = list(signature.parameters)[is_method:]
     parameters = entries(parts.get("Parameters", ""))
     documented = [name.strip(" *\\") for heading, _ in parameters for name in heading.split(":")[0].split(",")]

@@ -140,6 +140,7 @@ class BatchNormLayer(Layer):
         TensorVariable
             The symbolic output.
         """
+
         def wide(statistic: TensorVariable) -> TensorVariable:
             return spread(statistic, input.ndim, self.axes)
 
