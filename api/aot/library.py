@@ -18,7 +18,7 @@ from .header import COMMON_FUNCTIONS, NATIVE, header, parameters, prototype
 from .manifest import FunctionEntry, Manifest, ProgramEntry, StageEntry, identities_in, program_of
 from .names import c_string
 
-INCLUDES = "dirent errno fcntl pthread sched stdarg stdio stdlib string sys/file sys/stat time unistd"
+INCLUDES = "dirent errno fcntl limits pthread sched stdarg stdio stdlib string sys/file sys/stat time unistd"
 SOURCES = ("limits", "machine", "calls", "identity", "safetensors", "weights", "interface")
 FILE_TEXTS = (
     *("FORMAT_KEY", "CHECKPOINT_KEY", "RECORD_PREFIX", "BY_POSITION", "BY_CREATION", "SEAL"),

@@ -73,6 +73,8 @@ static void saves_follow_links_and_keep_permissions(void) {
     CHECK(!close(creat("private", 0600)) && !symlink("private", "link") && noisy_save(model, "link") == NOISY_OK);
     CHECK(!lstat("private", &facts) && facts.st_size > 0 && (facts.st_mode & 0777) == 0600);
     CHECK(!lstat("link", &facts) && S_ISLNK(facts.st_mode));
+    CHECK(!mkdir("runs", 0700) && !symlink("first", "runs/next") && !symlink("runs/next", "latest"));
+    CHECK(noisy_save(model, "latest") == NOISY_OK && !lstat("runs/first", &facts) && S_ISREG(facts.st_mode));
     noisy_free(model);
 }
 

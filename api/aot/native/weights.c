@@ -88,7 +88,13 @@ static int load(Model *model, const char *path) {
     return status;
 }
 
-/* These three follow runtime/files.py. `folder` is empty or ends with a slash. */
+/* With its last slash. */
+static size_t folder_length(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 - path : 0;
+}
+
+/* Saving follows runtime/files.py. `folder` is empty or ends with a slash. */
 static void remove_drafts(const char *folder) {
     DIR *entries = opendir(*folder ? folder : ".");
     for (struct dirent *each; entries && (each = readdir(entries));) {
@@ -116,16 +122,27 @@ static FILE *open_draft(char *name) {
     }
 }
 
+/* Where a path's links lead, even if no file is there yet. Returns 0, or -1 with errno set. */
+static int follow_links(const char *path, char target[PATH_MAX]) {
+    char link[PATH_MAX];
+    ssize_t length = snprintf(target, PATH_MAX, "%s", path);
+    for (int links = 0; length < PATH_MAX; links++) {
+        if ((length = readlink(target, link, PATH_MAX - 1)) < 0) return 0;
+        if (links == 40) return errno = ELOOP, -1;
+        link[length] = 0;
+        size_t kept = *link == '/' ? 0 : folder_length(target);
+        length = kept + snprintf(target + kept, PATH_MAX - kept, "%s", link);
+    }
+    return errno = ENAMETOOLONG, -1;
+}
+
 /* Returns 0, or -1 with errno set. */
 static int write_atomically(const char *path, const char *content, size_t size) {
     struct stat old;
     int exists = !stat(path, &old), in_place = exists && !S_ISREG(old.st_mode);
-    if (exists && access(path, W_OK)) return -1;
-    char *real = realpath(path, NULL);
-    const char *target = real ? real : path, *slash = strrchr(target, '/');
-    char *draft = allocate(strlen(target) + 64);
-    if (!draft) return free(real), errno = ENOMEM, -1;
-    memcpy(draft, target, slash ? slash + 1 - target : 0);
+    char target[PATH_MAX], draft[PATH_MAX + 64] = {0};
+    if ((exists && access(path, W_OK)) || follow_links(path, target)) return -1;
+    memcpy(draft, target, folder_length(target));
     if (!in_place) remove_drafts(draft);
     FILE *file = in_place ? fopen(path, "wbe") : open_draft(draft);
     if (file && exists && !in_place) fchmod(fileno(file), old.st_mode & 0777);
@@ -133,7 +150,6 @@ static int write_atomically(const char *path, const char *content, size_t size) 
     int failed = !written || (!in_place && (fsync(fileno(file)) || rename(draft, target))), cause = errno;
     if (file && failed && !in_place) unlink(draft);
     if (file) fclose(file);
-    free(draft), free(real);
     errno = cause;
     return -failed;
 }
