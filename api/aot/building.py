@@ -19,6 +19,7 @@ from ..dsl.graph import Array
 from ..functions import Function
 from ..runtime import weights as weight_files
 from ..runtime.files import Filename, write_atomically
+from ..runtime.identity import Identity
 from ..runtime.layout import Layout
 from ..runtime.threads import thread_count
 from .description import constant_symbol, describe_functions
@@ -102,12 +103,7 @@ def compile(
         prefix=c_prefix(place.path.name),
         build="",
         targets=targets,
-        variables=[
-            VariableEntry(
-                name=name, dtype=each.dtype, shape=list(state.values[name].shape), **identities[name]._asdict()
-            )
-            for name, each in variables.items()
-        ],
+        variables=[_entry(name, state.values[name], each) for name, each in identities.items()],
         functions=splits.nested(describe_functions(chosen | splits.functions, found, code, numbers)),
         estimator=estimator,
         files={},
@@ -156,6 +152,18 @@ def choose(functions: Mapping[str, Function], names: Iterable[str] | None) -> tu
     chosen = {name: function for name, function in functions.items() if name in wanted}
     used = {variable.storage for function in chosen.values() for variable in function.get_shared()}
     return chosen, identify(functions.values()).only(used)
+
+
+def _entry(name: str, value: Array, identity: Identity) -> VariableEntry:
+    return VariableEntry(
+        name=name,
+        dtype=value.dtype.name,
+        shape=list(value.shape),
+        record=identity.record,
+        random=identity.random,
+        by_position=identity.by_position,
+        by_position_alone=identity.by_position_alone,
+    )
 
 
 def _targets(asked: str | Sequence[str] | None) -> tuple[str, list[str]]:

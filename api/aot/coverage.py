@@ -118,4 +118,4 @@ def _sample(family: Family, landmarks: Sequence[int]) -> Array:
     points[:, free:] *= random.choice([1, 1, -1], points[:, free:].shape)
     lows, highs = zip(*[(0, LARGEST_EXTENT)] * free, *map(limits_of, family.integers), strict=True)
     points = np.clip(points, lows, np.array([min(each, LARGEST_EXTENT) for each in highs]))
-    return points[np.argsort(abs(points).sum(axis=1), kind="stable")]
+    return np.asarray(points[np.argsort(abs(points).sum(axis=1), kind="stable")])

@@ -66,15 +66,16 @@ class Folder:
             try:
                 _write_all(self._work / "whole", {**files, WEIGHTS: weights})
                 _write_all(self._work, {"stub": STUB} | {f"parts/{name}": content for name, content in files.items()})
+                for name in files:  # now, since a failure after the commit could not be undone
+                    (self.path / name).parent.mkdir(parents=True, exist_ok=True)
                 if self.is_users(INIT):
                     self._keep(INIT)
                 os.replace(self._work / "stub", self.path / INIT)
                 self._settle()
             except BaseException:
                 self._settle()
-                if not existed:
-                    with suppress(OSError):
-                        self.path.rmdir()
+                if not existed and not self._written:
+                    shutil.rmtree(self.path, ignore_errors=True)
                 raise
 
     @contextmanager

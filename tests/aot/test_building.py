@@ -186,3 +186,13 @@ def test_zig_links_when_there_is_no_cc_and_else_the_message_says_what_to_install
         build(scaler(), tmp_path / "scaler")
     pytest.importorskip("ziglang")
     assert build(scaler(), tmp_path / "scaler").scale([1, 1, 2]).tolist() == [0, 1, 4]
+
+
+def test_a_file_in_the_place_of_a_folder_stops_a_build_before_it_changes_anything(tmp_path):
+    folder = forno.compile(scaler(), tmp_path / "scaler", target=BEST)
+    shutil.rmtree(folder / "source")
+    (folder / "source").write_text("mine")
+    before = contents(folder)
+    with pytest.raises(NotADirectoryError, match="source"):
+        build(scaler(2), folder)
+    assert contents(folder) == before

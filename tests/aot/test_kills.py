@@ -17,11 +17,6 @@ from forno.runtime.files import write_atomically
 pytestmark = pytest.mark.cpu
 
 
-def is_repetitive(name):
-    """One of the runtime's many files stands for all. Names with no folder come from clearing the work away."""
-    return ("_forno/" in name and "aot/model.py" not in name) or ("/" not in name and name != "manifest.json")
-
-
 def killed_at(step, action):
     """Whether `action` was killed, in a child, just before its change to a file or folder with this number."""
     if not (child := os.fork()):
@@ -30,7 +25,7 @@ def killed_at(step, action):
         def count(event, arguments):
             writes = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
             changes = writes or event in ("os.rename", "os.remove", "os.rmdir", "os.chmod")
-            if changes and not is_repetitive(str(arguments[0])) and next(steps) == step:
+            if changes and next(steps) == step:
                 os.kill(os.getpid(), signal.SIGKILL)
 
         sys.addaudithook(count)
@@ -45,16 +40,19 @@ def killed_at(step, action):
 
 
 def files_in(folder):
-    files = (path for path in folder.rglob("*") if path.is_file())
+    files = (path for path in folder.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
 
 
 @pytest.fixture(scope="module")
 def builds(tmp_path_factory):
     """The files of two packages that have nothing in common but the runtime."""
-    made = []
+    made, runtime = [], None
     for functions in scaler(3), {"other": scaler(2)["scale"]}:
-        made.append(files_in(forno.compile(functions, tmp_path_factory.mktemp("built") / "scaler", target=BEST)))
+        folder = forno.compile(functions, tmp_path_factory.mktemp("built") / "scaler", target=BEST)
+        # The runtime's many files would only repeat the same steps, so one file leads to them.
+        runtime = runtime or {"_forno/__init__.py": f"__path__ = [{str(folder / '_forno')!r}]".encode()}
+        made.append({name: content for name, content in files_in(folder).items() if "_forno/" not in name} | runtime)
     return made
 
 
