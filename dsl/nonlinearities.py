@@ -1,4 +1,4 @@
-"""Activation functions. Each takes an expression and gives one of the same shape."""
+"""Activation functions, for a layer's `nonlinearity` argument or for direct use on tensors."""
 
 from __future__ import annotations
 
@@ -35,33 +35,139 @@ Nonlinearity = Callable[[TensorVariable], TensorVariable]
 
 
 def linear(x: TensorVariable) -> TensorVariable:
-    """x itself."""
+    """Return the input unchanged. `identity` is another name for it.
+
+    Dense and convolutional layers apply `rectify` by default, so pass this, or None, for a layer with no activation.
+
+    Parameters
+    ----------
+    x : tensor
+        The input, of any shape.
+
+    Returns
+    -------
+    tensor
+        `x` itself.
+
+    Examples
+    --------
+    >>> x = T.vector()
+    >>> nonlinearities.linear(x) is x
+    True
+    """
     return x
 
 
 def rectify(x: TensorVariable) -> TensorVariable:
-    """max(x, 0)."""
+    """The rectified linear unit (ReLU), `max(x, 0)`.
+
+    Its gradient at exactly 0 is 0.5, whereas PyTorch's is 0.
+
+    Parameters
+    ----------
+    x : tensor
+        The input, of any shape.
+
+    Returns
+    -------
+    tensor
+        The activations, with the shape of `x`.
+
+    Examples
+    --------
+    >>> x = T.constant(np.array([-1.0, 0.0, 2.0]))
+    >>> nonlinearities.rectify(x).eval()
+    array([0., 0., 2.])
+    """
     return nnet.relu(x)
 
 
 def elu(x: TensorVariable) -> TensorVariable:
-    """x where it is positive, and exp(x) - 1 elsewhere."""
+    """The exponential linear unit: `x` where it is positive, and `exp(x) - 1` elsewhere.
+
+    Parameters
+    ----------
+    x : tensor
+        The input, of any shape.
+
+    Returns
+    -------
+    tensor
+        The activations, with the shape of `x`.
+
+    Examples
+    --------
+    >>> x = T.constant(np.array([-1.0, 0.0, 2.0]))
+    >>> nonlinearities.elu(x).eval().round(4)
+    array([-0.6321,  0.    ,  2.    ])
+    """
     return nnet.elu(x)
 
 
 def gelu(x: TensorVariable) -> TensorVariable:
-    """x times the standard normal distribution function of x."""
+    """The Gaussian error linear unit, `x * (1 + erf(x / sqrt(2))) / 2`.
+
+    This is the exact form, not the approximation with tanh.
+
+    Parameters
+    ----------
+    x : tensor
+        The input, of any shape.
+
+    Returns
+    -------
+    tensor
+        The activations, with the shape of `x`.
+
+    Examples
+    --------
+    >>> x = T.constant(np.array([-1.0, 0.0, 2.0]))
+    >>> nonlinearities.gelu(x).eval().round(4)
+    array([-0.1587,  0.    ,  1.9545])
+    """
     # 1 + erf would cancel to zero in the negative tail.
     return x * T.erfc(_times(x, -math.sqrt(0.5))) * 0.5
 
 
 def silu(x: TensorVariable) -> TensorVariable:
-    """x * sigmoid(x), also known as swish."""
+    """The sigmoid linear unit, `x * sigmoid(x)`, also known as swish.
+
+    Parameters
+    ----------
+    x : tensor
+        The input, of any shape.
+
+    Returns
+    -------
+    tensor
+        The activations, with the shape of `x`.
+
+    Examples
+    --------
+    >>> x = T.constant(np.array([-1.0, 0.0, 2.0]))
+    >>> nonlinearities.silu(x).eval().round(4)
+    array([-0.2689,  0.    ,  1.7616])
+    """
     return x * sigmoid(x)
 
 
 class LeakyRectify:
-    """x where it is positive, and `leakiness * x` elsewhere."""
+    """A leaky ReLU: `x` where it is positive, and `leakiness * x` elsewhere.
+
+    An instance is the activation function. Two are ready to use: `leaky_rectify` has a slope of 0.01, and
+    `very_leaky_rectify` has a slope of 1/3.
+
+    Parameters
+    ----------
+    leakiness : float, default 0.01
+        The slope for negative inputs.
+
+    Examples
+    --------
+    >>> x = T.constant(np.array([-1.0, 0.0, 2.0]))
+    >>> nonlinearities.LeakyRectify(0.25)(x).eval()
+    array([-0.25,  0.  ,  2.  ])
+    """
 
     def __init__(self, leakiness: float = 0.01) -> None:
         self.leakiness = leakiness
@@ -71,7 +177,23 @@ class LeakyRectify:
 
 
 class ScaledTanH:
-    """scale_out * tanh(scale_in * x)."""
+    """A scaled hyperbolic tangent, `scale_out * tanh(scale_in * x)`.
+
+    An instance is the activation function. `ScaledTanh` is another name for the class.
+
+    Parameters
+    ----------
+    scale_in : float, default 1
+        The factor on the input.
+    scale_out : float, default 1
+        The factor on the output.
+
+    Examples
+    --------
+    >>> x = T.constant(np.array([-1.0, 0.0, 2.0]))
+    >>> nonlinearities.ScaledTanH(scale_in=0.5, scale_out=2)(x).eval().round(4)
+    array([-0.9242,  0.    ,  1.5232])
+    """
 
     def __init__(self, scale_in: float = 1, scale_out: float = 1) -> None:
         self.scale_in = scale_in
@@ -82,7 +204,24 @@ class ScaledTanH:
 
 
 class SELU:
-    """`scale` times: x where it is positive, and `scale_neg * (exp(x) - 1)` elsewhere."""
+    """A scaled ELU: `scale * x` where `x` is positive, and `scale * scale_neg * (exp(x) - 1)` elsewhere.
+
+    An instance is the activation function. With the defaults it is a plain ELU. For the self-normalising function that
+    PyTorch and Keras call SELU, use the instance `selu`, whose factors are about 1.0507 and 1.6733.
+
+    Parameters
+    ----------
+    scale : float, default 1
+        The factor on the whole output.
+    scale_neg : float, default 1
+        A further factor for negative inputs, often called alpha.
+
+    Examples
+    --------
+    >>> x = T.constant(np.array([-1.0, 0.0, 2.0]))
+    >>> nonlinearities.selu(x).eval().round(4)
+    array([-1.1113,  0.    ,  2.1014])
+    """
 
     def __init__(self, scale: float = 1, scale_neg: float = 1) -> None:
         self.scale = scale

@@ -1,4 +1,7 @@
-"""Losses and accuracies. Each gives one value per element or sample, for `.mean()` or `aggregate`.
+"""Losses and accuracies.
+
+Unlike those of PyTorch and Keras, they do not reduce over the batch. Each returns one value for each element or sample,
+so follow it with `.mean()` or `aggregate`. The predictions come first, and the targets second.
 
 A column of shape (n, 1) and a vector of shape (n,) are compared row by row, never as a table of n by n.
 """
@@ -34,7 +37,32 @@ Operand = TensorVariable | ArrayLike
 
 
 def align_targets(predictions: Operand, targets: Operand) -> tuple[TensorVariable, TensorVariable]:
-    """Both as expressions. If one only lacks the other's trailing axes of length 1, it gains them."""
+    """Give predictions and targets matching dimensions, so that an elementwise loss compares them row by row.
+
+    Broadcasting a column of shape (n, 1) against a vector of shape (n,) would give an (n, n) table. Here the vector
+    gains a trailing axis instead. This needs a column whose size of 1 is known when the graph is built, such as
+    `T.col()` or the output of a dense layer with one unit. For any other column, a mismatch is an error when the loss
+    is computed.
+
+    Parameters
+    ----------
+    predictions : tensor or array
+        The model's output, of any shape.
+    targets : tensor or array
+        The true values, with the shape of `predictions`. A vector of shape (n,) also matches a column that is declared
+        as (n, 1).
+
+    Returns
+    -------
+    predictions, targets : tensor
+        Both arguments, with trailing axes of size 1 added where they are needed.
+
+    Examples
+    --------
+    >>> predictions, targets = objectives.align_targets(T.col(), T.vector())
+    >>> predictions.ndim, targets.ndim
+    (2, 2)
+    """
     first, second = T.as_tensor_variable(predictions), T.as_tensor_variable(targets)
     if {first.broadcastable, second.broadcastable} == {(False, True), (True, False)}:
         raise ShapeError(f"{current_origin()}: a loss between a column and a row would be a table. Transpose one.")
@@ -43,25 +71,110 @@ def align_targets(predictions: Operand, targets: Operand) -> tuple[TensorVariabl
 
 
 def squared_error(a: Operand, b: Operand) -> TensorVariable:
-    """(a - b) ** 2."""
+    """The squared difference of each pair of elements, `(a - b) ** 2`.
+
+    Parameters
+    ----------
+    a : tensor or array
+        The predictions, of any shape.
+    b : tensor or array
+        The targets, with the shape of `a`. A vector of shape (n,) also matches a column that is declared as (n, 1).
+
+    Returns
+    -------
+    tensor
+        One floating-point loss for each element. Take `.mean()` for the mean squared error.
+
+    Examples
+    --------
+    >>> objectives.squared_error(np.array([1.0, 2.0]), np.array([1.0, 5.0])).eval()
+    array([0., 9.])
+    """
     return T.sqr(_error(a, b))
 
 
 def huber_loss(predictions: Operand, targets: Operand, delta: float = 1) -> TensorVariable:
-    """Half the squared error up to a distance of `delta`, and linear beyond it."""
+    """The Huber loss, which is quadratic for small errors and linear for large ones.
+
+    With `d = abs(predictions - targets)`, it is `d**2 / 2` where `d <= delta`, and `delta * (d - delta / 2)` elsewhere.
+
+    Parameters
+    ----------
+    predictions : tensor or array
+        The model's output, of any shape.
+    targets : tensor or array
+        The true values, with the shape of `predictions`. A vector of shape (n,) also matches a column that is declared
+        as (n, 1).
+    delta : float, default 1
+        The error at which the loss becomes linear.
+
+    Returns
+    -------
+    tensor
+        One loss for each element.
+
+    Examples
+    --------
+    >>> objectives.huber_loss(np.array([0.5, 3.0]), np.zeros(2)).eval()
+    array([0.125, 2.5  ])
+    """
     distance = abs(_error(predictions, targets))
     return T.switch(distance <= delta, T.sqr(distance) * 0.5, (distance - delta / 2) * float(delta))
 
 
 def binary_crossentropy(predictions: Operand, targets: Operand) -> TensorVariable:
-    """-t * log(p) - (1 - t) * log(1 - p), for probabilities p and targets t."""
+    """The cross-entropy of binary predictions, `-t * log(p) - (1 - t) * log(1 - p)`.
+
+    It takes probabilities, not logits. If they come straight from `sigmoid`, forno computes the loss from the logits,
+    so it stays finite without clipping.
+
+    Parameters
+    ----------
+    predictions : tensor or array
+        The probabilities p of the positive class, of any shape.
+    targets : tensor or array
+        The targets t, from 0 to 1, with the shape of `predictions`. A vector of shape (n,) also matches a column that
+        is declared as (n, 1).
+
+    Returns
+    -------
+    tensor
+        One loss for each element.
+
+    Examples
+    --------
+    >>> objectives.binary_crossentropy(np.array([0.5, 0.9]), np.array([1, 0])).eval().round(4)
+    array([0.6931, 2.3026])
+    """
     return nnet.binary_crossentropy(*align_targets(predictions, targets))
 
 
 def categorical_crossentropy(predictions: Operand, targets: Operand, label_smoothing: float = 0) -> TensorVariable:
-    """-sum(t * log(p)) over the last axis, where `targets` holds distributions t or integer labels.
+    """The cross-entropy of predicted class probabilities, `-sum(t * log(p))` over the last axis.
 
-    `label_smoothing` is the share of each target that is spread evenly over all the classes.
+    Unlike PyTorch's `cross_entropy`, it takes probabilities, not logits, and the classes are on the last axis. If the
+    probabilities come straight from `softmax`, forno computes the loss from the logits, so it stays finite without
+    clipping.
+
+    Parameters
+    ----------
+    predictions : tensor or array of shape (..., classes)
+        The probabilities p.
+    targets : tensor or array
+        Integer labels of shape (...), from 0 to classes - 1, or distributions t of shape (..., classes).
+    label_smoothing : float, default 0
+        The fraction of each target, from 0 to 1, that is spread evenly over all the classes.
+
+    Returns
+    -------
+    tensor of shape (...)
+        One loss for each sample.
+
+    Examples
+    --------
+    >>> probabilities = np.array([[0.5, 0.5], [0.9, 0.1]])
+    >>> objectives.categorical_crossentropy(probabilities, np.array([0, 1])).eval().round(4)
+    array([0.6931, 2.3026])
     """
     if not 0 <= label_smoothing <= 1:
         raise ValueError(f"label_smoothing must lie between 0 and 1, not {label_smoothing}")
@@ -76,9 +189,31 @@ def categorical_crossentropy(predictions: Operand, targets: Operand, label_smoot
 def binary_hinge_loss(
     predictions: Operand, targets: Operand, delta: float = 1, log_odds: bool | None = None, binary: bool = True
 ) -> TensorVariable:
-    """max(0, delta - t * p), for log odds p and signs t.
+    """The hinge loss of a binary classifier, `max(0, delta - t * s)`, for scores s and signs t.
 
-    Predictions are probabilities if `log_odds` is False. Targets are 0 or 1 if `binary`, and otherwise -1 or 1.
+    Parameters
+    ----------
+    predictions : tensor or array
+        Raw scores of any shape, or probabilities if `log_odds` is False.
+    targets : tensor or array
+        The true classes, with the shape of `predictions`, encoded as `binary` says.
+    delta : float, default 1
+        The margin.
+    log_odds : bool, optional
+        If True or None, the predictions are the scores. If False, they are probabilities p, and the scores are `log(p /
+        (1 - p))`.
+    binary : bool, default True
+        Whether the targets are 0 and 1. If False, they are -1 and 1.
+
+    Returns
+    -------
+    tensor
+        One loss for each element.
+
+    Examples
+    --------
+    >>> objectives.binary_hinge_loss(np.array([2.0, 0.5]), np.array([1, 0])).eval()
+    array([0. , 1.5])
     """
     scores, targets = align_targets(predictions, targets)
     if log_odds is not None and not log_odds:
@@ -87,20 +222,84 @@ def binary_hinge_loss(
 
 
 def multiclass_hinge_loss(predictions: Operand, targets: Operand, delta: float = 1) -> TensorVariable:
-    """max(0, delta + the best other score - the true class's score), for labels or one-hot targets."""
+    """The multiclass hinge loss, `max(0, delta + best wrong score - true score)`.
+
+    Only the best wrong class counts, whereas PyTorch's `multi_margin_loss` adds a term for every wrong class.
+
+    Parameters
+    ----------
+    predictions : tensor or array of shape (..., classes)
+        A score for each class. Higher means more likely.
+    targets : tensor or array
+        Integer labels of shape (...), from 0 to classes - 1, or one-hot rows of shape (..., classes).
+    delta : float, default 1
+        The margin by which the true class should lead.
+
+    Returns
+    -------
+    tensor of shape (...)
+        One loss for each sample.
+
+    Examples
+    --------
+    >>> scores = np.array([[3.0, 1.0, 0.0], [1.0, 2.0, 0.0]])
+    >>> objectives.multiclass_hinge_loss(scores, np.array([0, 0])).eval()
+    array([0., 2.])
+    """
     scores, labels = _as_labels(predictions, targets)
     others = T.switch(T.eq(T.arange(scores.shape[-1]), T.shape_padright(labels)), -np.inf, scores)
     return nnet.relu(others.max(axis=-1) - nnet.pick(scores, labels) + float(delta))
 
 
 def binary_accuracy(predictions: Operand, targets: Operand, threshold: float = 0.5) -> TensorVariable:
-    """Whether `predictions >= threshold` agrees with targets of 0 or 1."""
+    """Whether each binary prediction is correct.
+
+    Parameters
+    ----------
+    predictions : tensor or array
+        The probabilities of the positive class, of any shape.
+    targets : tensor or array
+        The true classes, 0 or 1, with the shape of `predictions`.
+    threshold : float, default 0.5
+        A prediction at or above this value counts as class 1.
+
+    Returns
+    -------
+    tensor
+        True for each correct element. Take `.mean()` for the accuracy.
+
+    Examples
+    --------
+    >>> objectives.binary_accuracy(np.array([0.8, 0.3]), np.array([1, 1])).eval()
+    array([ True, False])
+    """
     predictions, targets = align_targets(predictions, targets)
     return T.eq(predictions >= threshold, targets)
 
 
 def categorical_accuracy(predictions: Operand, targets: Operand, top_k: int = 1) -> TensorVariable:
-    """Whether the true class is among the `top_k` highest scores. Of equal scores, the first ranks higher."""
+    """Whether the true class of each sample is among those with the highest scores.
+
+    Parameters
+    ----------
+    predictions : tensor or array of shape (..., classes)
+        A score for each class. Higher means more likely.
+    targets : tensor or array
+        Integer labels of shape (...), from 0 to classes - 1, or one-hot rows of shape (..., classes).
+    top_k : int, default 1
+        How many of the highest scores count. Among equal scores, the class with the lower index ranks higher.
+
+    Returns
+    -------
+    tensor of shape (...)
+        True for each correct sample. Take `.mean()` for the accuracy.
+
+    Examples
+    --------
+    >>> scores = np.array([[0.6, 0.3, 0.1], [0.6, 0.3, 0.1]])
+    >>> objectives.categorical_accuracy(scores, np.array([1, 2]), top_k=2).eval()
+    array([ True, False])
+    """
     if top_k < 1:
         raise ValueError(f"top_k must be at least 1, not {top_k}")
     scores, labels = _as_labels(predictions, targets)
@@ -114,9 +313,29 @@ def categorical_accuracy(predictions: Operand, targets: Operand, top_k: int = 1)
 
 
 def aggregate(loss: Operand, weights: Operand | None = None, mode: str = "mean") -> TensorVariable:
-    """The "mean" or "sum" of `loss * weights`, or its sum over that of the weights ("normalized_sum").
+    """Reduce elementwise losses to a scalar, with optional weights.
 
-    A weight of zero masks its element, even if the loss there is NaN or infinite.
+    Parameters
+    ----------
+    loss : tensor or array
+        The losses, of any shape.
+    weights : tensor or array, optional
+        Factors that broadcast against `loss`. A weight of zero masks its element, even if the loss there is NaN or
+        infinite.
+    mode : {"mean", "sum", "normalized_sum"}, default "mean"
+        "mean" divides the weighted sum by the number of elements, including masked ones. "sum" does not divide.
+        "normalized_sum" divides by the sum of `weights` as given, before any broadcasting, and so requires them.
+
+    Returns
+    -------
+    scalar tensor
+        The reduced loss.
+
+    Examples
+    --------
+    >>> loss, mask = np.array([1.0, 3.0, np.nan]), np.array([1.0, 1.0, 0.0])
+    >>> float(objectives.aggregate(loss, mask, mode="normalized_sum").eval())
+    2.0
     """
     if mode not in ("mean", "sum", "normalized_sum"):
         raise ValueError(f"mode must be 'mean', 'sum' or 'normalized_sum', not {mode!r}")
@@ -135,7 +354,7 @@ def aggregate(loss: Operand, weights: Operand | None = None, mode: str = "mean")
 
 
 def _error(predictions: Operand, targets: Operand) -> TensorVariable:
-    """Their difference, in floats: that of two images of bytes would wrap round."""
+    """The difference in floating point, because subtracting unsigned integers would wrap around."""
     first, second = align_targets(predictions, targets)
     return first - (second if KINDS[first.dtype] == "f" else T.operands.floating(second))
 
@@ -148,7 +367,7 @@ def _padded_like(x: TensorVariable, other: TensorVariable) -> TensorVariable:
 
 
 def _ending_like(x: TensorVariable, other: TensorVariable) -> TensorVariable:
-    """`x`, with a complaint in the user's words if `other` turns out to be a column that was not declared as one."""
+    """`x`, with a shape check that fails clearly if `other` is a column that was not declared as one."""
     if not 0 < x.ndim < other.ndim or x.broadcastable[-1] or other.broadcastable[-1]:
         return x
     with demanding("a loss takes two tensors of one shape; flatten a column to compare it with a vector"):
@@ -174,5 +393,5 @@ def _as_labels(predictions: Operand, targets: Operand) -> tuple[TensorVariable, 
     scores, targets = _align_classes(predictions, targets)
     if targets.ndim < scores.ndim:
         return scores, targets
-    # Adding zeros demands the scores' shape: labels fed as one column would otherwise all read as class 0.
+    # Adding zeros enforces the scores' shape: labels fed as one column would otherwise all read as class 0.
     return scores, (targets + T.zeros_like(scores)).argmax(axis=-1)

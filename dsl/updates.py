@@ -1,7 +1,8 @@
-"""Update rules. Each gives an ordered mapping from shared variables to their next values, for `function(updates=)`.
+"""Update rules (optimisers).
 
-`loss_or_grads` is a scalar loss, or a list with the gradient of each parameter. A hyperparameter is a number or a
-scalar expression, such as a shared variable.
+A rule changes nothing when you call it. It returns a mapping from shared variables to their next values, and a function
+made by `forno.function(..., updates=mapping)` takes one step on each call. Each call of a rule creates its own state,
+such as velocities, in new shared variables.
 """
 
 from __future__ import annotations
@@ -49,7 +50,26 @@ Updates = OrderedDict[SharedVariable, TensorVariable]
 
 
 def get_or_compute_grads(loss_or_grads: LossOrGrads, params: Params) -> list[TensorVariable]:
-    """The gradient of a loss for each parameter, or the given gradients once they are checked."""
+    """Return the gradient of each parameter. Use it to write an update rule that takes a loss or gradients.
+
+    Parameters
+    ----------
+    loss_or_grads : scalar tensor or list of tensors
+        The loss to minimise, or one gradient for each of `params`, in the same order and of the same shape.
+    params : list of shared variables
+        The parameters to train, such as `layers.get_all_params(network, trainable=True)`.
+
+    Returns
+    -------
+    list of tensors
+        One gradient for each parameter. Gradients that were passed in are returned unchanged.
+
+    Examples
+    --------
+    >>> w = forno.shared(np.array([1.0, -2.0]))
+    >>> updates.get_or_compute_grads((w**2).sum(), [w])[0].eval()
+    array([ 2., -4.])
+    """
     params = list(params)
     for param in params:
         if not isinstance(param, SharedVariable):
@@ -61,49 +81,220 @@ def get_or_compute_grads(loss_or_grads: LossOrGrads, params: Params) -> list[Ten
 
 
 def sgd(loss_or_grads: LossOrGrads, params: Params, learning_rate: Setting) -> Updates:
-    """param -= learning_rate * gradient. Of a table that is only looked up, just the rows that were used change."""
+    """Stochastic gradient descent.
+
+    Each step computes::
+
+        param = param - learning_rate * gradient
+
+    For an embedding table that is only indexed, the step writes only the rows that were used.
+
+    Parameters
+    ----------
+    loss_or_grads : scalar tensor or list of tensors
+        The loss to minimise, or one gradient for each of `params`, in the same order and of the same shape.
+    params : list of shared variables
+        The parameters to train, such as `layers.get_all_params(network, trainable=True)`.
+    learning_rate : float or scalar tensor
+        The step size. Pass a shared variable to change it during training.
+
+    Returns
+    -------
+    OrderedDict
+        The next value of each parameter, for `forno.function(..., updates=...)`.
+
+    Examples
+    --------
+    >>> w = forno.shared(np.array([1.0, -2.0]))
+    >>> updates.sgd((w**2).sum(), [w], learning_rate=0.1)[w].eval()
+    array([ 0.8, -1.6])
+    """
     settings = _by_dtype(learning_rate)
     gradients = _gradients(loss_or_grads, params).items()
-    return OrderedDict((param, _descended(param, gradient, *settings(param.dtype))) for param, gradient in gradients)
+    return OrderedDict((param, _sgd_update(param, gradient, *settings(param.dtype))) for param, gradient in gradients)
 
 
 def momentum(loss_or_grads: LossOrGrads, params: Params, learning_rate: Setting, momentum: Setting = 0.9) -> Updates:
-    """velocity = momentum * velocity - learning_rate * gradient; param += velocity."""
-    return _with_momentum({}, _descent(loss_or_grads, params, learning_rate), momentum, nesterov=False)
+    """Stochastic gradient descent with momentum.
+
+    The velocity starts at zero, and each step computes::
+
+        velocity = momentum * velocity - learning_rate * gradient
+        param = param + velocity
+
+    The learning rate is inside the velocity, as in Keras. PyTorch applies it afterwards, so the two differ once the
+    rate changes.
+
+    Parameters
+    ----------
+    loss_or_grads : scalar tensor or list of tensors
+        The loss to minimise, or one gradient for each of `params`, in the same order and of the same shape.
+    params : list of shared variables
+        The parameters to train, such as `layers.get_all_params(network, trainable=True)`.
+    learning_rate : float or scalar tensor
+        The step size. Pass a shared variable to change it during training.
+    momentum : float or scalar tensor, default 0.9
+        The fraction of the velocity that is kept from one step to the next.
+
+    Returns
+    -------
+    OrderedDict
+        The next value of each parameter and of the optimiser's state, for `forno.function(..., updates=...)`.
+
+    Examples
+    --------
+    >>> w = forno.shared(np.array([1.0, -2.0]))
+    >>> updates.momentum((w**2).sum(), [w], learning_rate=0.1)[w].eval()
+    array([ 0.8, -1.6])
+    """
+    return _with_momentum({}, _sgd_steps(loss_or_grads, params, learning_rate), momentum, nesterov=False)
 
 
 def nesterov_momentum(
     loss_or_grads: LossOrGrads, params: Params, learning_rate: Setting, momentum: Setting = 0.9
 ) -> Updates:
-    """As `momentum`, but param += momentum * velocity - learning_rate * gradient, with the new velocity."""
-    return _with_momentum({}, _descent(loss_or_grads, params, learning_rate), momentum, nesterov=True)
+    """Stochastic gradient descent with Nesterov momentum.
+
+    The velocity starts at zero, and each step computes::
+
+        velocity = momentum * velocity - learning_rate * gradient
+        param = param + momentum * velocity - learning_rate * gradient
+
+    Parameters
+    ----------
+    loss_or_grads : scalar tensor or list of tensors
+        The loss to minimise, or one gradient for each of `params`, in the same order and of the same shape.
+    params : list of shared variables
+        The parameters to train, such as `layers.get_all_params(network, trainable=True)`.
+    learning_rate : float or scalar tensor
+        The step size. Pass a shared variable to change it during training.
+    momentum : float or scalar tensor, default 0.9
+        The fraction of the velocity that is kept from one step to the next.
+
+    Returns
+    -------
+    OrderedDict
+        The next value of each parameter and of the optimiser's state, for `forno.function(..., updates=...)`.
+
+    Examples
+    --------
+    >>> w = forno.shared(np.array([1.0, -2.0]))
+    >>> updates.nesterov_momentum((w**2).sum(), [w], learning_rate=0.1)[w].eval()
+    array([ 0.62, -1.24])
+    """
+    return _with_momentum({}, _sgd_steps(loss_or_grads, params, learning_rate), momentum, nesterov=True)
 
 
 def apply_momentum(
     updates: Mapping[SharedVariable, TensorVariable], params: Params | None = None, momentum: Setting = 0.9
 ) -> Updates:
-    """A copy of `updates` in which the steps of `params` (by default, of every variable) gather momentum."""
+    """Add momentum to the steps of another update rule.
+
+    The velocity starts at zero, and each step computes::
+
+        velocity = momentum * velocity + (updates[param] - param)
+        param = param + velocity
+
+    Parameters
+    ----------
+    updates : mapping from shared variables to tensors
+        The result of another update rule. It is not modified.
+    params : list of shared variables, optional
+        The variables that get momentum. The default is every key of `updates`, which includes the other rule's state,
+        so name the parameters if that rule has any.
+    momentum : float or scalar tensor, default 0.9
+        The fraction of the velocity that is kept from one step to the next.
+
+    Returns
+    -------
+    OrderedDict
+        A copy of `updates` with new values for `params`, and an entry for each velocity.
+
+    Examples
+    --------
+    >>> w = forno.shared(np.array([1.0, -2.0]))
+    >>> plain = updates.sgd((w**2).sum(), [w], learning_rate=0.1)
+    >>> updates.apply_momentum(plain, [w])[w].eval()
+    array([ 0.8, -1.6])
+    """
     return _with_momentum(updates, _steps_taken(updates, params), momentum, nesterov=False)
 
 
 def apply_nesterov_momentum(
     updates: Mapping[SharedVariable, TensorVariable], params: Params | None = None, momentum: Setting = 0.9
 ) -> Updates:
-    """As `apply_momentum`, in Nesterov's form."""
+    """Add Nesterov momentum to the steps of another update rule.
+
+    The velocity starts at zero, and each step computes::
+
+        step = updates[param] - param
+        velocity = momentum * velocity + step
+        param = param + momentum * velocity + step
+
+    Parameters
+    ----------
+    updates : mapping from shared variables to tensors
+        The result of another update rule. It is not modified.
+    params : list of shared variables, optional
+        The variables that get momentum. The default is every key of `updates`, which includes the other rule's state,
+        so name the parameters if that rule has any.
+    momentum : float or scalar tensor, default 0.9
+        The fraction of the velocity that is kept from one step to the next.
+
+    Returns
+    -------
+    OrderedDict
+        A copy of `updates` with new values for `params`, and an entry for each velocity.
+
+    Examples
+    --------
+    >>> w = forno.shared(np.array([1.0, -2.0]))
+    >>> plain = updates.sgd((w**2).sum(), [w], learning_rate=0.1)
+    >>> updates.apply_nesterov_momentum(plain, [w])[w].eval()
+    array([ 0.62, -1.24])
+    """
     return _with_momentum(updates, _steps_taken(updates, params), momentum, nesterov=True)
 
 
 def adagrad(
     loss_or_grads: LossOrGrads, params: Params, learning_rate: Setting = 1.0, epsilon: Setting = 1e-6
 ) -> Updates:
-    """Steps divided by the root of the sum of all squared gradients so far."""
+    """Adagrad: scale each element's step by the history of its squared gradients.
+
+    The sum starts at zero, and each step computes::
+
+        squares = squares + gradient**2
+        param = param - learning_rate * gradient / sqrt(squares + epsilon)
+
+    Parameters
+    ----------
+    loss_or_grads : scalar tensor or list of tensors
+        The loss to minimise, or one gradient for each of `params`, in the same order and of the same shape.
+    params : list of shared variables
+        The parameters to train, such as `layers.get_all_params(network, trainable=True)`.
+    learning_rate : float or scalar tensor, default 1.0
+        The step size. The default is far larger than PyTorch's 0.01, so you will usually want to set it.
+    epsilon : float or scalar tensor, default 1e-6
+        Added under the square root, to avoid a division by zero.
+
+    Returns
+    -------
+    OrderedDict
+        The next value of each parameter and of the optimiser's state, for `forno.function(..., updates=...)`.
+
+    Examples
+    --------
+    >>> w = forno.shared(np.array([1.0, -2.0]))
+    >>> updates.adagrad((w**2).sum(), [w], learning_rate=0.1)[w].eval().round(4)
+    array([ 0.9, -1.9])
+    """
     updates = Updates()
     settings = _by_dtype(learning_rate, epsilon)
     for param, gradient in _gradients(loss_or_grads, params).items():
-        rate, floor = settings(param.dtype)
+        rate, eps = settings(param.dtype)
         squares = _state(param, "squares")
         updates[squares] = squares + T.sqr(gradient)
-        updates[param] = param - rate * gradient / T.sqrt(updates[squares] + floor)
+        updates[param] = param - rate * gradient / T.sqrt(updates[squares] + eps)
     return updates
 
 
@@ -114,15 +305,46 @@ def rmsprop(
     rho: Setting = 0.9,
     epsilon: Setting = 1e-6,
 ) -> Updates:
-    """Steps divided by the root of a moving average of squared gradients, which decays by `rho`."""
+    """RMSProp: scale each element's step by a moving average of its squared gradients.
+
+    The average starts at zero, and each step computes::
+
+        squares = rho * squares + (1 - rho) * gradient**2
+        param = param - learning_rate * gradient / sqrt(squares + epsilon)
+
+    Parameters
+    ----------
+    loss_or_grads : scalar tensor or list of tensors
+        The loss to minimise, or one gradient for each of `params`, in the same order and of the same shape.
+    params : list of shared variables
+        The parameters to train, such as `layers.get_all_params(network, trainable=True)`.
+    learning_rate : float or scalar tensor, default 1.0
+        The step size. The default is far larger than PyTorch's 0.01 and Keras's 0.001, so you will usually want to set
+        it.
+    rho : float or scalar tensor, default 0.9
+        The decay of the moving average, from 0 to 1. A larger value remembers more steps.
+    epsilon : float or scalar tensor, default 1e-6
+        Avoids a division by zero. It is added under the square root, whereas PyTorch adds it outside.
+
+    Returns
+    -------
+    OrderedDict
+        The next value of each parameter and of the optimiser's state, for `forno.function(..., updates=...)`.
+
+    Examples
+    --------
+    >>> w = forno.shared(np.array([1.0, -2.0]))
+    >>> updates.rmsprop((w**2).sum(), [w], learning_rate=0.01)[w].eval().round(4)
+    array([ 0.9684, -1.9684])
+    """
     updates = Updates()
     _check_decay(rho, "rho", may_be_one=True)
     settings = _by_dtype(learning_rate, rho, epsilon)
     for param, gradient in _gradients(loss_or_grads, params).items():
-        rate, decay, floor = settings(param.dtype)
+        rate, decay, eps = settings(param.dtype)
         squares = _state(param, "squares")
         updates[squares] = _average(squares, T.sqr(gradient), decay)
-        updates[param] = param - rate * gradient / T.sqrt(updates[squares] + floor)
+        updates[param] = param - rate * gradient / T.sqrt(updates[squares] + eps)
     return updates
 
 
@@ -133,15 +355,47 @@ def adadelta(
     rho: Setting = 0.95,
     epsilon: Setting = 1e-6,
 ) -> Updates:
-    """As `rmsprop`, with each step multiplied by the root of a moving average of earlier squared steps."""
+    """Adadelta: scale each element's step by the ratio of its recent steps to its recent gradients.
+
+    Both averages start at zero, and each step computes::
+
+        squares = rho * squares + (1 - rho) * gradient**2
+        step = gradient * sqrt(steps + epsilon) / sqrt(squares + epsilon)
+        param = param - learning_rate * step
+        steps = rho * steps + (1 - rho) * step**2
+
+    Parameters
+    ----------
+    loss_or_grads : scalar tensor or list of tensors
+        The loss to minimise, or one gradient for each of `params`, in the same order and of the same shape.
+    params : list of shared variables
+        The parameters to train, such as `layers.get_all_params(network, trainable=True)`.
+    learning_rate : float or scalar tensor, default 1.0
+        A factor on each step. The method finds its own scale, so 1 is the usual value.
+    rho : float or scalar tensor, default 0.95
+        The decay of both moving averages, from 0 to 1.
+    epsilon : float or scalar tensor, default 1e-6
+        Added under both square roots. It also sets the size of the first steps.
+
+    Returns
+    -------
+    OrderedDict
+        The next value of each parameter and of the optimiser's state, for `forno.function(..., updates=...)`.
+
+    Examples
+    --------
+    >>> w = forno.shared(np.array([1.0, -2.0]))
+    >>> updates.adadelta((w**2).sum(), [w])[w].eval().round(4)
+    array([ 0.9955, -1.9955])
+    """
     updates = Updates()
     _check_decay(rho, "rho", may_be_one=True)
     settings = _by_dtype(learning_rate, rho, epsilon)
     for param, gradient in _gradients(loss_or_grads, params).items():
-        rate, decay, floor = settings(param.dtype)
+        rate, decay, eps = settings(param.dtype)
         squares, steps = _state(param, "squares"), _state(param, "steps")
         updates[squares] = _average(squares, T.sqr(gradient), decay)
-        step = gradient * T.sqrt(steps + floor) / T.sqrt(updates[squares] + floor)
+        step = gradient * T.sqrt(steps + eps) / T.sqrt(updates[squares] + eps)
         updates[param] = param - rate * step
         updates[steps] = _average(steps, T.sqr(step), decay)
     return updates
@@ -155,7 +409,44 @@ def adam(
     beta2: Setting = 0.999,
     epsilon: Setting = 1e-8,
 ) -> Updates:
-    """A moving average of gradients over the root of one of their squares, both corrected for starting at zero."""
+    """Adam: step along a moving average of gradients, scaled by a moving average of their squares.
+
+    Both averages start at zero, and step t = 1, 2, ... computes::
+
+        mean = beta1 * mean + (1 - beta1) * gradient
+        squares = beta2 * squares + (1 - beta2) * gradient**2
+        rate = learning_rate * sqrt(1 - beta2**t) / (1 - beta1**t)
+        param = param - rate * mean / (sqrt(squares) + epsilon)
+
+    As in Keras, `epsilon` is added before the bias correction. PyTorch adds it after, which matters only where
+    gradients are tiny.
+
+    Parameters
+    ----------
+    loss_or_grads : scalar tensor or list of tensors
+        The loss to minimise, or one gradient for each of `params`, in the same order and of the same shape.
+    params : list of shared variables
+        The parameters to train, such as `layers.get_all_params(network, trainable=True)`.
+    learning_rate : float or scalar tensor, default 0.001
+        The step size. Pass a shared variable to change it during training.
+    beta1 : float or scalar tensor, default 0.9
+        The decay of the moving average of gradients, at least 0 and below 1.
+    beta2 : float or scalar tensor, default 0.999
+        The decay of the moving average of squared gradients, at least 0 and below 1.
+    epsilon : float or scalar tensor, default 1e-8
+        Added to the denominator, to avoid a division by zero.
+
+    Returns
+    -------
+    OrderedDict
+        The next value of each parameter and of the optimiser's state, for `forno.function(..., updates=...)`.
+
+    Examples
+    --------
+    >>> w = forno.shared(np.array([1.0, -2.0]))
+    >>> updates.adam((w**2).sum(), [w])[w].eval().round(4)
+    array([ 0.999, -1.999])
+    """
     return _adam(_gradients(loss_or_grads, params), learning_rate, beta1, beta2, epsilon)
 
 
@@ -168,7 +459,39 @@ def adamw(
     epsilon: Setting = 1e-8,
     weight_decay: Setting = 0.01,
 ) -> Updates:
-    """As `adam`, and each step also takes away learning_rate * weight_decay * param."""
+    """Adam with decoupled weight decay.
+
+    Each step is that of `adam`, and also subtracts `learning_rate * weight_decay * param`, using the value from before
+    the step.
+
+    Parameters
+    ----------
+    loss_or_grads : scalar tensor or list of tensors
+        The loss to minimise, or one gradient for each of `params`, in the same order and of the same shape.
+    params : list of shared variables
+        The parameters to train, such as `layers.get_all_params(network, trainable=True)`.
+    learning_rate : float or scalar tensor, default 0.001
+        The step size. Pass a shared variable to change it during training.
+    beta1 : float or scalar tensor, default 0.9
+        The decay of the moving average of gradients, at least 0 and below 1.
+    beta2 : float or scalar tensor, default 0.999
+        The decay of the moving average of squared gradients, at least 0 and below 1.
+    epsilon : float or scalar tensor, default 1e-8
+        Added to the denominator, to avoid a division by zero.
+    weight_decay : float or scalar tensor, default 0.01
+        The strength of the decay. It applies to all of `params`, including biases.
+
+    Returns
+    -------
+    OrderedDict
+        The next value of each parameter and of the optimiser's state, for `forno.function(..., updates=...)`.
+
+    Examples
+    --------
+    >>> w = forno.shared(np.array([1.0, -2.0]))
+    >>> updates.adamw((w**2).sum(), [w], learning_rate=0.1, weight_decay=0.5)[w].eval().round(4)
+    array([ 0.85, -1.8 ])
+    """
     gradients = _gradients(loss_or_grads, params)
     updates = _adam(gradients, learning_rate, beta1, beta2, epsilon)
     settings = _by_dtype(learning_rate, weight_decay)
@@ -186,7 +509,39 @@ def amsgrad(
     beta2: Setting = 0.999,
     epsilon: Setting = 1e-8,
 ) -> Updates:
-    """As `adam`, but divided by the largest that the average of squares has ever been."""
+    """AMSGrad: Adam with a denominator that never shrinks.
+
+    The averages and `rate` are those of `adam`. The maximum starts at zero, and each step computes::
+
+        peak = maximum(peak, squares)
+        param = param - rate * mean / (sqrt(peak) + epsilon)
+
+    Parameters
+    ----------
+    loss_or_grads : scalar tensor or list of tensors
+        The loss to minimise, or one gradient for each of `params`, in the same order and of the same shape.
+    params : list of shared variables
+        The parameters to train, such as `layers.get_all_params(network, trainable=True)`.
+    learning_rate : float or scalar tensor, default 0.001
+        The step size. Pass a shared variable to change it during training.
+    beta1 : float or scalar tensor, default 0.9
+        The decay of the moving average of gradients, at least 0 and below 1.
+    beta2 : float or scalar tensor, default 0.999
+        The decay of the moving average of squared gradients, at least 0 and below 1.
+    epsilon : float or scalar tensor, default 1e-8
+        Added to the denominator, to avoid a division by zero.
+
+    Returns
+    -------
+    OrderedDict
+        The next value of each parameter and of the optimiser's state, for `forno.function(..., updates=...)`.
+
+    Examples
+    --------
+    >>> w = forno.shared(np.array([1.0, -2.0]))
+    >>> updates.amsgrad((w**2).sum(), [w])[w].eval().round(4)
+    array([ 0.999, -1.999])
+    """
     return _adam(_gradients(loss_or_grads, params), learning_rate, beta1, beta2, epsilon, keep_peak=True)
 
 
@@ -198,7 +553,40 @@ def adamax(
     beta2: Setting = 0.999,
     epsilon: Setting = 1e-8,
 ) -> Updates:
-    """As `adam`, but divided by a decaying maximum of absolute gradients."""
+    """Adamax: Adam with a decaying maximum of absolute gradients as its denominator.
+
+    The state starts at zero, and step t = 1, 2, ... computes::
+
+        mean = beta1 * mean + (1 - beta1) * gradient
+        peak = maximum(beta2 * peak, abs(gradient))
+        param = param - learning_rate / (1 - beta1**t) * mean / (peak + epsilon)
+
+    Parameters
+    ----------
+    loss_or_grads : scalar tensor or list of tensors
+        The loss to minimise, or one gradient for each of `params`, in the same order and of the same shape.
+    params : list of shared variables
+        The parameters to train, such as `layers.get_all_params(network, trainable=True)`.
+    learning_rate : float or scalar tensor, default 0.002
+        The step size. Pass a shared variable to change it during training.
+    beta1 : float or scalar tensor, default 0.9
+        The decay of the moving average of gradients, at least 0 and below 1.
+    beta2 : float or scalar tensor, default 0.999
+        The decay of the maximum, from 0 to 1.
+    epsilon : float or scalar tensor, default 1e-8
+        Added to the denominator, to avoid a division by zero.
+
+    Returns
+    -------
+    OrderedDict
+        The next value of each parameter and of the optimiser's state, for `forno.function(..., updates=...)`.
+
+    Examples
+    --------
+    >>> w = forno.shared(np.array([1.0, -2.0]))
+    >>> updates.adamax((w**2).sum(), [w])[w].eval().round(4)
+    array([ 0.998, -1.998])
+    """
     updates = Updates()
     count = shared(floatX(0), _state_name("steps_taken"))
     time = count + 1
@@ -206,11 +594,11 @@ def adamax(
     _check_decay(beta2, "beta2", may_be_one=True)
     settings = _by_dtype(learning_rate, beta1, beta2, epsilon)
     for param, gradient in _gradients(loss_or_grads, params).items():
-        rate, mean_decay, peak_decay, floor = settings(param.dtype)
+        rate, mean_decay, peak_decay, eps = settings(param.dtype)
         mean, peak = _state(param, "mean"), _state(param, "peak")
         updates[mean] = _average(mean, gradient, mean_decay)
         updates[peak] = T.maximum(peak_decay * peak, abs(gradient))
-        updates[param] = param - rate / _warmth(mean_decay, time) * updates[mean] / (updates[peak] + floor)
+        updates[param] = param - rate / _bias_correction(mean_decay, time) * updates[mean] / (updates[peak] + eps)
     updates[count] = time
     return updates
 
@@ -218,9 +606,38 @@ def adamax(
 def norm_constraint(
     tensor_var: TensorVariable, max_norm: Setting, norm_axes: Sequence[int] | None = None, epsilon: Setting = 1e-7
 ) -> TensorVariable:
-    """`tensor_var`, scaled so that no unit's incoming weights have a Euclidean norm above `max_norm`."""
+    """Rescale the slices of a tensor whose Euclidean norm exceeds a limit (a max-norm constraint).
+
+    Each slice is multiplied by `min(norm, max_norm) / (norm + epsilon)`. To constrain a weight matrix during training,
+    replace its update: `steps[W] = norm_constraint(steps[W], 3)`.
+
+    Parameters
+    ----------
+    tensor_var : tensor
+        Weights, their next value, or a gradient.
+    max_norm : float or scalar tensor
+        The largest norm allowed. It cannot be negative.
+    norm_axes : sequence of int, optional
+        The axes that each norm reduces. The default covers the incoming weights of one unit: axis 0 of an (inputs,
+        units) matrix, and all axes but the first of convolution filters with 3 to 5 dimensions. Other tensors have no
+        default.
+    epsilon : float or scalar tensor, default 1e-7
+        Added to the norm before dividing by it.
+
+    Returns
+    -------
+    tensor
+        The rescaled values, with the shape of `tensor_var`.
+
+    Examples
+    --------
+    >>> W = forno.shared(np.array([[3.0, 0.3], [4.0, 0.4]]))
+    >>> updates.norm_constraint(W, max_norm=1).eval().round(4)
+    array([[0.6, 0.3],
+           [0.8, 0.4]])
+    """
     norms = T.norm(tensor_var, axis=unit_axes(tensor_var.ndim, norm_axes), keepdims=True)
-    return tensor_var * _shrinkage(norms, max_norm, epsilon)
+    return tensor_var * _clipping_factor(norms, max_norm, epsilon)
 
 
 @overload
@@ -234,17 +651,47 @@ def total_norm_constraint(
 def total_norm_constraint(
     tensor_vars: Iterable[TensorVariable], max_norm: Setting, epsilon: Setting = 1e-7, return_norm: bool = False
 ) -> list[TensorVariable] | tuple[list[TensorVariable], TensorVariable]:
-    """The tensors, scaled alike so that their joint norm is at most `max_norm`; and, if asked, the norm before."""
+    """Rescale tensors together so that their joint Euclidean norm stays within a limit (gradient clipping).
+
+    Every tensor is multiplied by `min(norm, max_norm) / (norm + epsilon)`, where `norm` covers all their elements.
+    Unlike PyTorch's `clip_grad_norm_`, it changes nothing in place: pass the result to an update rule instead of the
+    loss.
+
+    Parameters
+    ----------
+    tensor_vars : list of tensors
+        Usually the gradients of all the parameters. Their shapes may differ.
+    max_norm : float or scalar tensor
+        The largest joint norm allowed. It cannot be negative.
+    epsilon : float or scalar tensor, default 1e-7
+        Added to the norm before dividing by it.
+    return_norm : bool, default False
+        Whether to return the norm too.
+
+    Returns
+    -------
+    scaled : list of tensors
+        The rescaled tensors, in the same order.
+    norm : scalar tensor
+        The joint norm before rescaling. It is returned only if `return_norm` is true.
+
+    Examples
+    --------
+    >>> w = forno.shared(np.array([3.0, 4.0]))
+    >>> clipped = updates.total_norm_constraint(T.grad((w**2).sum(), [w]), max_norm=1)
+    >>> updates.sgd(clipped, [w], learning_rate=1)[w].eval().round(4)
+    array([2.4, 3.2])
+    """
     tensors = list(tensor_vars)
     norm = T.arithmetic.root(reduce(operator.add, (T.sum(T.sqr(tensor)) for tensor in tensors)))
-    factor = _shrinkage(norm, max_norm, epsilon)
+    factor = _clipping_factor(norm, max_norm, epsilon)
     scaled = [tensor * T.cast(factor, tensor.dtype) for tensor in tensors]
     return (scaled, norm) if return_norm else scaled
 
 
-def _shrinkage(norm: TensorVariable, max_norm: Setting, epsilon: Setting) -> TensorVariable:
+def _clipping_factor(norm: TensorVariable, max_norm: Setting, epsilon: Setting) -> TensorVariable:
     if isinstance(max_norm, int | float) and not max_norm >= 0:
-        raise ValueError(located(f"max_norm is a length, so it cannot be {max_norm}"))
+        raise ValueError(located(f"max_norm must be at least 0, not {max_norm}"))
     return T.clip(norm, 0, hyperparameter(max_norm, norm.dtype)) / (norm + hyperparameter(epsilon, norm.dtype))
 
 
@@ -289,19 +736,19 @@ def _average(old: TensorVariable, new: TensorVariable, decay: TensorVariable) ->
     return decay * old + (1 - decay) * new
 
 
-def _warmth(decay: TensorVariable, time: TensorVariable) -> TensorVariable:
+def _bias_correction(decay: TensorVariable, time: TensorVariable) -> TensorVariable:
     """The total weight in a moving average that began at zero `time` steps ago."""
     return 1 - decay ** T.cast(time, decay.dtype)
 
 
-def _descent(loss_or_grads: LossOrGrads, params: Params, learning_rate: Setting) -> Updates:
+def _sgd_steps(loss_or_grads: LossOrGrads, params: Params, learning_rate: Setting) -> Updates:
     """What plain gradient descent subtracts from each parameter."""
     settings = _by_dtype(learning_rate)
     gradients = _gradients(loss_or_grads, params)
     return OrderedDict((param, settings(param.dtype)[0] * gradient) for param, gradient in gradients.items())
 
 
-def _descended(param: TensorVariable, gradient: TensorVariable, rate: TensorVariable) -> TensorVariable:
+def _sgd_update(param: TensorVariable, gradient: TensorVariable, rate: TensorVariable) -> TensorVariable:
     if isinstance(gradient, TensorVariable) and gradient.op == Scatter("add"):
         base, rows, *indices = gradient.inputs
         if T.operands.uniform_value(base) == 0 and base.type == param.type and rate.type == TensorType(param.dtype, ()):
@@ -343,17 +790,17 @@ def _adam(
 
     @cache
     def settings(dtype: str) -> tuple[TensorVariable, ...]:
-        rate, first, second, floor = (_scalar(each, dtype) for each in (learning_rate, beta1, beta2, epsilon))
-        return rate * T.sqrt(_warmth(second, time)) / _warmth(first, time), first, second, floor
+        rate, first, second, eps = (_scalar(each, dtype) for each in (learning_rate, beta1, beta2, epsilon))
+        return rate * T.sqrt(_bias_correction(second, time)) / _bias_correction(first, time), first, second, eps
 
     for param, gradient in gradients.items():
-        rate, mean_decay, square_decay, floor = settings(param.dtype)
+        rate, mean_decay, square_decay, eps = settings(param.dtype)
         mean, squares = _state(param, "mean"), _state(param, "squares")
         updates[mean] = _average(mean, gradient, mean_decay)
-        updates[squares] = spread = _average(squares, T.sqr(gradient), square_decay)
+        updates[squares] = second_moment = _average(squares, T.sqr(gradient), square_decay)
         if keep_peak:
             peak = _state(param, "peak")
-            updates[peak] = spread = T.maximum(peak, spread)
-        updates[param] = param - rate * updates[mean] / (T.sqrt(spread) + floor)
+            updates[peak] = second_moment = T.maximum(peak, second_moment)
+        updates[param] = param - rate * updates[mean] / (T.sqrt(second_moment) + eps)
     updates[count] = time
     return updates

@@ -13,8 +13,14 @@ import forno.tensor as T
 from forno import init, layers, nonlinearities, objectives, regularization, updates
 
 MODULES = [
+    "forno.init",
     "forno.layers",
-]  # fmt: skip
+    "forno.nonlinearities",
+    "forno.objectives",
+    "forno.regularization",
+    "forno.tensor.nnet",
+    "forno.updates",
+]
 # The public methods of these modules' classes are checked too. A method needs no example of its own.
 MODULES_WITH_METHODS = []
 

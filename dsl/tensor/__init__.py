@@ -31,4 +31,3 @@ from .symbols import *
 nlinalg, newaxis = linalg, None
 
 _name_closures(vars())
-_name_closures(vars(nnet))

@@ -80,6 +80,69 @@ def _binary(name: str, use: Use = "join") -> Binary:
     return function
 
 
+def tanh(x: Operand) -> TensorVariable:
+    """The hyperbolic tangent of each element.
+
+    Parameters
+    ----------
+    x : tensor or array
+        The input, of any shape.
+
+    Returns
+    -------
+    tensor
+        Values from -1 to 1, with the shape of `x`.
+
+    Examples
+    --------
+    >>> T.tanh(np.array([-1.0, 0.0, 2.0])).eval().round(4)
+    array([-0.7616,  0.    ,  0.964 ])
+    """
+    return _apply("tanh", x, use="floating")
+
+
+def sigmoid(x: Operand) -> TensorVariable:
+    """The logistic function of each element, `1 / (1 + exp(-x))`.
+
+    Parameters
+    ----------
+    x : tensor or array
+        The input, of any shape.
+
+    Returns
+    -------
+    tensor
+        Values from 0 to 1, with the shape of `x`.
+
+    Examples
+    --------
+    >>> T.sigmoid(np.array([-1.0, 0.0, 2.0])).eval().round(4)
+    array([0.2689, 0.5   , 0.8808])
+    """
+    return _apply("sigmoid", x, use="floating")
+
+
+def softplus(x: Operand) -> TensorVariable:
+    """A smooth ReLU, `log(1 + exp(x))`, computed so that large inputs do not overflow.
+
+    Parameters
+    ----------
+    x : tensor or array
+        The input, of any shape.
+
+    Returns
+    -------
+    tensor
+        Non-negative values, with the shape of `x`.
+
+    Examples
+    --------
+    >>> T.softplus(np.array([0.0, 1000.0])).eval().round(4).tolist()
+    [0.6931, 1000.0]
+    """
+    return _apply("softplus", x, use="floating")
+
+
 sqrt: Unary = _unary("sqrt")
 exp: Unary = _unary("exp")
 expm1: Unary = _unary("expm1")
@@ -96,12 +159,9 @@ arccos: Unary = _unary("arccos")
 arctan: Unary = _unary("arctan")
 sinh: Unary = _unary("sinh")
 cosh: Unary = _unary("cosh")
-tanh: Unary = _unary("tanh")
 arcsinh: Unary = _unary("arcsinh")
 arccosh: Unary = _unary("arccosh")
 arctanh: Unary = _unary("arctanh")
-sigmoid: Unary = _unary("sigmoid")
-softplus: Unary = _unary("softplus")
 erf: Unary = _unary("erf")
 erfc: Unary = _unary("erfc")
 gammaln: Unary = _unary("gammaln")

@@ -54,19 +54,77 @@ def _scores(x: Operand, axis: int | None) -> tuple[TensorVariable, int]:
 
 
 def softmax(c: Operand, axis: int | None = None) -> TensorVariable:
-    """exp(c) / sum(exp(c)) along `axis`. With none it takes the last, and a vector becomes one row, as in Theano."""
+    """Turn logits into probabilities, `exp(c) / sum(exp(c))` along an axis. Large logits do not overflow.
+
+    Parameters
+    ----------
+    c : tensor or array
+        The logits, with at least one dimension.
+    axis : int, optional
+        The axis of the classes. The default is the last one, and then a vector of shape (n,) gives a result of shape
+        (1, n). Pass `axis=-1` to keep it a vector.
+
+    Returns
+    -------
+    tensor
+        Probabilities that sum to 1 along `axis`.
+
+    Examples
+    --------
+    >>> T.nnet.softmax(np.log([[1.0, 3.0]])).eval()
+    array([[0.25, 0.75]])
+    """
     c, axis = _scores(c, axis)
     return Softmax(axis)(c)
 
 
 def logsoftmax(c: Operand, axis: int | None = None) -> TensorVariable:
-    """The logarithm of `softmax`, which stays finite where a probability underflows."""
+    """The logarithm of `softmax`, which stays finite where a probability underflows. Also named `log_softmax`.
+
+    Parameters
+    ----------
+    c : tensor or array
+        The logits, with at least one dimension.
+    axis : int, optional
+        The axis of the classes. The default is the last one, and then a vector of shape (n,) gives a result of shape
+        (1, n). Pass `axis=-1` to keep it a vector.
+
+    Returns
+    -------
+    tensor
+        The log-probabilities, `c - log(sum(exp(c)))` along `axis`.
+
+    Examples
+    --------
+    >>> T.nnet.logsoftmax(np.array([[0.0, 1000.0]])).eval()
+    array([[-1000.,     0.]])
+    """
     c, axis = _scores(c, axis)
     return LogSoftmax(axis)(c)
 
 
 def relu(x: Operand, alpha: Operand = 0) -> TensorVariable:
-    """x where it is positive, and alpha * x elsewhere. The slope at 0 is the mean of the two."""
+    """The rectified linear unit: `x` where it is positive, and `alpha * x` elsewhere.
+
+    The gradient at exactly 0 is the mean of the two slopes. That is 0.5 for a plain ReLU, where PyTorch gives 0.
+
+    Parameters
+    ----------
+    x : tensor or array
+        The input, of any shape.
+    alpha : float or tensor, default 0
+        The slope for negative inputs. A tensor broadcasts against `x`, and may be learned.
+
+    Returns
+    -------
+    tensor
+        The activations, with the shape of `x`.
+
+    Examples
+    --------
+    >>> T.nnet.relu(np.array([-2.0, 3.0]), alpha=0.5).eval()
+    array([-1.,  3.])
+    """
     x = floating(x)
     positive = Elementwise("relu")(x)
     if isinstance(alpha, int | float) and alpha == 0:
@@ -75,25 +133,93 @@ def relu(x: Operand, alpha: Operand = 0) -> TensorVariable:
 
 
 def elu(x: Operand, alpha: Operand = 1) -> TensorVariable:
-    """x where it is positive, and alpha * (exp(x) - 1) elsewhere."""
+    """The exponential linear unit: `x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere.
+
+    Parameters
+    ----------
+    x : tensor or array
+        The input, of any shape.
+    alpha : float or tensor, default 1
+        The result approaches `-alpha` for very negative inputs. A tensor broadcasts against `x`.
+
+    Returns
+    -------
+    tensor
+        The activations, with the shape of `x`.
+
+    Examples
+    --------
+    >>> T.nnet.elu(np.array([-1.0, 2.0])).eval().round(4)
+    array([-0.6321,  2.    ])
+    """
     x = floating(x)
     return switch(x > 0, x, expm1(x) if isinstance(alpha, int | float) and alpha == 1 else alpha * expm1(x))
 
 
 @keeping_weakness
 def selu(x: TensorVariable) -> TensorVariable:
-    """`elu`, scaled so that it keeps a mean of 0 and a variance of 1."""
+    """The self-normalising ELU, about `1.0507 * elu(x, alpha=1.6733)`.
+
+    Parameters
+    ----------
+    x : tensor or array
+        The input, of any shape.
+
+    Returns
+    -------
+    tensor
+        The activations, with the shape of `x`.
+
+    Examples
+    --------
+    >>> T.nnet.selu(np.array([-1.0, 2.0])).eval().round(4)
+    array([-1.1113,  2.1014])
+    """
     return cast(SELU_SCALE, x.dtype) * elu(x, cast(SELU_ALPHA, x.dtype))
 
 
 @keeping_weakness
 def hard_sigmoid(x: TensorVariable) -> TensorVariable:
-    """0.2 * x + 0.5, held between 0 and 1."""
+    """A piecewise linear approximation of the sigmoid, `clip(0.2 * x + 0.5, 0, 1)`.
+
+    The slope is 0.2, whereas that of PyTorch's `hardsigmoid` is 1/6.
+
+    Parameters
+    ----------
+    x : tensor or array
+        The input, of any shape.
+
+    Returns
+    -------
+    tensor
+        The activations, with the shape of `x`.
+
+    Examples
+    --------
+    >>> T.nnet.hard_sigmoid(np.array([-3.0, 1.0, 3.0])).eval()
+    array([0. , 0.7, 1. ])
+    """
     return clip(x * cast(0.2, x.dtype) + cast(0.5, x.dtype), 0, 1)
 
 
 def softsign(x: Operand) -> TensorVariable:
-    """x / (1 + |x|)."""
+    """The softsign function, `x / (1 + abs(x))`.
+
+    Parameters
+    ----------
+    x : tensor or array
+        The input, of any shape.
+
+    Returns
+    -------
+    tensor
+        The activations, with the shape of `x`.
+
+    Examples
+    --------
+    >>> T.nnet.softsign(np.array([-1.0, 3.0])).eval()
+    array([-0.5 ,  0.75])
+    """
     tensor = floating(x)
     return tensor / (1 + abs(tensor))
 
@@ -114,19 +240,80 @@ def _weighted_log(target: TensorVariable, probability: TensorVariable) -> Tensor
 
 
 def binary_crossentropy(output: Operand, target: Operand) -> TensorVariable:
-    """-(t * log(p) + (1 - t) * log(1 - p)) for each element. It is finite for any sigmoid's output."""
+    """The cross-entropy of binary predictions, `-t * log(p) - (1 - t) * log(1 - p)`.
+
+    If the probabilities come straight from `sigmoid`, forno computes the loss from the logits, so it stays finite. A
+    column and a vector are refused here; `forno.objectives.binary_crossentropy` matches them row by row.
+
+    Parameters
+    ----------
+    output : tensor or array
+        The probabilities p of the positive class, of any shape.
+    target : tensor or array
+        The targets t, from 0 to 1, with the shape of `output`.
+
+    Returns
+    -------
+    tensor
+        One loss for each element.
+
+    Examples
+    --------
+    >>> T.nnet.binary_crossentropy(np.array([0.5, 0.9]), np.array([1, 0])).eval().round(4)
+    array([0.6931, 2.3026])
+    """
     output, target = floating(output), as_tensor_variable(target)
     _check_ranks("binary_crossentropy", output, target)
     return -(_weighted_log(target, output) + _weighted_log(1 - promoted(target, output)[0], 1 - output))
 
 
 def sigmoid_binary_crossentropy(output: Operand, target: Operand) -> TensorVariable:
-    """`binary_crossentropy` of the sigmoid of `output`."""
+    """The binary cross-entropy of logits, `binary_crossentropy(sigmoid(output), target)`.
+
+    Parameters
+    ----------
+    output : tensor or array
+        The logits of the positive class, of any shape.
+    target : tensor or array
+        The targets t, from 0 to 1, with the shape of `output`.
+
+    Returns
+    -------
+    tensor
+        One loss for each element.
+
+    Examples
+    --------
+    >>> T.nnet.sigmoid_binary_crossentropy(np.array([0.0, 2.0]), np.array([1, 0])).eval().round(4)
+    array([0.6931, 2.1269])
+    """
     return binary_crossentropy(sigmoid(output), target)
 
 
 def categorical_crossentropy(coding_dist: Operand, true_dist: Operand) -> TensorVariable:
-    """-sum(t * log(p)) over the last axis. `true_dist` holds distributions, or integer labels with one axis fewer."""
+    """The cross-entropy of predicted class probabilities, `-sum(t * log(p))` over the last axis.
+
+    It takes probabilities, not logits. If they come straight from `softmax`, forno computes the loss from the logits,
+    so it stays finite. `crossentropy_categorical_1hot` is another name for it.
+
+    Parameters
+    ----------
+    coding_dist : tensor or array of shape (..., classes)
+        The probabilities p.
+    true_dist : tensor or array
+        Integer labels of shape (...), from 0 to classes - 1, or distributions t of shape (..., classes).
+
+    Returns
+    -------
+    tensor of shape (...)
+        One loss for each sample.
+
+    Examples
+    --------
+    >>> probabilities = np.array([[0.5, 0.5], [0.9, 0.1]])
+    >>> T.nnet.categorical_crossentropy(probabilities, np.array([0, 1])).eval().round(4)
+    array([0.6931, 2.3026])
+    """
     predictions, targets = floating(coding_dist), as_tensor_variable(true_dist)
     if predictions.ndim and targets.ndim == predictions.ndim:
         # One column of targets is a column of labels, which must not be spread over the classes.
@@ -145,7 +332,25 @@ def categorical_crossentropy(coding_dist: Operand, true_dist: Operand) -> Tensor
 
 
 def pick(scores: Operand, labels: Operand) -> TensorVariable:
-    """For each vector along the last axis of `scores`, the entry at its label. A negative label is out of range."""
+    """Select each sample's score for its label. For a matrix, this is `scores[arange(len(labels)), labels]`.
+
+    Parameters
+    ----------
+    scores : tensor or array of shape (..., classes)
+        A value for each class.
+    labels : integer tensor or array of shape (...)
+        The class to select, from 0 to classes - 1. A negative label is an error: it does not count from the end.
+
+    Returns
+    -------
+    tensor of shape (...)
+        The selected scores.
+
+    Examples
+    --------
+    >>> T.nnet.pick(np.array([[1.0, 2.0], [3.0, 4.0]]), np.array([1, 0])).eval()
+    array([2., 3.])
+    """
     scores, labels = as_tensor_variable(scores), as_tensor_variable(labels)
     if labels.ndim != scores.ndim - 1 or KINDS[labels.dtype] == "f":
         raise TypeError(located(f"{scores.ndim - 1} dimensions of integer labels are needed, not {labels.type}"))

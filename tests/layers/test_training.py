@@ -120,7 +120,7 @@ def test_losses_between_bytes_do_not_wrap():
         (lambda w: updates.adam([w], [w], beta2=1), "beta2 must be at least 0 and below 1"),
         (lambda w: updates.adamax([w], [w], beta1=9), "beta1 must be"),
         (lambda w: updates.rmsprop([w], [w], rho=-0.9), "rho must be"),
-        (lambda w: updates.total_norm_constraint([w], -1), "max_norm is a length"),
+        (lambda w: updates.total_norm_constraint([w], -1), "max_norm must be at least 0"),
         (lambda w: layers.get_output(layers.InputLayer((2,), w), {w: -w}), "must be layers"),
         (lambda w: layers.batch_norm(layers.RecurrentLayer((None, 2, 2), 2)), "does not end in its bias"),
     ],
