@@ -13,6 +13,11 @@ import forno.tensor as T
 from forno import init, layers, nonlinearities, objectives, regularization, updates
 
 MODULES = [
+    "forno.estimators",
+    "forno.estimators.init",
+    "forno.estimators.layers",
+    "forno.estimators.text",
+    "forno.estimators.utils",
     "forno.init",
     "forno.layers",
     "forno.nonlinearities",
@@ -21,8 +26,8 @@ MODULES = [
     "forno.tensor.nnet",
     "forno.updates",
 ]
-# The public methods of these modules' classes are checked too. A method needs no example of its own.
-MODULES_WITH_METHODS = []
+# The public methods that these packages define are checked too. A method needs no example of its own.
+PACKAGES_WITH_METHODS = ("forno.estimators",)
 
 # What an example may use without importing it.
 GIVEN = {
@@ -44,11 +49,11 @@ def public_objects(module_name):
 
 
 def public_methods(classes):
-    """The methods that forno defines, including those that come from private bases."""
+    """The methods to check, including those that come from private bases."""
     found = {}
     for name, cls in classes.items():
         for method_name, method in inspect.getmembers(cls, inspect.isfunction) if inspect.isclass(cls) else ():
-            if not method_name.startswith("_") and method.__module__.startswith("forno."):
+            if not method_name.startswith("_") and method.__module__.startswith(PACKAGES_WITH_METHODS):
                 found.setdefault(inspect.unwrap(method), f"{name}.{method_name}")
     return {name: method for method, name in found.items()}
 
@@ -95,9 +100,7 @@ def example_failures(value, name):
 
 
 OBJECTS = {name: value for module in MODULES for name, value in public_objects(module).items()}
-METHODS = public_methods(
-    {name: value for name, value in OBJECTS.items() if name.rpartition(".")[0] in MODULES_WITH_METHODS}
-)
+METHODS = public_methods(OBJECTS)
 
 
 @pytest.mark.parametrize("name", OBJECTS | METHODS)

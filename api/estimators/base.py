@@ -50,26 +50,88 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return tags
 
     def predict(self, X: Any) -> Array:
-        """The label, or the numbers, for each row."""
+        """Predict the class label, or the regression target, of each sample.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The samples. A `Network` also takes arrays with more dimensions, and a tuple of arrays if it has several
+            inputs.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_outputs)
+            Labels from `classes_`, columns of 0 and 1 for a multilabel classifier, or numbers for a regressor.
+        """
         return self._predictions(self._fitted_X(X))
 
     @available_if(lambda estimator: estimator._classifies())  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Array:
-        """For each row, the probability of each of `classes_`."""
+        """Predict the probability of each class. Only classifiers have this method.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The samples. A `Network` also takes arrays with more dimensions, and a tuple of arrays if it has several
+            inputs.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            The probabilities, in the order of `classes_`. For k > 1 columns of binary labels, `MLPClassifier` returns
+            shape (n_samples, k), and a `Network` returns (n_samples, k, 2).
+        """
         return self._result("predict_proba", self._fitted_X(X))
 
     @available_if(lambda estimator: estimator._classifies())  # type: ignore[untyped-decorator]
     def predict_log_proba(self, X: Any) -> Array:
+        """Predict the logarithm of each class's probability. Only classifiers have this method.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The samples. A `Network` also takes arrays with more dimensions, and a tuple of arrays if it has several
+            inputs.
+
+        Returns
+        -------
+        ndarray
+            The logarithm of `predict_proba(X)`. It is -inf where a probability underflows to 0.
+        """
         with np.errstate(divide="ignore"):
             logarithms: Array = np.log(self.predict_proba(X))
         return logarithms
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """A classifier's accuracy, or a regressor's coefficient of determination."""
+        """Measure the quality of the predictions. Higher is better.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The samples. A `Network` also takes arrays with more dimensions, and a tuple of arrays if it has several
+            inputs.
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            The class labels, or the regression targets.
+        sample_weight : array-like of shape (n_samples,), optional
+            The weight of each sample. By default they count equally.
+
+        Returns
+        -------
+        float
+            A classifier's accuracy, or a regressor's coefficient of determination (R squared).
+        """
         return self._score(y, self.predict(X), sample_weight)
 
     def exported(self) -> tuple[dict[str, Function], EstimatorEntry]:
-        """What `forno.compile` builds: a function for each method, and the labels and names that go with them."""
+        """Describe the fitted estimator for ahead-of-time compilation. `forno.compile` calls this for you.
+
+        Returns
+        -------
+        functions : dict from str to Function
+            A function for each prediction method, which uses a copy of the current weights.
+        entry : dict
+            The class labels and feature names, for the package's manifest.
+        """
         check_is_fitted(self)
         model, targets = copy.deepcopy(self._current_model()), self._targets
         results = model.graphs["results"].outputs.items()

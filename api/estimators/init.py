@@ -27,23 +27,131 @@ class _Seeded(init.Initializer):
 
 
 class Normal(_Seeded, init.Normal):
-    """Normal(random_state=None, std=0.01, mean=0.0)"""
+    """Draw from a normal distribution, as `forno.init.Normal` does, but with its own seed.
+
+    Parameters
+    ----------
+    random_state : int or RandomState, optional
+        The seed or generator to draw from. By default the draws follow `forno.seed` or, inside `create_layers`, the
+        estimator's `random_state`.
+    std : float, default 0.01
+        The standard deviation.
+    mean : float, default 0.0
+        The mean.
+
+    Examples
+    --------
+    >>> from forno.estimators.init import Normal
+    >>> np.array_equal(Normal(random_state=0)((2, 3)), Normal(random_state=0)((2, 3)))
+    True
+    """
+
+    def __init__(self, random_state: Any = None, std: float = 0.01, mean: float = 0.0) -> None:
+        super().__init__(random_state, std, mean)
 
 
 class Uniform(_Seeded, init.Uniform):
-    """Uniform(random_state=None, range=0.01, std=None, mean=0.0)"""
+    """Draw from a uniform distribution, as `forno.init.Uniform` does, but with its own seed.
+
+    Parameters
+    ----------
+    random_state : int or RandomState, optional
+        The seed or generator to draw from. By default the draws follow `forno.seed` or, inside `create_layers`, the
+        estimator's `random_state`.
+    range : float or (float, float), default 0.01
+        The bounds (low, high). One number r means (-r, r). It is ignored if `std` is given.
+    std : float, optional
+        The standard deviation. If it is given, the bounds are `mean - sqrt(3) * std` and `mean + sqrt(3) * std`.
+    mean : float, default 0.0
+        The mean. It is used only together with `std`.
+
+    Examples
+    --------
+    >>> from forno.estimators.init import Uniform
+    >>> weights = Uniform(random_state=0, range=(2, 3))((100,))
+    >>> bool(2 <= weights.min() and weights.max() <= 3)
+    True
+    """
+
+    def __init__(
+        self,
+        random_state: Any = None,
+        range: float | Sequence[float] = 0.01,
+        std: float | None = None,
+        mean: float = 0.0,
+    ) -> None:
+        super().__init__(random_state, range, std, mean)
 
 
 class GlorotNormal(_Seeded, init.GlorotNormal):
-    """GlorotNormal(random_state=None, gain=1.0, c01b=False)"""
+    """`forno.init.GlorotNormal` with its own seed. The standard deviation is `gain * sqrt(2 / (fan_in + fan_out))`.
+
+    Parameters
+    ----------
+    random_state : int or RandomState, optional
+        The seed or generator to draw from. By default the draws follow `forno.seed` or, inside `create_layers`, the
+        estimator's `random_state`.
+    gain : float or "relu", default 1.0
+        A factor on the weights. "relu" means sqrt(2).
+    c01b : bool, default False
+        Whether the shape is that of filters stored as (input channels, height, width, output channels).
+
+    Examples
+    --------
+    >>> from forno.estimators.init import GlorotNormal
+    >>> round(float(GlorotNormal(random_state=0)((50, 150)).std()), 1)
+    0.1
+    """
+
+    def __init__(self, random_state: Any = None, gain: init.Gain = 1.0, c01b: bool = False) -> None:
+        super().__init__(random_state, gain, c01b)
 
 
 class GlorotUniform(_Seeded, init.GlorotUniform):
-    """GlorotUniform(random_state=None, gain=1.0, c01b=False)"""
+    """`forno.init.GlorotUniform` with its own seed. The upper bound is `gain * sqrt(6 / (fan_in + fan_out))`.
+
+    Parameters
+    ----------
+    random_state : int or RandomState, optional
+        The seed or generator to draw from. By default the draws follow `forno.seed` or, inside `create_layers`, the
+        estimator's `random_state`.
+    gain : float or "relu", default 1.0
+        A factor on the weights. "relu" means sqrt(2).
+    c01b : bool, default False
+        Whether the shape is that of filters stored as (input channels, height, width, output channels).
+
+    Examples
+    --------
+    >>> from forno.estimators.init import GlorotUniform
+    >>> round(float(GlorotUniform(random_state=0)((200, 400)).max()), 2)
+    0.1
+    """
+
+    def __init__(self, random_state: Any = None, gain: init.Gain = 1.0, c01b: bool = False) -> None:
+        super().__init__(random_state, gain, c01b)
 
 
 class Glorot(_Seeded, init.Glorot):
-    """Draws from `initializer`, such as `Normal`, with Glorot's spread."""
+    """`forno.init.Glorot` with its own seed. The standard deviation is `gain * sqrt(2 / (fan_in + fan_out))`.
+
+    Parameters
+    ----------
+    initializer : callable
+        Called as `initializer(std=...)` to get the distribution, such as `Normal` or `Uniform`.
+    random_state : int or RandomState, optional
+        The seed or generator to draw from. By default the draws follow `forno.seed` or, inside `create_layers`, the
+        estimator's `random_state`.
+    gain : float or "relu", default 1.0
+        A factor on the weights. "relu" means sqrt(2).
+    c01b : bool, default False
+        Whether the shape is that of filters stored as (input channels, height, width, output channels).
+
+    Examples
+    --------
+    >>> from forno.estimators.init import Glorot, Normal
+    >>> round(float(Glorot(Normal, random_state=0)((50, 150)).std()), 1)
+    0.1
+    """
 
     def __init__(
         self,

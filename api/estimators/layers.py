@@ -1,4 +1,4 @@
-"""kitchen's layers."""
+"""Layers for use in `Network.create_layers`, beside those of `forno.layers`."""
 
 from __future__ import annotations
 
@@ -19,7 +19,25 @@ __all__ = ["CalibrationLayer", "DropoutLayer", "MulLayer"]
 
 
 class DropoutLayer(layers.DropoutLayer):
-    """Dropout whose masks follow `random_state`."""
+    """A `forno.layers.DropoutLayer` with its own seed.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input.
+    random_state : int or RandomState, optional
+        The seed of the masks. By default they follow `forno.seed` or, inside `create_layers`, the estimator's
+        `random_state`. It is the second argument, so pass the dropout probability by name.
+    **kwargs
+        The options of `forno.layers.DropoutLayer`, such as the dropout probability `p`, which is 0.5 by default.
+
+    Examples
+    --------
+    >>> from forno.estimators.layers import DropoutLayer
+    >>> layer = DropoutLayer((None, 100), random_state=0, p=0.5)
+    >>> np.unique(layers.get_output(layer, np.ones((1, 100))).eval()).tolist()
+    [0.0, 2.0]
+    """
 
     def __init__(self, incoming: Incoming, random_state: Any = None, **kwargs: Any) -> None:
         with drawing_from(get_rng() if random_state is None else check_random_state(random_state)):
@@ -27,7 +45,25 @@ class DropoutLayer(layers.DropoutLayer):
 
 
 class MulLayer(layers.Layer):
-    """Multiplies each column by a weight of its own."""
+    """Multiply each feature by a learned weight. The output has the shape of the input.
+
+    Parameters
+    ----------
+    incoming : Layer or tuple
+        The layer that feeds this one, or the shape of the input, which must be (batch, features) with a known number of
+        features.
+    W : callable, array or tensor, default np.ones
+        The weights, of shape (features,), or a function that makes them from that shape.
+    **kwargs
+        Passed on to the base class, such as `name`.
+
+    Examples
+    --------
+    >>> from forno.estimators.layers import MulLayer
+    >>> layer = MulLayer((None, 2), W=init.Constant(3))
+    >>> layers.get_output(layer, np.array([[1.0, 2.0]])).eval().tolist()
+    [[3.0, 6.0]]
+    """
 
     def __init__(self, incoming: Incoming, W: ParamSpec = np.ones, **kwargs: Any) -> None:
         super().__init__(incoming, **kwargs)
@@ -40,7 +76,27 @@ class MulLayer(layers.Layer):
 
 
 class CalibrationLayer(layers.MergeLayer):
-    """a * sigmoid(outer(s, W) + b), for the inputs [s, a]: a score for each row scales each of its activations."""
+    """Gate each sample's activations `a` by its score `s`, as `a * sigmoid(outer(s, W) + b)`.
+
+    Parameters
+    ----------
+    incomings : list of two Layers or tuples
+        The scores, of shape (batch,) or (batch, 1), and the activations, of shape (batch, features). The output has the
+        shape of the activations.
+    W : callable, array or tensor, default np.ones
+        The gates' weights, of shape (features,), or a function that makes them from that shape.
+    b : callable, array or tensor, default np.zeros
+        The gates' biases, of shape (features,), or a function that makes them from that shape.
+    **kwargs
+        Passed on to the base class, such as `name`.
+
+    Examples
+    --------
+    >>> from forno.estimators.layers import CalibrationLayer
+    >>> layer = CalibrationLayer([(None, 1), (None, 2)])
+    >>> layer.get_output_for([np.zeros((1, 1)), np.array([[2.0, 4.0]])]).eval().tolist()
+    [[1.0, 2.0]]
+    """
 
     def __init__(
         self, incomings: Iterable[Incoming], W: ParamSpec = np.ones, b: ParamSpec = np.zeros, **kwargs: Any
@@ -56,6 +112,20 @@ class CalibrationLayer(layers.MergeLayer):
         return tuple(input_shapes[1])
 
     def get_output_for(self, inputs: Any, **kwargs: Any) -> TensorVariable:
+        """Build the layer's output.
+
+        Parameters
+        ----------
+        inputs : list of two tensors
+            The scores and the activations.
+        **kwargs
+            Ignored.
+
+        Returns
+        -------
+        tensor of shape (batch, features)
+            The gated activations.
+        """
         scores, activations = inputs
         return T.mul(activations, T.sigmoid(T.outer(scores, self.W) + self.b))
 

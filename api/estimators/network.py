@@ -35,11 +35,57 @@ _NEEDS = {
 
 
 class Network(Estimator):
-    """Subclass it together with a loss, an update rule and, if you like, a penalty, in any order.
+    """The base class of scikit-learn estimators with an architecture of your own.
 
-    Define `create_layers(X_dim, y_dim, random_state)`, which returns the input layer, or a list of them, and the output
-    layer. For several inputs, `X` is a tuple. Callbacks are given a dict, and may raise StopIteration; with
-    `n_epochs=None`, one must.
+    Subclass it together with a loss mixin, an optimiser mixin and, optionally, a penalty mixin, in any order. The loss
+    decides whether it is a classifier or a regressor. The mixins' parameters join those of the constructor, so
+    `get_params` and grid searches see them.
+
+    Define `create_layers(self, X_dim, y_dim, random_state)`. It receives the sizes from `get_Xy_dim` and a
+    `RandomState`. It returns the input layer, or a list of them, and then the output layer, whose shape must be (None,
+    y_dim).
+
+    A callback may predict, assign a new value to a mixin's parameter such as `learning_rate`, or raise `StopIteration`
+    to end training.
+
+    Parameters
+    ----------
+    random_state : int or RandomState, optional
+        The seed of the initial weights, the dropout masks and the shuffling. By default they follow `forno.seed`.
+    batch_size : int, default 128
+        The number of samples in each step.
+    n_epochs : int or None, default 5
+        The number of passes over the data in `fit`. With None, training goes on until a callback stops it.
+    epoch_callback : callable, optional
+        Called after each epoch with a dict of `epoch` (from 1), `avg_train_loss`, `t_start` (a datetime), and `t_epoch`
+        and `t_total` (timedeltas).
+    batch_callback : callable, optional
+        Called after each step with a dict of `batch_num` (from 1) and `batch_train_loss`.
+    **kwargs
+        The parameters of the mixins.
+
+    Attributes
+    ----------
+    input_layer_, output_layer_ : Layer
+        What `create_layers` returned.
+    classes_ : ndarray of shape (n_classes,)
+        The sorted class labels of a classifier.
+    loss_curve_ : list of float
+        The mean training loss of each epoch, including the penalty.
+    random_state_ : RandomState
+        The generator made from `random_state`.
+
+    Examples
+    --------
+    >>> from forno.estimators import ADAM, CategoricalCrossentropy, Network
+    >>> class Classifier(Network, ADAM, CategoricalCrossentropy):
+    ...     def create_layers(self, X_dim, y_dim, random_state):
+    ...         inputs = layers.InputLayer((None, X_dim))
+    ...         return inputs, layers.DenseLayer(inputs, y_dim, nonlinearity=nonlinearities.softmax)
+    >>> X, y = [[-2.0], [-1.0], [1.0], [2.0]], ["low", "low", "high", "high"]
+    >>> model = Classifier(learning_rate=0.1, n_epochs=50, random_state=0).fit(X, y)
+    >>> model.predict([[-3.0], [3.0]]).tolist()
+    ['low', 'high']
     """
 
     _takes_slices = True  # whether a batch is the same rows of each part of X
@@ -74,7 +120,22 @@ class Network(Estimator):
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Build the network afresh and train it for `n_epochs`."""
+        """Build a new network, and train it for `n_epochs` on shuffled batches, in `forno.config.floatX`.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, or tuple of them
+            The samples, along the first axis. A tuple has one entry for each input layer.
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            The class labels, or the regression targets.
+        sample_weight : array-like of shape (n_samples,), optional
+            Non-negative weights for the samples' losses. Samples of weight 0 are left out.
+
+        Returns
+        -------
+        self
+            This estimator.
+        """
         if self.n_epochs is None and not (self.epoch_callback or self.batch_callback):
             raise ValueError("n_epochs=None trains until a callback raises StopIteration, but there is no callback")
         if self.n_epochs is not None:
@@ -82,12 +143,43 @@ class Network(Estimator):
         return self._train(X, y, sample_weight, None, self.n_epochs, afresh=True)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """Go on training for one epoch. A classifier's first call needs all the `classes`."""
+        """Train for one epoch on these samples, keeping the weights and the optimiser's state.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, or tuple of them
+            The samples, along the first axis. A tuple has one entry for each input layer.
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            The class labels, or the regression targets.
+        classes : array-like of shape (n_classes,), optional
+            Every label that will ever occur. A classifier's first call requires it.
+        sample_weight : array-like of shape (n_samples,), optional
+            Non-negative weights for the samples' losses. Samples of weight 0 are left out.
+
+        Returns
+        -------
+        self
+            This estimator.
+        """
         self._check_classes(classes)
         return self._train(X, y, sample_weight, classes, 1, afresh=not self.__sklearn_is_fitted__())
 
     def loss(self, X: Any, y: Any) -> float:
-        """The loss on all the rows, with no noise and no penalty."""
+        """Compute the loss on a data set, with dropout and other noise turned off, and without the penalty.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, or tuple of them
+            The samples, along the first axis. A tuple has one entry for each input layer.
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            The class labels, or the regression targets.
+
+        Returns
+        -------
+        float
+            The loss over all the samples. If you override `iter_batches`, and in a `PooledNetwork`, it is the mean of
+            the batches' losses, weighted by their sizes.
+        """
         X = self._fitted_X(X)
         targets, model = self._targets.encode(self._checked_y(X, y)), self._model
         if not self._takes_slices or self._has_own_batches():  # such batches need not join into one set
@@ -98,12 +190,46 @@ class Network(Estimator):
         return Validation(subject, rows, subject.team).figures(0)[0]
 
     def get_Xy_dim(self, X: Any, y: Array) -> tuple[Any, int]:
-        """What `create_layers` is given: the width, or shape, of a row of each part of X; and the output's width."""
+        """Find the sizes that `create_layers` receives. `fit` calls it, and a subclass may override it.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, or tuple of them
+            The validated training samples.
+        y : ndarray
+            The targets, encoded for the loss.
+
+        Returns
+        -------
+        X_dim : int or tuple
+            The number of features, or the shape of one sample if X is not a matrix. If X is a tuple, this is a tuple
+            with one such entry for each input.
+        y_dim : int
+            The number of output units: one for each class with `CategoricalCrossentropy`, and otherwise one for each
+            column of `y`.
+        """
         dims = tuple(part.shape[1] if part.ndim == 2 else part.shape[1:] for part in parts_of(X))
         return dims if isinstance(X, tuple) else dims[0], self._targets.width
 
     def iter_batches(self, X: Any, y: Any, shuffle: bool = False) -> Iterator[tuple[Any, ...]]:
-        """The inputs of each batch and, unless it is None, its `y`. Override it to change what training is fed."""
+        """Split the data into batches. Override it to control what the network is fed, for example to augment data.
+
+        Prediction uses an override too, with `y=None`. An estimator that overrides it cannot take `sample_weight`.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, or tuple of them
+            The samples, along the first axis. A tuple has one entry for each input layer.
+        y : ndarray or None
+            The targets, encoded for the loss, or None when predicting.
+        shuffle : bool, default False
+            Whether to visit the samples in a random order.
+
+        Yields
+        ------
+        tuple of arrays
+            Up to `batch_size` samples for each input layer, and then their targets unless `y` is None.
+        """
         return self._batches(X, [] if y is None else [y], shuffle)
 
     def _batches(self, X: Any, others: Sequence[Any], shuffle: bool) -> Iterator[tuple[Any, ...]]:

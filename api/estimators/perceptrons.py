@@ -23,7 +23,7 @@ from .recycling import perceptron
 from .targets import Classes, Flags, Numbers, Targets, distinct_labels
 
 AUTO_BATCH_SIZE = 200
-LEAST_RATE, RATE_DIVISOR = 1e-6, 5  # of learning_rate="adaptive"
+MIN_RATE, RATE_DIVISOR = 1e-6, 5  # of learning_rate="adaptive"
 
 _CHOICES = {
     "activation": tuple(ACTIVATIONS),
@@ -42,7 +42,7 @@ _RANGES = {  # the kind of number, its bounds, and which of them it may equal
 }
 
 
-class _Lent:
+class _WeightsAttribute:
     """`coefs_` or `intercepts_`. Edits to the list, or to its arrays, count until the estimator is next used."""
 
     def __set_name__(self, owner: type, name: str) -> None:
@@ -63,10 +63,27 @@ class _MLP(Estimator):
     best_loss_: float | None
     best_validation_score_: float | None
     validation_scores_: list[float] | None
-    coefs_, intercepts_ = _Lent(), _Lent()
+    coefs_, intercepts_ = _WeightsAttribute(), _WeightsAttribute()
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Train until the loss, or the validation score, stops improving, or for `max_iter` epochs."""
+        """Train until the loss, or the validation score, stops improving.
+
+        If `max_iter` epochs pass first, it stops with a `ConvergenceWarning`.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The training samples. The model computes in float32 if its first X is float32, and otherwise in float64.
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            The class labels, or the regression targets.
+        sample_weight : array-like of shape (n_samples,), optional
+            Non-negative weights for the samples' losses. Samples of weight 0 are left out.
+
+        Returns
+        -------
+        self
+            This estimator.
+        """
         return self._train(X, y, sample_weight, None, incremental=False)
 
     def _keep(self, arguments: dict[str, Any]) -> None:
@@ -124,7 +141,7 @@ class _MLP(Estimator):
             function, data = model.arguments("train", model.thinned("train", rows[:1], weighted), weighted)
             data += [self._targets.encode(rows[1]), *rows[2:]]
         model.change({"alpha": self.alpha})
-        model.trained_sparse, self.n_iter_, judge = (is_sparse(X),), 0, _Judge(self, len(y), held_out)
+        model.trained_sparse, self.n_iter_, monitor = (is_sparse(X),), 0, _ConvergenceMonitor(self, len(y), held_out)
         try:
             function.fit(
                 *data,
@@ -133,11 +150,11 @@ class _MLP(Estimator):
                 shuffle=self.shuffle,
                 seed=self._random_state.randint(SEED_LIMIT),
                 progress=False,
-                on_epoch=judge,
+                on_epoch=monitor,
             )
         finally:
-            judge.restore_best()
-        if not incremental and not judge.has_stopped:
+            monitor.restore_best()
+        if not incremental and not monitor.has_stopped:
             message = f"Maximum iterations ({self.max_iter}) reached and the optimization hasn't converged yet."
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
         return self
@@ -170,7 +187,7 @@ class _MLP(Estimator):
         return parts[::2], parts[1::2]
 
 
-class _Judge:
+class _ConvergenceMonitor:
     """After each epoch, keeps the estimator's records, changes the learning rate, and decides whether to stop."""
 
     def __init__(self, estimator: _MLP, rows: int, held_out: list[Any] | None) -> None:
@@ -182,18 +199,18 @@ class _Judge:
         mlp = self._estimator
         mlp.n_iter_, mlp.t_, mlp.loss_ = mlp.n_iter_ + 1, mlp.t_ + self._rows, report.outputs
         mlp.loss_curve_.append(mlp.loss_)
-        self._say(f"Iteration {mlp.n_iter_}, loss = {mlp.loss_:.8f}")
+        self._log(f"Iteration {mlp.n_iter_}, loss = {mlp.loss_:.8f}")
         gain = self._gain_in_loss() if self._held_out is None else self._gain_in_score(*self._held_out)
         mlp._stalled = 0 if gain >= mlp.tol else mlp._stalled + 1
         rule = mlp.learning_rate if mlp.solver == "sgd" else "constant"
         if rule == "invscaling":
             mlp._rate = mlp.learning_rate_init / (mlp.t_ + 1) ** mlp.power_t
         if mlp._stalled > mlp.n_iter_no_change:
-            self.has_stopped = rule != "adaptive" or mlp._rate <= LEAST_RATE
+            self.has_stopped = rule != "adaptive" or mlp._rate <= MIN_RATE
             if not self.has_stopped:
                 mlp._rate, mlp._stalled = mlp._rate / RATE_DIVISOR, 0
             outcome = "Stopping" if self.has_stopped else f"The learning rate is now {mlp._rate:g}"
-            self._say(f"No gain of tol={mlp.tol:g} for over {mlp.n_iter_no_change} epochs. {outcome}.")
+            self._log(f"No gain of tol={mlp.tol:g} for over {mlp.n_iter_no_change} epochs. {outcome}.")
         mlp._model.change({"learning_rate_init": mlp._rate})
         if self.has_stopped:
             raise StopIteration
@@ -211,20 +228,107 @@ class _Judge:
     def _gain_in_score(self, X: Any, y: Array, weights: Array | None = None) -> float:
         mlp = self._estimator
         score = mlp._score(y, mlp._predictions(X), weights)
-        self._say(f"Validation score: {score:f}")
+        self._log(f"Validation score: {score:f}")
         best = -np.inf if mlp.best_validation_score_ is None else mlp.best_validation_score_
         if score > best or not self._best:
             self._best = mlp._model.values()
         mlp.validation_scores_, mlp.best_validation_score_ = [*(mlp.validation_scores_ or ()), score], max(best, score)
         return float(score - best)
 
-    def _say(self, line: str) -> None:
+    def _log(self, line: str) -> None:
         if self._estimator.verbose:
             print(line)
 
 
 class MLPClassifier(_MLP):
-    """scikit-learn's `MLPClassifier`, compiled. The solvers are "adam" and "sgd", so `max_fun` has no effect."""
+    """A multilayer perceptron classifier that can replace scikit-learn's, and trains with compiled code.
+
+    It minimises the cross-entropy. `y` holds one label for each sample, or columns of 0 and 1 for multilabel
+    classification.
+
+    Parameters
+    ----------
+    hidden_layer_sizes : int or sequence of int, default (100,)
+        The number of units in each hidden layer.
+    activation : {"identity", "logistic", "tanh", "relu"}, default "relu"
+        The activation function of the hidden layers.
+    solver : {"adam", "sgd"}, default "adam"
+        The optimiser. scikit-learn's "lbfgs" is not supported.
+    alpha : float, default 0.0001
+        The strength of the L2 penalty. Each batch's loss gains `alpha / 2` times the sum of squared weights, divided by
+        the batch's total sample weight. Biases are not penalised.
+    batch_size : int or "auto", default "auto"
+        The number of samples in each step. "auto" means 200, or all of them if there are fewer.
+    learning_rate : {"constant", "invscaling", "adaptive"}, default "constant"
+        The schedule of the step size for "sgd"; "adam" ignores it. After each epoch, "invscaling" sets the rate to
+        `learning_rate_init / (t_ + 1) ** power_t`. "adaptive" divides the rate by 5 whenever training would otherwise
+        stop, until it is at most 1e-6.
+    learning_rate_init : float, default 0.001
+        The step size at the start.
+    power_t : float, default 0.5
+        The exponent of the "invscaling" schedule.
+    max_iter : int, default 200
+        The largest number of epochs (not steps) in one `fit`.
+    shuffle : bool, default True
+        Whether each epoch visits the samples in a new random order.
+    random_state : int or RandomState, optional
+        The seed of the initial weights, the shuffling and the validation split. By default they follow `forno.seed`.
+    tol : float, default 1e-4
+        The smallest gain over the best loss, or validation score, that counts as progress.
+    verbose : bool, default False
+        Whether to print the loss after each epoch.
+    warm_start : bool, default False
+        Whether `fit` continues from the current weights. The optimiser's state starts afresh.
+    momentum : float, default 0.9
+        The momentum of "sgd", from 0 to 1.
+    nesterovs_momentum : bool, default True
+        Whether "sgd" uses Nesterov's form of momentum.
+    early_stopping : bool, default False
+        Whether to hold out some samples, measure progress by `score` on them, and finish with the weights that scored
+        best.
+    validation_fraction : float, default 0.1
+        The fraction of the samples that `early_stopping` holds out.
+    beta_1 : float, default 0.9
+        Adam's decay for its average of gradients, at least 0 and below 1.
+    beta_2 : float, default 0.999
+        Adam's decay for its average of squared gradients, at least 0 and below 1.
+    epsilon : float, default 1e-8
+        Added to Adam's denominator, to avoid a division by zero.
+    n_iter_no_change : int, default 10
+        Training stops after more than this many consecutive epochs without progress.
+    max_fun : int, default 15000
+        Ignored. It is accepted so that scikit-learn's parameter sets work unchanged.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The sorted class labels.
+    coefs_, intercepts_ : list of ndarray
+        Each layer's weights, of shape (inputs, units), and biases, of shape (units,). You may assign them. Edits in
+        place count only until the estimator is next used, so read the attribute again after that.
+    loss_, best_loss_ : float
+        The training loss of the last epoch, and the lowest so far. `best_loss_` is None with `early_stopping`.
+    loss_curve_ : list of float
+        The training loss of each epoch, including the penalty.
+    validation_scores_ : list of float or None
+        The validation score of each epoch, with `early_stopping`.
+    best_validation_score_ : float or None
+        The highest of those scores.
+    n_iter_, t_ : int
+        The number of epochs in the last call, and the number of samples processed in all.
+    n_features_in_, n_layers_, n_outputs_ : int
+        The number of input features, of layers including the input and output, and of output units.
+    out_activation_ : str
+        The name of the output layer's activation.
+
+    Examples
+    --------
+    >>> from forno.estimators import MLPClassifier
+    >>> X, y = [[-2.0], [-1.0], [1.0], [2.0]], ["low", "low", "high", "high"]
+    >>> model = MLPClassifier((8,), learning_rate_init=0.1, random_state=0).fit(X, y)
+    >>> model.predict([[-3.0], [3.0]]).tolist()
+    ['low', 'high']
+    """
 
     def __init__(
         self,
@@ -261,7 +365,26 @@ class MLPClassifier(_MLP):
         return tags
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Self:
-        """Go on training for one epoch. The first call needs all the `classes`."""
+        """Train for one epoch on these samples, keeping the weights and the optimiser's state.
+
+        It cannot be combined with `early_stopping`.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The training samples. The model computes in float32 if its first X is float32, and otherwise in float64.
+        y : array-like of shape (n_samples,) or (n_samples, n_labels)
+            The class labels, or columns of 0 and 1.
+        sample_weight : array-like of shape (n_samples,), optional
+            Non-negative weights for the samples' losses. Samples of weight 0 are left out.
+        classes : array-like of shape (n_classes,), optional
+            Every label that will ever occur. The first call requires it.
+
+        Returns
+        -------
+        self
+            This estimator.
+        """
         self._check_classes(classes)
         return self._train(X, y, sample_weight, classes, incremental=True)
 
@@ -280,7 +403,94 @@ class MLPClassifier(_MLP):
 
 
 class MLPRegressor(_MLP):
-    """scikit-learn's `MLPRegressor`, compiled. The solvers are "adam" and "sgd", so `max_fun` has no effect."""
+    """A multilayer perceptron regressor that can replace scikit-learn's, and trains with compiled code.
+
+    `y` holds one target for each sample, or several.
+
+    Parameters
+    ----------
+    loss : {"squared_error", "poisson"}, default "squared_error"
+        What to minimise: half the squared error, or half the Poisson deviance. "poisson" applies `exp` to the output,
+        and needs non-negative targets.
+    hidden_layer_sizes : int or sequence of int, default (100,)
+        The number of units in each hidden layer.
+    activation : {"identity", "logistic", "tanh", "relu"}, default "relu"
+        The activation function of the hidden layers.
+    solver : {"adam", "sgd"}, default "adam"
+        The optimiser. scikit-learn's "lbfgs" is not supported.
+    alpha : float, default 0.0001
+        The strength of the L2 penalty. Each batch's loss gains `alpha / 2` times the sum of squared weights, divided by
+        the batch's total sample weight. Biases are not penalised.
+    batch_size : int or "auto", default "auto"
+        The number of samples in each step. "auto" means 200, or all of them if there are fewer.
+    learning_rate : {"constant", "invscaling", "adaptive"}, default "constant"
+        The schedule of the step size for "sgd"; "adam" ignores it. After each epoch, "invscaling" sets the rate to
+        `learning_rate_init / (t_ + 1) ** power_t`. "adaptive" divides the rate by 5 whenever training would otherwise
+        stop, until it is at most 1e-6.
+    learning_rate_init : float, default 0.001
+        The step size at the start.
+    power_t : float, default 0.5
+        The exponent of the "invscaling" schedule.
+    max_iter : int, default 200
+        The largest number of epochs (not steps) in one `fit`.
+    shuffle : bool, default True
+        Whether each epoch visits the samples in a new random order.
+    random_state : int or RandomState, optional
+        The seed of the initial weights, the shuffling and the validation split. By default they follow `forno.seed`.
+    tol : float, default 1e-4
+        The smallest gain over the best loss, or validation score, that counts as progress.
+    verbose : bool, default False
+        Whether to print the loss after each epoch.
+    warm_start : bool, default False
+        Whether `fit` continues from the current weights. The optimiser's state starts afresh.
+    momentum : float, default 0.9
+        The momentum of "sgd", from 0 to 1.
+    nesterovs_momentum : bool, default True
+        Whether "sgd" uses Nesterov's form of momentum.
+    early_stopping : bool, default False
+        Whether to hold out some samples, measure progress by `score` on them, and finish with the weights that scored
+        best.
+    validation_fraction : float, default 0.1
+        The fraction of the samples that `early_stopping` holds out.
+    beta_1 : float, default 0.9
+        Adam's decay for its average of gradients, at least 0 and below 1.
+    beta_2 : float, default 0.999
+        Adam's decay for its average of squared gradients, at least 0 and below 1.
+    epsilon : float, default 1e-8
+        Added to Adam's denominator, to avoid a division by zero.
+    n_iter_no_change : int, default 10
+        Training stops after more than this many consecutive epochs without progress.
+    max_fun : int, default 15000
+        Ignored. It is accepted so that scikit-learn's parameter sets work unchanged.
+
+    Attributes
+    ----------
+    coefs_, intercepts_ : list of ndarray
+        Each layer's weights, of shape (inputs, units), and biases, of shape (units,). You may assign them. Edits in
+        place count only until the estimator is next used, so read the attribute again after that.
+    loss_, best_loss_ : float
+        The training loss of the last epoch, and the lowest so far. `best_loss_` is None with `early_stopping`.
+    loss_curve_ : list of float
+        The training loss of each epoch, including the penalty.
+    validation_scores_ : list of float or None
+        The validation score of each epoch, with `early_stopping`.
+    best_validation_score_ : float or None
+        The highest of those scores.
+    n_iter_, t_ : int
+        The number of epochs in the last call, and the number of samples processed in all.
+    n_features_in_, n_layers_, n_outputs_ : int
+        The number of input features, of layers including the input and output, and of output units.
+    out_activation_ : str
+        The name of the output layer's activation.
+
+    Examples
+    --------
+    >>> from forno.estimators import MLPRegressor
+    >>> X = np.linspace(-1, 1, 20)[:, None]
+    >>> model = MLPRegressor(hidden_layer_sizes=(8,), learning_rate_init=0.05, random_state=0).fit(X, 2 * X[:, 0])
+    >>> model.score(X, 2 * X[:, 0]) > 0.9
+    True
+    """
 
     def __init__(
         self,
@@ -313,7 +523,24 @@ class MLPRegressor(_MLP):
         self._keep(locals())
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Go on training for one epoch."""
+        """Train for one epoch on these samples, keeping the weights and the optimiser's state.
+
+        It cannot be combined with `early_stopping`.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The training samples. The model computes in float32 if its first X is float32, and otherwise in float64.
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            The targets.
+        sample_weight : array-like of shape (n_samples,), optional
+            Non-negative weights for the samples' losses. Samples of weight 0 are left out.
+
+        Returns
+        -------
+        self
+            This estimator.
+        """
         return self._train(X, y, sample_weight, None, incremental=True)
 
     def _classifies(self) -> bool:

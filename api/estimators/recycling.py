@@ -16,7 +16,7 @@ from ..runtime.threads import thread_count
 from .perceptron_graphs import Perceptron
 from .targets import Targets
 
-MOST_WEIGHTS = 1 << 20  # a larger model would gain little, and hold on to much memory
+MAX_WEIGHTS = 1 << 20  # a larger model would gain little, and hold on to much memory
 
 _spare: dict[Hashable, dict[str, Any]] = {}  # the attributes of the last model to die, under its kind
 
@@ -34,7 +34,7 @@ def perceptron(
         model = object.__new__(Perceptron)
         model.__dict__ = attributes
         model.restart(values, options)
-    if sum(value.size for value in values) <= MOST_WEIGHTS:
+    if sum(value.size for value in values) <= MAX_WEIGHTS:
         weakref.finalize(model, _keep, kind, vars(model))
     return model
 

@@ -52,7 +52,7 @@ class Classes(Targets):
         self.width = len(self.labels)
 
     def encode(self, y: Array) -> Array:
-        return _numbered(column_or_1d(y, warn=True), self.labels)
+        return _label_indices(column_or_1d(y, warn=True), self.labels)
 
     def variable(self, dtype: str) -> TensorVariable:
         return T.vector("y", "int32")
@@ -81,16 +81,16 @@ class Flags(Targets):
     def encode(self, y: Array) -> Array:
         columns = self._check_width(y)
         if self.labels is not None:
-            return _numbered(column_or_1d(y, warn=True), self.labels)[:, None]
+            return _label_indices(column_or_1d(y, warn=True), self.labels)[:, None]
         if not ((columns == 0) | (columns == 1)).all():
             raise ValueError("a y of several columns must hold only 0 and 1")
         return columns.astype(np.int32)
 
     def results(self, output: TensorVariable) -> dict[str, TensorVariable]:
-        decided, chances = T.cast(output > 0.5, "int64"), output[:, 0] if self.width == 1 else output
+        decided, probabilities = T.cast(output > 0.5, "int64"), output[:, 0] if self.width == 1 else output
         return {
             "predict": decided[:, 0] if self._is_flat else decided,
-            "predict_proba": T.stack([1 - chances, chances], axis=chances.ndim),
+            "predict_proba": T.stack([1 - probabilities, probabilities], axis=probabilities.ndim),
         }
 
 
@@ -113,9 +113,9 @@ def distinct_labels(y: Array, classes: Any) -> Array:
     return labels
 
 
-def _numbered(y: Array, labels: Array) -> Array:
-    present, places = np.unique(y, return_inverse=True)
+def _label_indices(y: Array, labels: Array) -> Array:
+    present, inverse = np.unique(y, return_inverse=True)
     numbers = {label: number for number, label in enumerate(labels.tolist())}
     if unknown := [label for label in present.tolist() if label not in numbers]:
         raise ValueError(f"y has the label {unknown[0]!r}, which is not among the classes {labels.tolist()}")
-    return np.array([numbers[label] for label in present.tolist()], np.int32)[places]
+    return np.array([numbers[label] for label in present.tolist()], np.int32)[inverse]

@@ -27,9 +27,27 @@ _TEXT_OPTIONS = (
 
 
 def maxpool(bounds: Any, z: Any) -> TensorVariable:
-    """For each row (start, stop) of `bounds`, the maximum of each column of `z[start:stop]`, or 0 if that is empty.
+    """Take the maximum of each column over ranges of rows, such as the n-grams of each document.
 
-    Of equal maxima, the first gets the gradient. The work grows with the longest range times the number of ranges.
+    Among equal maxima, the first gets the gradient. The cost grows with the longest range times the number of ranges.
+
+    Parameters
+    ----------
+    bounds : tensor or array of shape (ranges, 2)
+        The start and stop of each range. The stop is excluded.
+    z : tensor or array of shape (rows, features)
+        The values.
+
+    Returns
+    -------
+    tensor of shape (ranges, features)
+        `z[start:stop].max(axis=0)` for each range, or zeros if the range is empty.
+
+    Examples
+    --------
+    >>> from forno.estimators.text import maxpool
+    >>> maxpool(np.array([[0, 2], [2, 3]]), np.array([[1.0], [5.0], [2.0]])).eval().tolist()
+    [[5.0], [2.0]]
     """
     bounds, z = T.cast(bounds, "int64"), T.as_tensor_variable(z)
     starts, lengths = bounds[:, :1], bounds[:, 1:2] - bounds[:, :1]
@@ -43,7 +61,21 @@ def maxpool(bounds: Any, z: Any) -> TensorVariable:
 
 
 class MaxpoolLayer(MergeLayer):
-    """`maxpool` of the inputs [bounds, z]."""
+    """A layer that applies `maxpool`. Its output has the shape (ranges, features).
+
+    Parameters
+    ----------
+    incomings : list of two Layers or tuples
+        The bounds, of shape (ranges, 2), and the values, of shape (rows, features).
+    **kwargs
+        Passed on to the base class, such as `name`.
+
+    Examples
+    --------
+    >>> from forno.estimators.text import MaxpoolLayer
+    >>> MaxpoolLayer([(4, 2), (None, 16)]).output_shape
+    (4, 16)
+    """
 
     def __init__(self, incomings: Iterable[Incoming], **kwargs: Any) -> None:
         super().__init__(incomings, **kwargs)
@@ -54,11 +86,57 @@ class MaxpoolLayer(MergeLayer):
         return input_shapes[0][0], input_shapes[1][1]
 
     def get_output_for(self, inputs: Any, **kwargs: Any) -> TensorVariable:
+        """Build the layer's output.
+
+        Parameters
+        ----------
+        inputs : list of two tensors
+            The bounds and the values.
+        **kwargs
+            Ignored.
+
+        Returns
+        -------
+        tensor of shape (ranges, features)
+            The maximum of each range.
+        """
         return maxpool(*inputs)
 
 
 class PooledNetwork(Network):
-    """Its X is (bounds, features), in which sample i is the rows bounds[i, 0] to bounds[i, 1] of features."""
+    """A `Network` for samples that each consist of a varying number of rows, such as the n-grams of a document.
+
+    X is the pair (bounds, features) that `PooledVectorizer` returns, in which sample i is `features[bounds[i,
+    0]:bounds[i, 1]]`. `create_layers` returns an input layer for each of the two, and usually reduces each sample's
+    rows with a `MaxpoolLayer`. A subclass also takes the parameters of its mixins.
+
+    Parameters
+    ----------
+    random_state : int or RandomState, optional
+        The seed of the initial weights, the dropout masks and the shuffling. By default they follow `forno.seed`.
+    batch_size : int, default 128
+        The number of samples (not rows of features) in each step.
+    n_epochs : int or None, default 5
+        The number of passes over the data in `fit`. With None, training goes on until a callback stops it.
+    epoch_callback : callable, optional
+        Called after each epoch, as in `Network`.
+    batch_callback : callable, optional
+        Called after each step, as in `Network`.
+
+    Examples
+    --------
+    >>> from forno.estimators import ADAM, CategoricalCrossentropy
+    >>> from forno.estimators.text import MaxpoolLayer, PooledNetwork
+    >>> class Classifier(PooledNetwork, ADAM, CategoricalCrossentropy):
+    ...     def create_layers(self, X_dim, y_dim, random_state):
+    ...         bounds = layers.InputLayer((None, 2), T.lmatrix())
+    ...         features = layers.InputLayer((None, X_dim[1]))
+    ...         pooled = MaxpoolLayer([bounds, features])
+    ...         return [bounds, features], layers.DenseLayer(pooled, y_dim, nonlinearity=nonlinearities.softmax)
+    >>> X = np.array([[0, 2], [2, 3]]), np.array([[-1.0], [1.0], [-1.0]])
+    >>> Classifier(learning_rate=0.1, n_epochs=50, random_state=0).fit(X, ["yes", "no"]).predict(X).tolist()
+    ['yes', 'no']
+    """
 
     _takes_slices = False
 
@@ -78,15 +156,64 @@ class PooledNetwork(Network):
     def _take(self, X: Any, rows: Array) -> tuple[Any, ...]:
         starts, stops = X[0][rows].T
         bounds = _bounds_of(stops - starts)
-        places = np.arange((stops - starts).sum()) + (starts - bounds[:, 0]).repeat(stops - starts)
-        return bounds, X[1][places]
+        indices = np.arange((stops - starts).sum()) + (starts - bounds[:, 0]).repeat(stops - starts)
+        return bounds, X[1][indices]
 
 
 class PooledVectorizer(BaseEstimator):  # type: ignore[misc]
-    """Turns documents into (bounds, n-gram ids). The text options are those of `CountVectorizer`.
+    r"""Turn documents into n-grams of word ids, as the input of a `PooledNetwork`.
 
-    Each n-gram is a row of `max_order` word ids. An unknown word, or a place that a short n-gram leaves empty, gets
-    an id that stands for that place.
+    Each n-gram is a row of `max_order` ids. Each position in the row has one extra id, which stands for an unknown word
+    or for the padding of a shorter n-gram. The options from `input` to `analyzer` go to scikit-learn's
+    `CountVectorizer`, which splits the text into words.
+
+    Parameters
+    ----------
+    max_order : int
+        The number of words in the longest n-gram.
+    min_order : int, optional
+        The number of words in the shortest n-gram. The default is `max_order`.
+    input : {"content", "file", "filename"}, default "content"
+        Whether each document is text, an open file, or a path.
+    encoding : str, default "utf-8"
+        The encoding of documents that are bytes or files.
+    decode_error : {"strict", "ignore", "replace"}, default "strict"
+        How to treat bytes that are invalid in that encoding.
+    strip_accents : {"ascii", "unicode"} or callable, optional
+        How to remove accents. By default they are kept.
+    lowercase : bool, default True
+        Whether to convert the text to lower case.
+    preprocessor : callable, optional
+        A function from text to text, which replaces the handling of accents and case.
+    tokenizer : callable, optional
+        A function from text to a list of words, which replaces `token_pattern`.
+    stop_words : "english" or list of str, optional
+        Words to drop before the n-grams are formed.
+    token_pattern : str, default r"(?u)\b\w\w+\b"
+        A regular expression that matches one word. The default skips words of one character.
+    analyzer : {"word", "char", "char_wb"} or callable, default "word"
+        Whether the items are words or characters, or a function from a document to its items.
+    sent_start : str, optional
+        A marker that fills the positions before each document's first word.
+    sent_end : str, optional
+        A marker that follows each document's last word.
+    vocabulary : mapping from str to int, or iterable of str, optional
+        A fixed vocabulary. A mapping's ids must be 0, 1, 2 and so on. By default every word of the training documents'
+        n-grams gets an id.
+    dtype : dtype, default np.int64
+        The type of the ids.
+
+    Attributes
+    ----------
+    vocabulary_ : dict from str to int
+        The id of each word, including the `max_order` extra ids.
+
+    Examples
+    --------
+    >>> from forno.estimators.text import PooledVectorizer
+    >>> bounds, ngrams = PooledVectorizer(max_order=2).fit_transform(["one two three", "two three"])
+    >>> bounds.tolist(), ngrams.tolist()
+    ([[0, 2], [2, 3]], [[2, 3], [3, 4], [3, 4]])
     """
 
     def __init__(
@@ -115,10 +242,40 @@ class PooledVectorizer(BaseEstimator):  # type: ignore[misc]
         self.vocabulary, self.dtype = vocabulary, dtype
 
     def fit(self, raw_documents: Iterable[Any], y: Any = None) -> Self:
+        """Learn the vocabulary.
+
+        Parameters
+        ----------
+        raw_documents : iterable
+            The documents, in the form that `input` names.
+        y : None, optional
+            Ignored. Pipelines pass it.
+
+        Returns
+        -------
+        self
+            This estimator.
+        """
         self.fit_transform(raw_documents)
         return self
 
     def fit_transform(self, raw_documents: Iterable[Any], y: Any = None) -> tuple[Array, Array]:
+        """Learn the vocabulary and encode the documents, reading them only once.
+
+        Parameters
+        ----------
+        raw_documents : iterable
+            The documents, in the form that `input` names.
+        y : None, optional
+            Ignored. Pipelines pass it.
+
+        Returns
+        -------
+        bounds : ndarray of shape (n_documents, 2)
+            The start and stop of each document's rows in `ngrams`.
+        ngrams : ndarray of shape (n_ngrams, max_order)
+            The word ids of all the documents' n-grams.
+        """
         documents, padding = list(self._ngrams(raw_documents)), self._padding()
         if self.vocabulary is None:
             words = dict.fromkeys([*padding, *(word for ngrams in documents for ngram in ngrams for word in ngram)])
@@ -134,11 +291,31 @@ class PooledVectorizer(BaseEstimator):  # type: ignore[misc]
         return self._numbered(documents)
 
     def transform(self, raw_documents: Iterable[Any]) -> tuple[Array, Array]:
+        """Encode documents with the fitted vocabulary.
+
+        Parameters
+        ----------
+        raw_documents : iterable
+            The documents, in the form that `input` names.
+
+        Returns
+        -------
+        bounds : ndarray of shape (n_documents, 2)
+            The start and stop of each document's rows in `ngrams`.
+        ngrams : ndarray of shape (n_ngrams, max_order)
+            The word ids of all the documents' n-grams.
+        """
         check_is_fitted(self)
         return self._numbered(list(self._ngrams(raw_documents)))
 
     def get_feature_names(self) -> list[str]:
-        """The word of each id."""
+        """List the vocabulary.
+
+        Returns
+        -------
+        list of str
+            The word of each id, in the order of the ids.
+        """
         check_is_fitted(self)
         return list(self.vocabulary_)
 
