@@ -22,8 +22,6 @@ from . import (
     utils,
 )
 from .dsl.computation import clone
-from .dsl.config import config
-from .dsl.errors import DisconnectedInputError, MissingInputError, ShapeError, UnusedInputError
 from .dsl.gradient import grad
 from .dsl.ifelse import ifelse
 from .dsl.printing import pp
@@ -32,11 +30,13 @@ from .dsl.scan.looping import foldl, foldr, map, reduce, scan, until
 from .dsl.shared import SharedVariable, shared
 from .functions import Function, In, Out, function, to_device
 from .onnx import export_onnx
+from .runtime.values.config import config
+from .runtime.values.errors import DisconnectedInputError, MissingInputError, ShapeError, UnusedInputError
 
 if TYPE_CHECKING:
-    from .aot.building import compile as compile
-    from .aot.variables import load_weights as load_weights
-    from .aot.variables import save_weights as save_weights
+    from .aot.build import compile as compile
+    from .weights import load_weights as load_weights
+    from .weights import save_weights as save_weights
 else:
 
     def __getattr__(name):

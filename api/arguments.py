@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from .dsl.origin import located
 from .dsl.variable import TensorVariable
-from .parameters import parameter
+from .runtime.parameters import parameter
 from .runtime.signature import Signature
+from .runtime.values.origin import located
 
 
 class In:

@@ -13,22 +13,22 @@ from .codegen.build import DataDependentSize
 from .codegen.cuda.compiler import compiled, decisions
 from .codegen.cuda.ptx import architecture, ptx
 from .dsl.computation import Computation
-from .dsl.config import config
-from .dsl.conversion import numbers
 from .dsl.graph import Array
-from .dsl.origin import located
-from .runtime.claims import preparing
-from .runtime.cuda.caller import DeviceCaller
+from .runtime.cpu.records import Accepts
 from .runtime.cuda.device import Device
 from .runtime.cuda.dlpack import DeviceArray
+from .runtime.cuda.executor import DeviceCaller
 from .runtime.cuda.gpu import Gpu
 from .runtime.cuda.program import Compiled, Feeding
-from .runtime.records import Accepts
 from .runtime.training.dataset import Dataset
+from .runtime.values.config import config
+from .runtime.values.convert import numbers
+from .runtime.values.locks import preparing
+from .runtime.values.origin import located
 from .segments import Segment
 
 if TYPE_CHECKING:
-    from .codegen.cuda.backend import Backend
+    from .codegen.cuda.plan import Backend
 
 EMULATOR = "cuda-emulator"
 

@@ -10,21 +10,21 @@ from typing import TYPE_CHECKING, Any
 from .arguments import In, Out, Param, signature
 from .dsl.collective import has_average
 from .dsl.computation import Computation, prepare
-from .dsl.config import config
-from .dsl.conversion import numbers
 from .dsl.diagnosis import Finding, find_nan
 from .dsl.graph import Array, substitute, toposort
-from .dsl.origin import located
 from .dsl.random import get_rng
 from .dsl.shared import SharedVariable, Storage, shared
 from .dsl.sparse import without_sparse
 from .dsl.variable import TensorVariable
 from .history import PlottingHistory
-from .runtime.cell import Cell
 from .runtime.function import NativeFunction
 from .runtime.identity import Identity
 from .runtime.training.subject import Fingerprint
 from .runtime.training.team import Team
+from .runtime.values.config import config
+from .runtime.values.convert import numbers
+from .runtime.values.origin import located
+from .runtime.values.storage import Cell
 
 if TYPE_CHECKING:
     from .runtime.training.dataset import Feed
@@ -223,13 +223,13 @@ class Function(NativeFunction):
         return define, (self.definition,)
 
     def _named_cells(self) -> dict[str, Cell]:
-        from .aot.variables import named_variables
         from .loading import cell_of
+        from .weights import named_variables
 
         return {name: cell_of(variable) for name, variable in named_variables([self]).items()}
 
     def _identities(self) -> dict[str, Identity]:
-        from .aot.variables import identify
+        from .weights import identify
 
         return identify([self]).identities
 

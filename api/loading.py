@@ -16,10 +16,10 @@ from .codegen.llvm.machine import Library
 from .dsl.computation import Computation
 from .dsl.graph import Array
 from .dsl.shared import SharedVariable
-from .runtime.binding import Executable
-from .runtime.cell import Cell
-from .runtime.claims import preparing
-from .runtime.threads import pool, thread_count
+from .runtime.cpu.binding import Executable
+from .runtime.cpu.pool import pool, thread_count
+from .runtime.values.locks import preparing
+from .runtime.values.storage import Cell
 
 LOADED_PROGRAMS = 256  # stay loaded with no function left, since a search over models makes the same ones again
 
@@ -49,7 +49,7 @@ class Loader:
             yield
         self.newest = [_outline(argument) for argument in arguments]
         if missed:
-            from .misses import report
+            from .codegen.cache_misses import report
 
             layouts = cache.lasting_key(repr([cell.layout for cell in self.cells]))
             facts = {

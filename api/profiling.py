@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from typing import Literal, cast
 
-from .codegen.cpu.meters import MeteredCompiler
+from .codegen.cpu.profile import MeteredCompiler
 from .codegen.cuda.report import table
 from .devices import DeviceSegment, device_named
 from .dsl.computation import Computation

@@ -15,9 +15,9 @@ from .dsl.computation import Computation
 from .dsl.graph import Array, substitute
 from .dsl.variable import TensorVariable
 from .loading import Loader
-from .runtime.caller import Caller
-from .runtime.claims import Claim, preparing
-from .runtime.records import Accepts
+from .runtime.cpu.executor import Caller
+from .runtime.cpu.records import Accepts
+from .runtime.values.locks import Claim, preparing
 
 
 class Segment(Caller):

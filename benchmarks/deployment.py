@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import forno
-from forno.aot.building import TARGETS
+from forno.aot.build import TARGETS
 
 MODEL = Path(__file__).resolve().parents[1] / "examples" / "model.py"
 STARTS = 15

@@ -11,11 +11,11 @@ from functools import cache
 import numpy as np
 from llvmlite import ir
 
+from forno.codegen.kernels.maths import register_type
+from forno.codegen.kernels.maths.floats import multiply_add
 from forno.codegen.llvm.builder import Procedure, Value
 from forno.codegen.llvm.machine import Library, object_code
-from forno.codegen.llvm.maths import register_type
-from forno.codegen.llvm.maths.floats import multiply_add
-from forno.codegen.llvm.target import Target, host_target
+from forno.codegen.target import Target, host_target
 
 ROUNDS = 5_000_000  # tens of milliseconds, so that starting the threads counts for nothing
 TRIES = 15

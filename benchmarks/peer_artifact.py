@@ -11,7 +11,7 @@ from pathlib import Path
 
 import forno
 import workloads as wl
-from forno.codegen.llvm.target import host_families
+from forno.codegen.target import host_families
 from peer import Predict
 from peer_forno import Forno
 

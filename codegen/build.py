@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from ..dsl.graph import Array
 from ..dsl.variable import TensorVariable
-from ..runtime.layout import Layout
 from ..runtime.program import Program
+from ..runtime.values.layout import Layout
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,13 @@ import numpy as np
 
 from ..dsl.computation import Computation
 from ..dsl.graph import Array
-from ..runtime.layout import Layout
+from ..runtime.values.layout import Layout
 from . import cache
 from .build import Build, Code, VariableState
-from .llvm.target import Target, host_target
-from .sizes import Prologue
-from .specialise import OperandState, Specialiser
-from .terms import Graph, Term
+from .graph.shapes import Prologue
+from .graph.specialise import OperandState, Specialiser
+from .ir.terms import Graph, Term
+from .target import Target, host_target
 
 if TYPE_CHECKING:
     from .cpu.plan import Plan
@@ -131,8 +131,8 @@ class Compiler(Front):
         return self._plan(graph, variables, threads)
 
     def _plan(self, graph: Graph, variables: Sequence[VariableState], threads: int) -> Plan:
-        from .cpu.costs import Costs
         from .cpu.plan import make_plan
+        from .cpu.schedule.costs import Costs
 
         return make_plan(graph, _layouts(variables), Costs(self.target, threads, FEW_ROWS_PER_THREAD * threads))
 

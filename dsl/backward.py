@@ -10,8 +10,9 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
+from ..runtime.values.config import config
+from ..runtime.values.origin import attributed_to
 from . import tensor as T
-from .config import config
 from .graph import postorder
 from .masks import (
     MOVES,
@@ -24,7 +25,6 @@ from .masks import (
     union,
     without_unread_factors,
 )
-from .origin import attributed_to
 from .primitives import Loop, Pick, Reduce, Shuffle
 from .scan.gradient import loop_gradients
 from .stability import stable_form

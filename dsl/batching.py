@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 
+from ..runtime.values.origin import attributed_to, located
 from . import primitives as ops
 from . import tensor as T
 from .graph import Composite, postorder, rewrite, toposort
-from .origin import attributed_to, located
 from .variable import TensorVariable
 
 _BATCHABLE = (

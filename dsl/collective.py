@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from ..runtime.values.origin import located
 from .computation import Computation
 from .graph import substitute, toposort
-from .origin import located
 from .primitives import Identity
 from .stability import stabilise
 from .types import KINDS

@@ -8,13 +8,13 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ..runtime.values.config import config
+from ..runtime.values.convert import convert
+from ..runtime.values.errors import MissingInputError, UnusedInputError
+from ..runtime.values.origin import located
 from . import tensor as T
-from .config import config
-from .conversion import convert
-from .errors import MissingInputError, UnusedInputError
 from .evaluate import evaluate
 from .graph import Array, postorder, substitute, toposort
-from .origin import located
 from .primitives import Input, Loop, TensorConstant
 from .promotion import fits
 from .shared import SharedVariable, Storage

@@ -10,8 +10,8 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from ..runtime.values.origin import attributed_to
 from .graph import Array, Op, postorder
-from .origin import attributed_to
 from .primitives import (
     Broadcast,
     Cast,

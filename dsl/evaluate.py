@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ..runtime.faults import index_fault
+from ..runtime.values.errors import MissingInputError
+from ..runtime.values.faults import index_fault
 from .denormals import flushed, is_arithmetic, keep_denormal_constants
-from .errors import MissingInputError
 from .graph import Array, postorder
 from .primitives import TensorConstant
 from .primitives.indexing import OutOfRange

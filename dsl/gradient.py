@@ -9,13 +9,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from ..runtime.values.errors import DisconnectedInputError
+from ..runtime.values.origin import located
 from . import tensor as T
 from .backward import backpropagate, gradient_dtype
 from .batching import batched
-from .errors import DisconnectedInputError
 from .evaluate import evaluate
 from .graph import Gradients
-from .origin import located
 from .primitives import Broadcast, Identity, Reshape, ZeroGrad
 from .scan.step import has_loops, looped
 from .stability import stabilise

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from .origin import Origin, current_origin
+from ..runtime.values.origin import Origin, current_origin
 from .sizes import UNKNOWN, KnownSizes, Shape, Sizes
 from .types import TensorType
 from .variable import TensorVariable

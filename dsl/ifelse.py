@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..runtime.values.origin import located
 from . import tensor as T
-from .origin import located
 from .tensor.operands import Operand
 from .variable import TensorVariable
 

@@ -11,9 +11,9 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..runtime.values.errors import ShapeError
+from ..runtime.values.origin import current_origin, demanding
 from . import tensor as T
-from .errors import ShapeError
-from .origin import current_origin, demanding
 from .primitives import Masked
 from .tensor import nnet
 from .types import KINDS

@@ -8,9 +8,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from ..runtime.values.origin import located
 from . import tensor as T
 from .graph import Array, postorder, toposort
-from .origin import located
 from .primitives import Cast, Contract, Elementwise, Extent, Identity, Loop, Pick, Reduce, Shuffle, TensorConstant
 from .variable import TensorVariable
 

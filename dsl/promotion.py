@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
-from .config import config
+from ..runtime.values.config import config
 from .types import KINDS, upcast
 
 if TYPE_CHECKING:

@@ -13,11 +13,11 @@ from weakref import WeakSet
 
 import numpy as np
 
+from ..runtime.values.config import config
+from ..runtime.values.origin import located
 from . import tensor as T
-from .config import config
 from .draws import few_events, flat_positions, hashed, many_events, word
 from .graph import Array
-from .origin import located
 from .primitives import Broadcast, Iota
 from .shared import HostArray, SharedVariable, Storage, shared
 from .tensor.checks import checked

@@ -8,11 +8,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ..runtime.memory import require
-from .config import config
-from .conversion import convert, numbers
+from ..runtime.values.config import config
+from ..runtime.values.convert import convert, numbers
+from ..runtime.values.memory import require
+from ..runtime.values.origin import current_origin, located
 from .graph import Array
-from .origin import current_origin, located
 from .primitives import Shared
 from .types import TensorType
 from .variable import TensorVariable

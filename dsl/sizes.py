@@ -6,8 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from .errors import ShapeError
-from .origin import Origin
+from ..runtime.values.errors import ShapeError
+from ..runtime.values.origin import Origin
 
 if TYPE_CHECKING:
     from .graph import Op

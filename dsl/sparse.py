@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ..runtime.values.origin import attributed_to, current_origin, demanding, located
 from . import tensor as T
 from .computation import Computation
 from .graph import postorder, toposort
-from .origin import attributed_to, current_origin, demanding, located
 from .primitives import Cast, Contract, Declare, Elementwise, Extent, Gather, Identity, Input, Reduce, Scatter, Shuffle
 from .tensor.operands import literal
 from .types import KINDS, TensorType

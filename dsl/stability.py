@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from ..runtime.values.origin import attributed_to
 from . import tensor as T
 from .graph import rewrite
-from .origin import attributed_to
 from .primitives import (
     Broadcast,
     Cast,

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .config import config
-from .origin import current_origin, located
+from ..runtime.values.config import config
+from ..runtime.values.origin import current_origin, located
 
 if TYPE_CHECKING:
     from .variable import TensorVariable

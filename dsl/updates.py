@@ -15,10 +15,10 @@ from typing import Literal, overload
 
 import numpy as np
 
+from ..runtime.values.config import config
+from ..runtime.values.origin import located
 from . import tensor as T
-from .config import config
 from .gradient import grad
-from .origin import located
 from .primitives import Scatter
 from .shared import SharedVariable, shared
 from .types import TensorType

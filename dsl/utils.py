@@ -11,12 +11,12 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..runtime.memory import require
+from ..runtime.values.config import config
+from ..runtime.values.errors import ShapeError
+from ..runtime.values.memory import require
+from ..runtime.values.origin import located
 from . import tensor as T
-from .config import config
-from .errors import ShapeError
 from .graph import Array, toposort
-from .origin import located
 from .shared import SharedVariable, shared
 from .tensor.subscripts import unwrapped
 from .variable import TensorVariable

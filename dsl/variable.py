@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 from numpy.typing import NDArray
 
+from ..runtime.values.config import config
+from ..runtime.values.origin import Origin, attributed_to, current_origin, is_users, located
 from . import tensor as library
-from .config import config
-from .origin import Origin, attributed_to, current_origin, is_users, located
 from .pickling import reduce_node
 from .types import KINDS, TensorType
 

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 
-from .memory import require
+from .values.memory import require
 
 Filename = str | os.PathLike[str]
 DRAFT_SUFFIX = ".forno-draft"

@@ -7,12 +7,12 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from .caller import Caller
-from .cell import Cell
+from .cpu.executor import Caller
 from .signature import Parameter, Signature
 from .training.history import BatchReport, EpochReport, History, Outputs
 from .training.subject import Fingerprint, Subject
 from .training.team import Team
+from .values.storage import Cell
 
 if TYPE_CHECKING:
     from .files import Filename

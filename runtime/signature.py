@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from .memory import require
-from .records import Accepts, Array
-from .sparse import HEIGHT, SparseRows, input_places
+from .cpu.records import Accepts, Array
+from .values.memory import require
+from .values.sparse import HEIGHT, SparseRows, input_places
 
 Extents = tuple[int | None, ...]  # one for each axis, with None for any length
 

@@ -1,6 +1,6 @@
 """Fit the polynomials of the vector maths, and print the module that holds them. Needs mpmath.
 
-python scripts/fit_polynomials.py > codegen/llvm/maths/coefficients.py
+python scripts/fit_polynomials.py > codegen/kernels/maths/coefficients.py
 """
 
 import mpmath as mp

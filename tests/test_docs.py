@@ -15,8 +15,8 @@ import pytest
 
 import forno
 from forno import devices
-from forno.aot import building
-from forno.codegen.llvm.target import host_families
+from forno.aot import build as building
+from forno.codegen.target import host_families
 
 ROOT = Path(__file__).parents[1]
 RUN_ELSEWHERE = {"layers", "scan", "tensors"}  # with the tests of their subjects

@@ -16,8 +16,8 @@ DESCRIPTION = [
 ]
 # Beside the standard library and itself. `api/` may import anything.
 ALLOWED = {
-    "dsl": ["numpy", "forno.runtime.faults", "forno.runtime.memory"],
-    "codegen": ["numpy", "numba", "llvmlite", "forno.dsl", "forno.runtime.threads", *DESCRIPTION],
+    "dsl": ["numpy", "forno.runtime.values.faults", "forno.runtime.values.memory"],
+    "codegen": ["numpy", "numba", "llvmlite", "forno.dsl", "forno.runtime.cpu.pool", *DESCRIPTION],
     "runtime": ["numpy"],
 }
 

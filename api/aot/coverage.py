@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from ..codegen.build import VariableState
-from ..codegen.index import Atom, Size, evaluate, terms
-from ..codegen.sizes import LARGEST_EXTENT, Prologue, Read
+from ..codegen.graph.shapes import LARGEST_EXTENT, Prologue, Read
+from ..codegen.ir.index import Atom, Size, evaluate, terms
 from ..dsl.graph import Array
 from ..dsl.primitives import Elementwise
 from ..dsl.shared import SharedVariable

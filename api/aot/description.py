@@ -9,8 +9,16 @@ from ..dsl.graph import Array
 from ..dsl.shared import Storage
 from ..fingerprint import fingerprint
 from ..functions import Function
-from .header import COMMON_FUNCTIONS
-from .manifest import FunctionEntry, InputEntry, OutputEntry, ProgramEntry, StageEntry, TensorEntry, digest
+from ..runtime.package.manifest import (
+    FunctionEntry,
+    InputEntry,
+    OutputEntry,
+    ProgramEntry,
+    StageEntry,
+    TensorEntry,
+    digest,
+)
+from .c.header import COMMON_FUNCTIONS
 from .names import c_identifier, identifiers, python_identifier
 from .package import RESERVED
 from .programs import Compiled, TargetCode

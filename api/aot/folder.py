@@ -16,7 +16,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from .manifest import MANIFEST, WEIGHTS, digest
+from ..runtime.package.manifest import MANIFEST, WEIGHTS, digest
 
 INIT, WORK = "__init__.py", ".forno-build"
 STUB = f'''\

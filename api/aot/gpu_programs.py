@@ -10,11 +10,11 @@ from ..codegen.cuda import report
 from ..codegen.cuda.compiler import compiled, decisions
 from ..codegen.cuda.ptx import ptx
 from ..dsl.computation import Computation
-from ..dsl.config import config
 from ..runtime.cuda.program import Feed, Feeding, Program
 from ..runtime.cuda.snapshots import INSPECTORS
+from ..runtime.package.gpu_model import constant_file, kernel_file
+from ..runtime.values.config import config
 from .description import constant_symbol
-from .gpu_model import constant_file, kernel_file
 from .programs import Compiled, Maker, TargetCode
 from .shapes import Point
 

@@ -14,9 +14,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from .. import dsl, runtime
-from ..runtime.sparse import input_places
+from ..runtime.package.manifest import FunctionEntry, Manifest
+from ..runtime.values.sparse import input_places
 from .folder import is_bytecode
-from .manifest import FunctionEntry, Manifest
 from .names import identifiers, python_identifier
 
 METHODS = ("get_weights", "load_weights", "save_weights", "seed", "set_weights")

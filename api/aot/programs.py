@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 from ..codegen.build import Build, DataDependentSize, VariableState
 from ..codegen.compiler import Compiler
-from ..codegen.llvm.target import named_target
-from ..codegen.sizes import Prologue
+from ..codegen.graph.shapes import Prologue
+from ..codegen.target import named_target
 from ..dsl.computation import Computation
-from ..dsl.errors import ShapeError
 from ..dsl.shared import Storage
 from ..loading import cell_of
-from ..runtime.layout import Layout
+from ..runtime.values.errors import ShapeError
+from ..runtime.values.layout import Layout
 from .coverage import LARGEST_PROBE, Coverage
 from .shapes import ADVICE, Family, Point
 

@@ -9,17 +9,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..codegen.build import DataDependentSize
-from ..codegen.index import Atom, Index, Shape, Size, evaluate, leaves, spell
-from ..codegen.sizes import FEW_NOMINAL
-from ..codegen.specialise import OperandState, Specialiser
+from ..codegen.graph.shapes import FEW_NOMINAL
+from ..codegen.graph.specialise import OperandState, Specialiser
+from ..codegen.ir.index import Atom, Index, Shape, Size, evaluate, leaves, spell
 from ..dsl.computation import Computation
-from ..dsl.errors import ShapeError
 from ..dsl.graph import Array, substitute, toposort
 from ..dsl.primitives import Reshape
 from ..dsl.variable import TensorVariable
 from ..functions import Function
 from ..loading import cell_of
 from ..runtime.signature import Extents
+from ..runtime.values.errors import ShapeError
 from ..segments import cut
 
 Shapes = Mapping[str, Sequence[int | None]]  # by an input's name, or by "FUNCTION.PLACE" with places from 1

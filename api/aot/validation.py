@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from ..codegen.index import Shape
-from ..dsl.errors import ShapeError
+from ..codegen.ir.index import Shape
 from ..dsl.splitting import Split
 from ..functions import Function
+from ..runtime.package.manifest import FunctionEntry, PassEntry, SplitEntry
 from ..runtime.training.validation import usual_feeds
+from ..runtime.values.errors import ShapeError
 from ..validation import split_function
-from .manifest import FunctionEntry, PassEntry, SplitEntry
 from .shapes import Family, families
 
 MOST_FREE = 3  # extents of a pass, which may lack the op that ties the inputs' lengths together

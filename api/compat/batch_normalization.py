@@ -8,9 +8,9 @@ from typing import Any
 
 from ..dsl import tensor as T
 from ..dsl.layers.axes import spread
-from ..dsl.origin import located
 from ..dsl.utils import hyperparameter
 from ..dsl.variable import TensorVariable
+from ..runtime.values.origin import located
 
 __all__ = ["batch_normalization", "batch_normalization_test", "batch_normalization_train"]
 

@@ -7,13 +7,13 @@ from typing import Any
 
 from ..dsl import tensor as T
 from ..dsl.layers.conv import conv_output_length
-from ..dsl.origin import demanding, located
 from ..dsl.primitives.windows import windows
 from ..dsl.tensor import nnet
 from ..dsl.tensor.convolution import window_count
 from ..dsl.tensor.operands import Operand
 from ..dsl.utils import as_tuple
 from ..dsl.variable import TensorVariable
+from ..runtime.values.origin import demanding, located
 from .modules import Names
 
 

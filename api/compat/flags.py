@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import ContextDecorator, suppress
 from typing import Any
 
-from ..dsl.config import config as settings
+from ..runtime.values.config import config as settings
 
 # What programs read, with the values of a Theano that has no GPU.
 _DEFAULTS: dict[str, Any] = {

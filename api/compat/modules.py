@@ -11,7 +11,7 @@ from importlib.util import module_from_spec
 from types import ModuleType
 from typing import Any, NoReturn
 
-from ..dsl.origin import current_origin
+from ..runtime.values.origin import current_origin
 from . import UnsupportedError
 
 Names = dict[str, Any]

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from ..dsl import tensor as T
-from ..dsl.origin import located
 from ..dsl.tensor import nnet
 from ..dsl.tensor.convolution import per_axis
 from ..dsl.tensor.operands import Operand, floating
 from ..dsl.variable import TensorVariable
+from ..runtime.values.origin import located
 from .modules import Names
 
 

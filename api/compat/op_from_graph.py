@@ -11,8 +11,8 @@ from ..dsl.computation import clone
 from ..dsl.gradient import disconnected_grad, grad
 from ..dsl.graph import Gradients
 from ..dsl.layers.normalization import Carrying
-from ..dsl.origin import located
 from ..dsl.variable import TensorVariable
+from ..runtime.values.origin import located
 
 Variables = Sequence[TensorVariable]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any, NoReturn
 
-from ..dsl.origin import located
+from ..runtime.values.origin import located
 from . import UnsupportedError
 from .modules import Names, refused
 

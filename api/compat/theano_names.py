@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from .. import functions, tensor
-from ..dsl import errors, gradient, printing, random, sparse
+from ..dsl import gradient, printing, random, sparse
 from ..dsl.computation import clone
 from ..dsl.graph import toposort
 from ..dsl.ifelse import ifelse
@@ -21,6 +21,7 @@ from ..dsl.shared import SharedVariable, shared
 from ..dsl.tensor import extra_ops, linalg, nnet, sorting, subscripts, xlogx
 from ..dsl.types import KINDS, upcast
 from ..dsl.variable import TensorVariable
+from ..runtime.values import errors
 from . import batch_normalization, convolutions, nnet_extras
 from .flags import adopt_theano_defaults, change_flags, config
 from .modules import Names, provide, public

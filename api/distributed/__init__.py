@@ -11,9 +11,9 @@ from collections.abc import Iterable
 from typing import overload
 
 from ..dsl.collective import Average
-from ..dsl.origin import located
 from ..dsl.types import KINDS
 from ..dsl.variable import TensorVariable
+from ..runtime.values.origin import located
 from .world import WORLD
 
 __all__ = ["average", "rank", "size"]

@@ -7,16 +7,16 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..aot.variables import is_random
 from ..dsl import tensor as T
 from ..dsl.collective import cut_at_averages
 from ..dsl.computation import Computation
 from ..dsl.graph import Array, substitute, toposort
 from ..dsl.shared import SharedVariable
-from ..runtime.claims import Claim
-from ..runtime.records import Accepts
+from ..runtime.cpu.records import Accepts
 from ..runtime.training.snapshots import Snapshot
+from ..runtime.values.locks import Claim
 from ..segments import Segment
+from ..weights import is_random
 from .world import WORLD, Errand
 
 

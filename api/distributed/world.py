@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from ..runtime.caller import Caller
-from ..runtime.cell import write_together
-from ..runtime.records import Array
-from ..runtime.threads import thread_count
+from ..runtime.cpu.executor import Caller
+from ..runtime.cpu.pool import thread_count
+from ..runtime.cpu.records import Array
 from ..runtime.training.team import Team
+from ..runtime.values.storage import write_together
 
 try:
     from mpi4py import MPI

@@ -15,12 +15,12 @@ from sklearn.utils import ClassifierTags, RegressorTags, check_array, check_rand
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ..aot.manifest import EstimatorEntry
-from ..dsl.conversion import numbers
 from ..dsl.graph import Array
 from ..dsl.random import get_rng
 from ..functions import Function
-from ..runtime.sparse import is_sparse
+from ..runtime.package.manifest import EstimatorEntry
+from ..runtime.values.convert import numbers
+from ..runtime.values.sparse import is_sparse
 from .model import Graph, Model
 from .targets import Targets
 

@@ -12,15 +12,15 @@ import numpy as np
 from sklearn.utils import check_array, check_scalar
 
 from ..dsl import tensor as T
-from ..dsl.config import config
 from ..dsl.graph import Array
 from ..dsl.layers import InputLayer, get_all_params, get_output
 from ..dsl.random import drawing_from
 from ..dsl.variable import TensorVariable
-from ..runtime.sparse import is_sparse
 from ..runtime.training.dataset import Dataset
 from ..runtime.training.history import BatchReport, EpochReport, History
 from ..runtime.training.validation import Validation
+from ..runtime.values.config import config
+from ..runtime.values.sparse import is_sparse
 from .base import SEED_LIMIT, Estimator, checked_weights, generator, parts_of
 from .model import Graph, Model
 from .targets import Classes, Flags, Numbers, Targets

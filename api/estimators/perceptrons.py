@@ -14,8 +14,8 @@ from sklearn.utils import check_scalar
 from sklearn.utils.validation import column_or_1d
 
 from ..dsl.graph import Array
-from ..runtime.sparse import is_sparse
 from ..runtime.training.history import EpochReport
+from ..runtime.values.sparse import is_sparse
 from .base import SEED_LIMIT, Estimator, checked_weights, generator
 from .model import is_thin
 from .perceptron_graphs import ACTIVATIONS, Perceptron, Tags, initial_values

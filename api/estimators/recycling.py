@@ -10,9 +10,9 @@ import weakref
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-from ..dsl.config import config
 from ..dsl.graph import Array
-from ..runtime.threads import thread_count
+from ..runtime.cpu.pool import thread_count
+from ..runtime.values.config import config
 from .perceptron_graphs import Perceptron
 from .targets import Targets
 

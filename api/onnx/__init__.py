@@ -5,9 +5,9 @@ from __future__ import annotations
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from ..dsl.origin import located
 from ..functions import Function
 from ..runtime.files import Filename, write_atomically
+from ..runtime.values.origin import located
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -37,7 +37,7 @@ def export_onnx(function: Function, path: Filename | None = None) -> ModelProto:
         raise NotImplementedError(
             located("a sparse input cannot be exported. Apply the same layers to a dense matrix.")
         )
-    from .model import model_of
+    from .exporter.model import model_of
 
     model = model_of(function.definition)
     if path is not None:

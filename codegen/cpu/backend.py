@@ -6,18 +6,18 @@ from dataclasses import replace
 
 from ...runtime.program import Operand, Program, Variable
 from ..build import Code
+from ..ir.loops import Buffer
+from ..ir.terms import Graph
+from ..kernels.printer import anonymous_names
 from ..llvm.machine import object_code
-from ..llvm.target import Target
-from ..loops import Buffer
-from ..terms import Graph
-from ..text import anonymous_names
-from .emit import emit
-from .frames import Glue
-from .kernels import wants_unrolling
+from ..target import Target
+from .emit.loops import emit
+from .host.frame import Glue
+from .host.guards import write_plan
+from .host.run import write_run
 from .objects import KernelSource, object_files
+from .parallel.kernels import wants_unrolling
 from .plan import Plan
-from .running import write_run
-from .sizing import write_plan
 
 LONGEST_OPTIMISED_GLUE = 1 << 20  # characters; LLVM's time grows faster than a function's length
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from .. import cache
 from ..llvm.machine import object_code
-from ..llvm.target import Target
-from ..side_processes import run_aside
+from ..target import Target
+from ..workers import run_aside
 
 LINES_PER_PROCESS = 200  # of kernel text; compiling fewer takes less time than starting Python and Numba
 
@@ -39,7 +39,7 @@ class KernelSource:
 
     def _compiled(self) -> bytes:
         with _collector_paused():
-            from ..llvm.language import llvm_text  # Numba is slow to import, and cached kernels need none
+            from ..kernels.intrinsics import llvm_text  # Numba is slow to import, and cached kernels need none
 
             module = llvm_text(self.text, self.symbol, self.dtypes, self.target)
         code = object_code(module, self.target, unroll=self.unrolled)

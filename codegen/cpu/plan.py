@@ -6,23 +6,23 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ...runtime.layout import Layout
-from ..fuse import fuse
-from ..index import Index, Size
-from ..loops import Buffer
-from ..lower import lower
-from ..memory import Arena, lifetimes, plan_arena
-from ..order import order, samples_first
-from ..terms import Graph
-from .costs import Costs
-from .kernels import Kernel, Stage
-from .owners import owned_axes
-from .partials import in_parts
-from .recompute import recomputed
-from .scatters import with_accurate_scatters
-from .scheduling import Scheduled, schedule
-from .stages import plan_stages
-from .stopping import needs_pieces, stoppable_stages
+from ...runtime.values.layout import Layout
+from ..ir.index import Index, Size
+from ..ir.loops import Buffer
+from ..ir.terms import Graph
+from ..passes.fuse import fuse
+from ..passes.lower import lower
+from ..passes.memory import Arena, lifetimes, plan_arena
+from ..passes.order import order, samples_first
+from .host.stopping import needs_pieces, stoppable_stages
+from .parallel.kernels import Kernel, Stage
+from .parallel.recompute import recomputed
+from .parallel.reductions import in_parts
+from .parallel.scatters import with_accurate_scatters
+from .parallel.stages import plan_stages
+from .schedule.costs import Costs
+from .schedule.search import Scheduled, schedule
+from .schedule.sharding import owned_axes
 
 
 @dataclass(frozen=True)

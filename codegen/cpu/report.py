@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from ..describe import description, model_names
-from ..index import Size
-from ..loops import Nest, Repeat
-from .emit import emit
-from .kernels import Stage
+from ..ir.index import Size
+from ..ir.loops import Nest, Repeat
+from ..report import description, model_names
+from .emit.loops import emit
+from .parallel.kernels import Stage
 from .plan import Plan
 
-HEADING = "# Numba kernels. Their functions and types come from forno.codegen.llvm.language.\n"
+HEADING = "# Numba kernels. Their functions and types come from forno.codegen.kernels.intrinsics.\n"
 
 
 def source(plan: Plan) -> str:

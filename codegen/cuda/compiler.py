@@ -11,11 +11,11 @@ from ...runtime.cuda.program import Compiled, Feeding
 from .. import cache
 from ..build import VariableState
 from ..compiler import Front, complaint
-from ..sizes import LARGEST_EXTENT, Read
-from ..terms import Graph
+from ..graph.shapes import LARGEST_EXTENT, Read
+from ..ir.terms import Graph
 
 if TYPE_CHECKING:
-    from .backend import Backend
+    from .plan import Backend
 
 FEW_ROWS = 32
 # Beyond those: the most rows of each size class, and the number that its schedules assume.
@@ -47,7 +47,7 @@ def decisions(front: Front, arguments: Sequence[Array], variables: Sequence[Vari
 
 
 def _backend(graph: Graph, feeding: Feeding | None, precision: str) -> Backend:
-    from .backend import Backend  # only when the cache lacks a program, which keeps a warm start short
+    from .plan import Backend  # only when the cache lacks a program, which keeps a warm start short
 
     return Backend(graph, feeding, precision)
 

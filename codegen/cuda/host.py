@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 
-from ..index import Atom, Quotient, Size, Symbol, spell
-from ..loops import Buffer, Repeat
-from ..sizes import Derived, Prologue, Read
-from ..text import Parameter
+from ..graph.shapes import Derived, Prologue, Read
+from ..ir.index import Atom, Quotient, Size, Symbol, spell
+from ..ir.loops import Buffer, Repeat
+from ..kernels.printer import Parameter
 
 # The integer ops, and the bits that a sort needs, for the extents that a call derives.
 _PYTHON = {

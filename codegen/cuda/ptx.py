@@ -12,7 +12,7 @@ from ...runtime.cuda.device import DeviceError
 from ...runtime.cuda.program import ENTRY, Kernel
 from .. import cache
 from ..llvm import machine
-from ..llvm.target import Target
+from ..target import Target
 
 ARCHITECTURES = ("sm_80", "sm_90")  # newer cards run the PTX of older ones
 LIBDEVICE = "nvvm/libdevice/libdevice.10.bc"
@@ -27,7 +27,7 @@ def architecture(capability: tuple[int, int]) -> str:
 def ptx(kernel: Kernel, architecture: str) -> bytes:
     key = cache.key("ptx", repr(kernel), architecture)
     if (code := cache.load(key)) is None:
-        from .language import llvm_text
+        from .intrinsics import llvm_text
 
         target = Target("nvptx64-nvidia-cuda", architecture, PTX_VERSION, 16, 255, True, True)
         text = _with_libdevice(llvm_text(kernel, target), target)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..describe import description, model_names
-from .backend import Backend
-from .grouping import Group
+from ..report import description, model_names
 from .host import size_text
+from .plan import Backend
+from .schedule.grouping import Group
 
-HEADING = "# Numba kernels for a GPU. Their functions and types come from forno.codegen.cuda.language.\n"
+HEADING = "# Numba kernels for a GPU. Their functions and types come from forno.codegen.cuda.intrinsics.\n"
 
 
 def source(backend: Backend) -> str:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from ...runtime.cuda.program import HALTED, Feed, Feeding
-from ..index import Size, bounds, interned, product
-from ..loops import (
+from ..graph.shapes import LARGEST_EXTENT
+from ..ir.index import Size, bounds, interned, product
+from ..ir.loops import (
     Access,
     Apply,
     Buffer,
@@ -22,7 +23,6 @@ from ..loops import (
     load,
     open_loops,
 )
-from ..sizes import LARGEST_EXTENT
 
 LARGEST_STAGED = 1 << 19  # bytes; the copy engine is slower to start than a kernel, but then faster
 

@@ -10,7 +10,7 @@ from functools import cache, lru_cache
 import llvmlite.binding as llvm
 from llvmlite.binding.newpassmanagers import NewPassManager
 
-from .target import Target
+from ..target import Target
 
 LIBRARIES_PER_JIT = 64  # a JIT keeps some 8 kB for each library that it has unloaded, until it is freed itself
 

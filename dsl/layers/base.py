@@ -6,9 +6,9 @@ from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from typing import Any, Self, SupportsIndex
 
-from ..errors import ShapeError
+from ...runtime.values.errors import ShapeError
+from ...runtime.values.origin import Origin, current_origin
 from ..nonlinearities import Nonlinearity, identity
-from ..origin import Origin, current_origin
 from ..pickling import reduce_node
 from ..utils import ParamSpec, collect_shared_vars, create_param, int_types
 from ..variable import TensorVariable

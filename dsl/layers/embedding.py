@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from ...runtime.values.config import config
 from .. import init
-from ..config import config
 from ..tensor.operands import as_tensor_variable
 from ..tensor.subscripts import subtensor, unwrapped
 from ..utils import ParamSpec

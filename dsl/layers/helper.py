@@ -11,10 +11,10 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..conversion import convert
-from ..errors import ShapeError
+from ...runtime.values.convert import convert
+from ...runtime.values.errors import ShapeError
+from ...runtime.values.origin import attributed_to, located
 from ..graph import Array, postorder
-from ..origin import attributed_to, located
 from ..utils import as_theano_expression, inspect_kwargs, unique
 from ..variable import TensorVariable
 from .base import Layer, LayerShape, MergeLayer, sources

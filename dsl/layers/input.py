@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ..config import config
-from ..origin import attributed_to
+from ...runtime.values.config import config
+from ...runtime.values.origin import attributed_to
 from ..types import TensorType
 from ..utils import int_types
 from ..variable import TensorVariable

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
+from ...runtime.values.config import config
 from .. import init
 from .. import tensor as T
-from ..config import config
 from ..primitives.views import FirstInput
 from ..shared import SharedVariable
 from ..utils import ParamSpec, float_dtype, hyperparameter

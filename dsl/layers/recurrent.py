@@ -9,11 +9,11 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from ...runtime.values.origin import demanding
 from .. import init, nonlinearities
 from .. import tensor as T
 from ..gradient import grad_clip
 from ..nonlinearities import Nonlinearity
-from ..origin import demanding
 from ..scan.looping import scan
 from ..types import upcast
 from ..utils import ParamSpec, unique

@@ -8,8 +8,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ...runtime.values.config import config
 from .. import init, nonlinearities
-from ..config import config
 from ..gradient import grad
 from ..nonlinearities import Nonlinearity
 from ..random import new_streams

@@ -8,9 +8,9 @@ from typing import Literal, TypeVar
 
 import numpy as np
 
-from ..errors import ShapeError
+from ...runtime.values.errors import ShapeError
+from ...runtime.values.origin import located
 from ..graph import Array, Gradients, Op, Pattern, toposort
-from ..origin import located
 from ..sizes import Shape, Sizes
 from ..variable import TensorVariable
 

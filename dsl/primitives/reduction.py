@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ...runtime.values.config import config
 from .. import tensor as T
-from ..config import config
 from ..graph import Array, Gradients, Op, Pattern
 from ..sizes import Shape, Sizes
 from ..variable import TensorVariable

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ...runtime.values.origin import located
 from ..graph import Array, Op, Pattern
-from ..origin import located
 from ..sizes import Shape, Sizes
 from ..types import KINDS
 from ..variable import TensorVariable

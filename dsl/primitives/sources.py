@@ -8,8 +8,8 @@ from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
+from ...runtime.values.origin import current_origin
 from ..graph import Array, Gradients, Op, Pattern
-from ..origin import current_origin
 from ..sizes import Shape, Sizes
 from ..types import TensorType
 from ..variable import TensorVariable

@@ -9,9 +9,9 @@ from typing import ClassVar
 
 import numpy as np
 
+from ...runtime.values.origin import located
 from .. import tensor as T
 from ..graph import Array, Composite, Gradients, Op, Pattern
-from ..origin import located
 from ..sizes import Shape, Sizes
 from ..variable import TensorVariable
 from .rules import declared

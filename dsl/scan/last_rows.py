@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ...runtime.values.origin import attributed_to
 from .. import tensor as T
 from ..graph import rewrite
-from ..origin import attributed_to
 from ..primitives import Broadcast, Elementwise, Extent, Pick, Shuffle, Slice
 from ..primitives.loop import loop_of
 from ..tensor.operands import literal

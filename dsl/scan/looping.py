@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
+from ...runtime.values.config import config
+from ...runtime.values.errors import MissingInputError
+from ...runtime.values.origin import demanding, located
 from .. import tensor as T
 from ..collective import Average
 from ..computation import explicit_updates
-from ..config import config
-from ..errors import MissingInputError
 from ..graph import postorder, toposort
-from ..origin import demanding, located
 from ..primitives import Extent, Pick, Slice
 from ..promotion import fits
 from ..shared import SharedVariable, Storage

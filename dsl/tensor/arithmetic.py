@@ -8,8 +8,8 @@ from functools import reduce
 
 import numpy as np
 
-from ..config import config
-from ..origin import located
+from ...runtime.values.config import config
+from ...runtime.values.origin import located
 from ..primitives import Elementwise, Identity, ZeroGrad
 from ..promotion import Promotion, Use, promote
 from ..types import KINDS

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ...runtime.faults import REFUSAL_INDEX
-from ..origin import demanding
+from ...runtime.values.faults import REFUSAL_INDEX
+from ...runtime.values.origin import demanding
 from ..primitives import Gather, Iota
 from ..variable import TensorVariable
 from .arithmetic import add, switch

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..origin import demanding, located
+from ...runtime.values.origin import demanding, located
 from ..primitives import Convolution, Extent
 from ..variable import TensorVariable
 from .operands import Operand, as_shape, as_size, as_tensor_variable, checked_size, extents, promoted

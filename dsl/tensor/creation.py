@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ..origin import located
+from ...runtime.values.origin import located
 from ..primitives import Broadcast, Extent, Iota
 from ..promotion import promote
 from ..types import KINDS, dtype_name, upcast

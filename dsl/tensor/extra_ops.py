@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..origin import located
+from ...runtime.values.origin import located
 from ..primitives import Iota, Scatter
 from ..types import KINDS
 from ..variable import TensorVariable

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from ...runtime.values.origin import demanding, located
 from ..graph import Array
-from ..origin import demanding, located
 from ..primitives import Broadcast, Concatenate, Extent, Iota, Reshape, Scatter, Slice, Unslice
 from ..types import KINDS
 from ..variable import TensorVariable

@@ -11,7 +11,7 @@ import operator
 from functools import reduce
 from typing import Any
 
-from ..origin import demanding, located
+from ...runtime.values.origin import demanding, located
 from ..primitives import Opaque, ZeroGrad
 from ..variable import TensorVariable
 from . import reductions

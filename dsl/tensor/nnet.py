@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..origin import demanding, located
+from ...runtime.values.origin import demanding, located
 from ..primitives import Elementwise, Gather, Iota, LogSoftmax, Reshape, Softmax
 from ..types import KINDS
 from ..variable import TensorVariable

@@ -9,11 +9,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ...runtime.values.config import config
+from ...runtime.values.convert import numbers
+from ...runtime.values.origin import located
 from .. import tensor as T
-from ..config import config
-from ..conversion import numbers
 from ..graph import Pattern, postorder
-from ..origin import located
 from ..primitives import Broadcast, Cast, Concatenate, Elementwise, Extent, Iota, Shuffle, TensorConstant
 from ..promotion import Promotion, Use, promote
 from ..types import KINDS, dtype_name

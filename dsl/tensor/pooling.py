@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..origin import located
+from ...runtime.values.origin import located
 from ..primitives import Extent, Iota, Pool
 from ..types import KINDS
 from ..variable import TensorVariable

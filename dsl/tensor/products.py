@@ -6,7 +6,7 @@ import re
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from ..origin import demanding, located
+from ...runtime.values.origin import demanding, located
 from ..primitives import Contract, Extent
 from ..variable import TensorVariable
 from .joining import diagonal, roll

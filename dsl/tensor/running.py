@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..config import config
+from ...runtime.values.config import config
 from ..primitives import Extent, Opaque, Reduce, Reshape
 from ..primitives.windows import cropped, merged, placed
 from ..promotion import Promotion

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..origin import demanding, located
+from ...runtime.values.origin import demanding, located
 from ..primitives import Extent, Gather, Iota, Scatter, TensorConstant
 from ..primitives.windows import cropped
 from ..types import KINDS

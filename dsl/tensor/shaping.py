@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..origin import located
+from ...runtime.values.origin import located
 from ..primitives import Broadcast, Concatenate, Declare, Extent, Iota, Reshape, Shuffle
 from ..variable import TensorVariable
 from .arithmetic import add, eq, switch

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..origin import demanding, located
+from ...runtime.values.origin import demanding, located
 from ..primitives import Extent, Iota, Loop, Pick
 from ..primitives.windows import cropped
 from ..types import KINDS, TensorType

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ...runtime.values.config import config
+from ...runtime.values.origin import demanding, located
 from .. import tensor as T
-from ..config import config
-from ..origin import demanding, located
 from ..primitives import Broadcast, Concatenate, Extent, Gather, Identity, Scatter, Shuffle, Slice, Unslice
 from ..promotion import holds
 from ..types import KINDS

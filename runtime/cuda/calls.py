@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..cell import Cell
-from ..records import Array
+from ..cpu.records import Array
+from ..values.storage import Cell
 from .dlpack import DeviceArray
 from .program import Plan, Span
 from .step import Step, planned, sizing_values

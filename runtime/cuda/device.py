@@ -11,9 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..claims import device_locks, preparing
-from ..memory import require
-from ..records import Array
+from ..cpu.records import Array
+from ..values.locks import device_locks, preparing
+from ..values.memory import require
 from .program import Launch, Shape, Span
 
 

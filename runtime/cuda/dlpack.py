@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ..native import capsule_pointer
-from ..records import Array
+from ..cpu.native import capsule_pointer
+from ..cpu.records import Array
 from ..signature import Extents, Parameter, Signature, fits
 from .device import Device, Memory
 from .program import ALIGNMENT, Shape, Span

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ..records import Array, address
+from ..cpu.records import Array, address
 from . import driver
 from .device import Device, DeviceError, Graph, Memory
 from .program import ENTRY, Kernel, Launch, Span

@@ -13,7 +13,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from .. import program as plain
-from ..records import Array
+from ..cpu.records import Array
 from ..training.dataset import Feed as Feed
 
 ENTRY = "kernel"  # the name of the one function in a kernel's text, and in its module

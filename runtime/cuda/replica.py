@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..cell import Cell
-from ..records import Array
+from ..cpu.records import Array
+from ..values.storage import Cell
 from .device import Device, Memory
 from .program import Span
 

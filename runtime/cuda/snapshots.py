@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..cell import Cell, adopt_together
-from ..claims import Claim, preparing
-from ..records import READER, WRITER
+from ..cpu.records import READER, WRITER
 from ..training.snapshots import Snapshot
+from ..values.locks import Claim, preparing
+from ..values.storage import Cell, adopt_together
 from .device import Device
 from .dlpack import DeviceArray
 from .program import ALIGNMENT, Kernel, Launch, Report, Role, Span

@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..cell import Cell
-from ..faults import index_fault
-from ..records import Array
+from ..cpu.records import Array
+from ..values.faults import index_fault
+from ..values.storage import Cell
 from .device import Device, Memory
 from .program import HALTED, Compiled, Launch, Plan, Program, Report, Shape, Span
 from .recording import Recording

@@ -10,10 +10,10 @@ from dataclasses import asdict, dataclass
 from typing import Any, NoReturn
 
 from .. import weights
-from ..cell import Cell, read_together
+from ..cpu.records import Array
 from ..files import Filename, read_whole, remove_drafts, write_atomically
-from ..memory import require
-from ..records import Array
+from ..values.memory import require
+from ..values.storage import Cell, read_together
 from .team import Team
 
 KEY, FORMAT = weights.CHECKPOINT_KEY, 2  # format 1 has no provenance

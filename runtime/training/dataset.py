@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ..records import Array
+from ..cpu.records import Array
 from ..signature import Extents, Parameter
-from ..sparse import SparseRows
+from ..values.sparse import SparseRows
 
 USUAL_BATCH_SIZE = 20
 SAMPLED_ROWS = 16

@@ -9,8 +9,8 @@ from itertools import islice
 
 import numpy as np
 
-from ..caller import Caller
-from ..records import Array, Job
+from ..cpu.executor import Caller
+from ..cpu.records import Array, Job
 from .dataset import Dataset
 from .stream import Stream
 from .team import Team

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ..cell import Cell
-from ..records import Array
+from ..cpu.records import Array
+from ..values.storage import Cell
 from .checkpoints import Place, Saved
 from .dataset import Dataset, summary
 from .schedules import Schedule

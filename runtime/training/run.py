@@ -9,9 +9,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..cell import Cell, adopt_together, read_together, write_together
-from ..memory import require
-from ..records import Array
+from ..cpu.records import Array
+from ..values.memory import require
+from ..values.storage import Cell, adopt_together, read_together, write_together
 from .checkpoints import Checkpoint, Place, Saved
 from .dataset import USUAL_BATCH_SIZE, Dataset
 from .epochs import Epoch, RowEpoch, StreamEpoch

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..cell import Cell
-from ..records import Array
+from ..cpu.records import Array
 from ..signature import Parameter
+from ..values.storage import Cell
 
 Rule = Callable[[int], float] | Sequence[float]
 

@@ -7,11 +7,11 @@ from operator import is_
 
 import numpy as np
 
-from ..cell import Cell, Contents, adopt_together
-from ..claims import Claim
-from ..memory import require
-from ..native import Driver
-from ..records import READER, aligned_empty
+from ..cpu.native import Driver
+from ..cpu.records import READER, aligned_empty
+from ..values.locks import Claim
+from ..values.memory import require
+from ..values.storage import Cell, Contents, adopt_together
 
 
 class Snapshot:

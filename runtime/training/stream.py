@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..records import Array
+from ..cpu.records import Array
 from ..signature import Signature
 from .dataset import checksum
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 
-from ..caller import Caller
-from ..cell import Cell
+from ..cpu.executor import Caller
 from ..identity import Identity
 from ..signature import Signature
+from ..values.storage import Cell
 from .history import History, Outputs
 from .team import Team
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..caller import Caller
-from ..records import Array
+from ..cpu.executor import Caller
+from ..cpu.records import Array
 
 
 class Team:

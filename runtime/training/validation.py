@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ..caller import Caller
-from ..records import Array
+from ..cpu.executor import Caller
+from ..cpu.records import Array
 from ..signature import Parameter
-from ..sparse import HEIGHT, PART_COUNT, ROWS
+from ..values.sparse import HEIGHT, PART_COUNT, ROWS
 from .dataset import Dataset, Feed
 from .epochs import Epoch, RowEpoch, StreamEpoch, mean_of
 from .stream import Stream

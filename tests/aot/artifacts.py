@@ -13,8 +13,8 @@ from safetensors.numpy import load_file
 
 import forno
 import forno.tensor as T
-from forno.aot.linking import find_compiler
-from forno.codegen.llvm.target import host_families
+from forno.aot.c.linking import find_compiler
+from forno.codegen.target import host_families
 
 HERE = Path(__file__).parent
 EXAMPLES = HERE.parents[1] / "examples"

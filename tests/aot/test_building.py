@@ -11,8 +11,8 @@ from artifacts import BEST, EXAMPLES, build, imported, run, scaler
 from safetensors.numpy import load_file
 
 import forno
-from forno.aot import linking
-from forno.aot.linking import BuildError
+from forno.aot.c import linking
+from forno.aot.c.linking import BuildError
 
 pytestmark = pytest.mark.cpu
 

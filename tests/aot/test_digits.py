@@ -18,8 +18,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from safetensors.numpy import load_file
 
 import forno
-from forno.aot.linking import BuildError, find_compiler
-from forno.codegen.llvm.target import host_families
+from forno.aot.c.linking import BuildError, find_compiler
+from forno.codegen.target import host_families
 
 pytestmark = pytest.mark.cpu
 

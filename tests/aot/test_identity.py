@@ -13,7 +13,7 @@ from safetensors.numpy import save_file
 import forno
 import forno.tensor as T
 from forno import layers, updates
-from forno.aot.variables import identify, named_variables
+from forno.weights import identify, named_variables
 
 pytestmark = pytest.mark.cpu
 

@@ -9,8 +9,9 @@ from artifacts import BEST, HERE, c_program, imported, output_of
 
 import forno
 import forno.tensor as T
-from forno.aot.header import NATIVE
-from forno.runtime import limits, memory
+from forno.aot.c.header import NATIVE
+from forno.runtime import system as limits
+from forno.runtime.values import memory
 
 pytestmark = pytest.mark.cpu
 

@@ -11,7 +11,7 @@ PROLOGUE = """
 import ctypes, mmap
 import numpy as np
 from forno.codegen.llvm.machine import Library, object_code
-from forno.codegen.llvm.target import host_target
+from forno.codegen.target import host_target
 
 def scaler(factor):
     text = f"define double @scale(double %x) {{ %y = fmul double %x, {factor}.5 ret double %y }}"

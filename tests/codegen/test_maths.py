@@ -12,11 +12,11 @@ import pytest
 from llvmlite import ir
 from scipy import special
 
-from forno.codegen.cpu.driver.routine import Routine
+from forno.codegen.cpu.driver.builder import Routine
+from forno.codegen.kernels.maths import apply, cast, register_type
 from forno.codegen.llvm.builder import BIT, BYTE, Procedure, Value
 from forno.codegen.llvm.machine import Library, assembly, object_code, optimise
-from forno.codegen.llvm.maths import apply, cast, register_type
-from forno.codegen.llvm.target import host_families, named_target
+from forno.codegen.target import host_families, named_target
 
 FLOATS = ["float32", "float64"]
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]

@@ -7,8 +7,8 @@ from random_graphs import T, argument, compare, nnet, variable
 from random_graphs.generator import generate
 from random_graphs.programs import shrunk
 
-from forno.codegen import simplify
-from forno.codegen.terms import InRange, Known
+from forno.codegen.graph import simplify
+from forno.codegen.ir.terms import InRange, Known
 from forno.dsl.primitives import Cast, Elementwise, Identity
 
 

@@ -7,7 +7,7 @@ from random_graphs import argument, compare, variable
 
 import forno
 import forno.tensor as T
-from forno.codegen.llvm.target import host_families
+from forno.codegen.target import host_families
 
 pytestmark = pytest.mark.cpu
 

@@ -8,9 +8,10 @@ from functools import partial
 
 import pytest
 
-from forno.codegen import cache, side_processes
+from forno.codegen import cache
+from forno.codegen import workers as side_processes
 from forno.codegen.cpu import objects
-from forno.codegen.llvm.target import host_target
+from forno.codegen.target import host_target
 
 pytestmark = pytest.mark.cpu
 

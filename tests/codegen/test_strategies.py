@@ -10,8 +10,8 @@ import forno
 import forno.tensor as T
 from forno import layers
 from forno.codegen.cpu import backend
-from forno.codegen.llvm.target import host_families
-from forno.runtime.threads import thread_count
+from forno.codegen.target import host_families
+from forno.runtime.cpu.pool import thread_count
 
 pytestmark = pytest.mark.cpu
 

@@ -8,7 +8,8 @@ from random_graphs.generator import generate
 
 import forno
 from forno.codegen import cache
-from forno.codegen.cuda import sweeping, tiling
+from forno.codegen.cuda.schedule import threads as sweeping
+from forno.codegen.cuda.schedule import tiling
 
 
 def choose_at_random(patch, seed):

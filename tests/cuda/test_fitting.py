@@ -6,7 +6,7 @@ from classifier import Classifier, assert_close, data
 
 import forno
 import forno.tensor as T
-from forno.codegen.cuda import grouping
+from forno.codegen.cuda.schedule import grouping
 from forno.runtime.cuda import step
 
 OPTIONS = {"batch_size": 4, "epochs": 2, "seed": 3, "progress": False}

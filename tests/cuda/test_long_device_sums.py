@@ -9,8 +9,10 @@ from assembler import cubin
 import forno
 import forno.tensor as T
 from forno.codegen import cache
-from forno.codegen.cuda import emit_product, sweeping, tiling
+from forno.codegen.cuda.emit import matmul as emit_product
 from forno.codegen.cuda.ptx import ptx
+from forno.codegen.cuda.schedule import threads as sweeping
+from forno.codegen.cuda.schedule import tiling
 
 rng = np.random.default_rng(0)
 

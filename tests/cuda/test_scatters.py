@@ -6,7 +6,7 @@ import scipy.sparse
 
 import forno
 import forno.tensor as T
-from forno.codegen.cuda.emulator import words
+from forno.codegen.cuda.emulator import intrinsics as words
 
 rng = np.random.default_rng(0)
 

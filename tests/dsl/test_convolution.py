@@ -7,12 +7,12 @@ import pytest
 from cases import expanded, symbol
 
 import forno.dsl.tensor as T
-from forno.dsl.errors import ShapeError
 from forno.dsl.evaluate import evaluate
 from forno.dsl.gradient import Lop, grad, verify_grad
 from forno.dsl.graph import toposort
 from forno.dsl.primitives import Contract, Unslice
 from forno.dsl.tensor import nnet
+from forno.runtime.values.errors import ShapeError
 
 rng = np.random.default_rng(0)
 

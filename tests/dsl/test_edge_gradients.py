@@ -9,7 +9,7 @@ import pytest
 import forno
 import forno.tensor as T
 from forno import layers, updates, utils
-from forno.dsl.config import config
+from forno.runtime.values.config import config
 
 
 def slope(formula, point, dtype="float64"):

@@ -20,7 +20,7 @@ from sklearn.preprocessing import StandardScaler
 
 import forno
 from forno.codegen.compiler import Compiler
-from forno.codegen.llvm.target import host_families
+from forno.codegen.target import host_families
 from forno.estimators import MLPClassifier
 
 FRAME = pd.DataFrame(X, columns=list("abcdef"), index=np.arange(120)[::-1])

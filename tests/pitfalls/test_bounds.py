@@ -11,8 +11,8 @@ from random_graphs.generator import generate
 
 import forno
 import forno.tensor as T
-from forno.codegen.cpu import running
-from forno.codegen.llvm.target import host_families
+from forno.codegen.cpu.host import run as running
+from forno.codegen.target import host_families
 
 pytestmark = pytest.mark.cpu
 

@@ -8,7 +8,7 @@ import pytest
 import forno
 import forno.tensor as T
 from forno import layers
-from forno.codegen.llvm.target import host_families
+from forno.codegen.target import host_families
 
 
 def test_an_initialiser_such_as_numpys_does_not_widen_the_network():

@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import forno
 import forno.tensor as T
 from forno import layers, objectives
-from forno.codegen.llvm.target import host_families
+from forno.codegen.target import host_families
 
 ROWS, WIDTH = 6, 17
 NAN, INF = np.nan, np.inf

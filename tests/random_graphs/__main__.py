@@ -13,7 +13,7 @@ from unittest import mock
 
 import forno
 import forno.tensor as T
-from forno.codegen import side_processes
+from forno.codegen import workers as side_processes
 
 from .generator import generate
 from .programs import shrunk

@@ -11,11 +11,11 @@ from cases import expanded
 
 import forno
 import forno.tensor as T
+from forno.codegen.graph.scan.optimise import optimise_loops
 from forno.dsl import evaluate as evaluator
 from forno.dsl import primitives as ops
 from forno.dsl.evaluate import evaluate
 from forno.dsl.graph import toposort
-from forno.dsl.scan.optimise import optimise_loops
 from forno.dsl.stability import stabilise
 
 from .bad_indices import bad_indices_are_dead, junk_for_bad_indices

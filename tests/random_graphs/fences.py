@@ -16,11 +16,13 @@ from unittest import mock
 import numpy as np
 
 from forno import loading
-from forno.codegen import compiler, memory
-from forno.codegen.cpu import plan, sizing
-from forno.runtime.cell import _matching_views, unpack
-from forno.runtime.layout import Layout
+from forno.codegen import compiler
+from forno.codegen.cpu import plan
+from forno.codegen.cpu.host import guards as sizing
+from forno.codegen.passes import memory
 from forno.runtime.program import Word
+from forno.runtime.values.layout import Layout
+from forno.runtime.values.storage import _matching_views, unpack
 
 FENCE = 1 << 20  # bytes; wide enough that a whole row too far still lands in it
 POISON = 255

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from forno.codegen.llvm.target import host_families
+from forno.codegen.target import host_families
 from forno.dsl.graph import toposort
 from forno.dsl.primitives import Input
 from forno.dsl.types import KINDS

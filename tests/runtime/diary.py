@@ -6,19 +6,19 @@ import numpy as np
 from llvmlite import ir
 
 from forno.codegen.cpu.driver import DRIVER
-from forno.codegen.cpu.driver.routine import Local, Routine
+from forno.codegen.cpu.driver.builder import Local, Routine
 from forno.codegen.llvm.builder import DOUBLE, FLOAT, INT32, WORD
 from forno.codegen.llvm.machine import Library, object_code
-from forno.codegen.llvm.target import host_target
-from forno.runtime.binding import Executable
-from forno.runtime.caller import Caller
-from forno.runtime.cell import Cell
+from forno.codegen.target import host_target
+from forno.runtime.cpu.binding import Executable
+from forno.runtime.cpu.executor import Caller
+from forno.runtime.cpu.pool import pool
+from forno.runtime.cpu.records import Accepts
 from forno.runtime.function import NativeFunction
-from forno.runtime.layout import Layout
 from forno.runtime.program import Operand, Program, Variable, Word
-from forno.runtime.records import Accepts
 from forno.runtime.signature import Parameter, Signature
-from forno.runtime.threads import pool
+from forno.runtime.values.layout import Layout
+from forno.runtime.values.storage import Cell
 
 CLASSES, PAGE = 1000, 4096
 

@@ -6,15 +6,15 @@ import numpy as np
 from llvmlite import ir
 
 from forno.codegen.cpu.driver import DRIVER
-from forno.codegen.cpu.driver.routine import Routine
+from forno.codegen.cpu.driver.builder import Routine
 from forno.codegen.llvm.builder import DOUBLE, INT32
 from forno.codegen.llvm.machine import Library, object_code
-from forno.codegen.llvm.target import host_target
-from forno.runtime.binding import Executable
-from forno.runtime.caller import Caller
+from forno.codegen.target import host_target
+from forno.runtime.cpu.binding import Executable
+from forno.runtime.cpu.executor import Caller
+from forno.runtime.cpu.pool import pool
+from forno.runtime.cpu.records import Accepts
 from forno.runtime.program import Operand, Program, Word
-from forno.runtime.records import Accepts
-from forno.runtime.threads import pool
 
 # (naps: int64 vector, tiny: float64 scalar) -> (for each task: the times it ran, its thread, and tiny * 0.5)
 CENSUS = Program(

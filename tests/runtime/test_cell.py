@@ -6,12 +6,12 @@ import time
 import numpy as np
 import pytest
 
-from forno.runtime import claims
-from forno.runtime.cell import Cell, pack, unpack
-from forno.runtime.claims import Claim
-from forno.runtime.layout import Layout
+from forno.runtime.cpu.records import READER, WRITER, State, address
 from forno.runtime.program import ALIGNMENT
-from forno.runtime.records import READER, WRITER, State, address
+from forno.runtime.values import locks as claims
+from forno.runtime.values.layout import Layout
+from forno.runtime.values.locks import Claim
+from forno.runtime.values.storage import Cell, pack, unpack
 
 PANELS = Layout((0, 1), 4, panelled=True)
 

@@ -5,7 +5,7 @@ import pytest
 
 import forno
 import forno.tensor as T
-from forno.dsl.conversion import convert
+from forno.runtime.values.convert import convert
 
 USUAL = [0, 1, -1, 0.0, -0.0, 2.5, 3.0, 1e-40]
 ODD = [

@@ -10,8 +10,8 @@ import pytest
 from handmade import census
 
 from forno.codegen.cpu.driver import EXPORTS, driver_object
-from forno.codegen.llvm.target import named_target
-from forno.runtime import threads
+from forno.codegen.target import named_target
+from forno.runtime.cpu import pool as threads
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 7])

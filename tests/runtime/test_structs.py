@@ -1,6 +1,6 @@
 import pytest
 
-from forno.runtime import native, structs
+from forno.runtime.cpu import native, structs
 
 FIELDS = [name for name, value in vars(structs).items() if isinstance(value, structs.StructField)]
 

@@ -9,8 +9,8 @@ from random_steps import random_model
 
 import forno
 import forno.tensor as T
+from forno.codegen.graph.scan.optimise import optimise_loops
 from forno.dsl.evaluate import evaluate
-from forno.dsl.scan.optimise import optimise_loops
 from forno.dsl.stability import stabilise
 from forno.gradient import Rop, hessian, jacobian, verify_grad
 

@@ -6,11 +6,11 @@ import pytest
 import forno
 import forno.tensor as T
 from forno import layers
+from forno.codegen.graph.scan.optimise import optimise_loops
 from forno.dsl import graph
 from forno.dsl.evaluate import evaluate
 from forno.dsl.graph import toposort
 from forno.dsl.primitives import Contract, Loop, Reduce, Scatter
-from forno.dsl.scan.optimise import optimise_loops
 
 
 def loops(*roots):

@@ -11,7 +11,7 @@ from learner import X, Y, bits, fit, learner
 
 import forno
 from forno import layers, training
-from forno.codegen.llvm.target import host_families
+from forno.codegen.target import host_families
 
 
 def long_run(model, path, **options):

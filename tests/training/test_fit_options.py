@@ -10,7 +10,7 @@ from learner import X, Y, bits, fit, learner, stop
 import forno
 import forno.tensor as T
 from forno import training
-from forno.runtime.cell import Cell
+from forno.runtime.values.storage import Cell
 
 NOISE = np.roll(Y, 1)  # labels on which training soon makes things worse
 

@@ -11,13 +11,13 @@ from cases import CASES
 import forno
 import forno.tensor as T
 from forno import layers, objectives
-from forno.codegen.llvm.target import host_families
+from forno.codegen.target import host_families
 from forno.dsl.computation import Computation
-from forno.dsl.errors import ShapeError
 from forno.dsl.evaluate import evaluate
 from forno.dsl.rows import Kind, Rows
 from forno.dsl.splitting import split
 from forno.dsl.stability import stabilise
+from forno.runtime.values.errors import ShapeError
 
 RNG = np.random.default_rng(0)
 X = (RNG.normal(size=(47, 6)) * (RNG.random((47, 6)) < 0.6)).astype("float32")

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from importlib import import_module
 
-from ....runtime.native import Driver, Symbols
+from ....runtime.cpu.native import Driver, Symbols
 from ... import cache
 from ...llvm.machine import Library, object_code
-from ...llvm.target import Target, host_target
+from ...target import Target, host_target
 
 EXPORTS = {
     "calls": ("forno_api", "forno_call"),

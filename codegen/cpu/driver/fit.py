@@ -6,14 +6,14 @@ from enum import auto
 
 from llvmlite import ir
 
+from ....runtime.cpu.records import Api, Bound, Entry, Fields, Job, Slot, State
+from ....runtime.cpu.structs import TypeNumber
 from ....runtime.program import Word
-from ....runtime.records import Api, Bound, Entry, Fields, Job, Slot, State
-from ....runtime.structs import TypeNumber
 from ...llvm.builder import DOUBLE, FLOAT, INT32, WORD, Value
-from ...llvm.target import Target
-from .choice import ERROR, INTEGER_TYPES, REFUSED, SLOT_BYTES, Choice, conflicts, element_count, slots, uses
-from .objects import NativeArray, api, new_reference, python
-from .routine import Local, Routine
+from ...target import Target
+from .builder import Local, Routine
+from .cpython import NativeArray, api, new_reference, python
+from .dispatch import ERROR, INTEGER_TYPES, REFUSED, SLOT_BYTES, Choice, conflicts, element_count, slots, uses
 
 LOOK_NANOSECONDS = 200_000  # estimated work between looks at the clock and at other threads' claims
 LEAST_STEP_NANOSECONDS = 200  # so that a low estimate cannot put the next look far off

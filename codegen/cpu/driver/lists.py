@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from llvmlite import ir
 
-from ....runtime.records import Api
+from ....runtime.cpu.records import Api
 from ...llvm.builder import DOUBLE, INT32, Value
-from ...llvm.target import Target
-from .objects import api, list_items, list_length, python, scalar_address, type_of
-from .routine import Local, Routine
+from ...target import Target
+from .builder import Local, Routine
+from .cpython import api, list_items, list_length, python, scalar_address, type_of
 
 FLOAT32_WHOLE = 1 << 24  # float32 holds every whole number up to this
 MOST_RANK = 8

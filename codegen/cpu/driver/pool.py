@@ -11,10 +11,10 @@ from enum import IntEnum
 
 from llvmlite import ir
 
-from ....runtime.records import LINE_WORDS, SHARE_WORDS, Team
+from ....runtime.cpu.records import LINE_WORDS, SHARE_WORDS, Team
 from ...llvm.builder import INT32, Value
-from ...llvm.target import Target
-from .routine import Local, Routine
+from ...target import Target
+from .builder import Local, Routine
 
 SPINS = 512  # looks between offers of the CPU to other threads: some 10 us, longer than the gap between stages
 AWAKE_NANOSECONDS = 500_000  # long enough for a Python loop to slice its next batch

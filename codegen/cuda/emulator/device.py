@@ -17,8 +17,8 @@ from ....dsl.graph import Array, postorder
 from ....runtime.cuda.device import Device, Graph, Memory
 from ....runtime.cuda.program import ALIGNMENT, ENTRY, Launch, Role, Span
 from ..hardware import MOST_BLOCKS, MOST_PARAMETERS, SHARED_BYTES
+from .intrinsics import PURE_WORDS, Blocks
 from .memory import KernelFault, Pointer, Region
-from .words import PURE_WORDS, Blocks
 
 ADDRESS_BITS = 48  # of a place within an allocation; the allocation's number stands above them
 THREADS_AT_ONCE = 1 << 16

@@ -1,0 +1,236 @@
+"""`forno.compile`: functions become a Python package and a C library."""
+
+from __future__ import annotations
+
+import json
+import os
+import platform
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple, Protocol, runtime_checkable
+
+from .. import __version__
+from ..codegen.cpu.driver import EXPORTS, driver_object
+from ..codegen.cuda.ptx import ARCHITECTURES
+from ..codegen.target import named_target
+from ..dsl.collective import has_average
+from ..dsl.graph import Array
+from ..functions import Function
+from ..runtime import weights as weight_files
+from ..runtime.cpu.pool import thread_count
+from ..runtime.files import Filename, write_atomically
+from ..runtime.identity import Identity
+from ..runtime.package.manifest import (
+    FORMAT,
+    MANIFEST,
+    WEIGHTS,
+    EstimatorEntry,
+    Manifest,
+    VariableEntry,
+    build_digest,
+    digest,
+)
+from ..runtime.values.layout import Layout
+from ..weights import Identified, Variables, are_trained, identify, values_of, were_set
+from .c.header import header
+from .c.library import exports, library_source
+from .c.linking import find_compiler, link
+from .description import constant_symbol, describe_functions
+from .folder import Folder
+from .gpu_programs import GpuMaker, gpu_files
+from .names import c_prefix, python_identifier
+from .package import python_files, wheel, wheel_name
+from .programs import Compiled, TargetCode, compile_targets
+from .shapes import Shapes, families
+from .validation import Splits
+
+TARGETS = {"x86_64": ("avx512", "avx2", "baseline"), "aarch64": ("neon",)}  # best first
+ANY_MACHINE = "any"  # for a package whose code is all a GPU's
+
+
+class Weights(NamedTuple):
+    values: dict[str, Array]
+    story: str  # where they came from
+    in_place: bool = False  # whether they are in a file that the user put in the folder
+
+
+@runtime_checkable
+class Exportable(Protocol):
+    """A fitted estimator."""
+
+    def exported(self) -> tuple[dict[str, Function], EstimatorEntry]: ...
+
+
+def compile(
+    functions: Mapping[str, Function] | Exportable,
+    folder: Filename,
+    *,
+    only: Iterable[str] | None = None,
+    weights: Filename | None = None,
+    shapes: Shapes | None = None,
+    target: str | Sequence[str] | None = None,
+    threads: int | None = None,
+    wheel_version: str | None = None,
+    quiet: bool = False,
+) -> Path:
+    """Make `folder` a Python package, which needs NumPy alone, and a C library of the functions. Returns its path.
+
+    An estimator from `forno.estimators` gives the functions `predict` and, if it classifies, `predict_proba`.
+    `only` names the functions to keep. `weights` is a safetensors file to use in place of the live values. `shapes`
+    gives inputs' shapes by name, with None for a free extent. `target` names CPUs: "avx512", "avx2", "baseline" or all
+    three as "x86_64"; or "aarch64"; or a GPU, "sm_80" or "sm_90", for a package with no C library.
+    The code is tuned for `threads` and runs on any number. With `wheel_version`, a
+    wheel is written beside the folder. Progress and a summary are printed unless `quiet`.
+    """
+    functions, estimator = functions.exported() if isinstance(functions, Exportable) else (functions, None)
+    chosen, identified = choose(functions, only)
+    variables, identities = identified
+    if parallel := [name for name, function in chosen.items() if has_average(function.computation)]:
+        raise ValueError(f"{parallel[0]!r} averages across MPI ranks, which a compiled package cannot do")
+    machine, targets = _targets(target)
+    for_gpu = machine == ANY_MACHINE
+    compiler, place = [] if for_gpu else find_compiler(machine), Folder(Path(os.path.abspath(folder)))
+    wheel_file = None if wheel_version is None else wheel_name(place.path.name, wheel_version, machine)
+    if threads is not None and (not isinstance(threads, int) or threads < 1):
+        raise ValueError(f"threads must be a whole number from 1 up, not {threads!r}")
+    fitted = estimator and weights is None
+    state = Weights(values_of(variables), "the estimator's") if fitted else _weights(identified, weights, place)
+
+    def tell(line: str) -> None:
+        if not quiet:
+            print(line, flush=True)
+
+    found = families(chosen, shapes or {})
+    splits = Splits(chosen, found)
+    found |= splits.families
+    code = compile_targets(found, targets, threads or max(thread_count(), 2), tell, GpuMaker if for_gpu else None)
+    numbers = {variable.storage: number for number, variable in enumerate(variables.values())}
+    manifest = Manifest(
+        format=FORMAT,
+        forno=__version__,
+        prefix=c_prefix(place.path.name),
+        build="",
+        targets=targets,
+        variables=[_entry(name, state.values[name], each) for name, each in identities.items()],
+        functions=splits.nested(describe_functions(chosen | splits.functions, found, code, numbers)),
+        estimator=estimator,
+        files={},
+    )
+    manifest["build"] = build_digest(manifest)
+
+    files = python_files(manifest, for_gpu) | dict(_sources(manifest, code))
+    if for_gpu:
+        files |= (kernels := dict(gpu_files(code)))
+        built = f"the kernels are {sum(map(len, kernels.values())) / 1000:.0f} kB"
+    else:
+        library = f"lib{manifest['prefix']}.so"
+        source, objects = _library_parts(manifest, code, variables, state.values)
+        objects += [driver_object(part, named_target(TARGETS[machine][-1])) for part in EXPORTS]
+        files[library] = link(compiler, library, source, objects, exports(manifest))
+        files[f"{manifest['prefix']}.h"] = header(manifest).encode()
+        built = f"{library} is {len(files[library]) / 1000:.0f} kB"
+    weight_file = {WEIGHTS: b"".join(weight_files.pieces(state.values, identities))}
+    files |= {} if state.in_place else weight_file
+    manifest["files"] = {name: digest(content) for name, content in files.items()}
+    files[MANIFEST] = json.dumps(manifest).encode()
+
+    place.install(files, weight_file[WEIGHTS])
+    lines = [f"Built {folder}: {built}, for {', '.join(targets)}"]
+    lines += [f"  {each['takes']}{_renamed(each['name'], each['identifier'])}" for each in manifest["functions"]]
+    lines += [f"Weights: {state.story}", *(f"Kept the old {old} as {new}" for old, new in place.kept.items())]
+    if python_identifier(place.path.name.lstrip("_")) != place.path.name.lstrip("_"):
+        lines.append(f"An import statement cannot name {place.path.name!r}; use importlib.import_module")
+    if wheel_file:
+        write_atomically(place.path.with_name(wheel_file), [wheel(wheel_file, files | weight_file)])
+        lines.append(f"Wheel: {place.path.with_name(wheel_file)}")
+    tell("\n".join(lines))
+    return place.path
+
+
+def choose(functions: Mapping[str, Function], names: Iterable[str] | None) -> tuple[dict[str, Function], Identified]:
+    """The functions with these names, and their variables, which keep the names that they have among all."""
+    if not isinstance(functions, Mapping) or not functions:
+        raise TypeError(f"expected a dict of names and functions, such as {{'train': train}}, but got {functions!r}")
+    for name, function in functions.items():
+        if not isinstance(name, str) or not isinstance(function, Function):
+            raise TypeError(f"expected a name and what forno.function returns, but got {name!r} and {function!r}")
+    wanted = [names] if isinstance(names, str) else list(names or functions)
+    if unknown := [name for name in wanted if name not in functions]:
+        raise ValueError(f"there is no function {unknown[0]!r}; there are {', '.join(map(repr, functions))}")
+    chosen = {name: function for name, function in functions.items() if name in wanted}
+    used = {variable.storage for function in chosen.values() for variable in function.get_shared()}
+    return chosen, identify(functions.values()).only(used)
+
+
+def _entry(name: str, value: Array, identity: Identity) -> VariableEntry:
+    return VariableEntry(
+        name=name,
+        dtype=value.dtype.name,
+        shape=list(value.shape),
+        record=identity.record,
+        random=identity.random,
+        by_position=identity.by_position,
+        by_position_alone=identity.by_position_alone,
+    )
+
+
+def _targets(asked: str | Sequence[str] | None) -> tuple[str, list[str]]:
+    """The machine, and its targets that were asked for."""
+    names = [asked] if isinstance(asked, str) else list(asked or [platform.machine()])
+    wanted = {each for name in names for each in TARGETS.get(name, [name])}
+    if len(wanted) == 1 and wanted <= set(ARCHITECTURES):
+        return ANY_MACHINE, list(wanted)
+    for machine, targets in TARGETS.items():
+        if wanted <= set(targets):
+            return machine, [target for target in targets if target in wanted]
+    known = "; or ".join(f"{machine} ({', '.join(targets)})" for machine, targets in TARGETS.items())
+    raise ValueError(f"cannot build for {', '.join(names)}; choose from {known}; or {' or '.join(ARCHITECTURES)}")
+
+
+def _weights(identified: Identified, path: Filename | None, folder: Folder) -> Weights:
+    variables = identified.variables
+    if path is not None:
+        return Weights(identified.values_from(path), f"from {os.fspath(path)}")
+    if not variables:
+        return Weights({}, "none")
+    if are_trained(variables):
+        return Weights(values_of(variables), "the live values, as trained or set in this process")
+    if folder.is_users(WEIGHTS):
+        with suppress(OSError, ValueError):
+            values = identified.values_from(folder.path / WEIGHTS)
+            return Weights(values, f"left as they were saved in {folder.path / WEIGHTS}", in_place=True)
+    if were_set(variables):
+        return Weights(values_of(variables), "the live values, as set or loaded before the functions were made")
+    story = "UNTRAINED: they are the values that the variables were made with"
+    return Weights(values_of(variables), story)
+
+
+def _library_parts(
+    manifest: Manifest, code: Mapping[str, TargetCode], variables: Variables, values: Mapping[str, Array]
+) -> tuple[str, list[bytes]]:
+    """The library's C source, and its programs' object files."""
+    layouts = {
+        target: [each.layouts.get(variable.storage, Layout.plain(variable.ndim)) for variable in variables.values()]
+        for target, each in code.items()
+    }
+    builds = [program.build for each in code.values() for name in each.functions for program in _programs(each, name)]
+    constants = {constant_symbol(array): array for build in builds for array in build.constants}
+    objects = dict.fromkeys(each for build in builds for each in build.code.objects)
+    return library_source(manifest, layouts, constants, values), list(objects)
+
+
+def _programs(code: TargetCode, name: str) -> list[Compiled]:
+    return [program for stage in code.functions[name] for program in stage.programs]
+
+
+def _sources(manifest: Manifest, code: Mapping[str, TargetCode]) -> Iterator[tuple[str, bytes]]:
+    for target, each in code.items():
+        for function in manifest["functions"]:
+            for number, program in enumerate((x for x in _programs(each, function["name"]) if x.source), 1):
+                text = f"# For arguments of shapes {program.shapes}, and others of their class.\n{program.source}"
+                yield f"source/{target}/{function['symbol'][:100]}.{number}.py", text.encode(errors="backslashreplace")
+
+
+def _renamed(name: str, identifier: str) -> str:
+    return "" if name == identifier else f"; Python calls it {identifier}"

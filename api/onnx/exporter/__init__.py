@@ -1,0 +1,1 @@
+"""From forno's graphs to ONNX models."""

@@ -1,0 +1,123 @@
+"""What the driver needs beyond `Procedure`: mutable words, open loops, atomics, the clock and the CPU's modes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Self
+
+from llvmlite import ir
+
+from ...llvm.builder import INT32, VOID, WORD, Procedure, Value
+from ...target import Target
+
+X86_FLUSHING = 0x9FC0  # MXCSR's default, with denormal operands and results taken as zero
+ARM_FLUSHING = 1 << 24  # the same for FPCR
+
+
+class Local:
+    """A word that may be assigned many times."""
+
+    def __init__(self, routine: Routine, initial: Value | int) -> None:
+        self._routine, self._pointer = routine, routine.allocate(1)
+        self.set(initial)
+
+    def get(self) -> Value:
+        return Value(self._routine.builder, self._routine.builder.load(self._pointer))
+
+    def set(self, value: Value | int) -> None:
+        self._routine.builder.store(self._routine.word(value).raw, self._pointer)
+
+
+class Routine(Procedure):
+    """A procedure of the driver. Only names that start with `forno_` are exported."""
+
+    def __init__(self, module: ir.Module, target: Target, name: str, arity: int, inline: bool = True) -> None:
+        super().__init__(module, name, arity, exported=name.startswith("forno_"))
+        self.target = target
+        self.function.attributes.add("optsize")  # unrolled loops would gain nothing here, and are slow to compile
+        if not inline:
+            self.function.attributes.add("noinline")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def allocate(self, count: int) -> ir.Value:
+        block = self.builder.block
+        self.builder.position_at_start(self.function.entry_basic_block)
+        pointer = self.builder.alloca(WORD, count if count > 1 else None)
+        self.builder.position_at_end(block)
+        return pointer
+
+    def stack(self, count: int) -> Value:
+        """The address of `count` words on the stack."""
+        return Value(self.builder, self.builder.ptrtoint(self.allocate(count), WORD))
+
+    def leave_if(self, condition: Value, result: Value | int = 0) -> None:
+        with self.when(condition):
+            self.leave(result)
+
+    @contextmanager
+    def loop(self) -> Iterator[Callable[[Value], None]]:
+        """An endless loop. It gives a function that leaves the loop if a condition holds."""
+        builder = self.builder
+        body, after = self.function.append_basic_block(), self.function.append_basic_block()
+
+        def stop_if(condition: Value) -> None:
+            rest = self.function.append_basic_block()
+            builder.cbranch(condition.raw, after, rest)
+            builder.position_at_end(rest)
+
+        builder.branch(body)
+        builder.position_at_end(body)
+        yield stop_if
+        builder.branch(body)
+        builder.position_at_end(after)
+
+    def acquire(self, address: Value) -> Value:
+        """An atomic load, after which the writes that came before the store are seen."""
+        return Value(self.builder, self.builder.load_atomic(address.pointer(WORD), "acquire", 8))
+
+    def release(self, address: Value, value: Value | int) -> None:
+        self.builder.store_atomic(self.word(value).raw, address.pointer(WORD), "release", 8)
+
+    def add_atomically(self, address: Value, amount: Value) -> None:
+        self.builder.atomic_rmw("add", address.pointer(WORD), amount.raw, "acq_rel")
+
+    def replace(self, address: Value, old: Value | int, new: Value | int) -> Value:
+        """Store `new` if the word is still `old`, atomically, and say whether it was."""
+        pair = self.builder.cmpxchg(address.pointer(WORD), self.word(old).raw, self.word(new).raw, "acq_rel", "acquire")
+        return Value(self.builder, self.builder.extract_value(pair, 1))
+
+    def pause(self) -> None:
+        """Tell the CPU that this is a spin loop."""
+        if self.target.is_x86:
+            self.call("llvm.x86.sse2.pause", result=VOID)
+        else:
+            self.call("llvm.aarch64.isb", Value(self.builder, INT32(15)), result=VOID)
+
+    def prefetch(self, address: Value) -> None:
+        for_reading, into_every_cache, data = (Value(self.builder, INT32(number)) for number in (0, 3, 1))
+        pointer = Value(self.builder, address.pointer(WORD))
+        self.call("llvm.prefetch.p0", pointer, for_reading, into_every_cache, data, result=VOID)
+
+    def nanoseconds(self) -> Value:
+        """A monotonic clock."""
+        time = self.stack(2)
+        self.call("clock_gettime", 6 if "darwin" in self.target.triple else 1, time, result=INT32)
+        return time[0] * 1_000_000_000 + time[1]
+
+    @contextmanager
+    def flushing_denormals(self) -> Iterator[None]:
+        """Denormal numbers, which many CPUs handle slowly, count as zero inside. The old mode returns afterwards."""
+        if self.target.is_x86:
+            saved = self.stack(2)
+            old, new = (Value(self.builder, (saved + 8 * word).pointer(WORD)) for word in range(2))
+            saved[1] = X86_FLUSHING
+            self.call("llvm.x86.sse.stmxcsr", old, result=VOID)
+            setter = "llvm.x86.sse.ldmxcsr"
+        else:
+            old, new, setter = self.call("llvm.aarch64.get.fpcr"), self.word(ARM_FLUSHING), "llvm.aarch64.set.fpcr"
+        self.call(setter, new, result=VOID)
+        yield
+        self.call(setter, old, result=VOID)

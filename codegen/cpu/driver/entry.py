@@ -1,0 +1,105 @@
+"""The builtin through which Python calls a function."""
+
+from __future__ import annotations
+
+from llvmlite import ir
+
+from ....runtime.cpu.records import Api, Bound, Door, Entry, Slot
+from ....runtime.program import Word
+from ...llvm.builder import Value
+from ...target import Target
+from .builder import Local, Routine
+from .cpython import NativeArray, api, new_array, new_reference, python
+from .dispatch import ERROR, IN_USE, REFUSED, SLOT_BYTES, TOO_LONG, Choice, slots
+
+NANOSECONDS_WORTH_RELEASE = 50_000  # shorter calls keep the GIL: winning it back can take milliseconds
+
+
+def build(target: Target) -> ir.Module:
+    """`forno_call(door, arguments, count, keywords)`, a METH_FASTCALL | METH_KEYWORDS function.
+
+    Through a CLAIMED door it returns a list of all the results and then `Program.replaced`, or False if it passed over
+    a binding that is in use, or True if the call is long and could not be stopped, or the bytes that the call needs if
+    they exceed the allowance of `runtime.values.memory`.
+    """
+    module = ir.Module("calls")
+    choice = Choice(module, target)
+    execute = _execute(module, target, choice)
+    with Routine(module, target, "forno_call", 4) as code:
+        receiver, arguments, count, keywords = code.arguments
+        door = NativeArray(receiver).data
+        entry, claimed = door[Door.ENTRY], door[Door.CLAIMED]
+        with code.when((keywords == 0) & (count == entry[Entry.ARGUMENT_COUNT]), likely=True):
+            binding = code.call(choice.choose, entry, arguments, claimed, door[Door.STOP])
+            with code.when(binding > REFUSED), code.when((binding[Bound.REPLACED] == 0) | (claimed != 0)):
+                binding[Bound.BUSY] = 1
+                result = code.call(execute, entry, binding, claimed)
+                binding[Bound.BUSY] = 0
+                code.leave(result)
+            code.leave_if(binding == ERROR, 0)
+            with code.when((binding == TOO_LONG) & (claimed != 0)):
+                code.leave(new_reference(code, api(code, Api.TRUE)))
+            with code.when((binding < TOO_LONG) & (claimed != 0)):
+                code.leave(python(code, Api.PyLong_FromLongLong, code.word(0) - binding))
+            with code.when((binding == IN_USE) & (claimed != 0)):
+                code.leave(new_reference(code, api(code, Api.FALSE)))
+        with code.when(door[Door.OTHERWISE] == 0):
+            code.leave(new_reference(code, api(code, Api.NONE)))
+        code.leave(python(code, Api.PyObject_Vectorcall, door[Door.OTHERWISE], arguments, count, keywords))
+    return module
+
+
+def _execute(module: ir.Module, target: Target, choice: Choice) -> Routine:
+    """`execute(entry, binding, claimed)` makes the results, runs the program, and returns a Python object or 0."""
+    with Routine(module, target, "discard", 2, inline=False) as discard:
+        binding, end = discard.arguments
+        with discard.count(binding[Bound.RESULTS], end, SLOT_BYTES) as slot:
+            python(discard, Api.Py_DecRef, slot[Slot.SOURCE])
+
+    with Routine(module, target, "execute", 3) as code:
+        entry, binding, claimed = code.arguments
+        frame, first, end = binding[Bound.FRAME], binding[Bound.RESULTS], binding[Bound.ARENA]
+        with slots(code, binding, Bound.RESULTS) as slot:
+            place = slot[Slot.PLACE]
+            array = new_array(code, slot[Slot.DTYPE], slot[Slot.RANK], place + 8)
+            with code.when(array == 0, likely=False):
+                code.leave(code.call(discard, binding, slot))
+            slot[Slot.SOURCE], place[0] = array, NativeArray(array).data
+
+        fault = _run(code, choice, entry, binding)
+        with code.when(fault != 0, likely=False):
+            code.call(discard, binding, end)
+            frame[Word.FAULT] = 0
+            number = code.stack(1)
+            number[0] = python(code, Api.PyLong_FromLongLong, fault)
+            with code.when(number[0] != 0):
+                python(code, Api.PyObject_Vectorcall, binding[Bound.ON_FAULT], number, 1, 0)
+                python(code, Api.Py_DecRef, number[0])
+            code.leave(0)
+
+        code.leave_if((entry[Entry.SINGLE] != 0) & (claimed == 0), first[Slot.SOURCE])
+        count = (end - first) // SLOT_BYTES
+        results = python(code, Api.PyList_New, count + claimed)
+        with code.when(results == 0, likely=False):
+            code.leave(code.call(discard, binding, end))
+        with code.count(0, count) as index:
+            python(code, Api.PyList_SetItem, results, index, (first + index * SLOT_BYTES)[Slot.SOURCE])
+        with code.when(claimed != 0):
+            replaced = (binding[Bound.REPLACED] != 0).select(binding[Bound.REPLACED], api(code, Api.NONE))
+            python(code, Api.PyList_SetItem, results, count, new_reference(code, replaced))
+        code.leave(results)
+    return code
+
+
+def _run(code: Routine, choice: Choice, entry: Value, binding: Value) -> Value:
+    frame, thread_state = binding[Bound.FRAME], Local(code, 0)
+    is_long = frame[Word.WORK] >= NANOSECONDS_WORTH_RELEASE
+    with code.when(is_long):
+        code.call(choice.count_running, entry, 1)
+        thread_state.set(python(code, Api.PyEval_SaveThread))
+    with code.flushing_denormals():
+        fault = code.call(binding[Bound.RUN], frame)
+    with code.when(is_long):
+        python(code, Api.PyEval_RestoreThread, thread_state.get())
+        code.call(choice.count_running, entry, -1)
+    return fault

@@ -1,0 +1,64 @@
+"""Cuts the reduction loops of a matmul into runs, each of which is summed from zero and then added to the total.
+
+One accumulator would round every term of a long sum to the last digit of the total. BLAS libraries sum in runs too.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from ...ir.index import Loop, Size, product
+from .printer import Writer
+
+Ranges = dict[Loop, tuple[str, str]]
+
+LONGEST_UNCUT_MATMUL = 1024  # float32 terms; up to here, the error stays within about twice that of BLAS
+MATMUL_RUN = 512  # terms; adding a run to the total then costs under 1% of summing it
+
+
+class Runs:
+    """Runs of about `length` terms. `most` has the loops, outermost first, with their largest trip counts."""
+
+    def __init__(self, writer: Writer, most: Mapping[Loop, int], length: int) -> None:
+        self._writer, self._cuts = writer, dict[Loop, tuple[Size, Size]]()
+        loops, lengths = list(most), [stop - start for start, stop in map(writer.limits, most)]
+        for number, loop in enumerate(loops):
+            if math.prod(most[each] for each in loops[number:]) > length:
+                inner = product(lengths[number + 1 :])
+                step = max(length // max(inner, 1), 1) if isinstance(inner, int) else length // (inner + 1) + 1
+                step = self._named("step", step)
+                # An empty sum has one run too, which gives its zero.
+                self._cuts[loop] = step, self._named("runs", (lengths[number] + step - 1) // step, least=1)
+        self._count = product(count for _, count in self._cuts.values())
+        self._run = Loop(self._count)
+
+    def _named(self, stem: str, size: Size, least: int | None = None) -> Size:
+        """A size that is computed once, here, and not in the loops that use it."""
+        if isinstance(size, int):
+            return max(size, least or 0)
+        text = self._writer.size(size)
+        return self._writer.define(stem, text if least is None else f"maximum({text}, {least})")
+
+    @contextmanager
+    def loop(self) -> Iterator[Ranges]:
+        """A loop over the runs. It gives the range that each loop which is cut has in one run."""
+        writer, ranges = self._writer, Ranges()
+        with writer.counting(self._run, 0, self._count, stem="run"):
+            rest: Size = self._run.index
+            for loop, (step, count) in reversed(self._cuts.items()):
+                rest, position = (0, rest) if loop is next(iter(self._cuts)) else (rest // count, rest % count)
+                start, stop = writer.limits(loop)
+                first = self._named("first", start + position * step)
+                end = writer.assign("stop", f"minimum({writer.size(first + step)}, {writer.size(stop)})")
+                ranges[loop] = writer.size(first), end
+            yield ranges
+
+    @property
+    def is_later(self) -> str:
+        return f"0 < {self._writer.size(self._run.index)}"
+
+    @property
+    def is_last(self) -> str:
+        return f"{self._writer.size(self._run.index + 1)} == {self._writer.size(self._count)}"

@@ -1,0 +1,80 @@
+"""What a program's `plan`, `run` and tasks share: the frame's words, and sizes as machine code."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from enum import IntEnum
+from functools import reduce
+
+from llvmlite import ir
+
+from ....dsl.primitives import SCALAR_OPS
+from ....runtime.program import Program
+from ...ir.index import Atom, Quotient, Size, evaluate, terms
+from ...kernels import maths
+from ...llvm.builder import DOUBLE, WORD, Value
+from ...target import Target
+from ..driver.builder import Routine
+from ..plan import Plan
+
+TOO_MANY = 2**60  # stands for any count of bytes or nanoseconds that could overflow
+
+
+class Meter(IntEnum):
+    NANOSECONDS = 0
+    FLOPS = 1  # of products
+
+
+class Glue:
+    """The module round a program's kernels."""
+
+    def __init__(self, program: Program, plan: Plan, target: Target, meters: int) -> None:
+        self.program, self.plan, self.target, self.meters = program, plan, target, meters
+        self.module = ir.Module(program.name)
+        self.places = dict(zip(plan.scheduled.routine.operands, program.operand_words, strict=False))
+        self.words: dict[Hashable, int] = {}  # the frame's private words
+        self.constants: dict[Hashable, int] = {}  # what needs no word
+
+
+class FrameCode(Routine):
+    """A procedure whose first argument is the frame."""
+
+    def __init__(self, glue: Glue, name: str, arity: int) -> None:
+        super().__init__(glue.module, glue.target, name, arity, inline=False)
+        self.glue, self.frame = glue, self.arguments[0]
+        self.values: dict[Atom, Value] = {}  # of symbols that are not to be read from the frame
+
+    def keep(self, key: Hashable, value: Value | int) -> None:
+        words = self.glue.words
+        self.frame[words.setdefault(key, self.glue.program.operand_words[-1] + len(words))] = value
+
+    def kept(self, key: Hashable) -> Value:
+        constants = self.glue.constants
+        return self.word(constants[key]) if key in constants else self.frame[self.glue.words[key]]
+
+    def apply(self, name: str, *operands: Value | int) -> Value:
+        """A scalar op on words."""
+        values = [self.word(each) for each in operands]
+        if name == "where":
+            values[0] = values[0] != 0
+        result = maths.apply(name, "int64", values, self.glue.target)
+        return result.convert("zext", WORD) if SCALAR_OPS[name].predicate else result
+
+    def atom(self, atom: Atom) -> Value:
+        if isinstance(atom, Quotient):
+            return self.apply("floordiv", *map(self.size, atom.parts))
+        return self.values[atom] if atom in self.values else self.kept(atom)
+
+    def size(self, size: Size) -> Value:
+        return self.word(evaluate(size, self.atom))
+
+    def real(self, size: Size, scale: float = 1.0) -> Value:
+        """A size as a float, which cannot overflow."""
+        total = Value(self.builder, DOUBLE(0))
+        for monomial, factor in terms(size):
+            factors = (self.atom(atom).convert("sitofp", DOUBLE) for atom in monomial)
+            total = total + reduce(Value.__mul__, factors, total.like(min(factor, TOO_MANY) * scale))
+        return total
+
+    def capped(self, number: Value) -> Value:
+        return (number < TOO_MANY).select(number, TOO_MANY).convert("fptosi", WORD)

@@ -1,0 +1,40 @@
+"""Where a long call looks whether it has been asked to stop. See `runtime.program`."""
+
+from __future__ import annotations
+
+from itertools import takewhile
+
+from ....runtime.program import LONG_CALL_NANOSECONDS, Word
+from ...ir.index import bounds, product
+from ...llvm.builder import Value
+from ..driver.builder import Routine
+from ..parallel.kernels import Stage, all_turns, slots_per_turn
+from ..schedule.schedules import NANOSECONDS_PER_SLOT
+from ..schedule.search import Scheduled
+
+
+def stoppable_stages(stages: list[Stage], scheduled: Scheduled) -> set[Stage]:
+    """The stages before the first that updates a variable, if any call can be long."""
+    if sum(_most_nanoseconds(stage, scheduled) for stage in stages) < LONG_CALL_NANOSECONDS:
+        return set()
+    return set(takewhile(lambda stage: not any(nest.commits for nest in stage.nests), stages))
+
+
+def needs_pieces(stage: Stage, scheduled: Scheduled) -> bool:
+    """Whether a task can be long, and has no loop between whose steps it could stop."""
+    is_one_pass = stage.extent is not None and not stage.has_inner_loops
+    return is_one_pass and _most_nanoseconds(stage, scheduled) >= LONG_CALL_NANOSECONDS
+
+
+def leave_if_stopped(code: Routine, frame: Value, result: int) -> None:
+    flag = frame[Word.STOP]
+    with code.when(code.acquire((flag != 0).select(flag, frame + 8 * Word.STOP)) != 0, likely=False):
+        code.leave(result)
+
+
+def _most_nanoseconds(stage: Stage, scheduled: Scheduled) -> float:
+    total = 0.0
+    for nest in stage.nests:
+        iterations = bounds(all_turns(nest) * product(repeat.steps for repeat in nest.within))[1]
+        total += min(iterations, 2**63) * slots_per_turn(nest, scheduled.schedules[nest]) * NANOSECONDS_PER_SLOT
+    return total

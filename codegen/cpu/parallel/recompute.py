@@ -1,0 +1,80 @@
+"""Computes a large, cheap tensor again in a later stage, where storing it would send it through main memory."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import replace
+
+from ...ir.index import nominal, product
+from ...ir.loops import Access, Apply, Buffer, Expression, Load, Nest, load
+from ...passes.fuse import without_unread_stores
+from ..schedule.costs import OP_SLOTS, ROUTINE_SLOTS
+from ..schedule.schedules import Schedule
+from ..schedule.search import Scheduled
+from .kernels import Kernel, Stage
+
+MOST_SLOTS = 16  # for each vector; fetching one from afar costs about as much
+FEWEST_ELEMENTS = 4096  # in one sample; a batch of smaller ones stays in the cache
+
+
+def recomputed(scheduled: Scheduled, stages: list[Stage]) -> Scheduled | None:
+    """The same nests, with cheap ones repeated in each stage that reads their results and their large operands."""
+    writers: defaultdict[Buffer, list[Kernel]] = defaultdict(list)
+    schedules: dict[Nest, Schedule] = {}
+    layouts, committed = dict(scheduled.layouts), set[Buffer]()
+    for stage in stages:
+        nests = stage.nests
+        committed |= {access.buffer for nest in nests for access in nest.writes if access.buffer.kind == "variable"}
+        read = {access.buffer for nest in nests for access in nest.reads}
+        twins: dict[Buffer, Buffer] = {}
+        for nest in nests:
+            for buffer in (access.buffer for access in nest.reads if stage.block and not nest.within):
+                kernels = [] if buffer in twins else _makers(buffer, writers, stage, read)
+                if kernels and all(committed.isdisjoint(kernel.buffers) for kernel in kernels):
+                    made = {access.buffer for kernel in kernels for access in kernel.nests[0].writes}
+                    twins |= {each: replace(each) for each in made}
+                    layouts |= {twins[each]: layouts[each] for each in made}
+                    schedules |= {_moved(x.nests[0], twins): scheduled.schedules[x.nests[0]] for x in kernels}
+            schedules[_moved(nest, twins) if twins else nest] = scheduled.schedules[nest]
+        for kernel in stage.kernels:
+            for buffer in dict.fromkeys(access.buffer for nest in kernel.nests for access in nest.writes):
+                writers[buffer].append(kernel)
+    if len(schedules) == len(scheduled.schedules):
+        return None
+    pruned = {new: schedules[old] for old, new in without_unread_stores(list(schedules)).items()}
+    return Scheduled(replace(scheduled.routine, nests=tuple(pruned)), pruned, layouts)
+
+
+def _makers(buffer: Buffer, writers: dict[Buffer, list[Kernel]], stage: Stage, read: set[Buffer]) -> list[Kernel]:
+    """The kernels to repeat in `stage` for `buffer`, or none if that would not pay."""
+    if not writers[buffer] or not _is_large(buffer):
+        return []
+    made = dict.fromkeys(access.buffer for nest in writers[buffer][-1].nests for access in nest.writes)
+    kernels = sorted(dict.fromkeys(x for each in made for x in writers[each]), key=lambda x: bool(x.nests[0].reads))
+    for kernel in kernels:
+        nest = kernel.nests[0]
+        if not kernel.split or kernel.split.extent != stage.extent:
+            return []
+        if nest.inner_loops or nest.ordered or nest.within or nest.checks or nest.lookups:
+            return []
+        if any(x.buffer.kind != "temporary" or x.buffer in stage.written or x.buffer not in made for x in nest.writes):
+            return []
+        if any(_is_large(access.buffer) and access.buffer not in read for access in nest.reads):
+            return []
+        if sum(OP_SLOTS.get(x.name, ROUTINE_SLOTS) for x in nest.expressions if isinstance(x, Apply)) > MOST_SLOTS:
+            return []
+    return kernels if sum(bool(kernel.nests[0].reads) for kernel in kernels) == 1 else []
+
+
+def _is_large(buffer: Buffer) -> bool:
+    return nominal(product(extent for extent in buffer.shape if isinstance(extent, int))) >= FEWEST_ELEMENTS
+
+
+def _moved(nest: Nest, twins: dict[Buffer, Buffer]) -> Nest:
+    def place(access: Access) -> Access:
+        return Access(twins.get(access.buffer, access.buffer), access.index)
+
+    def change(each: Expression) -> Expression:
+        return load(place(each.access)) if isinstance(each, Load) else each
+
+    return nest.mapped(change, place)

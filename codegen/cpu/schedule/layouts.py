@@ -1,0 +1,107 @@
+"""Layouts: those that follow from what a buffer is, and those that a nest would like."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+
+from ....dsl.graph import postorder
+from ....runtime.values.layout import Layout
+from ...ir.index import Index, Loop, as_loop, leaves, nominal, product
+from ...ir.loops import Access, Buffer, Nest, Routine, loads
+from ...target import KIB, Target
+from .lanes import fitting_width
+
+SHORTEST_PADDED_ROW = 100  # of a matrix that is updated
+LARGEST_PADDED_VECTOR = 1 << 16  # a longer variable gains nothing from padding, and may be data that is only borrowed
+
+
+def fixed_layouts(routine: Routine, given: Mapping[Buffer, Layout], target: Target) -> dict[Buffer, Layout]:
+    """The layouts of all operands, and of the temporaries that go element by element with a packed variable.
+
+    None depends on the batch or the threads, so that every function of a model finds its weights as it wants them.
+    """
+    layouts = {each: Layout.plain(len(each.shape)) for each in routine.operands if each.kind != "variable"}
+    layouts |= given
+    written = {access.buffer for nest in routine.nests for access in nest.writes}
+    for nest in routine.nests:
+        if nest.is_product and (weights := product_weights(nest, written)):
+            buffer, axis = weights
+            width = fitting_width(buffer.shape[axis], target.lanes(max(buffer.itemsize, 4)))
+            layouts.setdefault(buffer, _with_fastest(buffer, axis, width, panelled=True))
+    alike = siblings(routine)
+    for buffer in [each for each in routine.variables if each in layouts and layouts[each].panelled]:
+        for sibling in postorder([buffer], lambda each: [other for other in alike[each] if other not in layouts]):
+            layouts.setdefault(sibling, layouts[buffer])
+    for buffer in routine.variables:
+        padded = len(buffer.shape) == 1 and nominal(buffer.shape[0]) <= LARGEST_PADDED_VECTOR
+        padded |= len(buffer.shape) > 1 and buffer in written and nominal(buffer.shape[-1]) >= SHORTEST_PADDED_ROW
+        width = fitting_width(buffer.shape[-1], target.lanes(4)) if padded and buffer.dtype.startswith("float") else 1
+        layouts.setdefault(buffer, Layout(tuple(range(len(buffer.shape))), width))
+    return layouts
+
+
+def wanted_layout(access: Access, loop: Loop, width: int, samples: Loop | None) -> Layout | None:
+    """The layout of a temporary in which `loop` walks through consecutive elements, if the access depends on it.
+
+    Each of the `samples` lies in one piece, so that threads keep to their own memory.
+    """
+    layout = _along(access, loop, width)
+    if layout is None or samples is None:
+        return layout
+    *slow, fastest = layout.order
+    return replace(layout, order=(*sorted(slow, key=lambda axis: access.index[axis] != samples.index), fastest))
+
+
+def _along(access: Access, loop: Loop, width: int) -> Layout | None:
+    buffer = access.buffer
+    axis = next((axis for axis in reversed(range(len(buffer.shape))) if loop in leaves(access.index[axis])), None)
+    if axis is None:
+        return None
+    extent = buffer.shape[axis]
+    if as_loop(access.index[axis]) is not loop:
+        return _with_fastest(buffer, axis, 1, panelled=False)
+    if isinstance(extent, Index):
+        # Samples along the lanes come in panels, so that a block of them stays in one piece.
+        is_batch = not any(isinstance(each, Index) for each in buffer.shape[:axis])
+        return _with_fastest(buffer, axis, width, panelled=is_batch and product(buffer.shape) != extent)
+    padded = -(-extent // width) * width
+    if padded * buffer.itemsize % KIB == 0 and product(buffer.shape) != extent:
+        width = padded + max(width, 64 // buffer.itemsize)  # rows a power of two apart would share few cache sets
+    return _with_fastest(buffer, axis, width, panelled=False)
+
+
+def _with_fastest(buffer: Buffer, axis: int, width: int, panelled: bool) -> Layout:
+    return Layout((*(each for each in range(len(buffer.shape)) if each != axis), axis), width, panelled)
+
+
+def product_weights(nest: Nest, written: set[Buffer]) -> tuple[Buffer, int] | None:
+    """The variable that a product multiplies by, and its longest axis that the other operand lacks."""
+    first, second = loads(nest.totals[0].operands)
+    found = []
+    for position, (access, other) in enumerate(((first, second), (second, first))):
+        buffer = access.buffer
+        if buffer.kind == "variable" and len(buffer.shape) > 1 and covers(access):
+            for axis, index in enumerate(access.index):
+                if (loop := as_loop(index)) in nest.loops and loop not in other.leaves:
+                    found.append(((buffer in written, position, nominal(buffer.shape[axis]), axis), buffer, axis))
+    return max(found, key=lambda each: each[0])[1:] if found else None
+
+
+def covers(access: Access) -> bool:
+    """Whether an access runs over all of its buffer, and not a slice such as a batch of a data set."""
+    return product(loop.extent for loop in access.loops) == product(access.buffer.shape)
+
+
+def siblings(routine: Routine) -> defaultdict[Buffer, list[Buffer]]:
+    """For each buffer, others of its shape that some nest touches at the same index."""
+    found: defaultdict[Buffer, list[Buffer]] = defaultdict(list)
+    for nest in routine.nests:
+        together = defaultdict(list)
+        for access in (*nest.reads, *nest.writes):
+            together[access.buffer.shape, access.index].append(access.buffer)
+        for buffers in together.values():
+            for buffer in buffers:
+                found[buffer] += buffers
+    return found

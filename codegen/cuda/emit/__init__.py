@@ -1,0 +1,1 @@
+"""Prints scheduled loop nests in the GPU's kernel language."""

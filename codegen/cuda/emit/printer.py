@@ -1,0 +1,199 @@
+"""How a GPU kernel's text spells positions, accesses and expressions.
+
+All threads of a grid take the same path through the text. One that has no work is switched off by a mask, which every
+load, store and check takes; so a barrier is always reached by all, and the emulator can run the threads in step. Only
+a loop along a run of a scatter is as long as each thread needs, and it holds no barrier.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+import numpy as np
+
+from ...ir.index import Atom, Loop, Quotient, Size, as_loop, bounds, never_above, product
+from ...ir.loops import Access, Apply, Check, Expression, Load, Lookup, Number, Store, load
+from ...kernels.names import word_for
+from ...kernels.printer import Parameter, Spelled, Text, applied
+from ..hardware import WARP, WIDEST_COPY
+from ..schedule.grouping import FAULT, REPORT
+from ..schedule.layouts import Layouts
+from ..schedule.sorting import Rank, lengths
+
+_MASK = "mask"
+
+
+class Writer(Text):
+    """If `guarded`, the program has checks, and variables are written only while none has failed."""
+
+    def __init__(self, layouts: Layouts, name: Callable[[Parameter], str], threads: int, guarded: bool) -> None:
+        super().__init__(name)
+        self.layouts, self.threads, self.guarded, self.shared_bytes = layouts, threads, guarded, 0
+        self._shared: dict[tuple[str, int], int] = {}
+        self.thread = self.counter("thread", "thread_number()", threads)
+
+    def counter(self, stem: str, text: str, extent: Size) -> Size:
+        """A position from 0 up to `extent`."""
+        loop = Loop(extent)
+        self.known[loop] = Spelled(self.assign(stem, text))
+        return loop.index
+
+    def named(self, stem: str, size: Size, extent: Size) -> Size:
+        """`size`, computed once, and known from here on to be below `extent`."""
+        if extent == 1:
+            return 0
+        return size if isinstance(size, int) or as_loop(size) else self.counter(stem, self.size(size), extent)
+
+    def divided(self, size: Size, divisor: Size, stem: str) -> tuple[Size, Size]:
+        """The quotient and the remainder."""
+        return size // divisor, self.named(stem, size % divisor, divisor)
+
+    def unravel(self, flat: Size, loops: Sequence[Loop], stem: str = "i") -> None:
+        """Give `loops` their positions in turn number `flat`, and switch off the threads that are beyond the last."""
+        self.below(flat, product(loop.extent for loop in loops))
+        if len(loops) > 1:
+            flat = self.named("turn", flat, bounds(flat)[1] + 1)
+        for number, loop in reversed(list(enumerate(loops))):
+            flat, position = self.divided(flat, loop.extent, stem) if number else (0, flat)
+            text = self.size(position)
+            self.known[loop] = Spelled(text if text.isalnum() else self.assign(stem, text))
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """What is computed inside is forgotten afterwards, and threads that are switched off come on again."""
+        before = dict(self.known.maps[0])
+        yield
+        self.known.maps[0] = before
+
+    @contextmanager
+    def nested(self, loops: Iterable[Loop], stem: str) -> Iterator[None]:
+        with self.scope(), ExitStack() as stack:
+            for loop in loops:
+                if lengths([loop]):
+                    stack.enter_context(self.counting(loop, 0, f"longest({self.size(loop.extent)})", stem=stem))
+                    self.only(f"{self.size(loop.index)} < {self.size(loop.extent)}")
+                else:
+                    stack.enter_context(self.counting(loop, 0, loop.extent, stem=stem))
+            yield
+
+    @contextmanager
+    def repeated(self, count: Size, stem: str, unrolled: bool = False) -> Iterator[Size]:
+        loop = Loop(count)
+        if unrolled and count != 1:
+            name = self.fresh(stem)
+            with self.block(f"for {name} in unrolled({count})"):
+                self.known[loop] = Spelled(name)
+                yield loop.index
+        else:
+            with self.nested([loop], stem):
+                yield 0 if count == 1 else loop.index
+
+    @property
+    def mask(self) -> str | None:
+        return self.known[_MASK].text if _MASK in self.known else None
+
+    @property
+    def masking(self) -> str:
+        """The last argument of a word that takes a mask."""
+        return f", {self.mask}" if self.mask else ""
+
+    def only(self, condition: str) -> None:
+        """Switch off the other threads until the block or scope ends."""
+        self.known[_MASK] = Spelled(self.assign("on", f"and_({self.mask}, {condition})" if self.mask else condition))
+
+    def below(self, size: Size, limit: Size) -> None:
+        if not never_above(size + 1, limit):
+            self.only(f"{self.size(size)} < {self.size(limit)}")
+
+    def shared(self, dtype: str, count: int) -> str:
+        """An array in the block's shared memory. Those who ask for the same kind get the same one."""
+        if (dtype, count) not in self._shared:
+            self._shared[dtype, count] = self.shared_bytes
+            self.shared_bytes += -(-count * np.dtype(dtype).itemsize // WIDEST_COPY) * WIDEST_COPY
+        return self.assign("room", f"shared({word_for(dtype)}, {count}, {self._shared[dtype, count]})")
+
+    def join_team(self, name: str, dtype: str, combiner: str, team: int, adjacent: bool) -> None:
+        """Combine the members' `name` in the first. Those of one warp meet in registers, and warps in shared memory."""
+        spacing = 1 if adjacent else self.threads // team
+        reach = spacing * team
+        while spacing < min(reach, WARP):
+            self.line(f"{name} = {applied(combiner, name, f'exchange({name}, {spacing})')}")
+            spacing *= 2
+        if spacing < reach:
+            room = self.shared(dtype, self.threads)
+            self.line(f"write({self.at(room, self.thread)}, {name})")
+            self.line("barrier()")
+            with self.repeated(reach // spacing - 1, "other", unrolled=True) as other:
+                place = self.at(room, self.thread + (other + 1) * spacing)
+                first = f"{self.size(self.thread % reach)} < {spacing}"
+                self.line(f"{name} = {applied(combiner, name, f'read({place}, {first})')}")
+            self.line("barrier()")
+
+    def rank(self, keys: str, count: str, bits: Size, key: str) -> str:
+        """How many of the sorted `keys` are below `key`, among the first `count` and at most `2**bits`."""
+        last = self.assign("last", f"minimum({count}, shift_left(1, {self.size(bits)}))")
+        rank = self.assign("rank", "int64(0)")
+        with self.repeated(bits + 1, "level") as level:
+            probe = self.assign("probe", f"{rank} + shift_left(1, {self.size(bits - level)})")
+            self.only(f"{probe} <= {last}")
+            self.only(f"read({keys} + ({probe} - 1){self.masking}) < {key}")
+            self.line(f"{rank} = where({self.mask}, {probe}, {rank})")
+        return rank
+
+    def at(self, array: str, place: Size) -> str:
+        return array if place == 0 else f"{array} + ({self.size(place)})"
+
+    def address(self, access: Access) -> str:
+        return self.pointer(access.buffer, self.layouts.offset(access))
+
+    def load(self, access: Access) -> Spelled:
+        if access not in self.known:
+            address = self.address(access)
+            with self.scope():
+                self._keep_inside(access)
+                name = self.assign("x", f"read({address}{self.masking})")
+            self.known[access] = Spelled(name)
+        return self.known[access]
+
+    def statements(self, expressions: Iterable[Expression], stores: Sequence[Store]) -> None:
+        """Compute `expressions`, operands first, and then store."""
+        for each in expressions:
+            if each not in self.known:
+                self.known[each] = self._expression(each)
+        for store, address in [(store, self.address(store.access)) for store in stores]:
+            is_commit = self.guarded and store.access.buffer.kind == "variable"
+            fault = self._expression(load(Access(FAULT, ()))).text if is_commit else None
+            with self.scope():
+                if fault:
+                    self.only(f"{fault} == 0")
+                self._keep_inside(store.access)
+                self.line(f"write({address}, {self.known[store.value].text}{self.masking})")
+
+    def _keep_inside(self, access: Access) -> None:
+        """Kernels go on after a failed check, with index 0, which an empty axis lacks."""
+        lookups = sorted((atom for atom in access.leaves if isinstance(atom, Lookup)), key=lambda atom: atom.serial)
+        for extent in (*(atom.extent for atom in lookups), *(each for each in access.buffer.shape if each == 0)):
+            self.below(0, extent)
+
+    def _atom(self, atom: Atom) -> str:
+        if isinstance(atom, Quotient) and atom not in self.known:
+            top, bottom = map(self.size, atom.parts)
+            word = "quotient" if bounds(atom.parts[0])[0] >= 0 else "floordiv"
+            self.known[atom] = Spelled(self.assign("q", f"{word}({top}, {bottom})"))
+        elif isinstance(atom, Rank) and atom not in self.known:
+            count, key = self.size(atom.access.buffer.shape[1]), self.size(atom.key)
+            self.known[atom] = Spelled(self.rank(self.address(atom.access), count, atom.bits, key))
+        return super()._atom(atom)
+
+    def _expression(self, expression: Expression) -> Spelled:
+        if isinstance(expression, Load):
+            return self.load(expression.access)
+        if isinstance(expression, Number):
+            return Spelled(self.number(expression))
+        if isinstance(expression, Check):
+            index, extent = self.known[expression.operands[0]].text, self.size(expression.extent)
+            rest = f"{expression.number}, {self.parameter(FAULT)}, {self.parameter(REPORT)}{self.masking}"
+            return Spelled(self.assign("t", f"check_index({index}, {extent}, {rest})"))
+        assert isinstance(expression, Apply)
+        return Spelled(self.assign("t", self.operation(expression)))

@@ -1,0 +1,169 @@
+"""Words by which a warp multiplies tiles that lie in shared memory.
+
+Sums are kept in fragments of 16 x 8. In each, the thread numbered 4 * group + place holds the rows `group` and
+`group + 8` of the columns `2 * place` and `2 * place + 1`, as the instruction `mma.m16n8k8` has it.
+
+Tensor cores read 11 bits of a float32. So each operand is split into a high part and the rest, and three products make
+up for that. They also round their sums towards zero, so the main product's are added up outside them after each tile.
+Plain TF32 does neither.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+
+from llvmlite import ir
+from numba.core import datamodel
+
+from ...kernels.intrinsics import memory as plain
+from ...kernels.maths.floats import magnitude
+from ...kernels.types import POINTER, Kind, Operand, Pointer, Site, memory_type, nothing, word
+from ...llvm.builder import FLOAT, INT32, WORD, Value, call_named, constant
+from ..hardware import TF32_HALF, TF32_KEPT, TF32_TOP, WARP
+from .threads import special
+
+Cell = tuple[int, int]  # a row and a column, counted from the thread's first
+HIGH, REST = 0, 1  # the parts of an operand
+
+
+class Sums(Kind):
+    """A thread's share of a warp's sums, and as many small corrections."""
+
+    def __init__(self, dtype: str, rows: int, columns: int) -> None:
+        super().__init__(f"{rows} x {columns} sums of {dtype}", POINTER, dtype)
+        self.rows, self.columns = rows, columns
+
+    def fragments(self) -> Iterator[list[Cell]]:
+        for row, column in itertools.product(range(0, self.rows, 16), range(0, self.columns, 8)):
+            yield [(row + down, column + across) for down in (0, 8) for across in (0, 1)]
+
+    @property
+    def cells(self) -> list[Cell]:
+        return [cell for fragment in self.fragments() for cell in fragment]
+
+
+datamodel.register_default(Sums)(lambda manager, kind: datamodel.models.PrimitiveModel(manager, kind, kind.llvm))
+
+
+def _sums_type(dtype: Operand, rows: Operand, columns: Operand) -> Sums:
+    return Sums(dtype.dtype, rows.number, columns.number)
+
+
+@word(_sums_type)
+def zero_sums(site: Site, *arguments: Operand) -> Operand:
+    kind = _sums_type(*arguments)
+    room = ir.ArrayType(memory_type(kind.dtype), 2 * len(kind.cells))
+    sums = Operand(kind, site.stack(room))
+    site.put(sums.raw, room(None))
+    return sums
+
+
+@word(nothing)
+def add_product(site: Site, sums: Operand, *arguments: Operand) -> None:
+    """`add_product(sums, left, row_stride, depth_stride, right, column_stride, depth_stride, depth)`."""
+    totals, corrections = _held(site, sums)
+    if sums.dtype == "float32":
+        fresh = dict.fromkeys(totals, Value(site.builder, constant(FLOAT, 0)))
+        products = (corrections, REST, HIGH), (fresh, HIGH, HIGH), (corrections, HIGH, REST)
+        _on_tensor_cores(site, sums.kind, *_operands(site, arguments), products)
+        totals = {cell: total + fresh[cell] for cell, total in totals.items()}
+    else:
+        (left, right, depth), (group, place) = _operands(site, arguments), _place_in_warp(site)
+        for level in range(depth):
+            rows = {row: left.at(group, row, 0, level) for row, _ in totals}
+            columns = {column: right.at(place * 2, column, 0, level) for _, column in totals}
+            totals = {(r, c): rows[r].intrinsic("fma", columns[c], total) for (r, c), total in totals.items()}
+    _hold(site, sums, [*totals.values(), *corrections.values()])
+
+
+@word(nothing)
+def add_tf32_product(site: Site, sums: Operand, *arguments: Operand) -> None:
+    """As `add_product`, with the high parts alone."""
+    totals, _ = _held(site, sums)
+    _on_tensor_cores(site, sums.kind, *_operands(site, arguments), [(totals, HIGH, HIGH)])
+    _hold(site, sums, totals.values())
+
+
+@word(nothing)
+def spill_sums(site: Site, sums: Operand, *target: Operand) -> None:
+    """`spill_sums(sums, target, row_stride, column_stride)`."""
+    tile, (group, place), (totals, corrections) = _Tile(site, *target), _place_in_warp(site), _held(site, sums)
+    for cell, total in totals.items():
+        # The rest of an infinite operand is NaN, and the main product alone is then right.
+        value = (magnitude(total) < math.inf).select(total + corrections[cell], total)
+        site.put(tile.address(group, cell[0], place * 2, cell[1]).raw, value.raw)
+
+
+class _Tile:
+    """A matrix in shared memory. Positions come as the thread's own part and a constant, which folds into a load."""
+
+    def __init__(self, site: Site, start: Operand, along: Operand, deep: Operand) -> None:
+        self._site, self._start, self._along, self._deep = site, start, along.number, deep.number
+
+    def address(self, own_line: Value, line: int, own_level: Value | int, level: int) -> Operand:
+        own = self._site.moved(self._start, own_line * self._along + own_level * self._deep)
+        return self._site.moved(own, line * self._along + level * self._deep)
+
+    def at(self, own_line: Value, line: int, own_level: Value | int, level: int) -> Value:
+        return plain.load(self._site, self.address(own_line, line, own_level, level))
+
+
+def _operands(site: Site, arguments: Sequence[Operand]) -> tuple[_Tile, _Tile, int]:
+    return _Tile(site, *arguments[:3]), _Tile(site, *arguments[3:6]), arguments[6].number
+
+
+def _place_in_warp(site: Site) -> tuple[Value, Value]:
+    lane = special(site, "tid.x").convert("zext", WORD) & (WARP - 1)
+    return lane >> 2, lane & 3
+
+
+def _held(site: Site, sums: Operand) -> tuple[dict[Cell, Value], dict[Cell, Value]]:
+    cells, start = sums.kind.cells, Operand(Pointer(sums.dtype), sums.raw)
+    values = [plain.load(site, site.moved(start, number)) for number in range(2 * len(cells))]
+    return dict(zip(cells, values, strict=False)), dict(zip(cells, values[len(cells) :], strict=True))
+
+
+def _hold(site: Site, sums: Operand, values: Iterable[Value]) -> None:
+    for number, value in enumerate(values):
+        site.put(site.moved(sums, number).raw, value.raw)
+
+
+def _on_tensor_cores(
+    site: Site,
+    kind: Sums,
+    left: _Tile,
+    right: _Tile,
+    depth: int,
+    products: Sequence[tuple[dict[Cell, Value], int, int]],
+) -> None:
+    """Each of `products` is some sums, and the parts of the two operands that are multiplied into them."""
+    group, place = _place_in_warp(site)
+    for level in range(0, depth, 8):
+        rows = {
+            row: _split([left.at(group, row + down, place, level + deeper) for deeper in (0, 4) for down in (0, 8)])
+            for row in range(0, kind.rows, 16)
+        }
+        columns = {
+            column: _split([right.at(group, column, place, level + deeper) for deeper in (0, 4)])
+            for column in range(0, kind.columns, 8)
+        }
+        for sums, first, second in products:
+            for cells in kind.fragments():
+                operands = [*rows[cells[0][0]][first], *columns[cells[0][1]][second], *(sums[cell] for cell in cells)]
+                sums.update(zip(cells, _mma(site, operands), strict=True))
+
+
+def _split(values: list[Value]) -> tuple[list[Value], list[Value]]:
+    """The bits of each value rounded to TF32, and those of the rest."""
+    pairs = ((value, value.convert("bitcast", INT32)) for value in values)
+    highs = [(magnitude(value) < TF32_TOP).select(bits + TF32_HALF, bits) & TF32_KEPT for value, bits in pairs]
+    rests = (value - high.convert("bitcast", FLOAT) for value, high in zip(values, highs, strict=True))
+    return highs, [rest.convert("bitcast", INT32) for rest in rests]
+
+
+def _mma(site: Site, operands: list[Value]) -> list[Value]:
+    kind = ir.LiteralStructType([FLOAT] * 4)
+    sums = call_named(site.builder, "llvm.nvvm.mma.m16n8k8.row.col.tf32", kind, [each.raw for each in operands])
+    return [Value(site.builder, site.builder.extract_value(sums, number)) for number in range(4)]

@@ -1,0 +1,96 @@
+"""Words that read and write memory. A thread whose `mask` is false touches none, and reads 0."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager, nullcontext
+
+from llvmlite import ir
+
+from ....dsl.types import KINDS
+from ....runtime.cuda.program import ALIGNMENT, Report
+from ...kernels import maths
+from ...kernels.intrinsics import memory as plain
+from ...kernels.types import POINTER, Operand, Pointer, Site, itemsize, nothing, vector, word
+from ...llvm.builder import BYTE, INT32, VOID, WORD, Value, call_named
+
+GLOBAL, SHARED = 1, 3  # LLVM's address spaces
+SHARED_NAME = "shared_memory"
+
+
+def _masked(site: Site, mask: Operand | None) -> AbstractContextManager[object]:
+    return site.builder.if_then(mask.raw) if mask else nullcontext()
+
+
+@word(lambda pointer, mask=None: vector(pointer.dtype))
+def read(site: Site, pointer: Operand, mask: Operand | None = None) -> Value:
+    builder, before = site.builder, site.builder.block
+    with _masked(site, mask):
+        value, inside = plain.load(site, pointer), builder.block
+    if mask is None:
+        return value
+    merged = builder.phi(value.type)
+    merged.add_incoming(value.raw, inside)
+    merged.add_incoming(value.like(0).raw, before)
+    return Value(builder, merged)
+
+
+@word(nothing)
+def write(site: Site, pointer: Operand, x: Operand, mask: Operand | None = None) -> None:
+    with _masked(site, mask):
+        plain.store(site, pointer, x)
+
+
+@word(lambda dtype, count, start: Pointer(dtype.dtype))
+def shared(site: Site, dtype: Operand, count: Operand, start: Operand) -> Operand:
+    """`count` elements of the block's shared memory, from byte `start` on."""
+    builder = site.builder
+    memory = builder.module.globals.get(SHARED_NAME)
+    if memory is None:
+        memory = ir.GlobalVariable(builder.module, ir.ArrayType(BYTE, 0), SHARED_NAME, SHARED)
+        memory.align = ALIGNMENT
+    first = builder.addrspacecast(memory, POINTER)
+    return Operand(Pointer(dtype.dtype), builder.gep(first, [WORD(start.number)], source_etype=BYTE))
+
+
+@word(nothing)
+def copy_ahead(site: Site, target: Operand, source: Operand, count: Operand, mask: Operand | None = None) -> None:
+    """Start to copy `count` elements to shared memory, or zeros if masked. Both places are aligned to their size."""
+    builder, size = site.builder, count.number * itemsize(source.dtype)
+    places = [builder.addrspacecast(x.raw, BYTE.as_pointer(space)) for x, space in ((target, SHARED), (source, GLOBAL))]
+    real = builder.select(mask.raw, INT32(size), INT32(0)) if mask else INT32(size)
+    call_named(builder, f"llvm.nvvm.cp.async.ca.shared.global.{size}.s", VOID, [*places, real])
+
+
+@word(nothing)
+def close_copies(site: Site) -> None:
+    """The copies that this thread has started since the last time become one group."""
+    call_named(site.builder, "llvm.nvvm.cp.async.commit.group", VOID, [])
+
+
+@word(nothing)
+def await_copies(site: Site, left: Operand) -> None:
+    """Wait until all this thread's groups but the last `left` have landed."""
+    call_named(site.builder, "llvm.nvvm.cp.async.wait.group", VOID, [INT32(left.number)])
+
+
+@word(lambda *_: vector("int64"))
+def check_index(
+    site: Site,
+    index: Operand,
+    extent: Operand,
+    number: Operand,
+    fault: Operand,
+    report: Operand,
+    mask: Operand | None = None,
+) -> Value:
+    """An index wrapped if negative. One that is out of range gives 0, and the first such sets `fault` and reports."""
+    builder = site.builder
+    given, length = maths.cast(site.value(index), index.dtype, "int64"), site.value(extent)
+    wrapped = (given < 0).select(given + length, given) if KINDS[index.dtype] == "i" else given
+    outside = (wrapped < 0) | (wrapped >= length)
+    with builder.if_then((outside & site.value(mask) if mask else outside).raw, likely=False):
+        exchange = builder.cmpxchg(builder.bitcast(fault.raw, WORD.as_pointer()), WORD(0), WORD(1), "monotonic")
+        with builder.if_then(builder.extract_value(exchange, 1)):
+            for field, value in {Report.CHECK: site.value(number), Report.INDEX: given, Report.EXTENT: length}.items():
+                site.put(site.moved(report, field.value).raw, value.raw)
+    return outside.select(0, wrapped)

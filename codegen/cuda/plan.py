@@ -1,0 +1,96 @@
+"""From a graph to a program."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from ...runtime.cuda.program import ENTRY, Feeding, Kernel, Program, Role
+from ...runtime.program import Operand, Variable
+from ...runtime.values.layout import Layout
+from ..graph.shapes import Read
+from ..ir.index import nominal, product
+from ..ir.loops import Buffer
+from ..ir.terms import Graph
+from ..kernels.printer import Parameter, anonymous_names
+from ..passes.fuse import fuse
+from ..passes.lower import lower
+from ..passes.memory import lifetimes, plan_arena
+from ..passes.order import order
+from .emit.loops import Emitted, emit
+from .host import launch_text, plan_text, repeated
+from .schedule.grouping import FAULT, REPORT, Group, group
+from .schedule.layouts import Layouts
+from .schedule.scatters import with_sorted_scatters
+from .transfers import for_calls, for_fit
+
+SMALLEST_REUSED = 1 << 20  # bytes; kernels that share a place must wait for each other, which small gains do not repay
+
+
+class Backend:
+    """All decisions on one graph. With `feeding`, they are for a step of `fit`."""
+
+    def __init__(self, graph: Graph, feeding: Feeding | None, precision: str) -> None:
+        routine = order(fuse(with_sorted_scatters(lower(graph), graph.prologue)))
+        self._prologue, self._routine, self._feeding = graph.prologue, routine, feeding
+        self._transfers = transfers = for_calls(routine) if feeding is None else for_fit(routine, feeding)
+        inputs = (*transfers.arguments, *routine.variables, *routine.constants)
+        self._operands = (*inputs, *transfers.results, FAULT, REPORT, *transfers.extras)
+        self._guarded = any(nest.checks for nest in (*transfers.before, *routine.nests))
+        self._layouts = Layouts(routine.nests)
+        self.groups = group(transfers.before, routine.nests, transfers.after, self._layouts, precision)
+        steps = lifetimes(
+            (each.within, [x for phase in each.phases for x in phase.nest.buffers]) for each in self.groups
+        )
+        own = {buffer for step in steps for buffer in step} - set(self._operands)
+        sizes = {buffer: product(buffer.shape) * buffer.itemsize for buffer in own}
+        small = [buffer for step in steps for buffer in step if nominal(sizes.get(buffer, 0)) < SMALLEST_REUSED]
+        self.arena = plan_arena([small, *steps, small], sizes)
+
+    def program(self, name: str) -> Program:
+        places = {buffer: f"operands[{number}]" for number, buffer in enumerate(self._operands)}
+        places |= {buffer: f"slots[{slot}]" for buffer, slot in self.arena.slots.items()}
+        unwritten = {*self.arena.slots, *self._transfers.results}
+        kernels, launches = [], []
+        for number, each in enumerate(self.groups):
+            emitted = self.emitted(each)
+            parameters = emitted.text.parameters
+            dtypes = tuple(parameter.dtype if isinstance(parameter, Buffer) else None for parameter in parameters)
+            roles = tuple(_role(parameter, each, unwritten) for parameter in parameters)
+            unwritten -= each.uses.written
+            kernels.append(Kernel(emitted.text.source, dtypes, roles, emitted.threads, emitted.shared_bytes))
+            launches.append((each.launched_within, launch_text(number, emitted.blocks, parameters, places)))
+        routine, definitions = self._routine, self._prologue.symbols.values()
+        return Program(
+            name,
+            _described(routine.arguments),
+            tuple(map(self._variable, routine.variables)),
+            _described(routine.constants),
+            _described(self._transfers.results),
+            routine.replaced,
+            0,
+            self._feeding,
+            tuple(each.operand for each in definitions if isinstance(each, Read) and each.axis is None),
+            self._transfers.staged,
+            tuple(kernels),
+            plan_text(self._prologue, self._transfers.results, self.arena.slot_bytes, repeated(launches, places)),
+        )
+
+    def emitted(self, kernel: Group, title: str = ENTRY, name: Callable[[Parameter], str] | None = None) -> Emitted:
+        return emit(kernel, self._layouts, self._guarded, title, name or anonymous_names())
+
+    def _variable(self, buffer: Buffer) -> Variable:
+        written = any(buffer in each.uses.written for each in self.groups)
+        touched = written or any(buffer in each.uses.read for each in self.groups)
+        return Variable(buffer.dtype, len(buffer.shape), Layout.plain(len(buffer.shape)) if touched else None, written)
+
+
+def _role(parameter: Parameter, kernel: Group, unwritten: set[Buffer]) -> Role:
+    if not isinstance(parameter, Buffer):
+        return Role.NUMBER
+    if parameter not in kernel.uses.written:
+        return Role.READ
+    return Role.CREATE if parameter in unwritten and not kernel.within else Role.UPDATE
+
+
+def _described(buffers: Sequence[Buffer]) -> tuple[Operand, ...]:
+    return tuple(Operand(buffer.dtype, len(buffer.shape)) for buffer in buffers)

@@ -1,0 +1,50 @@
+"""Ways to turn a nest into two that a GPU runs sooner."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ...ir.index import Loop, nominal, product
+from ...ir.loops import Access, Buffer, Load, Nest, Store, Total, axes_of, load, nominal_turns
+from .layouts import Layouts
+from .tiling import Tiling, is_scattered
+
+READS_WORTH_PACKING = 128
+
+
+def in_parts(nest: Nest, parts: int, loops: Sequence[Loop]) -> tuple[Nest, Nest]:
+    """A nest that stores each part's totals, in the order of `loops`, and one that joins them and does the epilogue."""
+    part, again = Loop(parts), Loop(parts)
+    shape, index = axes_of(loops)
+    stores, joined = [], {}
+    for total in nest.totals:
+        buffer = Buffer("parts", total.dtype, (parts, *shape))
+        stores.append(Store(Access(buffer, (part.index, *index)), total))
+        operand = load(Access(buffer, (again.index, *index)))
+        joined[total] = Total(total.dtype, (operand,), total.kind.replace("dot", "sum"))
+    second = replace(nest, inner_loops=(again,)).replacing(joined)
+    return replace(nest, loops=(part, *nest.loops), stores=tuple(stores)), second
+
+
+def detached(nest: Nest) -> tuple[Nest, Nest]:
+    """A nest that does the stores of the inner loops, and one that reduces what they have stored."""
+    first = replace(nest, loops=(*nest.inner_loops, *nest.loops), stores=nest.inner_stores, inner_loops=())
+    stored = {each.value: load(each.access) for each in nest.inner_stores if each.value not in nest.epilogue}
+    return replace(first, inner_stores=()), nest.replacing(stored)
+
+
+def packed(nest: Nest, tiling: Tiling, layouts: Layouts) -> tuple[Nest, Nest] | None:
+    """A copy of an operand that many tiles would gather from, in the order that they want, and the product on that."""
+    for side, other in ((tiling.left, tiling.right), (tiling.right, tiling.left)):
+        source = side.access
+        loops = tuple(loop for loop in (*tiling.batch, *side.loops, *tiling.inner_loops) if loop in source.leaves)
+        grows = nominal_turns(loops) > nominal(product(source.buffer.shape))
+        reread = nominal_turns(other.loops) >= READS_WORTH_PACKING
+        if reread and not grows and source.buffer.kind != "packed" and is_scattered(side, tiling.inner_loops, layouts):
+            shape, index = axes_of(loops)
+            target = Access(Buffer(f"packed {source.buffer.name}", source.buffer.dtype, shape, "packed"), index)
+            copy = Nest(loops, (Store(target, load(source)),), within=nest.within, origins=nest.origins)
+            reads = (each for each in nest.body if isinstance(each, Load) and each.access == source)
+            return copy, nest.replacing(dict.fromkeys(reads, load(target)))
+    return None

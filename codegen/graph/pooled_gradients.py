@@ -1,0 +1,96 @@
+"""Gradients of a convolution that feeds a max pool, computed from each window's one non-zero entry alone."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from ...dsl import tensor as T
+from ...dsl.graph import rewrite
+from ...dsl.primitives import Declare, Elementwise, Gather, Identity, Scatter, Unslice
+from ...dsl.primitives.convolution import Convolution
+from ...dsl.primitives.pooling import OnePerWindow, Pool, places_in_window
+from ...dsl.primitives.windows import counter, cropped
+from ...dsl.variable import TensorVariable
+from ...runtime.values.origin import attributed_to
+
+# Each entry costs an address and runs along the channels, so it takes this much work to gain from leaving out zeros.
+SMALLEST_WINDOW, FEWEST_CHANNELS, FEWEST_WEIGHTS = 4, 16, 128
+
+
+def skip_pooled_zeros(roots: Sequence[TensorVariable]) -> list[TensorVariable]:
+    return rewrite(roots, _sparse_form)
+
+
+def _sparse_form(node: TensorVariable) -> TensorVariable | None:
+    op = node.op
+    if not isinstance(op, Convolution) or op.result == "output" or op.groups > 1:
+        return None
+    other, g, *sizes = node.inputs
+    marked = _marked(g)
+    if marked is None or math.prod(window := marked.op.window) < SMALLEST_WINDOW:  # type: ignore[attr-defined]
+        return None
+    with attributed_to(node.origin):
+        code, rank = marked.inputs[1], len(window)
+        entries = Pool("sum", window, window)(g, *T.extents(code)[2:])
+        places = [
+            T.cast(counter(code.shape[2 + i], 2 + i, code.ndim) * window[i] + inside, "int64")
+            for i, inside in enumerate(places_in_window(code, window))
+        ]
+        indices = [counter(code.shape[0], 0, code.ndim, "int64"), *places]
+        make = _to_filters if op.result == "filters" else _to_image
+        sparse = make(op, other, T.shape_padright(entries, 1 + rank), indices, sizes)
+        channels, taps = other.shape[1], math.prod(sizes[2::4])
+        pays = (channels >= FEWEST_CHANNELS) & (channels * taps >= FEWEST_WEIGHTS)
+        return T.patternbroadcast(T.switch(pays, sparse, op.expand(*node.inputs)), node.broadcastable)
+
+
+def _marked(g: TensorVariable, depth: int = 8) -> TensorVariable | None:
+    """The pool's gradient outside whose entries `g` is zero too, if it comes from one through an activation."""
+    if isinstance(g.op, OnePerWindow):
+        return g
+    name = g.op.name if isinstance(g.op, Elementwise) else "neg" if type(g.op) in (Declare, Identity) else None
+    if not depth or name not in ("mul", "div", "neg", "add", "sub", "where"):
+        return None
+    if name in ("mul", "div", "neg"):
+        return next(filter(None, (_marked(x, depth - 1) for x in g.inputs[: 1 + (name == "mul")])), None)
+    found = {_marked(x, depth - 1) for x in g.inputs[-2:] if T.operands.literal(x) != 0}
+    return found.pop() if len(found) == 1 else None
+
+
+def _gathering_order(rank: int) -> list[int]:
+    """From the windows' (batch, channel, place, tap, place, tap, ...) to (batch, *places, channel, *taps)."""
+    return [0, *range(2, 2 + 2 * rank, 2), 1, *range(3, 2 + 2 * rank, 2)]
+
+
+def _to_filters(
+    op: Convolution,
+    image: TensorVariable,
+    entries: TensorVariable,
+    indices: Sequence[TensorVariable],
+    sizes: Sequence[TensorVariable],
+) -> TensorVariable:
+    rank = len(op.strides)
+    view, _ = op.image_windows(image, op.axes(sizes))
+    return T.sum(entries * Gather()(view.dimshuffle(_gathering_order(rank)), *indices), [0, *range(2, 2 + rank)])
+
+
+def _to_image(
+    op: Convolution,
+    filters: TensorVariable,
+    entries: TensorVariable,
+    indices: Sequence[TensorVariable],
+    sizes: Sequence[TensorVariable],
+) -> TensorVariable:
+    axes, order = op.axes(sizes), _gathering_order(len(op.strides))
+    shape = [entries.shape[0], *(axis.output for axis in axes), filters.shape[1], *(axis.filters for axis in axes)]
+    spread = filters.dimshuffle("x", 0, *"x" * len(axes), *range(1, filters.ndim))
+    # A place gets at most one entry from each filter.
+    result = Scatter("add", is_spread=True)(T.zeros(shape, filters.dtype), entries * spread, *indices)
+    result = result.dimshuffle([order.index(axis) for axis in range(len(order))])
+    for i, axis in enumerate(axes):
+        start, step = op.first_tap(axis)
+        result = Unslice(2 + i, 2, False)(result, *map(T.operands.as_size, (start, axis.stride, step, axis.padded)))
+    for i, axis in enumerate(axes):
+        result = cropped(result, 2 + i, axis.before, axis.image)
+    return result

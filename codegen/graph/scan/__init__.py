@@ -1,0 +1,1 @@
+"""The rewrites that make `scan` fast."""

@@ -1,0 +1,30 @@
+"""Products that need no state move before the loop, where one large product does for all steps."""
+
+from __future__ import annotations
+
+from ....dsl.batching import can_batch
+from ....dsl.primitives import Contract
+from ....dsl.scan.step import Nodes, Step, depending
+from .all_steps import for_all_steps
+
+
+def move_before(step: Step) -> None:
+    """Elementwise work stays behind, where it costs no memory, unless it completes an output."""
+    movable = _stateless(step)
+    products = [node for node in movable if isinstance(node.op, Contract) and not set(node.inputs) <= movable.keys()]
+    operands = [each for node in products for each in node.inputs if each in movable and each.inputs]
+    made = depending(step.outputs, set(products))
+    moved = dict.fromkeys([*products, *operands, *(node for node in step.outputs if node in movable and node in made)])
+    sequences = for_all_steps(step, moved)
+    step.substitute({node: step.add_sequence(sequences[node]) for node in moved})
+
+
+def _stateless(step: Step) -> Nodes:
+    """The nodes that can be computed for all steps from the sequences."""
+    varying = step.varying()
+    found: Nodes = {}
+    for node in varying:
+        is_ready = all(each in found or each not in varying for each in node.inputs)
+        if node in step.sequences or (is_ready and can_batch(node, varying)):
+            found[node] = None
+    return found

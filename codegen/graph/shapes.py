@@ -1,0 +1,311 @@
+"""Extents as symbols: which ones vary between calls, how a call computes them, and what it must check of them."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...dsl import primitives as ops
+from ...dsl.graph import Array, postorder
+from ...dsl.sizes import Sizes
+from ...dsl.variable import TensorVariable
+from ..build import DataDependentSize
+from ..ir.index import (
+    Atom,
+    Index,
+    Shape,
+    Size,
+    Symbol,
+    bounds,
+    evaluate,
+    leaves,
+    never_above,
+    nominal,
+    product,
+    split_multiples,
+    substitute,
+)
+
+LARGEST_EXTENT = 2**48  # keeps offsets far from overflow
+LARGEST_SIZE_VECTOR = 64  # integer tensors beyond this are data, not shapes
+FEW_NOMINAL = 24
+STEPS_NOMINAL = 48
+
+
+class Read(NamedTuple):
+    """An operand's extent along `axis`, or with None its own value."""
+
+    operand: int
+    axis: int | None
+
+
+class Derived(NamedTuple):
+    """An integer scalar op on other sizes. "copy" is its one operand."""
+
+    name: str
+    operands: tuple[Size, ...]
+
+
+@dataclass
+class Prologue:
+    """What a call does before any kernel: compute each symbol, then test that the program serves it."""
+
+    symbols: dict[Symbol, Read | Derived] = field(default_factory=dict)
+    fixed: dict[Read, int] = field(default_factory=dict)
+    zero: dict[Size, None] = field(default_factory=dict)  # ordered sets
+    not_negative: dict[Size, None] = field(default_factory=dict)
+    broken: tuple[Size, ...] = ()  # if the call at hand broke a demand: it is broken whenever one of these is negative
+
+
+class SymbolicSizes(Sizes):
+    """Runs shape rules on symbols while knowing each one's value in the call at hand.
+
+    A demand that this call breaks is the user's error. One that it meets becomes a test in the prologue, and an
+    equality also removes a symbol, so that extents that must agree have one form. With `few` None, all the
+    lengths from 1 up are one size class.
+    """
+
+    def __init__(self, few: int | None) -> None:
+        self.few = few
+        self.prologue = Prologue()
+        self.shapes: dict[TensorVariable, Shape] = {}
+        self.scalars: dict[TensorVariable, tuple[Read, int]] = {}  # integer operands that sizes may depend on
+        self.bodies: dict[TensorVariable, SymbolicSizes] = {}
+        self._values: dict[TensorVariable, Array] = {}
+        self._actual: dict[Atom, int] = {}
+        self._derived: dict[Derived, Size] = {}
+        self._extents: set[Atom] = set()
+        self._solved: dict[Atom, Size] = {}
+        self._outer: SymbolicSizes | None = None  # around a loop's body
+        self._sources: Mapping[TensorVariable, TensorVariable] = {}
+
+    def infer_all(self, nodes: Sequence[TensorVariable]) -> None:
+        """Find the shapes that are not yet known, and the integers that they depend on."""
+        for node in nodes:
+            if isinstance(node, ops.TensorConstant):
+                self.shapes[node] = node.data.shape
+            elif node not in self.shapes:
+                self.shapes[node] = tuple(self.infer(node.op, node.inputs, node.origin))
+                if isinstance(node.op, ops.Loop):
+                    self.bodies[node] = self._newest_body
+                for each in node.op.size_inputs(node.inputs):
+                    self.value(each)
+
+    def of_body(
+        self,
+        nodes: Sequence[TensorVariable],
+        shapes: Mapping[TensorVariable, Shape],
+        sources: Mapping[TensorVariable, TensorVariable],
+    ) -> SymbolicSizes:
+        inner = self._newest_body = copy.copy(self)
+        inner.shapes, inner.bodies, inner._values = dict(shapes), {}, {}
+        inner._outer, inner._sources = self, sources
+        inner.infer_all(nodes)
+        return inner
+
+    def read_extent(self, read: Read, actual: int, varies: bool, stepped: bool) -> Size:
+        stepped = stepped or self.few is None
+        if varies and actual > (0 if stepped else 1):
+            return self._classed(read, actual, stepped)
+        self.prologue.fixed[read] = actual
+        return actual
+
+    def resolve(self, size: Size) -> Size:
+        while not leaves(size).isdisjoint(self._solved):
+            size = substitute(size, self._solved)
+        return size
+
+    def shape(self, node: TensorVariable) -> Shape:
+        return tuple(self.resolve(size) for size in self.shapes[node])
+
+    def shown(self, size: Size) -> int:
+        return int(evaluate(size, self._actual.__getitem__))
+
+    def equal(self, first: Size, second: Size) -> bool:
+        if self.shown(first) != self.shown(second):
+            self.prologue.broken = first - second, second - first
+            return False
+        self.unify(first, second)
+        return True
+
+    def ordered(self, low: Size, high: Size) -> bool:
+        if self.shown(low) > self.shown(high):
+            self.prologue.broken = (high - low,)
+            return False
+        if not never_above(low, high):
+            self.prologue.not_negative[high - low] = None
+        return True
+
+    def unify(self, first: Size, second: Size) -> None:
+        gap = self.resolve(first - second)
+        if not isinstance(gap, Index):
+            return
+        self.prologue.zero[gap] = None
+        for symbol in sorted(leaves(gap), key=lambda each: (each in self._extents, -each.serial)):
+            factor, rest = split_multiples(gap, symbol.index)
+            if isinstance(factor, int) and (value := split_multiples(-rest, factor))[1] == 0:
+                if symbol not in self._extents or leaves(value[0]) <= self._extents:
+                    self._solved[symbol] = value[0]
+                return
+
+    def step_count(self, node: TensorVariable) -> Size:
+        return self.extent(node, stepped=True)
+
+    def extent(self, node: TensorVariable, stepped: bool = False) -> Size:
+        size: Size = super().extent(node)
+        if leaves(size) <= self._extents:
+            return size
+        actual, stepped = self.shown(size), stepped or self.few is None
+        classed = self._classed(Derived("copy", (size,)), actual, stepped) if actual > (0 if stepped else 1) else actual
+        self.unify(size, classed)
+        return classed
+
+    def value(self, node: TensorVariable) -> Size:
+        values = self._folded(node)
+        if values is not None:
+            return self.resolve(values.item())
+        if self._outer is None:
+            raise DataDependentSize(node)
+        raise NotImplementedError(
+            f"{node.origin}: a shape or a slice's bounds inside scan cannot depend on what the step computes. "
+            "Index with an array, such as x[i + arange(n)], or use a mask"
+        )
+
+    def _folded(self, node: TensorVariable) -> Array | None:
+        def needed(each: TensorVariable) -> Sequence[TensorVariable]:
+            return () if each in self._values or isinstance(each.op, ops.Extent | ops.Pick) else each.inputs
+
+        for each in postorder([node], needed):
+            if each not in self._values:
+                with np.errstate(all="ignore"):
+                    values = self._fold(each)
+                if values is None:
+                    return None
+                self._values[each] = np.asarray(values, object)
+        return self._values[node]
+
+    def _fold(self, node: TensorVariable) -> Any:
+        """The sizes that a small integer tensor holds, or None if only its data can tell."""
+        shape = self.shape(node)
+        if np.dtype(node.dtype).kind == "f" or not all(isinstance(extent, int) for extent in shape):
+            return None
+        if nominal(product(shape)) > LARGEST_SIZE_VECTOR:
+            return None
+        if node in self.scalars:
+            return self._symbol(*self.scalars[node]).index
+        if self._outer and (source := self._sources.get(node)) is not None:
+            return self._outer._folded(source) if source.ndim else self._outer.value(source)
+        if isinstance(node.op, ops.Pick):
+            return None
+        if isinstance(node.op, ops.Extent):
+            return self.shape(node.inputs[0])[node.op.axis]
+        inputs = [self._values[each] for each in node.inputs]
+        match node.op:
+            case ops.Constant():
+                return np.asarray(node.data, np.int64).astype(object)  # type: ignore[attr-defined]
+            case ops.Input() | ops.Shared():
+                return None
+            case ops.Cast(dtype="bool"):
+                return np.frompyfunc(lambda size: self._apply("neq", size, 0), 1, 1)(*inputs)
+            case ops.Cast():
+                return inputs[0]
+            case ops.Elementwise(name="invert") if node.dtype == "bool":
+                return 1 - inputs[0]
+            case ops.Elementwise(name=name):
+                return np.frompyfunc(lambda *sizes: self._apply(name, *sizes), len(inputs), 1)(*inputs)
+            case ops.Reduce(kind="max" | "min" as kind, axes=axes):
+                pick = np.frompyfunc(lambda *sizes: self._apply(f"{kind}imum", *sizes), 2, 1, identity=None)
+                return pick.reduce(inputs[0], axes)
+            case ops.Reduce(kind=kind, axes=axes):
+                return getattr(np, kind)(inputs[0], axes)
+        # The other ops move values about, which their references do for objects too.
+        moved = len(inputs) - len(node.op.size_inputs(node.inputs))
+        moved = {ops.Gather: 1, ops.Scatter: 2}.get(type(node.op), moved)
+        places = [np.frompyfunc(self.resolve, 1, 1)(each) for each in inputs[moved:]]
+        if any(isinstance(place, Index) for each in places for place in np.asarray(each, object).flat):
+            return None
+        return node.op.reference(*inputs[:moved], *(np.asarray(each, np.int64) for each in places))
+
+    def _apply(self, name: str, *operands: Size) -> Size:
+        """A scalar op on sizes: a polynomial where that can be proved, else a new symbol."""
+        operands = tuple(self.resolve(each) for each in operands)
+        if (
+            any(isinstance(each, Index) for each in operands)
+            and (known := _without_symbol(name, *operands)) is not None
+        ):
+            return known
+        actual = int(ops.Elementwise(name).reference(*(np.array(self.shown(each)) for each in operands)))
+        if not any(isinstance(each, Index) for each in operands):
+            return actual
+        definition = Derived(name, operands)
+        if definition not in self._derived:
+            self._derived[definition] = self._symbol(definition, actual, *_range(name, *operands)).index
+        return self._derived[definition]
+
+    def _symbol(self, definition: Read | Derived, actual: int, *limits: int) -> Symbol:
+        symbol = Symbol(f"n{len(self.prologue.symbols)}", *limits)
+        self.prologue.symbols[symbol], self._actual[symbol] = definition, actual
+        return symbol
+
+    def _classed(self, definition: Read | Derived, actual: int, stepped: bool) -> Size:
+        """An extent that stays within its size class. Schedules see the class, never this call's value.
+
+        All the lengths that a loop may step along are one class.
+        """
+        if stepped or self.few is None:
+            limits = 1, LARGEST_EXTENT, STEPS_NOMINAL
+        else:
+            limits = (2, self.few, FEW_NOMINAL) if actual <= self.few else (self.few + 1, LARGEST_EXTENT, 8 * self.few)
+        symbol = self._symbol(definition, actual, *limits)
+        self._extents.add(symbol)
+        self.at_most(actual, LARGEST_EXTENT, "an axis of length {} is beyond the limit of {}")
+        self.prologue.not_negative |= {symbol.index - symbol.low: None, symbol.high - symbol.index: None}
+        return symbol.index
+
+
+def _without_symbol(name: str, *operands: Size) -> Size | None:
+    match name, operands:
+        case "add", (a, b):
+            return a + b
+        case "sub", (a, b):
+            return a - b
+        case "mul", (a, b):
+            return a * b
+        case "neg", (a,):
+            return -a
+        case "abs", (a,) if never_above(0, a):
+            return a
+        case "floordiv" | "mod", (a, b) if never_above(1, b) and (parts := split_multiples(a, b))[1] == 0:
+            return parts[name == "mod"]
+        case "where", (int(condition), a, b):
+            return a if condition else b
+        case "maximum" | "minimum", (a, b) if (rising := never_above(a, b)) or never_above(b, a):
+            return b if rising == (name == "maximum") else a
+        case "lt", (a, b) if (holds := never_above(a + 1, b)) or never_above(b, a):
+            return int(holds)
+        case "le", (a, b):
+            return _without_symbol("lt", a, b + 1)
+        case "eq" | "neq", (a, b) if a == b or never_above(a + 1, b) or never_above(b + 1, a):
+            return int((a == b) == (name == "eq"))
+    return None
+
+
+def _range(name: str, *operands: Size) -> tuple[int, ...]:
+    """Bounds of a derived symbol, where they are plain."""
+    lows, highs = zip(*map(bounds, operands), strict=True)
+    match name:
+        case "maximum":
+            return max(lows), max(highs)
+        case "minimum":
+            return min(lows), min(highs)
+        case "where":
+            return min(lows[1:]), max(highs[1:])
+        case "eq" | "neq" | "lt" | "le":
+            return 0, 1
+        case "floordiv" if lows[0] >= 0 and lows[1] > 0:
+            return lows[0] // highs[1], highs[0] // lows[1]
+    return ()

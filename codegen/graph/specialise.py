@@ -1,0 +1,160 @@
+"""From a DSL graph and the shapes of one call to terms that serve a whole family of shapes."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from ...dsl import primitives as ops
+from ...dsl.computation import Computation
+from ...dsl.denormals import keep_denormal_constants
+from ...dsl.graph import Composite, postorder, rewrite, toposort
+from ...dsl.shared import SharedVariable
+from ...dsl.stability import stabilise
+from ...dsl.variable import TensorVariable
+from ...runtime.values.origin import attributed_to
+from ..ir.index import Index, Size
+from ..ir.terms import Graph, Known, Source, Term, data_inputs, in_order
+from .pooled_gradients import skip_pooled_zeros
+from .scan.optimise import optimise_loops
+from .scan.stepped_axes import stepped_axes
+from .scan_bodies import loop_term
+from .shapes import FEW_NOMINAL, Prologue, Read, SymbolicSizes
+from .simplify import TermBuilder
+
+
+@dataclass(frozen=True)
+class OperandState:
+    """An argument or variable in the call at hand, and which of its extents the program must leave open."""
+
+    shape: tuple[int, ...]
+    varying: frozenset[int]
+    value: int | None = None
+
+
+class Specialiser:
+    """A computation in its stable form and made of primitives alone, ready to meet shapes.
+
+    With `dense`, products keep the zeros that pooling leaves: a GPU multiplies those faster than it could skip them.
+    """
+
+    def __init__(self, computation: Computation, dense: bool = False) -> None:
+        self.inputs, self.stepped_axes = computation.inputs, stepped_axes(computation)
+        targets = [variable for variable, _ in computation.updates]
+        roots = keep_denormal_constants(stabilise(computation.roots))
+        roots = optimise_loops(roots)
+        roots = rewrite(roots if dense else skip_pooled_zeros(roots), _expansion)
+        self.outputs = roots[: len(computation.outputs)]
+        self.nodes = toposort([*self.inputs, *roots, *targets])
+        shared = [node for node in self.nodes if isinstance(node, SharedVariable)]
+        self.variables = tuple({node.storage: node for node in shared}.values())
+        numbers = {node.storage: number for number, node in enumerate(self.variables)}
+        self.updates = {
+            numbers[target.storage]: value for target, value in zip(targets, roots[len(self.outputs) :], strict=True)
+        }
+        self.prologue = Prologue()  # of the newest call, as far as its shapes fitted
+        self._stepped = [*self.stepped_axes, *[frozenset[int]()] * len(self.variables)]
+        self._operands: dict[TensorVariable, int] = {node: number for number, node in enumerate(self.inputs)}
+        self._operands |= {node: len(self.inputs) + numbers[node.storage] for node in shared}
+
+    def specialise(self, operands: Sequence[OperandState], few: int | None) -> Graph:
+        """The graph for arguments and then variables like `operands`. Raises the user's error if they do not fit."""
+        sizes = SymbolicSizes(few)
+        self.prologue = sizes.prologue
+        self._infer(sizes, operands)
+        builder = TermBuilder()
+        roots = [*self.inputs, *self.variables, *self.outputs, *self.updates.values()]
+        given = {}
+        for node, number in self._operands.items():
+            is_argument = number < len(self.inputs)
+            source = Source("argument", number) if is_argument else Source("variable", number - len(self.inputs))
+            given[node] = builder.add(Term(source, (), node.dtype, sizes.shape(node), (), node.name, node.origin))
+        terms = dict(zip(roots, _translate(builder, roots, given, sizes), strict=True))
+        outputs = tuple(terms[node] for node in self.outputs)
+        variables = tuple(terms[node] for node in self.variables)
+        updates = {number: terms[node] for number, node in self.updates.items() if terms[node] is not variables[number]}
+        used = in_order([*outputs, *updates.values()])
+        constants = {term: builder.constants[term] for term in used if term in builder.constants}
+        return Graph(tuple(terms[node] for node in self.inputs), variables, constants, outputs, updates, sizes.prologue)
+
+    def infer_arguments(self, variables: Sequence[OperandState]) -> list[tuple[int, ...]]:
+        """Shapes that the arguments could have, from their layers' hints and the weights that they meet."""
+        arguments = []
+        for node in self.inputs:
+            hint = getattr(node.tag, "expected_shape", None)
+            hint = hint if hint is not None and len(hint) == node.ndim else node.type.extents
+            shape = tuple(
+                1 if broadcasts else extent or FEW_NOMINAL
+                for extent, broadcasts in zip(hint, node.broadcastable, strict=True)
+            )
+            varying = frozenset(axis for axis, extent in enumerate(hint) if not axis or not extent)
+            arguments.append(OperandState(shape, varying, 1 if node.ndim == 0 else None))
+        sizes = _GuessedSizes(FEW_NOMINAL)
+        self._infer(sizes, [*arguments, *variables])
+        return [tuple(max(sizes.shown(extent), 0) for extent in sizes.shape(node)) for node in self.inputs]
+
+    def _infer(self, sizes: SymbolicSizes, operands: Sequence[OperandState]) -> None:
+        shapes = [
+            tuple(
+                sizes.read_extent(Read(number, axis), extent, axis in operand.varying, axis in stepped)
+                for axis, extent in enumerate(operand.shape)
+            )
+            for number, (operand, stepped) in enumerate(zip(operands, self._stepped, strict=True))
+        ]
+        for node, number in self._operands.items():
+            sizes.shapes[node] = shapes[number]
+            if (value := operands[number].value) is not None and np.dtype(node.dtype).kind in "biu":
+                sizes.scalars[node] = Read(number, None), value
+        sizes.infer_all(self.nodes)
+        # An update that keeps its variable's shape in this call is compiled to do so, and can then run in place.
+        for number, node in self.updates.items():
+            pairs = list(zip(sizes.shape(self.variables[number]), sizes.shape(node), strict=True))
+            if all(sizes.shown(old) == sizes.shown(new) for old, new in pairs):
+                for old, new in pairs:
+                    sizes.unify(old, new)
+
+
+class _GuessedSizes(SymbolicSizes):
+    """Takes every equality as a fact about extents that nobody gave."""
+
+    def equal(self, first: Size, second: Size) -> bool:
+        self.unify(first, second)
+        return isinstance(gap := self.resolve(first - second), Index) or gap == 0
+
+
+def _expansion(node: TensorVariable) -> TensorVariable | None:
+    if isinstance(loop := node.op, ops.Loop):
+        expanded = loop.with_roots(rewrite(loop.roots, _expansion))
+        return None if expanded is loop else expanded.apply(node.inputs, node.origin)
+    if not isinstance(node.op, Composite):
+        return None
+    with attributed_to(node.origin):
+        return node.op.expand(*node.inputs)
+
+
+def _translate(
+    builder: TermBuilder, roots: Sequence[TensorVariable], given: dict[TensorVariable, Term], sizes: SymbolicSizes
+) -> list[Term]:
+    """The terms of `roots`, in a graph or a loop's body whose leaves are `given`."""
+    terms, nodes = dict(given), [node for node in postorder(roots, data_inputs) if node not in given]
+    picks = defaultdict(list)
+    for node in nodes:
+        if isinstance(node.op, ops.Pick):
+            picks[node.inputs[0]].append(node.op)
+    for node in nodes:
+        inputs = tuple(terms[each] for each in data_inputs(node))
+        values = tuple(sizes.value(each) for each in node.op.size_inputs(node.inputs))
+        term = Term(node.op, inputs, node.dtype, sizes.shape(node), values, node.name, node.origin)
+        if isinstance(node, ops.TensorConstant):
+            terms[node] = builder.constant(term, node.data)
+        elif isinstance(node.op, ops.Loop):
+            terms[node] = loop_term(node, term, picks[node], sizes, builder, partial(_translate, builder))
+        else:
+            terms[node] = builder.add(
+                replace(term, op=Known(sizes.value(node))) if isinstance(node.op, ops.Extent) else term
+            )
+    return [terms[root] for root in roots]

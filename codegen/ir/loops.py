@@ -1,0 +1,359 @@
+"""Loop nests: what a program is between the graph and the emitted text, on every back end."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from ...dsl.graph import postorder
+from ...runtime.values.origin import Origin
+from .index import Atom, Loop, Shape, Size, Symbol, bounds, interned, leaves, nominal, product, substitute
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """A tensor in memory. `kind` is argument, variable, constant or result, or for scratch memory one of these:
+
+    - temporary: written, and then read.
+    - state: a loop's, with a first axis of 2. A step reads one half and writes the other.
+    - stop: a bool that ends a loop.
+
+    If it is zero-padded, `support` has for each axis the range outside which it is all zero.
+    """
+
+    name: str
+    dtype: str
+    shape: Shape
+    kind: str = "temporary"
+    support: tuple[tuple[Size, Size], ...] = ()
+
+    @property
+    def is_scratch(self) -> bool:
+        return self.kind in ("temporary", "state", "stop")
+
+    @property
+    def itemsize(self) -> int:
+        return np.dtype(self.dtype).itemsize
+
+
+@dataclass(frozen=True)
+class Access:
+    """An element of a buffer, at an index that depends on loops."""
+
+    buffer: Buffer
+    index: Shape
+
+    @cached_property
+    def leaves(self) -> frozenset[Atom]:
+        return frozenset().union(*map(leaves, self.index))
+
+    @cached_property
+    def loops(self) -> list[Loop]:
+        """Those that it depends on, axis by axis."""
+        found = (atom for position in self.index for atom in sorted(leaves(position), key=lambda each: each.serial))
+        return list(dict.fromkeys(atom for atom in found if isinstance(atom, Loop)))
+
+    def substituted(self, values: Mapping[Any, Size]) -> Access:
+        return Access(self.buffer, tuple(substitute(position, values) for position in self.index))
+
+
+class Lookup(Atom):
+    """An index that is read from a buffer, and is known to be below `extent`."""
+
+    def __init__(self, access: Access, extent: Size) -> None:
+        super().__init__(0, max(bounds(extent)[1] - 1, 0), *access.index)
+        self.access, self.extent = access, extent
+
+    def rebuilt(self, parts: Shape) -> Size:
+        return interned(Lookup, Access(self.access.buffer, parts), self.extent)
+
+
+@dataclass(frozen=True, eq=False)
+class Expression:
+    """A scalar in a nest."""
+
+    dtype: str
+    operands: tuple[Expression, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Number(Expression):
+    """An integer, a size or a loop's position, in any dtype."""
+
+    value: Size
+
+
+@dataclass(frozen=True, eq=False)
+class Load(Expression):
+    access: Access
+
+
+@dataclass(frozen=True, eq=False)
+class Apply(Expression):
+    """A scalar op by name, or "cast"."""
+
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Check(Expression):
+    """An index brought within `extent`. One that is outside reports fault `number` and gives 0."""
+
+    extent: Size
+    number: int
+
+
+@dataclass(frozen=True, eq=False)
+class Total(Expression):
+    """A reduction over the nest's inner loops: sum, prod, max, min, or dot, the sum of two operands' products."""
+
+    kind: str
+
+
+def load(access: Access) -> Load:
+    return Load(access.buffer.dtype, (), access)
+
+
+@dataclass(frozen=True)
+class Store:
+    access: Access
+    value: Expression
+
+
+@dataclass(frozen=True, eq=False)
+class Repeat:
+    """A loop round several nests. It ends early after a step that sets `stop`."""
+
+    counter: Symbol
+    steps: Size
+    stop: Buffer | None
+
+
+@dataclass(frozen=True)
+class Parts:
+    """Says that tasks share out an inner loop, each keeping its own totals. `count` is how many there are."""
+
+    loop: Loop
+    count: Symbol
+    of_samples: bool = True  # or else of weights
+
+
+@dataclass(frozen=True, eq=False)
+class Nest:
+    """For each turn of `loops`: run `inner_loops` for the totals and `inner_stores`, then do `stores`.
+
+    Within a turn, every load comes before any store. Turns are independent, except along `ordered` loops.
+    """
+
+    loops: tuple[Loop, ...]
+    stores: tuple[Store, ...]
+    inner_loops: tuple[Loop, ...] = ()
+    inner_stores: tuple[Store, ...] = ()
+    ordered: frozenset[Loop] = frozenset()
+    patches: bool = False  # whether it changes part of a variable, and leaves the rest
+    is_spread: bool = False  # whether it is a scatter that is known to send few entries to each place
+    within: tuple[Repeat, ...] = ()  # outermost first; the nests of a repeat stand together
+    parts: Parts | None = None
+    origins: tuple[Origin, ...] = ()
+
+    @cached_property
+    def expressions(self) -> list[Expression]:
+        return walk(store.value for store in (*self.inner_stores, *self.stores))
+
+    @cached_property
+    def totals(self) -> list[Total]:
+        return [each for each in self.expressions if isinstance(each, Total)]
+
+    @cached_property
+    def body(self) -> list[Expression]:
+        """What the inner loops compute."""
+        summed = (operand for total in self.totals for operand in total.operands)
+        return walk([*(store.value for store in self.inner_stores), *summed])
+
+    @cached_property
+    def epilogue(self) -> list[Expression]:
+        """What is computed after the inner loops, totals included."""
+        return postorder((store.value for store in self.stores), lambda e: () if isinstance(e, Total) else e.operands)
+
+    @cached_property
+    def writes(self) -> list[Access]:
+        return [store.access for store in (*self.inner_stores, *self.stores)]
+
+    @cached_property
+    def lookups(self) -> list[Access]:
+        """Where indices are read from."""
+        sizes = [each.value for each in self.expressions if isinstance(each, Number)]
+        sizes += [size for access in (*loads(self.expressions), *self.writes) for size in access.index]
+        found = {atom for size in sizes for atom in leaves(size) if isinstance(atom, Lookup)}
+        return [atom.access for atom in sorted(found, key=lambda atom: atom.serial)]
+
+    @cached_property
+    def reads(self) -> list[Access]:
+        return list(dict.fromkeys([*loads(self.expressions), *self.lookups]))
+
+    @cached_property
+    def buffers(self) -> list[Buffer]:
+        return list(dict.fromkeys(access.buffer for access in (*self.reads, *self.writes)))
+
+    @cached_property
+    def checks(self) -> bool:
+        return any(isinstance(each, Check) for each in self.expressions)
+
+    @property
+    def is_product(self) -> bool:
+        return any(total.kind == "dot" for total in self.totals)
+
+    @property
+    def commits(self) -> bool:
+        return any(access.buffer.kind == "variable" for access in self.writes)
+
+    @property
+    def turns(self) -> Size:
+        return product(loop.extent for loop in self.loops)
+
+    @property
+    def nominal_steps(self) -> int:
+        """How often it runs in a call."""
+        return max(nominal(product(repeat.steps for repeat in self.within)), 1)
+
+    def mapped(self, change: Callable[[Expression], Expression], place: Callable[[Access], Access]) -> Nest:
+        """A copy in which each expression, operands first, has passed through `change`, and each target `place`."""
+        new: dict[Expression, Expression] = {}
+        for each in self.expressions:
+            operands = tuple(new[operand] for operand in each.operands)
+            new[each] = change(each if operands == each.operands else replace(each, operands=operands))
+
+        def moved(stores: Sequence[Store]) -> tuple[Store, ...]:
+            return tuple(Store(place(store.access), new[store.value]) for store in stores)
+
+        return replace(self, stores=moved(self.stores), inner_stores=moved(self.inner_stores))
+
+    def replacing(self, given: Mapping[Any, Expression]) -> Nest:
+        """A copy without the inner stores, and with some of its expressions replaced."""
+        new: dict[Expression, Expression] = {}
+        for each in self.expressions:
+            new[each] = given.get(each) or replace(each, operands=tuple(new[operand] for operand in each.operands))
+        return replace(self, stores=tuple(Store(x.access, new[x.value]) for x in self.stores), inner_stores=())
+
+    def substituted(self, values: Mapping[Loop, Size]) -> Nest:
+        """A copy whose indices have some loops replaced. Its lists of loops stay as they are."""
+
+        def change(each: Expression) -> Expression:
+            if isinstance(each, Load):
+                return load(each.access.substituted(values))
+            return replace(each, value=substitute(each.value, values)) if isinstance(each, Number) else each
+
+        return self.mapped(change, lambda access: access.substituted(values))
+
+
+def unrolled(nest: Nest, loop: Loop) -> Nest:
+    """A nest that does all the turns of an outer loop of constant extent at once, so that they share loads."""
+    turns = [nest.substituted({loop: turn}) for turn in range(bounds(loop.extent)[1])]
+    stores, inner_stores = (sum(each, ()) for each in zip(*((x.stores, x.inner_stores) for x in turns), strict=True))
+    return replace(nest, loops=tuple(x for x in nest.loops if x is not loop), stores=stores, inner_stores=inner_stores)
+
+
+class Body:
+    """The nests of one repeat, which the nests around it see as one."""
+
+    commits = False
+
+    def __init__(self, nests: Iterable[Nest]) -> None:
+        self.nests = tuple(nests)
+        self.reads = [access for nest in self.nests for access in nest.reads]
+        self.writes = [access for nest in self.nests for access in nest.writes]
+        self.buffers = list(dict.fromkeys(buffer for nest in self.nests for buffer in nest.buffers))
+        self.checks = any(nest.checks for nest in self.nests)
+
+
+Unit = Nest | Body
+
+
+def units(nests: Iterable[Nest], depth: int = 0) -> list[Unit]:
+    """Nests that lie within `depth` repeats, with those that lie deeper gathered into bodies."""
+    runs = groupby(nests, lambda nest: nest.within[depth : depth + 1])
+    return [unit for deeper, run in runs for unit in ([Body(run)] if deeper else run)]
+
+
+def flattened(parts: Iterable[Unit]) -> tuple[Nest, ...]:
+    return tuple(nest for unit in parts for nest in (unit.nests if isinstance(unit, Body) else [unit]))
+
+
+@dataclass(frozen=True)
+class Routine:
+    """Nests in an order that is right if every variable keeps its old value until all have run."""
+
+    arguments: tuple[Buffer, ...]
+    variables: tuple[Buffer, ...]
+    constants: tuple[Buffer, ...]
+    results: tuple[Buffer, ...]
+    replaced: tuple[int, ...]
+    nests: tuple[Nest, ...] = field(repr=False)
+
+    @property
+    def operands(self) -> tuple[Buffer, ...]:
+        return (*self.arguments, *self.variables, *self.constants, *self.results)
+
+
+def walk(roots: Iterable[Expression]) -> list[Expression]:
+    return postorder(roots, lambda expression: expression.operands)
+
+
+def loads(expressions: Iterable[Expression]) -> Iterator[Access]:
+    return (each.access for each in expressions if isinstance(each, Load))
+
+
+def open_loops(shape: Shape) -> tuple[tuple[Loop, ...], Shape]:
+    """Loops over a shape, and the index that they make. An axis of length 1 needs none."""
+    loops = [None if extent == 1 else Loop(extent) for extent in shape]
+    return tuple(filter(None, loops)), tuple(loop.index if loop else 0 for loop in loops)
+
+
+def axes_of(loops: Sequence[Loop]) -> tuple[Shape, Shape]:
+    """The shape and the index of a buffer that has an element for each turn."""
+    return tuple(loop.extent for loop in loops), tuple(loop.index for loop in loops)
+
+
+def nominal_turns(loops: Iterable[Loop]) -> int:
+    return math.prod(max(nominal(loop.extent), 1) for loop in loops)
+
+
+def copy_nest(target: Buffer, source: Buffer, origins: tuple[Origin, ...]) -> Nest:
+    loops, index = open_loops(target.shape)
+    return Nest(loops, (Store(Access(target, index), load(Access(source, index))),), origins=origins)
+
+
+def prerequisites(parts: Sequence[Unit]) -> dict[Unit, list[Unit]]:
+    """For each unit, the earlier ones that last wrote what it touches. Reading a variable waits for nothing."""
+    writers: dict[Buffer, Unit] = {}
+    needs = {}
+    for unit in parts:
+        needs[unit] = list(dict.fromkeys(writers[buffer] for buffer in unit.buffers if buffer in writers))
+        writers |= {access.buffer: unit for access in unit.writes if access.buffer.kind != "variable"}
+    return needs
+
+
+class Worklist:
+    """Hands out units as their prerequisites finish."""
+
+    def __init__(self, parts: Sequence[Unit]) -> None:
+        needs = prerequisites(parts)
+        self.position = {unit: position for position, unit in enumerate(parts)}
+        self.first = [unit for unit in parts if not needs[unit]]
+        self._waiting = {unit: len(needs[unit]) for unit in parts}
+        self._followers: dict[Unit, list[Unit]] = {unit: [] for unit in parts}
+        for unit in parts:
+            for need in needs[unit]:
+                self._followers[need].append(unit)
+
+    def finish(self, unit: Unit) -> list[Unit]:
+        """The units that were waiting for this one alone."""
+        for follower in self._followers[unit]:
+            self._waiting[follower] -= 1
+        return [follower for follower in self._followers[unit] if not self._waiting[follower]]

@@ -1,0 +1,160 @@
+"""Words that read and write memory. With a `count`, only that many leading lanes touch it, and the rest read as 0."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+
+from ....dsl.types import KINDS
+from ....runtime.program import ALIGNMENT
+from ....runtime.program import Word as Frame
+from ...llvm.builder import BYTE, INT32, VOID, WORD, Value, call_named, type_suffix, with_element
+from .. import maths
+from ..types import POINTER, Operand, Pointer, Site, itemsize, memory_type, nothing, vector, with_lanes, word
+
+
+@word(lambda pointer, lanes=None, count=None: vector(pointer.dtype, lanes.number if lanes else 1))
+def load(site: Site, pointer: Operand, lanes: Operand | None = None, count: Operand | None = None) -> Value:
+    return read(site, pointer, lanes.number if lanes else 1, count)
+
+
+def read(site: Site, pointer: Operand, lanes: int, count: Operand | None = None) -> Value:
+    kind, size = with_lanes(memory_type(pointer.dtype), lanes), itemsize(pointer.dtype)
+
+    def whole() -> ir.Value:
+        return site.builder.load(pointer.raw, typ=kind, align=size)
+
+    def masked() -> ir.Value:
+        return _masked_load(site, pointer, site.mask(count, lanes))
+
+    return _from_memory(site, pointer, _either(site, lanes, count, whole, masked))
+
+
+@word(lambda pointer, step, lanes, count=None: vector(pointer.dtype, lanes.number))
+def load_every(site: Site, pointer: Operand, step: Operand, lanes: Operand, count: Operand | None = None) -> Value:
+    """Elements a few apart, forwards or backwards, picked from one load of the span that holds them."""
+    distance = abs(step.number)
+    span = lanes.number << (distance - 1).bit_length()  # LLVM splits only a power of two well
+    places = list(range(0, lanes.number * distance, distance))
+    if step.number < 0:
+        pointer, places = site.moved(pointer, 1 - span), [span - 1 - place for place in places]
+
+    def leading(number: Operand) -> ir.Value:
+        last = site.splat(((site.value(number) - 1) * distance).convert("trunc", INT32), span)
+        ramp = site.ramp(span, INT32)
+        loaded = Value(
+            site.builder, _masked_load(site, pointer, (ramp if step.number > 0 else span - 1 - ramp) <= last)
+        )
+        return site.shuffle(loaded, loaded, places).raw
+
+    picked = _either(site, lanes.number, count, lambda: leading(lanes), lambda: leading(count or lanes))
+    return _from_memory(site, pointer, picked)
+
+
+def _masked_load(site: Site, pointer: Operand, mask: Value) -> ir.Value:
+    kind = with_element(mask.type, memory_type(pointer.dtype))
+    arguments = [pointer.raw, INT32(itemsize(pointer.dtype)), mask.raw, kind(None)]
+    return call_named(site.builder, f"llvm.masked.load.{type_suffix(kind)}.p0", kind, arguments)
+
+
+@word(nothing)
+def store(site: Site, pointer: Operand, x: Operand, count: Operand | None = None) -> None:
+    raw, size = to_memory(site.value(x), x.dtype), itemsize(pointer.dtype)
+
+    def masked() -> ir.Value:
+        arguments = [raw, pointer.raw, INT32(size), site.mask(count, x.lanes).raw]
+        return call_named(site.builder, f"llvm.masked.store.{type_suffix(raw.type)}.p0", VOID, arguments)
+
+    _either(site, x.lanes, count, lambda: site.put(pointer.raw, raw, size), masked)
+
+
+@word(lambda pointer, offsets, count=None: vector(pointer.dtype, offsets.lanes))
+def gather(site: Site, pointer: Operand, offsets: Operand, count: Operand | None = None) -> Value:
+    lanes = offsets.lanes
+    kind = with_lanes(memory_type(pointer.dtype), lanes)
+    arguments = [_pointers(site, pointer, offsets), INT32(1), site.mask(count, lanes).raw, kind(None)]
+    name = f"llvm.masked.gather.{type_suffix(kind)}.v{lanes}p0"
+    return _from_memory(site, pointer, call_named(site.builder, name, kind, arguments))
+
+
+@word(nothing)
+def scatter(site: Site, pointer: Operand, offsets: Operand, x: Operand, count: Operand | None = None) -> None:
+    raw = to_memory(site.value(x), x.dtype)
+    arguments = [raw, _pointers(site, pointer, offsets), INT32(1), site.mask(count, x.lanes).raw]
+    call_named(site.builder, f"llvm.masked.scatter.{type_suffix(raw.type)}.v{x.lanes}p0", VOID, arguments)
+
+
+@word(nothing)
+def prefetch(site: Site, pointer: Operand, elements: Operand) -> None:
+    for start in range(0, elements.number, ALIGNMENT // itemsize(pointer.dtype)):
+        for_reading, into_every_cache, data = INT32(0), INT32(3), INT32(1)
+        call_named(
+            site.builder,
+            "llvm.prefetch.p0",
+            VOID,
+            [site.moved(pointer, start).raw, for_reading, into_every_cache, data],
+        )
+
+
+@word(lambda dtype, size: Pointer(dtype.dtype))
+def scratch(site: Site, dtype: Operand, size: Operand) -> Operand:
+    """An array on the stack."""
+    return Operand(Pointer(dtype.dtype), site.stack(ir.ArrayType(memory_type(dtype.dtype), size.number)))
+
+
+@word(lambda index, *_: vector("int64", index.lanes))
+def check(
+    site: Site, index: Operand, extent: Operand, number: Operand, frame: Operand, count: Operand | None = None
+) -> Value:
+    """An index wrapped if negative. One that is out of range gives 0, and the first such is noted in the frame."""
+    builder, lanes = site.builder, index.lanes
+    given, length = maths.cast(site.value(index), index.dtype, "int64"), site.value(extent, lanes)
+    wrapped = (given < 0).select(given + length, given) if KINDS[index.dtype] == "i" else given
+    outside = Value(builder, builder.icmp_unsigned(">=", wrapped.raw, length.raw))
+    bits = Value(builder, builder.bitcast((outside & site.mask(count, lanes)).raw, ir.IntType(lanes)))
+    with builder.if_then((bits != 0).raw, likely=False):
+        fault = builder.bitcast(site.moved(frame, Frame.FAULT.value).raw, WORD.as_pointer())
+        exchange = builder.cmpxchg(fault, WORD(0), WORD(number.number), "monotonic")
+        with builder.if_then(builder.extract_value(exchange, 1)):
+            culprit = site.lane(given, builder.cttz(bits.raw, ir.IntType(1)(1)))
+            site.put(site.moved(frame, Frame.FAULT_INDEX.value).raw, culprit.raw)
+            site.put(site.moved(frame, Frame.FAULT_EXTENT.value).raw, site.value(extent).raw)
+    return outside.select(0, wrapped)
+
+
+def _either(
+    site: Site, lanes: int, count: Operand | None, whole: Callable[[], ir.Value], masked: Callable[[], ir.Value]
+) -> Any:
+    """A whole or a masked access. A full vector takes a branch round the mask, which on any CPU slows a long stream."""
+    if count is None or lanes == 1:
+        return whole()
+    if count.literal is not None:
+        return masked()
+    builder, ends = site.builder, []
+    with builder.if_else((site.value(count) == lanes).raw, likely=True) as branches:
+        for branch, access in zip(branches, (whole, masked), strict=True):
+            with branch:
+                ends.append((access(), builder.block))
+    if ends[0][0].type == VOID:
+        return None
+    merged = builder.phi(ends[0][0].type)
+    for value, block in ends:
+        merged.add_incoming(value, block)
+    return merged
+
+
+def _pointers(site: Site, pointer: Operand, offsets: Operand) -> ir.Value:
+    pointers = site.moved(pointer, site.value(offsets)).raw
+    pointers.type = ir.VectorType(POINTER, offsets.lanes)  # llvmlite does not know that an offset can be a vector
+    return pointers
+
+
+def _from_memory(site: Site, pointer: Operand, raw: ir.Value) -> Value:
+    value = Value(site.builder, raw)
+    return value != 0 if pointer.dtype == "bool" else value
+
+
+def to_memory(value: Value, dtype: str) -> ir.Value:
+    return (value.convert("zext", BYTE) if dtype == "bool" else value).raw

@@ -1,0 +1,138 @@
+"""Words for blocks of vectors: the register tile of a product, and the transposition of a square.
+
+Both read strips: runs of memory that start at a pointer plus one lane each of a vector of offsets.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from llvmlite import ir
+
+from ...llvm.builder import Value
+from ..types import Operand, Site, Tile, itemsize, memory_type, nothing, with_lanes, word
+from .arithmetic import fused
+from .memory import read, to_memory
+
+
+def _tile_type(dtype: Operand, rows: Operand, vectors: Operand, lanes: Operand) -> Tile:
+    return Tile(dtype.dtype, rows.number, vectors.number, lanes.number)
+
+
+@word(_tile_type)
+def zero_tile(site: Site, *arguments: Operand) -> Operand:
+    kind = _tile_type(*arguments)
+    # Left to itself, LLVM keeps the epilogue's constants in registers and moves accumulators to the stack.
+    names = (f"~{{{'xmm' if site.target.is_x86 else 'v'}{number}}}" for number in range(site.target.registers))
+    site.builder.asm(ir.FunctionType(ir.VoidType(), []), "", ",".join(names), [], side_effect=True)
+    register = with_lanes(memory_type(kind.dtype), kind.lanes)
+    tile = Operand(kind, site.stack(ir.ArrayType(register, kind.rows * kind.vectors)))
+    for number in range(kind.rows * kind.vectors):
+        _write(site, site.moved(tile, number * kind.lanes), register(None))
+    return tile
+
+
+@word(nothing)
+def spill(site: Site, tile: Operand, place: Operand) -> None:
+    """Copy a tile to memory, row after row."""
+    for offset in _offsets(tile.kind):
+        _write(site, site.moved(place, offset), read(site, site.moved(tile, offset), tile.lanes).raw)
+
+
+@word(nothing)
+def add_spilled(site: Site, tile: Operand, place: Operand) -> None:
+    """Add a tile that `spill` wrote."""
+    for offset in _offsets(tile.kind):
+        new, old = (read(site, site.moved(each, offset), tile.lanes) for each in (tile, place))
+        _write(site, site.moved(tile, offset), (new + old).raw)
+
+
+@word(nothing)
+def add_outer(
+    site: Site,
+    tile: Operand,
+    narrow: Operand,
+    row_offsets: Operand,
+    rows: Operand,
+    wide: Operand,
+    vector_offsets: Operand,
+    vectors: Operand,
+) -> None:
+    """tile[r, v] += narrow[row_offsets[r]] * wide[vector_offsets[v]], for the first `rows` and `vectors`."""
+    kind = tile.kind
+    columns = [read(site, strip, kind.lanes) for strip in _strips(site, wide, vector_offsets, kind.vectors, vectors)]
+    with _leading(site, rows, kind.rows) as numbers:
+        for row in numbers:
+            strip = site.moved(narrow, site.lane(site.value(row_offsets), row))
+            factor = site.splat(read(site, strip, 1), kind.lanes)
+            for number, column in enumerate(columns):
+                place = site.moved(tile, (row * kind.vectors + number) * kind.lanes)
+                _write(site, place, fused(site, factor, column, read(site, place, kind.lanes)).raw)
+
+
+@word(nothing)
+def transpose(
+    site: Site,
+    target: Operand,
+    target_offsets: Operand,
+    target_strips: Operand,
+    source: Operand,
+    source_offsets: Operand,
+    source_strips: Operand,
+    count: Operand | None = None,
+) -> None:
+    """Lane i of source strip j becomes lane j of target strip i. Target strips are written whole."""
+    lanes = target_offsets.lanes
+    square = [read(site, strip, lanes, count) for strip in _strips(site, source, source_offsets, lanes, source_strips)]
+    half = lanes // 2
+    zips = [[start + step // 2 + step % 2 * lanes for step in range(lanes)] for start in (0, half)]
+    for _ in range(lanes.bit_length() - 1):
+        square = [site.shuffle(square[row], square[row + half], places) for row in range(half) for places in zips]
+    with _leading(site, target_strips, lanes) as numbers:
+        for row in numbers:
+            _write(
+                site,
+                site.moved(target, site.lane(site.value(target_offsets), row)),
+                to_memory(square[row], target.dtype),
+            )
+
+
+def _strips(site: Site, pointer: Operand, offsets: Operand, number: int, valid: Operand) -> list[Operand]:
+    """Where each strip starts. Those beyond the valid ones repeat the first, so as to stay inside the array."""
+    starts: list[Value] = [site.lane(site.value(offsets), each) for each in range(number)]
+    if valid.literal != number:
+        starts = [(site.value(valid) > each).select(start, starts[0]) for each, start in enumerate(starts)]
+    return [site.moved(pointer, start) for start in starts]
+
+
+@contextmanager
+def _leading(site: Site, count: Operand, most: int) -> Iterator[Iterator[int]]:
+    """An unrolled loop over the first `count` of `most` numbers, at least one."""
+    if count.literal is not None:
+        yield iter(range(count.literal))
+        return
+    builder = site.builder
+    done = builder.append_basic_block()
+
+    def numbers() -> Iterator[int]:
+        yield 0
+        for number in range(1, most):
+            more = builder.append_basic_block()
+            builder.cbranch((site.value(count) > number).raw, more, done)
+            builder.position_at_end(more)
+            yield number
+
+    yield numbers()
+    builder.branch(done)
+    builder.position_at_end(done)
+
+
+def _offsets(kind: Tile) -> range:
+    """Where each of a tile's vectors starts."""
+    return range(0, kind.rows * kind.vectors * kind.lanes, kind.lanes)
+
+
+def _write(site: Site, place: Operand, raw: Any) -> None:
+    site.put(place.raw, raw, itemsize(place.dtype))

@@ -1,0 +1,156 @@
+"""The text of one kernel as it grows, on any back end: its lines, its names, and how sizes and ops are spelled."""
+
+from __future__ import annotations
+
+import itertools
+from collections import ChainMap, Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..ir.index import Atom, Loop, Quotient, Size, Symbol, collect, leaves, spell, terms
+from ..ir.loops import Access, Apply, Buffer, Lookup, Number, Total
+from .names import COMBINERS, INFIX, word_for
+
+LONGEST_FLOAT32_SUM = 512  # terms in one accumulator; longer sums run in float64
+
+Parameter = Buffer | Symbol
+
+
+class Spelled(NamedTuple):
+    text: str
+    is_vector: bool = False
+
+
+@dataclass(frozen=True)
+class KernelText:
+    source: str
+    parameters: tuple[Parameter, ...]
+
+
+class Text:
+    """`name` spells a buffer or symbol. Those that the text uses gather in `parameters`."""
+
+    def __init__(self, name: Callable[[Parameter], str]) -> None:
+        self.lines: list[str] = []
+        self.parameters: dict[Parameter, str] = {}
+        self.known: ChainMap[Hashable, Spelled] = ChainMap()  # what the enclosing blocks have computed
+        self._name = name
+        self._counts: Counter[str] = Counter()
+
+    def finished(self, title: str) -> KernelText:
+        parameters = dict(sorted(self.parameters.items(), key=lambda each: not hasattr(each[0], "dtype")))
+        heading = f"def {title}({', '.join(parameters.values())}):"
+        return KernelText("\n".join([heading, *self.lines, ""]), tuple(parameters))
+
+    def line(self, text: str) -> None:
+        self.lines.append("    " * len(self.known.maps) + text)
+
+    def fresh(self, stem: str) -> str:
+        self._counts[stem] += 1
+        return f"{stem}{self._counts[stem]}"
+
+    def assign(self, stem: str, text: str) -> str:
+        name = self.fresh(stem)
+        self.line(f"{name} = {text}")
+        return name
+
+    def define(self, stem: str, text: str) -> Size:
+        """Assign an integer that is not negative to a new name, and return a size that stands for it."""
+        symbol = Symbol(self.assign(stem, text), 0)
+        self.known[symbol] = Spelled(symbol.name)
+        return symbol.index
+
+    @contextmanager
+    def block(self, header: str) -> Iterator[None]:
+        self.line(header + ":")
+        self.known, length = self.known.new_child(), len(self.lines)
+        yield
+        if len(self.lines) == length:
+            self.line("pass")
+        self.known = self.known.parents
+
+    @contextmanager
+    def counting(
+        self, loop: Loop, start: Size | str, stop: Size | str, step: int = 1, stem: str = "i"
+    ) -> Iterator[None]:
+        """A loop, or none where it has one turn."""
+        if start == 0 and isinstance(stop, int) and 0 < stop <= step:
+            self.known[loop] = Spelled("0", False)
+            yield
+            return
+        limits = [each if isinstance(each, str) else self.size(each) for each in (start, stop, step)]
+        name = self.fresh(stem)
+        with self.block(f"for {name} in range({', '.join(limits[start == 0 and step == 1 : 2 + (step > 1)])})"):
+            self.known[loop] = Spelled(name, False)
+            yield
+
+    def parameter(self, parameter: Parameter) -> str:
+        if parameter in self.known:
+            return self.known[parameter].text
+        if parameter not in self.parameters:
+            self.parameters[parameter] = self._name(parameter)
+        return self.parameters[parameter]
+
+    def size(self, size: Size) -> str:
+        zeros = [atom for atom in leaves(size) if self.known.get(atom) == ("0", False)]
+        return spell(collect(term for term in terms(size) if not any(atom in term[0] for atom in zeros)), self._atom)
+
+    def _atom(self, atom: Atom) -> str:
+        if atom in self.known:
+            return self.known[atom].text
+        if isinstance(atom, Symbol):
+            return self.parameter(atom)
+        if isinstance(atom, Quotient):
+            return "({} // {})".format(*(_bracketed(self.size(part)) for part in atom.parts))
+        assert isinstance(atom, Lookup), "a loop is used outside its block"
+        return self.load(atom.access).text
+
+    def pointer(self, buffer: Buffer, place: Size) -> str:
+        text = self.size(place)
+        return self.parameter(buffer) + ("" if text == "0" else f" + {_bracketed(text, beside='+')}")
+
+    def load(self, access: Access) -> Spelled:
+        raise NotImplementedError
+
+    def number(self, number: Number) -> str:
+        value = number.value
+        return applied(number.dtype, self.size((value + 2**63) % 2**64 - 2**63 if isinstance(value, int) else value))
+
+    def operation(self, expression: Apply) -> str:
+        name = expression.dtype if expression.name == "cast" else expression.name
+        return applied(name, *(self.known[operand].text for operand in expression.operands))
+
+    def accumulated(self, total: Total, name: str, dtype: str) -> str:
+        """The accumulator `name`, of `dtype`, after one more turn."""
+        operands = [self.known[operand].text for operand in total.operands]
+        if total.kind == "dot":
+            return applied("multiply_add", *operands, name)
+        widened = (x if dtype == total.dtype else applied(dtype, x) for x in operands)
+        return applied(COMBINERS[total.kind], *widened, name)  # a maximum tests its first operand for NaN
+
+
+def anonymous_names() -> Callable[[Parameter], str]:
+    """Names for one kernel that owe nothing to the model's, so that like layers share machine code."""
+    names: defaultdict[Parameter, str] = defaultdict(map("p{}".format, itertools.count()).__next__)
+    return names.__getitem__
+
+
+def accumulator_dtype(total: Total, most_turns: int, longest: int = LONGEST_FLOAT32_SUM) -> str:
+    is_long = (total.kind, total.dtype) == ("sum", "float32") and most_turns > longest
+    return "float64" if is_long else total.dtype
+
+
+def neutral(kind: str, dtype: str) -> str:
+    limit = {"max": "lowest", "min": "highest"}.get(kind)
+    return f"{limit}({word_for(dtype)})" if limit else applied(dtype, str(int(kind == "prod")))
+
+
+def applied(name: str, *operands: str) -> str:
+    return f" {INFIX[name]} ".join(operands) if name in INFIX else f"{word_for(name)}({', '.join(operands)})"
+
+
+def _bracketed(text: str, beside: str = "//") -> str:
+    loose = (" + ", " - ") if beside == "+" else (" ",)
+    return f"({text})" if any(mark in text for mark in loose) else text

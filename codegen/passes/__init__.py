@@ -1,0 +1,1 @@
+"""From terms to loop nests, and the passes on loop nests that all back ends share."""

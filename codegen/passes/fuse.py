@@ -1,0 +1,146 @@
+"""Merges nests that run over the same elements, so that what one computes reaches the next in registers.
+
+Nests are taken as they become ready, the light ones first. By the time that a product is taken, all else that its
+readers need has therefore been computed, and they join it as its epilogue. A nest only ever joins the latest one, so
+merging makes no cycles.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..ir.index import Loop, as_loop
+from ..ir.loops import (
+    Access,
+    Body,
+    Buffer,
+    Check,
+    Expression,
+    Load,
+    Nest,
+    Routine,
+    Store,
+    Unit,
+    Worklist,
+    flattened,
+    loads,
+    units,
+    walk,
+)
+
+LARGEST_NEST = 200  # expressions; beyond this, Numba's time grows faster than the text
+
+
+def fuse(routine: Routine) -> Routine:
+    return replace(routine, nests=tuple(without_unread_stores(_fused(routine.nests, 0)).values()))
+
+
+def _fused(nests: Sequence[Nest], depth: int) -> tuple[Nest, ...]:
+    parts = [Body(_fused(unit.nests, depth + 1)) if isinstance(unit, Body) else unit for unit in units(nests, depth)]
+    work = Worklist(parts)
+    ready: list[tuple[int, int]] = []
+    fused: list[Unit] = []
+
+    def postpone(unit: Unit) -> None:
+        heapq.heappush(ready, (_weight(unit), work.position[unit]))
+
+    for unit in work.first:
+        postpone(unit)
+    while ready:
+        candidates = [parts[heapq.heappop(ready)[1]]]
+        for position, unit in enumerate(candidates):
+            if fused and isinstance(last := fused[-1], Nest) and isinstance(unit, Nest) and (both := merge(last, unit)):
+                fused[-1] = both
+            elif position == 0:
+                fused.append(unit)
+            else:
+                postpone(unit)
+                continue
+            candidates += work.finish(unit)
+    return flattened(fused)
+
+
+def _weight(unit: Unit) -> int:
+    if isinstance(unit, Body):
+        return 4
+    return 0 if not unit.loops and not unit.inner_loops else 1 + bool(unit.inner_loops) + unit.is_product
+
+
+def merge(first: Nest, second: Nest) -> Nest | None:
+    """One nest that does both, if each element that `second` takes from `first` is made in the same turn."""
+    if any(nest.ordered or nest.patches for nest in (first, second)):
+        return None
+    if len(first.expressions) + len(second.expressions) > LARGEST_NEST:
+        return None
+    if second.is_product or (first.is_product and second.inner_loops):
+        return None
+    written = {access.buffer for access in first.writes}
+    if any(access.buffer in written for access in (*second.lookups, *second.writes)):
+        return None
+    pairs = _matching_loops(first, second)
+    if pairs is None:
+        return None
+    loops, inner_loops = ([pairs[loop] for loop in each] for each in (second.loops, second.inner_loops))
+    if second.inner_loops and not first.inner_loops and {*loops, *inner_loops} == set(first.loops):
+        if first.commits or first.checks:
+            return None
+        first = replace(first, loops=tuple(loops), stores=(), inner_loops=tuple(inner_loops), inner_stores=first.stores)
+    if set(loops) != set(first.loops) or (inner_loops and set(inner_loops) != set(first.inner_loops)):
+        return None
+    second = second.substituted({old: new.index for old, new in pairs.items()})
+    inner = {store.access: store.value for store in first.inner_stores}
+    outer = {store.access: store.value for store in first.stores}
+    for expressions, available in ((second.body, inner), (second.epilogue, outer)):
+        if any(_is_new(access, written) and access not in available for access in loads(expressions)):
+            return None
+
+    def forward(each: Expression) -> Expression:
+        if isinstance(each, Load) and _is_new(each.access, written):
+            return inner.get(each.access) or outer[each.access]
+        return each
+
+    stores = second.mapped(forward, lambda access: access).stores
+    origins = tuple(dict.fromkeys((*first.origins, *second.origins)))
+    return replace(first, stores=(*first.stores, *stores), origins=origins)
+
+
+def _is_new(access: Access, written: set[Buffer]) -> bool:
+    """A read of a variable or a state sees its old value, whatever is stored to it."""
+    return access.buffer in written and access.buffer.kind not in ("variable", "state")
+
+
+def _matching_loops(first: Nest, second: Nest) -> dict[Loop, Loop] | None:
+    """For each loop of `second`, the loop of `first` that walks the same axis of a buffer that both touch."""
+    wanted = (*second.loops, *second.inner_loops)
+    touched = {access.buffer: access for access in (*first.reads, *first.writes)}
+    made = {access.buffer for access in first.writes}
+    pairs: dict[Loop, Loop] = {}
+    for access in sorted(second.reads, key=lambda each: each.buffer not in made):
+        if access.buffer in touched:
+            for mine, theirs in zip(access.index, touched[access.buffer].index, strict=True):
+                old, new = as_loop(mine), as_loop(theirs)
+                if old and new and old.extent == new.extent:
+                    pairs.setdefault(old, new)
+    return pairs if len(set(pairs.values())) == len(wanted) else None
+
+
+def without_unread_stores(nests: Sequence[Nest]) -> dict[Nest, Nest]:
+    """What is left of each nest that still stores anything."""
+    readers = Counter(access.buffer for nest in nests for access in nest.reads)
+
+    def is_read(store: Store) -> bool:
+        return store.access.buffer.kind != "temporary" or readers[store.access.buffer] > 0
+
+    def pruned(nest: Nest) -> Nest:
+        # Nothing reads an index into an axis of length 1, or into a constant, but it must still be checked.
+        computed = set(walk(each.value for each in (*nest.stores, *nest.inner_stores) if is_read(each)))
+
+        def needed(stores: tuple[Store, ...]) -> tuple[Store, ...]:
+            return tuple(x for x in stores if is_read(x) or (isinstance(x.value, Check) and x.value not in computed))
+
+        return replace(nest, stores=needed(nest.stores), inner_stores=needed(nest.inner_stores))
+
+    return {nest: new for nest in nests if (new := pruned(nest)).writes}

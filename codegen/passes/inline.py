@@ -1,0 +1,89 @@
+"""Which terms are stored, and which are computed wherever they are read."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable
+from itertools import islice
+
+from ...dsl import primitives as ops
+from ..ir.index import nominal, product
+from ..ir.terms import Graph, Known, Source, State, Term
+
+VIEWS = ops.Shuffle | ops.Reshape | ops.Broadcast | ops.Slice
+POINTWISE = ops.Elementwise | ops.Cast | ops.Gather | ops.Iota | Known
+ONE_INSTRUCTION = frozenset({"add", "sub", "mul", "neg", "eq", "neq", "lt", "le", "where", "relu"})
+LARGEST_INLINED = 64  # ops in one expression tree; it also bounds the recursion of lowering
+LARGEST_RECOMPUTED = 8
+
+
+def stored_terms(graph: Graph) -> set[Term]:
+    """The terms that get a buffer and nests of their own."""
+    readers, trivial = graph.readers, _trivial_terms(graph)
+    # A site is one way of reaching a term from a stored one. A term with a single site is computed once an element.
+    sites: defaultdict[Term, set[Hashable]] = defaultdict(set)
+    for number, root in enumerate(graph.roots):
+        sites[root].add(number)
+    repeated, addressed, stored = set(), set(), set()
+    for term in reversed(graph.terms):
+        if isinstance(term.op, Source | State):
+            continue
+        if isinstance(term.op, VIEWS | ops.Pick):
+            inlined = True
+        elif term in addressed or not isinstance(term.op, POINTWISE):
+            inlined = False
+        else:
+            once = len(sites[term]) == 1 or _rereads_stored(term, readers)
+            inlined = term in trivial or (once and term not in repeated)
+        if not inlined:
+            stored.add(term)
+        for place, each in enumerate(term.inputs):
+            in_step = isinstance(term.op, ops.Elementwise | ops.Cast) and each.shape == term.shape
+            ways = islice(sites[term], 2) if inlined else [term]
+            sites[each].update(way if in_step else (term, place, way) for way in ways)
+            if _repeats(term, each, graph) or (inlined and term in repeated):
+                repeated.add(each)
+            if isinstance(term.op, ops.Contract) or (isinstance(term.op, VIEWS) and term in addressed):
+                addressed.add(each)
+    weights: dict[Term, int] = {}
+    for term in graph.terms:
+        weights[term] = 1 + sum(weights[each] for each in set(term.inputs) if each not in stored)
+        if weights[term] > LARGEST_INLINED:
+            stored.add(term)
+    return stored
+
+
+def _trivial_terms(graph: Graph) -> set[Term]:
+    """Terms of a few instructions on positions and scalar operands, which cost less to compute than to load."""
+    costs: dict[Term, int] = {}
+    for term in graph.terms:
+        is_scalar = all(extent == 1 for extent in term.shape)
+        match term.op:
+            case Source(kind=kind):
+                cheap = is_scalar and kind != "variable"
+            case ops.Elementwise(name=name):
+                cheap = name in ONE_INSTRUCTION or (is_scalar and name == "div")
+            case _:
+                cheap = isinstance(term.op, VIEWS | ops.Cast | ops.Iota | Known)
+        if cheap and all(each in costs for each in term.inputs):
+            cost = isinstance(term.op, ops.Elementwise | ops.Cast) + sum(costs[each] for each in term.inputs)
+            if cost <= LARGEST_RECOMPUTED:
+                costs[term] = cost
+    return set(costs)
+
+
+def _rereads_stored(term: Term, readers: Counter[Term]) -> bool:
+    """Whether `term` is one instruction on at most one tensor of its own size, which others read anyway."""
+    if not isinstance(term.op, ops.Elementwise) or term.op.name not in ONE_INSTRUCTION:
+        return False
+    large = [each for each in term.inputs if each.shape == term.shape]
+    return len(large) <= 1 and all(readers[each] > 1 and not isinstance(each.op, Source) for each in large)
+
+
+def _repeats(term: Term, operand: Term, graph: Graph) -> bool:
+    """Whether `term` reads elements of `operand` more than once."""
+    if graph.counters[term] - graph.counters[operand] and not isinstance(term.op, ops.Slice | ops.Gather):
+        return True
+    if isinstance(term.op, ops.Elementwise | ops.Broadcast | ops.Slice | ops.Gather):
+        return nominal(product(term.shape)) > nominal(product(operand.shape))
+    return False

@@ -1,0 +1,313 @@
+"""From terms to loop nests. A term is a function from index to value, so views vanish and inlining is composing."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+from itertools import product as combinations
+
+from ...dsl import primitives as ops
+from ..graph.simplify import joint_shape
+from ..ir.index import Atom, Loop, Shape, Size, bounds, interned, leaves, product
+from ..ir.loops import (
+    Access,
+    Apply,
+    Buffer,
+    Check,
+    Expression,
+    Load,
+    Lookup,
+    Nest,
+    Number,
+    Repeat,
+    Routine,
+    Store,
+    Total,
+    load,
+    loads,
+    open_loops,
+)
+from ..ir.terms import Graph, InRange, Iterate, Known, Source, State, Term
+from ..kernels.names import COMBINERS
+from .inline import stored_terms
+from .padding import placements, placing, zeroing
+from .views import broadcast_index, reshaped_index, shuffled_index, strided_index
+
+PIECEWISE = ops.Concatenate | ops.Unslice | ops.Scatter
+MOST_LOOPS = 16  # Python nests 20 loops at most, and a schedule adds a few
+LARGEST_UNROLLED_WINDOW = 9
+
+
+def lower(graph: Graph) -> Routine:
+    lowering = _Lowering(graph)
+    patches = {
+        number: term for number, term in graph.updates.items() if _is_patch(term, graph.variables[number], graph)
+    }
+    variables = tuple(lowering.buffers[term] for term in graph.variables)
+    replaced = tuple(number for number, term in graph.updates.items() if term.shape != variables[number].shape)
+    returned = [*graph.outputs, *(graph.updates[number] for number in replaced)]
+    results = tuple(Buffer(term.name or "result", term.dtype, term.shape, "result") for term in returned)
+    # What takes several nests to make would not fuse with a copy into the result.
+    direct = {
+        x: buffer
+        for x, buffer in zip(returned, results, strict=True)
+        if graph.readers[x] == 1 and isinstance(x.op, PIECEWISE)
+    }
+    for term in lowering.stored[None]:
+        if term not in patches.values():
+            lowering.realise(term, direct.get(term))
+    for term, buffer in zip(returned, results, strict=True):
+        if term not in direct:
+            lowering.write(buffer, term)
+    for number, term in graph.updates.items():
+        if number in patches:
+            lowering.patch(variables[number], term)
+        elif number not in replaced:
+            lowering.write(variables[number], term)
+    arguments = tuple(lowering.buffers[term] for term in graph.arguments)
+    constants = tuple(lowering.buffers[term] for term in graph.constants)
+    nests = tuple(nest for nest in lowering.nests if nest.turns != 0)
+    return Routine(arguments, variables, constants, results, replaced, nests)
+
+
+def _is_patch(term: Term, variable: Term, graph: Graph) -> bool:
+    """Whether an update changes some rows of its variable, and can leave the others untouched."""
+    return isinstance(term.op, ops.Scatter) and term.inputs[0] is variable and graph.readers[term] == 1
+
+
+def _buffer_name(term: Term) -> str:
+    if term.name or isinstance(term.op, Source):
+        return term.name or term.op.kind  # type: ignore[attr-defined]
+    return str(getattr(term.op, "name", None) or getattr(term.op, "kind", None) or type(term.op).__name__.lower())
+
+
+class _Lowering:
+    def __init__(self, graph: Graph) -> None:
+        stored = stored_terms(graph)
+        self._chains = {term: placements(term, graph) for term in stored if isinstance(term.op, ops.Unslice)}
+        absorbed = {term for chain in self._chains.values() for term in chain[1:]}
+        self.stored: defaultdict[Atom | None, list[Term]] = defaultdict(list)  # by their innermost loop's counter
+        for term in graph.terms:
+            if term in stored and term not in absorbed:
+                self.stored[max(graph.counters[term], key=lambda each: each.serial, default=None)].append(term)
+        self.nests: list[Nest] = []
+        self.buffers = {
+            term: Buffer(_buffer_name(term), term.dtype, term.shape, term.op.kind)
+            for term in (*graph.arguments, *graph.variables, *graph.constants)
+            if isinstance(term.op, Source)
+        }
+        self._check_numbers = {term: number for number, term in enumerate(graph.checks, 1)}
+        self._values: dict[tuple[Term, Shape], Expression] = {}
+        self._within: tuple[Repeat, ...] = ()
+        self._places: dict[object, Access] = {}  # where a loop's states and results lie, but for their own index
+
+    def write(self, buffer: Buffer, term: Term, *before: Size) -> None:
+        loops, index = open_loops(term.shape)
+        self._add(term, Nest(loops, (Store(Access(buffer, (*before, *index)), self.value(term, index)),)))
+
+    def realise(self, term: Term, result: Buffer | None = None) -> None:
+        buffer = result or Buffer(_buffer_name(term), term.dtype, term.shape)
+        match term.op:
+            case Iterate():
+                return self._iterate(term, term.op)
+            case ops.Reduce() | ops.Contract():
+                self._total(buffer, term)
+            case ops.Concatenate(axis=axis):
+                start: Size = 0
+                for part in term.inputs:
+                    loops, index = open_loops(part.shape)
+                    target = Access(buffer, strided_index(index, axis, 1, (start, 1)))
+                    self._add(term, Nest(loops, (Store(target, self.value(part, index)),)))
+                    start = start + part.shape[axis]
+            case ops.Unslice():
+                buffer = self._unslice(buffer, term)
+            case ops.Scatter():
+                self.write(buffer, term.inputs[0])
+                self._add(term, self._scatter(buffer, term))
+            case _:
+                self.write(buffer, term)
+        self.buffers[term] = buffer
+
+    def patch(self, variable: Buffer, term: Term) -> None:
+        values = term.inputs[1]
+        held = Buffer("patch", values.dtype, values.shape)
+        self.write(held, values)
+        self._add(term, replace(self._scatter(variable, term, held), patches=True))
+
+    def value(self, term: Term, index: Shape) -> Expression:
+        if term in self.buffers:
+            return load(Access(self.buffers[term], index))
+        if isinstance(term.op, State | ops.Pick):
+            place = self._places[term.op if isinstance(term.op, State) else (term.inputs[0], term.op)]
+            return load(Access(place.buffer, (*place.index, *index)))
+        if (term, index) not in self._values:
+            self._values[term, index] = self._compute(term, index)
+        return self._values[term, index]
+
+    def _compute(self, term: Term, index: Shape) -> Expression:
+        match term.op:
+            case Known(value=value):
+                return Number(term.dtype, (), value)
+            case ops.Iota():
+                return Number(term.dtype, (), index[0])
+            case ops.Elementwise() | ops.Cast():
+                operands = tuple(self.value(each, broadcast_index(each, index)) for each in term.inputs)
+                return Apply(term.dtype, operands, getattr(term.op, "name", "cast"))
+            case InRange():
+                return Check(term.dtype, (self.value(term.inputs[0], index),), term.sizes[0], self._check_numbers[term])
+        return self.value(term.inputs[0], self._source_index(term, index))
+
+    def _source_index(self, term: Term, index: Shape) -> Shape:
+        """Where the element at `index` of a view or gather lies in its first input."""
+        source = term.inputs[0]
+        match term.op:
+            case ops.Shuffle(order=order):
+                return tuple(index[order.index(axis)] if axis in order else 0 for axis in range(len(source.shape)))
+            case ops.Broadcast():
+                return broadcast_index(source, index)
+            case ops.Reshape():
+                return reshaped_index(index, term.shape, source.shape)
+            case ops.Slice(axis=axis, pattern=pattern):
+                return strided_index(index, axis, len(pattern), term.sizes)
+            case ops.Gather():
+                return self._looked_up(source.shape, term.inputs[1:], index)
+        raise NotImplementedError(f"{term.origin}: the compiler has no rule for {term.op}")
+
+    def _looked_up(self, shape: Shape, indices: Sequence[Term], index: Shape) -> Shape:
+        rank = len(indices[0].shape)
+        places: list[Size] = []
+        for term, extent in zip(indices, shape, strict=False):
+            position = self.value(term, broadcast_index(term, index[:rank]))
+            if isinstance(position, Load):
+                places.append(interned(Lookup, position.access, extent))
+            else:
+                assert isinstance(position, Number), "an index is checked and stored, or counts"
+                places.append(position.value)
+        return (*places, *index[rank:])
+
+    def _total(self, buffer: Buffer, term: Term) -> None:
+        loops, index = open_loops(term.shape)
+        labels: tuple[tuple[int, ...], ...]
+        if isinstance(term.op, ops.Contract):
+            kind, kept, labels = "dot", term.op.out, (term.op.left, term.op.right)
+        else:
+            assert isinstance(term.op, ops.Reduce)
+            axes = tuple(range(len(term.inputs[0].shape)))
+            kind, kept, labels = term.op.kind, tuple(axis for axis in axes if axis not in term.op.axes), (axes,)
+        summed = {label: size for label, size in zip(labels[0], term.inputs[0].shape, strict=True) if label not in kept}
+
+        def operands(inner_index: Sequence[Size]) -> tuple[Expression, ...]:
+            places = dict(zip([*kept, *summed], [*index, *inner_index], strict=True))
+            return tuple(
+                self.value(each, broadcast_index(each, [places[label] for label in own]))
+                for each, own in zip(term.inputs, labels, strict=True)
+            )
+
+        turns = product(summed.values())
+        if kind != "dot" and len(loops) > 2 and turns in range(1, LARGEST_UNROLLED_WINDOW + 1):
+            # Without a loop of its own, a small window fuses with all that reads it.
+            taps = (operands(tap)[0] for tap in combinations(*(range(bounds(n)[1]) for n in summed.values())))
+            value = reduce(lambda *pair: Apply(term.dtype, pair, COMBINERS[kind]), taps)
+            self._add(term, Nest(loops, (Store(Access(buffer, index), value),)))
+            return
+        inner_loops, inner_index = open_loops(tuple(summed.values()))
+        total = Total(term.dtype, operands(inner_index), kind)
+        match total.operands:
+            # A contraction would store what it gathers, so a product over gathered windows is written as a sum.
+            case [Apply(name="mul", operands=(Load(), Load()) as pair)] if kind == "sum" and _looks_up(pair):
+                total = Total(term.dtype, pair, "dot")
+        self._add(term, Nest(loops, (Store(Access(buffer, index), total),), inner_loops))
+
+    def _unslice(self, buffer: Buffer, term: Term) -> Buffer:
+        """Zeros, and then a strided region of them, added up where windows may overlap."""
+        chain = list(self._chains[term])
+        is_spread = isinstance(chain[-1].op, ops.Scatter) and chain[-1].op.is_spread
+        if isinstance(chain[-1].op, ops.Scatter):
+            loops, target, value, ordered = self._scattered(chain.pop())
+            overlaps = True
+        else:
+            loops, target = open_loops(chain[-1].inputs[0].shape)
+            value, ordered, overlaps = None, set(), False
+        index = target
+        for each in reversed(chain):
+            if isinstance(each.op, ops.Shuffle):
+                target = shuffled_index(target, each.op.order)
+                continue
+            assert isinstance(each.op, ops.Unslice)
+            axis, count = each.op.axis, each.op.count
+            if count > 1 or (count == 1 and not (isinstance(each.sizes[1], int) and each.sizes[1])):
+                ordered |= {loop for loop in loops for place in target[axis : axis + count] if loop in leaves(place)}
+                overlaps = True
+            target = strided_index(target, axis, count, each.sizes)
+        ranges = (bounds(place) if leaves(place) <= set(loops) else (0, 2**63) for place in target)
+        if buffer.is_scratch:
+            buffer = replace(buffer, support=tuple((low, high + 1) for low, high in ranges))
+        for nest in zeroing(buffer, () if overlaps else target):
+            self._add(term, nest)
+        value = value or self.value(chain[-1].inputs[0], index)
+        self._add(term, replace(placing(loops, Access(buffer, target), value, ordered, overlaps), is_spread=is_spread))
+        return buffer
+
+    def _fill(self, buffer: Buffer, term: Term, value: Size = 0) -> None:
+        loops, index = open_loops(buffer.shape)
+        self._add(term, Nest(loops, (Store(Access(buffer, index), Number(buffer.dtype, (), value)),)))
+
+    def _scatter(self, buffer: Buffer, term: Term, held: Buffer | None = None) -> Nest:
+        loops, target, value, ordered = self._scattered(term, held)
+        return placing(loops, Access(buffer, target), value, ordered, term.op == ops.Scatter("add"))
+
+    def _scattered(
+        self, term: Term, held: Buffer | None = None
+    ) -> tuple[tuple[Loop, ...], Shape, Expression, set[Loop]]:
+        """A scatter's loops, its target, its value, which may be `held` in a buffer, and the loops that may collide."""
+        _, values, *indices = term.inputs
+        places = joint_shape(indices)
+        loops, index = open_loops((*places, *term.shape[len(indices) :]))
+        source = broadcast_index(values, index)
+        value = load(Access(held, source)) if held else self.value(values, source)
+        ordered = {loop for loop in loops if loop.index in index[: len(places)]}
+        return loops, self._looked_up(term.shape, indices, index), value, ordered
+
+    def _iterate(self, term: Term, op: Iterate) -> None:
+        [steps], step = term.sizes, op.counter.index
+        first, states, following = (term.inputs[n * op.states : (n + 1) * op.states] for n in range(3))
+        outputs = term.inputs[3 * op.states :][: len(op.stacks)]
+        pairs = [Buffer(each.name or "state", each.dtype, (2, *each.shape), "state") for each in states]
+        stacks = [Buffer(each.name or "stack", each.dtype, (steps, *each.shape)) for each in outputs]
+        count, stop = Buffer("count", "int64", ()), Buffer("stop", "bool", (), "stop") if op.stops else None
+        taken = interned(Lookup, Access(count, ()), steps + 1) if stop else steps
+        self._fill(count, term, 0 if stop else steps)
+        self._places[term, ops.Pick("count")] = Access(count, ())
+        for state, pair, value in zip(states, pairs, first, strict=True):
+            assert isinstance(state.op, State)
+            self.write(pair, value, 0)
+            self._places[state.op] = Access(pair, (step % 2,))
+            self._places[term, ops.Pick("final", state.op.number)] = Access(pair, (taken % 2,))
+        for number, stack in zip(op.stacks, stacks, strict=True):
+            self._places[term, ops.Pick("stack", number)] = Access(stack, ())
+            if stop:
+                self._fill(stack, term)
+
+        self._within += (Repeat(op.counter, steps, stop),)
+        for each in self.stored[op.counter]:
+            self.realise(each)
+        for stack, value in zip(stacks, outputs, strict=True):
+            self.write(stack, value, step)
+        for pair, value in zip(pairs, following, strict=True):
+            self.write(pair, value, 1 - step % 2)
+        if stop:
+            self.write(stop, term.inputs[-1])
+            self._fill(count, term, step + 1)
+        self._within = self._within[:-1]
+
+    def _add(self, term: Term, nest: Nest) -> None:
+        if (count := len(nest.loops) + len(nest.inner_loops)) > MOST_LOOPS:
+            raise ValueError(f"{term.origin}: an op may run over {MOST_LOOPS} axes longer than 1, but this has {count}")
+        self.nests.append(replace(nest, within=self._within, origins=(term.origin,)))
+        self._values.clear()
+
+
+def _looks_up(expressions: Sequence[Expression]) -> bool:
+    return any(isinstance(atom, Lookup) for access in loads(expressions) for atom in access.leaves)

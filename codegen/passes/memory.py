@@ -1,0 +1,48 @@
+"""Gives temporaries places in an arena. Those that are never alive together share a place."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from ..ir.index import Size
+from ..ir.loops import Buffer, Repeat
+
+
+@dataclass(frozen=True)
+class Arena:
+    """Slots, laid end to end with their starts aligned."""
+
+    slot_bytes: tuple[Size, ...]
+    slots: dict[Buffer, int]
+
+
+def lifetimes(uses: Iterable[tuple[tuple[Repeat, ...], list[Buffer]]]) -> list[list[Buffer]]:
+    """The steps for `plan_arena`, from each use and the repeats round it. What a repeat touches lives for all of it."""
+    steps = []
+    for repeat, run in groupby(uses, lambda use: use[0][:1]):
+        touched = [buffers for _, buffers in run]
+        steps += [[buffer for buffers in touched for buffer in buffers]] if repeat else touched
+    return steps
+
+
+def plan_arena(steps: Sequence[Iterable[Buffer]], sizes: Mapping[Buffer, Size]) -> Arena:
+    """Places for the buffers in `sizes`. Each is alive from the first to the last of the steps that touch it."""
+    touched = [[buffer for buffer in dict.fromkeys(step) if buffer in sizes] for step in steps]
+    last = {buffer: number for number, step in enumerate(touched) for buffer in step}
+    free: defaultdict[Size, list[int]] = defaultdict(list)
+    slot_bytes: list[Size] = []
+    slots: dict[Buffer, int] = {}
+    for number, step in enumerate(touched):
+        for buffer in step:
+            if buffer not in slots:
+                if not free[sizes[buffer]]:
+                    free[sizes[buffer]].append(len(slot_bytes))
+                    slot_bytes.append(sizes[buffer])
+                slots[buffer] = free[sizes[buffer]].pop()
+        for buffer in step:
+            if last[buffer] == number:
+                free[sizes[buffer]].append(slots[buffer])
+    return Arena(tuple(slot_bytes), slots)

@@ -1,0 +1,44 @@
+"""What the reports of every back end say of nests and buffers."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Callable
+
+from .ir.index import Symbol
+from .ir.loops import Apply, Check, Nest, Total
+from .kernels.printer import Parameter
+
+LONGEST_NAME = 40
+
+
+def model_names() -> Callable[[Parameter], str]:
+    """Identifiers after the model's names, each of which stands for one buffer."""
+    numbers: dict[Parameter, int] = {}
+
+    def name(parameter: Parameter) -> str:
+        if isinstance(parameter, Symbol):
+            return parameter.name
+        stem = re.sub(r"[^A-Za-z0-9]+|^(?=\d)", "_", parameter.name[:LONGEST_NAME])
+        return f"{stem}_{numbers.setdefault(parameter, len(numbers))}"  # no word of the language ends like this
+
+    return name
+
+
+def description(nest: Nest, schedule: object) -> list[str]:
+    """Three lines: what is made from what, by which ops, and where the user asked for it."""
+    made, read = (", ".join(dict.fromkeys(access.buffer.name for access in each)) for each in (nest.writes, nest.reads))
+    names = Counter(
+        each.name if isinstance(each, Apply) else each.kind if isinstance(each, Total) else "index check"
+        for each in nest.expressions
+        if isinstance(each, Apply | Total | Check)
+    )
+    ops = ", ".join(name if count == 1 else f"{name} x{count}" for name, count in names.items()) or "copy"
+    loops, inner = (" x ".join(str(loop.extent) for loop in each) for each in (nest.loops, nest.inner_loops))
+    lines = [
+        f"{made} <- {read or 'nothing'}",
+        f"  {ops}; over {loops or 1}{f', reducing {inner}' if inner else ''}; {schedule}",
+        f"  {'; '.join(dict.fromkeys(map(str, nest.origins)))}",
+    ]
+    return ["".join(each if each.isprintable() else ascii(each)[1:-1] for each in line) for line in lines]

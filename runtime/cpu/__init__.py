@@ -1,0 +1,1 @@
+"""Runs programs on the CPU, through the native driver."""

@@ -1,0 +1,118 @@
+"""A loaded program, joined to one function's variables, with the frame and buffers that a call needs."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from ..program import STOPPED, Operand, Program, Word
+from ..values.faults import index_fault
+from ..values.storage import Cell, layout_numbers
+from .records import ANY_LAYOUT, Accepts, Array, Bound, Record, Slot, State, address, aligned_zeros, record, words
+
+_Plan = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
+
+
+@dataclass(frozen=True, eq=False)
+class Executable:
+    """A program in this process's memory, with the constants and messages of one graph."""
+
+    program: Program
+    plan: int
+    run: int
+    constants: tuple[Array, ...]
+    checks: tuple[str, ...]
+    threads: int
+    parallel: int
+    pool: int
+    code: object  # keeps the machine code loaded
+
+    def new_frame(self) -> Record:
+        """A frame with the words that no call changes."""
+        program = self.program
+        frame = aligned_zeros((program.frame_words,), np.dtype(np.int64))
+        frame[Word.THREADS], frame[Word.PARALLEL], frame[Word.POOL] = self.threads, self.parallel, self.pool
+        first = len(program.arguments) + len(program.variables)
+        for start, constant in zip(program.operand_words[first:], self.constants, strict=False):
+            frame[start : start + 1 + constant.ndim] = (address(constant), *constant.shape)
+        return frame
+
+    def serves(self, arguments: Sequence[Array], cells: Sequence[Cell]) -> bool:
+        """Whether it can run on these, once the cells that have no layout yet are given its own."""
+        for variable, cell in zip(self.program.variables, cells, strict=True):
+            if variable.layout and cell.layout and variable.layout != cell.layout:
+                return False
+        return self.scratch_bytes(arguments, cells) is not None
+
+    def scratch_bytes(self, arguments: Sequence[Array], cells: Sequence[Cell]) -> int | None:
+        """The size of the arena for a call on these, or None if it does not serve their shapes."""
+        operands = [word for argument in arguments for word in (address(argument), *argument.shape)]
+        operands += [word for cell in cells for word in cell.words[State.DATA :].tolist()]
+        frame = self.new_frame()
+        frame[len(Word) : len(Word) + len(operands)] = operands
+        return None if _Plan(self.plan)(address(frame)) else frame.item(Word.ARENA_BYTES)
+
+
+class Binding:
+    """The owner of a `Bound` record and of all that it points to."""
+
+    def __init__(self, executable: Executable, accepts: Sequence[Accepts], cells: Sequence[Cell]) -> None:
+        program = executable.program
+        frame = executable.new_frame()
+        places = [address(frame) + 8 * start for start in program.operand_words[:-1]]
+        del places[len(accepts) + len(cells) : len(places) - len(program.results)]
+
+        slots = [_describe(operand) for operand in (*program.arguments, *program.variables, *program.results)]
+        for slot, accepted in zip(slots, accepts, strict=False):
+            slot[Slot.ACCEPTS] = accepted
+        for slot, variable, cell in zip(slots[len(accepts) :], program.variables, cells, strict=False):
+            slot[Slot.STATE], slot[Slot.WRITTEN] = address(cell.words), variable.written
+            slot[Slot.LAYOUT] = layout_numbers[variable.layout] if variable.layout else ANY_LAYOUT
+        slots.append({})
+        places.append(address(frame) + 8 * Word.ARENA)
+        holders: list[list[Array | None]] = [[None] for _ in slots]
+        for slot, place, holder in zip(slots, places, holders, strict=True):
+            slot |= {Slot.PLACE: place, Slot.HOLDER: id(holder), Slot.CAPACITY: -1}
+        table = np.array([words(Slot, slot) for slot in slots], np.int64)
+
+        on_fault = partial(_raise_fault, frame, executable.checks)
+        inputs = (*program.arguments, *program.variables)
+        self.words = record(
+            Bound,
+            {
+                Bound.PLAN: executable.plan,
+                Bound.RUN: executable.run,
+                Bound.FRAME: address(frame),
+                Bound.READS_VALUES: any(each.rank == 0 and np.dtype(each.dtype).kind != "f" for each in inputs),
+                Bound.ON_FAULT: id(on_fault),
+                Bound.REPLACED: id(program.replaced) if program.replaced else 0,
+                Bound.ARGUMENTS: address(table),
+                Bound.VARIABLES: address(table[len(accepts) :]),
+                Bound.RESULTS: address(table[len(inputs) :]),
+                Bound.ARENA: address(table[-1]),
+            },
+        )
+        self._kept = (executable, cells, frame, table, holders, on_fault)
+
+
+def _describe(operand: Operand) -> dict[Slot, int]:
+    dtype = np.dtype(operand.dtype)  # NumPy keeps one of each for good
+    return {
+        Slot.RANK: operand.rank,
+        Slot.DTYPE: id(dtype),
+        Slot.TYPE_NUMBER: dtype.num,
+        Slot.ITEMSIZE: dtype.itemsize,
+        Slot.KIND: ord(dtype.kind),
+        Slot.SCALAR_TYPE: id(dtype.type),
+    }
+
+
+def _raise_fault(frame: Record, checks: Sequence[str], number: int) -> None:
+    if number == STOPPED:
+        raise InterruptedError("the call was stopped, and changed no variable")
+    index, extent = frame[Word.FAULT_INDEX], frame[Word.FAULT_EXTENT]
+    raise index_fault(checks[number - 1], index, extent)

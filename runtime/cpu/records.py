@@ -1,0 +1,203 @@
+"""The records, arrays of 64-bit words, that Python fills in and the native driver reads.
+
+Each enumeration names the words of one kind of record. Python objects appear by address, and Python keeps them alive.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Mapping
+from enum import IntEnum, IntFlag, auto
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..program import ALIGNMENT
+
+Array = NDArray[Any]
+Record = NDArray[np.int64]
+
+# What a call adds to the counts of a variable's users: readers fill the low half of the word, writers the high half.
+READER, WRITER = 1, 1 << 32
+ANY_LAYOUT, NO_LAYOUT = 0, -1  # layouts themselves are numbered from 1
+
+
+class Fields(IntEnum):
+    """An enumeration that counts from 0."""
+
+    @staticmethod
+    def _generate_next_value_(name: str, start: int, count: int, last_values: list[Any]) -> int:
+        return count
+
+
+class Api(Fields):
+    """What the driver uses of CPython, NumPy and the runtime. Those named `Py...` are CPython's functions."""
+
+    NONE = auto()
+    FALSE = auto()
+    TRUE = auto()
+    FLOAT_TYPE = auto()
+    INT_TYPE = auto()
+    LIST_TYPE = auto()
+    ARRAY_TYPE = auto()
+    FLOAT64_TYPE = auto()
+    INT64_TYPE = auto()
+    BYTE_DTYPE = auto()
+    NEW_ARRAY = auto()
+    ALLOWANCE = auto()  # the address of the word `memory.allowance`
+    COUNTED_BYTES = auto()
+    Py_DecRef = auto()
+    Py_IncRef = auto()
+    PyEval_RestoreThread = auto()
+    PyEval_SaveThread = auto()
+    PyList_New = auto()
+    PyList_SetItem = auto()
+    PyLong_AsLongLongAndOverflow = auto()
+    PyLong_FromLongLong = auto()
+    PyObject_Vectorcall = auto()
+
+
+class Door(Fields):
+    """One builtin through which a function is entered."""
+
+    ENTRY = auto()
+    OTHERWISE = auto()  # the callable that gets the calls that are refused; with 0, they return None
+    CLAIMED = auto()  # whether the caller holds a claim on the variables
+    STOP = auto()  # for the frame's word of that name; with 0, long calls are refused
+
+
+class Entry(Fields):
+    """A function."""
+
+    FIRST_BINDING = auto()
+    ARGUMENT_COUNT = auto()
+    OUTPUT_COUNT = auto()
+    SINGLE = auto()  # whether it returns its one output bare
+    USE_COUNT = auto()
+    USES = auto()  # for each variable, the address of its `State`, and READER or WRITER
+
+
+class State(Fields):
+    """A variable."""
+
+    RUNNING = auto()  # calls that have let go of the GIL
+    CLAIMED = auto()  # Python code that is using it, or waiting to
+    LAYOUT = auto()
+    OWNED = auto()  # whether it may be written in place: no user can see its memory
+    DATA = auto()
+    EXTENTS = auto()  # the first of them
+
+
+class Bound(Fields):
+    """A program with a frame and buffers, which one call at a time may use."""
+
+    NEXT = auto()
+    BUSY = auto()
+    VERDICT = auto()
+    PLAN = auto()
+    RUN = auto()
+    FRAME = auto()
+    READS_VALUES = auto()  # whether it has an integer scalar, whose value may change the plan
+    ON_FAULT = auto()  # a callable that raises the error that the frame describes
+    REPLACED = auto()  # the tuple `Program.replaced`, or 0 if that is empty
+    ARENA_USED = auto()  # the most bytes of the arena that a call has needed
+    ARGUMENTS = auto()  # this word and the next three bound three runs of `Slot` records
+    VARIABLES = auto()
+    RESULTS = auto()
+    ARENA = auto()  # a last slot, which has only a buffer
+
+
+class Verdict(Fields):
+    """What `plan` said of the extents that are now in the frame."""
+
+    UNKNOWN = auto()
+    SERVES = auto()
+    REFUSES = auto()
+
+
+class Slot(Fields):
+    """An operand of a bound program."""
+
+    PLACE = auto()  # the address of its first word in the frame
+    RANK = auto()
+    DTYPE = auto()
+    TYPE_NUMBER = auto()
+    ITEMSIZE = auto()
+    KIND = auto()  # the code of NumPy's letter
+    SCALAR_TYPE = auto()
+    ACCEPTS = auto()
+    STATE = auto()
+    LAYOUT = auto()
+    WRITTEN = auto()
+    SOURCE = auto()  # during a call: an argument's data before narrowing, or a result's array
+    NUMBER = auto()  # during a call: the value of a Python int, or whether SOURCE is a list
+    BUFFER = auto()
+    CAPACITY = auto()
+    HOLDER = auto()  # a list, whose one item is the array that owns the buffer
+
+
+class Accepts(IntFlag):
+    """What an argument may be narrowed from."""
+
+    NOTHING = 0
+    PYTHON_FLOAT = 1
+    FLOAT64 = 2
+    INT64 = 4  # if every value fits
+
+
+class Job(Fields):
+    """A run of minibatches of one size."""
+
+    POSITION = auto()  # the first row to feed
+    STOP = auto()
+    ROWS = auto()
+    SHUFFLED = auto()
+    WATCHED = auto()  # whether to stop once the first output's total is NaN or infinite
+    NANOSECONDS = auto()  # how long to go on before returning to Python
+
+
+class Team(Fields):
+    """A thread pool. It takes `SHARE_WORDS`, and each of its threads as many again."""
+
+    THREADS = auto()
+    HELD = auto()
+    STARTED = auto()
+
+
+LINE_WORDS = 16  # 128 bytes: some CPUs have lines this long, and others fetch lines in pairs
+SHARE_WORDS = 4 * LINE_WORDS
+
+_Field = TypeVar("_Field", bound=Fields)
+
+
+def words(kind: type[_Field], values: Mapping[_Field, int]) -> list[int]:
+    """The words of a record: `values`, and 0 for the rest."""
+    filled = [0] * len(kind)
+    for field, value in values.items():
+        filled[field] = value
+    return filled
+
+
+def record(kind: type[_Field], values: Mapping[_Field, int]) -> Record:
+    return np.array(words(kind, values), np.int64)
+
+
+def address(array: Array) -> int:
+    return array.ctypes.data
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype[Any], alignment: int = ALIGNMENT) -> Array:
+    return _aligned(np.zeros, shape, dtype, alignment)
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    return _aligned(np.empty, shape, dtype, ALIGNMENT)
+
+
+def _aligned(allocate: Callable[..., Array], shape: tuple[int, ...], dtype: np.dtype[Any], alignment: int) -> Array:
+    size = dtype.itemsize
+    for extent in shape:
+        size *= extent
+    memory = allocate(size + alignment, np.uint8)
+    return np.ndarray(shape, dtype, memory, -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % alignment)

@@ -1,0 +1,1 @@
+"""Loads a compiled package, and offers its functions and weights."""

@@ -1,0 +1,49 @@
+"""Joins the language's rules for conversion to the runtime's description of an input."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..dsl.types import TensorType
+from .cpu.records import Accepts, Array
+from .signature import Extents, Parameter
+from .values.config import config
+from .values.convert import convert
+from .values.origin import located
+
+
+def parameter(
+    type: TensorType,
+    name: str | None,
+    place: int,
+    default: Any = None,
+    allow_downcast: bool | None = None,
+    strict: bool = False,
+    sparse: bool = False,
+) -> Parameter:
+    """The input at `place`, from 1."""
+    label = repr(name) if name else f"input {place}"
+    converter = partial(_convert, type, name or label, allow_downcast, strict)
+    default = None if default is None else np.array(converter(default, type.extents), order="C")
+    accepts = Accepts.NOTHING if strict else _accepts(type.dtype, allow_downcast)
+    return Parameter(name, label, np.dtype(type.dtype), type.extents, default, accepts, converter, sparse)
+
+
+def _convert(
+    type: TensorType, name: str, allow_downcast: bool | None, strict: bool, value: Any, extents: Extents
+) -> Array:
+    if strict and not (isinstance(value, np.ndarray | np.generic) and value.dtype == type.dtype):
+        raise TypeError(located(f"{name!r} is strict, and takes only NumPy arrays of {type.dtype}"))
+    if extents != type.extents:
+        type = TensorType(type.dtype, [extent == 1 for extent in extents], extents=extents)
+    return convert(value, type, name, allow_downcast)
+
+
+def _accepts(dtype: str, allow_downcast: bool | None) -> Accepts:
+    """The narrowings that `convert` would allow."""
+    if allow_downcast or (allow_downcast is None and not config.strict):
+        return Accepts.PYTHON_FLOAT | Accepts.FLOAT64 | Accepts.INT64
+    return Accepts.PYTHON_FLOAT if allow_downcast is None and dtype == config.floatX else Accepts.NOTHING

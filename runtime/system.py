@@ -1,0 +1,67 @@
+"""What Linux lets this process have: CPU time and memory. `api/aot/c/native/limits.c` reads the same files."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+
+ROOT = "/"
+KERNEL_SHARE = 100  # one part in this many of a cgroup's limit is left for page tables and the like
+
+
+def cpu_quotas() -> Iterator[int]:
+    """The whole CPUs allowed by each cgroup that holds this process."""
+    for folder, version in _cgroups(ROOT, "cpu"):
+        names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if version == 1 else ("cpu.max",)
+        with suppress(OSError, ValueError):
+            quota, period = map(int, b" ".join(_read(folder + name) for name in names).split())
+            if quota > 0:
+                yield max(1, quota // period)
+
+
+def memory_left() -> int | None:
+    """The bytes that the machine and every cgroup can still give, or None if the system does not tell.
+
+    The cache of files counts as free, since the kernel drops it before it kills.
+    """
+    try:
+        figures = _read(os.path.join(ROOT, "proc/meminfo"))
+        total, left = 1024 * _sum(figures, b"MemTotal:"), 1024 * _sum(figures, b"MemAvailable:", b"SwapFree:")
+    except (OSError, ValueError):
+        return None
+    for folder, version in _cgroups(ROOT, "memory"):
+        with suppress(OSError, ValueError):
+            if (limit := int(_read(folder + ("memory.limit_in_bytes" if version == 1 else "memory.max")))) < total:
+                names = (b"total_rss ", b"total_shmem ") if version == 1 else (b"anon ", b"shmem ")
+                left = min(left, limit - limit // KERNEL_SHARE - _sum(_read(folder + "memory.stat"), *names))
+    return max(left, 0)
+
+
+@cache
+def _cgroups(root: str, controller: str) -> list[tuple[str, int]]:
+    """The folder and version of each group that holds this process."""
+    groups = []
+    with suppress(OSError):
+        for membership in os.fsdecode(_read(os.path.join(root, "proc/self/cgroup"))).splitlines():
+            _, controllers, path = membership.split(":", 2)
+            if not controllers or controller in controllers.split(","):
+                mount, names = [root, "sys/fs/cgroup", controller if controllers else ""], path.rstrip("/").split("/")
+                # A container may see its own group at the top of the mount, whatever the path says.
+                folders = (os.path.join(*mount, *names[:depth], "") for depth in range(len(names), 0, -1))
+                groups += [(folder, 1 if controllers else 2) for folder in folders if os.path.isdir(folder)]
+    return groups
+
+
+def _read(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.read(1 << 16)
+
+
+def _sum(table: bytes, *names: bytes) -> int:
+    """Of the numbers on the lines that begin so. Only the first line must be there."""
+    rests = [(b"\n" + table).partition(b"\n" + name)[2].split(None, 1) for name in names]
+    if not rests[0]:
+        raise ValueError(names[0])
+    return sum(int(rest[0]) for rest in rests if rest)

@@ -1,0 +1,98 @@
+"""The one place that turns a user's value into an array of a given type."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ...dsl.types import TensorType
+from .config import config
+from .errors import ShapeError
+from .memory import require
+from .origin import located
+
+if TYPE_CHECKING:  # compiled packages carry this module without the graph
+    from ...dsl.graph import Array
+
+SMALL_FRAME = 2048  # elements: converting so many one by one costs about as much as asking pandas for the dtypes
+
+
+def convert(value: Any, type: TensorType, name: str | None, allow_downcast: bool | None = None) -> Array:
+    """`value` as an array of `type`, which is `value` itself if that will do. `name` is the variable's, for errors.
+
+    Floats narrow as needed, but an integer type takes only values that it holds exactly. With `config.strict`, or
+    `allow_downcast=False`, nothing may be lost, and an array may only widen. With `allow_downcast=True` anything goes.
+    """
+    subject = repr(name) if name else f"a variable of {type}"
+    array = numbers(value, subject)
+    _check_shape(array.shape, type, subject)
+    if array.dtype == type.dtype:
+        return array
+    exact = allow_downcast is False or (config.strict and not allow_downcast)
+    if exact and isinstance(value, np.ndarray) and not np.can_cast(array.dtype, type.dtype):
+        raise TypeError(
+            located(
+                f"{subject} takes {type.dtype}, but got an array of {array.dtype}, which might lose precision. "
+                f"Convert it with .astype({type.dtype!r}), or pass allow_input_downcast=True to function"
+            )
+        )
+    require(array.size * (dtype := np.dtype(type.dtype)).itemsize, f"converting {subject} to {type.dtype}")
+    if dtype.kind == "f" and not exact:  # only an overflow is refused, and the cast itself finds that
+        with suppress(FloatingPointError), np.errstate(all="ignore", over="raise"):
+            return array.astype(dtype, "C")
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype, "C")
+    if allow_downcast or np.can_cast(array.dtype, type.dtype):
+        return converted
+    if converted.dtype.kind != "f":
+        lost = converted != array
+    elif exact and not (allow_downcast is None and value.__class__ is float and type.dtype == config.floatX):
+        lost = (converted != array) & ~np.isnan(converted)
+    elif (lost := np.isinf(converted)).any():
+        lost &= np.isfinite(array)
+    if lost.any():
+        raise TypeError(located(f"{subject} takes {type.dtype}, which cannot hold the value {array[lost][0]}"))
+    return converted
+
+
+def numbers(value: Any, subject: str) -> Array:
+    """`value` as an array of real numbers, of whichever dtype it has."""
+    if hasattr(value.__class__, "iloc"):  # on the class, since pandas looks for a missing attribute among its labels
+        array = _of_pandas(value)
+        if array.dtype.kind in "biuf":
+            return array
+    if isinstance(getattr(value, "type", None), TensorType):
+        raise TypeError(located(f"{subject} takes numbers, but got the symbolic variable {value}"))
+    if value.__class__ is not np.ndarray and isinstance(value, np.ndarray) and np.ma.is_masked(value):
+        raise TypeError(located(f"{subject} cannot take masked values; fill them in first"))
+    if hasattr(value, "tocsr"):
+        raise TypeError(located(f"{subject} got a sparse matrix, which only a function's csr_matrix input takes"))
+    try:
+        array = np.asarray(value)
+        if array.dtype == object:
+            array = np.array(array.tolist()).reshape(array.shape)
+    except ValueError as error:
+        raise ValueError(located(f"{subject} takes a rectangular array, but got rows of unequal length")) from error
+    if array.dtype.kind not in "biuf":
+        raise TypeError(located(f"{subject} takes real numbers, but got {type(value).__name__} of {array.dtype.name}"))
+    return array
+
+
+def _of_pandas(value: Any) -> Array:
+    """Unless it is asked for a dtype, a frame with boolean or nullable columns makes an object of every number."""
+    array: Array | None = value.to_numpy() if value.ndim == 1 or value.size <= SMALL_FRAME else None
+    if value.ndim == 2 and (array is None or array.dtype == object):
+        with suppress(TypeError, ValueError):
+            array = value.to_numpy(np.result_type(*{getattr(each, "numpy_dtype", each) for each in set(value.dtypes)}))
+    return np.asarray(value) if array is None else array
+
+
+def _check_shape(shape: tuple[int, ...], type: TensorType, subject: str) -> None:
+    if len(shape) != type.ndim:
+        raise TypeError(located(f"{subject} takes {type.ndim} dimensions, but got {len(shape)}, of shape {shape}"))
+    for axis, (given, wanted) in enumerate(zip(shape, type.extents, strict=True)):
+        if wanted is not None and given != wanted:
+            error = TypeError if type.broadcastable[axis] else ShapeError
+            raise error(located(f"{subject} takes length {wanted} on axis {axis}, but got shape {shape}"))

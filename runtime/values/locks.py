@@ -1,0 +1,133 @@
+"""Turns on variables: many readers or one writer, served in order of arrival.
+
+The native entry takes no lock. Under the GIL it looks at each variable's counts, and leaves any conflict to Python,
+which queues here. A claim shows in the counts while it still waits, so a stream of native calls cannot starve it.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable, Mapping
+from functools import partial
+
+import numpy as np
+
+from ..cpu.records import READER, WRITER, State
+
+SHORTEST_WAIT, LONGEST_WAIT = 2e-5, 1e-3  # seconds between looks; native calls do not signal their end
+
+preparing = threading.RLock()
+"""Held, inside a claim, to compile or to lay a variable out: readers do that too, and they share their turn."""
+
+device_locks: list[threading.RLock] = []
+"""Calls on a device hold its lock in place of a claim. It is taken after `preparing`, and joins this list under it."""
+
+_lock = threading.RLock()  # re-entrant, because a signal handler may use variables
+_queue: list[Claim] = []
+_everything: weakref.WeakSet[Guarded] = weakref.WeakSet()
+
+
+class Guarded:
+    """Something that can be claimed, with its `State` record."""
+
+    def __init__(self, rank: int) -> None:
+        self.words = np.zeros(State.EXTENTS + rank, np.int64)
+        with _lock:
+            _everything.add(self)
+
+
+class Claim:
+    """A context in which no other thread does what conflicts with `uses`, which maps to READER or WRITER."""
+
+    def __init__(self, uses: Mapping[Guarded, int]) -> None:
+        self._uses, self._thread, self._granted = uses, threading.get_ident(), False
+
+    def __enter__(self) -> None:
+        try:
+            with _lock:
+                _queue.append(self)
+                self._publish()
+            wait = SHORTEST_WAIT
+            while not self._grant():
+                time.sleep(wait)
+                wait = min(2 * wait, LONGEST_WAIT)
+        except BaseException:
+            self._leave()
+            raise
+
+    @property
+    def __exit__(self) -> Callable[..., None]:
+        """Ctrl-C can end a method before its first line. `with` then drops this callable, which ends the claim too."""
+        leave = partial(self._leave)
+        self._watch: object = weakref.ref(leave, self._leave)
+        return leave
+
+    def _leave(self, *_: object) -> None:
+        with _lock:
+            _queue[:] = [claim for claim in _queue if claim is not self]
+            self._publish()
+        self._watch = None
+
+    def _publish(self) -> None:
+        for guarded in self._uses:
+            count = 0
+            for claim in _queue:
+                count += claim._uses.get(guarded, 0)
+            guarded.words[State.CLAIMED] = count
+
+    def _grant(self) -> bool:
+        with _lock:
+            earlier = _queue[: _queue.index(self)]
+            # Those that wait may be waiting for an outer claim of this very thread, so an inner one passes them.
+            waits_its_turn = all(claim._thread != self._thread for claim in earlier)
+            for claim in _queue:
+                ahead = claim._granted or (waits_its_turn and claim in earlier)
+                if ahead and claim._thread != self._thread and self._conflicts_with(claim):
+                    return False
+            for guarded, use in self._uses.items():
+                if _conflict(use, guarded.words.item(State.RUNNING)):
+                    return False
+            self._granted = True
+            return True
+
+    def _conflicts_with(self, other: Claim) -> bool:
+        return any(_conflict(use, other._uses.get(guarded, 0)) for guarded, use in self._uses.items())
+
+
+def _conflict(use: int, count: int) -> bool:
+    return count >= (READER if use == WRITER else WRITER)
+
+
+_forks: dict[int, Claim] = {}
+
+
+def _before_fork() -> None:
+    """Wait for other threads' steps and compiles, so that the child inherits whole values and free locks."""
+    with _lock:
+        claim = _forks[threading.get_ident()] = Claim(dict.fromkeys(_everything, READER))
+    claim.__enter__()
+    preparing.acquire()
+    for lock in device_locks:
+        lock.acquire()
+    _lock.acquire()
+
+
+def _after_fork() -> None:
+    _forks.pop(threading.get_ident())._leave()
+    _lock.release()
+    for lock in device_locks:
+        lock.release()
+    preparing.release()
+
+
+def _after_fork_in_child() -> None:
+    _queue[:] = [claim for claim in _queue if claim._thread == threading.get_ident()]
+    for guarded in _everything:
+        guarded.words[State.RUNNING] = 0
+    _after_fork()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork_in_child)

@@ -1,0 +1,84 @@
+"""SciPy's sparse matrices as the dense arrays that programs read. SciPy itself is never imported."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from ..cpu.records import Array
+
+# The value, column and row of each stored entry; then two vectors, never read, whose lengths are the matrix's shape.
+PART_COUNT, ROWS, HEIGHT = 5, 2, 3
+INDEX = np.dtype(np.uint32)  # unsigned, so that a negative column is out of range and does not wrap
+
+
+def is_sparse(value: Any) -> bool:
+    return hasattr(value, "tocsr")
+
+
+def input_places(sparse: Sequence[bool]) -> list[int]:
+    """The places of the arguments that begin an input, given which ones begin a sparse matrix."""
+    return [place for place in range(len(sparse)) if not any(sparse[max(place - PART_COUNT + 1, 0) : place])]
+
+
+class SparseRows:
+    """A matrix in compressed rows. `convert` brings its values to the input's dtype."""
+
+    def __init__(self, matrix: Any, label: str, convert: Callable[[Any], Array]) -> None:
+        if not is_sparse(matrix):
+            matrix = np.asarray(matrix)
+        if len(matrix.shape) != 2:
+            raise TypeError(f"{label} takes a sparse matrix, but got shape {matrix.shape}")
+        self._height, self._width = matrix.shape
+        values, columns, starts = compressed(matrix)
+        if len(starts) != self._height + 1 or starts[0] or not starts[-1] <= min(len(values), len(columns)):
+            raise ValueError(f"{label} got a damaged sparse matrix: its indptr does not fit its shape and data")
+        if self._height > 1 and (starts[1:] < starts[:-1]).any():
+            raise ValueError(f"{label} got a damaged sparse matrix: its indptr decreases")
+        count = starts[-1]
+        self._values, self._columns, self._starts = convert(values[:count]), _indices(columns[:count], label), starts
+
+    def __len__(self) -> int:
+        return int(self._height)
+
+    def whole(self) -> list[Array]:
+        """The arguments that stand for the matrix."""
+        if self._height == 1:
+            rows = np.zeros(len(self._values), INDEX)
+        else:
+            rows = np.arange(self._height, dtype=INDEX).repeat(self._starts[1:] - self._starts[:-1])
+        return [self._values, self._columns, rows, _ruler(self._height), _ruler(self._width)]
+
+    def take(self, chosen: Array) -> list[Array]:
+        """The arguments that stand for these rows."""
+        starts = self._starts[chosen]
+        counts = self._starts[chosen + 1] - starts
+        rows = np.arange(len(chosen), dtype=INDEX).repeat(counts)
+        places = np.arange(len(rows)) + (starts - counts.cumsum() + counts).repeat(counts)
+        return [self._values[places], self._columns[places], rows, _ruler(len(chosen)), _ruler(self._width)]
+
+
+def compressed(matrix: Any) -> tuple[Array, Array, Array]:
+    """The values, columns and row starts of a sparse matrix or of an array."""
+    if is_sparse(matrix):
+        matrix = matrix.tocsr()
+        return matrix.data, matrix.indices, matrix.indptr
+    rows, columns = np.divmod(np.flatnonzero(matrix != 0), max(matrix.shape[1], 1))
+    return matrix[rows, columns], columns, rows.searchsorted(np.arange(len(matrix) + 1))
+
+
+def _indices(columns: Array, label: str) -> Array:
+    if columns.dtype == np.int32:
+        return np.ascontiguousarray(columns).view(INDEX)
+    narrow = columns.astype(INDEX)
+    if (lost := narrow != columns).any():
+        raise IndexError(f"{label}: column {columns[lost][0]} is out of range")
+    return narrow
+
+
+@lru_cache(64)
+def _ruler(length: int) -> Array:
+    return np.zeros(length, np.uint8)

@@ -1,0 +1,248 @@
+"""Where a shared variable's value lives between calls."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from ..cpu.records import NO_LAYOUT, READER, WRITER, Array, State, address, aligned_zeros
+from .layout import Layout
+from .locks import Claim, Guarded, preparing
+from .memory import require
+
+COPYING = "a copy of a variable"
+
+Key = TypeVar("Key")
+
+layout_numbers: defaultdict[Layout, int] = defaultdict(itertools.count(1).__next__)
+
+
+def _matching_views(layout: Layout, stored: Array, logical: Array) -> Iterator[tuple[Array, Array]]:
+    """Views of the two arrays, in pairs of one shape, that between them cover every element but the padding."""
+    if not layout.order:
+        yield stored, logical
+        return
+    permuted = logical.transpose(layout.order)
+    *slow, fast = permuted.shape
+    if not layout.panelled:
+        yield stored[..., :fast], permuted
+        return
+    whole, rest = divmod(fast, layout.width)
+    panels = np.moveaxis(stored, 0, -2)
+    yield panels[..., :whole, :], permuted[..., : fast - rest].reshape(*slow, whole, layout.width)
+    if rest:
+        yield panels[..., whole, :rest], permuted[..., fast - rest :]
+
+
+def pack(value: Array, layout: Layout) -> Array:
+    """A new, aligned array that holds `value` in `layout`, with zeros for padding."""
+    require(layout.size(value.shape) * value.itemsize, f"laying out a variable of shape {value.shape}")
+    stored = aligned_zeros(layout.stored_shape(value.shape), value.dtype)
+    for target, source in _matching_views(layout, stored, value):
+        target[...] = source
+    return stored
+
+
+def unpack(stored: Array, layout: Layout, shape: tuple[int, ...]) -> Array:
+    """A new array, in logical order, of the value that `stored` holds."""
+    value = np.empty(shape, stored.dtype)
+    for source, target in _matching_views(layout, stored, value):
+        target[...] = source
+    return value
+
+
+class Contents(NamedTuple):
+    array: Array
+    shape: tuple[int, ...]
+    layout: Layout | None  # as the first program chose it
+    lent: Array | None  # an array that a user may hold, which `array` views; with None, `array` is packed
+
+    def value(self) -> Array:
+        """A new array, in logical order."""
+        if self.lent is not None:
+            return _copy(self.array)
+        assert self.layout is not None
+        require(self.array.nbytes, COPYING)
+        return unpack(self.array, self.layout, self.shape)
+
+
+def _copy(value: Array) -> Array:
+    require(value.nbytes, COPYING)
+    return value.copy()
+
+
+def _loan(value: Array, layout: Layout | None) -> Contents:
+    return Contents(value.view(), value.shape, layout, value)  # a view, as its holder may reshape `value` in place
+
+
+def _packed(value: Array, layout: Layout) -> Contents:
+    return Contents(pack(value, layout), value.shape, layout, None)
+
+
+class Replica(Protocol):
+    """A copy of a cell's value on a device."""
+
+    def upload(self, array: Array) -> None: ...
+
+    def download(self, array: Array) -> None:
+        """After this, the device writes its copy only once it has been replicated again."""
+
+    def expire(self) -> None:
+        """After this, the device does not read it either."""
+
+
+class Cell(Guarded):
+    """A variable's value: either packed, in memory that only programs see, or an array that a user may hold.
+
+    Programs write packed values only, so no argument or result can alias a variable that is being written.
+    """
+
+    replica: Replica | None = None
+    _replicated = False  # whether the replica holds the value
+    _stale = False  # whether the replica alone does
+
+    def __init__(self, value: Array) -> None:
+        """The cell borrows `value`, whose dtype and rank it keeps for good."""
+        super().__init__(value.ndim)
+        self._hold(_loan(value, None))
+        self.changed = False  # whether it has been set, or given to a program that writes it
+
+    @property
+    def contents(self) -> Contents:
+        """The memory itself, to look at."""
+        self.recall()
+        return self._contents
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._contents.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._contents.array.dtype
+
+    @property
+    def layout(self) -> Layout | None:
+        return self._contents.layout
+
+    @property
+    def integer(self) -> int | None:
+        """The value, if this is an integer or boolean scalar."""
+        return int(self.contents.array) if not self.shape and self.dtype.kind in "biu" else None
+
+    def read(self, borrow: bool) -> Array:
+        """The value. If borrowed, edits to it count until a call next reads the variable."""
+        with Claim({self: WRITER if borrow else READER}):
+            contents = self.contents
+            if borrow:
+                self._expire()
+            if borrow and contents.lent is not None:
+                return contents.lent
+            value = contents.value()
+            if borrow:
+                self._hold(_loan(value, contents.layout))
+            return value
+
+    def write(self, array: Array, borrow: bool) -> None:
+        """Set the value. The layout stays unless the shape changes."""
+        with Claim({self: WRITER}):
+            self.install(array, borrow)
+
+    def install(self, array: Array, borrow: bool) -> None:
+        """`write`, for one who holds a claim."""
+        self.adopt(self.prepared(array, borrow))
+
+    def prepared(self, array: Array, borrow: bool) -> Contents:
+        """The part of `install` that can fail, which changes nothing."""
+        old = self._contents
+        if (array.dtype, array.ndim) != (old.array.dtype, len(old.shape)):
+            raise TypeError(
+                f"a variable of {old.array.dtype} and rank {len(old.shape)} cannot hold "
+                f"an array of {array.dtype} and rank {array.ndim}"
+            )
+        layout = old.layout if array.shape == old.shape else None
+        return _loan(array if borrow else _copy(array), layout) if borrow or layout is None else _packed(array, layout)
+
+    def adopt(self, contents: Contents) -> None:
+        """The rest of `install`."""
+        self.changed = True
+        self._hold(contents)
+        self._expire()
+
+    def lay_out(self, layout: Layout, written: bool) -> None:
+        """Make the value ready for a program that wants it so. The caller holds a claim."""
+        contents, self.changed = self.contents, self.changed or written
+        if written:
+            self._expire()
+        if contents.lent is not None:
+            stays = not written and _lies_as(contents.array, layout)
+            self._hold(contents._replace(layout=layout) if stays else _packed(contents.array, layout))
+
+    def replicate(self, replica: Replica, written: bool) -> None:
+        """Make the value ready for a program on a device. The caller holds a claim, and `preparing`."""
+        if replica is not self.replica or not self._replicated:
+            contents = self.contents
+            self._expire()
+            replica.upload(contents.value() if contents.lent is None else contents.array)
+        self.replica, self._replicated, self._stale = replica, True, self._stale or written
+        self.changed |= written
+        self._hold(self._contents)
+
+    def recall(self) -> None:
+        """Fetch the value, if a device has changed it."""
+        if self._stale:
+            with preparing:
+                if self._stale and self.replica:
+                    require(math.prod(self.shape) * self.dtype.itemsize, COPYING)
+                    self.replica.download(value := np.empty(self.shape, self.dtype))
+                    self._hold(_loan(value, self.layout))
+                    self._stale = False
+                    self._hold(self._contents)
+
+    def _expire(self) -> None:
+        """From now on, the value is on the host alone."""
+        if self._replicated and self.replica:
+            self.replica.expire()
+            self._replicated = self._stale = False
+            self._hold(self._contents)
+
+    def _hold(self, contents: Contents) -> None:
+        array, shape, layout, lent = contents
+        ready = layout is not None and not self._stale and (lent is None or _lies_as(array, layout))
+        owned = lent is None and not self._replicated
+        words = (layout_numbers[layout] if layout and ready else NO_LAYOUT, owned, address(array), *shape)
+        # No call stands between these two, so neither a signal nor another thread can.
+        self.words[State.LAYOUT :] = words
+        self._contents = contents
+
+
+def read_together(cells: Mapping[Key, Cell]) -> dict[Key, Array]:
+    """Copies of the values, with no call of another thread between them."""
+    with Claim(dict.fromkeys(cells.values(), READER)):
+        return {name: cell.read(borrow=False) for name, cell in cells.items()}
+
+
+def write_together(values: Mapping[Cell, Array]) -> None:
+    """Set all the values or, if there is no memory for them, none."""
+    with Claim(dict.fromkeys(values, WRITER)):
+        adopt_together({cell: cell.prepared(array, borrow=False) for cell, array in values.items()})
+
+
+def adopt_together(contents: Mapping[Cell, Contents]) -> None:
+    """All of them, even if Ctrl-C comes halfway."""
+    with Claim(dict.fromkeys(contents, WRITER)):
+        try:
+            for cell, each in contents.items():
+                cell.adopt(each)
+        except KeyboardInterrupt:
+            adopt_together(contents)
+            raise
+
+
+def _lies_as(array: Array, layout: Layout) -> bool:
+    return layout == Layout.plain(array.ndim) and array.flags.c_contiguous and array.flags.aligned
