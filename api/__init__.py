@@ -12,6 +12,7 @@ from . import (
     layers,
     nonlinearities,
     objectives,
+    old_pickles,  # noqa: F401
     printing,
     random,
     regularization,
@@ -41,12 +42,12 @@ else:
 
     def __getattr__(name):
         """These load the compiler, which a program that only builds graphs has no need of."""
-        homes = {"compile": "building", "load_weights": "variables", "save_weights": "variables"}
+        homes = {"compile": "aot.build", "load_weights": "weights", "save_weights": "weights"}
         if name in ("distributed", "estimators"):  # each needs an extra
             return import_module(f".{name}", __name__)
         if name not in homes:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f".aot.{homes[name]}", __name__), name)
+        return getattr(import_module(f".{homes[name]}", __name__), name)
 
 
 __version__ = "0.1.0"

@@ -19,7 +19,7 @@ from .runtime.cuda.device import Device
 from .runtime.cuda.dlpack import DeviceArray
 from .runtime.cuda.executor import DeviceCaller
 from .runtime.cuda.gpu import Gpu
-from .runtime.cuda.program import Compiled, Feeding
+from .runtime.cuda.program import CudaBuild, Feeding
 from .runtime.training.dataset import Dataset
 from .runtime.values.config import config
 from .runtime.values.convert import numbers
@@ -28,7 +28,7 @@ from .runtime.values.origin import located
 from .segments import Segment
 
 if TYPE_CHECKING:
-    from .codegen.cuda.plan import Backend
+    from .codegen.cuda.plan import CudaPlan
 
 EMULATOR = "cuda-emulator"
 
@@ -74,7 +74,7 @@ class DeviceSegment(Segment, DeviceCaller):
     def program_count(self) -> int:
         return self.step_count + super().program_count
 
-    def compiled(self, arguments: Sequence[Array], feeding: Feeding | None) -> Compiled:
+    def compiled(self, arguments: Sequence[Array], feeding: Feeding | None) -> CudaBuild:
         with self._loader.compiling(arguments, "a GPU" if feeding is None else "a GPU, within fit"):
             return compiled(self._loader.compiler, arguments, self._loader.states(), feeding, self.precision)
 
@@ -85,7 +85,7 @@ class DeviceSegment(Segment, DeviceCaller):
         except DataDependentSize as error:
             self._cut(error.node)
 
-    def _decisions(self, arguments: Sequence[Array]) -> Backend:
+    def _decisions(self, arguments: Sequence[Array]) -> CudaPlan:
         return decisions(self._loader.compiler, arguments, self._loader.states(), self.precision)
 
     def _report(self, report: Literal["source", "explain"], arguments: Sequence[Array]) -> str:

@@ -18,13 +18,13 @@ from .dsl.sparse import without_sparse
 from .dsl.variable import TensorVariable
 from .history import PlottingHistory
 from .runtime.function import NativeFunction
-from .runtime.identity import Identity
+from .runtime.identity import WeightIdentity
 from .runtime.training.subject import Fingerprint
-from .runtime.training.team import Team
+from .runtime.training.team import ProcessGroup
 from .runtime.values.config import config
 from .runtime.values.convert import numbers
 from .runtime.values.origin import located
-from .runtime.values.storage import Cell
+from .runtime.values.storage import VariableStorage
 
 if TYPE_CHECKING:
     from .runtime.training.dataset import Feed
@@ -112,7 +112,7 @@ def define(definition: Definition, device: str | None = None) -> Function:
     takes = signature(title, definition.inputs, definition.allow_downcast)
     accepts = [parameter.accepts for parameter in takes.parameters]
     make: Callable[..., Segment] = Segment
-    team = Team()
+    team = ProcessGroup()
     if (device := config.device if device is None else device) != "cpu":
         from .devices import DeviceSegment, device_named
         from .runtime.cuda.dlpack import taking_device_arrays
@@ -222,20 +222,20 @@ class Function(NativeFunction):
     def __reduce__(self) -> tuple[Any, ...]:
         return define, (self.definition,)
 
-    def _named_cells(self) -> dict[str, Cell]:
+    def _named_cells(self) -> dict[str, VariableStorage]:
         from .loading import cell_of
         from .weights import named_variables
 
         return {name: cell_of(variable) for name, variable in named_variables([self]).items()}
 
-    def _identities(self) -> dict[str, Identity]:
+    def _identities(self) -> dict[str, WeightIdentity]:
         from .weights import identify
 
         return identify([self]).identities
 
-    def _find_cell(self, name: Any) -> Cell:
+    def _find_cell(self, name: Any) -> VariableStorage:
         home = name.storage.home if isinstance(name, SharedVariable) else None
-        return home if isinstance(home, Cell) and home in self._caller.cells else super()._find_cell(name)
+        return home if isinstance(home, VariableStorage) and home in self._caller.cells else super()._find_cell(name)
 
     @cached_property
     def _plans(self) -> dict[tuple[Feed, ...], Plan]:
@@ -252,7 +252,7 @@ class Function(NativeFunction):
             self._plans[tuple(feeds)] = Plan(split.method, passes, split.fixed_rows, split.addresses_rows)
         return self._plans[tuple(feeds)]
 
-    def _fingerprint(self) -> tuple[Fingerprint, Sequence[Cell]]:
+    def _fingerprint(self) -> tuple[Fingerprint, Sequence[VariableStorage]]:
         from .fingerprint import fingerprint
         from .loading import cell_of
 

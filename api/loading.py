@@ -19,7 +19,7 @@ from .dsl.shared import SharedVariable
 from .runtime.cpu.binding import Executable
 from .runtime.cpu.pool import pool, thread_count
 from .runtime.values.locks import preparing
-from .runtime.values.storage import Cell
+from .runtime.values.storage import VariableStorage
 
 LOADED_PROGRAMS = 256  # stay loaded with no function left, since a search over models makes the same ones again
 
@@ -33,7 +33,7 @@ class Loader:
         self.cells = [cell_of(variable) for variable in self.compiler.variables]
         self.newest: list[Array] | None = None
 
-    def __call__(self, arguments: Sequence[Array], cells: Sequence[Cell]) -> Executable:
+    def __call__(self, arguments: Sequence[Array], cells: Sequence[VariableStorage]) -> Executable:
         target = self.compiler.target
         with self.compiling(arguments, f"{target.cpu} with {target.vector_bytes}-byte vectors"):
             build = self.compiler.build(arguments, self.states(), self.threads)
@@ -69,12 +69,12 @@ class Loader:
         return self.compiler.example_arguments(self.states()) if self.newest is None else self.newest
 
 
-def cell_of(variable: SharedVariable) -> Cell:
+def cell_of(variable: SharedVariable) -> VariableStorage:
     """The cell in which a variable lives from now on."""
     storage = variable.storage
     with preparing:
-        if not isinstance(storage.home, Cell):
-            storage.home = Cell(storage.home.read(borrow=True))
+        if not isinstance(storage.home, VariableStorage):
+            storage.home = VariableStorage(storage.home.read(borrow=True))
         return storage.home
 
 

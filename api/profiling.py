@@ -11,7 +11,7 @@ from .codegen.cuda.report import table
 from .devices import DeviceSegment, device_named
 from .dsl.computation import Computation
 from .dsl.graph import Array
-from .runtime.cuda.recording import Meter
+from .runtime.cuda.recording import KernelTimer
 from .segments import Segment
 
 
@@ -40,12 +40,12 @@ class MeteredSegment(Segment):
 class MeteredDeviceSegment(DeviceSegment):
     """Only the newest program is timed, and not in its first call, which finds every cache cold."""
 
-    _meter: Meter | None = None
+    _meter: KernelTimer | None = None
 
     def call(self, arguments: Sequence[Array]) -> object:
         results = super().call(arguments)
         if self._parts is None and (step := self._calls[-1].step).recording is not self._meter:
-            step.recording = self._meter = Meter(self.device, step.program.kernels, step.recording.launches)
+            step.recording = self._meter = KernelTimer(self.device, step.program.kernels, step.recording.launches)
             self._backend, self._count = self._decisions(arguments), 0
         elif self._parts is None:
             self._count += 1

@@ -17,7 +17,7 @@ from .dsl.variable import TensorVariable
 from .loading import Loader
 from .runtime.cpu.executor import Caller
 from .runtime.cpu.records import Accepts
-from .runtime.values.locks import Claim, preparing
+from .runtime.values.locks import ReadWriteLock, preparing
 
 
 class Segment(Caller):
@@ -51,7 +51,7 @@ class Segment(Caller):
             self._cut(error.node)
         assert self._parts is not None
         sizer, rest = self._parts
-        with Claim(self._uses):  # so that both see the same variables
+        with ReadWriteLock(self._uses):  # so that both see the same variables
             return rest.call([*arguments, sizer.call(arguments)])
 
     def describe(self, report: Literal["source", "explain"], arguments: Sequence[Array] | None) -> str:

@@ -16,7 +16,7 @@ from .functions import Function
 from .loading import cell_of
 from .runtime import weights as files
 from .runtime.files import Filename
-from .runtime.identity import Identity
+from .runtime.identity import WeightIdentity
 from .runtime.values.storage import read_together, write_together
 from .weight_marks import group_of, marks_of
 
@@ -27,7 +27,7 @@ class Identified(NamedTuple):
     """Variables, and what finds them in a file, by name."""
 
     variables: dict[str, SharedVariable]
-    identities: dict[str, Identity]
+    identities: dict[str, WeightIdentity]
 
     def only(self, storages: Collection[Storage]) -> Identified:
         variables = {name: each for name, each in self.variables.items() if each.storage in storages}
@@ -77,7 +77,7 @@ def identify(functions: Iterable[Function]) -> Identified:
         # With the count of the name, so that a model with another number of layers needs marks to find a place.
         place = f"{seen[group]}/{sizes[group]}/{stems[_stem(variable)]}"
         record, earlier = " ".join([group, place, *sorted(marks[storage])]), by_position[storage]
-        identities[name] = Identity(record, is_random(variable), earlier, alone.get(storage, earlier))
+        identities[name] = WeightIdentity(record, is_random(variable), earlier, alone.get(storage, earlier))
     return Identified(variables, identities)
 
 

@@ -14,9 +14,9 @@ from ..dsl.graph import Array
 from ..runtime.values.layout import Layout
 from . import cache
 from .build import Build, Code, VariableState
-from .graph.shapes import Prologue
+from .graph.shapes import ShapeGuards
 from .graph.specialise import OperandState, Specialiser
-from .ir.terms import Graph, Term
+from .ir.terms import Term, TermGraph
 from .target import Target, host_target
 
 if TYPE_CHECKING:
@@ -55,14 +55,14 @@ class Front:
         inputs = zip(self._specialiser.inputs, shapes, strict=True)
         return [np.broadcast_to(np.ones((), node.dtype), shape) for node, shape in inputs]
 
-    def graph(self, arguments: Sequence[Array], variables: Sequence[VariableState], few: int) -> Graph:
+    def graph(self, arguments: Sequence[Array], variables: Sequence[VariableState], few: int) -> TermGraph:
         """The graph for this call and others like it. Raises the user's error if the shapes do not fit."""
         return self._specialiser.specialise(self._operands(arguments, variables), few if self.tuned else None)
 
     @property
-    def prologue(self) -> Prologue:
+    def guards(self) -> ShapeGuards:
         """The tests of sizes in the newest graph, or in as much of it as fitted its call."""
-        return self._specialiser.prologue
+        return self._specialiser.guards
 
     def remember(self, arguments: Sequence[Array], variables: Sequence[VariableState]) -> None:
         """Note a call that has been compiled for, so that extents that differ from its own are left open."""
@@ -102,7 +102,7 @@ class Compiler(Front):
         code = self._code(graph, variables, threads)
         return Build(code, tuple(graph.constants.values()), tuple(map(complaint, graph.checks)))
 
-    def _code(self, graph: Graph, variables: Sequence[VariableState], threads: int) -> Code:
+    def _code(self, graph: TermGraph, variables: Sequence[VariableState], threads: int) -> Code:
         key = cache.key("program", str(graph), repr((_layouts(variables), self.target, threads)))
         if (code := _loaded.get(key)) is None:
             if stored := cache.load(key):
@@ -130,11 +130,11 @@ class Compiler(Front):
         graph = self.graph(arguments, variables, FEW_ROWS_PER_THREAD * threads)
         return self._plan(graph, variables, threads)
 
-    def _plan(self, graph: Graph, variables: Sequence[VariableState], threads: int) -> Plan:
+    def _plan(self, graph: TermGraph, variables: Sequence[VariableState], threads: int) -> Plan:
         from .cpu.plan import make_plan
-        from .cpu.schedule.costs import Costs
+        from .cpu.schedule.costs import CostModel
 
-        return make_plan(graph, _layouts(variables), Costs(self.target, threads, FEW_ROWS_PER_THREAD * threads))
+        return make_plan(graph, _layouts(variables), CostModel(self.target, threads, FEW_ROWS_PER_THREAD * threads))
 
 
 def _layouts(variables: Sequence[VariableState]) -> dict[int, Layout]:

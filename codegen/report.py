@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from .ir.index import Symbol
-from .ir.loops import Apply, Check, Nest, Total
+from .ir.loops import Apply, Check, Nest, Reduction
 from .kernels.printer import Parameter
 
 LONGEST_NAME = 40
@@ -30,9 +30,9 @@ def description(nest: Nest, schedule: object) -> list[str]:
     """Three lines: what is made from what, by which ops, and where the user asked for it."""
     made, read = (", ".join(dict.fromkeys(access.buffer.name for access in each)) for each in (nest.writes, nest.reads))
     names = Counter(
-        each.name if isinstance(each, Apply) else each.kind if isinstance(each, Total) else "index check"
+        each.name if isinstance(each, Apply) else each.kind if isinstance(each, Reduction) else "index check"
         for each in nest.expressions
-        if isinstance(each, Apply | Total | Check)
+        if isinstance(each, Apply | Reduction | Check)
     )
     ops = ", ".join(name if count == 1 else f"{name} x{count}" for name, count in names.items()) or "copy"
     loops, inner = (" x ".join(str(loop.extent) for loop in each) for each in (nest.loops, nest.inner_loops))

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 from .cpu.executor import Caller
 from .signature import Parameter, Signature
 from .training.history import BatchReport, EpochReport, History, Outputs
-from .training.subject import Fingerprint, Subject
-from .training.team import Team
-from .values.storage import Cell
+from .training.subject import Fingerprint, Trainable
+from .training.team import ProcessGroup
+from .values.storage import VariableStorage
 
 if TYPE_CHECKING:
     from .files import Filename
-    from .identity import Identity
+    from .identity import WeightIdentity
     from .training.dataset import Feed
     from .training.schedules import Rule
     from .training.stream import Batches
@@ -33,7 +33,7 @@ class NativeFunction(partial[Any]):
     _signature: Signature
     _keys: Sequence[Hashable] | None
     labels: Sequence[str]
-    _team = Team()
+    _team = ProcessGroup()
     _history_type: ClassVar[type[History]] = History
 
     @classmethod
@@ -110,7 +110,7 @@ class NativeFunction(partial[Any]):
         """
         # Here, so that a package that only predicts starts sooner.
         from .training.options import Options
-        from .training.run import Run
+        from .training.run import TrainingRun
 
         options = Options(
             batch_size, epochs, shuffle, seed, progress, batches, early_stopping, patience, min_delta,
@@ -119,22 +119,22 @@ class NativeFunction(partial[Any]):
         judge, *held_out = validation if isinstance(validation, tuple | list) and validation else [None]
         if validation is not None and not isinstance(judge, NativeFunction):
             raise TypeError("fit's validation must be a function and its data, such as (evaluate, X_val, y_val)")
-        return Run(self._subject(), data, named, judge and judge._subject(), held_out, options).train()
+        return TrainingRun(self._subject(), data, named, judge and judge._subject(), held_out, options).train()
 
-    def _subject(self) -> Subject:
+    def _subject(self) -> Trainable:
         outputs = Outputs(self.labels, partial(_arrange, self._keys, self._caller.single))
         hooks = self._named_cells, self._find_cell, self._draw_seed, self._history_type, self._identities
-        return Subject(self._caller, self._signature, outputs, self._team, *hooks, self._plan, self._fingerprint)
+        return Trainable(self._caller, self._signature, outputs, self._team, *hooks, self._plan, self._fingerprint)
 
-    def _named_cells(self) -> dict[str, Cell]:
+    def _named_cells(self) -> dict[str, VariableStorage]:
         """Its variables, under the names that weight files use."""
         return {f"variable.{place}": cell for place, cell in enumerate(self._caller.cells, 1)}
 
-    def _identities(self) -> dict[str, Identity]:
+    def _identities(self) -> dict[str, WeightIdentity]:
         """What weight files record of its variables, by the same names."""
         return {}
 
-    def _find_cell(self, name: Any) -> Cell:
+    def _find_cell(self, name: Any) -> VariableStorage:
         if name not in (cells := self._named_cells()):
             raise ValueError(f"{self._signature.title} has no scalar input or variable {name!r}")
         return cells[name]
@@ -143,7 +143,7 @@ class NativeFunction(partial[Any]):
         """How to apply it to a whole data set, whose arrays feed its inputs in these ways."""
         raise NotImplementedError
 
-    def _fingerprint(self) -> tuple[Fingerprint, Sequence[Cell]]:
+    def _fingerprint(self) -> tuple[Fingerprint, Sequence[VariableStorage]]:
         """Its fingerprint, and the variables that this numbers."""
         raise NotImplementedError
 

@@ -28,7 +28,7 @@ UNCLEAR = (
 )
 
 
-class Identity(NamedTuple):
+class WeightIdentity(NamedTuple):
     """What a reader knows of a variable besides its name."""
 
     record: str  # as a file holds it: its group, its place in the group, and its marks
@@ -37,7 +37,7 @@ class Identity(NamedTuple):
     by_position_alone: str  # and in such a checkpoint, if the training function wrote that by itself
 
 
-def match(identities: Mapping[str, Identity], records: Mapping[str, str], file: str) -> dict[str, str]:
+def match(identities: Mapping[str, WeightIdentity], records: Mapping[str, str], file: str) -> dict[str, str]:
     """The file's name for each variable whose group it knows. `records` are the file's, by name."""
     stored, found, taken = _groups(records), {}, set()
     for group, members in _groups({name: each.record for name, each in identities.items()}).items():

@@ -28,7 +28,7 @@ LONG_CALL_NANOSECONDS = 50_000_000  # of WORK; an estimate that is twenty times 
 STOPPED = -1
 
 
-class Word(IntEnum):
+class FrameField(IntEnum):
     """The frame's first words. Each operand follows, as its data pointer and then its extents."""
 
     THREADS = 0  # set before `plan`
@@ -75,7 +75,7 @@ class Program:
     def operand_words(self) -> tuple[int, ...]:
         """The first word of each argument, variable, constant and result, and last, that of the private words."""
         operands = (*self.arguments, *self.variables, *self.constants, *self.results)
-        return tuple(accumulate((1 + operand.rank for operand in operands), initial=len(Word)))
+        return tuple(accumulate((1 + operand.rank for operand in operands), initial=len(FrameField)))
 
     @property
     def frame_words(self) -> int:

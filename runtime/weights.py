@@ -13,7 +13,7 @@ import numpy as np
 
 from .cpu.records import Array
 from .files import Filename, read_whole, write_atomically
-from .identity import Identity, match
+from .identity import WeightIdentity, match
 
 METADATA = "__metadata__"
 FORMAT_KEY, CHECKPOINT_KEY, RECORD_PREFIX = "forno_format", "forno_checkpoint", "forno_variable."
@@ -39,7 +39,7 @@ BITS = {  # of every dtype that a file may hold
 }
 
 Models = Mapping[str, tuple[str, tuple[int, ...]]]  # a dtype and a shape for each name
-Identities = Mapping[str, Identity]
+Identities = Mapping[str, WeightIdentity]
 
 
 def header(arrays: Mapping[str, Array], identities: Identities, notes: Mapping[str, str] | None = None) -> bytes:
@@ -82,7 +82,7 @@ def read(path: Filename, models: Models, identities: Identities) -> dict[str, Ar
     return WeightFile(read_whole(path), os.fspath(path)).arrays(models, identities)
 
 
-class Entry(NamedTuple):
+class TensorRecord(NamedTuple):
     code: str
     shape: tuple[int, ...]
     start: int
@@ -132,7 +132,7 @@ class WeightFile:
             arrays[key] = np.frombuffer(self._content, dtype, math.prod(shape), offset).reshape(shape)
         return arrays
 
-    def _names(self, name: str, identity: Identity) -> list[str]:
+    def _names(self, name: str, identity: WeightIdentity) -> list[str]:
         """The names that a variable can have in a file with no records."""
         if (version := self.notes.get(FORMAT_KEY)) != BY_POSITION:
             return [name] if version else [name, identity.by_position]
@@ -149,7 +149,7 @@ NO_FORMAT = (
 )
 
 
-def _parse_header(content: bytes, end: int) -> tuple[dict[str, str], dict[str, Entry]]:
+def _parse_header(content: bytes, end: int) -> tuple[dict[str, str], dict[str, TensorRecord]]:
     if end > min(len(content), 8 + LONGEST_HEADER):
         raise ValueError("the header is too long")
     table = json.loads(content[8:end].decode(), parse_constant=int)  # which refuses NaN and Infinity
@@ -157,7 +157,7 @@ def _parse_header(content: bytes, end: int) -> tuple[dict[str, str], dict[str, E
     notes = {} if notes is None else notes
     entries = {}
     for key, each in table.items():
-        entries[key] = entry = Entry(each["dtype"], _sizes(each["shape"]), *_sizes(each["data_offsets"]))
+        entries[key] = entry = TensorRecord(each["dtype"], _sizes(each["shape"]), *_sizes(each["data_offsets"]))
         if entry.code not in BITS:
             raise ValueError("an unknown dtype")
     if not all(isinstance(each, str) for each in notes.values()):

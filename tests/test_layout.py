@@ -12,13 +12,21 @@ ROOT = Path(__file__).resolve().parents[1]
 # The modules in which the runtime says what a program is, and how the native driver is called.
 DESCRIPTION = [
     f"forno.runtime.{name}"
-    for name in ("cuda.device", "cuda.program", "layout", "native", "program", "records", "structs")
+    for name in ("cpu.native", "cpu.records", "cpu.structs", "cuda.device", "cuda.program", "program")
 ]
 # Beside the standard library and itself. `api/` may import anything.
 ALLOWED = {
-    "dsl": ["numpy", "forno.runtime.values.faults", "forno.runtime.values.memory"],
-    "codegen": ["numpy", "numba", "llvmlite", "forno.dsl", "forno.runtime.cpu.pool", *DESCRIPTION],
-    "runtime": ["numpy"],
+    "dsl": ["numpy", "forno.runtime.values"],
+    "codegen": [
+        "numpy",
+        "numba",
+        "llvmlite",
+        "forno.dsl",
+        "forno.runtime.values",
+        "forno.runtime.cpu.pool",
+        *DESCRIPTION,
+    ],
+    "runtime": ["numpy", "forno.dsl.types"],
 }
 
 

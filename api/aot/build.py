@@ -20,7 +20,7 @@ from ..functions import Function
 from ..runtime import weights as weight_files
 from ..runtime.cpu.pool import thread_count
 from ..runtime.files import Filename, write_atomically
-from ..runtime.identity import Identity
+from ..runtime.identity import WeightIdentity
 from ..runtime.package.manifest import (
     FORMAT,
     MANIFEST,
@@ -41,7 +41,7 @@ from .folder import Folder
 from .gpu_programs import GpuMaker, gpu_files
 from .names import c_prefix, python_identifier
 from .package import python_files, wheel, wheel_name
-from .programs import Compiled, TargetCode, compile_targets
+from .programs import CompiledFunction, TargetCode, compile_targets
 from .shapes import Shapes, families
 from .validation import Splits
 
@@ -163,7 +163,7 @@ def choose(functions: Mapping[str, Function], names: Iterable[str] | None) -> tu
     return chosen, identify(functions.values()).only(used)
 
 
-def _entry(name: str, value: Array, identity: Identity) -> VariableEntry:
+def _entry(name: str, value: Array, identity: WeightIdentity) -> VariableEntry:
     return VariableEntry(
         name=name,
         dtype=value.dtype.name,
@@ -220,7 +220,7 @@ def _library_parts(
     return library_source(manifest, layouts, constants, values), list(objects)
 
 
-def _programs(code: TargetCode, name: str) -> list[Compiled]:
+def _programs(code: TargetCode, name: str) -> list[CompiledFunction]:
     return [program for stage in code.functions[name] for program in stage.programs]
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..codegen.build import VariableState
-from ..codegen.graph.shapes import LARGEST_EXTENT, Prologue, Read
+from ..codegen.graph.shapes import LARGEST_EXTENT, Read, ShapeGuards
 from ..codegen.ir.index import Atom, Size, evaluate, terms
 from ..dsl.graph import Array
 from ..dsl.primitives import Elementwise
@@ -30,7 +30,7 @@ class Coverage:
         family: Family,
         arity: int,
         variables: Sequence[tuple[SharedVariable, VariableState]],
-        prologues: Sequence[Prologue],
+        prologues: Sequence[ShapeGuards],
     ) -> None:
         self._family, self._arity, self._variables = family, arity, variables
         points = _sample(family, _landmarks(prologues))
@@ -51,7 +51,7 @@ class Coverage:
         first, self._points = self._points[0], self._points[1:]
         return tuple(first.tolist())
 
-    def remove(self, prologue: Prologue) -> None:
+    def remove(self, prologue: ShapeGuards) -> None:
         """Remove the calls that a program serves or, if its shape rules failed, those that fail in the same way."""
         values: dict[Atom, Any] = {}
 
@@ -85,7 +85,7 @@ class Coverage:
         return state.shape[read.axis]
 
 
-def _landmarks(prologues: Sequence[Prologue]) -> list[int]:
+def _landmarks(prologues: Sequence[ShapeGuards]) -> list[int]:
     """The numbers in the programs' arithmetic, and their quotients: sizes can change class around them."""
     sizes: list[Size] = []
     for prologue in prologues:

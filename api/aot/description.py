@@ -21,7 +21,7 @@ from ..runtime.package.manifest import (
 from .c.header import COMMON_FUNCTIONS
 from .names import c_identifier, identifiers, python_identifier
 from .package import RESERVED
-from .programs import Compiled, TargetCode
+from .programs import CompiledFunction, TargetCode
 from .shapes import Family
 
 
@@ -105,7 +105,7 @@ def _stage(name: str, number: int, code: Mapping[str, TargetCode], numbers: Mapp
     )
 
 
-def _program(compiled: Compiled) -> ProgramEntry:
+def _program(compiled: CompiledFunction) -> ProgramEntry:
     build = compiled.build
     constants = [
         TensorEntry(name=constant_symbol(each), dtype=each.dtype.name, shape=list(each.shape))

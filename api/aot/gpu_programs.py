@@ -10,28 +10,28 @@ from ..codegen.cuda import report
 from ..codegen.cuda.compiler import compiled, decisions
 from ..codegen.cuda.ptx import ptx
 from ..dsl.computation import Computation
-from ..runtime.cuda.program import Feed, Feeding, Program
+from ..runtime.cuda.program import CudaProgram, Feed, Feeding
 from ..runtime.cuda.snapshots import INSPECTORS
 from ..runtime.package.gpu_model import constant_file, kernel_file
 from ..runtime.values.config import config
 from .description import constant_symbol
-from .programs import Compiled, Maker, TargetCode
+from .programs import CompiledFunction, Maker, TargetCode
 from .shapes import Point
 
 
 class GpuMaker(Maker):
     """Beside each program for calls, it makes one for `fit` on batches."""
 
-    def _programs(self, point: Point) -> list[Compiled]:
+    def _programs(self, point: Point) -> list[CompiledFunction]:
         arguments = self._family.at(point)[: self._arity]
         source = report.source(decisions(self._compiler, arguments, self._states(point), config.precision))
         shapes = [x.shape for x in arguments]
-        programs = [Compiled(self._build(point), source, shapes)]
+        programs = [CompiledFunction(self._build(point), source, shapes)]
         rows = {shape[0] for shape in shapes if shape}
         if len(self._family.stages) == 1 and len(rows) == 1 and 0 not in rows:
             feeds = tuple(Feed.BATCH if shape else Feed.WHOLE for shape in shapes)
             watched = any(self._compiler.updated) and bool(self._family.outputs)  # else it can only validate
-            programs.append(Compiled(self._build(point, Feeding(feeds, watched)), "", shapes))
+            programs.append(CompiledFunction(self._build(point, Feeding(feeds, watched)), "", shapes))
         return programs
 
     def _new_compiler(self, stage: Computation, target: str) -> Compiler:
@@ -48,6 +48,6 @@ def gpu_files(code: Mapping[str, TargetCode]) -> Iterator[tuple[str, bytes]]:
     yield from ((kernel_file(kernel), ptx(kernel, target)) for kernel in INSPECTORS.values())
     for each in (program for stages in own.functions.values() for stage in stages for program in stage.programs):
         program = each.build.code.program
-        assert isinstance(program, Program)
+        assert isinstance(program, CudaProgram)
         yield from ((kernel_file(kernel), ptx(kernel, target)) for kernel in program.kernels)
         yield from ((constant_file(constant_symbol(array)), array.tobytes()) for array in each.build.constants)

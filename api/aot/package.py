@@ -23,16 +23,15 @@ METHODS = ("get_weights", "load_weights", "save_weights", "seed", "set_weights")
 ESTIMATOR_MEMBERS = ("classes_", "feature_names_in_")
 RESERVED = (*METHODS, "Model", "ShapeError", "functions", "package", "target")
 # Beside all of the runtime. They import nothing but each other and NumPy.
-CARRIED_OF_DSL = ("config.py", "conversion.py", "errors.py", "origin.py", "types.py")
-CARRIED_OF_API = ("aot/estimator.py", "aot/gpu_model.py", "aot/manifest.py", "aot/model.py", "parameters.py")
-GPU_ONLY = ("aot/gpu_model.py", "runtime/cuda/")
+CARRIED_OF_DSL = ("types.py",)
+GPU_ONLY = ("runtime/package/gpu_model.py", "runtime/cuda/")
 CHECKED_BY_HASH = 0b11  # bytecode that stays valid when the folder is copied
 
 INIT = '''\
 """A model compiled by forno {version}. It needs NumPy alone."""
 
-from ._forno.aot import {module} as _model
-from ._forno.dsl.errors import ShapeError
+from ._forno.runtime.package import {module} as _model
+from ._forno.runtime.values.errors import ShapeError
 
 __all__ = {public}
 
@@ -92,12 +91,11 @@ def _init(manifest: Manifest, module: str) -> str:
 
 
 def _carried(for_gpu: bool) -> dict[str, bytes]:
-    api, dsl_folder, own = Path(__file__).parents[1], Path(dsl.__file__).parent, Path(runtime.__file__).parent
+    dsl_folder, own = Path(dsl.__file__).parent, Path(runtime.__file__).parent
     sources = {f"runtime/{path.relative_to(own).as_posix()}": path for path in sorted(own.rglob("*.py"))}
     sources |= {f"dsl/{name}": dsl_folder / name for name in CARRIED_OF_DSL}
-    sources |= {name: api / name for name in CARRIED_OF_API}
     sources = {name: path for name, path in sources.items() if for_gpu or not name.startswith(GPU_ONLY)}
-    empty = dict.fromkeys(["_forno/__init__.py", "_forno/aot/__init__.py", "_forno/dsl/__init__.py"], b"")
+    empty = dict.fromkeys(["_forno/__init__.py", "_forno/dsl/__init__.py"], b"")
     return empty | {f"_forno/{name}": path.read_bytes() for name, path in sources.items()}
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ..codegen.build import Build, DataDependentSize, VariableState
 from ..codegen.compiler import Compiler
-from ..codegen.graph.shapes import Prologue
+from ..codegen.graph.shapes import ShapeGuards
 from ..codegen.target import named_target
 from ..dsl.computation import Computation
 from ..dsl.shared import Storage
@@ -32,7 +32,7 @@ class Example(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Compiled:
+class CompiledFunction:
     """A program, with its source and the shapes of one call that it serves."""
 
     build: Build
@@ -41,17 +41,17 @@ class Compiled:
 
 
 @dataclass(frozen=True)
-class Stage:
+class CompiledSegment:
     storages: list[Storage]  # of its variables
     updated: tuple[bool, ...]
     examples: list[Example]  # one for each program
-    programs: list[Compiled]
+    programs: list[CompiledFunction]
 
 
 @dataclass(frozen=True)
 class TargetCode:
     layouts: dict[Storage, Layout]
-    functions: dict[str, list[Stage]]
+    functions: dict[str, list[CompiledSegment]]
 
 
 def compile_targets(
@@ -88,13 +88,13 @@ class Maker:
         self._arity = len(family.stages[number].inputs)
         self._compiler = self._new_compiler(family.stages[number], target)
         self._storages = [variable.storage for variable in self._compiler.variables]
-        self._prologues: dict[Point, Prologue] = {}
+        self._prologues: dict[Point, ShapeGuards] = {}
 
-    def stage(self, examples: list[Example]) -> Stage:
-        programs: list[Compiled] = []
+    def stage(self, examples: list[Example]) -> CompiledSegment:
+        programs: list[CompiledFunction] = []
         for point, self._compiler.tuned in examples:
             programs += self._programs(point)
-        return Stage(self._storages, self._compiler.updated, examples, programs)
+        return CompiledSegment(self._storages, self._compiler.updated, examples, programs)
 
     def cover(self) -> list[Example]:
         """An example for each program that is needed. The tuned ones lead, since a call takes the first that fits."""
@@ -102,12 +102,12 @@ class Maker:
         general = self._general_points([self._prologues[point] for point in tuned])
         return [Example(point, True) for point in tuned] + [Example(point, False) for point in general]
 
-    def _programs(self, point: Point) -> list[Compiled]:
+    def _programs(self, point: Point) -> list[CompiledFunction]:
         build, arguments = self._build(point), self._family.at(point)[: self._arity]
         source = self._compiler.source(arguments, self._states(point), self._threads)
-        return [Compiled(build, source, [argument.shape for argument in arguments])]
+        return [CompiledFunction(build, source, [argument.shape for argument in arguments])]
 
-    def _general_points(self, tuned: Sequence[Prologue]) -> list[Point]:
+    def _general_points(self, tuned: Sequence[ShapeGuards]) -> list[Point]:
         """One for each set of extents that can be 0 together, among the calls that no tuned program serves."""
         if not self._family.usual:
             return []
@@ -119,7 +119,7 @@ class Maker:
                 points.append(point)
             if len(points) > MOST_PROGRAMS:
                 raise ShapeError(f"{self._name!r} has too many free extents to compile for all their sizes. {ADVICE}")
-            coverage.remove(self._compiler.prologue)
+            coverage.remove(self._compiler.guards)
         return points
 
     def _tuned_points(self) -> list[Point]:
@@ -165,7 +165,7 @@ class Maker:
             program = self._build(point).code.program
         except (ShapeError, IndexError, DataDependentSize):
             return None
-        self._prologues[point] = self._compiler.prologue
+        self._prologues[point] = self._compiler.guards
         return None if program.replaced else program.name
 
     def _build(self, point: Point) -> Build:

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..codegen.build import DataDependentSize
-from ..codegen.graph.shapes import FEW_NOMINAL
+from ..codegen.graph.shapes import FEW_ROWS_HINT
 from ..codegen.graph.specialise import OperandState, Specialiser
-from ..codegen.ir.index import Atom, Index, Shape, Size, evaluate, leaves, spell
+from ..codegen.ir.index import Atom, Index, Shape, Size, evaluate, leaves, print_size
 from ..dsl.computation import Computation
 from ..dsl.graph import Array, substitute, toposort
 from ..dsl.primitives import Reshape
@@ -66,7 +66,7 @@ class Family:
 
     def spelt(self, size: Size) -> str:
         """As both C and Python read it, or "?" if only a call will tell."""
-        return spell(size, self.free.__getitem__) if leaves(size) <= self.free.keys() else "?"
+        return print_size(size, self.free.__getitem__) if leaves(size) <= self.free.keys() else "?"
 
     def shown(self, shape: Shape) -> str:
         return f"({', '.join(map(self.spelt, shape))}{',' if len(shape) == 1 else ''})"
@@ -103,7 +103,7 @@ def _family(name: str, function: Function, given: Sequence[Extents | None]) -> F
     errors = []
     for source in sources:
         pinned = [extents if mine is None else mine for mine, extents in zip(given, source, strict=True)]
-        for integer in (FEW_NOMINAL, 1):
+        for integer in (FEW_ROWS_HINT, 1):
             try:
                 return _solve(_stages(_with_hints(function.computation, pinned), integer), integer)
             except ShapeError as error:
@@ -139,7 +139,7 @@ def _with_hints(computation: Computation, pinned: Sequence[Extents]) -> Computat
 def _stages(whole: Computation, integer: int) -> list[Computation]:
     specialiser = Specialiser(whole)
     try:
-        specialiser.specialise(_operands(specialiser, integer), FEW_NOMINAL)
+        specialiser.specialise(_operands(specialiser, integer), FEW_ROWS_HINT)
     except DataDependentSize as error:
         updates = tuple((specialiser.variables[number], value) for number, value in specialiser.updates.items())
         sizer, rest = cut(Computation(whole.inputs, tuple(specialiser.outputs), updates), error.node)
@@ -153,7 +153,7 @@ def _solve(stages: Sequence[Computation], integer: int) -> Family:
     sizes = [stage.outputs[0] for stage in stages[:-1]]
     specialiser = Specialiser(replace(last, outputs=(*last.outputs, *sizes)))
     operands = _operands(specialiser, integer)
-    graph = specialiser.specialise(operands, FEW_NOMINAL)
+    graph = specialiser.specialise(operands, FEW_ROWS_HINT)
     usual: dict[Atom, int] = {}
     for term, operand in zip(graph.arguments, operands, strict=False):
         for size, extent in zip(term.shape, operand.shape, strict=True):

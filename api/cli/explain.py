@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from ..aot.shapes import Family, Shapes, families
-from ..codegen.graph.shapes import FEW_NOMINAL
+from ..codegen.graph.shapes import FEW_ROWS_HINT
 from ..dsl.layers import Layer, count_params
 from ..dsl.shared import SharedVariable
 from ..functions import Function
@@ -26,7 +26,7 @@ def explanation(
     sections = [_layers(layers)] if layers else []
     sections += [_variables(variables)] if variables else []
     for name, family in families(functions, shapes).items():
-        sections.append("\n".join(_function(name, functions[name], family, batch or FEW_NOMINAL)))
+        sections.append("\n".join(_function(name, functions[name], family, batch or FEW_ROWS_HINT)))
     return "\n\n".join(sections)
 
 

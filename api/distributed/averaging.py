@@ -14,7 +14,7 @@ from ..dsl.graph import Array, substitute, toposort
 from ..dsl.shared import SharedVariable
 from ..runtime.cpu.records import Accepts
 from ..runtime.training.snapshots import Snapshot
-from ..runtime.values.locks import Claim
+from ..runtime.values.locks import ReadWriteLock
 from ..segments import Segment
 from ..weights import is_random
 from .world import WORLD, Errand
@@ -49,7 +49,7 @@ class Averaging(Segment):
         if not self._aligned:
             WORLD.align(self)
             self._aligned = True
-        with Claim(self._uses):
+        with ReadWriteLock(self._uses):
             try:
                 values = self._before.call([*arguments, self._noise_key])
             except Exception:

@@ -15,7 +15,7 @@ import numpy as np
 from ..runtime.cpu.executor import Caller
 from ..runtime.cpu.pool import thread_count
 from ..runtime.cpu.records import Array
-from ..runtime.training.team import Team
+from ..runtime.training.team import ProcessGroup
 from ..runtime.values.storage import write_together
 
 try:
@@ -37,7 +37,7 @@ class Errand(IntEnum):
     GATHER = 5
 
 
-class World(Team):
+class World(ProcessGroup):
     """Every exchange begins with a roll call, at which ranks that are out of step find that out."""
 
     def __init__(self) -> None:

@@ -7,12 +7,12 @@ from dataclasses import replace
 from ...runtime.program import Operand, Program, Variable
 from ..build import Code
 from ..ir.loops import Buffer
-from ..ir.terms import Graph
+from ..ir.terms import TermGraph
 from ..kernels.printer import anonymous_names
 from ..llvm.machine import object_code
 from ..target import Target
 from .emit.loops import emit
-from .host.frame import Glue
+from .host.frame import HostModule
 from .host.guards import write_plan
 from .host.run import write_run
 from .objects import KernelSource, object_files
@@ -22,7 +22,7 @@ from .plan import Plan
 LONGEST_OPTIMISED_GLUE = 1 << 20  # characters; LLVM's time grows faster than a function's length
 
 
-def make_code(name: str, graph: Graph, plan: Plan, target: Target, meters: int = 0) -> Code:
+def make_code(name: str, graph: TermGraph, plan: Plan, target: Target, meters: int = 0) -> Code:
     """With `meters`, the address of a row of `Meter` words for each kernel, the program adds to those as it runs."""
     sources, calls = [], {}
     for kernel in plan.kernels:
@@ -31,19 +31,19 @@ def make_code(name: str, graph: Graph, plan: Plan, target: Target, meters: int =
         dtypes = tuple(each.dtype if isinstance(each, Buffer) else None for each in text.parameters)
         sources.append(KernelSource(text.source, dtypes, unrolled, target))
         calls[kernel] = sources[-1].symbol, text.parameters
-    glue = Glue(_program(name, plan), plan, target, meters)
-    write_plan(glue, graph.prologue)
-    write_run(glue, calls)
-    program = replace(glue.program, private_words=len(glue.words))
-    module = str(glue.module)
+    host = HostModule(_program(name, plan), plan, target, meters)
+    write_plan(host, graph.guards)
+    write_run(host, calls)
+    program = replace(host.program, private_words=len(host.words))
+    module = str(host.module)
     around = object_code(module, target, level=int(len(module) <= LONGEST_OPTIMISED_GLUE))
     return Code(program, (around, *object_files(sources)))
 
 
 def _program(name: str, plan: Plan) -> Program:
-    routine, layouts = plan.scheduled.routine, plan.scheduled.layouts
-    touched = {buffer for nest in routine.nests for buffer in nest.buffers}
-    written = {access.buffer for nest in routine.nests for access in nest.writes}
+    loop_program, layouts = plan.scheduled.loop_program, plan.scheduled.layouts
+    touched = {buffer for nest in loop_program.nests for buffer in nest.buffers}
+    written = {access.buffer for nest in loop_program.nests for access in nest.writes}
 
     def operands(buffers: tuple[Buffer, ...]) -> tuple[Operand, ...]:
         return tuple(Operand(each.dtype, len(each.shape)) for each in buffers)
@@ -52,7 +52,9 @@ def _program(name: str, plan: Plan) -> Program:
         Variable(
             each.dtype, len(each.shape), layouts[each] if each in touched or not each.shape else None, each in written
         )
-        for each in routine.variables
+        for each in loop_program.variables
     )
-    arguments, constants, results = map(operands, (routine.arguments, routine.constants, routine.results))
-    return Program(name, arguments, variables, constants, results, routine.replaced, 0)
+    arguments, constants, results = map(
+        operands, (loop_program.arguments, loop_program.constants, loop_program.results)
+    )
+    return Program(name, arguments, variables, constants, results, loop_program.replaced, 0)

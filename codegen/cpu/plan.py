@@ -9,7 +9,7 @@ from functools import cached_property
 from ...runtime.values.layout import Layout
 from ..ir.index import Index, Size
 from ..ir.loops import Buffer
-from ..ir.terms import Graph
+from ..ir.terms import TermGraph
 from ..passes.fuse import fuse
 from ..passes.lower import lower
 from ..passes.memory import Arena, lifetimes, plan_arena
@@ -20,9 +20,9 @@ from .parallel.recompute import recomputed
 from .parallel.reductions import in_parts
 from .parallel.scatters import with_accurate_scatters
 from .parallel.stages import plan_stages
-from .schedule.costs import Costs
+from .schedule.costs import CostModel
 from .schedule.search import Scheduled, schedule
-from .schedule.sharding import owned_axes
+from .schedule.sharding import shard_axes
 
 
 @dataclass(frozen=True)
@@ -50,12 +50,14 @@ class Plan:
         return [kernel for stage in self.stages for kernel in stage.kernels]
 
 
-def make_plan(graph: Graph, layouts: Mapping[int, Layout], costs: Costs) -> Plan:
+def make_plan(graph: TermGraph, layouts: Mapping[int, Layout], costs: CostModel) -> Plan:
     """`layouts` are those that variables already have, by their numbers."""
-    routine = samples_first(fuse(with_accurate_scatters(lower(graph))))
-    costs = replace(costs, owners=owned_axes(routine, costs))
-    routine = order(in_parts(routine, costs))
-    scheduled = schedule(routine, {routine.variables[number]: layout for number, layout in layouts.items()}, costs)
+    loop_program = samples_first(fuse(with_accurate_scatters(lower(graph))))
+    costs = replace(costs, shards=shard_axes(loop_program, costs))
+    loop_program = order(in_parts(loop_program, costs))
+    scheduled = schedule(
+        loop_program, {loop_program.variables[number]: layout for number, layout in layouts.items()}, costs
+    )
     stages = plan_stages(scheduled, costs)
     if leaner := recomputed(scheduled, stages):
         scheduled, stages = leaner, plan_stages(leaner, costs)

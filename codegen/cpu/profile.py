@@ -8,25 +8,25 @@ import numpy as np
 
 from ..build import Code, VariableState
 from ..compiler import Compiler
-from ..ir.terms import Graph
+from ..ir.terms import TermGraph
 from ..report import description
 from .backend import make_code
-from .host.frame import Meter
+from .host.frame import KernelCounter
 
 
 class MeteredCompiler(Compiler):
     """Its programs hold the address of its meters, so they are never cached."""
 
-    def _code(self, graph: Graph, variables: Sequence[VariableState], threads: int) -> Code:
+    def _code(self, graph: TermGraph, variables: Sequence[VariableState], threads: int) -> Code:
         self.metered_plan = self._plan(graph, variables, threads)
-        self.meters = np.zeros((len(self.metered_plan.kernels), len(Meter)), np.int64)
+        self.meters = np.zeros((len(self.metered_plan.kernels), len(KernelCounter)), np.int64)
         return make_code("forno_metered", graph, self.metered_plan, self.target, self.meters.ctypes.data)
 
     def table(self, calls: int) -> str:
         """A row for each kernel, the slowest first, from `calls` calls of the newest program."""
-        plan, total = self.metered_plan, max(int(self.meters[:, Meter.NANOSECONDS].sum()), 1)
+        plan, total = self.metered_plan, max(int(self.meters[:, KernelCounter.NANOSECONDS].sum()), 1)
         lines = ["kernel   core us  share  GFLOP/s  what"]
-        for number in np.argsort(-self.meters[:, Meter.NANOSECONDS], kind="stable"):
+        for number in np.argsort(-self.meters[:, KernelCounter.NANOSECONDS], kind="stable"):
             nanoseconds, flops = self.meters[number]
             nest, *others = plan.kernels[number].nests
             made, ops, origins = (line.strip() for line in description(nest, plan.scheduled.schedules[nest]))

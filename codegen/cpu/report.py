@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..ir.index import Size
-from ..ir.loops import Nest, Repeat
+from ..ir.loops import Nest, SequentialLoop
 from ..report import description, model_names
 from .emit.loops import emit
 from .parallel.kernels import Stage
@@ -35,7 +35,7 @@ def explain(plan: Plan) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _steps(opening: str, repeats: tuple[Repeat, ...]) -> str:
+def _steps(opening: str, repeats: tuple[SequentialLoop, ...]) -> str:
     return f"{opening} a loop of {' x '.join(str(repeat.steps) for repeat in repeats)} steps" if repeats else ""
 
 

@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ...dsl.graph import Array
-from ...runtime.cuda.program import Compiled, Feeding
+from ...runtime.cuda.program import CudaBuild, Feeding
 from .. import cache
 from ..build import VariableState
 from ..compiler import Front, complaint
 from ..graph.shapes import LARGEST_EXTENT, Read
-from ..ir.terms import Graph
+from ..ir.terms import TermGraph
 
 if TYPE_CHECKING:
-    from .plan import Backend
+    from .plan import CudaPlan
 
 FEW_ROWS = 32
 # Beyond those: the most rows of each size class, and the number that its schedules assume.
@@ -28,7 +28,7 @@ def compiled(
     variables: Sequence[VariableState],
     feeding: Feeding | None,
     precision: str,
-) -> Compiled:
+) -> CudaBuild:
     """A program that serves this call and others like it. Raises the user's error if the shapes do not fit."""
     graph = _graph(front, arguments, variables)
     front.remember(arguments, variables)
@@ -38,30 +38,30 @@ def compiled(
     else:
         program = _backend(graph, feeding, precision).program(f"forno_{key[:24]}")
         cache.store(key, pickle.dumps(program))
-    return Compiled(program, tuple(graph.constants.values()), tuple(map(complaint, graph.checks)))
+    return CudaBuild(program, tuple(graph.constants.values()), tuple(map(complaint, graph.checks)))
 
 
-def decisions(front: Front, arguments: Sequence[Array], variables: Sequence[VariableState], precision: str) -> Backend:
+def decisions(front: Front, arguments: Sequence[Array], variables: Sequence[VariableState], precision: str) -> CudaPlan:
     """All that `compiled` would decide for a call."""
     return _backend(_graph(front, arguments, variables), None, precision)
 
 
-def _backend(graph: Graph, feeding: Feeding | None, precision: str) -> Backend:
-    from .plan import Backend  # only when the cache lacks a program, which keeps a warm start short
+def _backend(graph: TermGraph, feeding: Feeding | None, precision: str) -> CudaPlan:
+    from .plan import CudaPlan  # only when the cache lacks a program, which keeps a warm start short
 
-    return Backend(graph, feeding, precision)
+    return CudaPlan(graph, feeding, precision)
 
 
-def _graph(front: Front, arguments: Sequence[Array], variables: Sequence[VariableState]) -> Graph:
+def _graph(front: Front, arguments: Sequence[Array], variables: Sequence[VariableState]) -> TermGraph:
     """A GPU's schedules depend on the batch far more than a CPU's, so the class of many rows is cut finer."""
     graph = front.graph(arguments, variables, FEW_ROWS)
     shapes = [x.shape for x in arguments] + [x.shape for x in variables]
-    for symbol, definition in graph.prologue.symbols.items():
+    for symbol, definition in graph.guards.symbols.items():
         if isinstance(definition, Read) and definition.axis is not None and symbol.low > FEW_ROWS:
             for most, usual in SIZE_CLASSES:
                 if shapes[definition.operand][definition.axis] <= most:
-                    symbol.high, symbol.nominal = most, usual
+                    symbol.high, symbol.size_hint = most, usual
                     break
                 symbol.low = most + 1
-            graph.prologue.not_negative |= {symbol.index - symbol.low: None, symbol.high - symbol.index: None}
+            graph.guards.not_negative |= {symbol.index - symbol.low: None, symbol.high - symbol.index: None}
     return graph

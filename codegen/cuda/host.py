@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 
-from ..graph.shapes import Derived, Prologue, Read
-from ..ir.index import Atom, Quotient, Size, Symbol, spell
-from ..ir.loops import Buffer, Repeat
+from ..graph.shapes import Derived, Read, ShapeGuards
+from ..ir.index import Atom, Quotient, Size, Symbol, print_size
+from ..ir.loops import Buffer, SequentialLoop
 from ..kernels.printer import Parameter
 
 # The integer ops, and the bits that a sort needs, for the extents that a call derives.
@@ -36,13 +36,13 @@ _PYTHON = {
 
 
 def plan_text(
-    prologue: Prologue, results: Sequence[Buffer], slot_bytes: Sequence[Size], launches: Iterable[str]
+    guards: ShapeGuards, results: Sequence[Buffer], slot_bytes: Sequence[Size], launches: Iterable[str]
 ) -> str:
-    lines = _unless(f"{_read(read)} != {extent}" for read, extent in prologue.fixed.items())
-    for symbol, definition in prologue.symbols.items():
+    lines = _unless(f"{_read(read)} != {extent}" for read, extent in guards.fixed.items())
+    for symbol, definition in guards.symbols.items():
         lines.append(f"{symbol.name} = {_read(definition) if isinstance(definition, Read) else _derived(definition)}")
-    lines += _unless(f"{size_text(size)} != 0" for size in prologue.zero)
-    lines += _unless(f"{size_text(size)} < 0" for size in prologue.not_negative)
+    lines += _unless(f"{size_text(size)} != 0" for size in guards.zero)
+    lines += _unless(f"{size_text(size)} < 0" for size in guards.not_negative)
     lines += ["", "def launches(kernels, operands, slots, stopped):"]
     lines += [f"    {line}" for line in list(launches) or ["return ()"]]
     shapes = ", ".join(_tuple(map(size_text, result.shape)) for result in results)
@@ -57,7 +57,7 @@ def launch_text(number: int, blocks: Size, parameters: Sequence[Parameter], plac
 
 
 def repeated(
-    launches: Iterable[tuple[tuple[Repeat, ...], str]], places: Mapping[Buffer, str], depth: int = 0
+    launches: Iterable[tuple[tuple[SequentialLoop, ...], str]], places: Mapping[Buffer, str], depth: int = 0
 ) -> Iterator[str]:
     """Launches inside their loops."""
     for deeper, run in groupby(launches, lambda launch: launch[0][depth : depth + 1]):
@@ -72,7 +72,7 @@ def repeated(
 
 
 def size_text(size: Size) -> str:
-    return spell(size, _atom)
+    return print_size(size, _atom)
 
 
 def _atom(atom: Atom) -> str:

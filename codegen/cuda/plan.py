@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from ...runtime.cuda.program import ENTRY, Feeding, Kernel, Program, Role
+from ...runtime.cuda.program import ENTRY, CudaKernel, CudaProgram, Feeding, Role
 from ...runtime.program import Operand, Variable
 from ...runtime.values.layout import Layout
 from ..graph.shapes import Read
-from ..ir.index import nominal, product
+from ..ir.index import product, size_hint
 from ..ir.loops import Buffer
-from ..ir.terms import Graph
+from ..ir.terms import TermGraph
 from ..kernels.printer import Parameter, anonymous_names
 from ..passes.fuse import fuse
 from ..passes.lower import lower
@@ -26,27 +26,27 @@ from .transfers import for_calls, for_fit
 SMALLEST_REUSED = 1 << 20  # bytes; kernels that share a place must wait for each other, which small gains do not repay
 
 
-class Backend:
+class CudaPlan:
     """All decisions on one graph. With `feeding`, they are for a step of `fit`."""
 
-    def __init__(self, graph: Graph, feeding: Feeding | None, precision: str) -> None:
-        routine = order(fuse(with_sorted_scatters(lower(graph), graph.prologue)))
-        self._prologue, self._routine, self._feeding = graph.prologue, routine, feeding
-        self._transfers = transfers = for_calls(routine) if feeding is None else for_fit(routine, feeding)
-        inputs = (*transfers.arguments, *routine.variables, *routine.constants)
+    def __init__(self, graph: TermGraph, feeding: Feeding | None, precision: str) -> None:
+        loop_program = order(fuse(with_sorted_scatters(lower(graph), graph.guards)))
+        self._prologue, self._routine, self._feeding = graph.guards, loop_program, feeding
+        self._transfers = transfers = for_calls(loop_program) if feeding is None else for_fit(loop_program, feeding)
+        inputs = (*transfers.arguments, *loop_program.variables, *loop_program.constants)
         self._operands = (*inputs, *transfers.results, FAULT, REPORT, *transfers.extras)
-        self._guarded = any(nest.checks for nest in (*transfers.before, *routine.nests))
-        self._layouts = Layouts(routine.nests)
-        self.groups = group(transfers.before, routine.nests, transfers.after, self._layouts, precision)
+        self._guarded = any(nest.checks for nest in (*transfers.before, *loop_program.nests))
+        self._layouts = Layouts(loop_program.nests)
+        self.groups = group(transfers.before, loop_program.nests, transfers.after, self._layouts, precision)
         steps = lifetimes(
             (each.within, [x for phase in each.phases for x in phase.nest.buffers]) for each in self.groups
         )
         own = {buffer for step in steps for buffer in step} - set(self._operands)
         sizes = {buffer: product(buffer.shape) * buffer.itemsize for buffer in own}
-        small = [buffer for step in steps for buffer in step if nominal(sizes.get(buffer, 0)) < SMALLEST_REUSED]
+        small = [buffer for step in steps for buffer in step if size_hint(sizes.get(buffer, 0)) < SMALLEST_REUSED]
         self.arena = plan_arena([small, *steps, small], sizes)
 
-    def program(self, name: str) -> Program:
+    def program(self, name: str) -> CudaProgram:
         places = {buffer: f"operands[{number}]" for number, buffer in enumerate(self._operands)}
         places |= {buffer: f"slots[{slot}]" for buffer, slot in self.arena.slots.items()}
         unwritten = {*self.arena.slots, *self._transfers.results}
@@ -57,16 +57,16 @@ class Backend:
             dtypes = tuple(parameter.dtype if isinstance(parameter, Buffer) else None for parameter in parameters)
             roles = tuple(_role(parameter, each, unwritten) for parameter in parameters)
             unwritten -= each.uses.written
-            kernels.append(Kernel(emitted.text.source, dtypes, roles, emitted.threads, emitted.shared_bytes))
+            kernels.append(CudaKernel(emitted.text.source, dtypes, roles, emitted.threads, emitted.shared_bytes))
             launches.append((each.launched_within, launch_text(number, emitted.blocks, parameters, places)))
-        routine, definitions = self._routine, self._prologue.symbols.values()
-        return Program(
+        loop_program, definitions = self._routine, self._prologue.symbols.values()
+        return CudaProgram(
             name,
-            _described(routine.arguments),
-            tuple(map(self._variable, routine.variables)),
-            _described(routine.constants),
+            _described(loop_program.arguments),
+            tuple(map(self._variable, loop_program.variables)),
+            _described(loop_program.constants),
             _described(self._transfers.results),
-            routine.replaced,
+            loop_program.replaced,
             0,
             self._feeding,
             tuple(each.operand for each in definitions if isinstance(each, Read) and each.axis is None),

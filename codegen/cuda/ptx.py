@@ -9,7 +9,7 @@ from pathlib import Path
 import llvmlite.binding as llvm
 
 from ...runtime.cuda.device import DeviceError
-from ...runtime.cuda.program import ENTRY, Kernel
+from ...runtime.cuda.program import ENTRY, CudaKernel
 from .. import cache
 from ..llvm import machine
 from ..target import Target
@@ -24,7 +24,7 @@ def architecture(capability: tuple[int, int]) -> str:
     return ARCHITECTURES[capability >= (9, 0)]
 
 
-def ptx(kernel: Kernel, architecture: str) -> bytes:
+def ptx(kernel: CudaKernel, architecture: str) -> bytes:
     key = cache.key("ptx", repr(kernel), architecture)
     if (code := cache.load(key)) is None:
         from .intrinsics import llvm_text

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 from ..report import description, model_names
 from .host import size_text
-from .plan import Backend
+from .plan import CudaPlan
 from .schedule.grouping import Group
 
 HEADING = "# Numba kernels for a GPU. Their functions and types come from forno.codegen.cuda.intrinsics.\n"
 
 
-def source(backend: Backend) -> str:
+def source(backend: CudaPlan) -> str:
     parts, name = [HEADING], model_names()
     for number, each in enumerate(backend.groups, 1):
         comments = "".join(f"# {line}\n" for line in _description(each))
@@ -20,7 +20,7 @@ def source(backend: Backend) -> str:
     return "\n\n".join(parts)
 
 
-def explain(backend: Backend) -> str:
+def explain(backend: CudaPlan) -> str:
     lines = []
     for number, each in enumerate(backend.groups, 1):
         emitted = backend.emitted(each)
@@ -32,7 +32,7 @@ def explain(backend: Backend) -> str:
     return "\n".join([*lines, f"scratch memory: {sum(backend.arena.slot_bytes)} bytes\n"])
 
 
-def table(backend: Backend, seconds: Sequence[float]) -> str:
+def table(backend: CudaPlan, seconds: Sequence[float]) -> str:
     """A row for each kernel, the slowest first, given the time that each takes in a call."""
     lines, total = ["kernel        us  share  what"], sum(seconds) or 1
     for number in sorted(range(len(backend.groups)), key=lambda number: -seconds[number]):

@@ -13,12 +13,12 @@ from ..ir.loops import (
     Buffer,
     Check,
     Expression,
-    Lookup,
+    IndirectIndex,
+    LoopProgram,
     Nest,
     Number,
-    Routine,
+    Reduction,
     Store,
-    Total,
     copy_nest,
     load,
     open_loops,
@@ -39,27 +39,27 @@ class Transfers:
     extras: tuple[Buffer, ...] = ()
 
 
-def for_calls(routine: Routine) -> Transfers:
+def for_calls(loop_program: LoopProgram) -> Transfers:
     """Each small argument is read once, so that it can lie in the host's memory."""
-    staged = [bounds(product(each.shape))[1] * each.itemsize <= LARGEST_STAGED for each in routine.arguments]
+    staged = [bounds(product(each.shape))[1] * each.itemsize <= LARGEST_STAGED for each in loop_program.arguments]
     copies, arguments = [], []
-    for buffer, is_small in zip(routine.arguments, staged, strict=True):
-        readers = [nest for nest in routine.nests for access in nest.reads if access.buffer is buffer]
+    for buffer, is_small in zip(loop_program.arguments, staged, strict=True):
+        readers = [nest for nest in loop_program.nests for access in nest.reads if access.buffer is buffer]
         reads = sum(map(_all_turns, readers))
         arguments.append(replace(buffer) if is_small and reads not in (0, product(buffer.shape)) else buffer)
         copies += [copy_nest(buffer, arguments[-1], ())] if arguments[-1] is not buffer else []
-    return Transfers(_not_empty(copies), [], tuple(arguments), tuple(staged), routine.results)
+    return Transfers(_not_empty(copies), [], tuple(arguments), tuple(staged), loop_program.results)
 
 
-def for_fit(routine: Routine, feeding: Feeding) -> Transfers:
+def for_fit(loop_program: LoopProgram, feeding: Feeding) -> Transfers:
     """A step of `fit` takes its rows from whole data sets, and adds up its outputs.
 
     Totals and position are variables, so they stand still with the parameters after a failed check or a halt.
     """
     order = Buffer("order", "int64", (LARGEST_EXTENT,), "argument")
     position = Access(Buffer("position", "int64", (), "variable"), ())
-    totals = Buffer("totals", "float64", (len(routine.results),), "variable")
-    pairs = list(zip(routine.arguments, feeding.feeds, strict=True))
+    totals = Buffer("totals", "float64", (len(loop_program.results),), "variable")
+    pairs = list(zip(loop_program.arguments, feeding.feeds, strict=True))
     rows = next((buffer.shape[0] for buffer, feed in pairs if feed is Feed.BATCH), 1)
     arguments, before, after = [], [], []
     for buffer, feed in pairs:
@@ -68,10 +68,10 @@ def for_fit(routine: Routine, feeding: Feeding) -> Transfers:
             loops, index = open_loops(buffer.shape)
             taken = int(feed is Feed.BATCH)
             arguments[-1] = data = replace(buffer, shape=(LARGEST_EXTENT, *buffer.shape[taken:]))
-            place = interned(Lookup, position, LARGEST_EXTENT) + (index[0] if taken else 0)
-            row = interned(Lookup, Access(order, (place,)), LARGEST_EXTENT)
+            place = interned(IndirectIndex, position, LARGEST_EXTENT) + (index[0] if taken else 0)
+            row = interned(IndirectIndex, Access(order, (place,)), LARGEST_EXTENT)
             before.append(Nest(loops, (Store(Access(buffer, index), load(Access(data, (row, *index[taken:])))),)))
-    for number, result in enumerate(routine.results):
+    for number, result in enumerate(loop_program.results):
         after.append(_tally(Access(totals, (number,)), result, rows))
     after.append(Nest((), (Store(position, _apply("add", load(position), Number("int64", (), rows))),)))
     if feeding.watched:
@@ -93,7 +93,7 @@ def _all_turns(nest: Nest) -> Size:
 
 def _tally(total: Access, result: Buffer, rows: Size) -> Nest:
     loops, index = open_loops(result.shape)
-    summed = Total("float64", (Apply("float64", (load(Access(result, index)),), "cast"),), "sum")
+    summed = Reduction("float64", (Apply("float64", (load(Access(result, index)),), "cast"),), "sum")
     mean = _apply("div", summed, Number("float64", (), product(result.shape)))
     return Nest(
         (), (Store(total, _apply("add", load(total), _apply("mul", Number("float64", (), rows), mean))),), loops

@@ -9,7 +9,7 @@ from ...dsl import primitives as ops
 from ...dsl.graph import postorder
 from ...dsl.primitives.loop import loop_of
 from ...dsl.variable import TensorVariable
-from ..ir.terms import Iterate, State, Term, data_inputs
+from ..ir.terms import CarriedState, Iterate, Term, data_inputs
 from .shapes import SymbolicSizes
 from .simplify import TermBuilder
 
@@ -32,7 +32,7 @@ def loop_term(
         row = Term(ops.Slice(0, ()), (whole,), whole.dtype, whole.shape[1:], (counter.index,), None, outer.origin)
         given[inner] = builder.add(row)
     for number, (inner, first) in enumerate(zip(loop.states, initial, strict=True)):
-        state = Term(State(counter, number), (), first.dtype, first.shape, (), inner.name, outer.origin)
+        state = Term(CarriedState(counter, number), (), first.dtype, first.shape, (), inner.name, outer.origin)
         given[inner] = builder.add(state)
 
     stacks = tuple(sorted({pick.index for pick in picks if pick.kind == "stack"}))

@@ -24,16 +24,16 @@ from ..ir.index import (
     evaluate,
     leaves,
     never_above,
-    nominal,
     product,
+    size_hint,
     split_multiples,
     substitute,
 )
 
 LARGEST_EXTENT = 2**48  # keeps offsets far from overflow
 LARGEST_SIZE_VECTOR = 64  # integer tensors beyond this are data, not shapes
-FEW_NOMINAL = 24
-STEPS_NOMINAL = 48
+FEW_ROWS_HINT = 24
+STEPS_HINT = 48
 
 
 class Read(NamedTuple):
@@ -51,7 +51,7 @@ class Derived(NamedTuple):
 
 
 @dataclass
-class Prologue:
+class ShapeGuards:
     """What a call does before any kernel: compute each symbol, then test that the program serves it."""
 
     symbols: dict[Symbol, Read | Derived] = field(default_factory=dict)
@@ -71,7 +71,7 @@ class SymbolicSizes(Sizes):
 
     def __init__(self, few: int | None) -> None:
         self.few = few
-        self.prologue = Prologue()
+        self.guards = ShapeGuards()
         self.shapes: dict[TensorVariable, Shape] = {}
         self.scalars: dict[TensorVariable, tuple[Read, int]] = {}  # integer operands that sizes may depend on
         self.bodies: dict[TensorVariable, SymbolicSizes] = {}
@@ -111,7 +111,7 @@ class SymbolicSizes(Sizes):
         stepped = stepped or self.few is None
         if varies and actual > (0 if stepped else 1):
             return self._classed(read, actual, stepped)
-        self.prologue.fixed[read] = actual
+        self.guards.fixed[read] = actual
         return actual
 
     def resolve(self, size: Size) -> Size:
@@ -127,24 +127,24 @@ class SymbolicSizes(Sizes):
 
     def equal(self, first: Size, second: Size) -> bool:
         if self.shown(first) != self.shown(second):
-            self.prologue.broken = first - second, second - first
+            self.guards.broken = first - second, second - first
             return False
         self.unify(first, second)
         return True
 
     def ordered(self, low: Size, high: Size) -> bool:
         if self.shown(low) > self.shown(high):
-            self.prologue.broken = (high - low,)
+            self.guards.broken = (high - low,)
             return False
         if not never_above(low, high):
-            self.prologue.not_negative[high - low] = None
+            self.guards.not_negative[high - low] = None
         return True
 
     def unify(self, first: Size, second: Size) -> None:
         gap = self.resolve(first - second)
         if not isinstance(gap, Index):
             return
-        self.prologue.zero[gap] = None
+        self.guards.zero[gap] = None
         for symbol in sorted(leaves(gap), key=lambda each: (each in self._extents, -each.serial)):
             factor, rest = split_multiples(gap, symbol.index)
             if isinstance(factor, int) and (value := split_multiples(-rest, factor))[1] == 0:
@@ -193,7 +193,7 @@ class SymbolicSizes(Sizes):
         shape = self.shape(node)
         if np.dtype(node.dtype).kind == "f" or not all(isinstance(extent, int) for extent in shape):
             return None
-        if nominal(product(shape)) > LARGEST_SIZE_VECTOR:
+        if size_hint(product(shape)) > LARGEST_SIZE_VECTOR:
             return None
         if node in self.scalars:
             return self._symbol(*self.scalars[node]).index
@@ -247,8 +247,8 @@ class SymbolicSizes(Sizes):
         return self._derived[definition]
 
     def _symbol(self, definition: Read | Derived, actual: int, *limits: int) -> Symbol:
-        symbol = Symbol(f"n{len(self.prologue.symbols)}", *limits)
-        self.prologue.symbols[symbol], self._actual[symbol] = definition, actual
+        symbol = Symbol(f"n{len(self.guards.symbols)}", *limits)
+        self.guards.symbols[symbol], self._actual[symbol] = definition, actual
         return symbol
 
     def _classed(self, definition: Read | Derived, actual: int, stepped: bool) -> Size:
@@ -257,13 +257,15 @@ class SymbolicSizes(Sizes):
         All the lengths that a loop may step along are one class.
         """
         if stepped or self.few is None:
-            limits = 1, LARGEST_EXTENT, STEPS_NOMINAL
+            limits = 1, LARGEST_EXTENT, STEPS_HINT
         else:
-            limits = (2, self.few, FEW_NOMINAL) if actual <= self.few else (self.few + 1, LARGEST_EXTENT, 8 * self.few)
+            limits = (
+                (2, self.few, FEW_ROWS_HINT) if actual <= self.few else (self.few + 1, LARGEST_EXTENT, 8 * self.few)
+            )
         symbol = self._symbol(definition, actual, *limits)
         self._extents.add(symbol)
         self.at_most(actual, LARGEST_EXTENT, "an axis of length {} is beyond the limit of {}")
-        self.prologue.not_negative |= {symbol.index - symbol.low: None, symbol.high - symbol.index: None}
+        self.guards.not_negative |= {symbol.index - symbol.low: None, symbol.high - symbol.index: None}
         return symbol.index
 
 

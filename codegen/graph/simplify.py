@@ -10,8 +10,8 @@ import numpy as np
 
 from ...dsl import primitives as ops
 from ...dsl.graph import Array, postorder
-from ..ir.index import Shape, Size, bounds, leaves, never_above, nominal, product
-from ..ir.terms import InRange, Known, Source, State, StepCounter, Term, in_order
+from ..ir.index import Shape, Size, bounds, leaves, never_above, product, size_hint
+from ..ir.terms import CarriedState, InRange, Known, Source, StepCounter, Term, in_order
 from ..passes.scatter import has_wide_table
 from .shapes import LARGEST_EXTENT
 
@@ -277,7 +277,7 @@ def parts_side_by_side(builder: TermBuilder, term: Term) -> Term | None:
         return None
     if any(each.op != op or each.shape != term.shape or each.sizes[1] != 1 for each in parts):
         return None
-    parts.sort(key=lambda each: nominal(each.sizes[0]))
+    parts.sort(key=lambda each: size_hint(each.sizes[0]))
     end: Size = 0
     for each in parts:
         if each.sizes[0] != end:
@@ -297,7 +297,7 @@ def products_of_all_rows(builder: TermBuilder, term: Term) -> Term | None:
     shape = (whole.shape[0], *term.shape)
     if not is_single or not _is_stepped(row) or bounds(product(shape))[1] > LARGEST_AHEAD:
         return None
-    if nominal(product(weights.shape)) < SMALLEST_AHEAD or any(map(_is_stepped, in_order([whole, weights]))):
+    if size_hint(product(weights.shape)) < SMALLEST_AHEAD or any(map(_is_stepped, in_order([whole, weights]))):
         return None
     label = max([*op.left, *op.right], default=0) + 1
     ahead = builder.like(term, ops.Contract((label, *op.left), op.right, (label, *op.out)), whole, weights, shape=shape)
@@ -306,7 +306,7 @@ def products_of_all_rows(builder: TermBuilder, term: Term) -> Term | None:
 
 def _is_stepped(term: Term) -> bool:
     counters = (isinstance(atom, StepCounter) for size in term.sizes for atom in leaves(size))
-    return isinstance(term.op, State) or any(counters)
+    return isinstance(term.op, CarriedState) or any(counters)
 
 
 RULES: tuple[Callable[[TermBuilder, Term], Term | None], ...] = (

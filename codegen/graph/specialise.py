@@ -18,12 +18,12 @@ from ...dsl.stability import stabilise
 from ...dsl.variable import TensorVariable
 from ...runtime.values.origin import attributed_to
 from ..ir.index import Index, Size
-from ..ir.terms import Graph, Known, Source, Term, data_inputs, in_order
+from ..ir.terms import Known, Source, Term, TermGraph, data_inputs, in_order
 from .pooled_gradients import skip_pooled_zeros
 from .scan.optimise import optimise_loops
 from .scan.stepped_axes import stepped_axes
 from .scan_bodies import loop_term
-from .shapes import FEW_NOMINAL, Prologue, Read, SymbolicSizes
+from .shapes import FEW_ROWS_HINT, Read, ShapeGuards, SymbolicSizes
 from .simplify import TermBuilder
 
 
@@ -56,15 +56,15 @@ class Specialiser:
         self.updates = {
             numbers[target.storage]: value for target, value in zip(targets, roots[len(self.outputs) :], strict=True)
         }
-        self.prologue = Prologue()  # of the newest call, as far as its shapes fitted
+        self.guards = ShapeGuards()  # of the newest call, as far as its shapes fitted
         self._stepped = [*self.stepped_axes, *[frozenset[int]()] * len(self.variables)]
         self._operands: dict[TensorVariable, int] = {node: number for number, node in enumerate(self.inputs)}
         self._operands |= {node: len(self.inputs) + numbers[node.storage] for node in shared}
 
-    def specialise(self, operands: Sequence[OperandState], few: int | None) -> Graph:
+    def specialise(self, operands: Sequence[OperandState], few: int | None) -> TermGraph:
         """The graph for arguments and then variables like `operands`. Raises the user's error if they do not fit."""
         sizes = SymbolicSizes(few)
-        self.prologue = sizes.prologue
+        self.guards = sizes.guards
         self._infer(sizes, operands)
         builder = TermBuilder()
         roots = [*self.inputs, *self.variables, *self.outputs, *self.updates.values()]
@@ -79,7 +79,9 @@ class Specialiser:
         updates = {number: terms[node] for number, node in self.updates.items() if terms[node] is not variables[number]}
         used = in_order([*outputs, *updates.values()])
         constants = {term: builder.constants[term] for term in used if term in builder.constants}
-        return Graph(tuple(terms[node] for node in self.inputs), variables, constants, outputs, updates, sizes.prologue)
+        return TermGraph(
+            tuple(terms[node] for node in self.inputs), variables, constants, outputs, updates, sizes.guards
+        )
 
     def infer_arguments(self, variables: Sequence[OperandState]) -> list[tuple[int, ...]]:
         """Shapes that the arguments could have, from their layers' hints and the weights that they meet."""
@@ -88,12 +90,12 @@ class Specialiser:
             hint = getattr(node.tag, "expected_shape", None)
             hint = hint if hint is not None and len(hint) == node.ndim else node.type.extents
             shape = tuple(
-                1 if broadcasts else extent or FEW_NOMINAL
+                1 if broadcasts else extent or FEW_ROWS_HINT
                 for extent, broadcasts in zip(hint, node.broadcastable, strict=True)
             )
             varying = frozenset(axis for axis, extent in enumerate(hint) if not axis or not extent)
             arguments.append(OperandState(shape, varying, 1 if node.ndim == 0 else None))
-        sizes = _GuessedSizes(FEW_NOMINAL)
+        sizes = _GuessedSizes(FEW_ROWS_HINT)
         self._infer(sizes, [*arguments, *variables])
         return [tuple(max(sizes.shown(extent), 0) for extent in sizes.shape(node)) for node in self.inputs]
 

@@ -37,11 +37,11 @@ class Atom:
 
 
 class Symbol(Atom):
-    """An integer that is fixed for a call. Schedules are made for its `nominal` value."""
+    """An integer that is fixed for a call. Schedules are made for its `size_hint` value."""
 
-    def __init__(self, name: str, low: int = -UNBOUNDED, high: int = UNBOUNDED, nominal: int = 1) -> None:
+    def __init__(self, name: str, low: int = -UNBOUNDED, high: int = UNBOUNDED, size_hint: int = 1) -> None:
         super().__init__(low, high)
-        self.name, self.nominal = name, nominal
+        self.name, self.size_hint = name, size_hint
 
     def __repr__(self) -> str:
         return self.name
@@ -134,7 +134,7 @@ class Index:
         return other - other // self * self
 
     def __repr__(self) -> str:
-        return spell(self, repr)
+        return print_size(self, repr)
 
 
 Size: TypeAlias = int | Index
@@ -214,7 +214,7 @@ def substitute(size: Size, values: Mapping[Any, Size]) -> Size:
     return result
 
 
-def spell(size: Size, name: Callable[[Atom], str]) -> str:
+def print_size(size: Size, name: Callable[[Atom], str]) -> str:
     """`size` as Python text."""
     text = ""
     for monomial, factor in terms(size):
@@ -250,13 +250,13 @@ def never_above(low: Size, high: Size) -> bool:
     return bounds(substitute(gap, last))[0] >= 0
 
 
-def nominal(size: Size) -> int:
+def size_hint(size: Size) -> int:
     """The value that schedules assume: symbols at their nominal values, and anything else at its least."""
 
     def value(atom: Atom) -> int:
         if isinstance(atom, Quotient):
-            return nominal(atom.parts[0]) // max(nominal(atom.parts[1]), 1)
-        return atom.nominal if isinstance(atom, Symbol) else atom.low
+            return size_hint(atom.parts[0]) // max(size_hint(atom.parts[1]), 1)
+        return atom.size_hint if isinstance(atom, Symbol) else atom.low
 
     return int(evaluate(size, value))
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from ...dsl.graph import postorder
 from ...runtime.values.origin import Origin
-from .index import Atom, Loop, Shape, Size, Symbol, bounds, interned, leaves, nominal, product, substitute
+from .index import Atom, Loop, Shape, Size, Symbol, bounds, interned, leaves, product, size_hint, substitute
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +63,7 @@ class Access:
         return Access(self.buffer, tuple(substitute(position, values) for position in self.index))
 
 
-class Lookup(Atom):
+class IndirectIndex(Atom):
     """An index that is read from a buffer, and is known to be below `extent`."""
 
     def __init__(self, access: Access, extent: Size) -> None:
@@ -71,7 +71,7 @@ class Lookup(Atom):
         self.access, self.extent = access, extent
 
     def rebuilt(self, parts: Shape) -> Size:
-        return interned(Lookup, Access(self.access.buffer, parts), self.extent)
+        return interned(IndirectIndex, Access(self.access.buffer, parts), self.extent)
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +110,7 @@ class Check(Expression):
 
 
 @dataclass(frozen=True, eq=False)
-class Total(Expression):
+class Reduction(Expression):
     """A reduction over the nest's inner loops: sum, prod, max, min, or dot, the sum of two operands' products."""
 
     kind: str
@@ -127,7 +127,7 @@ class Store:
 
 
 @dataclass(frozen=True, eq=False)
-class Repeat:
+class SequentialLoop:
     """A loop round several nests. It ends early after a step that sets `stop`."""
 
     counter: Symbol
@@ -136,7 +136,7 @@ class Repeat:
 
 
 @dataclass(frozen=True)
-class Parts:
+class SplitReduction:
     """Says that tasks share out an inner loop, each keeping its own totals. `count` is how many there are."""
 
     loop: Loop
@@ -156,10 +156,10 @@ class Nest:
     inner_loops: tuple[Loop, ...] = ()
     inner_stores: tuple[Store, ...] = ()
     ordered: frozenset[Loop] = frozenset()
-    patches: bool = False  # whether it changes part of a variable, and leaves the rest
+    updates_in_place: bool = False  # whether it changes part of a variable, and leaves the rest
     is_spread: bool = False  # whether it is a scatter that is known to send few entries to each place
-    within: tuple[Repeat, ...] = ()  # outermost first; the nests of a repeat stand together
-    parts: Parts | None = None
+    within: tuple[SequentialLoop, ...] = ()  # outermost first; the nests of a repeat stand together
+    parts: SplitReduction | None = None
     origins: tuple[Origin, ...] = ()
 
     @cached_property
@@ -167,19 +167,21 @@ class Nest:
         return walk(store.value for store in (*self.inner_stores, *self.stores))
 
     @cached_property
-    def totals(self) -> list[Total]:
-        return [each for each in self.expressions if isinstance(each, Total)]
+    def reductions(self) -> list[Reduction]:
+        return [each for each in self.expressions if isinstance(each, Reduction)]
 
     @cached_property
     def body(self) -> list[Expression]:
         """What the inner loops compute."""
-        summed = (operand for total in self.totals for operand in total.operands)
+        summed = (operand for total in self.reductions for operand in total.operands)
         return walk([*(store.value for store in self.inner_stores), *summed])
 
     @cached_property
     def epilogue(self) -> list[Expression]:
         """What is computed after the inner loops, totals included."""
-        return postorder((store.value for store in self.stores), lambda e: () if isinstance(e, Total) else e.operands)
+        return postorder(
+            (store.value for store in self.stores), lambda e: () if isinstance(e, Reduction) else e.operands
+        )
 
     @cached_property
     def writes(self) -> list[Access]:
@@ -190,7 +192,7 @@ class Nest:
         """Where indices are read from."""
         sizes = [each.value for each in self.expressions if isinstance(each, Number)]
         sizes += [size for access in (*loads(self.expressions), *self.writes) for size in access.index]
-        found = {atom for size in sizes for atom in leaves(size) if isinstance(atom, Lookup)}
+        found = {atom for size in sizes for atom in leaves(size) if isinstance(atom, IndirectIndex)}
         return [atom.access for atom in sorted(found, key=lambda atom: atom.serial)]
 
     @cached_property
@@ -206,8 +208,8 @@ class Nest:
         return any(isinstance(each, Check) for each in self.expressions)
 
     @property
-    def is_product(self) -> bool:
-        return any(total.kind == "dot" for total in self.totals)
+    def is_matmul(self) -> bool:
+        return any(total.kind == "dot" for total in self.reductions)
 
     @property
     def commits(self) -> bool:
@@ -218,9 +220,9 @@ class Nest:
         return product(loop.extent for loop in self.loops)
 
     @property
-    def nominal_steps(self) -> int:
+    def hinted_steps(self) -> int:
         """How often it runs in a call."""
-        return max(nominal(product(repeat.steps for repeat in self.within)), 1)
+        return max(size_hint(product(repeat.steps for repeat in self.within)), 1)
 
     def mapped(self, change: Callable[[Expression], Expression], place: Callable[[Access], Access]) -> Nest:
         """A copy in which each expression, operands first, has passed through `change`, and each target `place`."""
@@ -259,7 +261,7 @@ def unrolled(nest: Nest, loop: Loop) -> Nest:
     return replace(nest, loops=tuple(x for x in nest.loops if x is not loop), stores=stores, inner_stores=inner_stores)
 
 
-class Body:
+class LoopBody:
     """The nests of one repeat, which the nests around it see as one."""
 
     commits = False
@@ -272,21 +274,21 @@ class Body:
         self.checks = any(nest.checks for nest in self.nests)
 
 
-Unit = Nest | Body
+Unit = Nest | LoopBody
 
 
 def units(nests: Iterable[Nest], depth: int = 0) -> list[Unit]:
     """Nests that lie within `depth` repeats, with those that lie deeper gathered into bodies."""
     runs = groupby(nests, lambda nest: nest.within[depth : depth + 1])
-    return [unit for deeper, run in runs for unit in ([Body(run)] if deeper else run)]
+    return [unit for deeper, run in runs for unit in ([LoopBody(run)] if deeper else run)]
 
 
 def flattened(parts: Iterable[Unit]) -> tuple[Nest, ...]:
-    return tuple(nest for unit in parts for nest in (unit.nests if isinstance(unit, Body) else [unit]))
+    return tuple(nest for unit in parts for nest in (unit.nests if isinstance(unit, LoopBody) else [unit]))
 
 
 @dataclass(frozen=True)
-class Routine:
+class LoopProgram:
     """Nests in an order that is right if every variable keeps its old value until all have run."""
 
     arguments: tuple[Buffer, ...]
@@ -320,8 +322,8 @@ def axes_of(loops: Sequence[Loop]) -> tuple[Shape, Shape]:
     return tuple(loop.extent for loop in loops), tuple(loop.index for loop in loops)
 
 
-def nominal_turns(loops: Iterable[Loop]) -> int:
-    return math.prod(max(nominal(loop.extent), 1) for loop in loops)
+def hinted_trip_count(loops: Iterable[Loop]) -> int:
+    return math.prod(max(size_hint(loop.extent), 1) for loop in loops)
 
 
 def copy_nest(target: Buffer, source: Buffer, origins: tuple[Origin, ...]) -> Nest:

@@ -11,7 +11,7 @@ from ...dsl import primitives as ops
 from ...dsl.graph import Array, postorder
 from ...dsl.variable import TensorVariable
 from ...runtime.values.origin import Origin
-from ..graph.shapes import Prologue
+from ..graph.shapes import ShapeGuards
 from .index import Atom, Shape, Size, Symbol, leaves
 
 
@@ -40,7 +40,7 @@ class StepCounter(Symbol):
 
 
 @dataclass(frozen=True)
-class State:
+class CarriedState:
     """What a loop's state holds before a step."""
 
     counter: StepCounter
@@ -74,7 +74,7 @@ class Term:
 
 
 @dataclass(frozen=True)
-class Graph:
+class TermGraph:
     """A computation for one family of shapes."""
 
     arguments: tuple[Term, ...]
@@ -82,7 +82,7 @@ class Graph:
     constants: dict[Term, Array]
     outputs: tuple[Term, ...]
     updates: dict[int, Term]  # by the variable's number
-    prologue: Prologue
+    guards: ShapeGuards
 
     @property
     def roots(self) -> list[Term]:
@@ -104,7 +104,7 @@ class Graph:
         for term in self.terms:
             own = (atom for size in term.sizes for atom in leaves(size) if isinstance(atom, StepCounter))
             found[term] = frozenset(own).union(*(found[each] for each in term.inputs))
-            if isinstance(term.op, State):
+            if isinstance(term.op, CarriedState):
                 found[term] |= {term.op.counter}
             elif isinstance(term.op, Iterate):
                 found[term] -= {term.op.counter}
@@ -125,7 +125,7 @@ class Graph:
         ]
         lines.append(f"outputs {[number[term] for term in self.outputs]}")
         lines.append(f"updates { {variable: number[term] for variable, term in self.updates.items()} }")
-        return "\n".join([repr(self.prologue), *lines])
+        return "\n".join([repr(self.guards), *lines])
 
 
 def in_order(roots: Iterable[Term]) -> list[Term]:

@@ -6,6 +6,6 @@ COMBINERS = {"sum": "add", "dot": "add", "prod": "mul", "max": "maximum", "min":
 INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "lt": "<", "le": "<=", "eq": "==", "neq": "!="}
 
 
-def word_for(name: str) -> str:
+def intrinsic_name(name: str) -> str:
     """The word for a scalar op or a dtype."""
     return name + "_" if keyword.iskeyword(name) or name == "bool" else name

@@ -18,13 +18,13 @@ from numba.core.types.misc import unliteral
 
 from ..llvm.builder import BIT, WORD, Procedure, Value
 from ..target import Target
-from .types import POINTER, WORDS, Counter, Operand, Pointer, Site, Word, word
+from .types import INTRINSICS, POINTER, Counter, Intrinsic, Pointer, Site, TypedValue, intrinsic
 
 _STEP = ir.LiteralStructType([WORD, BIT])
 
 
-@word(lambda *_: Counter(), range)
-def _range(site: Site, *limits: Operand) -> Value:
+@intrinsic(lambda *_: Counter(), range)
+def _range(site: Site, *limits: TypedValue) -> Value:
     """`range`, for steps upwards."""
     values = [site.value(limit).raw for limit in limits]
     start, stop, step = [WORD(0), *values, WORD(1)] if len(values) == 1 else [*values, WORD(1)][:3]
@@ -33,13 +33,13 @@ def _range(site: Site, *limits: Operand) -> Value:
     return _structure(site, Counter().llvm, place, stop, step)
 
 
-@word(lambda x: x.kind, "getiter", bool)
-def _itself(site: Site, x: Operand) -> Operand:
+@intrinsic(lambda x: x.kind, "getiter", bool)
+def _itself(site: Site, x: TypedValue) -> TypedValue:
     return x
 
 
-@word(lambda counter: Pair(types.int64, types.boolean), "iternext")
-def _next(site: Site, counter: Operand) -> Value:
+@intrinsic(lambda counter: Pair(types.int64, types.boolean), "iternext")
+def _next(site: Site, counter: TypedValue) -> Value:
     builder = site.builder
     place, stop, step = (builder.extract_value(counter.raw, field) for field in range(3))
     current = builder.load(place, typ=WORD)
@@ -54,24 +54,24 @@ def _structure(site: Site, kind: ir.Type, *fields: ir.Value) -> Value:
     return Value(site.builder, structure)
 
 
-def _word(function: Any) -> Word:
-    return function if isinstance(function, Word) else WORDS[function]
+def _intrinsic(function: Any) -> Intrinsic:
+    return function if isinstance(function, Intrinsic) else INTRINSICS[function]
 
 
-class _Typing(typing.BaseContext):  # type: ignore[misc]
+class _TypingContext(typing.BaseContext):  # type: ignore[misc]
     def refresh(self) -> None:
         """There are no registries to load."""
 
     def resolve_value_type(self, value: Any) -> Any:
-        return _word(value) if callable(value) else super().resolve_value_type(value)
+        return _intrinsic(value) if callable(value) else super().resolve_value_type(value)
 
     def resolve_function_type(self, function: Any, args: Any, kws: Any) -> Any:
-        return _word(function).get_call_type(self, args, kws)
+        return _intrinsic(function).get_call_type(self, args, kws)
 
 
-class _Lowering(base.BaseContext):  # type: ignore[misc]
+class _TargetContext(base.BaseContext):  # type: ignore[misc]
     def __init__(self, cpu: Target) -> None:
-        super().__init__(_Typing(), "cpu")
+        super().__init__(_TypingContext(), "cpu")
         self.cpu = cpu
 
     def refresh(self) -> None:
@@ -90,7 +90,7 @@ class _Lowering(base.BaseContext):  # type: ignore[misc]
 
     def get_function(self, function: Any, signature: Any) -> Any:
         def generate(builder: ir.IRBuilder, arguments: Sequence[Any], loc: Any = None) -> Any:
-            result = _word(function).generate(Site(builder, self.cpu), *map(Operand, signature.args, arguments))
+            result = _intrinsic(function).generate(Site(builder, self.cpu), *map(TypedValue, signature.args, arguments))
             return None if result is None else result.raw
 
         return generate
@@ -119,7 +119,7 @@ class _Lower(lowering.Lower):  # type: ignore[misc]
         """Kernels hold no Python objects."""
 
 
-_context = cache(_Lowering)
+_context = cache(_TargetContext)
 
 
 def lowered(source: str, parameters: Sequence[str | None], target: Target) -> ir.Function:
@@ -127,7 +127,7 @@ def lowered(source: str, parameters: Sequence[str | None], target: Target) -> ir
 
     Its first argument is a place for a result, which nothing reads.
     """
-    namespace: dict[str, Any] = {spelling: entry for spelling, entry in WORDS.items() if isinstance(spelling, str)}
+    namespace: dict[str, Any] = {spelling: entry for spelling, entry in INTRINSICS.items() if isinstance(spelling, str)}
     defined: dict[str, Any] = {}
     exec(compile(source, "<kernel>", "exec"), namespace, defined)
     [function] = defined.values()

@@ -9,16 +9,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..ir.index import Atom, Loop, Quotient, Size, Symbol, collect, leaves, spell, terms
-from ..ir.loops import Access, Apply, Buffer, Lookup, Number, Total
-from .names import COMBINERS, INFIX, word_for
+from ..ir.index import Atom, Loop, Quotient, Size, Symbol, collect, leaves, print_size, terms
+from ..ir.loops import Access, Apply, Buffer, IndirectIndex, Number, Reduction
+from .names import COMBINERS, INFIX, intrinsic_name
 
 LONGEST_FLOAT32_SUM = 512  # terms in one accumulator; longer sums run in float64
 
 Parameter = Buffer | Symbol
 
 
-class Spelled(NamedTuple):
+class Printed(NamedTuple):
     text: str
     is_vector: bool = False
 
@@ -29,13 +29,13 @@ class KernelText:
     parameters: tuple[Parameter, ...]
 
 
-class Text:
+class SourcePrinter:
     """`name` spells a buffer or symbol. Those that the text uses gather in `parameters`."""
 
     def __init__(self, name: Callable[[Parameter], str]) -> None:
         self.lines: list[str] = []
         self.parameters: dict[Parameter, str] = {}
-        self.known: ChainMap[Hashable, Spelled] = ChainMap()  # what the enclosing blocks have computed
+        self.known: ChainMap[Hashable, Printed] = ChainMap()  # what the enclosing blocks have computed
         self._name = name
         self._counts: Counter[str] = Counter()
 
@@ -59,7 +59,7 @@ class Text:
     def define(self, stem: str, text: str) -> Size:
         """Assign an integer that is not negative to a new name, and return a size that stands for it."""
         symbol = Symbol(self.assign(stem, text), 0)
-        self.known[symbol] = Spelled(symbol.name)
+        self.known[symbol] = Printed(symbol.name)
         return symbol.index
 
     @contextmanager
@@ -77,13 +77,13 @@ class Text:
     ) -> Iterator[None]:
         """A loop, or none where it has one turn."""
         if start == 0 and isinstance(stop, int) and 0 < stop <= step:
-            self.known[loop] = Spelled("0", False)
+            self.known[loop] = Printed("0", False)
             yield
             return
         limits = [each if isinstance(each, str) else self.size(each) for each in (start, stop, step)]
         name = self.fresh(stem)
         with self.block(f"for {name} in range({', '.join(limits[start == 0 and step == 1 : 2 + (step > 1)])})"):
-            self.known[loop] = Spelled(name, False)
+            self.known[loop] = Printed(name, False)
             yield
 
     def parameter(self, parameter: Parameter) -> str:
@@ -95,7 +95,9 @@ class Text:
 
     def size(self, size: Size) -> str:
         zeros = [atom for atom in leaves(size) if self.known.get(atom) == ("0", False)]
-        return spell(collect(term for term in terms(size) if not any(atom in term[0] for atom in zeros)), self._atom)
+        return print_size(
+            collect(term for term in terms(size) if not any(atom in term[0] for atom in zeros)), self._atom
+        )
 
     def _atom(self, atom: Atom) -> str:
         if atom in self.known:
@@ -104,14 +106,14 @@ class Text:
             return self.parameter(atom)
         if isinstance(atom, Quotient):
             return "({} // {})".format(*(_bracketed(self.size(part)) for part in atom.parts))
-        assert isinstance(atom, Lookup), "a loop is used outside its block"
+        assert isinstance(atom, IndirectIndex), "a loop is used outside its block"
         return self.load(atom.access).text
 
     def pointer(self, buffer: Buffer, place: Size) -> str:
         text = self.size(place)
         return self.parameter(buffer) + ("" if text == "0" else f" + {_bracketed(text, beside='+')}")
 
-    def load(self, access: Access) -> Spelled:
+    def load(self, access: Access) -> Printed:
         raise NotImplementedError
 
     def number(self, number: Number) -> str:
@@ -122,7 +124,7 @@ class Text:
         name = expression.dtype if expression.name == "cast" else expression.name
         return applied(name, *(self.known[operand].text for operand in expression.operands))
 
-    def accumulated(self, total: Total, name: str, dtype: str) -> str:
+    def accumulated(self, total: Reduction, name: str, dtype: str) -> str:
         """The accumulator `name`, of `dtype`, after one more turn."""
         operands = [self.known[operand].text for operand in total.operands]
         if total.kind == "dot":
@@ -137,18 +139,18 @@ def anonymous_names() -> Callable[[Parameter], str]:
     return names.__getitem__
 
 
-def accumulator_dtype(total: Total, most_turns: int, longest: int = LONGEST_FLOAT32_SUM) -> str:
+def accumulator_dtype(total: Reduction, most_turns: int, longest: int = LONGEST_FLOAT32_SUM) -> str:
     is_long = (total.kind, total.dtype) == ("sum", "float32") and most_turns > longest
     return "float64" if is_long else total.dtype
 
 
 def neutral(kind: str, dtype: str) -> str:
     limit = {"max": "lowest", "min": "highest"}.get(kind)
-    return f"{limit}({word_for(dtype)})" if limit else applied(dtype, str(int(kind == "prod")))
+    return f"{limit}({intrinsic_name(dtype)})" if limit else applied(dtype, str(int(kind == "prod")))
 
 
 def applied(name: str, *operands: str) -> str:
-    return f" {INFIX[name]} ".join(operands) if name in INFIX else f"{word_for(name)}({', '.join(operands)})"
+    return f" {INFIX[name]} ".join(operands) if name in INFIX else f"{intrinsic_name(name)}({', '.join(operands)})"
 
 
 def _bracketed(text: str, beside: str = "//") -> str:

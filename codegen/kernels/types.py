@@ -19,7 +19,7 @@ POINTER = BYTE.as_pointer()
 Generator = TypeVar("Generator", bound=Callable[..., Any])
 
 
-class Kind(types.Type):
+class KernelType(types.Type):
     """A Numba type of ours, which is one LLVM value. Numba tells types apart by name."""
 
     def __init__(self, name: str, llvm: ir.Type, dtype: str = "", lanes: int = 1) -> None:
@@ -27,17 +27,17 @@ class Kind(types.Type):
         self.llvm, self.dtype, self.lanes = llvm, dtype, lanes
 
 
-class Vector(Kind):
+class Vector(KernelType):
     def __init__(self, dtype: str, lanes: int) -> None:
         super().__init__(f"{dtype} x {lanes}", with_lanes(register_type(dtype), lanes), dtype, lanes)
 
 
-class Pointer(Kind):
+class Pointer(KernelType):
     def __init__(self, dtype: str) -> None:
         super().__init__(f"pointer to {dtype}", POINTER, dtype)
 
 
-class Tile(Kind):
+class Tile(KernelType):
     """Accumulators that words change in place. They lie on the stack until LLVM moves them into registers."""
 
     def __init__(self, dtype: str, rows: int, vectors: int, lanes: int) -> None:
@@ -45,7 +45,7 @@ class Tile(Kind):
         self.rows, self.vectors = rows, vectors
 
 
-class Counter(Kind):
+class Counter(KernelType):
     """A `range`: where its next value lies, its stop and its step."""
 
     def __init__(self) -> None:
@@ -70,7 +70,7 @@ def memory_type(dtype: str) -> ir.Type:
 
 
 @dataclass(frozen=True)
-class Operand:
+class TypedValue:
     """An argument of a word: its Numba type and, once code is being generated, its LLVM value."""
 
     kind: Any
@@ -101,7 +101,7 @@ class Site:
     builder: ir.IRBuilder
     target: Target
 
-    def value(self, operand: Operand, lanes: int = 1) -> Value:
+    def value(self, operand: TypedValue, lanes: int = 1) -> Value:
         """An operand as a vector of at least `lanes`: a single number stands for itself in every lane."""
         if operand.literal is not None:
             return Value(self.builder, constant(with_lanes(WORD, lanes), operand.literal))
@@ -119,7 +119,7 @@ class Site:
     def ramp(self, lanes: int, element: ir.Type = WORD) -> Value:
         return Value(self.builder, ir.VectorType(element, lanes)(list(range(lanes))) if lanes > 1 else element(0))
 
-    def mask(self, count: Operand | None, lanes: int) -> Value:
+    def mask(self, count: TypedValue | None, lanes: int) -> Value:
         """True in the first `count` lanes. A count is never above the number of lanes."""
         if count is None:
             return Value(self.builder, constant(with_lanes(ir.IntType(1), lanes), 1))
@@ -135,9 +135,9 @@ class Site:
         order = ir.VectorType(INT32, len(places))(places)
         return Value(self.builder, self.builder.shuffle_vector(first.raw, second.raw, order))
 
-    def moved(self, pointer: Operand, offset: Value | int) -> Operand:
+    def moved(self, pointer: TypedValue, offset: Value | int) -> TypedValue:
         step = offset.raw if isinstance(offset, Value) else WORD(offset)
-        return Operand(pointer.kind, self.builder.gep(pointer.raw, [step], source_etype=memory_type(pointer.dtype)))
+        return TypedValue(pointer.kind, self.builder.gep(pointer.raw, [step], source_etype=memory_type(pointer.dtype)))
 
     def stack(self, kind: ir.Type) -> ir.Value:
         """The address of a place on the stack, made once for the whole kernel."""
@@ -150,7 +150,7 @@ class Site:
         return self.builder.store(raw, self.builder.bitcast(address, raw.type.as_pointer()), alignment)
 
 
-class Word(types.Dummy, types.Callable):
+class Intrinsic(types.Dummy, types.Callable):
     """A function of the language, and its own Numba type. `result` types a call, and `generate` makes its code."""
 
     def __init__(self, name: str, result: Callable[..., Any], generate: Callable[..., Any]) -> None:
@@ -159,7 +159,7 @@ class Word(types.Dummy, types.Callable):
         self.dtype = name.rstrip("_")  # of a cast, which also stands for its dtype
 
     def get_call_type(self, context: Any, args: Any, kws: Any) -> Any:
-        return self.result(*map(Operand, args))(*args)
+        return self.result(*map(TypedValue, args))(*args)
 
     def get_call_signatures(self) -> Any:
         return (), True
@@ -168,28 +168,28 @@ class Word(types.Dummy, types.Callable):
         return self
 
 
-datamodel.register_default(Word)(datamodel.models.OpaqueModel)
+datamodel.register_default(Intrinsic)(datamodel.models.OpaqueModel)
 
-WORDS: dict[Hashable, Word] = {}  # by name, and by the operator or builtin that spells it
+INTRINSICS: dict[Hashable, Intrinsic] = {}  # by name, and by the operator or builtin that spells it
 
 
-def word(result: Callable[..., Any], *spellings: Hashable) -> Callable[[Generator], Generator]:
+def intrinsic(result: Callable[..., Any], *spellings: Hashable) -> Callable[[Generator], Generator]:
     """Add the decorated generator to the language, under its own name unless `spellings` are given."""
 
     def define(generate: Generator) -> Generator:
         first, *others = spellings or (generate.__name__,)
-        entry = Word(str(getattr(first, "__name__", first)), result, generate)
-        WORDS.update(dict.fromkeys((first, *others), entry))
+        entry = Intrinsic(str(getattr(first, "__name__", first)), result, generate)
+        INTRINSICS.update(dict.fromkeys((first, *others), entry))
         return generate
 
     return define
 
 
-def nothing(*_: Operand) -> Any:
+def nothing(*_: TypedValue) -> Any:
     return types.none
 
 
-def widest(*operands: Operand) -> int:
+def widest(*operands: TypedValue) -> int:
     return max(operand.lanes for operand in operands)
 
 

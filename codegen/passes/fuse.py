@@ -15,13 +15,13 @@ from dataclasses import replace
 from ..ir.index import Loop, as_loop
 from ..ir.loops import (
     Access,
-    Body,
     Buffer,
     Check,
     Expression,
     Load,
+    LoopBody,
+    LoopProgram,
     Nest,
-    Routine,
     Store,
     Unit,
     Worklist,
@@ -34,12 +34,14 @@ from ..ir.loops import (
 LARGEST_NEST = 200  # expressions; beyond this, Numba's time grows faster than the text
 
 
-def fuse(routine: Routine) -> Routine:
-    return replace(routine, nests=tuple(without_unread_stores(_fused(routine.nests, 0)).values()))
+def fuse(loop_program: LoopProgram) -> LoopProgram:
+    return replace(loop_program, nests=tuple(without_unread_stores(_fused(loop_program.nests, 0)).values()))
 
 
 def _fused(nests: Sequence[Nest], depth: int) -> tuple[Nest, ...]:
-    parts = [Body(_fused(unit.nests, depth + 1)) if isinstance(unit, Body) else unit for unit in units(nests, depth)]
+    parts = [
+        LoopBody(_fused(unit.nests, depth + 1)) if isinstance(unit, LoopBody) else unit for unit in units(nests, depth)
+    ]
     work = Worklist(parts)
     ready: list[tuple[int, int]] = []
     fused: list[Unit] = []
@@ -64,18 +66,18 @@ def _fused(nests: Sequence[Nest], depth: int) -> tuple[Nest, ...]:
 
 
 def _weight(unit: Unit) -> int:
-    if isinstance(unit, Body):
+    if isinstance(unit, LoopBody):
         return 4
-    return 0 if not unit.loops and not unit.inner_loops else 1 + bool(unit.inner_loops) + unit.is_product
+    return 0 if not unit.loops and not unit.inner_loops else 1 + bool(unit.inner_loops) + unit.is_matmul
 
 
 def merge(first: Nest, second: Nest) -> Nest | None:
     """One nest that does both, if each element that `second` takes from `first` is made in the same turn."""
-    if any(nest.ordered or nest.patches for nest in (first, second)):
+    if any(nest.ordered or nest.updates_in_place for nest in (first, second)):
         return None
     if len(first.expressions) + len(second.expressions) > LARGEST_NEST:
         return None
-    if second.is_product or (first.is_product and second.inner_loops):
+    if second.is_matmul or (first.is_matmul and second.inner_loops):
         return None
     written = {access.buffer for access in first.writes}
     if any(access.buffer in written for access in (*second.lookups, *second.writes)):

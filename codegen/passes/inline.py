@@ -7,8 +7,8 @@ from collections.abc import Hashable
 from itertools import islice
 
 from ...dsl import primitives as ops
-from ..ir.index import nominal, product
-from ..ir.terms import Graph, Known, Source, State, Term
+from ..ir.index import product, size_hint
+from ..ir.terms import CarriedState, Known, Source, Term, TermGraph
 
 VIEWS = ops.Shuffle | ops.Reshape | ops.Broadcast | ops.Slice
 POINTWISE = ops.Elementwise | ops.Cast | ops.Gather | ops.Iota | Known
@@ -17,7 +17,7 @@ LARGEST_INLINED = 64  # ops in one expression tree; it also bounds the recursion
 LARGEST_RECOMPUTED = 8
 
 
-def stored_terms(graph: Graph) -> set[Term]:
+def stored_terms(graph: TermGraph) -> set[Term]:
     """The terms that get a buffer and nests of their own."""
     readers, trivial = graph.readers, _trivial_terms(graph)
     # A site is one way of reaching a term from a stored one. A term with a single site is computed once an element.
@@ -26,7 +26,7 @@ def stored_terms(graph: Graph) -> set[Term]:
         sites[root].add(number)
     repeated, addressed, stored = set(), set(), set()
     for term in reversed(graph.terms):
-        if isinstance(term.op, Source | State):
+        if isinstance(term.op, Source | CarriedState):
             continue
         if isinstance(term.op, VIEWS | ops.Pick):
             inlined = True
@@ -53,7 +53,7 @@ def stored_terms(graph: Graph) -> set[Term]:
     return stored
 
 
-def _trivial_terms(graph: Graph) -> set[Term]:
+def _trivial_terms(graph: TermGraph) -> set[Term]:
     """Terms of a few instructions on positions and scalar operands, which cost less to compute than to load."""
     costs: dict[Term, int] = {}
     for term in graph.terms:
@@ -80,10 +80,10 @@ def _rereads_stored(term: Term, readers: Counter[Term]) -> bool:
     return len(large) <= 1 and all(readers[each] > 1 and not isinstance(each.op, Source) for each in large)
 
 
-def _repeats(term: Term, operand: Term, graph: Graph) -> bool:
+def _repeats(term: Term, operand: Term, graph: TermGraph) -> bool:
     """Whether `term` reads elements of `operand` more than once."""
     if graph.counters[term] - graph.counters[operand] and not isinstance(term.op, ops.Slice | ops.Gather):
         return True
     if isinstance(term.op, ops.Elementwise | ops.Broadcast | ops.Slice | ops.Gather):
-        return nominal(product(term.shape)) > nominal(product(operand.shape))
+        return size_hint(product(term.shape)) > size_hint(product(operand.shape))
     return False

@@ -17,19 +17,19 @@ from ..ir.loops import (
     Buffer,
     Check,
     Expression,
+    IndirectIndex,
     Load,
-    Lookup,
+    LoopProgram,
     Nest,
     Number,
-    Repeat,
-    Routine,
+    Reduction,
+    SequentialLoop,
     Store,
-    Total,
     load,
     loads,
     open_loops,
 )
-from ..ir.terms import Graph, InRange, Iterate, Known, Source, State, Term
+from ..ir.terms import CarriedState, InRange, Iterate, Known, Source, Term, TermGraph
 from ..kernels.names import COMBINERS
 from .inline import stored_terms
 from .padding import placements, placing, zeroing
@@ -40,9 +40,9 @@ MOST_LOOPS = 16  # Python nests 20 loops at most, and a schedule adds a few
 LARGEST_UNROLLED_WINDOW = 9
 
 
-def lower(graph: Graph) -> Routine:
+def lower(graph: TermGraph) -> LoopProgram:
     lowering = _Lowering(graph)
-    patches = {
+    updates_in_place = {
         number: term for number, term in graph.updates.items() if _is_patch(term, graph.variables[number], graph)
     }
     variables = tuple(lowering.buffers[term] for term in graph.variables)
@@ -56,23 +56,23 @@ def lower(graph: Graph) -> Routine:
         if graph.readers[x] == 1 and isinstance(x.op, PIECEWISE)
     }
     for term in lowering.stored[None]:
-        if term not in patches.values():
+        if term not in updates_in_place.values():
             lowering.realise(term, direct.get(term))
     for term, buffer in zip(returned, results, strict=True):
         if term not in direct:
             lowering.write(buffer, term)
     for number, term in graph.updates.items():
-        if number in patches:
+        if number in updates_in_place:
             lowering.patch(variables[number], term)
         elif number not in replaced:
             lowering.write(variables[number], term)
     arguments = tuple(lowering.buffers[term] for term in graph.arguments)
     constants = tuple(lowering.buffers[term] for term in graph.constants)
     nests = tuple(nest for nest in lowering.nests if nest.turns != 0)
-    return Routine(arguments, variables, constants, results, replaced, nests)
+    return LoopProgram(arguments, variables, constants, results, replaced, nests)
 
 
-def _is_patch(term: Term, variable: Term, graph: Graph) -> bool:
+def _is_patch(term: Term, variable: Term, graph: TermGraph) -> bool:
     """Whether an update changes some rows of its variable, and can leave the others untouched."""
     return isinstance(term.op, ops.Scatter) and term.inputs[0] is variable and graph.readers[term] == 1
 
@@ -84,7 +84,7 @@ def _buffer_name(term: Term) -> str:
 
 
 class _Lowering:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: TermGraph) -> None:
         stored = stored_terms(graph)
         self._chains = {term: placements(term, graph) for term in stored if isinstance(term.op, ops.Unslice)}
         absorbed = {term for chain in self._chains.values() for term in chain[1:]}
@@ -100,7 +100,7 @@ class _Lowering:
         }
         self._check_numbers = {term: number for number, term in enumerate(graph.checks, 1)}
         self._values: dict[tuple[Term, Shape], Expression] = {}
-        self._within: tuple[Repeat, ...] = ()
+        self._within: tuple[SequentialLoop, ...] = ()
         self._places: dict[object, Access] = {}  # where a loop's states and results lie, but for their own index
 
     def write(self, buffer: Buffer, term: Term, *before: Size) -> None:
@@ -134,13 +134,13 @@ class _Lowering:
         values = term.inputs[1]
         held = Buffer("patch", values.dtype, values.shape)
         self.write(held, values)
-        self._add(term, replace(self._scatter(variable, term, held), patches=True))
+        self._add(term, replace(self._scatter(variable, term, held), updates_in_place=True))
 
     def value(self, term: Term, index: Shape) -> Expression:
         if term in self.buffers:
             return load(Access(self.buffers[term], index))
-        if isinstance(term.op, State | ops.Pick):
-            place = self._places[term.op if isinstance(term.op, State) else (term.inputs[0], term.op)]
+        if isinstance(term.op, CarriedState | ops.Pick):
+            place = self._places[term.op if isinstance(term.op, CarriedState) else (term.inputs[0], term.op)]
             return load(Access(place.buffer, (*place.index, *index)))
         if (term, index) not in self._values:
             self._values[term, index] = self._compute(term, index)
@@ -181,7 +181,7 @@ class _Lowering:
         for term, extent in zip(indices, shape, strict=False):
             position = self.value(term, broadcast_index(term, index[:rank]))
             if isinstance(position, Load):
-                places.append(interned(Lookup, position.access, extent))
+                places.append(interned(IndirectIndex, position.access, extent))
             else:
                 assert isinstance(position, Number), "an index is checked and stored, or counts"
                 places.append(position.value)
@@ -213,11 +213,11 @@ class _Lowering:
             self._add(term, Nest(loops, (Store(Access(buffer, index), value),)))
             return
         inner_loops, inner_index = open_loops(tuple(summed.values()))
-        total = Total(term.dtype, operands(inner_index), kind)
+        total = Reduction(term.dtype, operands(inner_index), kind)
         match total.operands:
             # A contraction would store what it gathers, so a product over gathered windows is written as a sum.
             case [Apply(name="mul", operands=(Load(), Load()) as pair)] if kind == "sum" and _looks_up(pair):
-                total = Total(term.dtype, pair, "dot")
+                total = Reduction(term.dtype, pair, "dot")
         self._add(term, Nest(loops, (Store(Access(buffer, index), total),), inner_loops))
 
     def _unslice(self, buffer: Buffer, term: Term) -> Buffer:
@@ -277,11 +277,11 @@ class _Lowering:
         pairs = [Buffer(each.name or "state", each.dtype, (2, *each.shape), "state") for each in states]
         stacks = [Buffer(each.name or "stack", each.dtype, (steps, *each.shape)) for each in outputs]
         count, stop = Buffer("count", "int64", ()), Buffer("stop", "bool", (), "stop") if op.stops else None
-        taken = interned(Lookup, Access(count, ()), steps + 1) if stop else steps
+        taken = interned(IndirectIndex, Access(count, ()), steps + 1) if stop else steps
         self._fill(count, term, 0 if stop else steps)
         self._places[term, ops.Pick("count")] = Access(count, ())
         for state, pair, value in zip(states, pairs, first, strict=True):
-            assert isinstance(state.op, State)
+            assert isinstance(state.op, CarriedState)
             self.write(pair, value, 0)
             self._places[state.op] = Access(pair, (step % 2,))
             self._places[term, ops.Pick("final", state.op.number)] = Access(pair, (taken % 2,))
@@ -290,7 +290,7 @@ class _Lowering:
             if stop:
                 self._fill(stack, term)
 
-        self._within += (Repeat(op.counter, steps, stop),)
+        self._within += (SequentialLoop(op.counter, steps, stop),)
         for each in self.stored[op.counter]:
             self.realise(each)
         for stack, value in zip(stacks, outputs, strict=True):
@@ -310,4 +310,4 @@ class _Lowering:
 
 
 def _looks_up(expressions: Sequence[Expression]) -> bool:
-    return any(isinstance(atom, Lookup) for access in loads(expressions) for atom in access.leaves)
+    return any(isinstance(atom, IndirectIndex) for access in loads(expressions) for atom in access.leaves)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from ..ir.index import Size
-from ..ir.loops import Buffer, Repeat
+from ..ir.loops import Buffer, SequentialLoop
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Arena:
     slots: dict[Buffer, int]
 
 
-def lifetimes(uses: Iterable[tuple[tuple[Repeat, ...], list[Buffer]]]) -> list[list[Buffer]]:
+def lifetimes(uses: Iterable[tuple[tuple[SequentialLoop, ...], list[Buffer]]]) -> list[list[Buffer]]:
     """The steps for `plan_arena`, from each use and the repeats round it. What a repeat touches lives for all of it."""
     steps = []
     for repeat, run in groupby(uses, lambda use: use[0][:1]):

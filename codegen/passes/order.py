@@ -9,18 +9,18 @@ from dataclasses import replace
 from itertools import chain
 
 from ..ir.index import Index, Loop, bounds, product
-from ..ir.loops import Access, Body, Buffer, Nest, Routine, Unit, Worklist, copy_nest, flattened, loads, units
+from ..ir.loops import Access, Buffer, LoopBody, LoopProgram, Nest, Unit, Worklist, copy_nest, flattened, loads, units
 
 LONG_MATMUL = 1 << 32  # multiplications, which take a core some tenth of a second
 
 
-def order(routine: Routine) -> Routine:
+def order(loop_program: LoopProgram) -> LoopProgram:
     """The routine with its nests in an order that is right as it stands.
 
     A nest writes a variable only after every other reader of the old value, and after every point at which the call
     may end early. Where no order allows that, it writes a temporary, which is copied at the end.
     """
-    parts = units(routine.nests)
+    parts = units(loop_program.nests)
     work = Worklist(parts)
     commits = _Commits(parts)
     computing: list[tuple[int, int]] = []
@@ -44,7 +44,7 @@ def order(routine: Routine) -> Routine:
         commits.note_run(unit)
         ready = work.finish(unit)
     nests = flattened([*ordered, *copies])
-    return replace(routine, nests=tuple(delayed(nests, _fills(nests))))
+    return replace(loop_program, nests=tuple(delayed(nests, _fills(nests))))
 
 
 class _Commits:
@@ -79,7 +79,7 @@ class _Commits:
                 break
         else:
             # A patch reads no other variable and nothing waits for it, so it is safe once all else has run.
-            nest = next(each for each in self.waiting if not each.patches)
+            nest = next(each for each in self.waiting if not each.updates_in_place)
         del self.waiting[nest]
         return nest
 
@@ -127,9 +127,9 @@ def _fills(nests: Sequence[Nest]) -> set[Nest]:
     return {nest for nest in found if not nest.checks and len({access.buffer for access in nest.writes}) == 1}
 
 
-def samples_first(routine: Routine) -> Routine:
+def samples_first(loop_program: LoopProgram) -> LoopProgram:
     """Where a nest runs over both a loop's steps and its samples, the samples come first, and so count as its rows."""
-    steps = {repeat.steps for nest in routine.nests for repeat in nest.within}
+    steps = {repeat.steps for nest in loop_program.nests for repeat in nest.within}
 
     def arranged(loops: tuple[Loop, ...]) -> tuple[Loop, ...]:
         varying = iter(sorted((x for x in loops if isinstance(x.extent, Index)), key=lambda x: x.extent in steps))
@@ -137,9 +137,9 @@ def samples_first(routine: Routine) -> Routine:
 
     nests = (
         x if x.ordered else replace(x, loops=arranged(x.loops), inner_loops=arranged(x.inner_loops))
-        for x in routine.nests
+        for x in loop_program.nests
     )
-    return replace(routine, nests=tuple(nests))
+    return replace(loop_program, nests=tuple(nests))
 
 
 def row_loop(nest: Nest) -> Loop | None:
@@ -152,7 +152,7 @@ def _phase(unit: Unit) -> int:
 
     Sums that run in those blocks too come as soon as they can, which ends their operands' lives.
     """
-    if isinstance(unit, Body):
+    if isinstance(unit, LoopBody):
         return 2
     if unit.parts or row_loop(unit):
         return 1 if unit.parts else 2
@@ -161,10 +161,10 @@ def _phase(unit: Unit) -> int:
 
 def _may_end_the_call(unit: Unit) -> bool:
     """A check may fail, and Ctrl-C may stop a loop, or a long matmul that updates nothing itself."""
-    if isinstance(unit, Body) or unit.checks:
+    if isinstance(unit, LoopBody) or unit.checks:
         return True
     most = bounds(product(loop.extent for loop in (*unit.loops, *unit.inner_loops)))[1]
-    return unit.is_product and not unit.commits and most > LONG_MATMUL
+    return unit.is_matmul and not unit.commits and most > LONG_MATMUL
 
 
 def _variables_read(unit: Unit) -> list[Buffer]:

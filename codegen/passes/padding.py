@@ -7,14 +7,14 @@ from collections.abc import Iterator
 
 from ...dsl import primitives as ops
 from ..graph.simplify import known_value
-from ..ir.index import Loop, Shape, Size, as_loop, leaves, nominal, substitute
+from ..ir.index import Loop, Shape, Size, as_loop, leaves, size_hint, substitute
 from ..ir.loops import Access, Apply, Buffer, Expression, Nest, Number, Store, load, open_loops
-from ..ir.terms import Graph, Term
+from ..ir.terms import Term, TermGraph
 
 THIN_BORDERS = 0.15  # of the axes' lengths in all; thicker ones are not worth nests of their own
 
 
-def placements(term: Term, graph: Graph) -> list[Term]:
+def placements(term: Term, graph: TermGraph) -> list[Term]:
     """An Unslice, and the terms below it that also only put values among zeros. Together they take one buffer."""
     chain, shuffles = [term], []
     while graph.readers[term := term.inputs[0]] == 1 and graph.counters[term] == graph.counters[chain[0]]:
@@ -40,7 +40,7 @@ def zeroing(buffer: Buffer, covered: Shape) -> Iterator[Nest]:
     widths = [_border(place, extent) for place, extent in zip(covered, buffer.shape, strict=False)]
     if (
         not widths
-        or sum(width / max(nominal(n), 1) for width, n in zip(widths, buffer.shape, strict=True)) > THIN_BORDERS
+        or sum(width / max(size_hint(n), 1) for width, n in zip(widths, buffer.shape, strict=True)) > THIN_BORDERS
     ):
         loops, index = open_loops(buffer.shape)
         yield Nest(loops, (Store(Access(buffer, index), zero),))

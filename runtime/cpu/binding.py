@@ -9,10 +9,22 @@ from functools import partial
 
 import numpy as np
 
-from ..program import STOPPED, Operand, Program, Word
+from ..program import STOPPED, FrameField, Operand, Program
 from ..values.faults import index_fault
-from ..values.storage import Cell, layout_numbers
-from .records import ANY_LAYOUT, Accepts, Array, Bound, Record, Slot, State, address, aligned_zeros, record, words
+from ..values.storage import VariableStorage, layout_numbers
+from .records import (
+    ANY_LAYOUT,
+    Accepts,
+    Array,
+    BindingRecord,
+    OperandRecord,
+    Record,
+    StorageRecord,
+    address,
+    aligned_zeros,
+    record,
+    words,
+)
 
 _Plan = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 
@@ -35,32 +47,36 @@ class Executable:
         """A frame with the words that no call changes."""
         program = self.program
         frame = aligned_zeros((program.frame_words,), np.dtype(np.int64))
-        frame[Word.THREADS], frame[Word.PARALLEL], frame[Word.POOL] = self.threads, self.parallel, self.pool
+        frame[FrameField.THREADS], frame[FrameField.PARALLEL], frame[FrameField.POOL] = (
+            self.threads,
+            self.parallel,
+            self.pool,
+        )
         first = len(program.arguments) + len(program.variables)
         for start, constant in zip(program.operand_words[first:], self.constants, strict=False):
             frame[start : start + 1 + constant.ndim] = (address(constant), *constant.shape)
         return frame
 
-    def serves(self, arguments: Sequence[Array], cells: Sequence[Cell]) -> bool:
+    def serves(self, arguments: Sequence[Array], cells: Sequence[VariableStorage]) -> bool:
         """Whether it can run on these, once the cells that have no layout yet are given its own."""
         for variable, cell in zip(self.program.variables, cells, strict=True):
             if variable.layout and cell.layout and variable.layout != cell.layout:
                 return False
         return self.scratch_bytes(arguments, cells) is not None
 
-    def scratch_bytes(self, arguments: Sequence[Array], cells: Sequence[Cell]) -> int | None:
+    def scratch_bytes(self, arguments: Sequence[Array], cells: Sequence[VariableStorage]) -> int | None:
         """The size of the arena for a call on these, or None if it does not serve their shapes."""
         operands = [word for argument in arguments for word in (address(argument), *argument.shape)]
-        operands += [word for cell in cells for word in cell.words[State.DATA :].tolist()]
+        operands += [word for cell in cells for word in cell.words[StorageRecord.DATA :].tolist()]
         frame = self.new_frame()
-        frame[len(Word) : len(Word) + len(operands)] = operands
-        return None if _Plan(self.plan)(address(frame)) else frame.item(Word.ARENA_BYTES)
+        frame[len(FrameField) : len(FrameField) + len(operands)] = operands
+        return None if _Plan(self.plan)(address(frame)) else frame.item(FrameField.ARENA_BYTES)
 
 
 class Binding:
-    """The owner of a `Bound` record and of all that it points to."""
+    """The owner of a `BindingRecord` record and of all that it points to."""
 
-    def __init__(self, executable: Executable, accepts: Sequence[Accepts], cells: Sequence[Cell]) -> None:
+    def __init__(self, executable: Executable, accepts: Sequence[Accepts], cells: Sequence[VariableStorage]) -> None:
         program = executable.program
         frame = executable.new_frame()
         places = [address(frame) + 8 * start for start in program.operand_words[:-1]]
@@ -68,51 +84,51 @@ class Binding:
 
         slots = [_describe(operand) for operand in (*program.arguments, *program.variables, *program.results)]
         for slot, accepted in zip(slots, accepts, strict=False):
-            slot[Slot.ACCEPTS] = accepted
+            slot[OperandRecord.ACCEPTS] = accepted
         for slot, variable, cell in zip(slots[len(accepts) :], program.variables, cells, strict=False):
-            slot[Slot.STATE], slot[Slot.WRITTEN] = address(cell.words), variable.written
-            slot[Slot.LAYOUT] = layout_numbers[variable.layout] if variable.layout else ANY_LAYOUT
+            slot[OperandRecord.STATE], slot[OperandRecord.WRITTEN] = address(cell.words), variable.written
+            slot[OperandRecord.LAYOUT] = layout_numbers[variable.layout] if variable.layout else ANY_LAYOUT
         slots.append({})
-        places.append(address(frame) + 8 * Word.ARENA)
+        places.append(address(frame) + 8 * FrameField.ARENA)
         holders: list[list[Array | None]] = [[None] for _ in slots]
         for slot, place, holder in zip(slots, places, holders, strict=True):
-            slot |= {Slot.PLACE: place, Slot.HOLDER: id(holder), Slot.CAPACITY: -1}
-        table = np.array([words(Slot, slot) for slot in slots], np.int64)
+            slot |= {OperandRecord.PLACE: place, OperandRecord.HOLDER: id(holder), OperandRecord.CAPACITY: -1}
+        table = np.array([words(OperandRecord, slot) for slot in slots], np.int64)
 
         on_fault = partial(_raise_fault, frame, executable.checks)
         inputs = (*program.arguments, *program.variables)
         self.words = record(
-            Bound,
+            BindingRecord,
             {
-                Bound.PLAN: executable.plan,
-                Bound.RUN: executable.run,
-                Bound.FRAME: address(frame),
-                Bound.READS_VALUES: any(each.rank == 0 and np.dtype(each.dtype).kind != "f" for each in inputs),
-                Bound.ON_FAULT: id(on_fault),
-                Bound.REPLACED: id(program.replaced) if program.replaced else 0,
-                Bound.ARGUMENTS: address(table),
-                Bound.VARIABLES: address(table[len(accepts) :]),
-                Bound.RESULTS: address(table[len(inputs) :]),
-                Bound.ARENA: address(table[-1]),
+                BindingRecord.PLAN: executable.plan,
+                BindingRecord.RUN: executable.run,
+                BindingRecord.FRAME: address(frame),
+                BindingRecord.READS_VALUES: any(each.rank == 0 and np.dtype(each.dtype).kind != "f" for each in inputs),
+                BindingRecord.ON_FAULT: id(on_fault),
+                BindingRecord.REPLACED: id(program.replaced) if program.replaced else 0,
+                BindingRecord.ARGUMENTS: address(table),
+                BindingRecord.VARIABLES: address(table[len(accepts) :]),
+                BindingRecord.RESULTS: address(table[len(inputs) :]),
+                BindingRecord.ARENA: address(table[-1]),
             },
         )
         self._kept = (executable, cells, frame, table, holders, on_fault)
 
 
-def _describe(operand: Operand) -> dict[Slot, int]:
+def _describe(operand: Operand) -> dict[OperandRecord, int]:
     dtype = np.dtype(operand.dtype)  # NumPy keeps one of each for good
     return {
-        Slot.RANK: operand.rank,
-        Slot.DTYPE: id(dtype),
-        Slot.TYPE_NUMBER: dtype.num,
-        Slot.ITEMSIZE: dtype.itemsize,
-        Slot.KIND: ord(dtype.kind),
-        Slot.SCALAR_TYPE: id(dtype.type),
+        OperandRecord.RANK: operand.rank,
+        OperandRecord.DTYPE: id(dtype),
+        OperandRecord.TYPE_NUMBER: dtype.num,
+        OperandRecord.ITEMSIZE: dtype.itemsize,
+        OperandRecord.KIND: ord(dtype.kind),
+        OperandRecord.SCALAR_TYPE: id(dtype.type),
     }
 
 
 def _raise_fault(frame: Record, checks: Sequence[str], number: int) -> None:
     if number == STOPPED:
         raise InterruptedError("the call was stopped, and changed no variable")
-    index, extent = frame[Word.FAULT_INDEX], frame[Word.FAULT_EXTENT]
+    index, extent = frame[FrameField.FAULT_INDEX], frame[FrameField.FAULT_EXTENT]
     raise index_fault(checks[number - 1], index, extent)

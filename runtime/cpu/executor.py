@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..values.locks import Claim, Guarded, preparing
+from ..values.locks import Lockable, ReadWriteLock, preparing
 from ..values.memory import grant
-from ..values.storage import Cell
+from ..values.storage import VariableStorage
 from .binding import Binding, Executable
-from .native import Driver
-from .records import READER, WRITER, Accepts, Array, Bound, Door, Entry, Job, address, record
+from .native import NativeDriver
+from .records import READER, WRITER, Accepts, Array, BindingRecord, EntryPoint, FunctionRecord, Job, address, record
 
 if TYPE_CHECKING:
     from ..training.dataset import Dataset
     from ..training.snapshots import Snapshot
 
-Builder = Callable[[Sequence[Array], Sequence[Cell]], Executable]
+Builder = Callable[[Sequence[Array], Sequence[VariableStorage]], Executable]
 
 
 class Caller:
@@ -31,10 +31,10 @@ class Caller:
 
     def __init__(
         self,
-        driver: Driver,
+        driver: NativeDriver,
         build: Builder,
         accepts: Sequence[Accepts],
-        cells: Sequence[Cell],
+        cells: Sequence[VariableStorage],
         updated: Sequence[bool],
         output_count: int,
         single: bool,
@@ -42,18 +42,18 @@ class Caller:
         self.driver, self.output_count, self.single = driver, output_count, single
         self.executables: list[Executable] = []
         self._build, self._accepts, self._cells = build, accepts, cells
-        self._uses: dict[Guarded, int] = {
+        self._uses: dict[Lockable, int] = {
             cell: WRITER if changes else READER for cell, changes in zip(cells, updated, strict=True)
         }
         uses = np.array([(address(cell.words), use) for cell, use in self._uses.items()], np.int64)
         self._entry = record(
-            Entry,
+            FunctionRecord,
             {
-                Entry.ARGUMENT_COUNT: len(accepts),
-                Entry.OUTPUT_COUNT: output_count,
-                Entry.SINGLE: single,
-                Entry.USE_COUNT: len(cells),
-                Entry.USES: address(uses),
+                FunctionRecord.ARGUMENT_COUNT: len(accepts),
+                FunctionRecord.OUTPUT_COUNT: output_count,
+                FunctionRecord.SINGLE: single,
+                FunctionRecord.USE_COUNT: len(cells),
+                FunctionRecord.USES: address(uses),
             },
         )
         self._bindings: list[Binding] = []
@@ -63,17 +63,21 @@ class Caller:
 
     def entrance(self, otherwise: Callable[..., Any] | None, claimed: bool = False) -> Callable[..., Any]:
         """A builtin that makes the usual calls natively. The rest go to `otherwise`, or return None."""
-        return self._door({Door.OTHERWISE: id(otherwise) if otherwise else 0, Door.CLAIMED: claimed}, otherwise)
+        return self._door(
+            {EntryPoint.OTHERWISE: id(otherwise) if otherwise else 0, EntryPoint.CLAIMED: claimed}, otherwise
+        )
 
-    def _door(self, fields: dict[Door, int], kept: object) -> Callable[..., Any]:
-        return self.driver.call.bind(record(Door, fields | {Door.ENTRY: address(self._entry)}), (self._kept, kept))
+    def _door(self, fields: dict[EntryPoint, int], kept: object) -> Callable[..., Any]:
+        return self.driver.call.bind(
+            record(EntryPoint, fields | {EntryPoint.ENTRY: address(self._entry)}), (self._kept, kept)
+        )
 
     @property
-    def cells(self) -> list[Cell]:
-        return [cell for cell in self._uses if isinstance(cell, Cell)]
+    def cells(self) -> list[VariableStorage]:
+        return [cell for cell in self._uses if isinstance(cell, VariableStorage)]
 
     @cached_property
-    def updated_cells(self) -> list[Cell]:
+    def updated_cells(self) -> list[VariableStorage]:
         return [cell for cell in self.cells if self._uses[cell] == WRITER]
 
     @cached_property
@@ -97,7 +101,7 @@ class Caller:
         """Call the function on aligned, C-contiguous arrays of its inputs' dtypes and ranks."""
         if (result := self._attempt(*arguments)) is not None:
             return result
-        with Claim(self._uses):
+        with ReadWriteLock(self._uses):
             if not (results := self._run(arguments)):
                 with preparing:
                     executable = self._prepare(arguments)
@@ -118,7 +122,7 @@ class Caller:
         from .interrupts import run_interruptibly  # here, so that a package whose calls are short starts sooner
 
         flag = np.zeros(1, np.int64)
-        stoppable = self._door({Door.CLAIMED: True, Door.STOP: address(flag)}, flag)
+        stoppable = self._door({EntryPoint.CLAIMED: True, EntryPoint.STOP: address(flag)}, flag)
         return run_interruptibly(partial(self._run_through, stoppable, arguments), partial(flag.fill, 1))
 
     def _run_through(self, door: Callable[..., Any], arguments: Sequence[Array]) -> Any:
@@ -157,7 +161,7 @@ class Caller:
         binding = Binding(executable, self._accepts, self._cells)
         with preparing:
             self._bindings.append(binding)
-            link = self._entry[Entry.FIRST_BINDING :]
+            link = self._entry[FunctionRecord.FIRST_BINDING :]
             for each in self._bindings:
                 link[0] = address(each.words)
-                link = each.words[Bound.NEXT :]
+                link = each.words[BindingRecord.NEXT :]

@@ -85,7 +85,7 @@ class Method:
         return builtin
 
 
-class Driver:
+class NativeDriver:
     """The driver's entry points. `load(part)` gives the symbols of a part when it is first needed."""
 
     def __init__(self, load: Callable[[str], Symbols]) -> None:
@@ -93,7 +93,7 @@ class Driver:
 
     @cached_property
     def call(self) -> Method:
-        return Method(self._load("calls"), "forno_call")
+        return Method(self._load("entry"), "forno_call")
 
     @cached_property
     def parallel(self) -> int:
@@ -116,7 +116,7 @@ class Driver:
         from .pool import pool, thread_count  # which imports this module
 
         team = np.array([self.parallel, pool(threads := thread_count()), threads], np.int64)
-        return Method(self._load("guard"), "forno_guard").bind(team, None)
+        return Method(self._load("finite"), "forno_guard").bind(team, None)
 
     @cached_property
     def _fit(self) -> Symbols:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..system import cpu_quotas
 from .native import keep_forever
-from .records import LINE_WORDS, SHARE_WORDS, Record, Team, address, aligned_zeros
+from .records import LINE_WORDS, SHARE_WORDS, PoolRecord, Record, address, aligned_zeros
 
 _pools: dict[int, Record] = {}
 
@@ -38,7 +38,7 @@ def pool(threads: int) -> int:
     """The address of the process's pool of this size. Its workers start when there are first tasks for them."""
     if threads not in _pools:
         memory = aligned_zeros(((1 + threads) * SHARE_WORDS,), np.dtype(np.int64), 8 * LINE_WORDS)
-        memory[Team.THREADS] = threads
+        memory[PoolRecord.THREADS] = threads
         keep_forever(_pools.setdefault(threads, memory))
     return address(_pools[threads])
 
@@ -47,7 +47,7 @@ def _forget_workers() -> None:
     """A forked child has no workers, so its pools start again from nothing."""
     for threads, memory in _pools.items():
         memory[:] = 0
-        memory[Team.THREADS] = threads
+        memory[PoolRecord.THREADS] = threads
 
 
 os.register_at_fork(after_in_child=_forget_workers)

@@ -58,7 +58,7 @@ class Api(Fields):
     PyObject_Vectorcall = auto()
 
 
-class Door(Fields):
+class EntryPoint(Fields):
     """One builtin through which a function is entered."""
 
     ENTRY = auto()
@@ -67,7 +67,7 @@ class Door(Fields):
     STOP = auto()  # for the frame's word of that name; with 0, long calls are refused
 
 
-class Entry(Fields):
+class FunctionRecord(Fields):
     """A function."""
 
     FIRST_BINDING = auto()
@@ -75,10 +75,10 @@ class Entry(Fields):
     OUTPUT_COUNT = auto()
     SINGLE = auto()  # whether it returns its one output bare
     USE_COUNT = auto()
-    USES = auto()  # for each variable, the address of its `State`, and READER or WRITER
+    USES = auto()  # for each variable, the address of its `StorageRecord`, and READER or WRITER
 
 
-class State(Fields):
+class StorageRecord(Fields):
     """A variable."""
 
     RUNNING = auto()  # calls that have let go of the GIL
@@ -89,7 +89,7 @@ class State(Fields):
     EXTENTS = auto()  # the first of them
 
 
-class Bound(Fields):
+class BindingRecord(Fields):
     """A program with a frame and buffers, which one call at a time may use."""
 
     NEXT = auto()
@@ -102,13 +102,13 @@ class Bound(Fields):
     ON_FAULT = auto()  # a callable that raises the error that the frame describes
     REPLACED = auto()  # the tuple `Program.replaced`, or 0 if that is empty
     ARENA_USED = auto()  # the most bytes of the arena that a call has needed
-    ARGUMENTS = auto()  # this word and the next three bound three runs of `Slot` records
+    ARGUMENTS = auto()  # this word and the next three bound three runs of `OperandRecord` records
     VARIABLES = auto()
     RESULTS = auto()
     ARENA = auto()  # a last slot, which has only a buffer
 
 
-class Verdict(Fields):
+class GuardResult(Fields):
     """What `plan` said of the extents that are now in the frame."""
 
     UNKNOWN = auto()
@@ -116,7 +116,7 @@ class Verdict(Fields):
     REFUSES = auto()
 
 
-class Slot(Fields):
+class OperandRecord(Fields):
     """An operand of a bound program."""
 
     PLACE = auto()  # the address of its first word in the frame
@@ -157,7 +157,7 @@ class Job(Fields):
     NANOSECONDS = auto()  # how long to go on before returning to Python
 
 
-class Team(Fields):
+class PoolRecord(Fields):
     """A thread pool. It takes `SHARE_WORDS`, and each of its threads as many again."""
 
     THREADS = auto()

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from ..cpu.records import Array
-from ..values.storage import Cell
+from ..values.storage import VariableStorage
 from .dlpack import DeviceArray
-from .program import Plan, Span
-from .step import Step, planned, sizing_values
+from .program import LaunchPlan, Span
+from .step import LoadedProgram, planned, sizing_values
 
 LARGEST_PINNED_RESULT = 1 << 16  # bytes; kernels write such a result straight into the host's memory
 
@@ -20,7 +20,7 @@ LARGEST_PINNED_RESULT = 1 << 16  # bytes; kernels write such a result straight i
 class Calls:
     """Remembers how the step was last arranged, since the next call is usually like it."""
 
-    def __init__(self, step: Step, cells: Sequence[Cell]) -> None:
+    def __init__(self, step: LoadedProgram, cells: Sequence[VariableStorage]) -> None:
         self.step, program = step, step.program
         self._cells = cells
         self._measured = [cell for cell, each in zip(cells, program.variables, strict=True) if each.layout is None]
@@ -58,7 +58,7 @@ class Calls:
         fetched = step.device.fetched
         return [x.copy() if pinned else fetched(span.address, x.shape, x.dtype) for span, x, pinned in self._results]
 
-    def _make_room(self, arguments: Sequence[Array], plan: Plan) -> list[Span]:
+    def _make_room(self, arguments: Sequence[Array], plan: LaunchPlan) -> list[Span]:
         """Returns where kernels find the arguments."""
         step, program = self.step, self.step.program
         self._key, self._inputs, self._results, spans = None, [], [], []

@@ -33,7 +33,7 @@ class Memory:
         return Span(self.address, self.size if size is None else size)
 
 
-class Graph(ABC):
+class CudaGraph(ABC):
     """Launches that start together, and wait for each other as `recording.dependencies` says."""
 
     @abstractmethod
@@ -82,7 +82,7 @@ class Device(ABC):
     def copy(self, target: int, source: Span) -> None: ...
 
     @abstractmethod
-    def graph(self, launches: Sequence[Launch], needs: Sequence[Sequence[int]]) -> Graph: ...
+    def graph(self, launches: Sequence[Launch], needs: Sequence[Sequence[int]]) -> CudaGraph: ...
 
     @abstractmethod
     def timed(self, launches: Sequence[Launch]) -> list[float]:

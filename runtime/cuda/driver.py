@@ -79,7 +79,7 @@ def _load() -> ctypes.CDLL:
     return ctypes.CDLL(LIBRARY)
 
 
-class Driver:
+class CudaDriver:
     """Its attributes are the functions in `PROTOTYPES`, which raise if they fail."""
 
     def __init__(self) -> None:

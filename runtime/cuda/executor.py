@@ -14,15 +14,15 @@ from ..cpu.executor import Caller
 from ..cpu.records import Array, Job
 from ..training.dataset import Dataset, Feed
 from ..training.snapshots import Snapshot
-from ..values.locks import Claim, preparing
+from ..values.locks import ReadWriteLock, preparing
 from .calls import Calls
 from .device import Device
 from .dlpack import DeviceArray
 from .fit import Fitting, Supply
-from .program import Compiled, Feeding, Program, Span
+from .program import CudaBuild, CudaProgram, Feeding, Span
 from .replica import on_device
 from .snapshots import DeviceSnapshot
-from .step import Step, planned, sizing_values
+from .step import LoadedProgram, planned, sizing_values
 
 Runner = TypeVar("Runner", Calls, Fitting)
 
@@ -45,7 +45,7 @@ class DeviceCaller(Caller):
         self._newest: Calls | None = None
         self._changes = -1  # the device's count when the newest program's variables were in place
 
-    def compiled(self, arguments: Sequence[Array], feeding: Feeding | None) -> Compiled | None:
+    def compiled(self, arguments: Sequence[Array], feeding: Feeding | None) -> CudaBuild | None:
         """A program that serves the arguments: for calls, or with `feeding` for `fit`, which can do without."""
         raise NotImplementedError
 
@@ -62,7 +62,7 @@ class DeviceCaller(Caller):
             calls = self._newest if self._changes == self.device.changes else None
             results = calls.run(arguments) if calls else None
         if results is None:
-            with Claim(self._uses), preparing:
+            with ReadWriteLock(self._uses), preparing:
                 results = self._call_in_turn(arguments)
         return results[0] if self.single else results[: self.output_count]
 
@@ -71,7 +71,7 @@ class DeviceCaller(Caller):
             return
         feeding = Feeding(tuple(data.feeds), bool(job[Job.WATCHED]))
         samples = [_outline(*each, job.item(Job.ROWS)) for each in zip(data.sources, data.feeds, strict=True)]
-        with Claim(self._uses), preparing:
+        with ReadWriteLock(self._uses), preparing:
             fitting = self._find(self._fittings[feeding], Fitting, samples, feeding)
             if fitting and fitting.can_run and (plan := planned(fitting.step.program, samples, self._cells)):
                 with self.device:
@@ -101,7 +101,11 @@ class DeviceCaller(Caller):
         return results
 
     def _find(
-        self, known: list[Runner], new: Callable[[Step], Runner], arguments: Sequence[Array], feeding: Feeding | None
+        self,
+        known: list[Runner],
+        new: Callable[[LoadedProgram], Runner],
+        arguments: Sequence[Array],
+        feeding: Feeding | None,
     ) -> Runner | None:
         for runner in known:
             if planned(runner.step.program, arguments, self._cells):
@@ -112,10 +116,10 @@ class DeviceCaller(Caller):
             shapes = [argument.shape for argument in arguments]
             raise RuntimeError(f"a fault in forno: the program compiled for shapes {shapes} refuses them")
         with self.device:
-            known.append(new(Step(self.device, compiled)))
+            known.append(new(LoadedProgram(self.device, compiled)))
         return known[-1]
 
-    def _variables(self, program: Program) -> list[Span]:
+    def _variables(self, program: CudaProgram) -> list[Span]:
         pairs = zip(self._cells, program.variables, strict=True)
         return [on_device(cell, self.device, each.written) if each.layout else Span(0, 0) for cell, each in pairs]
 

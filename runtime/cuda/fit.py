@@ -11,9 +11,9 @@ from ..cpu.records import Array, Job
 from ..training.dataset import Dataset, Feed
 from .device import Device, Memory
 from .dlpack import DeviceArray
-from .program import Plan, Span
+from .program import LaunchPlan, Span
 from .recording import Recording
-from .step import Step
+from .step import LoadedProgram
 
 RESIDENT_SHARE = 0.5  # of the free memory; the rest is for the model
 WINDOW_SHARE, LARGEST_WINDOW = 0.25, 1 << 28  # bytes
@@ -64,7 +64,7 @@ class Supply:
 class Fitting:
     """Runs a step many times in a turn, and learns how many fill one."""
 
-    def __init__(self, step: Step) -> None:
+    def __init__(self, step: LoadedProgram) -> None:
         self.step, self._count = step, 16
         self._several = Recording(step.device)
 
@@ -80,7 +80,7 @@ class Fitting:
         return not (program.replaced or any(moving[operand] for operand in program.sized_by))
 
     def run(
-        self, plan: Plan, supply: Supply, variables: Sequence[Span], job: Array, order: Array, totals: Array
+        self, plan: LaunchPlan, supply: Supply, variables: Sequence[Span], job: Array, order: Array, totals: Array
     ) -> None:
         step, device = self.step, self.step.device
         start, rows = job.item(Job.POSITION), job.item(Job.ROWS)

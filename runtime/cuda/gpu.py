@@ -15,13 +15,13 @@ import numpy as np
 
 from ..cpu.records import Array, address
 from . import driver
-from .device import Device, DeviceError, Graph, Memory
-from .program import ENTRY, Kernel, Launch, Span
+from .device import CudaGraph, Device, DeviceError, Memory
+from .program import ENTRY, CudaKernel, Launch, Span
 
 OLDEST_CAPABILITY = (8, 0)
 MIB = 1 << 20
 
-Assembler = Callable[[Kernel, tuple[int, int]], bytes]  # PTX or a cubin, for a compute capability
+Assembler = Callable[[CudaKernel, tuple[int, int]], bytes]  # PTX or a cubin, for a compute capability
 
 
 class Gpu(Device):
@@ -33,7 +33,7 @@ class Gpu(Device):
         super().__init__()
         self.ordinal, self._assemble = ordinal, assemble
         self._process: int | None = None  # that opened it
-        self._functions: dict[Kernel, int] = {}
+        self._functions: dict[CudaKernel, int] = {}
         self.queued: list[object] = []  # what the stream may not have finished with, such as an array to upload
         self._events: list[int] = []
         self._popped = byref(c_void_p())
@@ -89,7 +89,7 @@ class Gpu(Device):
             self.queued.append(source)
             self.cu.cuMemcpyDtoDAsync_v2(target, *source, self.stream)
 
-    def graph(self, launches: Sequence[Launch], needs: Sequence[Sequence[int]]) -> Graph:
+    def graph(self, launches: Sequence[Launch], needs: Sequence[Sequence[int]]) -> CudaGraph:
         return _Graph(self, launches, needs)
 
     def timed(self, launches: Sequence[Launch]) -> list[float]:
@@ -138,7 +138,7 @@ class Gpu(Device):
             raise DeviceError('a GPU cannot be used after a fork. Start processes with the "spawn" method')
         with self._lock:
             if self._process is None:
-                self.cu = cu = driver.Driver()
+                self.cu = cu = driver.CudaDriver()
                 self._context = cu.new(c_void_p, cu.cuDevicePrimaryCtxRetain, self._card())
                 with self._current():
                     self.stream = cu.new(c_void_p, cu.cuStreamCreate, driver.STREAM_NON_BLOCKING)
@@ -166,7 +166,7 @@ class Gpu(Device):
         finally:
             self.cu.cuCtxPopCurrent_v2(self._popped)
 
-    def _function(self, kernel: Kernel) -> int:
+    def _function(self, kernel: CudaKernel) -> int:
         if kernel not in self._functions:
             cu, image, log = self.cu, self._assemble(kernel, self._capability), ctypes.create_string_buffer(4096)
             options = (c_int * 2)(*driver.JIT_ERROR_LOG), (c_void_p * 2)(ctypes.addressof(log), len(log))
@@ -180,7 +180,7 @@ class Gpu(Device):
         return self._functions[kernel]
 
 
-class _Graph(Graph):
+class _Graph(CudaGraph):
     """A node is a launch, or an event to record."""
 
     def __init__(self, gpu: Gpu, nodes: Sequence[Launch | int], needs: Sequence[Sequence[int]]) -> None:

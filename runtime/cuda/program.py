@@ -1,7 +1,7 @@
 """The description of a program for a GPU: kernels, and the Python text that says how a call launches them.
 
 That text defines `plan(shapes, values)`, which takes the shape of each argument and variable, and the values of the
-integer scalars in `Program.sized_by`. It returns None if the program does not serve them, and else a `Plan`.
+integer scalars in `CudaProgram.sized_by`. It returns None if the program does not serve them, and else a `LaunchPlan`.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ class Report(IntEnum):
 
 
 @dataclass(frozen=True)
-class Kernel:
+class CudaKernel:
     """Every parameter is 64 bits: a pointer if it has a dtype, else a number."""
 
     source: str
@@ -57,7 +57,7 @@ class Span(NamedTuple):
 
 
 class Launch(NamedTuple):
-    kernel: Kernel
+    kernel: CudaKernel
     blocks: int
     arguments: tuple[Span | int, ...]
 
@@ -65,7 +65,7 @@ class Launch(NamedTuple):
 Shape = tuple[int, ...]
 
 
-class Plan(NamedTuple):
+class LaunchPlan(NamedTuple):
     """`launches(kernels, operands, slots, stopped)` yields the fields of each `Launch`.
 
     The operands are the arguments, variables, constants and results, then a word that is not 0 once a check has
@@ -76,10 +76,10 @@ class Plan(NamedTuple):
 
     results: Sequence[Shape]
     slot_bytes: Sequence[int]
-    launches: Callable[..., Iterable[tuple[Kernel, int, tuple[Span | int, ...]]]]
+    launches: Callable[..., Iterable[tuple[CudaKernel, int, tuple[Span | int, ...]]]]
 
 
-Planner = Callable[[Sequence[Shape], Mapping[int, int]], Plan | None]
+Planner = Callable[[Sequence[Shape], Mapping[int, int]], LaunchPlan | None]
 
 
 class Feeding(NamedTuple):
@@ -90,13 +90,13 @@ class Feeding(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Program(plain.Program):
+class CudaProgram(plain.Program):
     """It has no frame and no symbols. Its variables are in C order, or have no layout if no kernel touches them."""
 
     feeding: Feeding | None  # None for calls
     sized_by: tuple[int, ...]
     staged: tuple[bool, ...]  # for each argument, whether it is read only once, and so can stay in the host's memory
-    kernels: tuple[Kernel, ...]
+    kernels: tuple[CudaKernel, ...]
     host: str
 
     @property
@@ -106,16 +106,16 @@ class Program(plain.Program):
 
 @lru_cache(1024)
 def _planner(text: str) -> Planner:
-    namespace: dict[str, Any] = {"Plan": Plan}
+    namespace: dict[str, Any] = {"Plan": LaunchPlan}
     exec(compile(text, "<plan>", "exec"), namespace)
     planner: Planner = namespace["plan"]
     return planner
 
 
 @dataclass(frozen=True)
-class Compiled:
+class CudaBuild:
     """A program, with the constants and messages of one graph."""
 
-    program: Program
+    program: CudaProgram
     constants: tuple[Array, ...]
     checks: tuple[str, ...]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .device import Device, Graph
-from .program import Kernel, Launch, Role, Span
+from .device import CudaGraph, Device
+from .program import CudaKernel, Launch, Role, Span
 
 
 class Recording:
@@ -13,7 +13,7 @@ class Recording:
 
     def __init__(self, device: Device) -> None:
         self._device = device
-        self._graph: Graph | None = None
+        self._graph: CudaGraph | None = None
         self._needs: list[list[int]] = []
         self.launches: list[Launch] = []
 
@@ -35,10 +35,10 @@ class Recording:
             self._graph.start()
 
 
-class Meter(Recording):
+class KernelTimer(Recording):
     """Runs its launches one by one, and adds up the time of each of a program's `kernels`, equal ones apart."""
 
-    def __init__(self, device: Device, kernels: Sequence[Kernel], launches: list[Launch]) -> None:
+    def __init__(self, device: Device, kernels: Sequence[CudaKernel], launches: list[Launch]) -> None:
         super().__init__(device)
         self.launches, self.seconds = launches, [0.0] * len(kernels)
         self._numbers = {id(kernel): number for number, kernel in enumerate(kernels)}

@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from ..cpu.records import Array
-from ..values.storage import Cell
+from ..values.storage import VariableStorage
 from .device import Device, Memory
 from .program import Span
 
 
-class Replica:
+class DeviceReplica:
     """Its memory outlives a change of value, so that graphs keep their addresses."""
 
     def __init__(self, device: Device) -> None:
@@ -34,10 +34,10 @@ class Replica:
             self.device.upload(self.memory.address, np.asarray(array, order="C"))
 
 
-def on_device(cell: Cell, device: Device, written: bool) -> Span:
+def on_device(cell: VariableStorage, device: Device, written: bool) -> Span:
     """Where a program finds the cell's value, until `device.changes` next moves. The caller holds a claim."""
     known = cell.replica
-    replica = known if isinstance(known, Replica) and known.device is device else Replica(device)
+    replica = known if isinstance(known, DeviceReplica) and known.device is device else DeviceReplica(device)
     cell.replicate(replica, written)
     assert replica.memory is not None
     return replica.memory.span()

@@ -8,11 +8,11 @@ import numpy as np
 
 from ..cpu.records import READER, WRITER
 from ..training.snapshots import Snapshot
-from ..values.locks import Claim, preparing
-from ..values.storage import Cell, adopt_together
+from ..values.locks import ReadWriteLock, preparing
+from ..values.storage import VariableStorage, adopt_together
 from .device import Device
 from .dlpack import DeviceArray
-from .program import ALIGNMENT, Kernel, Launch, Report, Role, Span
+from .program import ALIGNMENT, CudaKernel, Launch, Report, Role, Span
 from .recording import Recording
 from .replica import on_device
 
@@ -25,16 +25,16 @@ INSPECTION = f"""def kernel(now, before, fault, report, count, count_before):
 """
 ROLES = (Role.READ, Role.READ, Role.UPDATE, Role.UPDATE, Role.NUMBER, Role.NUMBER)
 INSPECTORS = {
-    dtype: Kernel(INSPECTION, (dtype, dtype, "int64", "int64", None, None), ROLES, THREADS, 0)
+    dtype: CudaKernel(INSPECTION, (dtype, dtype, "int64", "int64", None, None), ROLES, THREADS, 0)
     for dtype in ("float32", "float64")
 }
 FINDING_WORDS = 6  # for each variable: a fault and a report, both aligned
 
 
 class DeviceSnapshot(Snapshot):
-    def __init__(self, device: Device, cells: Sequence[Cell]) -> None:
+    def __init__(self, device: Device, cells: Sequence[VariableStorage]) -> None:
         self._device, self._cells = device, cells
-        self._kept: dict[Cell, DeviceArray] = {}
+        self._kept: dict[VariableStorage, DeviceArray] = {}
         self._inspection = Recording(device)
         with device:
             self._findings = device.allocate(8 * FINDING_WORDS * len(cells))
@@ -42,7 +42,7 @@ class DeviceSnapshot(Snapshot):
 
     def take(self) -> None:
         device = self._device
-        with Claim(dict.fromkeys(self._cells, READER)), preparing, device:
+        with ReadWriteLock(dict.fromkeys(self._cells, READER)), preparing, device:
             for cell in self._cells:
                 live = on_device(cell, device, written=False)
                 if cell not in self._kept or self._kept[cell].shape != cell.shape:
@@ -51,12 +51,12 @@ class DeviceSnapshot(Snapshot):
                 device.copy(self._kept[cell].address, live)
 
     def restore(self) -> None:
-        with Claim(dict.fromkeys(self._cells, WRITER)):
+        with ReadWriteLock(dict.fromkeys(self._cells, WRITER)):
             adopt_together({cell: cell.prepared(np.asarray(copy), borrow=True) for cell, copy in self._kept.items()})
 
-    def first_spoilt(self) -> Cell | None:
+    def first_non_finite(self) -> VariableStorage | None:
         device, findings = self._device, np.zeros((len(self._cells), FINDING_WORDS), np.int64)
-        with Claim(dict.fromkeys(self._cells, READER)), preparing, device:
+        with ReadWriteLock(dict.fromkeys(self._cells, READER)), preparing, device:
             device.upload(self._findings.address, findings)
             self._inspection.record(
                 [self._launch(*each) for each in enumerate(self._cells) if each[1].dtype.kind == "f"]
@@ -65,7 +65,7 @@ class DeviceSnapshot(Snapshot):
             device.download(findings, self._findings.address)
         return next((cell for cell, fault in zip(self._cells, findings[:, 0], strict=True) if fault), None)
 
-    def _launch(self, number: int, cell: Cell) -> Launch:
+    def _launch(self, number: int, cell: VariableStorage) -> Launch:
         live, copy = on_device(cell, self._device, written=False), self._kept[cell]
         start, count = self._findings.address + 8 * FINDING_WORDS * number, live.size // cell.dtype.itemsize
         spans = live, copy.span, Span(start, 8), Span(start + ALIGNMENT, 8 * len(Report))

@@ -10,31 +10,34 @@ from numpy.typing import DTypeLike
 
 from ..cpu.records import Array
 from ..values.faults import index_fault
-from ..values.storage import Cell
+from ..values.storage import VariableStorage
 from .device import Device, Memory
-from .program import HALTED, Compiled, Launch, Plan, Program, Report, Shape, Span
+from .program import HALTED, CudaBuild, CudaProgram, Launch, LaunchPlan, Report, Shape, Span
 from .recording import Recording
 
 MOST_LAUNCHES = 8192  # in one graph
 
 
-def sizing_values(program: Program, arguments: Sequence[Array], cells: Sequence[Cell]) -> dict[int, int]:
+def sizing_values(program: CudaProgram, arguments: Sequence[Array], cells: Sequence[VariableStorage]) -> dict[int, int]:
     """The integer scalars that shapes depend on. Reading a variable takes it back from the device."""
     count = len(arguments)
     return {n: int(arguments[n] if n < count else cells[n - count].contents.array) for n in program.sized_by}
 
 
 def planned(
-    program: Program, arguments: Sequence[Array], cells: Sequence[Cell], values: Mapping[int, int] | None = None
-) -> Plan | None:
+    program: CudaProgram,
+    arguments: Sequence[Array],
+    cells: Sequence[VariableStorage],
+    values: Mapping[int, int] | None = None,
+) -> LaunchPlan | None:
     shapes = [each.shape for each in arguments] + [each.shape for each in cells]
     return program.planner(shapes, sizing_values(program, arguments, cells) if values is None else values)
 
 
-class Step:
+class LoadedProgram:
     """Its buffers only grow, so that other shapes cost little."""
 
-    def __init__(self, device: Device, compiled: Compiled) -> None:
+    def __init__(self, device: Device, compiled: CudaBuild) -> None:
         self.device, self.program, self._checks = device, compiled.program, compiled.checks
         self._constants = [device.holding(np.asarray(each, order="C")) for each in compiled.constants]
         self._fault = device.holding(np.zeros((), np.int64))
@@ -62,7 +65,9 @@ class Step:
             self._report[:] = 0
             self._unsettled = False
 
-    def arrange(self, plan: Plan, inputs: Sequence[Span], results: Sequence[Span], extras: Sequence[Span] = ()) -> bool:
+    def arrange(
+        self, plan: LaunchPlan, inputs: Sequence[Span], results: Sequence[Span], extras: Sequence[Span] = ()
+    ) -> bool:
         """Make ready to `start`, and say whether that can be done again and again.
 
         It cannot if a loop may stop early or is too long for one graph. All but the last launches have then been run.

@@ -13,13 +13,13 @@ import numpy as np
 
 from .. import program as plain
 from ..cpu.executor import Caller
-from ..cpu.native import Driver
+from ..cpu.native import NativeDriver
 from ..cpu.records import Accepts, Array
 from ..cuda.device import DeviceError
 from ..cuda.dlpack import taking_device_arrays
 from ..cuda.executor import DeviceCaller
 from ..cuda.gpu import Gpu
-from ..cuda.program import Compiled, Feed, Feeding, Kernel, Program, Role
+from ..cuda.program import CudaBuild, CudaKernel, CudaProgram, Feed, Feeding, Role
 from ..cuda.step import planned
 from ..signature import Signature
 from ..training.dataset import Dataset
@@ -27,7 +27,7 @@ from . import model
 from .manifest import FunctionEntry, ProgramEntry, StageEntry, program_of, read_manifest
 
 
-def kernel_file(kernel: Kernel) -> str:
+def kernel_file(kernel: CudaKernel) -> str:
     return f"kernels/{hashlib.sha256(repr(kernel).encode()).hexdigest()[:24]}.ptx"
 
 
@@ -46,14 +46,14 @@ class Package(model.Package):
         self._files = {name: model.read_checked(folder, self.manifest, name) for name in names}
         self.driver, self.device = _Shuffler(), Gpu(0, self._assemble)
 
-    def compiled(self, entry: ProgramEntry) -> Compiled:
+    def compiled(self, entry: ProgramEntry) -> CudaBuild:
         constants = (
             np.frombuffer(self._files[constant_file(each["name"])], each["dtype"]).reshape(each["shape"])
             for each in entry["constants"]
         )
-        return Compiled(_program(entry), tuple(constants), tuple(entry["checks"]))
+        return CudaBuild(_program(entry), tuple(constants), tuple(entry["checks"]))
 
-    def _assemble(self, kernel: Kernel, capability: tuple[int, int]) -> bytes:
+    def _assemble(self, kernel: CudaKernel, capability: tuple[int, int]) -> bytes:
         if capability < divmod(int(self.target.removeprefix("sm_")), 10):
             have = "sm_{}{}".format(*capability)
             raise DeviceError(f"{self.folder} is built for {self.target}, but this GPU is {have}. Build it for sm_80")
@@ -83,7 +83,7 @@ class _Stage(DeviceCaller):
     function: FunctionEntry
     stage: StageEntry
 
-    def compiled(self, arguments: Sequence[Array], feeding: Feeding | None) -> Compiled | None:
+    def compiled(self, arguments: Sequence[Array], feeding: Feeding | None) -> CudaBuild | None:
         for each in map(self.package.compiled, self.stage["programs"][self.package.target]):
             if each.program.feeding == feeding and planned(each.program, arguments, self._cells):
                 return each
@@ -97,7 +97,7 @@ class _Stages(model.Stages, DeviceCaller):
         """Each step needs a call."""
 
 
-class _Shuffler(Driver):
+class _Shuffler(NativeDriver):
     """The package has no machine code for its host, so NumPy makes the same order as the native driver would."""
 
     def __init__(self) -> None:
@@ -113,10 +113,10 @@ class _Shuffler(Driver):
         order[:] = rows
 
 
-def _program(entry: ProgramEntry) -> Program:
+def _program(entry: ProgramEntry) -> CudaProgram:
     own: dict[str, Any] = dict(entry["program"])
     common = {field.name: own.pop(field.name) for field in fields(plain.Program)}
     kernels = (x | {"dtypes": tuple(x["dtypes"]), "roles": tuple(map(Role, x["roles"]))} for x in own["kernels"])
-    own["kernels"] = tuple(Kernel(**each) for each in kernels)
+    own["kernels"] = tuple(CudaKernel(**each) for each in kernels)
     own["feeding"] = own["feeding"] and Feeding(tuple(map(Feed, own["feeding"][0])), own["feeding"][1])
-    return Program(**vars(program_of(entry | {"program": common})), **own)
+    return CudaProgram(**vars(program_of(entry | {"program": common})), **own)

@@ -8,7 +8,7 @@ import os
 from collections.abc import Sequence
 from typing import Any, NotRequired, TypedDict
 
-from ..identity import Identity
+from ..identity import WeightIdentity
 from ..program import Operand, Program, Variable
 from ..training.subject import Fingerprint
 from ..values.layout import Layout
@@ -24,7 +24,7 @@ class TensorEntry(TypedDict):
 
 
 class VariableEntry(TensorEntry):
-    """With the fields of its `Identity`."""
+    """With the fields of its `WeightIdentity`."""
 
     record: str
     random: bool
@@ -132,9 +132,9 @@ def build_digest(manifest: Manifest) -> str:
     return digest(json.dumps(manifest | {"build": "", "files": {}}).encode())[:16]
 
 
-def identities_in(manifest: Manifest) -> dict[str, Identity]:
+def identities_in(manifest: Manifest) -> dict[str, WeightIdentity]:
     return {
-        each["name"]: Identity(each["record"], each["random"], each["by_position"], each["by_position_alone"])
+        each["name"]: WeightIdentity(each["record"], each["random"], each["by_position"], each["by_position_alone"])
         for each in manifest["variables"]
     }
 

@@ -17,21 +17,21 @@ from ...dsl.types import TensorType
 from .. import weights as files
 from ..cpu.binding import Executable
 from ..cpu.executor import Caller
-from ..cpu.native import Driver
+from ..cpu.native import NativeDriver
 from ..cpu.pool import pool, thread_count
 from ..cpu.records import Accepts, Array
 from ..files import Filename, read_whole
 from ..function import NativeFunction
-from ..identity import Identity
+from ..identity import WeightIdentity
 from ..parameters import parameter
 from ..signature import Signature
 from ..training.subject import Fingerprint
 from ..values.convert import convert
 from ..values.errors import ShapeError
-from ..values.locks import Claim
+from ..values.locks import ReadWriteLock
 from ..values.memory import require
 from ..values.origin import located
-from ..values.storage import Cell, read_together, write_together
+from ..values.storage import VariableStorage, read_together, write_together
 from .estimator import members
 from .manifest import (
     WEIGHTS,
@@ -78,7 +78,7 @@ class Package:
         if target is None:
             raise ImportError(f"{folder} is built for {targets}, which this CPU (or FORNO_CPU) rules out")
         self.target: str = target.decode()
-        self.driver = Driver(lambda part: self.address)
+        self.driver = NativeDriver(lambda part: self.address)
 
     def address(self, symbol: str) -> int:
         return int(self._address(symbol.encode()))
@@ -131,18 +131,18 @@ class Function(NativeFunction):
     """A function of a compiled package."""
 
     _seeds: Seeds
-    _cells: Mapping[str, Cell]  # all of the model's
-    _all_identities: Mapping[str, Identity]
+    _cells: Mapping[str, VariableStorage]  # all of the model's
+    _all_identities: Mapping[str, WeightIdentity]
     _entry: FunctionEntry
     _passes: Sequence[Function]
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError("a compiled package's function cannot be pickled; use save_weights and load_weights")
 
-    def _named_cells(self) -> dict[str, Cell]:
+    def _named_cells(self) -> dict[str, VariableStorage]:
         return {name: cell for name, cell in self._cells.items() if cell in self._caller.cells}
 
-    def _identities(self) -> dict[str, Identity]:
+    def _identities(self) -> dict[str, WeightIdentity]:
         # A package's checkpoints have always used the names of the whole model.
         own = {name: self._all_identities[name] for name in self._named_cells()}
         return {name: each._replace(by_position_alone=each.by_position) for name, each in own.items()}
@@ -158,7 +158,7 @@ class Function(NativeFunction):
         passes = [Pass(function._caller, each["operands"], each["rules"]) for function, each in pairs]
         return Plan(split["method"], passes, split["fixed_rows"], split["addresses_rows"])
 
-    def _fingerprint(self) -> tuple[Fingerprint, Sequence[Cell]]:
+    def _fingerprint(self) -> tuple[Fingerprint, Sequence[VariableStorage]]:
         cells = list(self._cells.values())
         return self._entry["fingerprint"], [cells[number] for number in self._entry["numbered"]]
 
@@ -176,7 +176,7 @@ class Model:
         self._identities = identities_in(self.package.manifest)
         values = self._read(os.path.join(self.package.folder, WEIGHTS) if weights is None else weights)
         require(sum(value.nbytes for value in values.values()), "the model's variables")
-        self._cells = {name: Cell(value.copy()) for name, value in values.items()}
+        self._cells = {name: VariableStorage(value.copy()) for name, value in values.items()}
         self._seeds = Seeds()
         self.functions: dict[str, Function] = {}
         for entry in self.package.manifest["functions"]:
@@ -250,7 +250,7 @@ class Model:
     def _stage(self, function: FunctionEntry, stage: StageEntry, accepts: Sequence[Accepts]) -> Caller:
         package, threads = self.package, thread_count()
 
-        def find(arguments: Sequence[Array], cells: Sequence[Cell]) -> Executable:
+        def find(arguments: Sequence[Array], cells: Sequence[VariableStorage]) -> Executable:
             for entry in stage["programs"][package.target]:
                 if (executable := package.executable(entry, threads)).serves(arguments, cells):
                     return executable
@@ -258,7 +258,9 @@ class Model:
 
         return Caller(package.driver, find, accepts, *self._stage_operands(function, stage))
 
-    def _stage_operands(self, function: FunctionEntry, stage: StageEntry) -> tuple[list[Cell], list[bool], int, bool]:
+    def _stage_operands(
+        self, function: FunctionEntry, stage: StageEntry
+    ) -> tuple[list[VariableStorage], list[bool], int, bool]:
         cells = list(self._cells.values())
         outputs = (len(function["outputs"]), function["single"]) if stage is function["stages"][-1] else (1, True)
         return [cells[number] for number in stage["variables"]], stage["updated"], *outputs
@@ -299,7 +301,7 @@ class Stages(Caller):
 
     def call(self, arguments: Sequence[Array]) -> Any:
         values = list(arguments)
-        with Claim(self._uses):
+        with ReadWriteLock(self._uses):
             for sizer in self._sizers:
                 values.append(sizer.call(values))
             return self._last.call(values)

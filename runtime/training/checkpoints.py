@@ -13,8 +13,8 @@ from .. import weights
 from ..cpu.records import Array
 from ..files import Filename, read_whole, remove_drafts, write_atomically
 from ..values.memory import require
-from ..values.storage import Cell, read_together
-from .team import Team
+from ..values.storage import VariableStorage, read_together
+from .team import ProcessGroup
 
 KEY, FORMAT = weights.CHECKPOINT_KEY, 2  # format 1 has no provenance
 BEST = "__best__."  # before the names of the values that early stopping would restore
@@ -36,8 +36,8 @@ class Place:
 @dataclass(frozen=True)
 class Saved:
     place: Place
-    values: dict[Cell, Array]
-    best: dict[Cell, Array]
+    values: dict[VariableStorage, Array]
+    best: dict[VariableStorage, Array]
     provenance: dict[str, Any] | None
 
 
@@ -47,10 +47,10 @@ class Checkpoint:
     def __init__(
         self,
         path: Filename,
-        cells: Mapping[str, Cell],
+        cells: Mapping[str, VariableStorage],
         identities: weights.Identities,
         settings: Mapping[str, Any],
-        team: Team,
+        team: ProcessGroup,
     ) -> None:
         self._path, self._cells, self._settings, self._team = os.fsdecode(path), cells, settings, team
         self._identities, self._is_tidy = identities, False
@@ -61,7 +61,7 @@ class Checkpoint:
         if team.rank == 0 and not os.access(folder, os.W_OK | os.X_OK):
             raise FileNotFoundError(f"cannot write the checkpoint {self._path}: {folder} is missing or read-only")
 
-    def save(self, place: Place, best: Mapping[Cell, Array], provenance: Mapping[str, Any]) -> None:
+    def save(self, place: Place, best: Mapping[VariableStorage, Array], provenance: Mapping[str, Any]) -> None:
         if self._team.rank == 0:
             if not self._is_tidy:
                 remove_drafts(self._file)
@@ -72,7 +72,7 @@ class Checkpoint:
             run["provenance"] = provenance
             write_atomically(self._file, weights.pieces(arrays, self._identities, {KEY: json.dumps(run)}))
 
-    def load(self, updated: list[Cell]) -> Saved | None:
+    def load(self, updated: list[VariableStorage]) -> Saved | None:
         """What the file holds, if there is one. Nothing is changed."""
         if (content := self._content()) is None:
             return None

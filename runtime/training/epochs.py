@@ -13,7 +13,7 @@ from ..cpu.executor import Caller
 from ..cpu.records import Array, Job
 from .dataset import Dataset
 from .stream import Stream
-from .team import Team
+from .team import ProcessGroup
 
 TURN_NANOSECONDS = 50_000_000  # how often Python gets to move the progress bar and to see Ctrl-C
 
@@ -21,7 +21,7 @@ TURN_NANOSECONDS = 50_000_000  # how often Python gets to move the progress bar 
 class Epoch(ABC):
     """Its counts are those of the whole team."""
 
-    def __init__(self, caller: Caller, team: Team) -> None:
+    def __init__(self, caller: Caller, team: ProcessGroup) -> None:
         self._caller, self._team = caller, team
         self.steps = self.rows = 0
         self.totals = np.zeros(caller.output_count)
@@ -65,7 +65,9 @@ class RowEpoch(Epoch):
     If `watched`, `advance` returns as soon as the first output has been NaN or infinite.
     """
 
-    def __init__(self, caller: Caller, team: Team, data: Dataset, keys: tuple[int, int] | None, watched: bool) -> None:
+    def __init__(
+        self, caller: Caller, team: ProcessGroup, data: Dataset, keys: tuple[int, int] | None, watched: bool
+    ) -> None:
         super().__init__(caller, team)
         self._data, self._watched, self._shuffled = data, watched, keys is not None
         if keys is None:
@@ -103,7 +105,7 @@ class RowEpoch(Epoch):
 class StreamEpoch(Epoch):
     """The ranks take the batches in turn."""
 
-    def __init__(self, caller: Caller, team: Team, stream: Stream, number: int) -> None:
+    def __init__(self, caller: Caller, team: ProcessGroup, stream: Stream, number: int) -> None:
         super().__init__(caller, team)
         self._stream, self._number, self._batches = stream, number, stream.of_epoch(number)
         self._count = stream.length

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from ..cpu.records import Array
-from ..values.storage import Cell
+from ..values.storage import VariableStorage
 from .checkpoints import Place, Saved
 from .dataset import Dataset, summary
 from .schedules import Schedule
 from .stream import Stream
-from .subject import Subject
-from .team import Team
+from .subject import Trainable
+from .team import ProcessGroup
 from .validation import Validation
 
 MOST_NUMBERS = 4  # in a message
@@ -26,12 +26,19 @@ class Provenance:
     """Making one reads all of the data that comes as arrays, and the variables that training does not update."""
 
     def __init__(
-        self, function: Subject, data: Dataset | Stream, validation: Validation | None, schedule: Schedule, team: Team
+        self,
+        function: Trainable,
+        data: Dataset | Stream,
+        validation: Validation | None,
+        schedule: Schedule,
+        team: ProcessGroup,
     ) -> None:
         self._function, self._data, self._schedule, self._team = function, data, schedule, team
         self._names = {cell: name for name, cell in function.cells().items()}
-        self._scheduled = [self._names[each] if isinstance(each, Cell) else each for each in schedule.targets]
-        self._scheduled_cells = [each for each in schedule.targets if isinstance(each, Cell)]
+        self._scheduled = [
+            self._names[each] if isinstance(each, VariableStorage) else each for each in schedule.targets
+        ]
+        self._scheduled_cells = [each for each in schedule.targets if isinstance(each, VariableStorage)]
         self._starts = {"training": _Start("training", function, data, schedule.arguments, self._scheduled_cells)}
         sources = {"training": data}
         if validation:
@@ -108,7 +115,7 @@ class Provenance:
                 yield f"the variable {self._names[cell]!r} had other values"
 
 
-def holds(cell: Cell, value: Array) -> bool:
+def holds(cell: VariableStorage, value: Array) -> bool:
     return bool(np.array_equal(cell.read(borrow=False), value, equal_nan=True))
 
 
@@ -119,7 +126,12 @@ class _Start:
     """
 
     def __init__(
-        self, role: str, function: Subject, data: Dataset | Stream, scheduled: Collection[str], exempt: Collection[Cell]
+        self,
+        role: str,
+        function: Trainable,
+        data: Dataset | Stream,
+        scheduled: Collection[str],
+        exempt: Collection[VariableStorage],
     ) -> None:
         self._role, self._function = role, function
         fingerprint, self._cells = function.fingerprint()
@@ -133,7 +145,7 @@ class _Start:
             arrays = [None if each.name in scheduled else data.summary(place) for place, each in inputs]
         self.record: dict[str, Any] = {**fingerprint, "variables": variables, "data": arrays}
 
-    def differences(self, old: Mapping[str, Any], saved: Mapping[Cell, Array]) -> Iterator[str]:
+    def differences(self, old: Mapping[str, Any], saved: Mapping[VariableStorage, Array]) -> Iterator[str]:
         """How it differs from the `old` record. A variable may also hold its `saved` value, if training goes on."""
         new, role = self.record, self._role
         if old["graph"] != new["graph"]:

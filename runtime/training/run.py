@@ -11,7 +11,7 @@ import numpy as np
 
 from ..cpu.records import Array
 from ..values.memory import require
-from ..values.storage import Cell, adopt_together, read_together, write_together
+from ..values.storage import VariableStorage, adopt_together, read_together, write_together
 from .checkpoints import Checkpoint, Place, Saved
 from .dataset import USUAL_BATCH_SIZE, Dataset
 from .epochs import Epoch, RowEpoch, StreamEpoch
@@ -20,22 +20,22 @@ from .options import Options
 from .progress import Progress
 from .schedules import Schedule
 from .snapshots import Snapshot
-from .stopping import Watch
+from .stopping import EarlyStopping
 from .stream import Stream
-from .subject import Subject
+from .subject import Trainable
 
 SEED_LIMIT = 1 << 64
 
 
-class Run:
+class TrainingRun:
     """Making one checks the whole request and changes nothing."""
 
     def __init__(
         self,
-        function: Subject,
+        function: Trainable,
         data: Sequence[Any],
         named: Mapping[str, Any],
-        judge: Subject | None,
+        judge: Trainable | None,
         held_out: Sequence[Any],
         options: Options,
     ) -> None:
@@ -55,7 +55,9 @@ class Run:
         self.history = function.history_type(function.outputs, judge and judge.outputs)
         self._watch = None
         if (name := options.early_stopping) is not None:
-            self._watch = Watch(name, self.history.labels, options.patience, options.min_delta, options.maximize)
+            self._watch = EarlyStopping(
+                name, self.history.labels, options.patience, options.min_delta, options.maximize
+            )
         self._checkpoint = self._provenance = None
         if options.checkpoint is not None:
             from .provenance import Provenance  # here, so that a plain fit starts sooner
@@ -64,7 +66,7 @@ class Run:
             self._checkpoint = Checkpoint(options.checkpoint, *variables, self._settings(), self._team)
             self._provenance = Provenance(function, self._data, self._validation, self._schedule, self._team)
         self._seed, self._resumed = 0, Place(0, [], 0, 0, [], False)
-        self._best: dict[Cell, Array] = {}
+        self._best: dict[VariableStorage, Array] = {}
         self._safe: Snapshot | None = None
         self._bar = Progress(options.epochs) if options.progress and self._team.rank == 0 else None
 
@@ -202,7 +204,7 @@ class Run:
             self._checkpoint.save(place, self._best, self._provenance.record())
 
     def _check_variables(self, epoch: Epoch, number: int) -> None:
-        if self._safe and (spoilt := self._safe.first_spoilt()):
+        if self._safe and (spoilt := self._safe.first_non_finite()):
             name = next(name for name, cell in self._function.cells().items() if cell is spoilt)
             self._give_up(f"the variable {name!r} held NaN or infinity after", epoch, number)
 
@@ -217,7 +219,7 @@ class Run:
 
 
 def _training_data(
-    function: Subject, data: Sequence[Any], named: Mapping[str, Any], options: Options
+    function: Trainable, data: Sequence[Any], named: Mapping[str, Any], options: Options
 ) -> Dataset | Stream:
     signature = function.signature
     if unknown := named.keys() - {each.name for each in signature.inputs}:
@@ -232,7 +234,7 @@ def _training_data(
     return Stream(signature, options.batches, named, once=options.epochs in (0, 1))
 
 
-def _validation_data(function: Subject, data: Sequence[Any], options: Options) -> Dataset | Stream:
+def _validation_data(function: Trainable, data: Sequence[Any], options: Options) -> Dataset | Stream:
     if function.caller.updated_cells:
         raise ValueError(
             "the validation function has updates, so it would learn from the held-out data or draw noise. "

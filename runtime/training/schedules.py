@@ -9,7 +9,7 @@ import numpy as np
 
 from ..cpu.records import Array
 from ..signature import Parameter
-from ..values.storage import Cell
+from ..values.storage import VariableStorage
 
 Rule = Callable[[int], float] | Sequence[float]
 
@@ -17,12 +17,14 @@ Rule = Callable[[int], float] | Sequence[float]
 class Schedule:
     """Each key of `rules` is the name of a scalar input, or else something from which `find` gets a variable."""
 
-    def __init__(self, rules: Mapping[Any, Rule], inputs: Sequence[Parameter], find: Callable[[Any], Cell]) -> None:
+    def __init__(
+        self, rules: Mapping[Any, Rule], inputs: Sequence[Parameter], find: Callable[[Any], VariableStorage]
+    ) -> None:
         if not isinstance(rules, Mapping):
             raise TypeError(f"fit's schedule must be a dict, such as {{rate: lambda epoch: 0.1}}, not {rules!r}")
         self.arguments: dict[str, Array] = {}  # the scheduled inputs' values, which change in place
         self.applied: dict[int, list[float]] = {}  # the values of each epoch so far
-        self._rules: list[tuple[Any, Rule, Array | Cell]] = []
+        self._rules: list[tuple[Any, Rule, Array | VariableStorage]] = []
         scalars = {each.name: each for each in inputs if each.name and not each.extents}
         for key, rule in rules.items():
             if not callable(rule) and not (np.ndim(rule) == 1 and len(rule)):
@@ -34,9 +36,9 @@ class Schedule:
             self._rules.append((key, rule if callable(rule) else list(rule), target))  # a series is read by position
 
     @property
-    def targets(self) -> list[str | Cell]:
+    def targets(self) -> list[str | VariableStorage]:
         """The names of the inputs, and the variables, that it sets."""
-        return [target if isinstance(target, Cell) else key for key, _, target in self._rules]
+        return [target if isinstance(target, VariableStorage) else key for key, _, target in self._rules]
 
     def values(self, epoch: int) -> list[Array]:
         return [_value(key, rule, epoch, target.dtype) for key, rule, target in self._rules]
@@ -48,7 +50,7 @@ class Schedule:
         values = self.values(epoch)
         self.applied[epoch] = [value.item() for value in values]
         for (_, _, target), value in zip(self._rules, values, strict=True):
-            if not isinstance(target, Cell):
+            if not isinstance(target, VariableStorage):
                 target[...] = value
             elif variables:
                 target.write(value, borrow=True)

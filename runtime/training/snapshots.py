@@ -7,11 +7,11 @@ from operator import is_
 
 import numpy as np
 
-from ..cpu.native import Driver
+from ..cpu.native import NativeDriver
 from ..cpu.records import READER, aligned_empty
-from ..values.locks import Claim
+from ..values.locks import ReadWriteLock
 from ..values.memory import require
-from ..values.storage import Cell, Contents, adopt_together
+from ..values.storage import Contents, VariableStorage, adopt_together
 
 
 class Snapshot:
@@ -20,14 +20,14 @@ class Snapshot:
     A `driver` makes it quick, which matters when an epoch is a few small steps, or the variables are large.
     """
 
-    def __init__(self, cells: Sequence[Cell], purpose: str, driver: Driver | None = None) -> None:
+    def __init__(self, cells: Sequence[VariableStorage], purpose: str, driver: NativeDriver | None = None) -> None:
         self._cells, self._purpose, self._driver = cells, purpose, driver
-        self._copies: dict[Cell, Contents] = {}
+        self._copies: dict[VariableStorage, Contents] = {}
         self._originals: list[Contents] = []
         self.take()
 
     def take(self) -> None:
-        with Claim(dict.fromkeys(self._cells, READER)):
+        with ReadWriteLock(dict.fromkeys(self._cells, READER)):
             originals = [cell.contents for cell in self._cells]
             if not self._copies or not all(map(is_, originals, self._originals)):
                 self._make_room(originals)
@@ -53,7 +53,7 @@ class Snapshot:
         copies, self._copies = self._copies, {}
         adopt_together({cell: x if x.lent is None else cell.prepared(x.lent, True) for cell, x in copies.items()})
 
-    def first_spoilt(self) -> Cell | None:
+    def first_non_finite(self) -> VariableStorage | None:
         """A cell that now holds NaN, or an infinity that it did not hold before."""
         # A look at the memory settles the usual case. It also sees padding, so only the value can convict.
         if self._looks_finite(self._cells):
@@ -66,7 +66,7 @@ class Snapshot:
                     return cell
         return None
 
-    def _looks_finite(self, cells: Sequence[Cell]) -> bool:
+    def _looks_finite(self, cells: Sequence[VariableStorage]) -> bool:
         arrays = [cell.contents.array for cell in cells]
         if self._driver:
             return self._driver.guard(arrays) is not False

@@ -38,7 +38,7 @@ def is_maximized(name: str) -> bool:
     )
 
 
-class Watch:
+class EarlyStopping:
     """Follows the output `name`: of the validation function if there is one, and otherwise of the training one."""
 
     def __init__(

@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 
 from ..cpu.executor import Caller
-from ..identity import Identity
+from ..identity import WeightIdentity
 from ..signature import Signature
-from ..values.storage import Cell
+from ..values.storage import VariableStorage
 from .history import History, Outputs
-from .team import Team
+from .team import ProcessGroup
 
 if TYPE_CHECKING:
     from .dataset import Feed
@@ -26,15 +26,15 @@ class Fingerprint(TypedDict):
     settings: list[int]  # the updated scalars that do not follow the data
 
 
-class Subject(NamedTuple):
+class Trainable(NamedTuple):
     caller: Caller
     signature: Signature
     outputs: Outputs
-    team: Team
-    cells: Callable[[], Mapping[str, Cell]]  # under the names that weight files use
-    find_cell: Callable[[Any], Cell]
+    team: ProcessGroup
+    cells: Callable[[], Mapping[str, VariableStorage]]  # under the names that weight files use
+    find_cell: Callable[[Any], VariableStorage]
     draw_seed: Callable[[], int]
     history_type: type[History]
-    identities: Callable[[], Mapping[str, Identity]]  # by the names of `cells`
+    identities: Callable[[], Mapping[str, WeightIdentity]]  # by the names of `cells`
     plan: Callable[[Sequence[Feed]], Plan]  # for validation, given how each input is fed
-    fingerprint: Callable[[], tuple[Fingerprint, Sequence[Cell]]]
+    fingerprint: Callable[[], tuple[Fingerprint, Sequence[VariableStorage]]]

@@ -8,7 +8,7 @@ from ..cpu.executor import Caller
 from ..cpu.records import Array
 
 
-class Team:
+class ProcessGroup:
     """A team of one. In a larger one, every rank must make the same calls of these methods."""
 
     rank, size = 0, 1

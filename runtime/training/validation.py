@@ -15,10 +15,10 @@ from ..values.sparse import HEIGHT, PART_COUNT, ROWS
 from .dataset import Dataset, Feed
 from .epochs import Epoch, RowEpoch, StreamEpoch, mean_of
 from .stream import Stream
-from .team import Team
+from .team import ProcessGroup
 
 if TYPE_CHECKING:
-    from .subject import Subject
+    from .subject import Trainable
 
 REDUCTIONS: dict[str, np.ufunc] = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 PENDING_BATCHES, PENDING_BYTES = 256, 1 << 20  # results wait to be combined, which is faster done many at a time
@@ -50,7 +50,7 @@ def usual_feeds(inputs: Sequence[Parameter]) -> list[Feed]:
 class Validation:
     """Making one checks the request, and calls nothing."""
 
-    def __init__(self, function: Subject, data: Dataset | Stream, team: Team) -> None:
+    def __init__(self, function: Trainable, data: Dataset | Stream, team: ProcessGroup) -> None:
         self.function, self.data, self._team = function, data, team
         inputs = function.signature.inputs
         self._feeds = usual_feeds(inputs) if isinstance(data, Stream) else data.feeds

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ...dsl.types import TensorType
+from ..cpu.records import Array
 from .config import config
 from .errors import ShapeError
 from .memory import require
 from .origin import located
-
-if TYPE_CHECKING:  # compiled packages carry this module without the graph
-    from ...dsl.graph import Array
 
 SMALL_FRAME = 2048  # elements: converting so many one by one costs about as much as asking pandas for the dtypes
 

@@ -15,7 +15,7 @@ from functools import partial
 
 import numpy as np
 
-from ..cpu.records import READER, WRITER, State
+from ..cpu.records import READER, WRITER, StorageRecord
 
 SHORTEST_WAIT, LONGEST_WAIT = 2e-5, 1e-3  # seconds between looks; native calls do not signal their end
 
@@ -26,23 +26,23 @@ device_locks: list[threading.RLock] = []
 """Calls on a device hold its lock in place of a claim. It is taken after `preparing`, and joins this list under it."""
 
 _lock = threading.RLock()  # re-entrant, because a signal handler may use variables
-_queue: list[Claim] = []
-_everything: weakref.WeakSet[Guarded] = weakref.WeakSet()
+_queue: list[ReadWriteLock] = []
+_everything: weakref.WeakSet[Lockable] = weakref.WeakSet()
 
 
-class Guarded:
-    """Something that can be claimed, with its `State` record."""
+class Lockable:
+    """Something that can be claimed, with its `StorageRecord` record."""
 
     def __init__(self, rank: int) -> None:
-        self.words = np.zeros(State.EXTENTS + rank, np.int64)
+        self.words = np.zeros(StorageRecord.EXTENTS + rank, np.int64)
         with _lock:
             _everything.add(self)
 
 
-class Claim:
+class ReadWriteLock:
     """A context in which no other thread does what conflicts with `uses`, which maps to READER or WRITER."""
 
-    def __init__(self, uses: Mapping[Guarded, int]) -> None:
+    def __init__(self, uses: Mapping[Lockable, int]) -> None:
         self._uses, self._thread, self._granted = uses, threading.get_ident(), False
 
     def __enter__(self) -> None:
@@ -76,7 +76,7 @@ class Claim:
             count = 0
             for claim in _queue:
                 count += claim._uses.get(guarded, 0)
-            guarded.words[State.CLAIMED] = count
+            guarded.words[StorageRecord.CLAIMED] = count
 
     def _grant(self) -> bool:
         with _lock:
@@ -88,12 +88,12 @@ class Claim:
                 if ahead and claim._thread != self._thread and self._conflicts_with(claim):
                     return False
             for guarded, use in self._uses.items():
-                if _conflict(use, guarded.words.item(State.RUNNING)):
+                if _conflict(use, guarded.words.item(StorageRecord.RUNNING)):
                     return False
             self._granted = True
             return True
 
-    def _conflicts_with(self, other: Claim) -> bool:
+    def _conflicts_with(self, other: ReadWriteLock) -> bool:
         return any(_conflict(use, other._uses.get(guarded, 0)) for guarded, use in self._uses.items())
 
 
@@ -101,13 +101,13 @@ def _conflict(use: int, count: int) -> bool:
     return count >= (READER if use == WRITER else WRITER)
 
 
-_forks: dict[int, Claim] = {}
+_forks: dict[int, ReadWriteLock] = {}
 
 
 def _before_fork() -> None:
     """Wait for other threads' steps and compiles, so that the child inherits whole values and free locks."""
     with _lock:
-        claim = _forks[threading.get_ident()] = Claim(dict.fromkeys(_everything, READER))
+        claim = _forks[threading.get_ident()] = ReadWriteLock(dict.fromkeys(_everything, READER))
     claim.__enter__()
     preparing.acquire()
     for lock in device_locks:
@@ -126,7 +126,7 @@ def _after_fork() -> None:
 def _after_fork_in_child() -> None:
     _queue[:] = [claim for claim in _queue if claim._thread == threading.get_ident()]
     for guarded in _everything:
-        guarded.words[State.RUNNING] = 0
+        guarded.words[StorageRecord.RUNNING] = 0
     _after_fork()
 
 

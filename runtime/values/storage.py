@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from ..cpu.records import NO_LAYOUT, READER, WRITER, Array, State, address, aligned_zeros
+from ..cpu.records import NO_LAYOUT, READER, WRITER, Array, StorageRecord, address, aligned_zeros
 from .layout import Layout
-from .locks import Claim, Guarded, preparing
+from .locks import Lockable, ReadWriteLock, preparing
 from .memory import require
 
 COPYING = "a copy of a variable"
@@ -96,7 +96,7 @@ class Replica(Protocol):
         """After this, the device does not read it either."""
 
 
-class Cell(Guarded):
+class VariableStorage(Lockable):
     """A variable's value: either packed, in memory that only programs see, or an array that a user may hold.
 
     Programs write packed values only, so no argument or result can alias a variable that is being written.
@@ -137,7 +137,7 @@ class Cell(Guarded):
 
     def read(self, borrow: bool) -> Array:
         """The value. If borrowed, edits to it count until a call next reads the variable."""
-        with Claim({self: WRITER if borrow else READER}):
+        with ReadWriteLock({self: WRITER if borrow else READER}):
             contents = self.contents
             if borrow:
                 self._expire()
@@ -150,7 +150,7 @@ class Cell(Guarded):
 
     def write(self, array: Array, borrow: bool) -> None:
         """Set the value. The layout stays unless the shape changes."""
-        with Claim({self: WRITER}):
+        with ReadWriteLock({self: WRITER}):
             self.install(array, borrow)
 
     def install(self, array: Array, borrow: bool) -> None:
@@ -217,25 +217,25 @@ class Cell(Guarded):
         owned = lent is None and not self._replicated
         words = (layout_numbers[layout] if layout and ready else NO_LAYOUT, owned, address(array), *shape)
         # No call stands between these two, so neither a signal nor another thread can.
-        self.words[State.LAYOUT :] = words
+        self.words[StorageRecord.LAYOUT :] = words
         self._contents = contents
 
 
-def read_together(cells: Mapping[Key, Cell]) -> dict[Key, Array]:
+def read_together(cells: Mapping[Key, VariableStorage]) -> dict[Key, Array]:
     """Copies of the values, with no call of another thread between them."""
-    with Claim(dict.fromkeys(cells.values(), READER)):
+    with ReadWriteLock(dict.fromkeys(cells.values(), READER)):
         return {name: cell.read(borrow=False) for name, cell in cells.items()}
 
 
-def write_together(values: Mapping[Cell, Array]) -> None:
+def write_together(values: Mapping[VariableStorage, Array]) -> None:
     """Set all the values or, if there is no memory for them, none."""
-    with Claim(dict.fromkeys(values, WRITER)):
+    with ReadWriteLock(dict.fromkeys(values, WRITER)):
         adopt_together({cell: cell.prepared(array, borrow=False) for cell, array in values.items()})
 
 
-def adopt_together(contents: Mapping[Cell, Contents]) -> None:
+def adopt_together(contents: Mapping[VariableStorage, Contents]) -> None:
     """All of them, even if Ctrl-C comes halfway."""
-    with Claim(dict.fromkeys(contents, WRITER)):
+    with ReadWriteLock(dict.fromkeys(contents, WRITER)):
         try:
             for cell, each in contents.items():
                 cell.adopt(each)

@@ -123,8 +123,8 @@ def model(request, folder, tmp_path, monkeypatch):
 
     def confine(size):
         leave(tmp_path, size)
-        monkeypatch.setattr(runtime.limits, "ROOT", str(tmp_path))
-        runtime.memory.allowance[0] = 0
+        monkeypatch.setattr(runtime.system, "ROOT", str(tmp_path))
+        runtime.values.memory.allowance[0] = 0
 
     made.leave = confine
     return made

@@ -12,7 +12,7 @@ import pytest
 from llvmlite import ir
 from scipy import special
 
-from forno.codegen.cpu.driver.builder import Routine
+from forno.codegen.cpu.driver.builder import FunctionBuilder
 from forno.codegen.kernels.maths import apply, cast, register_type
 from forno.codegen.llvm.builder import BIT, BYTE, Procedure, Value
 from forno.codegen.llvm.machine import Library, assembly, object_code, optimise
@@ -142,7 +142,7 @@ def module_text(names, dtype, target, lanes):
     for name in names:
         result = result_dtype(name, dtype)
         with (
-            Routine(module, target, f"forno_{name}", 4) as procedure,
+            FunctionBuilder(module, target, f"forno_{name}", 4) as procedure,
             # As in kernels; but NumPy's exact results may be denormal.
             procedure.flushing_denormals() if "exp" in names else nullcontext(),
             procedure.count(0, procedure.arguments[3], lanes or 1) as at,

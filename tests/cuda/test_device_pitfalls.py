@@ -9,7 +9,7 @@ from classifier import Classifier, assert_close, data
 
 import forno
 import forno.tensor as T
-from forno.runtime.cuda.step import Step
+from forno.runtime.cuda.step import LoadedProgram
 
 
 @pytest.fixture(autouse=True)
@@ -98,9 +98,9 @@ def test_ctrl_c_leaves_whole_steps_and_training_goes_on(device, monkeypatch):
         start(*arguments)
         raise KeyboardInterrupt
 
-    model, twin, start, (x, y) = Classifier(device), Classifier("cpu"), Step.start, data(8)
+    model, twin, start, (x, y) = Classifier(device), Classifier("cpu"), LoadedProgram.start, data(8)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Step, "start", interrupted)
+        patch.setattr(LoadedProgram, "start", interrupted)
         model.train.fit(x, y, batch_size=4, shuffle=False, progress=False)
     gc.collect()
     twin.train(x[:4], y[:4])

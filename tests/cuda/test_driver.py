@@ -83,7 +83,7 @@ def test_a_gpu_that_cannot_be_used_is_an_error(mock, setting, name, complaint):
 def test_a_missing_driver_is_an_error(monkeypatch, tmp_path):
     monkeypatch.setattr(driver, "LIBRARY", str(tmp_path / "libcuda.so.1"))
     with pytest.raises(DeviceError, match="no NVIDIA driver was found"):
-        driver.Driver()
+        driver.CudaDriver()
 
 
 @pytest.mark.parametrize("capability", [(8, 6), (12, 0)])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from forno.codegen.cuda.emulator import Emulator, KernelFault
-from forno.runtime.cuda.program import Kernel, Launch, Role, Span
+from forno.runtime.cuda.program import CudaKernel, Launch, Role, Span
 from forno.runtime.cuda.recording import dependencies
 
 START = (
@@ -16,7 +16,7 @@ COPY = "copy_ahead(room + t, given + t, 1); close_copies()"
 def run(text, blocks=1):
     device = Emulator()
     given, made = device.holding(np.arange(64, dtype="float32")), device.allocate(256)
-    kernel = Kernel(f"{START}    {text}\n", ("float32",) * 2, (Role.READ, Role.CREATE), 64, 256)
+    kernel = CudaKernel(f"{START}    {text}\n", ("float32",) * 2, (Role.READ, Role.CREATE), 64, 256)
     device.launch(Launch(kernel, blocks, (given.span(), made.span())))
     device.download(result := np.empty(64, "float32"), made.address)
     return result.tolist()
@@ -59,7 +59,7 @@ def test_a_barrier_does_not_order_blocks():
 
 
 def test_launches_wait_for_what_they_read_or_overwrite_and_for_nothing_else():
-    copy = Kernel("", ("float32",) * 2, (Role.READ, Role.UPDATE), 32, 0)
+    copy = CudaKernel("", ("float32",) * 2, (Role.READ, Role.UPDATE), 32, 0)
     pairs = [(0, 1), (0, 2), (1, 3), (2, 1), (4, 0)]
     launches = [Launch(copy, 1, (Span(source, 4), Span(target, 4))) for source, target in pairs]
     assert dependencies(launches) == [[], [], [0], [2, 1], [1, 0]]

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.cpu
 SHIFTING = """
 import os, resource
 from random_graphs import *
-from forno.codegen.cpu import running
+from forno.codegen.cpu.host import run as running
 
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 x, v = argument("float32", ("n", 32)), variable("float32", (32, 32))
@@ -30,9 +30,9 @@ compare(*program, fence=True)
 plain = running._argument
 
 def kind(code, stage, parameter):
-    routine = code.glue.plan.scheduled.routine
+    routine = code.host.plan.scheduled.loop_program
     places = dict(argument=routine.arguments, variable=routine.variables, result=routine.results, private=stage.local)
-    places["shared"] = code.glue.plan.shared.slots
+    places["shared"] = code.host.plan.shared.slots
     return next((name for name, buffers in places.items() if parameter in buffers), None)
 
 for shifted in "argument", "variable", "result", "shared", "private":

@@ -13,7 +13,7 @@ from unittest import mock
 
 import forno
 import forno.tensor as T
-from forno.codegen import workers as side_processes
+from forno.codegen import workers
 
 from .generator import generate
 from .programs import shrunk
@@ -52,7 +52,7 @@ def main():
     parser.add_argument("--fence", action="store_true", help="put guard pages round every buffer, and NaN in scratch")
     options = parser.parse_args()
 
-    side_processes.MOST_PROCESSES = 0  # a long run is better shared among the cores by seeds
+    workers.MOST_PROCESSES = 0  # a long run is better shared among the cores by seeds
     x = T.vector()
     with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, FORNO_CACHE_DIR=folder):
         forno.function([x], x + 1)([1])  # starts Numba once for all the children

@@ -20,7 +20,7 @@ from forno.codegen import compiler
 from forno.codegen.cpu import plan
 from forno.codegen.cpu.host import guards as sizing
 from forno.codegen.passes import memory
-from forno.runtime.program import Word
+from forno.runtime.program import FrameField
 from forno.runtime.values.layout import Layout
 from forno.runtime.values.storage import _matching_views, unpack
 
@@ -40,9 +40,9 @@ def fenced():
     def lay_out_in_frame(code, name, arena):
         """Every slot's offset becomes a word of the frame, where it can be changed, and so does its size."""
         total = lay_out(code, name, arena)
-        glues[code.glue.program.name] = code.glue
+        glues[code.host.program.name] = code.host
         for slot, size in enumerate(arena.slot_bytes):
-            code.glue.constants.pop((name, slot), None)
+            code.host.constants.pop((name, slot), None)
             code.keep((name, slot), 0)
             code.keep((name, slot, "bytes"), code.size(size))
         return total
@@ -88,7 +88,7 @@ def fenced_copy(array, at_end):
 def _run_twice(executable, glue, address):
     frame = _array_at(address, (executable.program.frame_words,), "int64")
     (_, _, first), (fault, used, second) = (_run(executable, glue, frame.copy(), at_end) for at_end in (False, True))
-    frame[Word.FAULT : Word.FAULT_EXTENT + 1] = used[Word.FAULT : Word.FAULT_EXTENT + 1]
+    frame[FrameField.FAULT : FrameField.FAULT_EXTENT + 1] = used[FrameField.FAULT : FrameField.FAULT_EXTENT + 1]
     for (_, one, _), (home, other, (layout, shape)) in zip(first, second, strict=True):
         same = np.array_equal(unpack(one, layout, shape), unpack(other, layout, shape), equal_nan=True)
         assert same or fault, "a result depends on where its buffers lie"
@@ -117,7 +117,7 @@ def _run(executable, glue, frame, at_end):
         else:
             _protect(_address(place), place.size, mmap.PROT_READ)
         kept.append(place)
-    frame[Word.ARENA] = frame[glue.words["shared"]] = 0  # so that an offset is an address
+    frame[FrameField.ARENA] = frame[glue.words["shared"]] = 0  # so that an offset is an address
     for name, count in ("shared", 1), ("private", executable.threads):
         slots = range(len(getattr(glue.plan, name).slot_bytes))
         places, stride = _places([frame.item(glue.words[name, slot, "bytes"]) for slot in slots], count, at_end)

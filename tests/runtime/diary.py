@@ -6,7 +6,7 @@ import numpy as np
 from llvmlite import ir
 
 from forno.codegen.cpu.driver import DRIVER
-from forno.codegen.cpu.driver.builder import Local, Routine
+from forno.codegen.cpu.driver.builder import FunctionBuilder, StackVariable
 from forno.codegen.llvm.builder import DOUBLE, FLOAT, INT32, WORD
 from forno.codegen.llvm.machine import Library, object_code
 from forno.codegen.target import host_target
@@ -15,10 +15,10 @@ from forno.runtime.cpu.executor import Caller
 from forno.runtime.cpu.pool import pool
 from forno.runtime.cpu.records import Accepts
 from forno.runtime.function import NativeFunction
-from forno.runtime.program import Operand, Program, Variable, Word
+from forno.runtime.program import FrameField, Operand, Program, Variable
 from forno.runtime.signature import Parameter, Signature
 from forno.runtime.values.layout import Layout
-from forno.runtime.values.storage import Cell
+from forno.runtime.values.storage import VariableStorage
 
 CLASSES, PAGE = 1000, 4096
 
@@ -32,22 +32,22 @@ PROGRAM = Program("diary", ARGUMENTS, (Variable("int64", 1, Layout.plain(1), Tru
 def _library():
     module, target = ir.Module(), host_target()
     x, labels, scale, page, sums, count, _ = PROGRAM.operand_words
-    with Routine(module, target, "forno_plan", 1) as code:
+    with FunctionBuilder(module, target, "forno_plan", 1) as code:
         (frame,) = code.arguments
-        frame[sums + 1], frame[Word.WORK] = frame[x + 1], frame[x + 1] * frame[x + 2]
+        frame[sums + 1], frame[FrameField.WORK] = frame[x + 1], frame[x + 1] * frame[x + 2]
         code.leave_if(frame[x + 1] != frame[labels + 1], 1)
-    with Routine(module, target, "forno_run", 1) as code:
+    with FunctionBuilder(module, target, "forno_run", 1) as code:
         (frame,) = code.arguments
         rows, width, written = frame[x + 1], frame[x + 2], frame[page]
         with code.count(0, rows) as row:
             label = (frame[labels] + 4 * row).load(INT32).convert("sext", WORD)
             with code.when(label >= CLASSES):
-                frame[Word.FAULT_INDEX], frame[Word.FAULT_EXTENT] = label, CLASSES
+                frame[FrameField.FAULT_INDEX], frame[FrameField.FAULT_EXTENT] = label, CLASSES
                 code.leave(1)
         with code.count(0, rows) as row:
             written[1 + written[0] % PAGE] = (frame[labels] + 4 * row).load(INT32).convert("sext", WORD)
             written[0] += 1
-            bits = Local(code, 0)
+            bits = StackVariable(code, 0)
             with code.count(0, width) as column:
                 term = (frame[x] + 4 * (row * width + column)).load(FLOAT) * frame[scale].load(FLOAT)
                 bits.set(
@@ -60,7 +60,7 @@ def _library():
 
 def diary(keys=None):
     """The function. `seen()` lists the labels so far, and `converted` the values that took the Python path."""
-    library, cell, converted = _library(), Cell(np.zeros(1 + PAGE, np.int64)), []
+    library, cell, converted = _library(), VariableStorage(np.zeros(1 + PAGE, np.int64)), []
     plan, run = library.address("forno_plan"), library.address("forno_run")
     executable = Executable(PROGRAM, plan, run, (), ("labels",), 2, DRIVER.parallel, pool(2), library)
     accepts = Accepts.PYTHON_FLOAT | Accepts.FLOAT64 | Accepts.INT64

@@ -6,7 +6,7 @@ import numpy as np
 from llvmlite import ir
 
 from forno.codegen.cpu.driver import DRIVER
-from forno.codegen.cpu.driver.builder import Routine
+from forno.codegen.cpu.driver.builder import FunctionBuilder
 from forno.codegen.llvm.builder import DOUBLE, INT32
 from forno.codegen.llvm.machine import Library, object_code
 from forno.codegen.target import host_target
@@ -14,7 +14,7 @@ from forno.runtime.cpu.binding import Executable
 from forno.runtime.cpu.executor import Caller
 from forno.runtime.cpu.pool import pool
 from forno.runtime.cpu.records import Accepts
-from forno.runtime.program import Operand, Program, Word
+from forno.runtime.program import FrameField, Operand, Program
 
 # (naps: int64 vector, tiny: float64 scalar) -> (for each task: the times it ran, its thread, and tiny * 0.5)
 CENSUS = Program(
@@ -32,23 +32,23 @@ CENSUS = Program(
 def _census_library():
     module, target = ir.Module(), host_target()
     naps, tiny, runs, threads, halves, _ = CENSUS.operand_words
-    with Routine(module, target, "forno_plan", 1) as code:
+    with FunctionBuilder(module, target, "forno_plan", 1) as code:
         (frame,) = code.arguments
         for result in (runs, threads, halves):
             frame[result + 1] = frame[naps + 1]
-        frame[Word.WORK] = frame[naps + 1] * 10_000
-    with Routine(module, target, "task", 3) as task:
+        frame[FrameField.WORK] = frame[naps + 1] * 10_000
+    with FunctionBuilder(module, target, "task", 3) as task:
         frame, number, thread = task.arguments
         task.add_atomically(frame[runs] + 8 * number, task.word(1))
         frame[threads][number] = thread
         frame[halves][number] = frame[tiny].load(DOUBLE) * 0.5
         with task.when(frame[naps][number] > 0):
             task.call("usleep", frame[naps][number], result=INT32)
-    with Routine(module, target, "forno_run", 1) as code:
+    with FunctionBuilder(module, target, "forno_run", 1) as code:
         (frame,) = code.arguments
         with code.count(0, frame[naps + 1]) as number:
             frame[runs][number] = 0
-        code.call(frame[Word.PARALLEL], frame[Word.POOL], code.address_of(task), frame, frame[naps + 1])
+        code.call(frame[FrameField.PARALLEL], frame[FrameField.POOL], code.address_of(task), frame, frame[naps + 1])
     return Library([object_code(str(module), target)], ["forno_plan", "forno_run"])
 
 

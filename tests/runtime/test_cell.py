@@ -6,12 +6,12 @@ import time
 import numpy as np
 import pytest
 
-from forno.runtime.cpu.records import READER, WRITER, State, address
+from forno.runtime.cpu.records import READER, WRITER, StorageRecord, address
 from forno.runtime.program import ALIGNMENT
 from forno.runtime.values import locks as claims
 from forno.runtime.values.layout import Layout
-from forno.runtime.values.locks import Claim
-from forno.runtime.values.storage import Cell, pack, unpack
+from forno.runtime.values.locks import ReadWriteLock
+from forno.runtime.values.storage import VariableStorage, pack, unpack
 
 PANELS = Layout((0, 1), 4, panelled=True)
 
@@ -31,7 +31,7 @@ def test_packing_agrees_with_the_layouts_offsets(shape):
 
 
 def test_a_layout_stays_until_the_shape_changes():
-    cell = Cell(np.ones((2, 3)))
+    cell = VariableStorage(np.ones((2, 3)))
     cell.lay_out(PANELS, written=True)
     cell.write(np.full((2, 3), 2.0), borrow=False)
     assert cell.layout == PANELS
@@ -49,13 +49,13 @@ def test_a_borrowed_array_is_copied_only_if_it_must_be():
         (value, PANELS, False, True),
         (value[:, ::2], Layout.plain(2), False, True),
     ]:
-        cell = Cell(given)
+        cell = VariableStorage(given)
         cell.lay_out(layout, written)
-        assert (cell.words[State.DATA] != address(given)) == copied
+        assert (cell.words[StorageRecord.DATA] != address(given)) == copied
 
 
 def test_a_value_of_another_type_is_refused():
-    cell = Cell(np.ones(2))
+    cell = VariableStorage(np.ones(2))
     for value in (np.ones(2, np.float32), np.ones((2, 1))):
         with pytest.raises(TypeError, match="cannot hold"):
             cell.write(value, borrow=False)
@@ -63,13 +63,13 @@ def test_a_value_of_another_type_is_refused():
 
 
 def test_a_waiting_writer_goes_before_later_readers_but_not_before_an_inner_claim():
-    cell, served, threads = Cell(np.ones(2)), [], []
+    cell, served, threads = VariableStorage(np.ones(2)), [], []
 
     def use(kind):
-        with Claim({cell: kind}):
+        with ReadWriteLock({cell: kind}):
             served.append(kind)
 
-    with Claim({cell: READER}):
+    with ReadWriteLock({cell: READER}):
         for kind in (WRITER, READER):
             threads.append(threading.Thread(target=use, args=(kind,)))
             threads[-1].start()
@@ -80,11 +80,11 @@ def test_a_waiting_writer_goes_before_later_readers_but_not_before_an_inner_clai
     for thread in threads:
         thread.join()
     assert served == [WRITER, READER]
-    assert cell.words[State.CLAIMED] == 0
+    assert cell.words[StorageRecord.CLAIMED] == 0
 
 
 def test_ctrl_c_at_any_call_within_a_claim_leaves_none_behind():
-    cell, interrupts = Cell(np.ones(2)), []
+    cell, interrupts = VariableStorage(np.ones(2)), []
 
     def interrupt(frame, event, _):
         if frame.f_code.co_filename == claims.__file__ and event == "call" and next(countdown) == 0:
@@ -100,5 +100,5 @@ def test_ctrl_c_at_any_call_within_a_claim_leaves_none_behind():
             interrupts.append(error)  # with its frames, as a notebook keeps them
         finally:
             sys.setprofile(None)
-        assert (claims._queue, cell.words[State.CLAIMED]) == ([], 0)
+        assert (claims._queue, cell.words[StorageRecord.CLAIMED]) == ([], 0)
     assert 5 < len(interrupts) < 100

@@ -10,7 +10,7 @@ from learner import X, Y, bits, fit, learner, stop
 import forno
 import forno.tensor as T
 from forno import training
-from forno.runtime.values.storage import Cell
+from forno.runtime.values.storage import VariableStorage
 
 NOISE = np.roll(Y, 1)  # labels on which training soon makes things worse
 
@@ -153,16 +153,16 @@ def test_a_weight_that_overflows_is_found_though_the_loss_is_finite():
 
 
 def test_ctrl_c_during_the_way_back_leaves_no_mixture(monkeypatch):
-    model, states, adopt = learner(), [], Cell.adopt
+    model, states, adopt = learner(), [], VariableStorage.adopt
 
     def interrupt(*arguments, **options):
-        monkeypatch.setattr(Cell, "adopt", adopt)
+        monkeypatch.setattr(VariableStorage, "adopt", adopt)
         adopt(*arguments, **options)
         raise KeyboardInterrupt
 
     def on_epoch(report):
         states.append(bits(model))
-        monkeypatch.setattr(Cell, "adopt", interrupt)
+        monkeypatch.setattr(VariableStorage, "adopt", interrupt)
 
     with pytest.raises(KeyboardInterrupt):
         fit(model, X, Y, early_stopping="loss", min_delta=10, on_epoch=on_epoch)

@@ -8,10 +8,10 @@ from ...codegen.cpu.driver import EXPORTS
 from ...dsl.graph import Array
 from ...runtime import identity
 from ...runtime import weights as files
-from ...runtime.cpu.records import LINE_WORDS, SHARE_WORDS, Team
+from ...runtime.cpu.records import LINE_WORDS, SHARE_WORDS, PoolRecord
 from ...runtime.files import DRAFT_SUFFIX
 from ...runtime.package.manifest import FunctionEntry, Manifest, ProgramEntry, StageEntry, identities_in, program_of
-from ...runtime.program import ALIGNMENT, Word
+from ...runtime.program import ALIGNMENT, FrameField
 from ...runtime.system import KERNEL_SHARE
 from ...runtime.values.layout import Layout
 from ...runtime.values.memory import COUNTED_BYTES
@@ -66,9 +66,9 @@ def _settings(manifest: Manifest, values: Mapping[str, Array]) -> dict[str, obje
         "API(name)": f"{prefix}_##name",
         "OK": 0,
         **{f"ERROR_{name}": f"{prefix.upper()}_ERROR_{name}" for name in ERRORS},
-        **{f"WORD_{word.name}": word.value for word in Word},
-        "WORD_COUNT": len(Word),
-        "TEAM_THREADS": Team.THREADS.value,
+        **{f"WORD_{word.name}": word.value for word in FrameField},
+        "WORD_COUNT": len(FrameField),
+        "TEAM_THREADS": PoolRecord.THREADS.value,
         "LINE_WORDS": LINE_WORDS,
         "SHARE_WORDS": SHARE_WORDS,
         "COUNTED_BYTES": COUNTED_BYTES,

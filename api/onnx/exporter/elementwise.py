@@ -7,7 +7,7 @@ from ...dsl.primitives import Cast, Elementwise
 from ...dsl.types import KINDS
 from ...dsl.variable import TensorVariable
 from . import floats, integers
-from .writer import Operand, Writer
+from .writer import GraphWriter, Operand
 
 _NAMED_ALIKE = "abs add ceil cos cosh div erf exp floor log mul neg pow relu sign sin sinh sqrt sub tan tanh"
 _OPERATORS = {
@@ -23,7 +23,7 @@ _LOGIC = {"and": "And", "eq": "Equal", "invert": "Not", "maximum": "Or", "minimu
 WIDE = ("float32", "float64", "int32", "int64", "uint64")
 
 
-def elementwise(writer: Writer, op: Elementwise, node: TensorVariable) -> Operand | None:
+def elementwise(writer: GraphWriter, op: Elementwise, node: TensorVariable) -> Operand | None:
     operands, name, dtype = node.inputs, op.name, node.inputs[-1].dtype
     if dtype == "bool" and name in _LOGIC:
         return writer.add(_LOGIC[name], *operands)
@@ -49,7 +49,7 @@ def elementwise(writer: Writer, op: Elementwise, node: TensorVariable) -> Operan
     return writer.add(_OPERATORS[name], *operands) if name in _OPERATORS else None
 
 
-def cast(writer: Writer, op: Cast, node: TensorVariable) -> Operand:
+def cast(writer: GraphWriter, op: Cast, node: TensorVariable) -> Operand:
     (x,) = node.inputs
     if KINDS[x.dtype] == "f" and KINDS[op.dtype] in "iu":
         return floats.saturated(x, op.dtype, lambda inside: writer.variable(writer.cast(inside, op.dtype), node))

@@ -13,7 +13,7 @@ from ...codegen.kernels.maths.exponential import ERF_LIMIT, ERFC_LIMIT
 from ...dsl import tensor as T
 from ...dsl.primitives import Elementwise
 from ...dsl.variable import TensorVariable
-from .writer import Writer
+from .writer import GraphWriter
 
 _HUGE = 1e20  # from here on, 1 is lost beside a float64, whose square still fits
 # They add up to pi / 2. The first two have 33 bits each, so their products with a number below 2**20 are exact.
@@ -128,7 +128,7 @@ FLOAT64_FORMULAS: dict[str, Callable[..., TensorVariable]] = {
 }
 
 
-def sine_or_cosine(writer: Writer, name: str, x: TensorVariable) -> TensorVariable:
+def sine_or_cosine(writer: GraphWriter, name: str, x: TensorVariable) -> TensorVariable:
     """For float64, in which ONNX Runtime reduces the angle too roughly to get a result near zero right."""
     quarters = T.switch(abs(x) < 2**20, Elementwise("rint")(x / number(math.pi / 2, x)), 0)
     for part in _HALF_PI_PARTS:

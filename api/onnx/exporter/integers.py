@@ -7,10 +7,10 @@ import numpy as np
 from ...dsl import tensor as T
 from ...dsl.variable import TensorVariable
 from .floats import number
-from .writer import Writer
+from .writer import GraphWriter
 
 
-def divided(writer: Writer, name: str, x: TensorVariable, y: TensorVariable) -> TensorVariable:
+def divided(writer: GraphWriter, name: str, x: TensorVariable, y: TensorVariable) -> TensorVariable:
     """ "floordiv" or "mod". A divisor of 0 gives 0, and one of -1 would trap on the least integer."""
     is_signed, known = x.dtype.startswith("int"), writer.value(y)
     if known is None or not np.all(known > 0):
@@ -24,7 +24,7 @@ def divided(writer: Writer, name: str, x: TensorVariable, y: TensorVariable) -> 
     return truncated - T.cast(T.neq(truncated * y, x) & ((x < 0) ^ (y < 0)), x.dtype)
 
 
-def power(writer: Writer, x: TensorVariable, y: TensorVariable) -> TensorVariable:
+def power(writer: GraphWriter, x: TensorVariable, y: TensorVariable) -> TensorVariable:
     """By repeated squaring, since runtimes take an integer's power in floating point."""
     known, square, exponent = writer.value(y), T.cast(x, "int64"), T.cast(y, "int64")
     bits = np.iinfo(y.dtype).bits if known is None else int(known.max(initial=0)).bit_length()
@@ -37,7 +37,7 @@ def power(writer: Writer, x: TensorVariable, y: TensorVariable) -> TensorVariabl
     return T.cast(result, x.dtype)
 
 
-def shifted(writer: Writer, name: str, x: TensorVariable, y: TensorVariable) -> TensorVariable:
+def shifted(writer: GraphWriter, name: str, x: TensorVariable, y: TensorVariable) -> TensorVariable:
     """ONNX shifts only unsigned integers, and by fewer places than they have bits."""
     wide, count = T.cast(x, "int64"), T.cast(y, "int64")
     keeps_sign = name == "shift_right" and x.dtype.startswith("int")

@@ -9,10 +9,10 @@ from ...dsl import tensor as T
 from ...dsl.primitives import Loop, Pick, Unslice
 from ...dsl.primitives.loop import loop_of
 from ...dsl.variable import TensorVariable
-from .writer import Operand, Writer, described
+from .writer import GraphWriter, Operand, described
 
 
-def loop(writer: Writer, op: Loop, node: TensorVariable) -> str:
+def loop(writer: GraphWriter, op: Loop, node: TensorVariable) -> str:
     """The stem of the names of the loop's results. The count of steps is carried along as one more state.
 
     With no step, a runtime cannot tell the shapes of the stacks. So the loop takes one on zeros, which `pick` drops.
@@ -47,7 +47,7 @@ def _with_a_row(x: TensorVariable) -> TensorVariable:
     return Unslice(0, 1, False)(x, start, stride, T.maximum(T.extents(x)[0], 1))
 
 
-def pick(writer: Writer, op: Pick, node: TensorVariable) -> Operand:
+def pick(writer: GraphWriter, op: Pick, node: TensorVariable) -> Operand:
     (handle,) = node.inputs
     loop, steps = loop_of(handle), T.cast(handle.inputs[-1], "int64")
     stem = writer.name(handle)

@@ -15,7 +15,7 @@ from ...dsl.types import TensorType
 from ...dsl.variable import TensorVariable
 from ...functions import Definition
 from .rules import translate
-from .writer import Writer, described
+from .writer import GraphWriter, described
 
 # The oldest operator set in which a scatter can take a maximum, and the file format of its time.
 OPSET, IR_VERSION = 18, 8
@@ -23,7 +23,7 @@ OPSET, IR_VERSION = 18, 8
 
 def model_of(definition: Definition) -> ModelProto:
     inputs, outputs = _frozen(definition.computation)
-    writer = Writer(translate)
+    writer = GraphWriter(translate)
     keys = definition.keys or [node.name for node in definition.computation.outputs]
     input_names = [writer.fresh(node.name or "input") for node in inputs]
     output_names = [writer.fresh("output" if key is None else str(key)) for key in keys]

@@ -18,10 +18,10 @@ from ...runtime.values.origin import attributed_to
 from .elementwise import WIDE, cast, elementwise
 from .floats import number
 from .loops import loop, pick
-from .writer import Operand, Writer
+from .writer import GraphWriter, Operand
 
 
-def translate(writer: Writer, node: TensorVariable) -> Operand:
+def translate(writer: GraphWriter, node: TensorVariable) -> Operand:
     with attributed_to(node.origin):
         rule = _RULES.get(type(node.op))
         if rule and (result := rule(writer, node.op, node)) is not None:
@@ -31,19 +31,19 @@ def translate(writer: Writer, node: TensorVariable) -> Operand:
     raise NotImplementedError(f"{node.origin}: {node.op.label} cannot be exported to ONNX")
 
 
-def _extent(writer: Writer, op: ops.Extent, node: TensorVariable) -> Operand:
+def _extent(writer: GraphWriter, op: ops.Extent, node: TensorVariable) -> Operand:
     (x,) = node.inputs
     if isinstance(x.op, ops.Iota):
         return x.inputs[0]
     return writer.add("Gather", writer.add("Shape", x), np.array(op.axis, "int64"))
 
 
-def _transposed(writer: Writer, x: Operand, labels: Sequence[int], wanted: Sequence[int]) -> Operand:
+def _transposed(writer: GraphWriter, x: Operand, labels: Sequence[int], wanted: Sequence[int]) -> Operand:
     order = [labels.index(label) for label in wanted]
     return x if order == sorted(order) else writer.add("Transpose", x, perm=order)
 
 
-def _shuffle(writer: Writer, op: ops.Shuffle, node: TensorVariable) -> Operand:
+def _shuffle(writer: GraphWriter, op: ops.Shuffle, node: TensorVariable) -> Operand:
     result: Operand = node.inputs[0]
     kept = [axis for axis in op.order if axis is not None]
     if dropped := [axis for axis in range(node.inputs[0].ndim) if axis not in kept]:
@@ -53,13 +53,13 @@ def _shuffle(writer: Writer, op: ops.Shuffle, node: TensorVariable) -> Operand:
     return writer.add("Unsqueeze", result, writer.vector(added)) if added else result
 
 
-def _broadcast(writer: Writer, op: ops.Broadcast, node: TensorVariable) -> Operand:
+def _broadcast(writer: GraphWriter, op: ops.Broadcast, node: TensorVariable) -> Operand:
     x, *extents = node.inputs
     stretched = [extent if broadcasts else 1 for extent, broadcasts in zip(extents, x.broadcastable, strict=True)]
     return writer.add("Expand", x, writer.vector(stretched)) if any(x.broadcastable) else x
 
 
-def _reduce(writer: Writer, op: ops.Reduce, node: TensorVariable) -> Operand:
+def _reduce(writer: GraphWriter, op: ops.Reduce, node: TensorVariable) -> Operand:
     (x,) = node.inputs
     if not op.axes:
         return x
@@ -83,7 +83,7 @@ def _reduce(writer: Writer, op: ops.Reduce, node: TensorVariable) -> Operand:
     return T.switch(has_nan, number(np.nan, x), reduced(op.kind, x))
 
 
-def _exact_reduction(writer: Writer, op: ops.Reduce, node: TensorVariable) -> Operand:
+def _exact_reduction(writer: GraphWriter, op: ops.Reduce, node: TensorVariable) -> Operand:
     """Runtimes reduce integers in floating point, but they scatter them exactly."""
     (x,) = node.inputs
     kept, shape = [axis for axis in range(x.ndim) if axis not in op.axes], T.extents(x)
@@ -94,7 +94,7 @@ def _exact_reduction(writer: Writer, op: ops.Reduce, node: TensorVariable) -> Op
     return writer.add("Squeeze", result, writer.vector([0]))
 
 
-def _contract(writer: Writer, op: ops.Contract, node: TensorVariable) -> Operand:
+def _contract(writer: GraphWriter, op: ops.Contract, node: TensorVariable) -> Operand:
     a, b = node.inputs
     if a.dtype not in WIDE:
         return T.cast(op(T.cast(a, "int64"), T.cast(b, "int64")), node.dtype)
@@ -116,7 +116,7 @@ def _positions(start: TensorVariable, steps: Sequence[TensorVariable], lengths: 
     return start
 
 
-def _slice(writer: Writer, op: ops.Slice, node: TensorVariable) -> Operand:
+def _slice(writer: GraphWriter, op: ops.Slice, node: TensorVariable) -> Operand:
     x, start, *rest = node.inputs
     steps, lengths = rest[: len(op.pattern)], rest[len(op.pattern) :]
     if len(steps) == 1 and (steps[0].known_value or 0) > 0:
@@ -125,7 +125,7 @@ def _slice(writer: Writer, op: ops.Slice, node: TensorVariable) -> Operand:
     return writer.add("Gather", x, _positions(start, steps, lengths), axis=op.axis)
 
 
-def _unslice(writer: Writer, op: ops.Unslice, node: TensorVariable) -> Operand:
+def _unslice(writer: GraphWriter, op: ops.Unslice, node: TensorVariable) -> Operand:
     y, start, *steps, extent = node.inputs
     shape, axes = T.extents(y), range(op.axis, op.axis + op.count)
     if op.count == 1 and steps[0].known_value == 1 and y.dtype in WIDE:
@@ -151,14 +151,14 @@ def _coordinates(indices: Sequence[TensorVariable]) -> TensorVariable:
     return T.stack([index + zeros for index in wide], axis=-1)
 
 
-def _gather(writer: Writer, op: ops.Gather, node: TensorVariable) -> Operand:
+def _gather(writer: GraphWriter, op: ops.Gather, node: TensorVariable) -> Operand:
     x, *indices = node.inputs
     if len(indices) == 1:
         return writer.add("Gather", x, _signed(indices[0]), axis=0)
     return writer.add("GatherND", x, _coordinates(indices))
 
 
-def _scatter(writer: Writer, op: ops.Scatter, node: TensorVariable) -> Operand:
+def _scatter(writer: GraphWriter, op: ops.Scatter, node: TensorVariable) -> Operand:
     base, values, *indices = node.inputs
     places = _coordinates(indices)
     shape = T.extents(places)[:-1]
@@ -174,7 +174,7 @@ def _scatter(writer: Writer, op: ops.Scatter, node: TensorVariable) -> Operand:
     return writer.add("ScatterND", base, places, writer.add("Gather", listed, writer.add("GatherND", last, places)))
 
 
-def _convolution(writer: Writer, op: ops.Convolution, node: TensorVariable) -> Operand | None:
+def _convolution(writer: GraphWriter, op: ops.Convolution, node: TensorVariable) -> Operand | None:
     """Runtimes have these operators for float32 alone. Other cases expand into windows and a product."""
     a, b, *sizes = node.inputs
     before, image, taps, output = (sizes[start::4] for start in range(4))
@@ -203,7 +203,7 @@ def _convolution(writer: Writer, op: ops.Convolution, node: TensorVariable) -> O
     return writer.add("Conv", padded, filters, **options)
 
 
-def _pool(writer: Writer, op: ops.Pool, node: TensorVariable) -> Operand | None:
+def _pool(writer: GraphWriter, op: ops.Pool, node: TensorVariable) -> Operand | None:
     x = node.inputs[0]
     if x.dtype != "float32" or x.ndim != len(op.window) + 2 or x.ndim > 5:
         return None
@@ -216,12 +216,12 @@ def _pool(writer: Writer, op: ops.Pool, node: TensorVariable) -> Operand | None:
     return T.switch(mark > 1, number(np.nan, x), T.switch(mark < 1, number(-np.inf, x), pooled))
 
 
-def _log_softmax(writer: Writer, op: ops.LogSoftmax, node: TensorVariable) -> Operand | None:
+def _log_softmax(writer: GraphWriter, op: ops.LogSoftmax, node: TensorVariable) -> Operand | None:
     """In float64, ONNX Runtime turns NaN into a number."""
     return writer.add("LogSoftmax", *node.inputs, axis=op.axis) if node.dtype == "float32" else None
 
 
-_RULES: dict[type, Callable[[Writer, Any, TensorVariable], Operand | None]] = {
+_RULES: dict[type, Callable[[GraphWriter, Any, TensorVariable], Operand | None]] = {
     ops.Broadcast: _broadcast,
     ops.Cast: cast,
     ops.Concatenate: lambda writer, op, node: writer.add("Concat", *node.inputs, axis=op.axis),

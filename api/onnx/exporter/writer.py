@@ -21,10 +21,10 @@ Operand = str | TensorVariable | Array  # a name in the graph, or what is to get
 _SMALL = 1024  # a constant of this many elements is stored, however little it was computed from
 
 
-class Writer:
+class GraphWriter:
     """Gives each variable a name in the graph. `translate` says a node in ONNX's operators, or in other variables."""
 
-    def __init__(self, translate: Callable[[Writer, TensorVariable], Operand]) -> None:
+    def __init__(self, translate: Callable[[GraphWriter, TensorVariable], Operand]) -> None:
         self.nodes: list[NodeProto] = []
         self.initializers: list[TensorProto] = []
         self.names: dict[TensorVariable, str] = {}
@@ -33,7 +33,7 @@ class Writer:
         self._numbers = count(1)
         self._translate = translate
 
-    def nested(self) -> Writer:
+    def nested(self) -> GraphWriter:
         """A writer for a loop's body, whose constants go into this graph and whose names differ from all here."""
         body = copy.copy(self)
         body.nodes, body.names = [], {}

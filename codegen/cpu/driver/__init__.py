@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from importlib import import_module
 
-from ....runtime.cpu.native import Driver, Symbols
+from ....runtime.cpu.native import NativeDriver, Symbols
 from ... import cache
 from ...llvm.machine import Library, object_code
 from ...target import Target, host_target
 
 EXPORTS = {
-    "calls": ("forno_api", "forno_call"),
+    "entry": ("forno_api", "forno_call"),
     "pool": ("forno_parallel",),
     "fit": ("forno_api", "forno_steps", "forno_shuffle"),
-    "guard": ("forno_api", "forno_guard"),
+    "finite": ("forno_api", "forno_guard"),
 }
 
 
@@ -31,4 +31,4 @@ def _load(part: str) -> Symbols:
     return Library([driver_object(part, host_target())], EXPORTS[part]).address
 
 
-DRIVER = Driver(_load)
+DRIVER = NativeDriver(_load)

@@ -15,10 +15,10 @@ X86_FLUSHING = 0x9FC0  # MXCSR's default, with denormal operands and results tak
 ARM_FLUSHING = 1 << 24  # the same for FPCR
 
 
-class Local:
+class StackVariable:
     """A word that may be assigned many times."""
 
-    def __init__(self, routine: Routine, initial: Value | int) -> None:
+    def __init__(self, routine: FunctionBuilder, initial: Value | int) -> None:
         self._routine, self._pointer = routine, routine.allocate(1)
         self.set(initial)
 
@@ -29,7 +29,7 @@ class Local:
         self._routine.builder.store(self._routine.word(value).raw, self._pointer)
 
 
-class Routine(Procedure):
+class FunctionBuilder(Procedure):
     """A procedure of the driver. Only names that start with `forno_` are exported."""
 
     def __init__(self, module: ir.Module, target: Target, name: str, arity: int, inline: bool = True) -> None:

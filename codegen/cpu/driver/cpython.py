@@ -8,7 +8,7 @@ from ....runtime.cpu import structs
 from ....runtime.cpu.records import Api
 from ....runtime.cpu.structs import TypeNumber
 from ...llvm.builder import WORD, Value
-from .builder import Local, Routine
+from .builder import FunctionBuilder, StackVariable
 
 
 def field(address: Value, which: structs.StructField) -> Value:
@@ -51,8 +51,8 @@ class NativeArray:
     def extents(self) -> Value:
         return field(self._address, structs.ARRAY_SHAPE)
 
-    def bytes(self, code: Routine) -> Value:
-        size = Local(code, self._of_dtype(structs.DTYPE_ITEMSIZE))
+    def bytes(self, code: FunctionBuilder) -> Value:
+        size = StackVariable(code, self._of_dtype(structs.DTYPE_ITEMSIZE))
         with code.count(0, self.rank) as axis:
             size.set(size.get() * self.extents[axis])
         return size.get()
@@ -74,7 +74,7 @@ class NativeArray:
         return field(field(self._address, structs.ARRAY_DTYPE), which)
 
 
-def api(code: Routine, field: Api) -> Value:
+def api(code: FunctionBuilder, field: Api) -> Value:
     """An address from the table `forno_api`, which the runtime fills in when it loads the driver."""
     module = code.builder.module
     if (table := module.globals.get("forno_api")) is None:
@@ -84,16 +84,16 @@ def api(code: Routine, field: Api) -> Value:
     return Value(code.builder, code.builder.load(code.builder.gep(table, [WORD(0), WORD(int(field))])))
 
 
-def python(code: Routine, function: Api, *arguments: Value | int) -> Value:
+def python(code: FunctionBuilder, function: Api, *arguments: Value | int) -> Value:
     """Call a function of the table. It needs the GIL, apart from the one that takes it back."""
     return code.call(api(code, function), *arguments)
 
 
-def new_reference(code: Routine, address: Value) -> Value:
+def new_reference(code: FunctionBuilder, address: Value) -> Value:
     python(code, Api.Py_IncRef, address)
     return address
 
 
-def new_array(code: Routine, dtype: Value, rank: Value | int, extents: Value) -> Value:
+def new_array(code: FunctionBuilder, dtype: Value, rank: Value | int, extents: Value) -> Value:
     """An uninitialised ndarray, or 0 with the error set."""
     return python(code, Api.NEW_ARRAY, api(code, Api.ARRAY_TYPE), new_reference(code, dtype), rank, extents, 0, 0, 0, 0)

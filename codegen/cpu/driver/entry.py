@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from llvmlite import ir
 
-from ....runtime.cpu.records import Api, Bound, Door, Entry, Slot
-from ....runtime.program import Word
+from ....runtime.cpu.records import Api, BindingRecord, EntryPoint, FunctionRecord, OperandRecord
+from ....runtime.program import FrameField
 from ...llvm.builder import Value
 from ...target import Target
-from .builder import Local, Routine
+from .builder import FunctionBuilder, StackVariable
 from .cpython import NativeArray, api, new_array, new_reference, python
-from .dispatch import ERROR, IN_USE, REFUSED, SLOT_BYTES, TOO_LONG, Choice, slots
+from .dispatch import ERROR, IN_USE, REFUSED, SLOT_BYTES, TOO_LONG, Dispatch, slots
 
 NANOSECONDS_WORTH_RELEASE = 50_000  # shorter calls keep the GIL: winning it back can take milliseconds
 
@@ -22,19 +22,19 @@ def build(target: Target) -> ir.Module:
     a binding that is in use, or True if the call is long and could not be stopped, or the bytes that the call needs if
     they exceed the allowance of `runtime.values.memory`.
     """
-    module = ir.Module("calls")
-    choice = Choice(module, target)
+    module = ir.Module("entry")
+    choice = Dispatch(module, target)
     execute = _execute(module, target, choice)
-    with Routine(module, target, "forno_call", 4) as code:
+    with FunctionBuilder(module, target, "forno_call", 4) as code:
         receiver, arguments, count, keywords = code.arguments
         door = NativeArray(receiver).data
-        entry, claimed = door[Door.ENTRY], door[Door.CLAIMED]
-        with code.when((keywords == 0) & (count == entry[Entry.ARGUMENT_COUNT]), likely=True):
-            binding = code.call(choice.choose, entry, arguments, claimed, door[Door.STOP])
-            with code.when(binding > REFUSED), code.when((binding[Bound.REPLACED] == 0) | (claimed != 0)):
-                binding[Bound.BUSY] = 1
+        entry, claimed = door[EntryPoint.ENTRY], door[EntryPoint.CLAIMED]
+        with code.when((keywords == 0) & (count == entry[FunctionRecord.ARGUMENT_COUNT]), likely=True):
+            binding = code.call(choice.choose, entry, arguments, claimed, door[EntryPoint.STOP])
+            with code.when(binding > REFUSED), code.when((binding[BindingRecord.REPLACED] == 0) | (claimed != 0)):
+                binding[BindingRecord.BUSY] = 1
                 result = code.call(execute, entry, binding, claimed)
-                binding[Bound.BUSY] = 0
+                binding[BindingRecord.BUSY] = 0
                 code.leave(result)
             code.leave_if(binding == ERROR, 0)
             with code.when((binding == TOO_LONG) & (claimed != 0)):
@@ -43,62 +43,64 @@ def build(target: Target) -> ir.Module:
                 code.leave(python(code, Api.PyLong_FromLongLong, code.word(0) - binding))
             with code.when((binding == IN_USE) & (claimed != 0)):
                 code.leave(new_reference(code, api(code, Api.FALSE)))
-        with code.when(door[Door.OTHERWISE] == 0):
+        with code.when(door[EntryPoint.OTHERWISE] == 0):
             code.leave(new_reference(code, api(code, Api.NONE)))
-        code.leave(python(code, Api.PyObject_Vectorcall, door[Door.OTHERWISE], arguments, count, keywords))
+        code.leave(python(code, Api.PyObject_Vectorcall, door[EntryPoint.OTHERWISE], arguments, count, keywords))
     return module
 
 
-def _execute(module: ir.Module, target: Target, choice: Choice) -> Routine:
+def _execute(module: ir.Module, target: Target, choice: Dispatch) -> FunctionBuilder:
     """`execute(entry, binding, claimed)` makes the results, runs the program, and returns a Python object or 0."""
-    with Routine(module, target, "discard", 2, inline=False) as discard:
+    with FunctionBuilder(module, target, "discard", 2, inline=False) as discard:
         binding, end = discard.arguments
-        with discard.count(binding[Bound.RESULTS], end, SLOT_BYTES) as slot:
-            python(discard, Api.Py_DecRef, slot[Slot.SOURCE])
+        with discard.count(binding[BindingRecord.RESULTS], end, SLOT_BYTES) as slot:
+            python(discard, Api.Py_DecRef, slot[OperandRecord.SOURCE])
 
-    with Routine(module, target, "execute", 3) as code:
+    with FunctionBuilder(module, target, "execute", 3) as code:
         entry, binding, claimed = code.arguments
-        frame, first, end = binding[Bound.FRAME], binding[Bound.RESULTS], binding[Bound.ARENA]
-        with slots(code, binding, Bound.RESULTS) as slot:
-            place = slot[Slot.PLACE]
-            array = new_array(code, slot[Slot.DTYPE], slot[Slot.RANK], place + 8)
+        frame, first, end = binding[BindingRecord.FRAME], binding[BindingRecord.RESULTS], binding[BindingRecord.ARENA]
+        with slots(code, binding, BindingRecord.RESULTS) as slot:
+            place = slot[OperandRecord.PLACE]
+            array = new_array(code, slot[OperandRecord.DTYPE], slot[OperandRecord.RANK], place + 8)
             with code.when(array == 0, likely=False):
                 code.leave(code.call(discard, binding, slot))
-            slot[Slot.SOURCE], place[0] = array, NativeArray(array).data
+            slot[OperandRecord.SOURCE], place[0] = array, NativeArray(array).data
 
         fault = _run(code, choice, entry, binding)
         with code.when(fault != 0, likely=False):
             code.call(discard, binding, end)
-            frame[Word.FAULT] = 0
+            frame[FrameField.FAULT] = 0
             number = code.stack(1)
             number[0] = python(code, Api.PyLong_FromLongLong, fault)
             with code.when(number[0] != 0):
-                python(code, Api.PyObject_Vectorcall, binding[Bound.ON_FAULT], number, 1, 0)
+                python(code, Api.PyObject_Vectorcall, binding[BindingRecord.ON_FAULT], number, 1, 0)
                 python(code, Api.Py_DecRef, number[0])
             code.leave(0)
 
-        code.leave_if((entry[Entry.SINGLE] != 0) & (claimed == 0), first[Slot.SOURCE])
+        code.leave_if((entry[FunctionRecord.SINGLE] != 0) & (claimed == 0), first[OperandRecord.SOURCE])
         count = (end - first) // SLOT_BYTES
         results = python(code, Api.PyList_New, count + claimed)
         with code.when(results == 0, likely=False):
             code.leave(code.call(discard, binding, end))
         with code.count(0, count) as index:
-            python(code, Api.PyList_SetItem, results, index, (first + index * SLOT_BYTES)[Slot.SOURCE])
+            python(code, Api.PyList_SetItem, results, index, (first + index * SLOT_BYTES)[OperandRecord.SOURCE])
         with code.when(claimed != 0):
-            replaced = (binding[Bound.REPLACED] != 0).select(binding[Bound.REPLACED], api(code, Api.NONE))
+            replaced = (binding[BindingRecord.REPLACED] != 0).select(
+                binding[BindingRecord.REPLACED], api(code, Api.NONE)
+            )
             python(code, Api.PyList_SetItem, results, count, new_reference(code, replaced))
         code.leave(results)
     return code
 
 
-def _run(code: Routine, choice: Choice, entry: Value, binding: Value) -> Value:
-    frame, thread_state = binding[Bound.FRAME], Local(code, 0)
-    is_long = frame[Word.WORK] >= NANOSECONDS_WORTH_RELEASE
+def _run(code: FunctionBuilder, choice: Dispatch, entry: Value, binding: Value) -> Value:
+    frame, thread_state = binding[BindingRecord.FRAME], StackVariable(code, 0)
+    is_long = frame[FrameField.WORK] >= NANOSECONDS_WORTH_RELEASE
     with code.when(is_long):
         code.call(choice.count_running, entry, 1)
         thread_state.set(python(code, Api.PyEval_SaveThread))
     with code.flushing_denormals():
-        fault = code.call(binding[Bound.RUN], frame)
+        fault = code.call(binding[BindingRecord.RUN], frame)
     with code.when(is_long):
         python(code, Api.PyEval_RestoreThread, thread_state.get())
         code.call(choice.count_running, entry, -1)

@@ -11,7 +11,7 @@ from ....runtime.cpu.structs import TypeNumber
 from ....runtime.program import ALIGNMENT
 from ...llvm.builder import INT32, WORD, Value
 from ...target import Target
-from .builder import Local, Routine
+from .builder import FunctionBuilder, StackVariable
 from .cpython import NativeArray, api, list_items, list_length, new_reference, python
 
 BYTES_WORTH_THREADS = 1 << 18
@@ -36,9 +36,9 @@ def build(target: Target) -> ir.Module:
     It copies each source to its target, or with no targets tests that the floats are finite. It returns False, and
     stops, at a source that is not plain or not finite.
     """
-    module = ir.Module("guard")
+    module = ir.Module("finite")
     copy, inspect = _copy(module, target), _inspect(module, target)
-    with Routine(module, target, "forno_guard", 4) as code:
+    with FunctionBuilder(module, target, "forno_guard", 4) as code:
         receiver, arguments, count, _ = code.arguments
         team, frame, copies = NativeArray(receiver).data, code.stack(len(Pass)), count > 1
         task = copies.select(code.address_of(copy), code.address_of(inspect))
@@ -57,7 +57,7 @@ def build(target: Target) -> ir.Module:
     return module
 
 
-def _run(code: Routine, task: Value, frame: Value, team: Value) -> None:
+def _run(code: FunctionBuilder, task: Value, frame: Value, team: Value) -> None:
     """One core cannot use all of the memory's bandwidth, so a large array takes all the threads."""
     with code.builder.if_else((frame[Pass.BYTES] < BYTES_WORTH_THREADS).raw) as (small, large):
         with small:
@@ -76,19 +76,19 @@ def _share(frame: Value, task: Value) -> list[Value]:
     return [end.intrinsic("smin", frame[Pass.BYTES]) for end in ends]
 
 
-def _copy(module: ir.Module, target: Target) -> Routine:
-    with Routine(module, target, "copy", 3) as code:
+def _copy(module: ir.Module, target: Target) -> FunctionBuilder:
+    with FunctionBuilder(module, target, "copy", 3) as code:
         frame, task, _ = code.arguments
         start, stop = _share(frame, task)
         code.call("memcpy", frame[Pass.TARGET] + start, frame[Pass.SOURCE] + start, stop - start)
     return code
 
 
-def _inspect(module: ir.Module, target: Target) -> Routine:
+def _inspect(module: ir.Module, target: Target) -> FunctionBuilder:
     """Adding 1 to an exponent carries into the sign only if it is all ones."""
-    with Routine(module, target, "inspect", 3) as code:
+    with FunctionBuilder(module, target, "inspect", 3) as code:
         frame, task, _ = code.arguments
-        source, carried, (first, stop) = frame[Pass.SOURCE], Local(code, 0), _share(frame, task)
+        source, carried, (first, stop) = frame[Pass.SOURCE], StackVariable(code, 0), _share(frame, task)
         exponents, ones, signs = ((frame[Pass.IS_SINGLE] != 0).select(*pair) for pair in MASKS)
 
         def note(bits: Value) -> None:

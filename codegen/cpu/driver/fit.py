@@ -6,14 +6,14 @@ from enum import auto
 
 from llvmlite import ir
 
-from ....runtime.cpu.records import Api, Bound, Entry, Fields, Job, Slot, State
+from ....runtime.cpu.records import Api, BindingRecord, Fields, FunctionRecord, Job, OperandRecord, StorageRecord
 from ....runtime.cpu.structs import TypeNumber
-from ....runtime.program import Word
+from ....runtime.program import FrameField
 from ...llvm.builder import DOUBLE, FLOAT, INT32, WORD, Value
 from ...target import Target
-from .builder import Local, Routine
+from .builder import FunctionBuilder, StackVariable
 from .cpython import NativeArray, api, new_reference, python
-from .dispatch import ERROR, INTEGER_TYPES, REFUSED, SLOT_BYTES, Choice, conflicts, element_count, slots, uses
+from .dispatch import ERROR, INTEGER_TYPES, REFUSED, SLOT_BYTES, Dispatch, conflicts, element_count, slots, uses
 
 LOOK_NANOSECONDS = 200_000  # estimated work between looks at the clock and at other threads' claims
 LEAST_STEP_NANOSECONDS = 200  # so that a low estimate cannot put the next look far off
@@ -39,77 +39,85 @@ def build(target: Target) -> ir.Module:
     data's address in SOURCE and the bytes of a row in NUMBER.
     """
     module = ir.Module("fit")
-    choice = Choice(module, target)
+    choice = Dispatch(module, target)
     loop = _loop(module, target)
-    with Routine(module, target, "forno_steps", 4) as code:
+    with FunctionBuilder(module, target, "forno_steps", 4) as code:
         receiver, arguments, _, _ = code.arguments
         entry = NativeArray(receiver).data
         job, order, totals = (NativeArray(arguments[index]).data for index in range(3))
         samples = arguments + 24
         binding = code.call(choice.choose, entry, samples, 0, 0)
         code.leave_if(binding == ERROR, 0)
-        with code.when(binding > REFUSED), code.when(binding[Bound.REPLACED] == 0):
+        with code.when(binding > REFUSED), code.when(binding[BindingRecord.REPLACED] == 0):
             gathered = _stage(code, choice, entry, binding, job, samples)
-            binding[Bound.BUSY] = 1
+            binding[BindingRecord.BUSY] = 1
             code.call(choice.count_running, entry, 1)
             thread_state = python(code, Api.PyEval_SaveThread)
             with code.flushing_denormals():
                 code.call(loop, entry, binding, job, order, totals, gathered)
             python(code, Api.PyEval_RestoreThread, thread_state)
             code.call(choice.count_running, entry, -1)
-            binding[Bound.BUSY] = 0
+            binding[BindingRecord.BUSY] = 0
         code.leave(new_reference(code, api(code, Api.NONE)))
     _shuffle(module, target)
     return module
 
 
-def _stage(code: Routine, choice: Choice, entry: Value, binding: Value, job: Value, samples: Value) -> Value:
+def _stage(code: FunctionBuilder, choice: Dispatch, entry: Value, binding: Value, job: Value, samples: Value) -> Value:
     """Give buffers to the results and to the rows that must be gathered, and return the bytes gathered in a step."""
-    rows, count, gathered = job[Job.ROWS], entry[Entry.ARGUMENT_COUNT], Local(code, 0)
+    rows, count, gathered = job[Job.ROWS], entry[FunctionRecord.ARGUMENT_COUNT], StackVariable(code, 0)
     with code.count(0, count) as index:
-        slot, data = binding[Bound.ARGUMENTS] + index * SLOT_BYTES, samples[count + index]
+        slot, data = binding[BindingRecord.ARGUMENTS] + index * SLOT_BYTES, samples[count + index]
         with code.when(data != samples[index]):
-            size = element_count(code, slot) * slot[Slot.ITEMSIZE]
-            slot[Slot.SOURCE], slot[Slot.NUMBER] = NativeArray(data).data, size // rows
+            size = element_count(code, slot) * slot[OperandRecord.ITEMSIZE]
+            slot[OperandRecord.SOURCE], slot[OperandRecord.NUMBER] = NativeArray(data).data, size // rows
             with code.when((job[Job.SHUFFLED] != 0) & (rows > 1)):
                 code.leave_if(code.call(choice.reserve, slot, size) == 0, 0)
                 gathered.set(gathered.get() + size)
-    with slots(code, binding, Bound.RESULTS) as slot:
-        slot[Slot.NUMBER] = element_count(code, slot)
-        code.leave_if(code.call(choice.reserve, slot, slot[Slot.NUMBER] * slot[Slot.ITEMSIZE]) == 0, 0)
+    with slots(code, binding, BindingRecord.RESULTS) as slot:
+        slot[OperandRecord.NUMBER] = element_count(code, slot)
+        code.leave_if(
+            code.call(choice.reserve, slot, slot[OperandRecord.NUMBER] * slot[OperandRecord.ITEMSIZE]) == 0, 0
+        )
     return gathered.get()
 
 
-def _loop(module: ir.Module, target: Target) -> Routine:
+def _loop(module: ir.Module, target: Target) -> FunctionBuilder:
     """`loop(entry, binding, job, order, totals, gathered)` makes the steps, without the GIL."""
     gather, add_mean, replan = _gather(module, target), _add_mean(module, target), _replan(module, target)
-    with Routine(module, target, "loop", 6, inline=False) as code:
+    with FunctionBuilder(module, target, "loop", 6, inline=False) as code:
         entry, binding, job, order, totals, gathered = code.arguments
-        frame, run, rows, stop = binding[Bound.FRAME], binding[Bound.RUN], job[Job.ROWS], job[Job.STOP]
+        frame, run, rows, stop = binding[BindingRecord.FRAME], binding[BindingRecord.RUN], job[Job.ROWS], job[Job.STOP]
         last = order + 8 * (stop - 1)
         batch = code.stack(len(Batch))
         batch[Batch.BINDING], batch[Batch.LAST], batch[Batch.ROWS] = binding, last, rows
-        batch[Batch.TASKS] = (gathered < SHARED_GATHER_BYTES).select(1, frame[Word.THREADS])
+        batch[Batch.TASKS] = (gathered < SHARED_GATHER_BYTES).select(1, frame[FrameField.THREADS])
         deadline = code.nanoseconds() + job[Job.NANOSECONDS]
-        stride = code.word(LOOK_NANOSECONDS) // frame[Word.WORK].intrinsic("smax", LEAST_STEP_NANOSECONDS)
-        steps_to_look = Local(code, stride)
+        stride = code.word(LOOK_NANOSECONDS) // frame[FrameField.WORK].intrinsic("smax", LEAST_STEP_NANOSECONDS)
+        steps_to_look = StackVariable(code, stride)
         with code.count(job[Job.POSITION], stop - rows + 1, rows) as position:
             first = order + 8 * position
             with code.when(gathered != 0):
                 batch[Batch.ORDER] = first
-                code.call(frame[Word.PARALLEL], frame[Word.POOL], code.address_of(gather), batch, batch[Batch.TASKS])
-            with code.when(gathered == 0), slots(code, binding, Bound.ARGUMENTS) as slot:
-                source, size = slot[Slot.SOURCE], slot[Slot.NUMBER]
+                code.call(
+                    frame[FrameField.PARALLEL],
+                    frame[FrameField.POOL],
+                    code.address_of(gather),
+                    batch,
+                    batch[Batch.TASKS],
+                )
+            with code.when(gathered == 0), slots(code, binding, BindingRecord.ARGUMENTS) as slot:
+                source, size = slot[OperandRecord.SOURCE], slot[OperandRecord.NUMBER]
                 with code.when(source != 0):
-                    slot[Slot.PLACE][0] = source + first[0] * size
+                    slot[OperandRecord.PLACE][0] = source + first[0] * size
                     code.prefetch(source + _ahead(first, last) * size)
-            with code.when(binding[Bound.READS_VALUES] != 0):
+            with code.when(binding[BindingRecord.READS_VALUES] != 0):
                 code.leave_if(code.call(replan, binding) == 0)
             with code.when(code.call(run, frame) != 0, likely=False):
-                frame[Word.FAULT] = 0
+                frame[FrameField.FAULT] = 0
                 code.leave(0)
-            total = Local(code, totals)
-            with slots(code, binding, Bound.RESULTS) as slot:
+            total = StackVariable(code, totals)
+            with slots(code, binding, BindingRecord.RESULTS) as slot:
                 code.call(add_mean, slot, total.get(), rows)
                 total.set(total.get() + 8)
             job[Job.POSITION] = position + rows
@@ -121,7 +129,7 @@ def _loop(module: ir.Module, target: Target) -> Routine:
                 steps_to_look.set(stride)
                 code.leave_if(code.nanoseconds() > deadline)
                 with uses(code, entry) as (state, use):
-                    code.leave_if(conflicts(use, code.acquire(state + 8 * State.CLAIMED)))
+                    code.leave_if(conflicts(use, code.acquire(state + 8 * StorageRecord.CLAIMED)))
     return code
 
 
@@ -130,28 +138,31 @@ def _ahead(place: Value, last: Value) -> Value:
     return (place + 8 * ROWS_AHEAD).intrinsic("smin", last)[0]
 
 
-def _replan(module: ir.Module, target: Target) -> Routine:
+def _replan(module: ir.Module, target: Target) -> FunctionBuilder:
     """`replan(binding)` plans for new values of integer scalars. It returns 0 if they do not fit the buffers."""
-    with Routine(module, target, "replan", 1, inline=False) as code:
+    with FunctionBuilder(module, target, "replan", 1, inline=False) as code:
         (binding,) = code.arguments
-        frame = binding[Bound.FRAME]
-        code.leave_if(code.call(binding[Bound.PLAN], frame) != 0)
-        code.leave_if(frame[Word.ARENA_BYTES] > binding[Bound.ARENA_USED])
-        with slots(code, binding, Bound.RESULTS) as slot:
-            slot[Slot.NUMBER] = element_count(code, slot)
-            code.leave_if(slot[Slot.NUMBER] * slot[Slot.ITEMSIZE] > slot[Slot.CAPACITY])
+        frame = binding[BindingRecord.FRAME]
+        code.leave_if(code.call(binding[BindingRecord.PLAN], frame) != 0)
+        code.leave_if(frame[FrameField.ARENA_BYTES] > binding[BindingRecord.ARENA_USED])
+        with slots(code, binding, BindingRecord.RESULTS) as slot:
+            slot[OperandRecord.NUMBER] = element_count(code, slot)
+            code.leave_if(slot[OperandRecord.NUMBER] * slot[OperandRecord.ITEMSIZE] > slot[OperandRecord.CAPACITY])
         code.leave(1)
     return code
 
 
-def _gather(module: ir.Module, target: Target) -> Routine:
+def _gather(module: ir.Module, target: Target) -> FunctionBuilder:
     """`gather(batch, task, thread)` copies one share of a batch's rows into the arguments' buffers."""
-    with Routine(module, target, "gather", 3) as code:
+    with FunctionBuilder(module, target, "gather", 3) as code:
         batch, task, _ = code.arguments
         order, last = batch[Batch.ORDER], batch[Batch.LAST]
         start, stop = (batch[Batch.ROWS] * each // batch[Batch.TASKS] for each in (task, task + 1))
-        with slots(code, batch[Batch.BINDING], Bound.ARGUMENTS) as slot, code.when(slot[Slot.SOURCE] != 0):
-            source, buffer, size = slot[Slot.SOURCE], slot[Slot.BUFFER], slot[Slot.NUMBER]
+        with (
+            slots(code, batch[Batch.BINDING], BindingRecord.ARGUMENTS) as slot,
+            code.when(slot[OperandRecord.SOURCE] != 0),
+        ):
+            source, buffer, size = slot[OperandRecord.SOURCE], slot[OperandRecord.BUFFER], slot[OperandRecord.NUMBER]
             for kind in (INT32, WORD):
                 width = kind.width // 8
                 with code.when(size == width), code.count(start, stop) as row:
@@ -163,12 +174,12 @@ def _gather(module: ir.Module, target: Target) -> Routine:
     return code
 
 
-def _add_mean(module: ir.Module, target: Target) -> Routine:
+def _add_mean(module: ir.Module, target: Target) -> FunctionBuilder:
     """`add_mean(slot, total, rows)` adds the mean of a result's elements, times `rows`, to a float64."""
-    with Routine(module, target, "add_mean", 3) as code:
+    with FunctionBuilder(module, target, "add_mean", 3) as code:
         slot, total, rows = code.arguments
-        data, count = slot[Slot.BUFFER], slot[Slot.NUMBER]
-        bits = Local(code, 0)
+        data, count = slot[OperandRecord.BUFFER], slot[OperandRecord.NUMBER]
+        bits = StackVariable(code, 0)
 
         def add_all(kind: ir.Type, width: int, conversion: str | None) -> None:
             with code.count(0, count) as index:
@@ -176,16 +187,16 @@ def _add_mean(module: ir.Module, target: Target) -> Routine:
                 element = element.convert(conversion, DOUBLE) if conversion else element
                 bits.set((bits.get().convert("bitcast", DOUBLE) + element).convert("bitcast", WORD))
 
-        with code.when(slot[Slot.TYPE_NUMBER] == TypeNumber.FLOAT32):
+        with code.when(slot[OperandRecord.TYPE_NUMBER] == TypeNumber.FLOAT32):
             add_all(FLOAT, 4, "fpext")
-        with code.when(slot[Slot.TYPE_NUMBER] == TypeNumber.FLOAT64):
+        with code.when(slot[OperandRecord.TYPE_NUMBER] == TypeNumber.FLOAT64):
             add_all(DOUBLE, 8, None)
-        with code.when(slot[Slot.KIND] != ord("f")):
+        with code.when(slot[OperandRecord.KIND] != ord("f")):
             for kind in INTEGER_TYPES:
-                with code.when(slot[Slot.ITEMSIZE] == kind.width // 8):
-                    with code.when(slot[Slot.KIND] == ord("i")):
+                with code.when(slot[OperandRecord.ITEMSIZE] == kind.width // 8):
+                    with code.when(slot[OperandRecord.KIND] == ord("i")):
                         add_all(kind, kind.width // 8, "sitofp")
-                    with code.when(slot[Slot.KIND] != ord("i")):
+                    with code.when(slot[OperandRecord.KIND] != ord("i")):
                         add_all(kind, kind.width // 8, "uitofp")
         weight = rows.convert("sitofp", DOUBLE) / count.convert("sitofp", DOUBLE)
         total.store(total.load(DOUBLE) + bits.get().convert("bitcast", DOUBLE) * weight)
@@ -194,7 +205,7 @@ def _add_mean(module: ir.Module, target: Target) -> Routine:
 
 def _shuffle(module: ir.Module, target: Target) -> None:
     """Fisher and Yates's shuffle, inside out, on the SplitMix64 generator."""
-    with Routine(module, target, "forno_shuffle", 4) as code:
+    with FunctionBuilder(module, target, "forno_shuffle", 4) as code:
         _, arguments, _, _ = code.arguments
         order, keys = NativeArray(arguments[0]), NativeArray(arguments[1]).data
         rows, seed, wide = order.data, _mix(_mix(keys[0]) + keys[1]), ir.IntType(128)

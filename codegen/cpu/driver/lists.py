@@ -7,16 +7,16 @@ from llvmlite import ir
 from ....runtime.cpu.records import Api
 from ...llvm.builder import DOUBLE, INT32, Value
 from ...target import Target
-from .builder import Local, Routine
+from .builder import FunctionBuilder, StackVariable
 from .cpython import api, list_items, list_length, python, scalar_address, type_of
 
 FLOAT32_WHOLE = 1 << 24  # float32 holds every whole number up to this
 MOST_RANK = 8
 
 
-def measure(code: Routine, given: Value, rank: Value, most: int) -> Value:
+def measure(code: FunctionBuilder, given: Value, rank: Value, most: int) -> Value:
     """The address of a list's extents, going by first items. Leaves with 0 unless it has 1 to `most` elements."""
-    extents, inner, count = code.stack(MOST_RANK), Local(code, given), Local(code, 1)
+    extents, inner, count = code.stack(MOST_RANK), StackVariable(code, given), StackVariable(code, 1)
     code.leave_if(rank > MOST_RANK)
     with code.count(0, rank) as axis:
         code.leave_if(type_of(inner.get()) != api(code, Api.LIST_TYPE))
@@ -27,18 +27,18 @@ def measure(code: Routine, given: Value, rank: Value, most: int) -> Value:
     return extents
 
 
-def unpacking(module: ir.Module, target: Target) -> Routine:
+def unpacking(module: ir.Module, target: Target) -> FunctionBuilder:
     """`unpack(list, rank, extents, as_floats, out)` writes float64 or int64, and returns where they end.
 
     It returns 0 if the list has another shape, or holds anything that NumPy must judge.
     """
-    with Routine(module, target, "unpack", 5, inline=False) as code:
+    with FunctionBuilder(module, target, "unpack", 5, inline=False) as code:
         given, rank, extents, as_floats, out = code.arguments
         code.leave_if(type_of(given) != api(code, Api.LIST_TYPE))
         code.leave_if(list_length(given) != extents[0])
         items, length = list_items(given), list_length(given)
         with code.when(rank > 1):
-            end = Local(code, out)
+            end = StackVariable(code, out)
             with code.count(0, length) as index:
                 end.set(code.call(code, items[index], rank - 1, extents + 8, as_floats, end.get()))
                 code.leave_if(end.get() == 0)
@@ -56,7 +56,7 @@ def unpacking(module: ir.Module, target: Target) -> Routine:
     return code
 
 
-def store_int(code: Routine, given: Value, as_float: Value, place: Value) -> None:
+def store_int(code: FunctionBuilder, given: Value, as_float: Value, place: Value) -> None:
     """Store a Python int as an int64 or a float64. Leaves with 0 if a value might be lost."""
     overflow = code.stack(1)
     value = python(code, Api.PyLong_AsLongLongAndOverflow, given, overflow)

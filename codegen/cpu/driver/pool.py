@@ -11,10 +11,10 @@ from enum import IntEnum
 
 from llvmlite import ir
 
-from ....runtime.cpu.records import LINE_WORDS, SHARE_WORDS, Team
+from ....runtime.cpu.records import LINE_WORDS, SHARE_WORDS, PoolRecord
 from ...llvm.builder import INT32, Value
 from ...target import Target
-from .builder import Local, Routine
+from .builder import FunctionBuilder, StackVariable
 
 SPINS = 512  # looks between offers of the CPU to other threads: some 10 us, longer than the gap between stages
 AWAKE_NANOSECONDS = 500_000  # long enough for a Python loop to slice its next batch
@@ -41,15 +41,15 @@ def build(target: Target) -> ir.Module:
     module = ir.Module("pool")
     drain = _drain(module, target)
     start = _start(module, target, _work(module, target, drain))
-    with Routine(module, target, "forno_parallel", 4) as code:
+    with FunctionBuilder(module, target, "forno_parallel", 4) as code:
         pool, task, frame, count = code.arguments
-        threads, held = pool[Team.THREADS], pool + 8 * Team.HELD
+        threads, held = pool[PoolRecord.THREADS], pool + 8 * PoolRecord.HELD
         with code.when((count > 1) & (count <= MOST_TASKS) & (threads > 1)), code.when(code.replace(held, 0, 1)):
-            with code.when(pool[Team.STARTED] == 0, likely=False):
+            with code.when(pool[PoolRecord.STARTED] == 0, likely=False):
                 code.call(start, pool)
             finished_before = code.acquire(pool + 8 * DONE)
             _deal(code, pool, task, frame, count)
-            expected = Local(code, finished_before + count)
+            expected = StackVariable(code, finished_before + count)
             with code.count(0, threads) as thread, code.when(code.acquire(pool + 8 * DONE) != expected.get()):
                 expected.set(expected.get() - code.call(drain, _share(pool, thread), 0, thread))
             with code.loop() as stop_if:
@@ -72,9 +72,9 @@ def _has_tasks(tasks: Value) -> Value:
     return (tasks & LOW_HALF) < (tasks >> 32)
 
 
-def _deal(code: Routine, pool: Value, task: Value, frame: Value, count: Value) -> None:
+def _deal(code: FunctionBuilder, pool: Value, task: Value, frame: Value, count: Value) -> None:
     """Publish each thread's share, the caller's last so that no worker takes it for want of its own, and wake them."""
-    threads = pool[Team.THREADS]
+    threads = pool[PoolRecord.THREADS]
     with code.count(0, threads) as later:
         thread = threads - 1 - later
         first, end = ((count * each + threads - 1) // threads for each in (thread, thread + 1))
@@ -92,11 +92,11 @@ def _deal(code: Routine, pool: Value, task: Value, frame: Value, count: Value) -
             code.call("pthread_cond_signal", share + 8 * Share.CONDITION, result=INT32)
 
 
-def _drain(module: ir.Module, target: Target) -> Routine:
+def _drain(module: ir.Module, target: Target) -> FunctionBuilder:
     """`drain(share, thread, stealing)` runs tasks of a share until none is left, and returns how many."""
-    with Routine(module, target, "drain", 3, inline=False) as code:
+    with FunctionBuilder(module, target, "drain", 3, inline=False) as code:
         share, thread, stealing = code.arguments
-        finished = Local(code, 0)
+        finished = StackVariable(code, 0)
         with code.loop() as stop_if:
             tasks = code.acquire(share)
             stop_if(~_has_tasks(tasks))
@@ -109,12 +109,12 @@ def _drain(module: ir.Module, target: Target) -> Routine:
     return code
 
 
-def _work(module: ir.Module, target: Target, drain: Routine) -> Routine:
+def _work(module: ir.Module, target: Target, drain: FunctionBuilder) -> FunctionBuilder:
     """`work(share)` is a worker's whole life."""
-    with Routine(module, target, "work", 1) as code:
+    with FunctionBuilder(module, target, "work", 1) as code:
         (share,) = code.arguments
         pool, thread = share[Share.POOL], share[Share.NUMBER]
-        threads = pool[Team.THREADS]
+        threads = pool[PoolRecord.THREADS]
         with code.flushing_denormals(), code.loop():
             _await_tasks(code, share)
             with code.count(0, threads) as distance:
@@ -129,10 +129,10 @@ def _work(module: ir.Module, target: Target, drain: Routine) -> Routine:
     return code
 
 
-def _await_tasks(code: Routine, share: Value) -> None:
+def _await_tasks(code: FunctionBuilder, share: Value) -> None:
     """Spin, then sleep. A worker that wakes to find its tasks stolen spins again, ready for the next stage."""
     mutex, asleep = share + 8 * Share.MUTEX, share + 8 * Share.ASLEEP
-    deadline = Local(code, 0)
+    deadline = StackVariable(code, 0)
     with code.loop() as stop_if:
         with code.count(0, SPINS):
             stop_if(_has_tasks(code.acquire(share)))
@@ -152,11 +152,11 @@ def _await_tasks(code: Routine, share: Value) -> None:
             deadline.set(0)
 
 
-def _start(module: ir.Module, target: Target, work: Routine) -> Routine:
-    with Routine(module, target, "start", 1, inline=False) as code:
+def _start(module: ir.Module, target: Target, work: FunctionBuilder) -> FunctionBuilder:
+    with FunctionBuilder(module, target, "start", 1, inline=False) as code:
         (pool,) = code.arguments
-        pool[Team.STARTED] = 1
-        with code.count(1, pool[Team.THREADS]) as thread:
+        pool[PoolRecord.STARTED] = 1
+        with code.count(1, pool[PoolRecord.THREADS]) as thread:
             share = _share(pool, thread)
             share[Share.POOL], share[Share.NUMBER] = pool, thread
             code.call("pthread_mutex_init", share + 8 * Share.MUTEX, 0, result=INT32)

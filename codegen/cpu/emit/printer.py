@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
 from ....runtime.values.layout import Layout
-from ...ir.index import Atom, Loop, Size, Symbol, ceiling, collect, leaves, nominal, product, substitute, terms
-from ...ir.loops import Access, Apply, Buffer, Check, Expression, Load, Lookup, Nest, Number, Store
+from ...ir.index import Atom, Loop, Size, Symbol, ceiling, collect, leaves, product, size_hint, substitute, terms
+from ...ir.loops import Access, Apply, Buffer, Check, Expression, IndirectIndex, Load, Nest, Number, Store
 from ...ir.terms import StepCounter
-from ...kernels.printer import Parameter, Spelled, Text
+from ...kernels.printer import Parameter, Printed, SourcePrinter
 from ..schedule.lanes import Lanes, Pattern, offset, pattern, short_step, stride
 
 BEGIN, END = Symbol("begin", 0), Symbol("end", 0)  # the range of the split loop that a call runs
@@ -20,10 +20,10 @@ FRAME = Buffer("frame", "int64", (), "frame")
 
 
 def is_far(buffer: Buffer) -> bool:
-    return nominal(product(buffer.shape)) * buffer.itemsize > SMALLEST_FAR_BUFFER
+    return size_hint(product(buffer.shape)) * buffer.itemsize > SMALLEST_FAR_BUFFER
 
 
-class Writer(Text):
+class CpuPrinter(SourcePrinter):
     def __init__(self, layouts: Mapping[Buffer, Layout], name: Callable[[Parameter], str], split: Loop | None) -> None:
         super().__init__(lambda parameter: parameter.name if parameter in (BEGIN, END, FRAME) else name(parameter))
         self.layouts, self.split = layouts, split
@@ -65,15 +65,15 @@ class Writer(Text):
     def count(self, lanes: Lanes) -> str:
         """How many lanes of the current vector are real."""
         left = lanes.loop.extent - lanes.first
-        if not lanes.ragged or lanes.first == 0:
-            return self.size(left if lanes.ragged else lanes.width)
+        if not lanes.has_tail or lanes.first == 0:
+            return self.size(left if lanes.has_tail else lanes.width)
         if lanes not in self.known:
-            self.known[lanes] = Spelled(self.assign("count", f"minimum({self.size(left)}, {lanes.width})"), False)
+            self.known[lanes] = Printed(self.assign("count", f"minimum({self.size(left)}, {lanes.width})"), False)
         return self.known[lanes].text
 
     def masking(self) -> str:
         """The last argument of a word that must keep its garbage lanes out."""
-        return f", {self.count(self.lanes)}" if self.lanes and self.lanes.ragged else ""
+        return f", {self.count(self.lanes)}" if self.lanes and self.lanes.has_tail else ""
 
     def strips(self, buffer: Buffer, place: Size, lane: Loop) -> str:
         """A pointer and a vector of offsets, for the places that the turns of `lane` reach."""
@@ -95,7 +95,7 @@ class Writer(Text):
             self.masking() * (found is Pattern.MASKED),
         )
 
-    def load(self, access: Access) -> Spelled:
+    def load(self, access: Access) -> Printed:
         if access not in self.known:
             found, place, mask = self._memory(access)
             if found in (Pattern.WHOLE, Pattern.MASKED):
@@ -107,19 +107,19 @@ class Writer(Text):
             if self.lanes and found is Pattern.SCATTERED and (step := short_step(access, layout, self.lanes)):
                 first = self.pointer(access.buffer, self.place(access, {self.lanes.lane: 0}))
                 text = f"load_every({first}, {step}, {self.lanes.width}{mask})"
-            self.known[access] = Spelled(self.assign("x", text), found is not Pattern.SAME)
+            self.known[access] = Printed(self.assign("x", text), found is not Pattern.SAME)
         return self.known[access]
 
     def _look_ahead(self, access: Access) -> None:
         """Ask early for the rows that later turns look up in a large table, since the CPU cannot guess them."""
-        lookups = [atom for atom in access.leaves if isinstance(atom, Lookup)]
+        lookups = [atom for atom in access.leaves if isinstance(atom, IndirectIndex)]
         loops = [atom for lookup in lookups for atom in lookup.leaves if isinstance(atom, Loop)]
         if len(lookups) != 1 or len(loops) != 1 or not is_far(access.buffer) or access.buffer.is_scratch:
             return
         if loops[0] is self.split or loops[0] not in self.known:
             return
         ahead, turn = Loop(loops[0].extent), loops[0].index + PREFETCHED_TURNS
-        self.known[ahead] = Spelled(self.assign("ahead", f"minimum({self.size(turn)}, {self.size(ahead.extent - 1)})"))
+        self.known[ahead] = Printed(self.assign("ahead", f"minimum({self.size(turn)}, {self.size(ahead.extent - 1)})"))
         self.prefetch(access.substituted({loops[0]: ahead.index}))
 
     def _step_ahead(self, access: Access) -> None:
@@ -128,7 +128,7 @@ class Writer(Text):
         if (
             counters
             and access.buffer.kind != "state"
-            and nominal(product(access.buffer.shape)) >= SMALLEST_FAR_SEQUENCE
+            and size_hint(product(access.buffer.shape)) >= SMALLEST_FAR_SEQUENCE
         ):
             counter = max(counters, key=lambda each: each.serial)
             self.prefetch(access.substituted({counter: counter.index + 1}))
@@ -149,14 +149,14 @@ class Writer(Text):
             value = self.known[store.value].text if found is Pattern.SAME else self.vector(self.known[store.value])
             self.line(f"{'scatter' if found is Pattern.SCATTERED else 'store'}({place}, {value}{mask})")
 
-    def vector(self, value: Spelled) -> str:
+    def vector(self, value: Printed) -> str:
         return value.text if value.is_vector or not self.lanes else f"splat({value.text}, {self.lanes.width})"
 
-    def _expression(self, expression: Expression) -> Spelled:
+    def _expression(self, expression: Expression) -> Printed:
         if isinstance(expression, Load):
             return self.load(expression.access)
         if isinstance(expression, Number):
-            return Spelled(self.number(expression), bool(self.lanes and self.lanes.lane in leaves(expression.value)))
+            return Printed(self.number(expression), bool(self.lanes and self.lanes.lane in leaves(expression.value)))
         operands = [self.known[operand] for operand in expression.operands]
         is_vector = any(operand.is_vector for operand in operands)
         if isinstance(expression, Check):
@@ -165,4 +165,4 @@ class Writer(Text):
         else:
             assert isinstance(expression, Apply)
             text = self.operation(expression)
-        return Spelled(self.assign("t", text), is_vector)
+        return Printed(self.assign("t", text), is_vector)

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from ...ir.index import Loop, Size, product
-from .printer import Writer
+from .printer import CpuPrinter
 
 Ranges = dict[Loop, tuple[str, str]]
 
@@ -21,9 +21,9 @@ MATMUL_RUN = 512  # terms; adding a run to the total then costs under 1% of summ
 class Runs:
     """Runs of about `length` terms. `most` has the loops, outermost first, with their largest trip counts."""
 
-    def __init__(self, writer: Writer, most: Mapping[Loop, int], length: int) -> None:
-        self._writer, self._cuts = writer, dict[Loop, tuple[Size, Size]]()
-        loops, lengths = list(most), [stop - start for start, stop in map(writer.limits, most)]
+    def __init__(self, printer: CpuPrinter, most: Mapping[Loop, int], length: int) -> None:
+        self._writer, self._cuts = printer, dict[Loop, tuple[Size, Size]]()
+        loops, lengths = list(most), [stop - start for start, stop in map(printer.limits, most)]
         for number, loop in enumerate(loops):
             if math.prod(most[each] for each in loops[number:]) > length:
                 inner = product(lengths[number + 1 :])
@@ -44,15 +44,15 @@ class Runs:
     @contextmanager
     def loop(self) -> Iterator[Ranges]:
         """A loop over the runs. It gives the range that each loop which is cut has in one run."""
-        writer, ranges = self._writer, Ranges()
-        with writer.counting(self._run, 0, self._count, stem="run"):
+        printer, ranges = self._writer, Ranges()
+        with printer.counting(self._run, 0, self._count, stem="run"):
             rest: Size = self._run.index
             for loop, (step, count) in reversed(self._cuts.items()):
                 rest, position = (0, rest) if loop is next(iter(self._cuts)) else (rest // count, rest % count)
-                start, stop = writer.limits(loop)
+                start, stop = printer.limits(loop)
                 first = self._named("first", start + position * step)
-                end = writer.assign("stop", f"minimum({writer.size(first + step)}, {writer.size(stop)})")
-                ranges[loop] = writer.size(first), end
+                end = printer.assign("stop", f"minimum({printer.size(first + step)}, {printer.size(stop)})")
+                ranges[loop] = printer.size(first), end
             yield ranges
 
     @property

@@ -14,50 +14,50 @@ from ...ir.index import Atom, Quotient, Size, evaluate, terms
 from ...kernels import maths
 from ...llvm.builder import DOUBLE, WORD, Value
 from ...target import Target
-from ..driver.builder import Routine
+from ..driver.builder import FunctionBuilder
 from ..plan import Plan
 
 TOO_MANY = 2**60  # stands for any count of bytes or nanoseconds that could overflow
 
 
-class Meter(IntEnum):
+class KernelCounter(IntEnum):
     NANOSECONDS = 0
     FLOPS = 1  # of products
 
 
-class Glue:
+class HostModule:
     """The module round a program's kernels."""
 
     def __init__(self, program: Program, plan: Plan, target: Target, meters: int) -> None:
         self.program, self.plan, self.target, self.meters = program, plan, target, meters
         self.module = ir.Module(program.name)
-        self.places = dict(zip(plan.scheduled.routine.operands, program.operand_words, strict=False))
+        self.places = dict(zip(plan.scheduled.loop_program.operands, program.operand_words, strict=False))
         self.words: dict[Hashable, int] = {}  # the frame's private words
         self.constants: dict[Hashable, int] = {}  # what needs no word
 
 
-class FrameCode(Routine):
+class HostFunction(FunctionBuilder):
     """A procedure whose first argument is the frame."""
 
-    def __init__(self, glue: Glue, name: str, arity: int) -> None:
-        super().__init__(glue.module, glue.target, name, arity, inline=False)
-        self.glue, self.frame = glue, self.arguments[0]
+    def __init__(self, host: HostModule, name: str, arity: int) -> None:
+        super().__init__(host.module, host.target, name, arity, inline=False)
+        self.host, self.frame = host, self.arguments[0]
         self.values: dict[Atom, Value] = {}  # of symbols that are not to be read from the frame
 
     def keep(self, key: Hashable, value: Value | int) -> None:
-        words = self.glue.words
-        self.frame[words.setdefault(key, self.glue.program.operand_words[-1] + len(words))] = value
+        words = self.host.words
+        self.frame[words.setdefault(key, self.host.program.operand_words[-1] + len(words))] = value
 
     def kept(self, key: Hashable) -> Value:
-        constants = self.glue.constants
-        return self.word(constants[key]) if key in constants else self.frame[self.glue.words[key]]
+        constants = self.host.constants
+        return self.word(constants[key]) if key in constants else self.frame[self.host.words[key]]
 
     def apply(self, name: str, *operands: Value | int) -> Value:
         """A scalar op on words."""
         values = [self.word(each) for each in operands]
         if name == "where":
             values[0] = values[0] != 0
-        result = maths.apply(name, "int64", values, self.glue.target)
+        result = maths.apply(name, "int64", values, self.host.target)
         return result.convert("zext", WORD) if SCALAR_OPS[name].predicate else result
 
     def atom(self, atom: Atom) -> Value:

@@ -7,28 +7,28 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import groupby
 
-from ....runtime.program import STOPPED, Word
+from ....runtime.program import STOPPED, FrameField
 from ...ir.index import Symbol, ceiling, product
-from ...ir.loops import Access, Buffer, Repeat
+from ...ir.loops import Access, Buffer, SequentialLoop
 from ...kernels.printer import Parameter
 from ...llvm.builder import BYTE, Value
 from ..emit.printer import BEGIN, END, FRAME
 from ..parallel.kernels import Kernel, Stage
 from ..parallel.reductions import FRESH, PART
 from ..schedule.lanes import offset
-from .frame import FrameCode, Glue, Meter
+from .frame import HostFunction, HostModule, KernelCounter
 from .stopping import leave_if_stopped
 
 Calls = Mapping[Kernel, tuple[str, Sequence[Parameter]]]  # each kernel's symbol and parameters
-Step = tuple[tuple[Repeat, ...], Callable[[], None]]  # something to write, within repeats
+Step = tuple[tuple[SequentialLoop, ...], Callable[[], None]]  # something to write, within repeats
 
 _OUTER_BEGIN = Symbol("outer begin", 0)
 
 
-def write_run(glue: Glue, calls: Calls) -> None:
-    code = FrameCode(glue, glue.program.name + "_run", 1)
+def write_run(host: HostModule, calls: Calls) -> None:
+    code = HostFunction(host, host.program.name + "_run", 1)
     if any(kernel.checks for kernel in calls):
-        code.frame[Word.FAULT] = 0
+        code.frame[FrameField.FAULT] = 0
 
     def run_kernel(stage: Stage, kernel: Kernel) -> None:
         _call(code, calls, stage, kernel)
@@ -37,27 +37,27 @@ def write_run(glue: Glue, calls: Calls) -> None:
     def run_stage(stage: Stage, number: int) -> None:
         for repeat in stage.within:
             code.keep(repeat.counter, code.values[repeat.counter])
-        task, count, frame = _write_task(glue, calls, stage, f"stage{number}"), code.kept(stage), code.frame
+        task, count, frame = _write_task(host, calls, stage, f"stage{number}"), code.kept(stage), code.frame
         with code.builder.if_else((count > 1).raw) as (spread, alone):
             with spread:
-                code.call(frame[Word.PARALLEL], frame[Word.POOL], code.address_of(task), frame, count)
+                code.call(frame[FrameField.PARALLEL], frame[FrameField.POOL], code.address_of(task), frame, count)
             with alone, code.when(count == 1):
                 code.call(task, frame, 0, 0)
         _stop_at_fault(code, stage.checks)
 
     steps: list[Step] = []
-    for number, stage in enumerate(glue.plan.stages):
+    for number, stage in enumerate(host.plan.stages):
         if stage.extent is None:
             steps += [(stage.within, partial(run_kernel, stage, kernel)) for kernel in stage.kernels]
         else:
             steps.append((stage.within, partial(run_stage, stage, number)))
-        if stage in glue.plan.stoppable:
+        if stage in host.plan.stoppable:
             steps.append((stage.within, partial(leave_if_stopped, code, code.frame, STOPPED)))
     _write_steps(code, steps, 0)
     code.leave(0)
 
 
-def _write_steps(code: FrameCode, steps: Sequence[Step], depth: int) -> None:
+def _write_steps(code: HostFunction, steps: Sequence[Step], depth: int) -> None:
     for deeper, run in groupby(steps, lambda step: step[0][depth : depth + 1]):
         if not deeper:
             for _, write in run:
@@ -73,17 +73,17 @@ def _write_steps(code: FrameCode, steps: Sequence[Step], depth: int) -> None:
         code.builder.position_at_end(stopped)
 
 
-def _stop_at_fault(code: FrameCode, checks: bool) -> None:
+def _stop_at_fault(code: HostFunction, checks: bool) -> None:
     if checks:
-        fault = code.frame[Word.FAULT]
+        fault = code.frame[FrameField.FAULT]
         with code.when(fault != 0, likely=False):
             code.leave(fault)
 
 
-def _write_task(glue: Glue, calls: Calls, stage: Stage, name: str) -> FrameCode:
+def _write_task(host: HostModule, calls: Calls, stage: Stage, name: str) -> HostFunction:
     """`task(frame, number, thread)` runs its even share of the stage's granules, in even blocks."""
     assert stage.extent is not None
-    code = FrameCode(glue, name, 3)
+    code = HostFunction(host, name, 3)
     number, extent = code.arguments[1], code.size(stage.extent)
 
     def share(first: Value, last: Value, count: Value, number: Value) -> list[Value]:
@@ -103,7 +103,7 @@ def _write_task(glue: Glue, calls: Calls, stage: Stage, name: str) -> FrameCode:
             yield share(first, last, count, number)
 
     own = share(code.word(0), code.size(ceiling(stage.extent, stage.granule)), code.kept(stage), number)
-    with blocks(own[0], own[1], stage.block, stage in glue.plan.in_pieces) as outer:
+    with blocks(own[0], own[1], stage.block, stage in host.plan.in_pieces) as outer:
         for run in stage.runs:
             with blocks(outer[0], outer[1], None if run.block == stage.block else run.block) as inner:
                 code.values |= {PART: number, FRESH: code.apply("eq", inner[0], own[0])}
@@ -112,45 +112,45 @@ def _write_task(glue: Glue, calls: Calls, stage: Stage, name: str) -> FrameCode:
                 steps: list[Step] = []
                 for within, kernels in groupby(run.kernels, lambda kernel: kernel.within):
                     steps += [(within, partial(_call, code, calls, stage, kernel)) for kernel in kernels]
-                    if stage in glue.plan.stoppable:
+                    if stage in host.plan.stoppable:
                         steps.append((within, partial(leave_if_stopped, code, code.frame, 0)))
                 _write_steps(code, steps, len(stage.within))
     code.leave(0)
     return code
 
 
-def _call(code: FrameCode, calls: Calls, stage: Stage, kernel: Kernel) -> None:
+def _call(code: HostFunction, calls: Calls, stage: Stage, kernel: Kernel) -> None:
     name, parameters = calls[kernel]
-    start = code.nanoseconds() if code.glue.meters else None
+    start = code.nanoseconds() if code.host.meters else None
     code.call(name, *(_argument(code, stage, parameter) for parameter in parameters))
     if start is not None:
-        row = code.word(code.glue.meters + 8 * len(Meter) * code.glue.plan.kernels.index(kernel))
-        code.add_atomically(row + 8 * Meter.NANOSECONDS, code.nanoseconds() - start)
+        row = code.word(code.host.meters + 8 * len(KernelCounter) * code.host.plan.kernels.index(kernel))
+        code.add_atomically(row + 8 * KernelCounter.NANOSECONDS, code.nanoseconds() - start)
         for nest in kernel.nests:
             lengths = (
                 END.index - BEGIN.index if x is kernel.split else x.extent for x in (*nest.loops, *nest.inner_loops)
             )
-            flops = 2 * sum(total.kind == "dot" for total in nest.totals) * product(lengths)
-            code.add_atomically(row + 8 * Meter.FLOPS, code.size(flops))
+            flops = 2 * sum(total.kind == "dot" for total in nest.reductions) * product(lengths)
+            code.add_atomically(row + 8 * KernelCounter.FLOPS, code.size(flops))
 
 
-def _argument(code: FrameCode, stage: Stage, parameter: Parameter) -> Value:
+def _argument(code: HostFunction, stage: Stage, parameter: Parameter) -> Value:
     if isinstance(parameter, Symbol):
         return code.atom(parameter)
     if parameter is FRAME:
         return code.frame
-    if parameter in code.glue.places:
-        return code.frame[code.glue.places[parameter]]
+    if parameter in code.host.places:
+        return code.frame[code.host.places[parameter]]
     if parameter not in stage.local:
         return _shared(code, parameter)
     # The buffer holds one block. Kernels index it as if it were whole, so it is given as starting that much earlier.
-    plan, local = code.glue.plan, stage.local[parameter]
+    plan, local = code.host.plan, stage.local[parameter]
     begin = BEGIN if local.run else _OUTER_BEGIN
     index = (begin.index * (axis == local.axis) for axis in range(len(parameter.shape)))
     before = offset(Access(parameter, tuple(index)), plan.scheduled.layouts[parameter]) * parameter.itemsize
-    own = code.frame[Word.ARENA] + code.kept("shared") + code.kept("private") * code.arguments[2]
+    own = code.frame[FrameField.ARENA] + code.kept("shared") + code.kept("private") * code.arguments[2]
     return own + code.kept(("private", plan.private.slots[parameter])) - code.size(before)
 
 
-def _shared(code: FrameCode, buffer: Buffer) -> Value:
-    return code.frame[Word.ARENA] + code.kept(("shared", code.glue.plan.shared.slots[buffer]))
+def _shared(code: HostFunction, buffer: Buffer) -> Value:
+    return code.frame[FrameField.ARENA] + code.kept(("shared", code.host.plan.shared.slots[buffer]))

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from itertools import takewhile
 
-from ....runtime.program import LONG_CALL_NANOSECONDS, Word
+from ....runtime.program import LONG_CALL_NANOSECONDS, FrameField
 from ...ir.index import bounds, product
 from ...llvm.builder import Value
-from ..driver.builder import Routine
-from ..parallel.kernels import Stage, all_turns, slots_per_turn
-from ..schedule.schedules import NANOSECONDS_PER_SLOT
+from ..driver.builder import FunctionBuilder
+from ..parallel.kernels import Stage, cost_per_iteration, total_trip_count
+from ..schedule.schedules import NANOSECONDS_PER_COST
 from ..schedule.search import Scheduled
 
 
@@ -26,15 +26,15 @@ def needs_pieces(stage: Stage, scheduled: Scheduled) -> bool:
     return is_one_pass and _most_nanoseconds(stage, scheduled) >= LONG_CALL_NANOSECONDS
 
 
-def leave_if_stopped(code: Routine, frame: Value, result: int) -> None:
-    flag = frame[Word.STOP]
-    with code.when(code.acquire((flag != 0).select(flag, frame + 8 * Word.STOP)) != 0, likely=False):
+def leave_if_stopped(code: FunctionBuilder, frame: Value, result: int) -> None:
+    flag = frame[FrameField.STOP]
+    with code.when(code.acquire((flag != 0).select(flag, frame + 8 * FrameField.STOP)) != 0, likely=False):
         code.leave(result)
 
 
 def _most_nanoseconds(stage: Stage, scheduled: Scheduled) -> float:
     total = 0.0
     for nest in stage.nests:
-        iterations = bounds(all_turns(nest) * product(repeat.steps for repeat in nest.within))[1]
-        total += min(iterations, 2**63) * slots_per_turn(nest, scheduled.schedules[nest]) * NANOSECONDS_PER_SLOT
+        iterations = bounds(total_trip_count(nest) * product(repeat.steps for repeat in nest.within))[1]
+        total += min(iterations, 2**63) * cost_per_iteration(nest, scheduled.schedules[nest]) * NANOSECONDS_PER_COST
     return total

@@ -7,10 +7,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ...ir.index import Loop, Size, Symbol, bounds, leaves, product
-from ...ir.loops import Buffer, Nest, Number, Repeat, nominal_turns
+from ...ir.loops import Buffer, Nest, Number, SequentialLoop, hinted_trip_count
 from ..schedule.schedules import Schedule, Tiling
 
-TINY_SLOTS = 200  # such nests share a kernel, so that LLVM keeps what passes between them in registers
+TINY_COST = 200  # such nests share a kernel, so that LLVM keeps what passes between them in registers
 LARGEST_WINDOW = 49
 SHORT_ROW = 8  # vectors
 SHORT_SUM = 16
@@ -36,12 +36,12 @@ class Kernel:
         return any(nest.checks for nest in self.nests)
 
     @property
-    def within(self) -> tuple[Repeat, ...]:
+    def within(self) -> tuple[SequentialLoop, ...]:
         return self.nests[0].within
 
 
 @dataclass(eq=False)
-class Run:
+class BlockGroup:
     """Kernels that take turns on each block of a range. Without `block`, they take the range whole."""
 
     kernels: list[Kernel] = field(default_factory=list)
@@ -50,11 +50,11 @@ class Run:
     rows: Symbol = field(default_factory=lambda: Symbol("rows", 0))  # the most that a block has in the call at hand
 
 
-class Local(NamedTuple):
+class BlockLocal(NamedTuple):
     """Says that a buffer has room along `axis` for only one block, of a run or else of the whole stage."""
 
     axis: int
-    run: Run | None
+    run: BlockGroup | None
 
 
 @dataclass(eq=False)
@@ -66,16 +66,16 @@ class Stage:
     The stage is started anew in each step of `within`. Any further repeats of its kernels run inside its tasks.
     """
 
-    within: tuple[Repeat, ...]
+    within: tuple[SequentialLoop, ...]
     extent: Size | None = None
-    runs: list[Run] = field(default_factory=lambda: [Run()])
+    runs: list[BlockGroup] = field(default_factory=lambda: [BlockGroup()])
     granule: int = 1
-    local: dict[Buffer, Local] = field(default_factory=dict)
+    local: dict[Buffer, BlockLocal] = field(default_factory=dict)
     aligned: dict[Buffer, set[int]] = field(default_factory=dict)  # axes that every access indexes by the split loop
     written: set[Buffer] = field(default_factory=set)
     checks: bool = False
     checks_empty: bool = False  # whether an axis may lack even the element 0 that stands in for a bad index
-    has_owners: bool = False  # whether each thread works on the weights that it owns
+    is_sharded: bool = False  # whether each thread works on the weights that it owns
 
     @property
     def kernels(self) -> list[Kernel]:
@@ -95,16 +95,16 @@ class Stage:
         return max(run.block or 0 for run in self.runs) or None
 
 
-def slots_per_turn(nest: Nest, schedule: Schedule) -> float:
-    return schedule.cost / nominal_turns((*nest.loops, *nest.inner_loops))
+def cost_per_iteration(nest: Nest, schedule: Schedule) -> float:
+    return schedule.cost / hinted_trip_count((*nest.loops, *nest.inner_loops))
 
 
-def all_turns(nest: Nest) -> Size:
+def total_trip_count(nest: Nest) -> Size:
     return product(loop.extent for loop in (*nest.loops, *nest.inner_loops))
 
 
 def is_tiny(nest: Nest, schedule: Schedule) -> bool:
-    return schedule.cost < TINY_SLOTS and isinstance(all_turns(nest), int)
+    return schedule.cost < TINY_COST and isinstance(total_trip_count(nest), int)
 
 
 def wants_unrolling(nest: Nest, schedule: Schedule) -> bool:

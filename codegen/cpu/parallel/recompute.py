@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import replace
 
-from ...ir.index import nominal, product
+from ...ir.index import product, size_hint
 from ...ir.loops import Access, Apply, Buffer, Expression, Load, Nest, load
 from ...passes.fuse import without_unread_stores
-from ..schedule.costs import OP_SLOTS, ROUTINE_SLOTS
+from ..schedule.costs import OP_COST, ROUTINE_COST
 from ..schedule.schedules import Schedule
 from ..schedule.search import Scheduled
 from .kernels import Kernel, Stage
 
-MOST_SLOTS = 16  # for each vector; fetching one from afar costs about as much
+MOST_COST = 16  # for each vector; fetching one from afar costs about as much
 FEWEST_ELEMENTS = 4096  # in one sample; a batch of smaller ones stays in the cache
 
 
@@ -42,7 +42,7 @@ def recomputed(scheduled: Scheduled, stages: list[Stage]) -> Scheduled | None:
     if len(schedules) == len(scheduled.schedules):
         return None
     pruned = {new: schedules[old] for old, new in without_unread_stores(list(schedules)).items()}
-    return Scheduled(replace(scheduled.routine, nests=tuple(pruned)), pruned, layouts)
+    return Scheduled(replace(scheduled.loop_program, nests=tuple(pruned)), pruned, layouts)
 
 
 def _makers(buffer: Buffer, writers: dict[Buffer, list[Kernel]], stage: Stage, read: set[Buffer]) -> list[Kernel]:
@@ -61,13 +61,13 @@ def _makers(buffer: Buffer, writers: dict[Buffer, list[Kernel]], stage: Stage, r
             return []
         if any(_is_large(access.buffer) and access.buffer not in read for access in nest.reads):
             return []
-        if sum(OP_SLOTS.get(x.name, ROUTINE_SLOTS) for x in nest.expressions if isinstance(x, Apply)) > MOST_SLOTS:
+        if sum(OP_COST.get(x.name, ROUTINE_COST) for x in nest.expressions if isinstance(x, Apply)) > MOST_COST:
             return []
     return kernels if sum(bool(kernel.nests[0].reads) for kernel in kernels) == 1 else []
 
 
 def _is_large(buffer: Buffer) -> bool:
-    return nominal(product(extent for extent in buffer.shape if isinstance(extent, int))) >= FEWEST_ELEMENTS
+    return size_hint(product(extent for extent in buffer.shape if isinstance(extent, int))) >= FEWEST_ELEMENTS
 
 
 def _moved(nest: Nest, twins: dict[Buffer, Buffer]) -> Nest:

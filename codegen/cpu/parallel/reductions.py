@@ -9,26 +9,26 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ...ir.index import Index, Loop, Symbol, nominal
+from ...ir.index import Index, Loop, Symbol, size_hint
 from ...ir.loops import (
     Access,
     Apply,
     Buffer,
     Expression,
+    LoopProgram,
     Nest,
     Number,
-    Parts,
-    Routine,
+    Reduction,
+    SplitReduction,
     Store,
-    Total,
     axes_of,
+    hinted_trip_count,
     load,
-    nominal_turns,
 )
 from ...kernels.names import COMBINERS
 from ...kernels.printer import accumulator_dtype
 from ...passes.order import row_loop
-from ..schedule.costs import Costs, shares_work_within
+from ..schedule.costs import CostModel, shares_work_within
 
 PART = Symbol("part", 0)  # the task's number
 FRESH = Symbol("fresh", 0, 1)  # whether this is the task's first block
@@ -37,44 +37,44 @@ FEW_TOTALS = 1 << 14  # so few cost nothing to keep for each task
 LONG_SUM = 1 << 16
 
 
-def in_parts(routine: Routine, costs: Costs) -> Routine:
+def in_parts(loop_program: LoopProgram, costs: CostModel) -> LoopProgram:
     nests: list[Nest] = []
-    for nest in routine.nests:
-        own = costs.own_loop(nest) if nest.is_product else None
+    for nest in loop_program.nests:
+        own = costs.sharded_loop(nest) if nest.is_matmul else None
         loop = own or _shared_loop(nest, costs)
         if loop and loop in nest.inner_loops:
             count = Symbol(f"parts{len(nests)}", 0, MOST_PARTS, costs.threads)
-            nests += _cut(nest, Parts(loop, count, of_samples=not own))
+            nests += _cut(nest, SplitReduction(loop, count, of_samples=not own))
         else:
             nests.append(nest)
-    return replace(routine, nests=tuple(nests))
+    return replace(loop_program, nests=tuple(nests))
 
 
-def _shared_loop(nest: Nest, costs: Costs) -> Loop | None:
+def _shared_loop(nest: Nest, costs: CostModel) -> Loop | None:
     """The inner loop that tasks should share, if any."""
-    if not nest.totals or not nest.inner_loops or nest.within or row_loop(nest):
+    if not nest.reductions or not nest.inner_loops or nest.within or row_loop(nest):
         return None
-    totals = nominal_turns(nest.loops)
+    reductions = hinted_trip_count(nest.loops)
     loop = next((each for each in nest.inner_loops if isinstance(each.extent, Index)), None)
     if loop is None:
-        is_long = totals < 64 and nominal_turns(nest.inner_loops) >= LONG_SUM
-        return max(nest.inner_loops, key=lambda each: nominal(each.extent)) if is_long else None
+        is_long = reductions < 64 and hinted_trip_count(nest.inner_loops) >= LONG_SUM
+        return max(nest.inner_loops, key=lambda each: size_hint(each.extent)) if is_long else None
     if shares_work_within(nest, loop):
-        return loop if totals * 4 <= costs.target.level2_bytes else None
-    return loop if totals <= FEW_TOTALS and costs.is_many(loop) else None
+        return loop if reductions * 4 <= costs.target.level2_bytes else None
+    return loop if reductions <= FEW_TOTALS and costs.is_many(loop) else None
 
 
-def _cut(nest: Nest, parts: Parts) -> Iterator[Nest]:
+def _cut(nest: Nest, parts: SplitReduction) -> Iterator[Nest]:
     shape, index = axes_of(nest.loops)
     part, stores = Loop(parts.count.index), []
     combined: dict[Expression, Expression] = {}
-    for total in nest.totals:
+    for total in nest.reductions:
         kind, dtype = total.kind.replace("dot", "sum"), accumulator_dtype(total, LONG_SUM)
         buffer = Buffer(f"part of a {kind}", dtype, (parts.count.index, *shape))
         own, new = Access(buffer, (PART.index, *index)), _cast(total, dtype)
         both = Apply(dtype, (load(own), new), COMBINERS[kind])
         stores.append(Store(own, Apply(dtype, (Number("bool", (), FRESH.index), new, both), "where")))
-        combined[total] = _cast(Total(dtype, (load(Access(buffer, (part.index, *index))),), kind), total.dtype)
+        combined[total] = _cast(Reduction(dtype, (load(Access(buffer, (part.index, *index))),), kind), total.dtype)
     yield replace(nest, stores=tuple(stores), parts=parts)
     yield Nest(nest.loops, nest.replacing(combined).stores, (part,), origins=nest.origins)
 

@@ -6,7 +6,7 @@ A block then stays in the cache from being zeroed to being read, and the table a
 from __future__ import annotations
 
 from ...ir.index import Loop, Size, leaves, terms
-from ...ir.loops import Lookup, Nest
+from ...ir.loops import IndirectIndex, Nest
 
 MOST_BLOCKS = 128  # every block looks at every entry's index
 TESTED_AT_ONCE = 32  # indices
@@ -15,7 +15,7 @@ TESTED_AT_ONCE = 32  # indices
 class Route(Loop):
     """Stands for the first axis of a scatter's target. Nothing counts through it: `place` says where a turn lands."""
 
-    def __init__(self, extent: Size, lookup: Lookup) -> None:
+    def __init__(self, extent: Size, lookup: IndirectIndex) -> None:
         super().__init__(extent)
         self.place, self.indices = lookup.index, lookup.access
 
@@ -27,6 +27,6 @@ def route(nest: Nest) -> Route | None:
     if any(loop in leaves(target.index[0]) for loop in nest.loops if loop not in nest.ordered):
         return None
     match terms(target.index[0]):
-        case [((Lookup() as lookup,), 1)] if isinstance(target.buffer.shape[0], int):
+        case [((IndirectIndex() as lookup,), 1)] if isinstance(target.buffer.shape[0], int):
             return Route(target.buffer.shape[0], lookup)
     return None

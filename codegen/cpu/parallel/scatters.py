@@ -7,7 +7,20 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ...ir.index import Loop, Size, ceiling, interned, leaves, product, terms
-from ...ir.loops import Access, Apply, Buffer, Expression, Load, Lookup, Nest, Number, Routine, Store, axes_of, load
+from ...ir.loops import (
+    Access,
+    Apply,
+    Buffer,
+    Expression,
+    IndirectIndex,
+    Load,
+    LoopProgram,
+    Nest,
+    Number,
+    Store,
+    axes_of,
+    load,
+)
 from ...passes.padding import placing, zeroing
 from ...passes.scatter import LONGEST_FLOAT32_RUN, may_crowd, sums_before_update
 from ...passes.views import reshaped_index
@@ -44,12 +57,12 @@ class CountedScatter(Nest):
         return Nest(self.loops, (Store(self.wide_sum, total), Store(store.access, Apply("float32", (total,), "cast"))))
 
 
-def with_accurate_scatters(routine: Routine) -> Routine:
+def with_accurate_scatters(loop_program: LoopProgram) -> LoopProgram:
     """Takes nests as lowering leaves them."""
     nests: list[Nest] = []
-    for nest in routine.nests:
+    for nest in loop_program.nests:
         addend = _float32_addend(nest)
-        if addend and nest.patches and sums_before_update(_colliding(nest)):
+        if addend and nest.updates_in_place and sums_before_update(_colliding(nest)):
             nests += (replace(each, origins=nest.origins) for each in _summed_first(nest, addend))
         elif addend and not nest.is_spread and may_crowd(_colliding(nest)):
             *counting, scatter = (replace(x, within=nest.within, origins=nest.origins) for x in _counted(nest))
@@ -58,7 +71,7 @@ def with_accurate_scatters(routine: Routine) -> Routine:
             nests[len(nests) - fills :] = [*counting, *nests[len(nests) - fills :], scatter]
         else:
             nests.append(nest)
-    return replace(routine, nests=tuple(nests))
+    return replace(loop_program, nests=tuple(nests))
 
 
 def _float32_addend(nest: Nest) -> Expression | None:
@@ -70,7 +83,7 @@ def _float32_addend(nest: Nest) -> Expression | None:
 
 def _looked_up(target: Access) -> set[Loop]:
     """The loops on which the indices that are read from memory depend."""
-    lookups = (atom for atom in target.leaves if isinstance(atom, Lookup))
+    lookups = (atom for atom in target.leaves if isinstance(atom, IndirectIndex))
     return {atom for lookup in lookups for atom in lookup.leaves if isinstance(atom, Loop)}
 
 
@@ -116,7 +129,7 @@ def _counted(nest: Nest) -> Iterator[Nest]:
     yield Nest(entries, stores, ordered=frozenset(entries))
 
     most, (row, across) = ceiling(product(shape), CROWDED), axes_of(columns)
-    number = interned(Lookup, tally, CROWDED + most) - CROWDED
+    number = interned(IndirectIndex, tally, CROWDED + most) - CROWDED
     wide_sum = Access(Buffer("wide sum", "float64", (most, *row)), (number, *across))
     yield CountedScatter(
         nest.loops,
@@ -144,7 +157,7 @@ def _summed_first(nest: Nest, addend: Expression) -> Iterator[Nest]:
     row, across = axes_of(columns)
     sums = Buffer("sum", "float64", (count, *row))
     yield from zeroing(sums, ())
-    led = Access(sums, (interned(Lookup, leader, count), *across))
+    led = Access(sums, (interned(IndirectIndex, leader, count), *across))
     yield placing(nest.loops, led, Apply("float64", (addend,), "cast"), set(entries), adds=True)
     total = Apply("float32", (load(Access(sums, (number, *across))),), "cast")
     yield replace(nest, stores=(Store(target, Apply("float32", (load(target), total), "add")),))

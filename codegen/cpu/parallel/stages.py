@@ -7,15 +7,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ...ir.index import Loop, bounds, nominal
-from ...ir.loops import Body, Buffer, Check, Nest, Repeat, nominal_turns, units
+from ...ir.index import Loop, bounds, size_hint
+from ...ir.loops import Buffer, Check, LoopBody, Nest, SequentialLoop, hinted_trip_count, units
 from ..emit.printer import is_far
-from ..schedule.costs import Costs, shares_work_within
+from ..schedule.costs import CostModel, shares_work_within
 from ..schedule.lanes import stride
-from ..schedule.schedules import SLOTS_WORTH_THREADS, Schedule, Sweep, Tiling, Transposition
+from ..schedule.schedules import COST_WORTH_THREADS, Schedule, Tiling, Transposition, VectorLoop
 from ..schedule.search import Scheduled
 from .blocks import cut_into_blocks
-from .kernels import Kernel, Run, Stage, all_turns, is_tiny, slots_per_turn
+from .kernels import BlockGroup, Kernel, Stage, cost_per_iteration, is_tiny, total_trip_count
 from .routing import Route, route
 
 LARGEST_JOINT_KERNEL = 300  # expressions
@@ -24,14 +24,14 @@ LARGEST_ON_STACK = 1024  # bytes
 
 
 class _Planner:
-    def __init__(self, scheduled: Scheduled, costs: Costs) -> None:
-        self.scheduled, self.costs = scheduled, replace(costs, owners=(owners := dict(costs.owners)))
-        for nest in scheduled.routine.nests:  # a repacked copy has its source's owners
-            if len(nest.expressions) == 1 and (loop := costs.own_loop(nest)) and loop.index in nest.writes[0].index:
-                owners.setdefault(nest.writes[0].buffer, nest.writes[0].index.index(loop.index))
+    def __init__(self, scheduled: Scheduled, costs: CostModel) -> None:
+        self.scheduled, self.costs = scheduled, replace(costs, shards=(shards := dict(costs.shards)))
+        for nest in scheduled.loop_program.nests:  # a repacked copy has its source's owners
+            if len(nest.expressions) == 1 and (loop := costs.sharded_loop(nest)) and loop.index in nest.writes[0].index:
+                shards.setdefault(nest.writes[0].buffer, nest.writes[0].index.index(loop.index))
         self.stages: list[Stage] = []
 
-    def place_all(self, nests: Sequence[Nest], within: tuple[Repeat, ...]) -> None:
+    def place_all(self, nests: Sequence[Nest], within: tuple[SequentialLoop, ...]) -> None:
         for unit in units(nests, len(within)):
             if isinstance(unit, Nest):
                 self.place(unit)
@@ -40,7 +40,7 @@ class _Planner:
             else:
                 self.place_all(unit.nests, unit.nests[0].within[: len(within) + 1])
 
-    def whole_repeat(self, body: Body, within: tuple[Repeat, ...]) -> Stage | None:
+    def whole_repeat(self, body: LoopBody, within: tuple[SequentialLoop, ...]) -> Stage | None:
         """A stage in which each task takes its own samples through all the steps, if samples never meet."""
         if all(is_tiny(nest, self.scheduled.schedules[nest]) for nest in body.nests):
             return None
@@ -54,13 +54,13 @@ class _Planner:
     def place(self, nest: Nest) -> None:
         schedule, splits = self.scheduled.schedules[nest], self.splits(nest)
         last = self.stages[-1] if self.stages and self.stages[-1].within == nest.within else None
-        is_owned = bool(splits) and splits[0] is self.costs.own_loop(nest)
-        most_slots = slots_per_turn(nest, schedule) * bounds(all_turns(nest))[1]
+        is_owned = bool(splits) and splits[0] is self.costs.sharded_loop(nest)
+        most_slots = cost_per_iteration(nest, schedule) * bounds(total_trip_count(nest))[1]
         # A transposition reads weights that other cores hold. Each of its reader's threads should make its own part.
-        large = most_slots * (8 if isinstance(schedule, Transposition) else 1) > SLOTS_WORTH_THREADS
+        large = most_slots * (8 if isinstance(schedule, Transposition) else 1) > COST_WORTH_THREADS
         insists = is_owned or bool(self.costs.sample_loop(nest)) or (large and isinstance(schedule, Tiling))
         joinable = splits[:1] if insists else splits
-        if last and large and not is_owned and not self.costs.sample_loop(nest) and schedule.cost > SLOTS_WORTH_THREADS:
+        if last and large and not is_owned and not self.costs.sample_loop(nest) and schedule.cost > COST_WORTH_THREADS:
             best = self.evenness(nest, splits[0]) if splits else 0
             joinable = [loop for loop in splits[:1] if self.evenness(nest, loop, last.granule) >= 0.8 * best]
         if last and (by_target := route(nest)) and self.is_table_of(last, nest.writes[0].buffer):
@@ -73,11 +73,11 @@ class _Planner:
                 if not last or last.extent is not None:
                     self.stages.append(Stage(nest.within))
                 self.stages[-1].runs[0].kernels.append(Kernel((nest,)))
-        self.stages[-1].has_owners |= is_owned
+        self.stages[-1].is_sharded |= is_owned
 
     def is_table_of(self, stage: Stage, buffer: Buffer) -> bool:
         """Whether the stage has begun to write a buffer that is too large for the cache."""
-        return buffer in stage.written and nominal(self.scheduled.bytes(buffer)) > self.costs.target.level2_bytes
+        return buffer in stage.written and size_hint(self.scheduled.bytes(buffer)) > self.costs.target.level2_bytes
 
     def join(self, stage: Stage, nest: Nest, loop: Loop) -> bool:
         """Add the nest, split along `loop`, if it would depend on no other task's work, nor they on its."""
@@ -93,7 +93,7 @@ class _Planner:
             return False
         needs_rows = self.needs_rows(nest, loop)
         if {needs_rows, stage.runs[-1].needs_rows} == {True, False} and not nest.within:
-            stage.runs.append(Run())
+            stage.runs.append(BlockGroup())
         run = stage.runs[-1]
         run.kernels.append(Kernel((nest,), loop))
         run.needs_rows = run.needs_rows if needs_rows is None else needs_rows
@@ -106,16 +106,16 @@ class _Planner:
 
     def needs_rows(self, nest: Nest, loop: Loop) -> bool | None:
         """Whether only many samples at once can pay for fetching a product's weights, or one alone does."""
-        if not nest.is_product:
+        if not nest.is_matmul:
             return None
         if shares_work_within(nest, loop):
             return False
         weights = (access.buffer for access in nest.reads if loop not in access.leaves)
-        return sum(nominal(self.scheduled.bytes(each)) for each in weights) > self.costs.target.level1_bytes or None
+        return sum(size_hint(self.scheduled.bytes(each)) for each in weights) > self.costs.target.level1_bytes or None
 
     def evenness(self, nest: Nest, loop: Loop, granule: int = 1) -> float:
         """How busy the threads are, on average, if they share out `loop`."""
-        pieces = math.ceil(nominal(loop.extent) / math.lcm(granule, _granule(self.scheduled.schedules[nest], loop)))
+        pieces = math.ceil(size_hint(loop.extent) / math.lcm(granule, _granule(self.scheduled.schedules[nest], loop)))
         return pieces / (math.ceil(pieces / self.costs.threads) * self.costs.threads or 1)
 
     def splits(self, nest: Nest) -> list[Loop]:
@@ -123,18 +123,18 @@ class _Planner:
         schedule = self.scheduled.schedules[nest]
 
         # So few weights are cheaper for every thread to read than their results are to pass on.
-        is_shallow = nest.is_product and nominal_turns(nest.inner_loops) < SHALLOW_PRODUCT
+        is_shallow = nest.is_matmul and hinted_trip_count(nest.inner_loops) < SHALLOW_PRODUCT
 
         def rank(loop: Loop) -> tuple[float, ...]:
             # A thread that keeps its columns of the weights keeps them in its cache from call to call.
             by_columns = (
-                not isinstance(schedule, Sweep) and loop is schedule.lanes.loop and isinstance(loop.extent, int)
+                not isinstance(schedule, VectorLoop) and loop is schedule.lanes.loop and isinstance(loop.extent, int)
             )
             balance = min(self.evenness(nest, loop), 0.9) * (1.3 if by_columns and not is_shallow else 1)
             return (
                 loop is self.costs.sample_loop(nest),
-                loop is self.costs.own_loop(nest),
-                loop.extent in self.costs.owned_extents and self.evenness(nest, loop) >= 0.75,
+                loop is self.costs.sharded_loop(nest),
+                loop.extent in self.costs.sharded_extents and self.evenness(nest, loop) >= 0.75,
                 balance,
                 stride(nest, loop, schedule.lanes, self.scheduled.layouts),
             )
@@ -143,10 +143,10 @@ class _Planner:
         return sorted(free, key=rank, reverse=True)
 
 
-def plan_stages(scheduled: Scheduled, costs: Costs) -> list[Stage]:
+def plan_stages(scheduled: Scheduled, costs: CostModel) -> list[Stage]:
     planner = _Planner(scheduled, costs)
-    planner.place_all(scheduled.routine.nests, ())
-    uses = Counter(buffer for nest in scheduled.routine.nests for buffer in nest.buffers)
+    planner.place_all(scheduled.loop_program.nests, ())
+    uses = Counter(buffer for nest in scheduled.loop_program.nests for buffer in nest.buffers)
     for stage in planner.stages:
         if stage.extent is None:
             stage.runs[0].kernels = list(_joined([kernel.nests[0] for kernel in stage.kernels], uses, scheduled))
@@ -155,10 +155,10 @@ def plan_stages(scheduled: Scheduled, costs: Costs) -> list[Stage]:
     return planner.stages
 
 
-def _wants_blocks(stage: Stage, scheduled: Scheduled, costs: Costs) -> bool:
+def _wants_blocks(stage: Stage, scheduled: Scheduled, costs: CostModel) -> bool:
     """Whether it runs over samples, over a table's rows, or over a large copy that only sweeps read."""
     kinds = {type(scheduled.schedules[nest]) for nest in stage.nests}
-    if kinds == {Transposition, Sweep} and any(map(is_far, stage.written)):
+    if kinds == {Transposition, VectorLoop} and any(map(is_far, stage.written)):
         return True
     return any(x.split is costs.sample_loop(x.nests[0]) or isinstance(x.split, Route) for x in stage.kernels)
 

@@ -24,7 +24,7 @@ class Clip:
 def clips(nest: Nest, tiled: Collection[Loop | None]) -> tuple[Clip, ...]:
     """A clip holds for a whole tile, so it cannot depend on the `tiled` loops."""
     found = {}
-    for access in loads(nest.totals[0].operands):
+    for access in loads(nest.reductions[0].operands):
         for place, (low, high) in zip(access.index, access.buffer.support, strict=False):
             inner, outer = ([loop for loop in each if loop in leaves(place)] for each in (nest.inner_loops, nest.loops))
             if len(inner) != 1 or len(outer) != 1 or len(leaves(place)) != 2 or outer[0] in tiled:

@@ -10,21 +10,21 @@ from functools import cached_property
 import numpy as np
 
 from ....runtime.values.layout import Layout
-from ...ir.index import Index, Loop, Size, as_loop, bounds, nominal, product
-from ...ir.loops import Access, Apply, Buffer, Check, Expression, Load, Nest, Store, loads, nominal_turns
+from ...ir.index import Index, Loop, Size, as_loop, bounds, product, size_hint
+from ...ir.loops import Access, Apply, Buffer, Check, Expression, Load, Nest, Store, hinted_trip_count, loads
 from ...target import Target
 from .clipping import clips
 from .lanes import Lanes, Pattern, offset, pattern, short_step
-from .schedules import SLOTS_WORTH_THREADS, Sweep, Tiling, Transposition
+from .schedules import COST_WORTH_THREADS, Tiling, Transposition, VectorLoop
 
 _SIMPLE = (
     "add sub mul neg abs sign eq neq lt le isnan isinf and or xor invert shift_left shift_right where relu cast "
     "maximum minimum floor ceil trunc rint"
 )
-OP_SLOTS = {**dict.fromkeys(_SIMPLE.split(), 1), "div": 6, "sqrt": 8}
-ROUTINE_SLOTS = 25  # exp, tanh and the like
-LOOP_SLOTS = 2
-LOOKUP_SLOTS = 2
+OP_COST = {**dict.fromkeys(_SIMPLE.split(), 1), "div": 6, "sqrt": 8}
+ROUTINE_COST = 25  # exp, tanh and the like
+LOOP_COST = 2
+LOOKUP_COST = 2
 ADDITION_LATENCY = 8  # a long sum into one accumulator can go no faster
 OVERLAPPED_TURNS = 16  # shorter sums overlap with the next ones
 LEVEL2_SLOTS = 2.5  # to fetch a vector from the second cache level
@@ -38,18 +38,18 @@ MOST_ROW_POINTERS = 8  # rows that are no fixed distance apart each take an inte
 
 
 @dataclass(frozen=True)
-class Costs:
+class CostModel:
     """The cost model for one machine. `few` is the most rows that a batch has before threads split it by rows."""
 
     target: Target
     threads: int
     few: int
-    owners: Mapping[Buffer, int] = field(default_factory=dict)  # see `owners.py`
+    shards: Mapping[Buffer, int] = field(default_factory=dict)  # see `shards.py`
 
     def width(self, nest: Nest) -> int:
         """The lanes that fill a register with the nest's widest float."""
         dtypes = {each.dtype for each in nest.expressions if each.dtype.startswith("float")}
-        dtypes |= {total.dtype for total in nest.totals if total.kind == "dot"}
+        dtypes |= {total.dtype for total in nest.reductions if total.kind == "dot"}
         return self.target.lanes(max([4, *(np.dtype(dtype).itemsize for dtype in dtypes)]))
 
     def is_many(self, loop: Loop) -> bool:
@@ -63,42 +63,42 @@ class Costs:
         return next((loop for loop in free if self.is_many(loop) or shares_work_within(nest, loop)), None)
 
     @cached_property
-    def owned_extents(self) -> set[Size]:
-        return {buffer.shape[axis] for buffer, axis in self.owners.items()}
+    def sharded_extents(self) -> set[Size]:
+        return {buffer.shape[axis] for buffer, axis in self.shards.items()}
 
-    def own_loop(self, nest: Nest) -> Loop | None:
+    def sharded_loop(self, nest: Nest) -> Loop | None:
         """The loop along which threads own the weights that the nest touches."""
         if nest.parts and not nest.parts.of_samples:
             return nest.parts.loop
-        owned = (x.index[self.owners[x.buffer]] for x in (*nest.writes, *nest.reads) if x.buffer in self.owners)
+        owned = (x.index[self.shards[x.buffer]] for x in (*nest.writes, *nest.reads) if x.buffer in self.shards)
         return next(filter(None, map(as_loop, owned)), None)
 
-    def sweep(self, nest: Nest, lanes: Lanes | None, layouts: Mapping[Buffer, Layout]) -> Sweep:
+    def sweep(self, nest: Nest, lanes: Lanes | None, layouts: Mapping[Buffer, Layout]) -> VectorLoop:
         cost = self._statements(nest.epilogue, nest.stores, lanes if _among(lanes, nest.loops) else None, layouts)
         if nest.inner_loops:
             turns = _turns(nest.inner_loops, lanes)
             body = self._statements(nest.body, nest.inner_stores, lanes, layouts)
-            body += sum(self._registers(total.dtype, lanes) for total in nest.totals)
-            body += len(nest.lookups) * LOOKUP_SLOTS
+            body += sum(self._registers(total.dtype, lanes) for total in nest.reductions)
+            body += len(nest.lookups) * LOOKUP_COST
             cost += turns * max(body, ADDITION_LATENCY * (turns > OVERLAPPED_TURNS))
             if lanes and _among(lanes, nest.inner_loops):
-                cost += len(nest.totals) * (2 * math.log2(lanes.width) + 2 * lanes.ragged * turns)
-        return Sweep(cost * _turns(nest.loops, lanes), lanes)
+                cost += len(nest.reductions) * (2 * math.log2(lanes.width) + 2 * lanes.has_tail * turns)
+        return VectorLoop(cost * _turns(nest.loops, lanes), lanes)
 
     def tilings(self, nest: Nest, lanes: Lanes, wide: int, layouts: Mapping[Buffer, Layout]) -> Iterator[Tiling]:
-        operands = list(loads(nest.totals[0].operands))
+        operands = list(loads(nest.reductions[0].operands))
         epilogue = self._statements(nest.epilogue, nest.stores, lanes, layouts) * _turns(nest.loops, lanes)
         columns, most_depth = _turns([lanes.loop], lanes), bounds(product(x.extent for x in nest.inner_loops))[1]
         row_loops: list[Loop | None] = [loop for loop in nest.loops if loop not in operands[wide].leaves]
         # Owners' columns end at the same place in every kernel, whatever its tile.
-        sharers = self.threads if lanes.loop.extent in self.owned_extents else 1
+        sharers = self.threads if lanes.loop.extent in self.sharded_extents else 1
         share = math.ceil(columns / sharers)
         most_vectors = MOST_OWNED_VECTORS if sharers > 1 and nest.commits else MOST_TILE_VECTORS
         for row_loop in row_loops or [None]:
-            height, clipped = nominal_turns([row_loop] if row_loop else []), clips(nest, (row_loop, lanes.loop))
+            height, clipped = hinted_trip_count([row_loop] if row_loop else []), clips(nest, (row_loop, lanes.loop))
             in_few = row_loop is self.sample_loop(nest) and row_loop and shares_work_within(nest, row_loop)
-            depth = nominal_turns(nest.inner_loops) * math.prod(clip.share for clip in clipped)
-            repeats = nominal_turns(loop for loop in nest.loops if loop not in (row_loop, lanes.loop))
+            depth = hinted_trip_count(nest.inner_loops) * math.prod(clip.share for clip in clipped)
+            repeats = hinted_trip_count(loop for loop in nest.loops if loop not in (row_loop, lanes.loop))
             narrow = operands[1 - wide]
             regular = _evenly_spaced(narrow, layouts.get(narrow.buffer), row_loop)
             for vectors in range(1, min(share, most_vectors) + 1):
@@ -113,8 +113,8 @@ class Costs:
                 is_deep = most_depth > 4 * block and down > 1 and not clipped and not nest.parts
                 cached = down > 1 and depth * vectors * self.target.vector_bytes < self.target.level1_bytes // 2
                 fetch = rows + vectors * (1 if cached else LEVEL2_SLOTS)
-                step = max(rows * vectors, fetch, ADDITION_LATENCY) + (fetch + LOOP_SLOTS) / 8
-                cost = repeats * down * across * (depth * step + 3 * rows * vectors + 10 * LOOP_SLOTS) + epilogue
+                step = max(rows * vectors, fetch, ADDITION_LATENCY) + (fetch + LOOP_COST) / 8
+                cost = repeats * down * across * (depth * step + 3 * rows * vectors + 10 * LOOP_COST) + epilogue
                 yield Tiling(
                     cost * self._imbalance(nest, cost, across),
                     lanes,
@@ -129,13 +129,15 @@ class Costs:
 
     def transposition(self, nest: Nest, lanes: Lanes, source_lanes: Lanes) -> Transposition:
         squares = (
-            _turns(nest.loops, lanes) / nominal_turns([source_lanes.loop]) * _turns([source_lanes.loop], source_lanes)
+            _turns(nest.loops, lanes)
+            / hinted_trip_count([source_lanes.loop])
+            * _turns([source_lanes.loop], source_lanes)
         )
         return Transposition(squares * lanes.width * (4 + math.log2(lanes.width)), lanes, source_lanes)
 
     def _imbalance(self, nest: Nest, cost: float, panels: int) -> float:
         """What a product loses if its panels of columns do not go evenly to the threads."""
-        if cost < SLOTS_WORTH_THREADS or self.sample_loop(nest) or self.own_loop(nest):
+        if cost < COST_WORTH_THREADS or self.sample_loop(nest) or self.sharded_loop(nest):
             return 1
         return min(math.ceil(panels / self.threads) * self.threads / panels, 1.3)
 
@@ -150,12 +152,12 @@ class Costs:
         cost += sum(self._access(store.access, lanes, layouts, is_load=False) for store in stores)
         for each in expressions:
             if isinstance(each, Apply):
-                cost += OP_SLOTS.get(each.name, ROUTINE_SLOTS) * self._registers(each.operands[-1].dtype, lanes)
+                cost += OP_COST.get(each.name, ROUTINE_COST) * self._registers(each.operands[-1].dtype, lanes)
             elif isinstance(each, Check):
                 cost += 6 * self._registers(each.dtype, lanes)
             elif not isinstance(each, Load):
                 cost += 0.5
-        return cost + LOOP_SLOTS
+        return cost + LOOP_COST
 
     def _access(self, access: Access, lanes: Lanes | None, layouts: Mapping[Buffer, Layout], is_load: bool) -> float:
         if lanes is None or lanes.loop not in access.leaves:
@@ -177,12 +179,12 @@ class Costs:
 
 def shares_work_within(nest: Nest, samples: Loop) -> bool:
     """Whether a single turn of `samples` is work enough, as an image is: a product finds its reuse inside it."""
-    if not nest.is_product:
+    if not nest.is_matmul:
         shapes = (access.buffer.shape for access in (*nest.reads, *nest.writes) if samples.index in access.index)
-        largest = max((nominal(product(shape)) for shape in shapes if len(shape) > 2), default=0)
-        return largest >= LEAST_RICH_SAMPLE * nominal_turns([samples])
+        largest = max((size_hint(product(shape)) for shape in shapes if len(shape) > 2), default=0)
+        return largest >= LEAST_RICH_SAMPLE * hinted_trip_count([samples])
 
-    return all(_role(nest, samples)) or nominal_turns(places(nest, samples)) >= LEAST_REUSE
+    return all(_role(nest, samples)) or hinted_trip_count(places(nest, samples)) >= LEAST_REUSE
 
 
 def places(nest: Nest, samples: Loop) -> list[Loop]:
@@ -192,7 +194,7 @@ def places(nest: Nest, samples: Loop) -> list[Loop]:
 
 
 def _role(nest: Nest, loop: Loop) -> tuple[bool, ...]:
-    return (loop in nest.loops, *(loop in access.leaves for access in loads(nest.totals[0].operands)))
+    return (loop in nest.loops, *(loop in access.leaves for access in loads(nest.reductions[0].operands)))
 
 
 def _among(lanes: Lanes | None, loops: Sequence[Loop]) -> bool:
@@ -201,7 +203,7 @@ def _among(lanes: Lanes | None, loops: Sequence[Loop]) -> bool:
 
 def _turns(loops: Iterable[Loop], lanes: Lanes | None) -> int:
     steps = ((loop, lanes.width if lanes and loop is lanes.loop else 1) for loop in loops)
-    return math.prod(max(math.ceil(nominal(loop.extent) / step), 1) for loop, step in steps)
+    return math.prod(max(math.ceil(size_hint(loop.extent) / step), 1) for loop, step in steps)
 
 
 def _evenly_spaced(access: Access, layout: Layout | None, loop: Loop | None) -> bool:

@@ -8,8 +8,8 @@ from enum import Enum, auto
 from functools import cached_property, lru_cache
 
 from ....runtime.values.layout import Layout
-from ...ir.index import Loop, Size, bounds, ceiling, leaves, nominal, split_multiples, substitute
-from ...ir.loops import Access, Buffer, Lookup, Nest
+from ...ir.index import Loop, Size, bounds, ceiling, leaves, size_hint, split_multiples, substitute
+from ...ir.loops import Access, Buffer, IndirectIndex, Nest
 
 LONGEST_SHORT_STEP = 4
 
@@ -39,7 +39,7 @@ class Lanes:
         return {self.loop: self.first + self.lane.index}
 
     @cached_property
-    def ragged(self) -> bool:
+    def has_tail(self) -> bool:
         """Whether the last vector may be short."""
         return self.loop.extent % self.width != 0
 
@@ -67,8 +67,8 @@ def stride(nest: Nest, loop: Loop, lanes: Lanes | None, layouts: Mapping[Buffer,
     step, moved = lanes.width if lanes and loop is lanes.loop else 1, 0
     for access in (*nest.reads, *nest.writes):
         place = offset(access, layouts[access.buffer])
-        moves = {atom: 1 for atom in leaves(place) if isinstance(atom, Lookup) and loop in atom.leaves}
-        moved += abs(nominal(substitute(place, moves | {loop: step})) - nominal(place)) * access.buffer.itemsize
+        moves = {atom: 1 for atom in leaves(place) if isinstance(atom, IndirectIndex) and loop in atom.leaves}
+        moved += abs(size_hint(substitute(place, moves | {loop: step})) - size_hint(place)) * access.buffer.itemsize
     return moved
 
 
@@ -94,4 +94,4 @@ def pattern(access: Access, layout: Layout, lanes: Lanes | None) -> Pattern:
         and access.index[fastest] == lanes.values[lanes.loop]
         and access.buffer.shape[fastest] == lanes.loop.extent
     )
-    return Pattern.WHOLE if padded or not lanes.ragged else Pattern.MASKED
+    return Pattern.WHOLE if padded or not lanes.has_tail else Pattern.MASKED

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from ....dsl.graph import postorder
 from ....runtime.values.layout import Layout
-from ...ir.index import Index, Loop, as_loop, leaves, nominal, product
-from ...ir.loops import Access, Buffer, Nest, Routine, loads
+from ...ir.index import Index, Loop, as_loop, leaves, product, size_hint
+from ...ir.loops import Access, Buffer, LoopProgram, Nest, loads
 from ...target import KIB, Target
 from .lanes import fitting_width
 
@@ -17,26 +17,26 @@ SHORTEST_PADDED_ROW = 100  # of a matrix that is updated
 LARGEST_PADDED_VECTOR = 1 << 16  # a longer variable gains nothing from padding, and may be data that is only borrowed
 
 
-def fixed_layouts(routine: Routine, given: Mapping[Buffer, Layout], target: Target) -> dict[Buffer, Layout]:
+def fixed_layouts(loop_program: LoopProgram, given: Mapping[Buffer, Layout], target: Target) -> dict[Buffer, Layout]:
     """The layouts of all operands, and of the temporaries that go element by element with a packed variable.
 
     None depends on the batch or the threads, so that every function of a model finds its weights as it wants them.
     """
-    layouts = {each: Layout.plain(len(each.shape)) for each in routine.operands if each.kind != "variable"}
+    layouts = {each: Layout.plain(len(each.shape)) for each in loop_program.operands if each.kind != "variable"}
     layouts |= given
-    written = {access.buffer for nest in routine.nests for access in nest.writes}
-    for nest in routine.nests:
-        if nest.is_product and (weights := product_weights(nest, written)):
+    written = {access.buffer for nest in loop_program.nests for access in nest.writes}
+    for nest in loop_program.nests:
+        if nest.is_matmul and (weights := product_weights(nest, written)):
             buffer, axis = weights
             width = fitting_width(buffer.shape[axis], target.lanes(max(buffer.itemsize, 4)))
             layouts.setdefault(buffer, _with_fastest(buffer, axis, width, panelled=True))
-    alike = siblings(routine)
-    for buffer in [each for each in routine.variables if each in layouts and layouts[each].panelled]:
+    alike = siblings(loop_program)
+    for buffer in [each for each in loop_program.variables if each in layouts and layouts[each].panelled]:
         for sibling in postorder([buffer], lambda each: [other for other in alike[each] if other not in layouts]):
             layouts.setdefault(sibling, layouts[buffer])
-    for buffer in routine.variables:
-        padded = len(buffer.shape) == 1 and nominal(buffer.shape[0]) <= LARGEST_PADDED_VECTOR
-        padded |= len(buffer.shape) > 1 and buffer in written and nominal(buffer.shape[-1]) >= SHORTEST_PADDED_ROW
+    for buffer in loop_program.variables:
+        padded = len(buffer.shape) == 1 and size_hint(buffer.shape[0]) <= LARGEST_PADDED_VECTOR
+        padded |= len(buffer.shape) > 1 and buffer in written and size_hint(buffer.shape[-1]) >= SHORTEST_PADDED_ROW
         width = fitting_width(buffer.shape[-1], target.lanes(4)) if padded and buffer.dtype.startswith("float") else 1
         layouts.setdefault(buffer, Layout(tuple(range(len(buffer.shape))), width))
     return layouts
@@ -78,14 +78,14 @@ def _with_fastest(buffer: Buffer, axis: int, width: int, panelled: bool) -> Layo
 
 def product_weights(nest: Nest, written: set[Buffer]) -> tuple[Buffer, int] | None:
     """The variable that a product multiplies by, and its longest axis that the other operand lacks."""
-    first, second = loads(nest.totals[0].operands)
+    first, second = loads(nest.reductions[0].operands)
     found = []
     for position, (access, other) in enumerate(((first, second), (second, first))):
         buffer = access.buffer
         if buffer.kind == "variable" and len(buffer.shape) > 1 and covers(access):
             for axis, index in enumerate(access.index):
                 if (loop := as_loop(index)) in nest.loops and loop not in other.leaves:
-                    found.append(((buffer in written, position, nominal(buffer.shape[axis]), axis), buffer, axis))
+                    found.append(((buffer in written, position, size_hint(buffer.shape[axis]), axis), buffer, axis))
     return max(found, key=lambda each: each[0])[1:] if found else None
 
 
@@ -94,10 +94,10 @@ def covers(access: Access) -> bool:
     return product(loop.extent for loop in access.loops) == product(access.buffer.shape)
 
 
-def siblings(routine: Routine) -> defaultdict[Buffer, list[Buffer]]:
+def siblings(loop_program: LoopProgram) -> defaultdict[Buffer, list[Buffer]]:
     """For each buffer, others of its shape that some nest touches at the same index."""
     found: defaultdict[Buffer, list[Buffer]] = defaultdict(list)
-    for nest in routine.nests:
+    for nest in loop_program.nests:
         together = defaultdict(list)
         for access in (*nest.reads, *nest.writes):
             together[access.buffer.shape, access.index].append(access.buffer)

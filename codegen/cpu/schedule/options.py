@@ -7,18 +7,18 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from ....runtime.values.layout import Layout
-from ...ir.index import Loop, bounds, leaves, nominal, substitute
-from ...ir.loops import Access, Buffer, Load, Lookup, Nest, load, loads, nominal_turns, unrolled
+from ...ir.index import Loop, bounds, leaves, size_hint, substitute
+from ...ir.loops import Access, Buffer, IndirectIndex, Load, Nest, hinted_trip_count, load, loads, unrolled
 from ...passes.order import row_loop
 from ...target import KIB
 from ..parallel.scatters import CountedScatter
-from .costs import Costs
+from .costs import CostModel
 from .lanes import Lanes, Pattern, fitting_width, offset, pattern
 from .layouts import wanted_layout
-from .packing import Repack, Repacker
+from .packing import PackedCopy, Packer
 from .schedules import Schedule
 
-KERNEL_SLOTS = 60  # to start a kernel
+KERNEL_COST = 60  # to start a kernel
 MUCH_USED = 128  # times; so many uses of each element pay for copying it
 LONGEST_RAGGED = 40  # in a longer row, the last vector's idle lanes matter little
 ACCUMULATORS = 4  # a long sum runs in vectors this many registers wide, which hides the latency of addition
@@ -31,15 +31,15 @@ class Option:
     nest: Nest
     schedule: Schedule
     layouts: Layouts = field(default_factory=dict)  # of buffers that have none yet
-    repacks: tuple[Repack, ...] = ()  # that have not been made yet
+    repacks: tuple[PackedCopy, ...] = ()  # that have not been made yet
 
     @property
     def cost(self) -> float:
         kernels = [(self.nest, self.schedule), *((each.nest, each.schedule) for each in self.repacks)]
-        return sum((schedule.cost + KERNEL_SLOTS) * nest.nominal_steps for nest, schedule in kernels)
+        return sum((schedule.cost + KERNEL_COST) * nest.hinted_steps for nest, schedule in kernels)
 
 
-def options_along(nest: Nest, lanes: Lanes, known: Layouts, costs: Costs, repacker: Repacker) -> Iterator[Option]:
+def options_along(nest: Nest, lanes: Lanes, known: Layouts, costs: CostModel, packer: Packer) -> Iterator[Option]:
     if isinstance(nest, CountedScatter) and lanes.loop in nest.entries:
         return  # each entry takes a branch of its own
     open_accesses = (access for access in (*nest.reads, *nest.writes) if access.buffer not in known)
@@ -47,28 +47,28 @@ def options_along(nest: Nest, lanes: Lanes, known: Layouts, costs: Costs, repack
     wanted = {buffer: layout for buffer, layout in wishes if layout}
     yield from (Option(*each, wanted) for each in _sweeps(nest, lanes, ChainMap(wanted, known), costs))
 
-    is_plain_product = nest.is_product and not nest.lookups and all(x.extent != 0 for x in nest.inner_loops)
-    operands = list(loads(nest.totals[0].operands)) if is_plain_product else _copyable(nest)
+    is_plain_product = nest.is_matmul and not nest.lookups and all(x.extent != 0 for x in nest.inner_loops)
+    operands = list(loads(nest.reductions[0].operands)) if is_plain_product else _copyable(nest)
     spread = [number for number, access in enumerate(operands) if lanes.loop in access.leaves]
     tiled = is_plain_product and len(spread) == 1 and lanes.loop in nest.loops
-    wanted, repacks, original = dict(wanted), list[Repack](), nest
+    wanted, repacks, original = dict(wanted), list[PackedCopy](), nest
     layouts = ChainMap(wanted, known)
     for access in dict.fromkeys(operands[number] for number in spread):
         found = pattern(access.substituted(lanes.values), layouts[access.buffer], lanes)
         if found is Pattern.SCATTERED or (tiled and (found is not Pattern.WHOLE or _crowds(nest, access, layouts))):
-            packed, repack = repacker.offer(nest, access, lanes, layouts)
+            packed, repack = packer.offer(nest, access, lanes, layouts)
             nest, wanted[packed.buffer] = _reading(nest, access, packed), repack.layout
-            repacks += [repack] * (repack.key not in repacker.made and repack not in repacks)
+            repacks += [repack] * (repack.key not in packer.made and repack not in repacks)
     if tiled:
         yield from (Option(nest, x, wanted, tuple(repacks)) for x in costs.tilings(nest, lanes, spread[0], layouts))
     if nest is not original:
         yield from (Option(*each, wanted, tuple(repacks)) for each in _sweeps(nest, lanes, layouts, costs))
 
 
-def with_rows_joined(nest: Nest, known: Layouts, costs: Costs) -> Nest | None:
+def with_rows_joined(nest: Nest, known: Layouts, costs: CostModel) -> Nest | None:
     """The nest with its two innermost loops as one, if the last is short and ragged and operands run across both."""
     loops = nest.inner_loops or nest.loops
-    if len(loops) < 2 or nest.is_product or nest.ordered:
+    if len(loops) < 2 or nest.is_matmul or nest.ordered:
         return None
     *outer, slow, fast = loops
     if not isinstance(fast.extent, int) or fast.extent % costs.width(nest) == 0 or fast.extent > LONGEST_RAGGED:
@@ -86,13 +86,15 @@ def with_rows_joined(nest: Nest, known: Layouts, costs: Costs) -> Nest | None:
 
 
 def _sweeps(
-    nest: Nest, lanes: Lanes, layouts: Mapping[Buffer, Layout], costs: Costs
+    nest: Nest, lanes: Lanes, layouts: Mapping[Buffer, Layout], costs: CostModel
 ) -> Iterator[tuple[Nest, Schedule]]:
     """Sweeps in vectors of one register or several, and with short outer loops unrolled round a long sum."""
     widths, most = [lanes], ACCUMULATORS * lanes.width
     least = most if lanes.loop in nest.loops else 2 * most
-    fills_several = nominal_turns([lanes.loop]) >= least or lanes.loop.extent in (most // 2, most)
-    moves_owners = lanes.loop.extent in costs.owned_extents and nominal(lanes.loop.extent) < 4 * most * costs.threads
+    fills_several = hinted_trip_count([lanes.loop]) >= least or lanes.loop.extent in (most // 2, most)
+    moves_owners = (
+        lanes.loop.extent in costs.sharded_extents and size_hint(lanes.loop.extent) < 4 * most * costs.threads
+    )
     if fills_several and not moves_owners and (nest.inner_loops or nest.lookups):
         widths.append(Lanes(lanes.loop, fitting_width(lanes.loop.extent, most)))
     unrollable = [loop for loop in nest.loops if loop is not lanes.loop] if _is_untiled_sum(nest, lanes) else []
@@ -109,23 +111,25 @@ def _sweeps(
 
 def _is_untiled_sum(nest: Nest, lanes: Lanes) -> bool:
     """Whether a product sums across samples and fits no tile, as a depthwise filter's gradient does."""
-    if not nest.parts or not nest.parts.of_samples or not nest.is_product:
+    if not nest.parts or not nest.parts.of_samples or not nest.is_matmul:
         return False
-    return bool(nest.lookups) or all(lanes.loop in access.leaves for access in loads(nest.totals[0].operands))
+    return bool(nest.lookups) or all(lanes.loop in access.leaves for access in loads(nest.reductions[0].operands))
 
 
 def _crowds(nest: Nest, wide: Access, layouts: Mapping[Buffer, Layout]) -> bool:
     """Whether a much used operand's rows lie so that few cache sets, or many pages, would hold a panel of it."""
     place = offset(wide, layouts[wide.buffer])
-    steps = (nominal(substitute(place, {loop: 1}) - place) * wide.buffer.itemsize for loop in nest.inner_loops)
-    step, uses = min(map(abs, steps), default=0), nominal_turns(x for x in nest.loops if x not in wide.leaves)
-    return min(uses, nominal_turns(nest.inner_loops)) >= MUCH_USED and step > 0 and (step % KIB == 0 or step > 4 * KIB)
+    steps = (size_hint(substitute(place, {loop: 1}) - place) * wide.buffer.itemsize for loop in nest.inner_loops)
+    step, uses = min(map(abs, steps), default=0), hinted_trip_count(x for x in nest.loops if x not in wide.leaves)
+    return (
+        min(uses, hinted_trip_count(nest.inner_loops)) >= MUCH_USED and step > 0 and (step % KIB == 0 or step > 4 * KIB)
+    )
 
 
 def _copyable(nest: Nest) -> list[Access]:
     """What a nest could read from a copy in a better order."""
     written = {access.buffer for access in nest.writes}
-    plain = (x for x in loads(nest.expressions) if not any(isinstance(atom, Lookup) for atom in x.leaves))
+    plain = (x for x in loads(nest.expressions) if not any(isinstance(atom, IndirectIndex) for atom in x.leaves))
     return [x for x in plain if x.buffer not in written]
 
 

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 
 from ....runtime.values.layout import Layout
 from ...ir.index import Loop, Size
-from ...ir.loops import Access, Buffer, Nest, Repeat, Store, load, open_loops
-from .costs import Costs
+from ...ir.loops import Access, Buffer, Nest, SequentialLoop, Store, load, open_loops
+from .costs import CostModel
 from .lanes import Lanes, Pattern, pattern
 from .schedules import Schedule
 
 
 @dataclass(frozen=True)
-class Repack:
+class PackedCopy:
     key: Hashable
     nest: Nest
     schedule: Schedule
@@ -26,22 +26,22 @@ class Repack:
         return self.nest.writes[0].buffer
 
 
-class Repacker:
+class Packer:
     """Offers copies. One that has been `made` serves every nest that wants the same."""
 
-    def __init__(self, nests: Iterable[Nest], costs: Costs) -> None:
+    def __init__(self, nests: Iterable[Nest], costs: CostModel) -> None:
         self.costs = costs
-        self.made: dict[Hashable, Repack] = {}
-        self._offered: dict[Hashable, Repack] = {}
+        self.made: dict[Hashable, PackedCopy] = {}
+        self._offered: dict[Hashable, PackedCopy] = {}
         self._stand_ins: dict[tuple[int, Size], Loop] = {}
-        self._changes: defaultdict[Buffer, set[Repeat]] = defaultdict(set)  # the repeats that write each buffer
+        self._changes: defaultdict[Buffer, set[SequentialLoop]] = defaultdict(set)  # the repeats that write each buffer
         for nest in nests:
             for access in nest.writes:
                 self._changes[access.buffer].update(nest.within)
 
     def offer(
         self, nest: Nest, access: Access, lanes: Lanes, layouts: Mapping[Buffer, Layout]
-    ) -> tuple[Access, Repack]:
+    ) -> tuple[Access, PackedCopy]:
         """Where the nest would find an operand in panels along its lanes, and the copy that puts it there."""
         used = access.loops
         stand_ins = {x: self._stand_ins.setdefault((n, x.extent), Loop(x.extent)).index for n, x in enumerate(used)}
@@ -51,7 +51,9 @@ class Repacker:
             repack = self._offered[situation] = self._new(key, nest, access, lanes, layouts)
         return Access(repack.buffer, tuple(loop.index for loop in used)), repack
 
-    def _new(self, key: Hashable, nest: Nest, access: Access, lanes: Lanes, layouts: Mapping[Buffer, Layout]) -> Repack:
+    def _new(
+        self, key: Hashable, nest: Nest, access: Access, lanes: Lanes, layouts: Mapping[Buffer, Layout]
+    ) -> PackedCopy:
         used = access.loops
         axis, shape = used.index(lanes.loop), tuple(loop.extent for loop in used)
         buffer = Buffer(f"packed {access.buffer.name}", access.buffer.dtype, shape)
@@ -66,15 +68,15 @@ class Repacker:
         for across in (Lanes(loop, lanes.width) for loop in loops if loop is not along.loop):
             if pattern(source.substituted(across.values), source_layout, across) in (Pattern.WHOLE, Pattern.MASKED):
                 schedules.append(self.costs.transposition(copy, along, across))
-        return Repack(key, copy, min(schedules, key=lambda each: each.cost), layout)
+        return PackedCopy(key, copy, min(schedules, key=lambda each: each.cost), layout)
 
     def inserted(self, schedules: Mapping[Nest, Schedule]) -> dict[Nest, Schedule]:
         """The nests with each copy before its first reader, and outside the repeats that it need not be in."""
         waiting = {repack.buffer: repack for repack in self.made.values()}
-        before: defaultdict[Repeat | Nest, list[Repack]] = defaultdict(list)
+        before: defaultdict[SequentialLoop | Nest, list[PackedCopy]] = defaultdict(list)
         for nest in schedules:
             for repack in (waiting.pop(buffer) for buffer in nest.buffers if buffer in waiting):
-                places: tuple[Repeat | Nest, ...] = (*nest.within, nest)
+                places: tuple[SequentialLoop | Nest, ...] = (*nest.within, nest)
                 before[places[len(repack.nest.within)]].append(repack)
         whole: dict[Nest, Schedule] = {}
         for nest, schedule in schedules.items():

@@ -8,12 +8,12 @@ from ...ir.index import Loop
 from .clipping import Clip
 from .lanes import Lanes
 
-NANOSECONDS_PER_SLOT = 0.15
-SLOTS_WORTH_THREADS = 15_000  # below some 2 us, handing work to other threads costs more than it saves
+NANOSECONDS_PER_COST = 0.15
+COST_WORTH_THREADS = 15_000  # below some 2 us, handing work to other threads costs more than it saves
 
 
 @dataclass(frozen=True)
-class Sweep:
+class VectorLoop:
     """Plain loops, of which one, outer or inner, may be spread over lanes."""
 
     cost: float
@@ -56,4 +56,4 @@ class Transposition:
         return f"transposed in squares of {self.lanes.width}"
 
 
-Schedule = Sweep | Tiling | Transposition
+Schedule = VectorLoop | Tiling | Transposition

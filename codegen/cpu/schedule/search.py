@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 
 from ....runtime.values.layout import Layout
 from ...ir.index import Loop, Size
-from ...ir.loops import Buffer, Nest, Routine, nominal_turns
+from ...ir.loops import Buffer, LoopProgram, Nest, hinted_trip_count
 from ...passes.order import delayed, order, row_loop
-from .costs import Costs, places, shares_work_within
+from .costs import CostModel, places, shares_work_within
 from .lanes import Lanes, fitting_width
 from .layouts import fixed_layouts
 from .options import Option, options_along, with_rows_joined
-from .packing import Repacker
+from .packing import Packer
 from .schedules import Schedule
 
 HEAVY_SAMPLE = 50_000  # multiplications
@@ -22,64 +22,66 @@ ROW_LANES_HANDICAP = 1.1  # the cost model is rough, and samples along the lanes
 
 @dataclass(frozen=True)
 class Scheduled:
-    routine: Routine
+    loop_program: LoopProgram
     schedules: dict[Nest, Schedule]
     layouts: dict[Buffer, Layout]
 
     @property
     def cost(self) -> float:
-        return sum(schedule.cost * nest.nominal_steps for nest, schedule in self.schedules.items())
+        return sum(schedule.cost * nest.hinted_steps for nest, schedule in self.schedules.items())
 
     def bytes(self, buffer: Buffer) -> Size:
         size: Size = self.layouts[buffer].size(buffer.shape) * buffer.itemsize
         return size
 
 
-def schedule(routine: Routine, given: Mapping[Buffer, Layout], costs: Costs) -> Scheduled:
+def schedule(loop_program: LoopProgram, given: Mapping[Buffer, Layout], costs: CostModel) -> Scheduled:
     """Each nest takes what is cheapest for itself, which may cost later ones dear, so two habits compete."""
-    layouts = fixed_layouts(routine, given, costs.target)
-    plain = _Scheduler(routine, dict(layouts), costs, row_lanes=False).run()
-    idle = sum(x.cost * nest.nominal_steps * _idle_share(nest, x, costs) for nest, x in plain.schedules.items())
+    layouts = fixed_layouts(loop_program, given, costs.target)
+    plain = _Scheduler(loop_program, dict(layouts), costs, row_lanes=False).run()
+    idle = sum(x.cost * nest.hinted_steps * _idle_share(nest, x, costs) for nest, x in plain.schedules.items())
     if idle * ROW_LANES_HANDICAP < plain.cost * (ROW_LANES_HANDICAP - 1):
         return plain
-    free = _Scheduler(routine, layouts, costs, row_lanes=True).run()
+    free = _Scheduler(loop_program, layouts, costs, row_lanes=True).run()
     return free if free.cost * ROW_LANES_HANDICAP < plain.cost else plain
 
 
-def _idle_share(nest: Nest, schedule: Schedule, costs: Costs) -> float:
+def _idle_share(nest: Nest, schedule: Schedule, costs: CostModel) -> float:
     """The share of a schedule's lanes that do nothing useful, which is about the most that another could gain."""
     if schedule.lanes is None:
         return 1
-    turns, width = nominal_turns([schedule.lanes.loop]), costs.width(nest)
+    turns, width = hinted_trip_count([schedule.lanes.loop]), costs.width(nest)
     return 1 - turns / (turns + -turns % width)
 
 
 def _is_heavy(product: Nest, samples: Loop) -> bool:
-    turns = nominal_turns(loop for loop in (*product.loops, *product.inner_loops) if loop is not samples)
+    turns = hinted_trip_count(loop for loop in (*product.loops, *product.inner_loops) if loop is not samples)
     return turns >= HEAVY_SAMPLE or shares_work_within(product, samples)
 
 
 class _Scheduler:
     """`row_lanes` says whether lanes may run along samples, and in a product along the places within one."""
 
-    def __init__(self, routine: Routine, layouts: dict[Buffer, Layout], costs: Costs, row_lanes: bool) -> None:
-        self.routine, self.layouts, self.costs, self.row_lanes = routine, layouts, costs, row_lanes
-        self.repacker = Repacker(routine.nests, costs)
-        rows = ((nest, row_loop(nest)) for nest in routine.nests if nest.is_product)
+    def __init__(
+        self, loop_program: LoopProgram, layouts: dict[Buffer, Layout], costs: CostModel, row_lanes: bool
+    ) -> None:
+        self.loop_program, self.layouts, self.costs, self.row_lanes = loop_program, layouts, costs, row_lanes
+        self.packer = Packer(loop_program.nests, costs)
+        rows = ((nest, row_loop(nest)) for nest in loop_program.nests if nest.is_matmul)
         self.rich_extents = {loop.extent for nest, loop in rows if loop and _is_heavy(nest, loop)}
 
     def run(self) -> Scheduled:
-        nests = self.routine.nests
-        chosen = {nest: self._choose(nest) for nest in nests if nest.is_product or self._is_guided(nest)}
+        nests = self.loop_program.nests
+        chosen = {nest: self._choose(nest) for nest in nests if nest.is_matmul or self._is_guided(nest)}
         chosen |= {nest: self._choose(nest) for nest in reversed(nests) if nest not in chosen}
-        schedules = self.repacker.inserted({chosen[nest].nest: chosen[nest].schedule for nest in nests})
+        schedules = self.packer.inserted({chosen[nest].nest: chosen[nest].schedule for nest in nests})
         for nest in schedules:
             for buffer in nest.buffers:
                 self.layouts.setdefault(buffer, Layout.plain(len(buffer.shape)))
         # Only a copy for work in row blocks must be made beforehand. Any other is best made just before it is read.
         early = {buffer for nest in schedules if nest.within or self.costs.sample_loop(nest) for buffer in nest.buffers}
-        late = {repack.nest for repack in self.repacker.made.values() if repack.buffer not in early}
-        ordered = order(replace(self.routine, nests=tuple(schedules)))
+        late = {repack.nest for repack in self.packer.made.values() if repack.buffer not in early}
+        ordered = order(replace(self.loop_program, nests=tuple(schedules)))
         return Scheduled(replace(ordered, nests=tuple(delayed(ordered.nests, late))), schedules, self.layouts)
 
     def _is_guided(self, nest: Nest) -> bool:
@@ -90,7 +92,7 @@ class _Scheduler:
     def _choose(self, nest: Nest) -> Option:
         best = min(self._options(nest), key=lambda option: option.cost)
         self.layouts |= best.layouts
-        self.repacker.made |= {repack.key: repack for repack in best.repacks}
+        self.packer.made |= {repack.key: repack for repack in best.repacks}
         return best
 
     def _options(self, nest: Nest) -> Iterator[Option]:
@@ -100,7 +102,7 @@ class _Scheduler:
         for loop in reversed(self._spreadable(nest)):
             lanes = Lanes(loop, fitting_width(loop.extent, self.costs.width(nest)))
             if loop.extent != 0 and lanes.width > 1:
-                yield from options_along(nest, lanes, self.layouts, self.costs, self.repacker)
+                yield from options_along(nest, lanes, self.layouts, self.costs, self.packer)
 
     def _spreadable(self, nest: Nest) -> list[Loop]:
         loops = [loop for loop in (*nest.loops, *nest.inner_loops) if loop not in nest.ordered]
@@ -108,8 +110,8 @@ class _Scheduler:
         if samples is None or self.row_lanes:
             return loops
         sets_layouts = samples in nest.loops and any(buffer not in self.layouts for buffer in nest.buffers)
-        if len(loops) > 1 and (nest.is_product or sets_layouts):
-            avoided = [samples, *(places(nest, samples) if nest.is_product else ())]
+        if len(loops) > 1 and (nest.is_matmul or sets_layouts):
+            avoided = [samples, *(places(nest, samples) if nest.is_matmul else ())]
             loops = [loop for loop in loops if loop not in avoided] or loops
         # Samples that are each much work are shared out more finely than by the vector.
         return [loop for loop in loops if loop is not samples or loop.extent not in self.rich_extents]

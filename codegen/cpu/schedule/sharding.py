@@ -9,8 +9,8 @@ from collections import defaultdict
 
 from ....dsl.graph import postorder
 from ...ir.index import as_loop
-from ...ir.loops import Buffer, Nest, Routine
-from .costs import Costs
+from ...ir.loops import Buffer, LoopProgram, Nest
+from .costs import CostModel
 from .layouts import covers, product_weights, siblings
 
 FEWEST_WEIGHTS = 4096
@@ -18,28 +18,28 @@ SHORT_SIDE_PER_THREAD = 64  # a smaller matrix is less to pass between cores tha
 COLUMNS_PER_THREAD, ROWS_PER_THREAD = 24, 16  # the fewest; columns come in whole vectors
 
 
-def owned_axes(routine: Routine, costs: Costs) -> dict[Buffer, int]:
+def shard_axes(loop_program: LoopProgram, costs: CostModel) -> dict[Buffer, int]:
     """The axis by which threads own each updated matrix, and all that goes with it element by element."""
-    written = {access.buffer for nest in routine.nests for access in nest.writes}
+    written = {access.buffer for nest in loop_program.nests for access in nest.writes}
     users: defaultdict[Buffer, list[Nest]] = defaultdict(list)
-    for nest in routine.nests:
+    for nest in loop_program.nests:
         for buffer in nest.buffers:
             users[buffer].append(nest)
-    owners: dict[Buffer, int] = {}
-    companions = siblings(routine)
-    products = [nest for nest in routine.nests if nest.is_product and costs.threads > 1]
+    shards: dict[Buffer, int] = {}
+    companions = siblings(loop_program)
+    products = [nest for nest in loop_program.nests if nest.is_matmul and costs.threads > 1]
     # A matrix's first product says which axis its columns lie along, as it does for the layout.
     matrices = dict(filter(None, (product_weights(nest, written) for nest in reversed(products))))
     for matrix, columns in matrices.items():
-        if matrix in written and matrix not in owners:
+        if matrix in written and matrix not in shards:
             group = postorder([matrix], companions.__getitem__)
             axis = _axis(matrix, columns, users[matrix], costs.threads)
             if axis is not None and all(_is_plain(nest, each, costs) for each in group for nest in users[each]):
-                owners |= dict.fromkeys(group, axis)
-    return owners
+                shards |= dict.fromkeys(group, axis)
+    return shards
 
 
-def _is_plain(nest: Nest, matrix: Buffer, costs: Costs) -> bool:
+def _is_plain(nest: Nest, matrix: Buffer, costs: CostModel) -> bool:
     """Whether a nest goes over the whole matrix once a call, for a small batch."""
     if nest.within or nest.ordered or costs.sample_loop(nest):
         return False
@@ -54,7 +54,7 @@ def _axis(matrix: Buffer, axis_of_columns: int, users: list[Nest], threads: int)
     columns, rows = matrix.shape[axis_of_columns], matrix.shape[1 - axis_of_columns]
     if not isinstance(columns, int) or not isinstance(rows, int) or columns * rows < FEWEST_WEIGHTS:
         return None
-    reads = ((nest, access) for nest in users if nest.is_product for access in nest.reads if access.buffer is matrix)
+    reads = ((nest, access) for nest in users if nest.is_matmul for access in nest.reads if access.buffer is matrix)
     goes_backwards = any(as_loop(access.index[axis_of_columns]) in nest.inner_loops for nest, access in reads)
     if goes_backwards and max(rows, columns) <= SHORT_SIDE_PER_THREAD * threads:
         return None

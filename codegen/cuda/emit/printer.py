@@ -13,9 +13,9 @@ from contextlib import ExitStack, contextmanager
 import numpy as np
 
 from ...ir.index import Atom, Loop, Quotient, Size, as_loop, bounds, never_above, product
-from ...ir.loops import Access, Apply, Check, Expression, Load, Lookup, Number, Store, load
-from ...kernels.names import word_for
-from ...kernels.printer import Parameter, Spelled, Text, applied
+from ...ir.loops import Access, Apply, Check, Expression, IndirectIndex, Load, Number, Store, load
+from ...kernels.names import intrinsic_name
+from ...kernels.printer import Parameter, Printed, SourcePrinter, applied
 from ..hardware import WARP, WIDEST_COPY
 from ..schedule.grouping import FAULT, REPORT
 from ..schedule.layouts import Layouts
@@ -24,7 +24,7 @@ from ..schedule.sorting import Rank, lengths
 _MASK = "mask"
 
 
-class Writer(Text):
+class CudaPrinter(SourcePrinter):
     """If `guarded`, the program has checks, and variables are written only while none has failed."""
 
     def __init__(self, layouts: Layouts, name: Callable[[Parameter], str], threads: int, guarded: bool) -> None:
@@ -36,7 +36,7 @@ class Writer(Text):
     def counter(self, stem: str, text: str, extent: Size) -> Size:
         """A position from 0 up to `extent`."""
         loop = Loop(extent)
-        self.known[loop] = Spelled(self.assign(stem, text))
+        self.known[loop] = Printed(self.assign(stem, text))
         return loop.index
 
     def named(self, stem: str, size: Size, extent: Size) -> Size:
@@ -57,7 +57,7 @@ class Writer(Text):
         for number, loop in reversed(list(enumerate(loops))):
             flat, position = self.divided(flat, loop.extent, stem) if number else (0, flat)
             text = self.size(position)
-            self.known[loop] = Spelled(text if text.isalnum() else self.assign(stem, text))
+            self.known[loop] = Printed(text if text.isalnum() else self.assign(stem, text))
 
     @contextmanager
     def scope(self) -> Iterator[None]:
@@ -83,7 +83,7 @@ class Writer(Text):
         if unrolled and count != 1:
             name = self.fresh(stem)
             with self.block(f"for {name} in unrolled({count})"):
-                self.known[loop] = Spelled(name)
+                self.known[loop] = Printed(name)
                 yield loop.index
         else:
             with self.nested([loop], stem):
@@ -100,7 +100,7 @@ class Writer(Text):
 
     def only(self, condition: str) -> None:
         """Switch off the other threads until the block or scope ends."""
-        self.known[_MASK] = Spelled(self.assign("on", f"and_({self.mask}, {condition})" if self.mask else condition))
+        self.known[_MASK] = Printed(self.assign("on", f"and_({self.mask}, {condition})" if self.mask else condition))
 
     def below(self, size: Size, limit: Size) -> None:
         if not never_above(size + 1, limit):
@@ -111,7 +111,7 @@ class Writer(Text):
         if (dtype, count) not in self._shared:
             self._shared[dtype, count] = self.shared_bytes
             self.shared_bytes += -(-count * np.dtype(dtype).itemsize // WIDEST_COPY) * WIDEST_COPY
-        return self.assign("room", f"shared({word_for(dtype)}, {count}, {self._shared[dtype, count]})")
+        return self.assign("room", f"shared({intrinsic_name(dtype)}, {count}, {self._shared[dtype, count]})")
 
     def join_team(self, name: str, dtype: str, combiner: str, team: int, adjacent: bool) -> None:
         """Combine the members' `name` in the first. Those of one warp meet in registers, and warps in shared memory."""
@@ -147,13 +147,13 @@ class Writer(Text):
     def address(self, access: Access) -> str:
         return self.pointer(access.buffer, self.layouts.offset(access))
 
-    def load(self, access: Access) -> Spelled:
+    def load(self, access: Access) -> Printed:
         if access not in self.known:
             address = self.address(access)
             with self.scope():
                 self._keep_inside(access)
                 name = self.assign("x", f"read({address}{self.masking})")
-            self.known[access] = Spelled(name)
+            self.known[access] = Printed(name)
         return self.known[access]
 
     def statements(self, expressions: Iterable[Expression], stores: Sequence[Store]) -> None:
@@ -172,7 +172,9 @@ class Writer(Text):
 
     def _keep_inside(self, access: Access) -> None:
         """Kernels go on after a failed check, with index 0, which an empty axis lacks."""
-        lookups = sorted((atom for atom in access.leaves if isinstance(atom, Lookup)), key=lambda atom: atom.serial)
+        lookups = sorted(
+            (atom for atom in access.leaves if isinstance(atom, IndirectIndex)), key=lambda atom: atom.serial
+        )
         for extent in (*(atom.extent for atom in lookups), *(each for each in access.buffer.shape if each == 0)):
             self.below(0, extent)
 
@@ -180,20 +182,20 @@ class Writer(Text):
         if isinstance(atom, Quotient) and atom not in self.known:
             top, bottom = map(self.size, atom.parts)
             word = "quotient" if bounds(atom.parts[0])[0] >= 0 else "floordiv"
-            self.known[atom] = Spelled(self.assign("q", f"{word}({top}, {bottom})"))
+            self.known[atom] = Printed(self.assign("q", f"{word}({top}, {bottom})"))
         elif isinstance(atom, Rank) and atom not in self.known:
             count, key = self.size(atom.access.buffer.shape[1]), self.size(atom.key)
-            self.known[atom] = Spelled(self.rank(self.address(atom.access), count, atom.bits, key))
+            self.known[atom] = Printed(self.rank(self.address(atom.access), count, atom.bits, key))
         return super()._atom(atom)
 
-    def _expression(self, expression: Expression) -> Spelled:
+    def _expression(self, expression: Expression) -> Printed:
         if isinstance(expression, Load):
             return self.load(expression.access)
         if isinstance(expression, Number):
-            return Spelled(self.number(expression))
+            return Printed(self.number(expression))
         if isinstance(expression, Check):
             index, extent = self.known[expression.operands[0]].text, self.size(expression.extent)
             rest = f"{expression.number}, {self.parameter(FAULT)}, {self.parameter(REPORT)}{self.masking}"
-            return Spelled(self.assign("t", f"check_index({index}, {extent}, {rest})"))
+            return Printed(self.assign("t", f"check_index({index}, {extent}, {rest})"))
         assert isinstance(expression, Apply)
-        return Spelled(self.assign("t", self.operation(expression)))
+        return Printed(self.assign("t", self.operation(expression)))

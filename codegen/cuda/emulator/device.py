@@ -14,11 +14,11 @@ from types import CodeType
 import numpy as np
 
 from ....dsl.graph import Array, postorder
-from ....runtime.cuda.device import Device, Graph, Memory
+from ....runtime.cuda.device import CudaGraph, Device, Memory
 from ....runtime.cuda.program import ALIGNMENT, ENTRY, Launch, Role, Span
 from ..hardware import MOST_BLOCKS, MOST_PARAMETERS, SHARED_BYTES
 from .intrinsics import PURE_WORDS, Blocks
-from .memory import KernelFault, Pointer, Region
+from .memory import EmulatedPointer, KernelFault, Region
 
 ADDRESS_BITS = 48  # of a place within an allocation; the allocation's number stands above them
 THREADS_AT_ONCE = 1 << 16
@@ -57,8 +57,8 @@ class Emulator(Device):
     def copy(self, target: int, source: Span) -> None:
         self._bytes(Span(target, source.size))[:] = self._bytes(source)
 
-    def graph(self, launches: Sequence[Launch], needs: Sequence[Sequence[int]]) -> Graph:
-        return _Graph(self, launches, needs)
+    def graph(self, launches: Sequence[Launch], needs: Sequence[Sequence[int]]) -> CudaGraph:
+        return _EmulatedGraph(self, launches, needs)
 
     def timed(self, launches: Sequence[Launch]) -> list[float]:
         moments = [time.perf_counter()]
@@ -77,7 +77,7 @@ class Emulator(Device):
         if len(arguments) > MOST_PARAMETERS:
             raise KernelFault(f"no GPU runs a kernel with {len(arguments)} parameters")
         spans = [each.address for each in arguments if isinstance(each, Span)]
-        values: list[Pointer | int] = []
+        values: list[EmulatedPointer | int] = []
         for number, (argument, dtype, role) in enumerate(zip(arguments, kernel.dtypes, kernel.roles, strict=True)):
             if not isinstance(argument, Span):
                 values.append(argument)
@@ -87,8 +87,10 @@ class Emulator(Device):
             data, defined = self._bytes(argument)
             if role is Role.CREATE:
                 data[:], defined[:] = 0xFF, 0
-            values.append(Pointer(Region(f"parameter {number}", data.view(dtype), defined, role is not Role.READ)))
-        regions = [each.region for each in values if isinstance(each, Pointer)]
+            values.append(
+                EmulatedPointer(Region(f"parameter {number}", data.view(dtype), defined, role is not Role.READ))
+            )
+        regions = [each.region for each in values if isinstance(each, EmulatedPointer)]
         for region in regions if blocks > 1 else ():
             region.share_among_blocks(kernel.threads)
         for start in range(0, blocks, step := THREADS_AT_ONCE // kernel.threads):
@@ -102,7 +104,7 @@ class Emulator(Device):
         return rows[:, start : start + span.size]
 
 
-class _Graph(Graph):
+class _EmulatedGraph(CudaGraph):
     """Runs each launch as late as it may, so that a missing dependency shows."""
 
     def __init__(self, device: Emulator, launches: Sequence[Launch], needs: Sequence[Sequence[int]]) -> None:
@@ -117,7 +119,7 @@ class _Graph(Graph):
             self._device.launch(self._launches[number])
 
 
-def _run(source: str, blocks: Blocks, values: Sequence[Pointer | int]) -> None:
+def _run(source: str, blocks: Blocks, values: Sequence[EmulatedPointer | int]) -> None:
     namespace = PURE_WORDS | {name: getattr(blocks, name) for name in vars(Blocks) if not name.startswith("_")}
     exec(_compiled(source), namespace)
     try:

@@ -12,10 +12,10 @@ import numpy as np
 from ....dsl.graph import Array
 from ....dsl.primitives import SCALAR_OPS, Elementwise, references
 from ....dsl.types import KINDS
-from ....runtime.cuda.program import Kernel, Report
-from ...kernels.names import word_for
+from ....runtime.cuda.program import CudaKernel, Report
+from ...kernels.names import intrinsic_name
 from ..hardware import TF32_HALF, TF32_KEPT, TF32_TOP, WARP
-from .memory import ATOMICALLY, SEVERAL, KernelFault, Pointer, Region
+from .memory import ATOMICALLY, SEVERAL, EmulatedPointer, KernelFault, Region
 
 
 class _Cast:
@@ -55,8 +55,8 @@ def _range(stop: Any) -> range:
 
 
 PURE_WORDS: dict[str, Callable[..., Any]] = {
-    **{word_for(name): partial(_scalar_op, Elementwise(name)) for name in SCALAR_OPS},
-    **{word_for(dtype): _Cast(dtype) for dtype in KINDS},
+    **{intrinsic_name(name): partial(_scalar_op, Elementwise(name)) for name in SCALAR_OPS},
+    **{intrinsic_name(dtype): _Cast(dtype) for dtype in KINDS},
     "highest": partial(_limit, True),
     "longest": np.max,
     "lowest": partial(_limit, False),
@@ -73,7 +73,7 @@ class Blocks:
     A branch on which threads disagree is refused by NumPy itself, so no barrier can be reached by only some.
     """
 
-    def __init__(self, kernel: Kernel, blocks: range, regions: Sequence[Region]) -> None:
+    def __init__(self, kernel: CudaKernel, blocks: range, regions: Sequence[Region]) -> None:
         self._kernel, self._regions = kernel, regions
         self._numbers = np.arange(blocks.start * kernel.threads, blocks.stop * kernel.threads)
         self._all = np.arange(len(self._numbers))
@@ -93,29 +93,29 @@ class Blocks:
     def exchange(self, x: Array, distance: int) -> Array:
         return self._each(x).take(self._all ^ distance % WARP)
 
-    def shared(self, kind: _Cast, count: int, start: int) -> Pointer:
+    def shared(self, kind: _Cast, count: int, start: int) -> EmulatedPointer:
         room = range(start, start + count * np.dtype(kind.dtype).itemsize)
         if room not in self._shared:
             if room.stop > self._kernel.shared_bytes or any(start in x or x.start in room for x in self._shared):
                 raise KernelFault(f"bytes {room.start} to {room.stop} of shared memory are not free")
             self._shared[room] = Region.blank("shared memory", kind.dtype, count, self._all // self._kernel.threads)
-        return Pointer(self._shared[room])
+        return EmulatedPointer(self._shared[room])
 
-    def scratch(self, kind: _Cast, count: int) -> Pointer:
-        return Pointer(Region.blank("registers", kind.dtype, count, self._all))
+    def scratch(self, kind: _Cast, count: int) -> EmulatedPointer:
+        return EmulatedPointer(Region.blank("registers", kind.dtype, count, self._all))
 
-    def read(self, pointer: Pointer, mask: Any = True) -> Array:
+    def read(self, pointer: EmulatedPointer, mask: Any = True) -> Array:
         rows, values = self._active(mask), np.zeros(len(self._all), pointer.region.data.dtype)
         values[rows] = pointer.region.read(self._places(pointer, rows), self._numbers[rows])
         return values
 
-    def write(self, pointer: Pointer, x: Any, mask: Any = True) -> None:
+    def write(self, pointer: EmulatedPointer, x: Any, mask: Any = True) -> None:
         rows, values = self._active(mask), self._each(x)
         if values.dtype != pointer.region.data.dtype:
             raise KernelFault(f"{values.dtype} is written to {pointer.region.label}, of {pointer.region.data.dtype}")
         pointer.region.write(self._places(pointer, rows), self._numbers[rows], values[rows])
 
-    def copy_ahead(self, target: Pointer, source: Pointer, count: int, mask: Any = True) -> None:
+    def copy_ahead(self, target: EmulatedPointer, source: EmulatedPointer, count: int, mask: Any = True) -> None:
         rows, run, threads = self._active(mask), np.arange(count), self._numbers[:, None]
         if (self._each(target.offset) % count).any() or (self._each(source.offset)[rows] % count).any():
             raise KernelFault(f"a copy of {count} elements from {source.region.label} is not aligned")
@@ -134,7 +134,7 @@ class Blocks:
                 land()
 
     def check_index(
-        self, index: Array, extent: int, number: int, fault: Pointer, report: Pointer, mask: Any = True
+        self, index: Array, extent: int, number: int, fault: EmulatedPointer, report: EmulatedPointer, mask: Any = True
     ) -> Array:
         given = self._each(index).astype(np.int64)
         wrapped = np.where(given < 0, given + extent, given) if index.dtype.kind == "i" else given
@@ -160,7 +160,7 @@ class Blocks:
         (left, _), (right, _) = map(_split, self._operands(sums, arguments))
         sums[0] += left @ right
 
-    def spill_sums(self, sums: Array, target: Pointer, *strides: int) -> None:
+    def spill_sums(self, sums: Array, target: EmulatedPointer, *strides: int) -> None:
         places = self._tile(target, strides[0], strides[1], *sums.shape[2:])
         warps = -self._numbers[::WARP, None, None] + ATOMICALLY - 1  # like no thread, since any of the warp's may write
         target.region.write(places, warps, np.where(np.isfinite(sums[0]), sums[0] + sums[1], sums[0]))
@@ -171,7 +171,7 @@ class Blocks:
     def _active(self, mask: Any) -> Array:
         return self._all if mask is True else np.flatnonzero(self._each(mask))
 
-    def _places(self, pointer: Pointer, rows: Array, run: Array | int = 0) -> Array:
+    def _places(self, pointer: EmulatedPointer, rows: Array, run: Array | int = 0) -> Array:
         return pointer.region.locate(np.add.outer(self._each(pointer.offset)[rows], run), rows)
 
     def _operands(self, sums: Array, arguments: Sequence[Any]) -> tuple[Array, Array]:
@@ -179,7 +179,7 @@ class Blocks:
         left = arguments[0].region.read(self._tile(*arguments[:3], rows, depth), SEVERAL)
         return left, arguments[3].region.read(self._tile(*arguments[3:6], columns, depth), SEVERAL).swapaxes(1, 2)
 
-    def _tile(self, start: Pointer, along: int, deep: int, *shape: int) -> Array:
+    def _tile(self, start: EmulatedPointer, along: int, deep: int, *shape: int) -> Array:
         """For each warp, the places of a matrix."""
         offsets = self._each(start.offset).reshape(-1, WARP)
         if (offsets != offsets[:, :1]).any():

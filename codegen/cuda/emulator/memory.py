@@ -101,12 +101,12 @@ class Region:
 
 
 @dataclass(frozen=True)
-class Pointer:
+class EmulatedPointer:
     region: Region
     offset: Any = 0
 
-    def __add__(self, offset: Any) -> Pointer:
-        return Pointer(self.region, self.offset + offset)
+    def __add__(self, offset: Any) -> EmulatedPointer:
+        return EmulatedPointer(self.region, self.offset + offset)
 
-    def __sub__(self, offset: Any) -> Pointer:
-        return Pointer(self.region, self.offset - offset)
+    def __sub__(self, offset: Any) -> EmulatedPointer:
+        return EmulatedPointer(self.region, self.offset - offset)

@@ -3,8 +3,7 @@
 The emulator defines the same words on NumPy arrays. Importing this imports Numba, so only a cache miss does.
 """
 
-from . import matmul as products
-from . import memory, threads
+from . import matmul, memory, threads
 from .entry import llvm_text
 
-__all__ = ["llvm_text", "memory", "products", "threads"]
+__all__ = ["llvm_text", "matmul", "memory", "threads"]

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from llvmlite import ir
 
-from ....runtime.cuda.program import ENTRY, Kernel, Role
+from ....runtime.cuda.program import ENTRY, CudaKernel, Role
 from ...kernels.numba_frontend import lowered
 from ...llvm.builder import INT32, VOID
 from ...target import Target
 from .threads import UNROLLED
 
 
-def llvm_text(kernel: Kernel, target: Target) -> str:
+def llvm_text(kernel: CudaKernel, target: Target) -> str:
     body = lowered(kernel.source, kernel.dtypes, target)
     module = body.module
     body.attributes.add("alwaysinline")

@@ -19,7 +19,7 @@ from numba.core import datamodel
 
 from ...kernels.intrinsics import memory as plain
 from ...kernels.maths.floats import magnitude
-from ...kernels.types import POINTER, Kind, Operand, Pointer, Site, memory_type, nothing, word
+from ...kernels.types import POINTER, KernelType, Pointer, Site, TypedValue, intrinsic, memory_type, nothing
 from ...llvm.builder import FLOAT, INT32, WORD, Value, call_named, constant
 from ..hardware import TF32_HALF, TF32_KEPT, TF32_TOP, WARP
 from .threads import special
@@ -28,7 +28,7 @@ Cell = tuple[int, int]  # a row and a column, counted from the thread's first
 HIGH, REST = 0, 1  # the parts of an operand
 
 
-class Sums(Kind):
+class Sums(KernelType):
     """A thread's share of a warp's sums, and as many small corrections."""
 
     def __init__(self, dtype: str, rows: int, columns: int) -> None:
@@ -47,50 +47,50 @@ class Sums(Kind):
 datamodel.register_default(Sums)(lambda manager, kind: datamodel.models.PrimitiveModel(manager, kind, kind.llvm))
 
 
-def _sums_type(dtype: Operand, rows: Operand, columns: Operand) -> Sums:
+def _sums_type(dtype: TypedValue, rows: TypedValue, columns: TypedValue) -> Sums:
     return Sums(dtype.dtype, rows.number, columns.number)
 
 
-@word(_sums_type)
-def zero_sums(site: Site, *arguments: Operand) -> Operand:
+@intrinsic(_sums_type)
+def zero_sums(site: Site, *arguments: TypedValue) -> TypedValue:
     kind = _sums_type(*arguments)
     room = ir.ArrayType(memory_type(kind.dtype), 2 * len(kind.cells))
-    sums = Operand(kind, site.stack(room))
+    sums = TypedValue(kind, site.stack(room))
     site.put(sums.raw, room(None))
     return sums
 
 
-@word(nothing)
-def add_product(site: Site, sums: Operand, *arguments: Operand) -> None:
+@intrinsic(nothing)
+def add_product(site: Site, sums: TypedValue, *arguments: TypedValue) -> None:
     """`add_product(sums, left, row_stride, depth_stride, right, column_stride, depth_stride, depth)`."""
-    totals, corrections = _held(site, sums)
+    reductions, corrections = _held(site, sums)
     if sums.dtype == "float32":
-        fresh = dict.fromkeys(totals, Value(site.builder, constant(FLOAT, 0)))
+        fresh = dict.fromkeys(reductions, Value(site.builder, constant(FLOAT, 0)))
         products = (corrections, REST, HIGH), (fresh, HIGH, HIGH), (corrections, HIGH, REST)
         _on_tensor_cores(site, sums.kind, *_operands(site, arguments), products)
-        totals = {cell: total + fresh[cell] for cell, total in totals.items()}
+        reductions = {cell: total + fresh[cell] for cell, total in reductions.items()}
     else:
         (left, right, depth), (group, place) = _operands(site, arguments), _place_in_warp(site)
         for level in range(depth):
-            rows = {row: left.at(group, row, 0, level) for row, _ in totals}
-            columns = {column: right.at(place * 2, column, 0, level) for _, column in totals}
-            totals = {(r, c): rows[r].intrinsic("fma", columns[c], total) for (r, c), total in totals.items()}
-    _hold(site, sums, [*totals.values(), *corrections.values()])
+            rows = {row: left.at(group, row, 0, level) for row, _ in reductions}
+            columns = {column: right.at(place * 2, column, 0, level) for _, column in reductions}
+            reductions = {(r, c): rows[r].intrinsic("fma", columns[c], total) for (r, c), total in reductions.items()}
+    _hold(site, sums, [*reductions.values(), *corrections.values()])
 
 
-@word(nothing)
-def add_tf32_product(site: Site, sums: Operand, *arguments: Operand) -> None:
+@intrinsic(nothing)
+def add_tf32_product(site: Site, sums: TypedValue, *arguments: TypedValue) -> None:
     """As `add_product`, with the high parts alone."""
-    totals, _ = _held(site, sums)
-    _on_tensor_cores(site, sums.kind, *_operands(site, arguments), [(totals, HIGH, HIGH)])
-    _hold(site, sums, totals.values())
+    reductions, _ = _held(site, sums)
+    _on_tensor_cores(site, sums.kind, *_operands(site, arguments), [(reductions, HIGH, HIGH)])
+    _hold(site, sums, reductions.values())
 
 
-@word(nothing)
-def spill_sums(site: Site, sums: Operand, *target: Operand) -> None:
+@intrinsic(nothing)
+def spill_sums(site: Site, sums: TypedValue, *target: TypedValue) -> None:
     """`spill_sums(sums, target, row_stride, column_stride)`."""
-    tile, (group, place), (totals, corrections) = _Tile(site, *target), _place_in_warp(site), _held(site, sums)
-    for cell, total in totals.items():
+    tile, (group, place), (reductions, corrections) = _Tile(site, *target), _place_in_warp(site), _held(site, sums)
+    for cell, total in reductions.items():
         # The rest of an infinite operand is NaN, and the main product alone is then right.
         value = (magnitude(total) < math.inf).select(total + corrections[cell], total)
         site.put(tile.address(group, cell[0], place * 2, cell[1]).raw, value.raw)
@@ -99,10 +99,10 @@ def spill_sums(site: Site, sums: Operand, *target: Operand) -> None:
 class _Tile:
     """A matrix in shared memory. Positions come as the thread's own part and a constant, which folds into a load."""
 
-    def __init__(self, site: Site, start: Operand, along: Operand, deep: Operand) -> None:
+    def __init__(self, site: Site, start: TypedValue, along: TypedValue, deep: TypedValue) -> None:
         self._site, self._start, self._along, self._deep = site, start, along.number, deep.number
 
-    def address(self, own_line: Value, line: int, own_level: Value | int, level: int) -> Operand:
+    def address(self, own_line: Value, line: int, own_level: Value | int, level: int) -> TypedValue:
         own = self._site.moved(self._start, own_line * self._along + own_level * self._deep)
         return self._site.moved(own, line * self._along + level * self._deep)
 
@@ -110,7 +110,7 @@ class _Tile:
         return plain.load(self._site, self.address(own_line, line, own_level, level))
 
 
-def _operands(site: Site, arguments: Sequence[Operand]) -> tuple[_Tile, _Tile, int]:
+def _operands(site: Site, arguments: Sequence[TypedValue]) -> tuple[_Tile, _Tile, int]:
     return _Tile(site, *arguments[:3]), _Tile(site, *arguments[3:6]), arguments[6].number
 
 
@@ -119,13 +119,13 @@ def _place_in_warp(site: Site) -> tuple[Value, Value]:
     return lane >> 2, lane & 3
 
 
-def _held(site: Site, sums: Operand) -> tuple[dict[Cell, Value], dict[Cell, Value]]:
-    cells, start = sums.kind.cells, Operand(Pointer(sums.dtype), sums.raw)
+def _held(site: Site, sums: TypedValue) -> tuple[dict[Cell, Value], dict[Cell, Value]]:
+    cells, start = sums.kind.cells, TypedValue(Pointer(sums.dtype), sums.raw)
     values = [plain.load(site, site.moved(start, number)) for number in range(2 * len(cells))]
     return dict(zip(cells, values, strict=False)), dict(zip(cells, values[len(cells) :], strict=True))
 
 
-def _hold(site: Site, sums: Operand, values: Iterable[Value]) -> None:
+def _hold(site: Site, sums: TypedValue, values: Iterable[Value]) -> None:
     for number, value in enumerate(values):
         site.put(site.moved(sums, number).raw, value.raw)
 

@@ -10,19 +10,19 @@ from ....dsl.types import KINDS
 from ....runtime.cuda.program import ALIGNMENT, Report
 from ...kernels import maths
 from ...kernels.intrinsics import memory as plain
-from ...kernels.types import POINTER, Operand, Pointer, Site, itemsize, nothing, vector, word
+from ...kernels.types import POINTER, Pointer, Site, TypedValue, intrinsic, itemsize, nothing, vector
 from ...llvm.builder import BYTE, INT32, VOID, WORD, Value, call_named
 
 GLOBAL, SHARED = 1, 3  # LLVM's address spaces
 SHARED_NAME = "shared_memory"
 
 
-def _masked(site: Site, mask: Operand | None) -> AbstractContextManager[object]:
+def _masked(site: Site, mask: TypedValue | None) -> AbstractContextManager[object]:
     return site.builder.if_then(mask.raw) if mask else nullcontext()
 
 
-@word(lambda pointer, mask=None: vector(pointer.dtype))
-def read(site: Site, pointer: Operand, mask: Operand | None = None) -> Value:
+@intrinsic(lambda pointer, mask=None: vector(pointer.dtype))
+def read(site: Site, pointer: TypedValue, mask: TypedValue | None = None) -> Value:
     builder, before = site.builder, site.builder.block
     with _masked(site, mask):
         value, inside = plain.load(site, pointer), builder.block
@@ -34,14 +34,14 @@ def read(site: Site, pointer: Operand, mask: Operand | None = None) -> Value:
     return Value(builder, merged)
 
 
-@word(nothing)
-def write(site: Site, pointer: Operand, x: Operand, mask: Operand | None = None) -> None:
+@intrinsic(nothing)
+def write(site: Site, pointer: TypedValue, x: TypedValue, mask: TypedValue | None = None) -> None:
     with _masked(site, mask):
         plain.store(site, pointer, x)
 
 
-@word(lambda dtype, count, start: Pointer(dtype.dtype))
-def shared(site: Site, dtype: Operand, count: Operand, start: Operand) -> Operand:
+@intrinsic(lambda dtype, count, start: Pointer(dtype.dtype))
+def shared(site: Site, dtype: TypedValue, count: TypedValue, start: TypedValue) -> TypedValue:
     """`count` elements of the block's shared memory, from byte `start` on."""
     builder = site.builder
     memory = builder.module.globals.get(SHARED_NAME)
@@ -49,11 +49,13 @@ def shared(site: Site, dtype: Operand, count: Operand, start: Operand) -> Operan
         memory = ir.GlobalVariable(builder.module, ir.ArrayType(BYTE, 0), SHARED_NAME, SHARED)
         memory.align = ALIGNMENT
     first = builder.addrspacecast(memory, POINTER)
-    return Operand(Pointer(dtype.dtype), builder.gep(first, [WORD(start.number)], source_etype=BYTE))
+    return TypedValue(Pointer(dtype.dtype), builder.gep(first, [WORD(start.number)], source_etype=BYTE))
 
 
-@word(nothing)
-def copy_ahead(site: Site, target: Operand, source: Operand, count: Operand, mask: Operand | None = None) -> None:
+@intrinsic(nothing)
+def copy_ahead(
+    site: Site, target: TypedValue, source: TypedValue, count: TypedValue, mask: TypedValue | None = None
+) -> None:
     """Start to copy `count` elements to shared memory, or zeros if masked. Both places are aligned to their size."""
     builder, size = site.builder, count.number * itemsize(source.dtype)
     places = [builder.addrspacecast(x.raw, BYTE.as_pointer(space)) for x, space in ((target, SHARED), (source, GLOBAL))]
@@ -61,27 +63,27 @@ def copy_ahead(site: Site, target: Operand, source: Operand, count: Operand, mas
     call_named(builder, f"llvm.nvvm.cp.async.ca.shared.global.{size}.s", VOID, [*places, real])
 
 
-@word(nothing)
+@intrinsic(nothing)
 def close_copies(site: Site) -> None:
     """The copies that this thread has started since the last time become one group."""
     call_named(site.builder, "llvm.nvvm.cp.async.commit.group", VOID, [])
 
 
-@word(nothing)
-def await_copies(site: Site, left: Operand) -> None:
+@intrinsic(nothing)
+def await_copies(site: Site, left: TypedValue) -> None:
     """Wait until all this thread's groups but the last `left` have landed."""
     call_named(site.builder, "llvm.nvvm.cp.async.wait.group", VOID, [INT32(left.number)])
 
 
-@word(lambda *_: vector("int64"))
+@intrinsic(lambda *_: vector("int64"))
 def check_index(
     site: Site,
-    index: Operand,
-    extent: Operand,
-    number: Operand,
-    fault: Operand,
-    report: Operand,
-    mask: Operand | None = None,
+    index: TypedValue,
+    extent: TypedValue,
+    number: TypedValue,
+    fault: TypedValue,
+    report: TypedValue,
+    mask: TypedValue | None = None,
 ) -> Value:
     """An index wrapped if negative. One that is out of range gives 0, and the first such sets `fault` and reports."""
     builder = site.builder

@@ -7,7 +7,7 @@ from functools import reduce
 
 from llvmlite import ir
 
-from ...kernels.types import WORDS, Counter, Operand, Site, nothing, vector, word
+from ...kernels.types import INTRINSICS, Counter, Site, TypedValue, intrinsic, nothing, vector
 from ...llvm.builder import INT32, VOID, WORD, Value, call_named
 
 UNROLLED = "forno.unrolled"  # marks the instruction after which a loop begins that must vanish
@@ -17,44 +17,44 @@ def special(site: Site, register: str) -> Value:
     return Value(site.builder, call_named(site.builder, f"llvm.nvvm.read.ptx.sreg.{register}", INT32, []))
 
 
-@word(lambda: vector("int64"))
+@intrinsic(lambda: vector("int64"))
 def thread_number(site: Site) -> Value:
     return special(site, "tid.x").convert("zext", WORD)
 
 
-@word(lambda: vector("int64"))
+@intrinsic(lambda: vector("int64"))
 def block_number(site: Site) -> Value:
     return special(site, "ctaid.x").convert("zext", WORD)
 
 
-@word(lambda top, bottom: vector("int64"))
-def quotient(site: Site, top: Operand, bottom: Operand) -> Value:
+@intrinsic(lambda top, bottom: vector("int64"))
+def quotient(site: Site, top: TypedValue, bottom: TypedValue) -> Value:
     """Of numbers that are not negative. A divisor of 0, which only an empty loop has, counts as 1."""
     return site.value(top).instruction("udiv", site.value(bottom).intrinsic("umax", 1))
 
 
-@word(lambda count: vector("int64"))
-def longest(site: Site, count: Operand) -> Value:
+@intrinsic(lambda count: vector("int64"))
+def longest(site: Site, count: TypedValue) -> Value:
     """The length of a loop in which each thread has work in its first `count` turns. A GPU lets them leave it then."""
     return site.value(count)
 
 
-@word(lambda count: Counter())
-def unrolled(site: Site, count: Operand) -> Value:
+@intrinsic(lambda count: Counter())
+def unrolled(site: Site, count: TypedValue) -> Value:
     """`range`, for a loop that leaves none in the machine code, so that arrays indexed by it stay in registers."""
-    counter: Value = WORDS[range].generate(site, count)
+    counter: Value = INTRINSICS[range].generate(site, count)
     counter.raw.set_metadata(UNROLLED, site.builder.module.add_metadata([]))
     return counter
 
 
-@word(nothing)
+@intrinsic(nothing)
 def barrier(site: Site) -> None:
     """Wait for the block's other threads, and see what they have written."""
     call_named(site.builder, "llvm.nvvm.barrier.cta.sync.aligned.all", VOID, [INT32(0)])
 
 
-@word(lambda x, distance: x.kind)
-def exchange(site: Site, x: Operand, distance: Operand) -> Value:
+@intrinsic(lambda x, distance: x.kind)
+def exchange(site: Site, x: TypedValue, distance: TypedValue) -> Value:
     """`x` as it is in the thread of this warp whose number differs in the bits of `distance`."""
     value = site.value(x)
     width = {"float32": 32, "float64": 64}.get(x.dtype) or value.type.width

@@ -11,15 +11,15 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from ...ir.index import Loop, as_loop, bounds, nominal, product
-from ...ir.loops import Buffer, Nest, Repeat
+from ...ir.index import Loop, as_loop, bounds, product, size_hint
+from ...ir.loops import Buffer, Nest, SequentialLoop
 from ...passes.order import row_loop
 from ..hardware import LAUNCH_CYCLES, MOST_BLOCKS
 from .layouts import Layouts
 from .sorting import Merge, Merging
 from .splitting import detached, in_parts, packed
-from .threads import Sweep, best_sweep, best_sweep_in_block
-from .tiling import Tiling, best_tiling
+from .threads import ThreadMapping, best_sweep, best_sweep_in_block
+from .tiling import BlockTiling, best_tiling
 
 FAULT = Buffer("fault", "int64", (), "fault")  # checks set it, and from then on nothing is committed
 REPORT = Buffer("report", "int64", (3,), "fault")
@@ -27,7 +27,7 @@ REPORT = Buffer("report", "int64", (3,), "fault")
 LARGEST_JOINT_KERNEL = 500  # expressions
 LOOSEST_BOUND = 64  # a nest that may be this many times its nominal size is never left to one block
 
-Schedule = Sweep | Tiling
+Schedule = ThreadMapping | BlockTiling
 
 
 @dataclass(frozen=True)
@@ -62,14 +62,14 @@ class Group:
 
     phases: list[Phase] = field(default_factory=list)
     uses: Uses = field(default_factory=Uses)
-    repeat: Repeat | None = None
+    repeat: SequentialLoop | None = None
 
     @property
-    def within(self) -> tuple[Repeat, ...]:
+    def within(self) -> tuple[SequentialLoop, ...]:
         return self.phases[0].nest.within
 
     @property
-    def launched_within(self) -> tuple[Repeat, ...]:
+    def launched_within(self) -> tuple[SequentialLoop, ...]:
         return self.within[:-1] if self.repeat else self.within
 
     @property
@@ -89,14 +89,18 @@ class Group:
             yield (waits := unmet.conflict(uses))
             unmet = uses if waits else unmet | uses
 
-    def admits(self, nest: Nest, sweep: Sweep) -> bool:
+    def admits(self, nest: Nest, sweep: ThreadMapping) -> bool:
         """Whether there is room, and no block would depend on another's work."""
         phases = [*self.phases, Phase(nest, sweep)]
-        if not isinstance(first := phases[0].schedule, Sweep) or not first.in_block or first.blocks != sweep.blocks:
+        if (
+            not isinstance(first := phases[0].schedule, ThreadMapping)
+            or not first.in_block
+            or first.blocks != sweep.blocks
+        ):
             return False
         written, axes = (self.uses | Uses.of(nest)).written, dict[Buffer, set[int]]()
         for phase in phases if sweep.row else ():
-            assert isinstance(phase.schedule, Sweep)
+            assert isinstance(phase.schedule, ThreadMapping)
             for access in (each for each in (*phase.nest.reads, *phase.nest.writes) if each.buffer in written):
                 own = {axis for axis, index in enumerate(access.index) if as_loop(index) is phase.schedule.row}
                 axes[access.buffer] = own & axes.get(access.buffer, own)
@@ -144,7 +148,7 @@ def _looping(step: Sequence[Nest], layouts: Layouts) -> Iterator[Group]:
             yield kernel
 
 
-def _better(sweeps: Sequence[Sweep], alone: Schedule) -> Schedule:
+def _better(sweeps: Sequence[ThreadMapping], alone: Schedule) -> Schedule:
     """For a new kernel. One that other nests could join may be a little slower."""
     return sweeps[0] if sweeps and sweeps[0].cycles <= alone.cycles + LAUNCH_CYCLES / 2 else alone
 
@@ -164,7 +168,7 @@ def _place(nest: Nest, groups: list[Group], layouts: Layouts, precision: str, ma
     if _joins(nest, sweeps, alone, groups):
         return None
     alone = _better(sweeps, alone)
-    if isinstance(alone, Tiling) and (both := packed(nest, alone, layouts)):
+    if isinstance(alone, BlockTiling) and (both := packed(nest, alone, layouts)):
         for each in both:
             _place(each, groups, layouts, precision)
     elif alone.parts > 1:
@@ -176,13 +180,13 @@ def _place(nest: Nest, groups: list[Group], layouts: Layouts, precision: str, ma
     return None
 
 
-def _sweeps_in_blocks(nest: Nest, layouts: Layouts) -> list[Sweep]:
+def _sweeps_in_blocks(nest: Nest, layouts: Layouts) -> list[ThreadMapping]:
     """The schedules that can share a kernel, best first: a block for each sample, or one for all."""
     rows = [None, *filter(None, [None if nest.commits else row_loop(nest)])]
     sweeps = []
     for row in rows:
         turns = product(loop.extent for loop in (*nest.loops, *nest.inner_loops) if loop is not row)
-        if bounds(turns)[1] <= LOOSEST_BOUND * max(nominal(turns), 1) and (
+        if bounds(turns)[1] <= LOOSEST_BOUND * max(size_hint(turns), 1) and (
             not row or bounds(row.extent)[1] < MOST_BLOCKS
         ):
             sweeps.append(best_sweep_in_block(nest, layouts, row))
@@ -190,7 +194,7 @@ def _sweeps_in_blocks(nest: Nest, layouts: Layouts) -> list[Sweep]:
 
 
 def _joins(
-    nest: Nest, sweeps: Sequence[Sweep], alone: Schedule, groups: Sequence[Group], in_front: bool = False
+    nest: Nest, sweeps: Sequence[ThreadMapping], alone: Schedule, groups: Sequence[Group], in_front: bool = False
 ) -> bool:
     """Add the nest to a kernel, if it is then likely to be done sooner."""
     uses = Uses.of(nest)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from ....runtime.values.layout import Layout
-from ...ir.index import Loop, Quotient, Size, as_loop, nominal, substitute
-from ...ir.loops import Access, Buffer, Lookup, Nest, loads
+from ...ir.index import Loop, Quotient, Size, as_loop, size_hint, substitute
+from ...ir.loops import Access, Buffer, IndirectIndex, Nest, loads
 from ..hardware import SECTOR_BYTES, WIDEST_COPY
 
 
@@ -15,7 +15,7 @@ class Layouts:
 
     def __init__(self, nests: Sequence[Nest]) -> None:
         self._fastest: dict[Buffer, int] = {}
-        products = [(nest, list(loads(nest.body))) for nest in nests if nest.is_product]
+        products = [(nest, list(loads(nest.body))) for nest in nests if nest.is_matmul]
         for nest, operands in products:
             for image in filter(_has_windows, operands):
                 self._put_last([image], [loop for loop in map(as_loop, image.index) if loop])
@@ -42,10 +42,10 @@ class Layouts:
         """The bytes between a loop's first two turns. Where an index is looked up, they may be far apart."""
         if loop not in access.leaves:
             return 0
-        if any(isinstance(atom, Lookup) and loop in atom.leaves for atom in access.leaves):
+        if any(isinstance(atom, IndirectIndex) and loop in atom.leaves for atom in access.leaves):
             return SECTOR_BYTES
         place = self.offset(access)
-        return abs(nominal(substitute(place, {loop: 1})) - nominal(place)) * access.buffer.itemsize
+        return abs(size_hint(substitute(place, {loop: 1})) - size_hint(place)) * access.buffer.itemsize
 
     def _moved_loop(self, access: Access) -> Loop | None:
         axis = self._fastest.get(access.buffer)

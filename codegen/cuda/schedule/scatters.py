@@ -10,21 +10,21 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from ...graph.shapes import Prologue
-from ...ir.index import Loop, Shape, Size, Symbol, as_loop, bounds, ceiling, interned, leaves, nominal, product
+from ...graph.shapes import ShapeGuards
+from ...ir.index import Loop, Shape, Size, Symbol, as_loop, bounds, ceiling, interned, leaves, product, size_hint
 from ...ir.loops import (
     Access,
     Apply,
     Buffer,
     Expression,
+    IndirectIndex,
     Load,
-    Lookup,
+    LoopProgram,
     Nest,
     Number,
-    Repeat,
-    Routine,
+    Reduction,
+    SequentialLoop,
     Store,
-    Total,
     load,
 )
 from ...passes.views import reshaped_index
@@ -34,26 +34,26 @@ FEW_ENTRIES = 32  # that a thread applies in turn sooner than they could be sort
 CHUNK = 64  # entries; runs are cut at its multiples, so that many threads share a long one, such as a padding word's
 
 
-def with_sorted_scatters(routine: Routine, prologue: Prologue) -> Routine:
+def with_sorted_scatters(loop_program: LoopProgram, guards: ShapeGuards) -> LoopProgram:
     """Takes nests as lowering leaves them, and adds to the prologue what the sorts need."""
     nests: list[Nest] = []
-    for nest in routine.nests:
+    for nest in loop_program.nests:
         if bounds(product(loop.extent for loop in nest.ordered))[1] <= FEW_ENTRIES:
             nests.append(nest)
             continue
-        scatter = _Scatter(nest, prologue)
+        scatter = _Scatter(nest, guards)
         if scatter.addend is not None and nests and _fills(nests[-1], nest.writes[0].buffer):
             scatter.add_to(nests.pop())
         else:
             scatter.apply_in_place()
         nests += scatter.nests
-    return replace(routine, nests=tuple(nests))
+    return replace(loop_program, nests=tuple(nests))
 
 
 class _Scatter:
     """Axes that a loop of their own runs along are columns. The other axes make a target, the other loops an entry."""
 
-    def __init__(self, nest: Nest, prologue: Prologue) -> None:
+    def __init__(self, nest: Nest, guards: ShapeGuards) -> None:
         self._nest, [self._store] = nest, nest.stores
         index, shape = self._store.access.index, self._store.access.buffer.shape
         self._columns = {
@@ -64,7 +64,7 @@ class _Scatter:
         self._loops = tuple(loop for loop in nest.loops if loop not in self._columns.values())
         self._extents = tuple(loop.extent for loop in self._loops)
         self._count, self._targets = product(self._extents), product(self._without_columns(shape))
-        self._bits = bits_of(self._count, prologue)
+        self._bits = bits_of(self._count, guards)
         self._passes = ceiling(self._bits, MERGED_BITS)
         self._keys = Buffer("keys", "int64", (2, self._count), "state")
         self._entries = Buffer("entries", "int64", (self._count,))
@@ -84,7 +84,7 @@ class _Scatter:
         [filled], target = filling.stores, Loop(self._targets)
         start, stop = self._run(target.index)
         columns = {loop: filled.access.index[axis] for axis, loop in self._columns.items()}
-        usual = nominal(self._count) // max(nominal(self._targets), 1)
+        usual = size_hint(self._count) // max(size_hint(self._targets), 1)
         step, total = self._sum(target, start, stop, self._target(filled.access.index), columns, usual)
         self._add(filling.loops, {filled.access: self._plus(filled.value, total)}, step)
 
@@ -100,7 +100,9 @@ class _Scatter:
         once, chosen = self._along(self._table(place, place.index, _apply("where", acts, 1, 0)), place.index, 0, 1)
         [store] = replace(self._nest, stores=(store,)).substituted(self._entry(chosen)).stores
         self._add((place, once, *columns), {store.access: store.value})
-        self.nests[-1] = replace(self.nests[-1], ordered=frozenset([once]), patches=self._nest.patches)
+        self.nests[-1] = replace(
+            self.nests[-1], ordered=frozenset([once]), updates_in_place=self._nest.updates_in_place
+        )
 
     def _sort(self) -> None:
         count, place, counter = self._count, Loop(self._count), Symbol("merges", 0, 64)
@@ -108,7 +110,7 @@ class _Scatter:
         key = self._target(self._store.access.index) * count + entry
         self._add(self._loops, {Access(self._keys, (0, entry)): _number(key)})
         source, target = (Access(self._keys, (half % 2, place.index)) for half in (counter.index, counter.index + 1))
-        within, copy = (*self._nest.within, Repeat(counter, self._passes, None)), Store(target, load(source))
+        within, copy = (*self._nest.within, SequentialLoop(counter, self._passes, None)), Store(target, load(source))
         merge = Merge((place,), (copy,), ordered=frozenset([place]), within=within, origins=self._nest.origins)
         self.nests.append(merge)
         self._add([place], {Access(self._entries, (place.index,)): _number(self._key(place.index) % count)})
@@ -121,7 +123,7 @@ class _Scatter:
         length = _apply("sub", _apply("minimum", stop, following * CHUNK), start)
         table = self._table(runs, start, length, _apply("where", _apply("lt", following * CHUNK, stop), following, 0))
         step, place = self._along(table, number, 0, min(usual, CHUNK // 2))
-        rest = interned(Lookup, Access(table, (number, 2)), rests.shape[0])
+        rest = interned(IndirectIndex, Access(table, (number, 2)), rests.shape[0])
         own = self._total(self._addend_at(place, columns))
         return step, self._plus(own, load(Access(rests, (rest, *columns.values()))))
 
@@ -145,7 +147,7 @@ class _Scatter:
         return reshaped_index(self._without_columns(index), shape, (self._targets,))[0]
 
     def _key(self, place: Size) -> Size:
-        return interned(Lookup, Access(self._keys, (self._passes % 2, place)), self._targets * self._count)
+        return interned(IndirectIndex, Access(self._keys, (self._passes % 2, place)), self._targets * self._count)
 
     def _run(self, target: Size) -> tuple[Size, Size]:
         """Where a target's entries start and stop, once they are sorted."""
@@ -155,7 +157,7 @@ class _Scatter:
 
     def _entry(self, place: Size) -> dict[Loop, Size]:
         """The positions of the scatter's own loops, for a place in the sorted order."""
-        entry = interned(Lookup, Access(self._entries, (place,)), self._count)
+        entry = interned(IndirectIndex, Access(self._entries, (place,)), self._count)
         return dict(zip(self._loops, reshaped_index((entry,), (self._count,), self._extents), strict=True))
 
     def _addend_at(self, place: Size, columns: Mapping[Loop, Size]) -> Expression:
@@ -164,8 +166,8 @@ class _Scatter:
     def _plus(self, *operands: Expression) -> Expression:
         return replace(self._store.value, operands=operands)
 
-    def _total(self, term: Expression) -> Total:
-        return Total(term.dtype, (term,), "max" if term.dtype == "bool" else "sum")
+    def _total(self, term: Expression) -> Reduction:
+        return Reduction(term.dtype, (term,), "max" if term.dtype == "bool" else "sum")
 
     def _table(self, loop: Loop, *fields: Size | Expression) -> Buffer:
         table = Buffer("runs", "int64", (loop.extent, len(fields)))
@@ -175,7 +177,7 @@ class _Scatter:
     def _along(self, table: Buffer, number: Size, field: int, usual: int) -> tuple[Loop, Size]:
         """A loop along what starts as a table's `field` says and is as long as the next says, and the place in that."""
         step = Loop(Length(Access(table, (number, field + 1)), self._count, usual).index)
-        return step, interned(Lookup, Access(table, (number, field)), self._count + 1) + step.index
+        return step, interned(IndirectIndex, Access(table, (number, field)), self._count + 1) + step.index
 
     def _kept(self, name: str, rows: Loop, total: Expression, step: Loop) -> Access:
         """Store a total for each row and column."""

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from ...graph.shapes import Derived, Prologue
-from ...ir.index import Atom, Loop, Shape, Size, Symbol, bounds, interned, leaves, nominal
-from ...ir.loops import Access, Lookup, Nest
+from ...graph.shapes import Derived, ShapeGuards
+from ...ir.index import Atom, Loop, Shape, Size, Symbol, bounds, interned, leaves, size_hint
+from ...ir.loops import Access, IndirectIndex, Nest
 from ..hardware import LOAD_CYCLES, WARP
 
 MERGED_BITS = 4  # a pass of the sort merges 2**4 sorted stretches into one
@@ -28,7 +28,7 @@ class Merging:
         return f"sorts, merging {1 << MERGED_BITS} stretches into one"
 
 
-class Rank(Lookup):
+class Rank(IndirectIndex):
     """How many keys are below `key`, in the sorted row that starts at `access` and has up to `2**bits` of them."""
 
     def __init__(self, access: Access, bits: Size, key: Size) -> None:
@@ -39,7 +39,7 @@ class Rank(Lookup):
         return interned(Rank, Access(self.access.buffer, parts[:-1]), self.bits, parts[-1])
 
 
-class Length(Lookup):
+class Length(IndirectIndex):
     """That of a run: the only extent of a loop on which threads disagree. Schedules assume the `usual` one."""
 
     def __init__(self, access: Access, most: Size, usual: int) -> None:
@@ -63,11 +63,11 @@ def lengths(loops: Iterable[Loop]) -> list[Length]:
     return [atom for loop in loops for atom in leaves(loop.extent) if isinstance(atom, Length)]
 
 
-def bits_of(count: Size, prologue: Prologue) -> Size:
+def bits_of(count: Size, guards: ShapeGuards) -> Size:
     """The least b for which `count <= 2**b`."""
-    least, most, usual = (max(each - 1, 0).bit_length() for each in (*bounds(count), nominal(count)))
+    least, most, usual = (max(each - 1, 0).bit_length() for each in (*bounds(count), size_hint(count)))
     if least == most:
         return most
-    bits = Symbol(f"bits{len(prologue.symbols)}", least, most, usual)
-    prologue.symbols[bits] = Derived("bits", (count,))
+    bits = Symbol(f"bits{len(guards.symbols)}", least, most, usual)
+    guards.symbols[bits] = Derived("bits", (count,))
     return bits.index

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ...ir.index import Loop, nominal, product
-from ...ir.loops import Access, Buffer, Load, Nest, Store, Total, axes_of, load, nominal_turns
+from ...ir.index import Loop, product, size_hint
+from ...ir.loops import Access, Buffer, Load, Nest, Reduction, Store, axes_of, hinted_trip_count, load
 from .layouts import Layouts
-from .tiling import Tiling, is_scattered
+from .tiling import BlockTiling, is_scattered
 
 READS_WORTH_PACKING = 128
 
@@ -18,11 +18,11 @@ def in_parts(nest: Nest, parts: int, loops: Sequence[Loop]) -> tuple[Nest, Nest]
     part, again = Loop(parts), Loop(parts)
     shape, index = axes_of(loops)
     stores, joined = [], {}
-    for total in nest.totals:
+    for total in nest.reductions:
         buffer = Buffer("parts", total.dtype, (parts, *shape))
         stores.append(Store(Access(buffer, (part.index, *index)), total))
         operand = load(Access(buffer, (again.index, *index)))
-        joined[total] = Total(total.dtype, (operand,), total.kind.replace("dot", "sum"))
+        joined[total] = Reduction(total.dtype, (operand,), total.kind.replace("dot", "sum"))
     second = replace(nest, inner_loops=(again,)).replacing(joined)
     return replace(nest, loops=(part, *nest.loops), stores=tuple(stores)), second
 
@@ -34,13 +34,13 @@ def detached(nest: Nest) -> tuple[Nest, Nest]:
     return replace(first, inner_stores=()), nest.replacing(stored)
 
 
-def packed(nest: Nest, tiling: Tiling, layouts: Layouts) -> tuple[Nest, Nest] | None:
+def packed(nest: Nest, tiling: BlockTiling, layouts: Layouts) -> tuple[Nest, Nest] | None:
     """A copy of an operand that many tiles would gather from, in the order that they want, and the product on that."""
     for side, other in ((tiling.left, tiling.right), (tiling.right, tiling.left)):
         source = side.access
         loops = tuple(loop for loop in (*tiling.batch, *side.loops, *tiling.inner_loops) if loop in source.leaves)
-        grows = nominal_turns(loops) > nominal(product(source.buffer.shape))
-        reread = nominal_turns(other.loops) >= READS_WORTH_PACKING
+        grows = hinted_trip_count(loops) > size_hint(product(source.buffer.shape))
+        reread = hinted_trip_count(other.loops) >= READS_WORTH_PACKING
         if reread and not grows and source.buffer.kind != "packed" and is_scattered(side, tiling.inner_loops, layouts):
             shape, index = axes_of(loops)
             target = Access(Buffer(f"packed {source.buffer.name}", source.buffer.dtype, shape, "packed"), index)

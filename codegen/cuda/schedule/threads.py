@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from ...ir.index import Loop, Size, nominal
-from ...ir.loops import Access, Nest, loads, nominal_turns
+from ...ir.index import Loop, Size, size_hint
+from ...ir.loops import Access, Nest, hinted_trip_count, loads
 from ..hardware import LAUNCH_CYCLES, LOAD_CYCLES, PROCESSORS, SECTOR_BYTES, THREADS_PER_PROCESSOR, WARP
 from .layouts import Layouts
 from .sorting import lengths
@@ -17,7 +17,7 @@ LOADS_IN_FLIGHT = 4  # the turns of an inner loop that overlap once it is unroll
 
 
 @dataclass(frozen=True)
-class Sweep:
+class ThreadMapping:
     """Loops are listed slowest first. `serial` loops run in order within each thread.
 
     A `team` shares the inner loops; its members are neighbours if `adjacent`, and else neighbours have different outer
@@ -49,11 +49,11 @@ class Sweep:
         return text + f", in {self.parts} parts" * (self.parts > 1)
 
 
-def best_sweep(nest: Nest, layouts: Layouts, may_split: bool) -> Sweep:
+def best_sweep(nest: Nest, layouts: Layouts, may_split: bool) -> ThreadMapping:
     return min(_sweeps(nest, layouts, False, None, may_split), key=lambda sweep: sweep.cycles)
 
 
-def best_sweep_in_block(nest: Nest, layouts: Layouts, row: Loop | None) -> Sweep:
+def best_sweep_in_block(nest: Nest, layouts: Layouts, row: Loop | None) -> ThreadMapping:
     return min(_sweeps(nest, layouts, True, row, False), key=lambda sweep: sweep.cycles)
 
 
@@ -72,7 +72,7 @@ def powers_of_two(most: int) -> list[int]:
     return [1 << power for power in range((max(most, 1) - 1).bit_length() + 1)]
 
 
-def _sweeps(nest: Nest, layouts: Layouts, in_block: bool, row: Loop | None, may_split: bool) -> Iterator[Sweep]:
+def _sweeps(nest: Nest, layouts: Layouts, in_block: bool, row: Loop | None, may_split: bool) -> Iterator[ThreadMapping]:
     threads = JOINT_THREADS if in_block else THREADS
     inside = [*loads(nest.body), *(store.access for store in nest.inner_stores)]
     outside = [*loads(nest.epilogue), *(store.access for store in nest.stores)]
@@ -82,7 +82,9 @@ def _sweeps(nest: Nest, layouts: Layouts, in_block: bool, row: Loop | None, may_
     outer, inner, repeats = map(_usual_turns, (loops, inner_loops, serial))
 
     def reaches(accesses: Sequence[Access], along: Sequence[Loop]) -> list[tuple[int, int]]:
-        return [(layouts.stride(each, along[-1]), nominal(along[-1].extent)) if along else (0, 1) for each in accesses]
+        return [
+            (layouts.stride(each, along[-1]), size_hint(along[-1].extent)) if along else (0, 1) for each in accesses
+        ]
 
     body = list(zip(reaches(inside, inner_loops), reaches(inside, loops), strict=True))
     epilogue = reaches(outside, loops)
@@ -92,16 +94,16 @@ def _sweeps(nest: Nest, layouts: Layouts, in_block: bool, row: Loop | None, may_
             turn = sum(_sectors(members, *down) * _sectors(WARP // members, *across) for down, across in body)
             turn += len(nest.body) / 2 + 4 * len(inner_loops) * (team > 1)
             last = sum(_sectors(WARP // members, *across) for across in epilogue) + len(nest.epilogue) / 2 + 4
-            meeting = len(nest.totals) * (30 * math.log2(members) + (100 + 10 * team / members) * (team > members))
-            for parts in powers_of_two(min(inner // (4 * team), 1024)) if may_split and nest.totals else [1]:
+            meeting = len(nest.reductions) * (30 * math.log2(members) + (100 + 10 * team / members) * (team > members))
+            for parts in powers_of_two(min(inner // (4 * team), 1024)) if may_split and nest.reductions else [1]:
                 steps, rounds = -(-inner // (team * parts)), -(-outer * parts * team // threads)
                 waiting = LOAD_CYCLES * (1 + bool(inside) * -(-steps // LOADS_IN_FLIGHT)) + meeting
                 working = (steps * turn + last + meeting / 30) * min(outer * parts * team, threads) / WARP / 2
-                blocks, turns = (nominal_turns(filter(None, [row])), rounds) if in_block else (rounds, 1)
+                blocks, turns = (hinted_trip_count(filter(None, [row])), rounds) if in_block else (rounds, 1)
                 waves = -(-blocks * threads // (PROCESSORS * THREADS_PER_PROCESSOR))
                 cycles = turns * (waves * waiting + -(-blocks // PROCESSORS) * working)
                 cycles = cycles * repeats + (parts > 1) * joining_cycles(outer, parts)
-                yield Sweep(cycles, in_block, row, loops, serial, inner_loops, team, adjacent, parts)
+                yield ThreadMapping(cycles, in_block, row, loops, serial, inner_loops, team, adjacent, parts)
 
 
 def joining_cycles(outputs: int, parts: int) -> float:
@@ -116,4 +118,4 @@ def _sectors(lanes: int, stride: int, extent: int) -> float:
 
 
 def _usual_turns(loops: Sequence[Loop]) -> int:
-    return nominal_turns(loops) * math.prod(max(length.usual, 1) for length in lengths(loops))
+    return hinted_trip_count(loops) * math.prod(max(length.usual, 1) for length in lengths(loops))

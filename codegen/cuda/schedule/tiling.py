@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ...ir.index import Loop, bounds, leaves, product, split_multiples
-from ...ir.loops import Access, Load, Nest, loads, nominal_turns
+from ...ir.loops import Access, Load, Nest, hinted_trip_count, loads
 from ..hardware import LOAD_CYCLES, PROCESSORS, SECTOR_BYTES, SHARED_BYTES, WARP, WIDEST_COPY
 from .layouts import Layouts
 from .threads import by_stride, joining_cycles, powers_of_two
@@ -47,7 +47,7 @@ class Side:
 
 
 @dataclass(frozen=True)
-class Tiling:
+class BlockTiling:
     """`layers` of warps share a tile's depth, and `parts` blocks the whole depth."""
 
     cycles: float
@@ -81,11 +81,11 @@ class Tiling:
         return text + f", in {self.parts} parts" * (self.parts > 1)
 
 
-def best_tiling(nest: Nest, layouts: Layouts, precision: str) -> Tiling | None:
+def best_tiling(nest: Nest, layouts: Layouts, precision: str) -> BlockTiling | None:
     """`precision` is that of products of float32."""
-    if not nest.is_product or len(nest.totals) > 1 or nest.inner_stores or nest.ordered:
+    if not nest.is_matmul or len(nest.reductions) > 1 or nest.inner_stores or nest.ordered:
         return None
-    [total] = nest.totals
+    [total] = nest.reductions
     if total.dtype not in MULTIPLY_CYCLES or not all(isinstance(each, Load) for each in total.operands):
         return None
     tilings = _tilings(nest, layouts, precision if total.dtype == "float32" else total.dtype)
@@ -102,8 +102,8 @@ def _depth(layers: int) -> int:
     return max(32, 16 * layers)
 
 
-def _tilings(nest: Nest, layouts: Layouts, precision: str) -> Iterator[Tiling]:
-    left, right = loads(nest.totals[0].operands)
+def _tilings(nest: Nest, layouts: Layouts, precision: str) -> Iterator[BlockTiling]:
+    left, right = loads(nest.reductions[0].operands)
     rows, columns = (
         by_stride((loop for loop in nest.loops if loop in own.leaves and loop not in other.leaves), [own], layouts)
         for own, other in ((left, right), (right, left))
@@ -112,11 +112,11 @@ def _tilings(nest: Nest, layouts: Layouts, precision: str) -> Iterator[Tiling]:
         return
     batch = tuple(loop for loop in nest.loops if loop not in (*rows, *columns))
     inner_loops = by_stride(
-        nest.inner_loops, [left if nominal_turns(rows) > nominal_turns(columns) else right], layouts
+        nest.inner_loops, [left if hinted_trip_count(rows) > hinted_trip_count(columns) else right], layouts
     )
     along_rows = by_stride((columns[-1], rows[-1]), nest.writes, layouts)[-1] is rows[-1]
     copies = [_copying(access, loops, inner_loops, layouts) for access, loops in ((left, rows), (right, columns))]
-    m, n, k, batches = map(nominal_turns, (rows, columns, inner_loops, batch))
+    m, n, k, batches = map(hinted_trip_count, (rows, columns, inner_loops, batch))
     most_depth, itemsize = bounds(product(loop.extent for loop in inner_loops))[1], left.buffer.itemsize
     for warp_rows, warp_columns, *counts in itertools.product(WARP_ROWS, WARP_COLUMNS, *[(1, 2, 4, 8)] * 3):
         down, across, layers = counts
@@ -145,7 +145,9 @@ def _tilings(nest: Nest, layouts: Layouts, precision: str) -> Iterator[Tiling]:
             idle = 1 + 2 / (warps * min(rounds, 2))  # few warps cannot hide each other's waits
             cycles = steps * max(rounds * step * idle + 60, 2 * LOAD_CYCLES / (stages - 1)) + rounds * ending
             cycles += 4 * LOAD_CYCLES + (parts > 1) * joining_cycles(batches * m * n, parts)
-            yield Tiling(cycles, sides[0], sides[1], batch, inner_loops, layers, stages, parts, along_rows, precision)
+            yield BlockTiling(
+                cycles, sides[0], sides[1], batch, inner_loops, layers, stages, parts, along_rows, precision
+            )
 
 
 def _copying(

@@ -37,19 +37,19 @@ _LINEAR_VIEWS = ops.Broadcast | ops.Declare | ops.Reshape | ops.Shuffle | ops.Sl
 
 def move_after(step: Step) -> tuple[TensorVariable, dict[ops.Pick, TensorVariable]]:
     """The handle of the loop that remains, and what now stands for each result that has moved."""
-    varying, totals = step.varying(), _totals(step)
-    recurrence = [new for state, new in step.next_states.items() if state not in totals]
+    varying, reductions = step.varying(), _totals(step)
+    recurrence = [new for state, new in step.next_states.items() if state not in reductions]
     candidates = _output_products(step, varying, set(toposort(recurrence)))
     staying = set(toposort([*recurrence, *(output for output in step.outputs if output not in candidates)]))
     moving, summable = _output_products(step, varying, staying), _summable(varying, staying)
     outputs = {ops.Pick("stack", index): output for index, output in enumerate(step.outputs) if output in moving}
-    terms = {state: [term for term in each if term in summable] for state, each in totals.items()}
+    terms = {state: [term for term in each if term in summable] for state, each in reductions.items()}
     parts = postorder([term for each in terms.values() for term in each], summable.__getitem__)
     sums = [node for node in parts if not summable[node]]
 
     remaining = replace(step, next_states=dict(step.next_states), outputs=list(step.outputs))
     picks = {node: remaining.add_output(node) for node in _stored(step, [*sums, *moving], staying, moving)}
-    for state, each in totals.items():
+    for state, each in reductions.items():
         remaining.next_states[state] = T.add(state, *(term for term in each if term not in summable))
     handle = remaining.close()
 
@@ -82,21 +82,21 @@ def _totals(step: Step) -> dict[TensorVariable, list[TensorVariable]]:
     def addends(node: TensorVariable) -> Sequence[TensorVariable]:
         return node.inputs if node.op == _ADD and readers[node] == 1 else ()
 
-    totals = {}
+    reductions = {}
     for state, new in step.next_states.items():
         terms = [each for node in postorder([new], addends) for each in addends(node) if not addends(each)]
         if KINDS[state.dtype] == "f" and readers[state] == 1 and state in terms:
-            totals[state] = [term for term in terms if term is not state]
-    return totals
+            reductions[state] = [term for term in terms if term is not state]
+    return reductions
 
 
 def _output_products(step: Step, varying: Nodes, staying: Collection[TensorVariable]) -> Nodes:
     """The products with fixed weights that only outputs need, and all between them and those outputs."""
     found: Nodes = {}
     for node in varying:
-        is_product = isinstance(node.op, ops.Contract) and not all(each in varying for each in node.inputs)
+        is_matmul = isinstance(node.op, ops.Contract) and not all(each in varying for each in node.inputs)
         follows = isinstance(node.op, _OUTPUT_OPS) and any(each in found for each in node.inputs)
-        if node not in staying and (is_product or follows):
+        if node not in staying and (is_matmul or follows):
             found[node] = None
     outputs = [output for output in step.outputs if output in found]
     return dict.fromkeys(postorder(outputs, lambda node: [each for each in node.inputs if each in found]))

@@ -15,7 +15,7 @@ _LARGEST_COMPARED = 64  # elements of a constant
 
 def merge_loops(roots: Sequence[TensorVariable]) -> list[TensorVariable]:
     """Copies of `roots` in which no two loops have the same states, and no two nodes are made in the same way."""
-    unique = _Unique()
+    unique = _UniqueNodes()
     # Loops of one level cannot read each other's results, so merging them makes no cycle.
     for picks in _picks_by_level(roots):
         versions = unique.versions(picks)
@@ -24,7 +24,7 @@ def merge_loops(roots: Sequence[TensorVariable]) -> list[TensorVariable]:
     return unique.versions(roots)
 
 
-class _Unique:
+class _UniqueNodes:
     """Gives one node for all that are made in the same way. What only marks a value for `grad` is dropped."""
 
     def __init__(self) -> None:
@@ -62,7 +62,7 @@ def _picks_by_level(roots: Sequence[TensorVariable]) -> list[list[TensorVariable
     return [picks[level] for level in sorted(picks)]
 
 
-def _merged(picks: Sequence[TensorVariable], unique: _Unique) -> Replacements:
+def _merged(picks: Sequence[TensorVariable], unique: _UniqueNodes) -> Replacements:
     placeholders: dict[Hashable, TensorVariable] = {}
     merged: dict[Hashable, tuple[Step, TensorVariable]] = {}
     places: dict[TensorVariable, tuple[Hashable, list[Pick]]] = {}
@@ -87,7 +87,7 @@ def _merged(picks: Sequence[TensorVariable], unique: _Unique) -> Replacements:
     return replacements
 
 
-def _comparable(step: Step, placeholders: dict[Hashable, TensorVariable], unique: _Unique) -> Step:
+def _comparable(step: Step, placeholders: dict[Hashable, TensorVariable], unique: _UniqueNodes) -> Step:
     """`step` on the placeholders that all loops use for the same sequences and initial states."""
     new = {row: placeholders.setdefault(sequence, row.clone()) for row, sequence in step.sequences.items()}
     for place, (state, first) in enumerate(step.initial.items()):

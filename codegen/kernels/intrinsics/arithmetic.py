@@ -14,8 +14,8 @@ from ....dsl.primitives import SCALAR_OPS
 from ....dsl.types import KINDS
 from ...llvm.builder import BIT, WORD, Value, constant
 from .. import maths
-from ..names import COMBINERS, word_for
-from ..types import Operand, Pointer, Site, vector, widest, word
+from ..names import COMBINERS, intrinsic_name
+from ..types import Pointer, Site, TypedValue, intrinsic, vector, widest
 
 OPERATORS = {
     "add": operator.add,
@@ -31,13 +31,13 @@ OPERATORS = {
 }
 
 
-def _scalar_op_type(name: str, *operands: Operand) -> Any:
+def _scalar_op_type(name: str, *operands: TypedValue) -> Any:
     if isinstance(operands[0].kind, Pointer):
         return operands[0].kind
     return vector("bool" if SCALAR_OPS[name].predicate else operands[-1].dtype, widest(*operands))
 
 
-def _scalar_op(name: str, site: Site, *operands: Operand) -> Any:
+def _scalar_op(name: str, site: Site, *operands: TypedValue) -> Any:
     if isinstance(operands[0].kind, Pointer):
         offset = site.value(operands[1])
         return site.moved(operands[0], offset if name == "add" else -offset)
@@ -48,15 +48,15 @@ def _scalar_op(name: str, site: Site, *operands: Operand) -> Any:
     return maths.apply(name, operands[-1].dtype, values, site.target)
 
 
-def _cast_type(dtype: str, x: Operand) -> Any:
+def _cast_type(dtype: str, x: TypedValue) -> Any:
     return vector(dtype, x.lanes)
 
 
-def _cast(dtype: str, site: Site, x: Operand) -> Value:
+def _cast(dtype: str, site: Site, x: TypedValue) -> Value:
     return maths.cast(site.value(x), x.dtype, dtype)
 
 
-def _across(combiner: str, site: Site, x: Operand) -> Value:
+def _across(combiner: str, site: Site, x: TypedValue) -> Value:
     """All lanes combined, by halves."""
     value, lanes = site.value(x), x.lanes
     while (lanes := lanes // 2) > 0:
@@ -65,7 +65,7 @@ def _across(combiner: str, site: Site, x: Operand) -> Value:
     return value
 
 
-def _limit(upper: bool, site: Site, dtype: Operand) -> Any:
+def _limit(upper: bool, site: Site, dtype: TypedValue) -> Any:
     """The highest or lowest value of a dtype."""
     if KINDS[dtype.dtype] == "f":
         limit = math.inf if upper else -math.inf
@@ -74,53 +74,53 @@ def _limit(upper: bool, site: Site, dtype: Operand) -> Any:
     return Value(site.builder, constant(maths.register_type(dtype.dtype), limit))
 
 
-def _one_number(x: Operand) -> Any:
+def _one_number(x: TypedValue) -> Any:
     return vector(x.dtype)
 
 
 for _name in SCALAR_OPS:
-    _spellings = (word_for(_name), *([OPERATORS[_name]] if _name in OPERATORS else []))
-    word(partial(_scalar_op_type, _name), *_spellings)(partial(_scalar_op, _name))
+    _spellings = (intrinsic_name(_name), *([OPERATORS[_name]] if _name in OPERATORS else []))
+    intrinsic(partial(_scalar_op_type, _name), *_spellings)(partial(_scalar_op, _name))
 for _name in KINDS:
-    word(partial(_cast_type, _name), word_for(_name))(partial(_cast, _name))
+    intrinsic(partial(_cast_type, _name), intrinsic_name(_name))(partial(_cast, _name))
 for _name in COMBINERS.values():
-    word(_one_number, f"{_name}_lanes")(partial(_across, _name))
-word(_one_number, "highest")(partial(_limit, True))
-word(_one_number, "lowest")(partial(_limit, False))
+    intrinsic(_one_number, f"{_name}_lanes")(partial(_across, _name))
+intrinsic(_one_number, "highest")(partial(_limit, True))
+intrinsic(_one_number, "lowest")(partial(_limit, False))
 
 
-@word(lambda lanes: vector("int64", lanes.number))
-def ramp(site: Site, lanes: Operand) -> Value:
+@intrinsic(lambda lanes: vector("int64", lanes.number))
+def ramp(site: Site, lanes: TypedValue) -> Value:
     """0, 1, 2, ..."""
     return site.ramp(lanes.number)
 
 
-@word(lambda x, lanes: vector(x.dtype, lanes.number))
-def splat(site: Site, x: Operand, lanes: Operand) -> Value:
+@intrinsic(lambda x, lanes: vector(x.dtype, lanes.number))
+def splat(site: Site, x: TypedValue, lanes: TypedValue) -> Value:
     return site.value(x, lanes.number)
 
 
-@word(lambda count, x, otherwise: vector(x.dtype, widest(x, otherwise)))
-def first_lanes(site: Site, count: Operand, x: Operand, otherwise: Operand) -> Value:
+@intrinsic(lambda count, x, otherwise: vector(x.dtype, widest(x, otherwise)))
+def first_lanes(site: Site, count: TypedValue, x: TypedValue, otherwise: TypedValue) -> Value:
     lanes = widest(x, otherwise)
     return site.mask(count, lanes).select(site.value(x, lanes), site.value(otherwise, lanes))
 
 
-@word(lambda x, count=None: vector("int64"))
-def lane_bits(site: Site, x: Operand, count: Operand | None = None) -> Value:
+@intrinsic(lambda x, count=None: vector("int64"))
+def lane_bits(site: Site, x: TypedValue, count: TypedValue | None = None) -> Value:
     """A word whose bit n is lane n of a condition, for the first `count` of fewer than 64 lanes."""
     holds = site.value(x) & site.mask(count, x.lanes) if count else site.value(x)
     return Value(site.builder, site.builder.zext(site.builder.bitcast(holds.raw, ir.IntType(x.lanes)), WORD))
 
 
-@word(_one_number)
-def trailing_zeros(site: Site, x: Operand) -> Value:
+@intrinsic(_one_number)
+def trailing_zeros(site: Site, x: TypedValue) -> Value:
     """The position of the lowest set bit of a word that is not 0."""
     return Value(site.builder, site.builder.cttz(site.value(x).raw, BIT(1)))
 
 
-@word(lambda *operands: vector(operands[0].dtype, widest(*operands)))
-def multiply_add(site: Site, *operands: Operand) -> Value:
+@intrinsic(lambda *operands: vector(operands[0].dtype, widest(*operands)))
+def multiply_add(site: Site, *operands: TypedValue) -> Value:
     return fused(site, *(site.value(operand, widest(*operands)) for operand in operands))
 
 

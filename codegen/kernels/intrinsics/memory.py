@@ -9,18 +9,18 @@ from llvmlite import ir
 
 from ....dsl.types import KINDS
 from ....runtime.program import ALIGNMENT
-from ....runtime.program import Word as Frame
+from ....runtime.program import FrameField as Frame
 from ...llvm.builder import BYTE, INT32, VOID, WORD, Value, call_named, type_suffix, with_element
 from .. import maths
-from ..types import POINTER, Operand, Pointer, Site, itemsize, memory_type, nothing, vector, with_lanes, word
+from ..types import POINTER, Pointer, Site, TypedValue, intrinsic, itemsize, memory_type, nothing, vector, with_lanes
 
 
-@word(lambda pointer, lanes=None, count=None: vector(pointer.dtype, lanes.number if lanes else 1))
-def load(site: Site, pointer: Operand, lanes: Operand | None = None, count: Operand | None = None) -> Value:
+@intrinsic(lambda pointer, lanes=None, count=None: vector(pointer.dtype, lanes.number if lanes else 1))
+def load(site: Site, pointer: TypedValue, lanes: TypedValue | None = None, count: TypedValue | None = None) -> Value:
     return read(site, pointer, lanes.number if lanes else 1, count)
 
 
-def read(site: Site, pointer: Operand, lanes: int, count: Operand | None = None) -> Value:
+def read(site: Site, pointer: TypedValue, lanes: int, count: TypedValue | None = None) -> Value:
     kind, size = with_lanes(memory_type(pointer.dtype), lanes), itemsize(pointer.dtype)
 
     def whole() -> ir.Value:
@@ -32,8 +32,10 @@ def read(site: Site, pointer: Operand, lanes: int, count: Operand | None = None)
     return _from_memory(site, pointer, _either(site, lanes, count, whole, masked))
 
 
-@word(lambda pointer, step, lanes, count=None: vector(pointer.dtype, lanes.number))
-def load_every(site: Site, pointer: Operand, step: Operand, lanes: Operand, count: Operand | None = None) -> Value:
+@intrinsic(lambda pointer, step, lanes, count=None: vector(pointer.dtype, lanes.number))
+def load_every(
+    site: Site, pointer: TypedValue, step: TypedValue, lanes: TypedValue, count: TypedValue | None = None
+) -> Value:
     """Elements a few apart, forwards or backwards, picked from one load of the span that holds them."""
     distance = abs(step.number)
     span = lanes.number << (distance - 1).bit_length()  # LLVM splits only a power of two well
@@ -41,7 +43,7 @@ def load_every(site: Site, pointer: Operand, step: Operand, lanes: Operand, coun
     if step.number < 0:
         pointer, places = site.moved(pointer, 1 - span), [span - 1 - place for place in places]
 
-    def leading(number: Operand) -> ir.Value:
+    def leading(number: TypedValue) -> ir.Value:
         last = site.splat(((site.value(number) - 1) * distance).convert("trunc", INT32), span)
         ramp = site.ramp(span, INT32)
         loaded = Value(
@@ -53,14 +55,14 @@ def load_every(site: Site, pointer: Operand, step: Operand, lanes: Operand, coun
     return _from_memory(site, pointer, picked)
 
 
-def _masked_load(site: Site, pointer: Operand, mask: Value) -> ir.Value:
+def _masked_load(site: Site, pointer: TypedValue, mask: Value) -> ir.Value:
     kind = with_element(mask.type, memory_type(pointer.dtype))
     arguments = [pointer.raw, INT32(itemsize(pointer.dtype)), mask.raw, kind(None)]
     return call_named(site.builder, f"llvm.masked.load.{type_suffix(kind)}.p0", kind, arguments)
 
 
-@word(nothing)
-def store(site: Site, pointer: Operand, x: Operand, count: Operand | None = None) -> None:
+@intrinsic(nothing)
+def store(site: Site, pointer: TypedValue, x: TypedValue, count: TypedValue | None = None) -> None:
     raw, size = to_memory(site.value(x), x.dtype), itemsize(pointer.dtype)
 
     def masked() -> ir.Value:
@@ -70,8 +72,8 @@ def store(site: Site, pointer: Operand, x: Operand, count: Operand | None = None
     _either(site, x.lanes, count, lambda: site.put(pointer.raw, raw, size), masked)
 
 
-@word(lambda pointer, offsets, count=None: vector(pointer.dtype, offsets.lanes))
-def gather(site: Site, pointer: Operand, offsets: Operand, count: Operand | None = None) -> Value:
+@intrinsic(lambda pointer, offsets, count=None: vector(pointer.dtype, offsets.lanes))
+def gather(site: Site, pointer: TypedValue, offsets: TypedValue, count: TypedValue | None = None) -> Value:
     lanes = offsets.lanes
     kind = with_lanes(memory_type(pointer.dtype), lanes)
     arguments = [_pointers(site, pointer, offsets), INT32(1), site.mask(count, lanes).raw, kind(None)]
@@ -79,15 +81,17 @@ def gather(site: Site, pointer: Operand, offsets: Operand, count: Operand | None
     return _from_memory(site, pointer, call_named(site.builder, name, kind, arguments))
 
 
-@word(nothing)
-def scatter(site: Site, pointer: Operand, offsets: Operand, x: Operand, count: Operand | None = None) -> None:
+@intrinsic(nothing)
+def scatter(
+    site: Site, pointer: TypedValue, offsets: TypedValue, x: TypedValue, count: TypedValue | None = None
+) -> None:
     raw = to_memory(site.value(x), x.dtype)
     arguments = [raw, _pointers(site, pointer, offsets), INT32(1), site.mask(count, x.lanes).raw]
     call_named(site.builder, f"llvm.masked.scatter.{type_suffix(raw.type)}.v{x.lanes}p0", VOID, arguments)
 
 
-@word(nothing)
-def prefetch(site: Site, pointer: Operand, elements: Operand) -> None:
+@intrinsic(nothing)
+def prefetch(site: Site, pointer: TypedValue, elements: TypedValue) -> None:
     for start in range(0, elements.number, ALIGNMENT // itemsize(pointer.dtype)):
         for_reading, into_every_cache, data = INT32(0), INT32(3), INT32(1)
         call_named(
@@ -98,15 +102,20 @@ def prefetch(site: Site, pointer: Operand, elements: Operand) -> None:
         )
 
 
-@word(lambda dtype, size: Pointer(dtype.dtype))
-def scratch(site: Site, dtype: Operand, size: Operand) -> Operand:
+@intrinsic(lambda dtype, size: Pointer(dtype.dtype))
+def scratch(site: Site, dtype: TypedValue, size: TypedValue) -> TypedValue:
     """An array on the stack."""
-    return Operand(Pointer(dtype.dtype), site.stack(ir.ArrayType(memory_type(dtype.dtype), size.number)))
+    return TypedValue(Pointer(dtype.dtype), site.stack(ir.ArrayType(memory_type(dtype.dtype), size.number)))
 
 
-@word(lambda index, *_: vector("int64", index.lanes))
+@intrinsic(lambda index, *_: vector("int64", index.lanes))
 def check(
-    site: Site, index: Operand, extent: Operand, number: Operand, frame: Operand, count: Operand | None = None
+    site: Site,
+    index: TypedValue,
+    extent: TypedValue,
+    number: TypedValue,
+    frame: TypedValue,
+    count: TypedValue | None = None,
 ) -> Value:
     """An index wrapped if negative. One that is out of range gives 0, and the first such is noted in the frame."""
     builder, lanes = site.builder, index.lanes
@@ -125,7 +134,7 @@ def check(
 
 
 def _either(
-    site: Site, lanes: int, count: Operand | None, whole: Callable[[], ir.Value], masked: Callable[[], ir.Value]
+    site: Site, lanes: int, count: TypedValue | None, whole: Callable[[], ir.Value], masked: Callable[[], ir.Value]
 ) -> Any:
     """A whole or a masked access. A full vector takes a branch round the mask, which on any CPU slows a long stream."""
     if count is None or lanes == 1:
@@ -145,13 +154,13 @@ def _either(
     return merged
 
 
-def _pointers(site: Site, pointer: Operand, offsets: Operand) -> ir.Value:
+def _pointers(site: Site, pointer: TypedValue, offsets: TypedValue) -> ir.Value:
     pointers = site.moved(pointer, site.value(offsets)).raw
     pointers.type = ir.VectorType(POINTER, offsets.lanes)  # llvmlite does not know that an offset can be a vector
     return pointers
 
 
-def _from_memory(site: Site, pointer: Operand, raw: ir.Value) -> Value:
+def _from_memory(site: Site, pointer: TypedValue, raw: ir.Value) -> Value:
     value = Value(site.builder, raw)
     return value != 0 if pointer.dtype == "bool" else value
 

@@ -12,53 +12,53 @@ from typing import Any
 from llvmlite import ir
 
 from ...llvm.builder import Value
-from ..types import Operand, Site, Tile, itemsize, memory_type, nothing, with_lanes, word
+from ..types import Site, Tile, TypedValue, intrinsic, itemsize, memory_type, nothing, with_lanes
 from .arithmetic import fused
 from .memory import read, to_memory
 
 
-def _tile_type(dtype: Operand, rows: Operand, vectors: Operand, lanes: Operand) -> Tile:
+def _tile_type(dtype: TypedValue, rows: TypedValue, vectors: TypedValue, lanes: TypedValue) -> Tile:
     return Tile(dtype.dtype, rows.number, vectors.number, lanes.number)
 
 
-@word(_tile_type)
-def zero_tile(site: Site, *arguments: Operand) -> Operand:
+@intrinsic(_tile_type)
+def zero_tile(site: Site, *arguments: TypedValue) -> TypedValue:
     kind = _tile_type(*arguments)
     # Left to itself, LLVM keeps the epilogue's constants in registers and moves accumulators to the stack.
     names = (f"~{{{'xmm' if site.target.is_x86 else 'v'}{number}}}" for number in range(site.target.registers))
     site.builder.asm(ir.FunctionType(ir.VoidType(), []), "", ",".join(names), [], side_effect=True)
     register = with_lanes(memory_type(kind.dtype), kind.lanes)
-    tile = Operand(kind, site.stack(ir.ArrayType(register, kind.rows * kind.vectors)))
+    tile = TypedValue(kind, site.stack(ir.ArrayType(register, kind.rows * kind.vectors)))
     for number in range(kind.rows * kind.vectors):
         _write(site, site.moved(tile, number * kind.lanes), register(None))
     return tile
 
 
-@word(nothing)
-def spill(site: Site, tile: Operand, place: Operand) -> None:
+@intrinsic(nothing)
+def spill(site: Site, tile: TypedValue, place: TypedValue) -> None:
     """Copy a tile to memory, row after row."""
     for offset in _offsets(tile.kind):
         _write(site, site.moved(place, offset), read(site, site.moved(tile, offset), tile.lanes).raw)
 
 
-@word(nothing)
-def add_spilled(site: Site, tile: Operand, place: Operand) -> None:
+@intrinsic(nothing)
+def add_spilled(site: Site, tile: TypedValue, place: TypedValue) -> None:
     """Add a tile that `spill` wrote."""
     for offset in _offsets(tile.kind):
         new, old = (read(site, site.moved(each, offset), tile.lanes) for each in (tile, place))
         _write(site, site.moved(tile, offset), (new + old).raw)
 
 
-@word(nothing)
+@intrinsic(nothing)
 def add_outer(
     site: Site,
-    tile: Operand,
-    narrow: Operand,
-    row_offsets: Operand,
-    rows: Operand,
-    wide: Operand,
-    vector_offsets: Operand,
-    vectors: Operand,
+    tile: TypedValue,
+    narrow: TypedValue,
+    row_offsets: TypedValue,
+    rows: TypedValue,
+    wide: TypedValue,
+    vector_offsets: TypedValue,
+    vectors: TypedValue,
 ) -> None:
     """tile[r, v] += narrow[row_offsets[r]] * wide[vector_offsets[v]], for the first `rows` and `vectors`."""
     kind = tile.kind
@@ -72,16 +72,16 @@ def add_outer(
                 _write(site, place, fused(site, factor, column, read(site, place, kind.lanes)).raw)
 
 
-@word(nothing)
+@intrinsic(nothing)
 def transpose(
     site: Site,
-    target: Operand,
-    target_offsets: Operand,
-    target_strips: Operand,
-    source: Operand,
-    source_offsets: Operand,
-    source_strips: Operand,
-    count: Operand | None = None,
+    target: TypedValue,
+    target_offsets: TypedValue,
+    target_strips: TypedValue,
+    source: TypedValue,
+    source_offsets: TypedValue,
+    source_strips: TypedValue,
+    count: TypedValue | None = None,
 ) -> None:
     """Lane i of source strip j becomes lane j of target strip i. Target strips are written whole."""
     lanes = target_offsets.lanes
@@ -99,7 +99,7 @@ def transpose(
             )
 
 
-def _strips(site: Site, pointer: Operand, offsets: Operand, number: int, valid: Operand) -> list[Operand]:
+def _strips(site: Site, pointer: TypedValue, offsets: TypedValue, number: int, valid: TypedValue) -> list[TypedValue]:
     """Where each strip starts. Those beyond the valid ones repeat the first, so as to stay inside the array."""
     starts: list[Value] = [site.lane(site.value(offsets), each) for each in range(number)]
     if valid.literal != number:
@@ -108,7 +108,7 @@ def _strips(site: Site, pointer: Operand, offsets: Operand, number: int, valid: 
 
 
 @contextmanager
-def _leading(site: Site, count: Operand, most: int) -> Iterator[Iterator[int]]:
+def _leading(site: Site, count: TypedValue, most: int) -> Iterator[Iterator[int]]:
     """An unrolled loop over the first `count` of `most` numbers, at least one."""
     if count.literal is not None:
         yield iter(range(count.literal))
@@ -134,5 +134,5 @@ def _offsets(kind: Tile) -> range:
     return range(0, kind.rows * kind.vectors * kind.lanes, kind.lanes)
 
 
-def _write(site: Site, place: Operand, raw: Any) -> None:
+def _write(site: Site, place: TypedValue, raw: Any) -> None:
     site.put(place.raw, raw, itemsize(place.dtype))

@@ -8,8 +8,7 @@ from functools import partial
 
 import pytest
 
-from forno.codegen import cache
-from forno.codegen import workers as side_processes
+from forno.codegen import cache, workers
 from forno.codegen.cpu import objects
 from forno.codegen.target import host_target
 
@@ -25,7 +24,7 @@ def two_threads_and_an_empty_cache(tmp_path, monkeypatch):
 
 
 def test_another_process_stores_the_bytes_that_this_one_would_make(tmp_path, monkeypatch):
-    with side_processes.run_aside([SOURCE.object], 1):
+    with workers.run_aside([SOURCE.object], 1):
         give_up = time.monotonic() + 120
         while not (stored := cache.load(SOURCE.key)) and time.monotonic() < give_up:
             time.sleep(0.05)
@@ -34,9 +33,9 @@ def test_another_process_stores_the_bytes_that_this_one_would_make(tmp_path, mon
 
 
 def test_no_process_outlives_a_compile_that_is_interrupted(monkeypatch):
-    started, start = [], side_processes._started
-    monkeypatch.setattr(side_processes, "_started", lambda jobs: started.append(start(jobs)) or started[-1])
-    with pytest.raises(KeyboardInterrupt), side_processes.run_aside([partial(time.sleep, 600)], 3):
+    started, start = [], workers._started
+    monkeypatch.setattr(workers, "_started", lambda jobs: started.append(start(jobs)) or started[-1])
+    with pytest.raises(KeyboardInterrupt), workers.run_aside([partial(time.sleep, 600)], 3):
         raise KeyboardInterrupt
     [process] = started
     with pytest.raises(ProcessLookupError):
