@@ -12,7 +12,7 @@ from . import (
     layers,
     nonlinearities,
     objectives,
-    old_pickles,  # noqa: F401
+    old_pickles,
     printing,
     random,
     regularization,
@@ -49,6 +49,8 @@ else:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(import_module(f".{homes[name]}", __name__), name)
 
+
+old_pickles.install()
 
 __version__ = "0.1.0"
 
