@@ -3,11 +3,10 @@
 import ast
 import sys
 from importlib.util import resolve_name
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).resolve().parents[1]
+from tests.support import ROOT
 
 # The modules in which the runtime says what a program is, and how the native driver is called.
 DESCRIPTION = [

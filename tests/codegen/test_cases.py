@@ -4,12 +4,12 @@ from functools import cache
 
 import numpy as np
 import pytest
-from cases import CASES
 
 import forno
 import forno.tensor as T
 from forno.dsl.evaluate import evaluate
 from forno.dsl.stability import stabilise
+from tests.support.cases import CASES
 
 TOLERANCES = {"float32": 2e-5, "float64": 1e-12}
 BOTH_WIDTHS = {"maths", "nan", "reductions", "products", "nnet"}  # the random programs take the rest to float64

@@ -4,7 +4,6 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from random_graphs import argument, compare, variable
 
 import forno
 import forno.tensor as T
@@ -12,6 +11,7 @@ from forno import layers
 from forno.codegen.cpu import backend
 from forno.codegen.target import host_families
 from forno.runtime.cpu.pool import thread_count
+from tests.random_graphs import argument, compare, variable
 
 pytestmark = pytest.mark.cpu
 

@@ -4,7 +4,6 @@ import itertools
 
 import numpy as np
 import pytest
-from cases import expanded, symbol
 
 import forno.dsl.tensor as T
 from forno.dsl.evaluate import evaluate
@@ -13,6 +12,7 @@ from forno.dsl.graph import toposort
 from forno.dsl.primitives import Contract, Unslice
 from forno.dsl.tensor import nnet
 from forno.runtime.values.errors import ShapeError
+from tests.support.cases import expanded, symbol
 
 rng = np.random.default_rng(0)
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from cases import CASES, expanded
 
 import forno.tensor as T
 from forno.dsl import primitives
@@ -10,6 +9,7 @@ from forno.dsl.evaluate import evaluate
 from forno.dsl.graph import Op, toposort
 from forno.dsl.stability import stabilise
 from forno.gradient import grad, verify_grad
+from tests.support.cases import CASES, expanded
 
 
 def is_float(x):

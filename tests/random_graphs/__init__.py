@@ -1,6 +1,6 @@
-"""Random programs that hold the compiler to the reference evaluator. For a long run, in the folder `tests`:
+"""Random programs that hold the compiler to the reference evaluator. For a long run, in the root of the checkout:
 
-    python -m random_graphs --first 0 --count 5000
+    python -m tests.random_graphs --first 0 --count 5000
 
 It shrinks each program that fails to a short script, which runs by itself with that folder on its path.
 """

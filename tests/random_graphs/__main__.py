@@ -41,7 +41,7 @@ def failure(program, patience):
 
 
 def main():
-    parser = argparse.ArgumentParser("python -m random_graphs", description=sys.modules[__package__].__doc__)
+    parser = argparse.ArgumentParser("python -m tests.random_graphs", description=sys.modules[__package__].__doc__)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=100, help="how many programs")
     parser.add_argument(

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field, replace
 
-HEADER = "from random_graphs import *"
+HEADER = "from tests.random_graphs import *"
 
 
 def names_in(text):

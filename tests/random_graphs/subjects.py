@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from aot.artifacts import BEST, build
 
 import forno
+from tests.support.packages import BEST, build
 
 
 class JustInTime:

@@ -1,4 +1,4 @@
-"""Whatever forno saves, in Python, goes through one function. tests/aot tries the C library's."""
+"""Whatever forno saves, in Python, goes through one function. tests/api/aot tries the C library's."""
 
 import errno
 import os

@@ -1,0 +1,116 @@
+"""Each kind of schedule gives the right numbers, and assembles without spills."""
+
+import re
+
+import numpy as np
+import pytest
+
+import forno
+import forno.tensor as T
+from forno.codegen.cuda.ptx import ARCHITECTURES, ptx
+from forno.dsl.evaluate import evaluate
+from forno.dsl.primitives import SCALAR_OPS, Elementwise
+from forno.tensor import nnet
+from tests.support.cuda.assembler import cubin
+
+GPU_NAN = np.uint32(2**31 - 1).view("float32")
+
+rng = np.random.default_rng(0)
+
+
+def normal(*shape, dtype="float32"):
+    return rng.normal(size=shape).astype(dtype)
+
+
+def convolution(image, filters):
+    result = nnet.conv2d(T.tanh(image), filters)
+    return [result, *forno.grad(T.sqr(result).sum(), [image, filters])]
+
+
+def recurrence(x, weights):
+    states, _ = forno.scan(lambda row, h: T.tanh(row + h @ weights), x.swapaxes(0, 1), T.zeros_like(x[:, 0]))
+    return [states, forno.grad(states[-1].sum(), weights)]
+
+
+def every_function(x):
+    ops = (op for op in SCALAR_OPS.values() if "f" in op.kinds and op.name != "where")
+    return [Elementwise(op.name)(*[x, x[::-1]][: op.arity]) for op in ops]
+
+
+# An expression, its arguments, and what its explanation must show.
+CASES = {
+    "product": (lambda a, b, c: T.tanh(a @ b / 9 + c), [normal(70, 84), normal(84, 132), normal(132)], "tiles"),
+    "odd product": (lambda a, b: (a.T @ b.T).T, [normal(67, 131), normal(151, 67)], "tiles"),
+    "float64 product": (T.dot, [normal(66, 70, dtype="float64"), normal(70, 126, dtype="float64")], "tiles"),
+    "batched product": (T.batched_dot, [normal(3, 50, 34), normal(3, 34, 66)], "tiles"),
+    "deep product": (lambda a, b: a @ b, [normal(1, 40, 4100), normal(4100, 30)], r"tiles.*parts"),
+    "convolution": (convolution, [normal(2, 8, 14, 14), normal(16, 8, 3, 3) / 8], r"(?s)tiles"),
+    "long sum": (lambda x: [x.sum(), x.max()], [normal(1, 70_000)], "teams.*parts"),
+    "sums across and along": (lambda x: [x.sum(0), x.min(1), (x > 2).any(0)], [normal(150, 45)], "teams"),
+    "narrow integers": (lambda x: [x.max(1), x.sum()], [rng.integers(-99, 99, (3, 200)).astype("int8")], "teams"),
+    "few scattered": (lambda x, rows: T.inc_subtensor(x[rows], 2), [normal(9, 5), rng.integers(-9, 9, 20)], "each"),
+    "scattered sums": (
+        lambda table, rows, values: T.inc_subtensor(table[rows], values),
+        [normal(9, 5), rng.integers(-9, 9, 70), normal(70, 5)],
+        r"(?s)sorts.*reducing a run",
+    ),
+    "scattered stores": (
+        lambda table, rows, values: T.set_subtensor(table[rows], values),
+        [normal(9, 5), rng.integers(-9, 9, 40), normal(40, 5)],
+        r"(?s)sorts.*x a run",
+    ),
+    "recurrence": (
+        recurrence,
+        [normal(5, 3, 8), normal(8, 8) / 3],
+        r"(?s)(blocks of 512 threads, which make all.*){2}",
+    ),
+    "overlapping windows": (lambda x: forno.grad(nnet.pool(x, (3, 3), (2, 2)).sum(), x), [normal(2, 3, 7, 7)], ""),
+    "functions": (every_function, [np.array([0.3, -0.7, 1.5, GPU_NAN, 4, 2e6, 0], "float32")], "arctan2"),
+    "float64 functions": (every_function, [np.array([0.3, -0.7, 1.5, 4, 2e6, 0])], "arctan2"),
+}
+
+
+def built(name, device):
+    expression, arrays, _ = CASES[name]
+    inputs = [T.TensorType(each.dtype, [False] * each.ndim)() for each in arrays]
+    outputs = expression(*inputs)
+    outputs = outputs if isinstance(outputs, list) else [outputs]
+    return forno.function(inputs, outputs, device=device), outputs, dict(zip(inputs, arrays, strict=True))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_schedule_gives_the_reference_result(name, device):
+    function, outputs, values = built(name, device)
+    assert re.search(CASES[name][2], function.explain(*values.values()))
+    for got, wanted in zip(function(*values.values()), evaluate(outputs, values), strict=True):
+        tolerance = {"float32": 3e-6, "float64": 1e-13}.get(wanted.dtype.name, 0)
+        scale = np.sqrt(np.mean(np.square(wanted, dtype="float64"))) if "functions" not in name else 1
+        np.testing.assert_allclose(got, wanted, tolerance, 2 * tolerance * scale, strict=True)
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("name", CASES)
+def test_kernels_assemble_without_spills(name, architecture):
+    function, _, values = built(name, "cuda-emulator")
+    for kernel in function._caller.compiled(list(values.values()), None).program.kernels:
+        text = ptx(kernel, architecture)
+        code, log = cubin(text, architecture)
+        assert code.startswith(b"\x7fELF")
+        if "functions" not in name:  # libdevice keeps arrays of its own
+            assert re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores", log) == [("0", "0")]
+        assert not re.search(rb"(mul|add|sub)\.f(32|64)", text) or "functions" in name  # which the driver may fuse
+        assert (b"mma.sync" in text) == ("zero_sums(float32" in kernel.source)
+
+
+@pytest.mark.parametrize(("precision", "least", "most"), [("float32", 0, 4e-7), ("tf32", 1e-5, 2e-4)])
+def test_tensor_cores_keep_the_precision_asked_for_and_special_values(device, monkeypatch, precision, least, most):
+    monkeypatch.setattr(forno.config, "precision", precision)
+    a, b = T.matrices("a", "b")
+    product, left, right = forno.function([a, b], a @ b, device=device), abs(normal(64, 512)), abs(normal(512, 64))
+    left[0, 0], left[1, 1], left[2, :2], left[3, 2] = np.inf, GPU_NAN, (np.inf, GPU_NAN), np.finfo("float32").max
+    right[:2], right[2] = 1, 0.5
+    assert "tiles" in product.explain(left, right)
+    got, wanted = product(left, right), left.astype("float64") @ right
+    np.testing.assert_array_equal(got[:3], wanted[:3])
+    np.testing.assert_allclose(got[3], wanted[3], 3 * most)
+    assert least <= abs(got[4:] / wanted[4:] - 1).max() < most

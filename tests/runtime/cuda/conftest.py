@@ -1,0 +1,1 @@
+from tests.support.cuda.fixtures import device, mock  # noqa: F401

@@ -1,0 +1,6 @@
+"""Models, tables and stand-ins that the tests of several folders share."""
+
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+EXAMPLES = ROOT / "examples"
