@@ -15,10 +15,11 @@ from .dsl.computation import Computation
 from .dsl.graph import Op, postorder
 from .dsl.primitives import Loop, TensorConstant
 from .dsl.primitives.views import FirstInput
-from .dsl.shared import SharedVariable, Storage
+from .dsl.shared import SharedVariable
 from .dsl.types import KINDS
 from .dsl.variable import TensorVariable
 from .runtime.training.subject import Fingerprint
+from .runtime.values.storage import VariableStorage
 
 
 def fingerprint(computation: Computation) -> tuple[Fingerprint, list[SharedVariable]]:
@@ -48,7 +49,7 @@ def fingerprint(computation: Computation) -> tuple[Fingerprint, list[SharedVaria
 class _Digester:
     """Digests the form of graphs, and lists their constants."""
 
-    def __init__(self, places: Mapping[Storage, int]) -> None:
+    def __init__(self, places: Mapping[VariableStorage, int]) -> None:
         self._places = places
         self.constants: list[TensorConstant] = []
 

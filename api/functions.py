@@ -13,7 +13,7 @@ from .dsl.computation import Computation, prepare
 from .dsl.diagnosis import Finding, find_nan
 from .dsl.graph import Array, substitute, toposort
 from .dsl.random import get_rng
-from .dsl.shared import SharedVariable, Storage, shared
+from .dsl.shared import SharedVariable, shared
 from .dsl.sparse import without_sparse
 from .dsl.variable import TensorVariable
 from .history import PlottingHistory
@@ -45,7 +45,7 @@ class Definition:
     name: str | None
     allow_downcast: bool | None
     stand_ins: tuple[
-        tuple[Storage, Storage], ...
+        tuple[VariableStorage, VariableStorage], ...
     ] = ()  # variables that were swapped in, and the vacancies that they fill
 
 
@@ -223,10 +223,9 @@ class Function(NativeFunction):
         return define, (self.definition,)
 
     def _named_cells(self) -> dict[str, VariableStorage]:
-        from .loading import cell_of
         from .weights import named_variables
 
-        return {name: cell_of(variable) for name, variable in named_variables([self]).items()}
+        return {name: variable.storage for name, variable in named_variables([self]).items()}
 
     def _identities(self) -> dict[str, WeightIdentity]:
         from .weights import identify
@@ -234,8 +233,8 @@ class Function(NativeFunction):
         return identify([self]).identities
 
     def _find_cell(self, name: Any) -> VariableStorage:
-        home = name.storage.home if isinstance(name, SharedVariable) else None
-        return home if isinstance(home, VariableStorage) and home in self._caller.cells else super()._find_cell(name)
+        is_used = isinstance(name, SharedVariable) and name.storage in self._caller.cells
+        return name.storage if is_used else super()._find_cell(name)
 
     @cached_property
     def _plans(self) -> dict[tuple[Feed, ...], Plan]:
@@ -254,10 +253,9 @@ class Function(NativeFunction):
 
     def _fingerprint(self) -> tuple[Fingerprint, Sequence[VariableStorage]]:
         from .fingerprint import fingerprint
-        from .loading import cell_of
 
         found, variables = fingerprint(self.computation)
-        return found, [cell_of(variable) for variable in variables]
+        return found, [variable.storage for variable in variables]
 
     def _draw_seed(self) -> int:
         return int(get_rng().random() * 2**53)

@@ -1,4 +1,4 @@
-"""Joins the compiler to the runtime: variables move into cells, and compiled code into this process."""
+"""Joins the compiler to the runtime: it loads compiled code into this process."""
 
 from __future__ import annotations
 
@@ -15,10 +15,8 @@ from .codegen.cpu.driver import DRIVER
 from .codegen.llvm.machine import Library
 from .dsl.computation import Computation
 from .dsl.graph import Array
-from .dsl.shared import SharedVariable
 from .runtime.cpu.binding import Executable
 from .runtime.cpu.pool import pool, thread_count
-from .runtime.values.locks import preparing
 from .runtime.values.storage import VariableStorage
 
 LOADED_PROGRAMS = 256  # stay loaded with no function left, since a search over models makes the same ones again
@@ -30,7 +28,9 @@ class Loader:
     def __init__(self, computation: Computation, dense: bool = False, compiler_type: type[Compiler] = Compiler) -> None:
         self.computation, self.threads = computation, thread_count()
         self.compiler = compiler_type(computation, dense=dense)
-        self.cells = [cell_of(variable) for variable in self.compiler.variables]
+        self.cells = [variable.storage for variable in self.compiler.variables]
+        for storage in self.cells:
+            storage.attach()
         self.newest: list[Array] | None = None
 
     def __call__(self, arguments: Sequence[Array], cells: Sequence[VariableStorage]) -> Executable:
@@ -67,15 +67,6 @@ class Loader:
     def usual_arguments(self) -> list[Array]:
         """Arguments like those of the newest program, or plausible ones if there is none yet."""
         return self.compiler.example_arguments(self.states()) if self.newest is None else self.newest
-
-
-def cell_of(variable: SharedVariable) -> VariableStorage:
-    """The cell in which a variable lives from now on."""
-    storage = variable.storage
-    with preparing:
-        if not isinstance(storage.home, VariableStorage):
-            storage.home = VariableStorage(storage.home.read(borrow=True))
-        return storage.home
 
 
 @lru_cache(LOADED_PROGRAMS)

@@ -10,6 +10,7 @@ from typing import Any
 # An old module is either gone, or one that `import forno` loads. Nothing is imported until a pickle asks for it.
 MOVED = {
     "forno.dsl.origin": {"Origin": "forno.runtime.values.origin:Origin"},
+    "forno.dsl.shared": {"Storage": "forno.runtime.values.storage:VariableStorage"},
 }
 
 

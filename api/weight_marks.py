@@ -9,9 +9,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from .dsl.computation import Computation
 from .dsl.graph import toposort
 from .dsl.primitives import Input
-from .dsl.shared import Order, SharedVariable, Storage
+from .dsl.shared import SharedVariable
 from .dsl.variable import TensorVariable
 from .runtime.identity import FUNCTION, OPERATION, OUTPUT, SPACING
+from .runtime.values.storage import Order, VariableStorage
 
 MARKED_OUTPUTS = 8  # each costs a pass over the graph, and a function may return every gradient
 MARKED_OPERATIONS = 8  # an unrolled loop reads a variable at every step
@@ -26,10 +27,12 @@ def short_hash(*parts: object) -> str:
 
 def group_of(variable: SharedVariable) -> str:
     """What the variables that could trade values have in common."""
-    return short_hash(str(variable.name or "variable"), variable.dtype, variable.storage.home.shape)
+    return short_hash(str(variable.name or "variable"), variable.dtype, variable.storage.shape)
 
 
-def marks_of(computation: Computation, orders: Mapping[Storage, Order]) -> Iterator[tuple[Storage, str]]:
+def marks_of(
+    computation: Computation, orders: Mapping[VariableStorage, Order]
+) -> Iterator[tuple[VariableStorage, str]]:
     """They depend on the graph's structure, and not on its constants or on the names of its results."""
     nodes = toposort([*computation.roots, *(target for target, _ in computation.updates)])
     hashes = _structure(nodes)
@@ -64,7 +67,7 @@ def _structure(nodes: Sequence[TensorVariable]) -> Hashes:
 
 def _roles(
     nodes: Sequence[TensorVariable], roots: Sequence[tuple[TensorVariable, str]], hashes: Hashes
-) -> dict[Storage, str]:
+) -> dict[VariableStorage, str]:
     """For each variable, a hash of all the paths from it to the labelled roots."""
     uses = defaultdict(list)
     for root, label in roots:
@@ -79,14 +82,14 @@ def _roles(
     return {storage: short_hash(sorted(each)) for storage, each in roles.items()}
 
 
-def _operations(nodes: Sequence[TensorVariable], hashes: Hashes) -> dict[Storage, set[str]]:
+def _operations(nodes: Sequence[TensorVariable], hashes: Hashes) -> dict[VariableStorage, set[str]]:
     """For each variable, the expressions in which it meets the function's inputs."""
     fed = set()
     for node in nodes:
         if isinstance(node.op, Input) or any(source in fed for source in node.inputs):
             fed.add(node)
     meetings: dict[TensorVariable, set[str]] = defaultdict(set)
-    operations: dict[Storage, set[str]] = defaultdict(set)
+    operations: dict[VariableStorage, set[str]] = defaultdict(set)
     for node in reversed(nodes):
         for source in node.inputs:
             if source not in fed:

@@ -10,14 +10,13 @@ import numpy as np
 
 from .aot.names import unused
 from .dsl.graph import Array, toposort
-from .dsl.shared import Order, SharedVariable, Storage
+from .dsl.shared import SharedVariable
 from .dsl.variable import TensorVariable
 from .functions import Function
-from .loading import cell_of
 from .runtime import weights as files
 from .runtime.files import Filename
 from .runtime.identity import WeightIdentity
-from .runtime.values.storage import read_together, write_together
+from .runtime.values.storage import Order, VariableStorage, read_together, write_together
 from .weight_marks import group_of, marks_of
 
 Variables = Mapping[str, SharedVariable]
@@ -29,12 +28,12 @@ class Identified(NamedTuple):
     variables: dict[str, SharedVariable]
     identities: dict[str, WeightIdentity]
 
-    def only(self, storages: Collection[Storage]) -> Identified:
+    def only(self, storages: Collection[VariableStorage]) -> Identified:
         variables = {name: each for name, each in self.variables.items() if each.storage in storages}
         return Identified(variables, {name: self.identities[name] for name in variables})
 
     def values_from(self, path: Filename) -> dict[str, Array]:
-        models = {name: (each.dtype, each.storage.home.shape) for name, each in self.variables.items()}
+        models = {name: (each.dtype, each.storage.shape) for name, each in self.variables.items()}
         return files.read(path, models, self.identities)
 
 
@@ -47,7 +46,7 @@ def save_weights(functions: Function | Iterable[Function], path: Filename) -> No
 def load_weights(functions: Function | Iterable[Function], path: Filename) -> None:
     """Set the functions' variables from a safetensors file. If the file does not fit, none is set."""
     found = identify(_listed(functions))
-    write_together({cell_of(found.variables[name]): array for name, array in found.values_from(path).items()})
+    write_together({found.variables[name].storage: array for name, array in found.values_from(path).items()})
 
 
 def named_variables(functions: Iterable[Function]) -> dict[str, SharedVariable]:
@@ -81,7 +80,7 @@ def identify(functions: Iterable[Function]) -> Identified:
     return Identified(variables, identities)
 
 
-def _orders(functions: Sequence[Function]) -> dict[Storage, Order]:
+def _orders(functions: Sequence[Function]) -> dict[VariableStorage, Order]:
     """A variable that the functions have only by a swap takes the place of the one that it replaced."""
     own, taken = {}, {}
     for function in functions:
@@ -95,7 +94,7 @@ def _orders(functions: Sequence[Function]) -> dict[Storage, Order]:
     return own | {x: order + x.order if order in replaced else order for x, order in taken.items() if x not in own}
 
 
-def _names_by_position(functions: Sequence[Function]) -> dict[Storage, str]:
+def _names_by_position(functions: Sequence[Function]) -> dict[VariableStorage, str]:
     """The names of format 1: numbered as the data meets the variables, first in the functions that update least."""
     fed: dict[TensorVariable, None] = {}
     others: list[SharedVariable] = []
@@ -126,17 +125,17 @@ def _stem(variable: SharedVariable) -> str:
 
 
 def values_of(variables: Variables) -> dict[str, Array]:
-    return read_together({name: cell_of(variable) for name, variable in variables.items()})
+    return read_together({name: variable.storage for name, variable in variables.items()})
 
 
 def is_random(variable: SharedVariable) -> bool:
     """Whether it is the state of a random stream."""
-    return (variable.name, variable.dtype, variable.storage.home.shape) == ("random_state", "uint32", (2,))
+    return (variable.name, variable.dtype, variable.storage.shape) == ("random_state", "uint32", (2,))
 
 
 def are_trained(variables: Variables) -> bool:
     """Whether weights have been updated or set since a function first used them."""
-    return any(cell_of(each).changed for each in _weights_among(variables))
+    return any(each.storage.changed for each in _weights_among(variables))
 
 
 def were_set(variables: Variables) -> bool:

@@ -12,12 +12,13 @@ from ..runtime.values.config import config
 from ..runtime.values.convert import convert
 from ..runtime.values.errors import MissingInputError, UnusedInputError
 from ..runtime.values.origin import located
+from ..runtime.values.storage import VariableStorage
 from . import tensor as T
 from .evaluate import evaluate
 from .graph import Array, postorder, substitute, toposort
 from .primitives import Input, Loop, TensorConstant
 from .promotion import fits
-from .shared import SharedVariable, Storage
+from .shared import SharedVariable
 from .stability import stabilise
 from .types import KINDS
 from .variable import TensorVariable
@@ -26,7 +27,7 @@ MOST_NODES = 100_000
 
 Pairs = Mapping[Any, Any] | Iterable[tuple[Any, Any]] | None
 Replacements = dict[TensorVariable, TensorVariable]
-Updates = dict[Storage, tuple[SharedVariable, TensorVariable]]
+Updates = dict[VariableStorage, tuple[SharedVariable, TensorVariable]]
 
 
 @dataclass(frozen=True)

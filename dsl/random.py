@@ -7,7 +7,6 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
 from typing import Any
 from weakref import WeakSet
 
@@ -15,11 +14,12 @@ import numpy as np
 
 from ..runtime.values.config import config
 from ..runtime.values.origin import located
+from ..runtime.values.storage import VariableStorage
 from . import tensor as T
 from .draws import few_events, flat_positions, hashed, many_events, word
 from .graph import Array
 from .primitives import Broadcast, Iota
-from .shared import HostArray, SharedVariable, Storage, shared
+from .shared import SharedVariable, shared
 from .tensor.checks import checked
 from .tensor.operands import Operand, aligned, as_shape, floating, pattern_of, product
 from .types import KINDS, dtype_name
@@ -79,13 +79,13 @@ def seed(value: int | None) -> None:
     _Source.rng, _Source.seeded = np.random.RandomState(value), value is not None
 
 
-_unseeded: WeakSet[Storage] = WeakSet()
+_unseeded: WeakSet[VariableStorage] = WeakSet()
 
 
 class _Unseeded:
     """Lists a random state among those that a forked child restarts. So does a copy of it, for the state's copy."""
 
-    def __init__(self, storage: Storage) -> None:
+    def __init__(self, storage: VariableStorage) -> None:
         self.storage = storage
         _unseeded.add(storage)
 
@@ -93,25 +93,14 @@ class _Unseeded:
         return _Unseeded, (self.storage,)
 
 
-def _diverge(compiled: bool) -> None:
+def _diverge() -> None:
     _Source.in_child = np.random.RandomState()
     for storage in list(_unseeded):
-        if isinstance(storage.home, HostArray) != compiled:
-            storage.home.write(np.random.SeedSequence().generate_state(2), True)
+        storage.write(np.random.SeedSequence().generate_state(2), borrow=True)
 
 
-@cache
-def _diverge_after_runtime() -> None:
-    os.register_at_fork(after_in_child=lambda: _diverge(compiled=True))
-
-
-def _before_fork() -> None:
-    # The runtime holds its variables across a fork. Hooks run in order, so ours must be registered after its own.
-    if not all(isinstance(storage.home, HostArray) for storage in list(_unseeded)):
-        _diverge_after_runtime()
-
-
-os.register_at_fork(before=_before_fork, after_in_child=lambda: _diverge(compiled=False))
+# Hooks run in the order of registration, so the one that releases the variables' locks has run by then.
+os.register_at_fork(after_in_child=_diverge)
 
 
 class RandomStreams:

@@ -727,7 +727,7 @@ def _state_name(name: str) -> str | None:
 
 def _state(param: SharedVariable, role: str) -> SharedVariable:
     name = param.name and _state_name(f"{param.name}.{role}")
-    state = shared(np.zeros(param.storage.home.shape, param.dtype), name, broadcastable=param.broadcastable)
+    state = shared(np.zeros(param.storage.shape, param.dtype), name, broadcastable=param.broadcastable)
     state.storage.order = param.storage.order + state.storage.order  # so that the order of `params` does not count
     return state
 

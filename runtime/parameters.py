@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from ..dsl.types import TensorType
-from .cpu.records import Accepts, Array
+from .cpu.records import Accepts
 from .signature import Extents, Parameter
+from .values.arrays import Array
 from .values.config import config
 from .values.convert import convert
 from .values.origin import located

@@ -23,7 +23,6 @@ from itertools import accumulate
 
 from .values.layout import Layout
 
-ALIGNMENT = 64  # bytes: a cache line, and the widest vector
 LONG_CALL_NANOSECONDS = 50_000_000  # of WORK; an estimate that is twenty times too low still means a second
 STOPPED = -1
 

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .cpu.records import Accepts, Array
+from .cpu.records import Accepts
+from .values.arrays import Array
 from .values.memory import require
 from .values.sparse import HEIGHT, SparseRows, input_places
 

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .cpu.records import Array
 from .files import Filename, read_whole, write_atomically
 from .identity import WeightIdentity, match
+from .values.arrays import Array
 
 METADATA = "__metadata__"
 FORMAT_KEY, CHECKPOINT_KEY, RECORD_PREFIX = "forno_format", "forno_checkpoint", "forno_variable."

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import asdict
 
 from ..dsl.graph import Array
-from ..dsl.shared import Storage
 from ..fingerprint import fingerprint
 from ..functions import Function
 from ..runtime.package.manifest import (
@@ -18,6 +17,7 @@ from ..runtime.package.manifest import (
     TensorEntry,
     digest,
 )
+from ..runtime.values.storage import VariableStorage
 from .c.header import COMMON_FUNCTIONS
 from .names import c_identifier, identifiers, python_identifier
 from .package import RESERVED
@@ -29,7 +29,7 @@ def describe_functions(
     functions: Mapping[str, Function],
     families: Mapping[str, Family],
     code: Mapping[str, TargetCode],
-    numbers: Mapping[Storage, int],
+    numbers: Mapping[VariableStorage, int],
 ) -> list[FunctionEntry]:
     """`numbers` gives each variable's place in the manifest."""
     in_python = identifiers(functions, python_identifier, RESERVED)
@@ -95,7 +95,9 @@ def _key(name: str, key: object) -> str | int:
     return key
 
 
-def _stage(name: str, number: int, code: Mapping[str, TargetCode], numbers: Mapping[Storage, int]) -> StageEntry:
+def _stage(
+    name: str, number: int, code: Mapping[str, TargetCode], numbers: Mapping[VariableStorage, int]
+) -> StageEntry:
     stages = {target: each.functions[name][number] for target, each in code.items()}
     first = next(iter(stages.values()))
     return StageEntry(

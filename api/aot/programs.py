@@ -14,10 +14,9 @@ from ..codegen.compiler import Compiler
 from ..codegen.graph.shapes import ShapeGuards
 from ..codegen.target import named_target
 from ..dsl.computation import Computation
-from ..dsl.shared import Storage
-from ..loading import cell_of
 from ..runtime.values.errors import ShapeError
 from ..runtime.values.layout import Layout
+from ..runtime.values.storage import VariableStorage
 from .coverage import LARGEST_PROBE, Coverage
 from .shapes import ADVICE, Family, Point
 
@@ -42,7 +41,7 @@ class CompiledFunction:
 
 @dataclass(frozen=True)
 class CompiledSegment:
-    storages: list[Storage]  # of its variables
+    storages: list[VariableStorage]  # of its variables
     updated: tuple[bool, ...]
     examples: list[Example]  # one for each program
     programs: list[CompiledFunction]
@@ -50,7 +49,7 @@ class CompiledSegment:
 
 @dataclass(frozen=True)
 class TargetCode:
-    layouts: dict[Storage, Layout]
+    layouts: dict[VariableStorage, Layout]
     functions: dict[str, list[CompiledSegment]]
 
 
@@ -82,7 +81,7 @@ class Maker:
     """Makes one stage's programs, and adds the layouts that they choose to `layouts`."""
 
     def __init__(
-        self, name: str, family: Family, number: int, target: str, threads: int, layouts: dict[Storage, Layout]
+        self, name: str, family: Family, number: int, target: str, threads: int, layouts: dict[VariableStorage, Layout]
     ) -> None:
         self._name, self._family, self._threads, self._layouts = name, family, threads, layouts
         self._arity = len(family.stages[number].inputs)
@@ -177,8 +176,7 @@ class Maker:
 
     def _states(self, point: Point) -> list[VariableState]:
         values = {getattr(node, "storage", None): value for node, value in self._family.integers_at(point).items()}
-        pairs = zip(map(cell_of, self._compiler.variables), self._storages, strict=True)
-        return [VariableState(cell.shape, self._layouts.get(at), values.get(at, cell.integer)) for cell, at in pairs]
+        return [VariableState(x.shape, self._layouts.get(x), values.get(x, x.integer)) for x in self._storages]
 
 
 def _changes(outcome: Callable[[int], object], probes: Sequence[int]) -> Iterator[int]:

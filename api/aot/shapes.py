@@ -17,7 +17,6 @@ from ..dsl.graph import Array, substitute, toposort
 from ..dsl.primitives import Reshape
 from ..dsl.variable import TensorVariable
 from ..functions import Function
-from ..loading import cell_of
 from ..runtime.signature import Extents
 from ..runtime.values.errors import ShapeError
 from ..segments import cut
@@ -164,14 +163,14 @@ def _solve(stages: Sequence[Computation], integer: int) -> Family:
     if not all(leaves(size) <= free.keys() for shape in arguments for size in shape):
         raise ShapeError("the extents of its inputs depend on its integer scalars")
     integers = {node: min(integer, limits_of(node)[1]) for node in last.inputs if _is_integer(node)}
-    integers |= {node: cell_of(node).integer or 0 for node in specialiser.variables if _is_integer(node)}
+    integers |= {node: node.storage.integer or 0 for node in specialiser.variables if _is_integer(node)}
     outputs = tuple(term.shape for term in graph.outputs[: len(last.outputs)])
     return Family(tuple(stages), free, arguments, outputs, tuple(integers), (*usual.values(), *integers.values()))
 
 
 def _operands(specialiser: Specialiser, integer: int) -> list[OperandState]:
     """Plausible arguments, with every extent open that no hint pins, and then the variables as they are."""
-    cells = map(cell_of, specialiser.variables)
+    cells = (variable.storage for variable in specialiser.variables)
     variables = [OperandState(cell.shape, frozenset(), cell.integer) for cell in cells]
     arguments = []
     for node, guess in zip(specialiser.inputs, specialiser.infer_arguments(variables), strict=True):

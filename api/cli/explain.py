@@ -40,7 +40,7 @@ def _layers(layers: Sequence[Layer]) -> str:
 
 
 def _variables(variables: Variables) -> str:
-    rows = [[name, each.dtype, each.storage.home.shape, _count(each)] for name, each in variables.items()]
+    rows = [[name, each.dtype, each.storage.shape, _count(each)] for name, each in variables.items()]
     total = shown(sum(map(_bytes, variables.values())))
     return f"{_table(['variable', 'dtype', 'shape', 'elements'], rows)}\n{total} in all, any optimiser's state included"
 
@@ -61,7 +61,7 @@ def _function(name: str, function: Function, family: Family, batch: int) -> Iter
 
 
 def _count(variable: SharedVariable) -> int:
-    return math.prod(variable.storage.home.shape)
+    return math.prod(variable.storage.shape)
 
 
 def _bytes(variable: SharedVariable) -> int:

@@ -84,7 +84,7 @@ def _is_given(node: TensorVariable) -> bool:
 
 def _looks(node: TensorVariable) -> str:
     if isinstance(node, SharedVariable):
-        label = _quoted(f"{node.name or 'variable'} {node.storage.home.shape}")
+        label = _quoted(f"{node.name or 'variable'} {node.storage.shape}")
         return f"label={label}, shape=cylinder, style=filled, fillcolor=lightblue"
     if isinstance(node.op, Input):
         return f"label={_quoted(node.name or 'input')}, shape=ellipse, style=filled, fillcolor=palegreen"

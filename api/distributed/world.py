@@ -14,8 +14,8 @@ import numpy as np
 
 from ..runtime.cpu.executor import Caller
 from ..runtime.cpu.pool import thread_count
-from ..runtime.cpu.records import Array
 from ..runtime.training.team import ProcessGroup
+from ..runtime.values.arrays import Array
 from ..runtime.values.storage import write_together
 
 try:

@@ -92,7 +92,7 @@ class Perceptron(Model):
             self.assign(*self._lent.popitem())
 
     def assign(self, kind: str, arrays: Sequence[Array]) -> None:
-        wanted, given = [each.storage.home.shape for each in self.variables[kind]], [np.shape(each) for each in arrays]
+        wanted, given = [each.storage.shape for each in self.variables[kind]], [np.shape(each) for each in arrays]
         if given != wanted:
             raise ValueError(f"{kind}_ must be arrays of shapes {wanted}, not {given}")
         self._lent.pop(kind, None)

@@ -212,7 +212,7 @@ def count_params(layer: Layers, **tags: bool) -> int:
     >>> layers.count_params(net), layers.count_params(net, regularizable=True)
     (15, 12)
     """
-    return sum(math.prod(param.storage.home.shape) for param in get_all_params(layer, **tags))
+    return sum(math.prod(param.storage.shape) for param in get_all_params(layer, **tags))
 
 
 def get_all_param_values(layer: Layers, **tags: bool) -> list[Array]:
@@ -272,7 +272,7 @@ def set_all_param_values(layer: Layers, values: Sequence[ArrayLike], **tags: boo
         raise ValueError(f"got {len(values)} values for {len(params)} parameters")
     arrays = []
     for index, (param, value) in enumerate(zip(params, values, strict=True)):
-        if np.shape(value) != (shape := tuple(param.storage.home.shape)):
+        if np.shape(value) != (shape := tuple(param.storage.shape)):
             raise ShapeError(f"value {index} has shape {np.shape(value)}, but parameter {param.name!r} has {shape}")
         arrays.append(convert(value, param.type, param.name, param.allow_downcast))
     for param, array in zip(params, arrays, strict=True):

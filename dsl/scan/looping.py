@@ -15,13 +15,14 @@ import numpy as np
 from ...runtime.values.config import config
 from ...runtime.values.errors import MissingInputError
 from ...runtime.values.origin import demanding, located
+from ...runtime.values.storage import VariableStorage
 from .. import tensor as T
 from ..collective import Average
 from ..computation import explicit_updates
 from ..graph import postorder, toposort
 from ..primitives import Extent, Pick, Slice
 from ..promotion import fits
-from ..shared import SharedVariable, Storage
+from ..shared import SharedVariable
 from ..tensor.operands import Operand, as_size
 from ..types import KINDS
 from ..variable import TensorVariable
@@ -146,7 +147,7 @@ def _loop(
     earlier = [memory.states[tap] for memory in memories if memory for tap in memory.taps]
     fixed = [T.as_tensor_variable(each) for each in _listed(non_sequences)]
 
-    first_made = next(Storage.serials)
+    first_made = next(VariableStorage.serials)
     outputs, updates, step.stop = _parts(fn(*rows, *earlier, *fixed))
     if memories and len(memories) != len(outputs):
         raise ValueError(

@@ -10,21 +10,11 @@ from functools import partial
 import numpy as np
 
 from ..program import STOPPED, FrameField, Operand, Program
+from ..values.arrays import Array, address, aligned_zeros
 from ..values.faults import index_fault
+from ..values.records import ANY_LAYOUT, StorageRecord
 from ..values.storage import VariableStorage, layout_numbers
-from .records import (
-    ANY_LAYOUT,
-    Accepts,
-    Array,
-    BindingRecord,
-    OperandRecord,
-    Record,
-    StorageRecord,
-    address,
-    aligned_zeros,
-    record,
-    words,
-)
+from .records import Accepts, BindingRecord, OperandRecord, Record, record, words
 
 _Plan = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 

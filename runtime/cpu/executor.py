@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..values.arrays import Array, address
 from ..values.locks import Lockable, ReadWriteLock, preparing
 from ..values.memory import grant
+from ..values.records import READER, WRITER
 from ..values.storage import VariableStorage
 from .binding import Binding, Executable
 from .native import NativeDriver
-from .records import READER, WRITER, Accepts, Array, BindingRecord, EntryPoint, FunctionRecord, Job, address, record
+from .records import Accepts, BindingRecord, EntryPoint, FunctionRecord, Job, record
 
 if TYPE_CHECKING:
     from ..training.dataset import Dataset

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from ..values import memory
-from .records import Api, Record, address, record
+from ..values.arrays import address
+from .records import Api, Record, record
 from .structs import verify_structs
 
 Symbols = Callable[[str], int]  # the address of an exported name

@@ -8,8 +8,9 @@ from functools import cache
 import numpy as np
 
 from ..system import cpu_quotas
+from ..values.arrays import address, aligned_zeros
 from .native import keep_forever
-from .records import LINE_WORDS, SHARE_WORDS, PoolRecord, Record, address, aligned_zeros
+from .records import LINE_WORDS, SHARE_WORDS, PoolRecord, Record
 
 _pools: dict[int, Record] = {}
 

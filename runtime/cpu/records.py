@@ -5,30 +5,17 @@ Each enumeration names the words of one kind of record. Python objects appear by
 
 from __future__ import annotations
 
-import ctypes
-from collections.abc import Callable, Mapping
-from enum import IntEnum, IntFlag, auto
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from enum import IntFlag, auto
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..program import ALIGNMENT
+from ..values.arrays import Array, address, aligned_empty, aligned_zeros  # noqa: F401
+from ..values.records import ANY_LAYOUT, NO_LAYOUT, READER, WRITER, Fields, StorageRecord  # noqa: F401
 
-Array = NDArray[Any]
 Record = NDArray[np.int64]
-
-# What a call adds to the counts of a variable's users: readers fill the low half of the word, writers the high half.
-READER, WRITER = 1, 1 << 32
-ANY_LAYOUT, NO_LAYOUT = 0, -1  # layouts themselves are numbered from 1
-
-
-class Fields(IntEnum):
-    """An enumeration that counts from 0."""
-
-    @staticmethod
-    def _generate_next_value_(name: str, start: int, count: int, last_values: list[Any]) -> int:
-        return count
 
 
 class Api(Fields):
@@ -76,17 +63,6 @@ class FunctionRecord(Fields):
     SINGLE = auto()  # whether it returns its one output bare
     USE_COUNT = auto()
     USES = auto()  # for each variable, the address of its `StorageRecord`, and READER or WRITER
-
-
-class StorageRecord(Fields):
-    """A variable."""
-
-    RUNNING = auto()  # calls that have let go of the GIL
-    CLAIMED = auto()  # Python code that is using it, or waiting to
-    LAYOUT = auto()
-    OWNED = auto()  # whether it may be written in place: no user can see its memory
-    DATA = auto()
-    EXTENTS = auto()  # the first of them
 
 
 class BindingRecord(Fields):
@@ -181,23 +157,3 @@ def words(kind: type[_Field], values: Mapping[_Field, int]) -> list[int]:
 
 def record(kind: type[_Field], values: Mapping[_Field, int]) -> Record:
     return np.array(words(kind, values), np.int64)
-
-
-def address(array: Array) -> int:
-    return array.ctypes.data
-
-
-def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype[Any], alignment: int = ALIGNMENT) -> Array:
-    return _aligned(np.zeros, shape, dtype, alignment)
-
-
-def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    return _aligned(np.empty, shape, dtype, ALIGNMENT)
-
-
-def _aligned(allocate: Callable[..., Array], shape: tuple[int, ...], dtype: np.dtype[Any], alignment: int) -> Array:
-    size = dtype.itemsize
-    for extent in shape:
-        size *= extent
-    memory = allocate(size + alignment, np.uint8)
-    return np.ndarray(shape, dtype, memory, -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % alignment)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..cpu.records import Array
+from ..values.arrays import Array
 from ..values.storage import VariableStorage
 from .dlpack import DeviceArray
 from .program import LaunchPlan, Span

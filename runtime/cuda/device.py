@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..cpu.records import Array
+from ..values.arrays import Array
 from ..values.locks import device_locks, preparing
 from ..values.memory import require
 from .program import Launch, Shape, Span

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from ..cpu.native import capsule_pointer
-from ..cpu.records import Array
 from ..signature import Extents, Parameter, Signature, fits
+from ..values.arrays import Array
 from .device import Device, Memory
 from .program import ALIGNMENT, Shape, Span
 

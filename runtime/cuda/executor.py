@@ -11,9 +11,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from ..cpu.executor import Caller
-from ..cpu.records import Array, Job
+from ..cpu.records import Job
 from ..training.dataset import Dataset, Feed
 from ..training.snapshots import Snapshot
+from ..values.arrays import Array
 from ..values.locks import ReadWriteLock, preparing
 from .calls import Calls
 from .device import Device

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..cpu.records import Array, Job
+from ..cpu.records import Job
 from ..training.dataset import Dataset, Feed
+from ..values.arrays import Array
 from .device import Device, Memory
 from .dlpack import DeviceArray
 from .program import LaunchPlan, Span

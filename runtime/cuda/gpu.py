@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ..cpu.records import Array, address
+from ..values.arrays import Array, address
 from . import driver
 from .device import CudaGraph, Device, DeviceError, Memory
 from .program import ENTRY, CudaKernel, Launch, Span

@@ -13,8 +13,8 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from .. import program as plain
-from ..cpu.records import Array
 from ..training.dataset import Feed as Feed
+from ..values.arrays import Array
 
 ENTRY = "kernel"  # the name of the one function in a kernel's text, and in its module
 ALIGNMENT = 16  # bytes: kernels count on it for every buffer

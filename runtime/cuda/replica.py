@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..cpu.records import Array
+from ..values.arrays import Array
 from ..values.storage import VariableStorage
 from .device import Device, Memory
 from .program import Span

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..cpu.records import READER, WRITER
 from ..training.snapshots import Snapshot
 from ..values.locks import ReadWriteLock, preparing
+from ..values.records import READER, WRITER
 from ..values.storage import VariableStorage, adopt_together
 from .device import Device
 from .dlpack import DeviceArray

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..cpu.records import Array
+from ..values.arrays import Array
 from ..values.faults import index_fault
 from ..values.storage import VariableStorage
 from .device import Device, Memory

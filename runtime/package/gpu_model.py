@@ -14,7 +14,7 @@ import numpy as np
 from .. import program as plain
 from ..cpu.executor import Caller
 from ..cpu.native import NativeDriver
-from ..cpu.records import Accepts, Array
+from ..cpu.records import Accepts
 from ..cuda.device import DeviceError
 from ..cuda.dlpack import taking_device_arrays
 from ..cuda.executor import DeviceCaller
@@ -23,6 +23,7 @@ from ..cuda.program import CudaBuild, CudaKernel, CudaProgram, Feed, Feeding, Ro
 from ..cuda.step import planned
 from ..signature import Signature
 from ..training.dataset import Dataset
+from ..values.arrays import Array
 from . import model
 from .manifest import FunctionEntry, ProgramEntry, StageEntry, program_of, read_manifest
 

@@ -19,13 +19,14 @@ from ..cpu.binding import Executable
 from ..cpu.executor import Caller
 from ..cpu.native import NativeDriver
 from ..cpu.pool import pool, thread_count
-from ..cpu.records import Accepts, Array
+from ..cpu.records import Accepts
 from ..files import Filename, read_whole
 from ..function import NativeFunction
 from ..identity import WeightIdentity
 from ..parameters import parameter
 from ..signature import Signature
 from ..training.subject import Fingerprint
+from ..values.arrays import Array
 from ..values.convert import convert
 from ..values.errors import ShapeError
 from ..values.locks import ReadWriteLock

@@ -10,8 +10,8 @@ from dataclasses import asdict, dataclass
 from typing import Any, NoReturn
 
 from .. import weights
-from ..cpu.records import Array
 from ..files import Filename, read_whole, remove_drafts, write_atomically
+from ..values.arrays import Array
 from ..values.memory import require
 from ..values.storage import VariableStorage, read_together
 from .team import ProcessGroup

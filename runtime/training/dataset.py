@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ..cpu.records import Array
 from ..signature import Extents, Parameter
+from ..values.arrays import Array
 from ..values.sparse import SparseRows
 
 USUAL_BATCH_SIZE = 20

@@ -10,7 +10,8 @@ from itertools import islice
 import numpy as np
 
 from ..cpu.executor import Caller
-from ..cpu.records import Array, Job
+from ..cpu.records import Job
+from ..values.arrays import Array
 from .dataset import Dataset
 from .stream import Stream
 from .team import ProcessGroup

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..cpu.records import Array
+from ..values.arrays import Array
 from ..values.storage import VariableStorage
 from .checkpoints import Place, Saved
 from .dataset import Dataset, summary

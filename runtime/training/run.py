@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..cpu.records import Array
+from ..values.arrays import Array
 from ..values.memory import require
 from ..values.storage import VariableStorage, adopt_together, read_together, write_together
 from .checkpoints import Checkpoint, Place, Saved

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..cpu.records import Array
 from ..signature import Parameter
+from ..values.arrays import Array
 from ..values.storage import VariableStorage
 
 Rule = Callable[[int], float] | Sequence[float]

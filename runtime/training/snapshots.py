@@ -8,9 +8,10 @@ from operator import is_
 import numpy as np
 
 from ..cpu.native import NativeDriver
-from ..cpu.records import READER, aligned_empty
+from ..values.arrays import aligned_empty
 from ..values.locks import ReadWriteLock
 from ..values.memory import require
+from ..values.records import READER
 from ..values.storage import Contents, VariableStorage, adopt_together
 
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..cpu.records import Array
 from ..signature import Signature
+from ..values.arrays import Array
 from .dataset import checksum
 
 Batches = Iterable[Any] | Callable[[int], Iterable[Any]]

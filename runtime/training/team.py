@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..cpu.executor import Caller
-from ..cpu.records import Array
+from ..values.arrays import Array
 
 
 class ProcessGroup:

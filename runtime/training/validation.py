@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ..cpu.executor import Caller
-from ..cpu.records import Array
 from ..signature import Parameter
+from ..values.arrays import Array
 from ..values.sparse import HEIGHT, PART_COUNT, ROWS
 from .dataset import Dataset, Feed
 from .epochs import Epoch, RowEpoch, StreamEpoch, mean_of

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...dsl.types import TensorType
-from ..cpu.records import Array
+from .arrays import Array
 from .config import config
 from .errors import ShapeError
 from .memory import require

@@ -10,12 +10,12 @@ import os
 import threading
 import time
 import weakref
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from functools import partial
 
-import numpy as np
-
-from ..cpu.records import READER, WRITER, StorageRecord
+from .arrays import Array
+from .records import READER, WRITER, StorageRecord
 
 SHORTEST_WAIT, LONGEST_WAIT = 2e-5, 1e-3  # seconds between looks; native calls do not signal their end
 
@@ -25,18 +25,32 @@ preparing = threading.RLock()
 device_locks: list[threading.RLock] = []
 """Calls on a device hold its lock in place of a claim. It is taken after `preparing`, and joins this list under it."""
 
-_lock = threading.RLock()  # re-entrant, because a signal handler may use variables
+bookkeeping = threading.RLock()
+"""Held briefly, to change the queue or make a record. It is re-entrant, because a signal handler may use variables."""
+
 _queue: list[ReadWriteLock] = []
 _everything: weakref.WeakSet[Lockable] = weakref.WeakSet()
 
 
-class Lockable:
-    """Something that can be claimed, with its `StorageRecord` record."""
+class Lockable(ABC):
+    """Something that a `ReadWriteLock` guards. Its counts are in a `StorageRecord`, which is made when first needed."""
 
-    def __init__(self, rank: int) -> None:
-        self.words = np.zeros(StorageRecord.EXTENTS + rank, np.int64)
-        with _lock:
-            _everything.add(self)
+    _words: Array | None = None
+
+    @property
+    def words(self) -> Array:
+        return self.attach() if self._words is None else self._words
+
+    def attach(self) -> Array:
+        """Make the record, if there is none yet. From now on native code may use the value, so access is locked."""
+        with bookkeeping:
+            if self._words is None:
+                _everything.add(self)
+                self._words = self._new_record()
+            return self._words
+
+    @abstractmethod
+    def _new_record(self) -> Array: ...
 
 
 class ReadWriteLock:
@@ -47,7 +61,7 @@ class ReadWriteLock:
 
     def __enter__(self) -> None:
         try:
-            with _lock:
+            with bookkeeping:
                 _queue.append(self)
                 self._publish()
             wait = SHORTEST_WAIT
@@ -66,7 +80,7 @@ class ReadWriteLock:
         return leave
 
     def _leave(self, *_: object) -> None:
-        with _lock:
+        with bookkeeping:
             _queue[:] = [claim for claim in _queue if claim is not self]
             self._publish()
         self._watch = None
@@ -79,7 +93,7 @@ class ReadWriteLock:
             guarded.words[StorageRecord.CLAIMED] = count
 
     def _grant(self) -> bool:
-        with _lock:
+        with bookkeeping:
             earlier = _queue[: _queue.index(self)]
             # Those that wait may be waiting for an outer claim of this very thread, so an inner one passes them.
             waits_its_turn = all(claim._thread != self._thread for claim in earlier)
@@ -106,18 +120,18 @@ _forks: dict[int, ReadWriteLock] = {}
 
 def _before_fork() -> None:
     """Wait for other threads' steps and compiles, so that the child inherits whole values and free locks."""
-    with _lock:
+    with bookkeeping:
         claim = _forks[threading.get_ident()] = ReadWriteLock(dict.fromkeys(_everything, READER))
     claim.__enter__()
     preparing.acquire()
     for lock in device_locks:
         lock.acquire()
-    _lock.acquire()
+    bookkeeping.acquire()
 
 
 def _after_fork() -> None:
     _forks.pop(threading.get_ident())._leave()
-    _lock.release()
+    bookkeeping.release()
     for lock in device_locks:
         lock.release()
     preparing.release()

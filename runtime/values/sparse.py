@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..cpu.records import Array
+from .arrays import Array
 
 # The value, column and row of each stored entry; then two vectors, never read, whose lengths are the matrix's shape.
 PART_COUNT, ROWS, HEIGHT = 5, 2, 3

@@ -10,14 +10,16 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from ..cpu.records import NO_LAYOUT, READER, WRITER, Array, StorageRecord, address, aligned_zeros
+from .arrays import Array, address, aligned_zeros
 from .layout import Layout
-from .locks import Lockable, ReadWriteLock, preparing
+from .locks import Lockable, ReadWriteLock, bookkeeping, preparing
 from .memory import require
+from .records import NO_LAYOUT, READER, WRITER, StorageRecord
 
 COPYING = "a copy of a variable"
 
 Key = TypeVar("Key")
+Order = tuple[int, ...]
 
 layout_numbers: defaultdict[Layout, int] = defaultdict(itertools.count(1).__next__)
 
@@ -85,7 +87,7 @@ def _packed(value: Array, layout: Layout) -> Contents:
 
 
 class Replica(Protocol):
-    """A copy of a cell's value on a device."""
+    """A copy of a variable's value on a device."""
 
     def upload(self, array: Array) -> None: ...
 
@@ -97,20 +99,39 @@ class Replica(Protocol):
 
 
 class VariableStorage(Lockable):
-    """A variable's value: either packed, in memory that only programs see, or an array that a user may hold.
+    """The one holder of a variable's value, which a shared variable and its clones have in common.
 
-    Programs write packed values only, so no argument or result can alias a variable that is being written.
+    The value is either packed, in memory that only programs see, or an array that a user may hold. Programs write
+    packed values only, so no argument or result can alias a variable that is being written. Until a function uses it, a
+    storage has no record for native code and takes no lock, so that building and copying models stays cheap.
     """
 
+    serials = itertools.count()
+
+    changed = False  # whether it has been set, or given to a program that writes it, since a function first used it
     replica: Replica | None = None
     _replicated = False  # whether the replica holds the value
     _stale = False  # whether the replica alone does
 
-    def __init__(self, value: Array) -> None:
-        """The cell borrows `value`, whose dtype and rank it keeps for good."""
-        super().__init__(value.ndim)
-        self._hold(_loan(value, None))
-        self.changed = False  # whether it has been set, or given to a program that writes it
+    def __init__(
+        self, value: Array, borrow: bool = True, was_set: bool = False, arrival: int = 0, order: Order = ()
+    ) -> None:
+        """It keeps the dtype and rank of `value` for good. Pickles pass these arguments by position."""
+        self._contents = _loan(value if borrow else _copy(value), None)
+        self.was_set = was_set  # whether it has been set at any time, even before it was pickled
+        self.serial = next(self.serials)  # tells `scan` which variables its step has made
+        # Sorts variables by creation, which is how weight files tell like-named ones apart. The variables of a pickle
+        # or a deep copy count as created when it is made, in the order that they had.
+        self.order: Order = (arrival, *order) if order else (self.serial,)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return VariableStorage, (self.read(borrow=False), True, self.was_set or self.changed, _ARRIVAL, self.order)
+
+    def vacancy(self) -> VariableStorage:
+        """An empty storage that has this one's place in the order of creation, and keeps it in a pickle."""
+        empty = VariableStorage(np.zeros(0))
+        empty.order = self.order
+        return empty
 
     @property
     def contents(self) -> Contents:
@@ -137,6 +158,9 @@ class VariableStorage(Lockable):
 
     def read(self, borrow: bool) -> Array:
         """The value. If borrowed, edits to it count until a call next reads the variable."""
+        lent = self._contents.lent
+        if self._words is None and lent is not None:
+            return lent if borrow else _copy(lent)
         with ReadWriteLock({self: WRITER if borrow else READER}):
             contents = self.contents
             if borrow:
@@ -150,6 +174,12 @@ class VariableStorage(Lockable):
 
     def write(self, array: Array, borrow: bool) -> None:
         """Set the value. The layout stays unless the shape changes."""
+        if self._words is None:
+            contents = self.prepared(array, borrow)
+            with bookkeeping:
+                if self._words is None:  # still: another thread may be making a function
+                    self._contents, self.was_set = contents, True
+                    return
         with ReadWriteLock({self: WRITER}):
             self.install(array, borrow)
 
@@ -170,7 +200,7 @@ class VariableStorage(Lockable):
 
     def adopt(self, contents: Contents) -> None:
         """The rest of `install`."""
-        self.changed = True
+        self.changed = self.was_set = True
         self._hold(contents)
         self._expire()
 
@@ -212,33 +242,54 @@ class VariableStorage(Lockable):
             self._hold(self._contents)
 
     def _hold(self, contents: Contents) -> None:
+        record, words = self.words, self._described(contents)
+        # No call stands between these two, so neither a signal nor another thread can.
+        record[StorageRecord.LAYOUT :] = words
+        self._contents = contents
+
+    def _new_record(self) -> Array:
+        return np.array([0] * StorageRecord.LAYOUT + [*self._described(self._contents)], np.int64)
+
+    def _described(self, contents: Contents) -> tuple[int, ...]:
+        """The record's words from `LAYOUT` on."""
         array, shape, layout, lent = contents
         ready = layout is not None and not self._stale and (lent is None or _lies_as(array, layout))
         owned = lent is None and not self._replicated
-        words = (layout_numbers[layout] if layout and ready else NO_LAYOUT, owned, address(array), *shape)
-        # No call stands between these two, so neither a signal nor another thread can.
-        self.words[StorageRecord.LAYOUT :] = words
-        self._contents = contents
+        return layout_numbers[layout] if layout and ready else NO_LAYOUT, owned, address(array), *shape
 
 
-def read_together(cells: Mapping[Key, VariableStorage]) -> dict[Key, Array]:
+class _Arrival:
+    """Unpickles as a new serial number. A pickle holds an object once, so all its variables get the same one."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _new_serial, ()
+
+
+def _new_serial() -> int:
+    return next(VariableStorage.serials)
+
+
+_ARRIVAL = _Arrival()
+
+
+def read_together(storages: Mapping[Key, VariableStorage]) -> dict[Key, Array]:
     """Copies of the values, with no call of another thread between them."""
-    with ReadWriteLock(dict.fromkeys(cells.values(), READER)):
-        return {name: cell.read(borrow=False) for name, cell in cells.items()}
+    with ReadWriteLock(dict.fromkeys(storages.values(), READER)):
+        return {name: storage.read(borrow=False) for name, storage in storages.items()}
 
 
 def write_together(values: Mapping[VariableStorage, Array]) -> None:
     """Set all the values or, if there is no memory for them, none."""
     with ReadWriteLock(dict.fromkeys(values, WRITER)):
-        adopt_together({cell: cell.prepared(array, borrow=False) for cell, array in values.items()})
+        adopt_together({storage: storage.prepared(array, borrow=False) for storage, array in values.items()})
 
 
 def adopt_together(contents: Mapping[VariableStorage, Contents]) -> None:
     """All of them, even if Ctrl-C comes halfway."""
     with ReadWriteLock(dict.fromkeys(contents, WRITER)):
         try:
-            for cell, each in contents.items():
-                cell.adopt(each)
+            for storage, each in contents.items():
+                storage.adopt(each)
         except KeyboardInterrupt:
             adopt_together(contents)
             raise

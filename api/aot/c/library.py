@@ -11,8 +11,9 @@ from ...runtime import weights as files
 from ...runtime.cpu.records import LINE_WORDS, SHARE_WORDS, PoolRecord
 from ...runtime.files import DRAFT_SUFFIX
 from ...runtime.package.manifest import FunctionEntry, Manifest, ProgramEntry, StageEntry, identities_in, program_of
-from ...runtime.program import ALIGNMENT, FrameField
+from ...runtime.program import FrameField
 from ...runtime.system import KERNEL_SHARE
+from ...runtime.values.arrays import ALIGNMENT
 from ...runtime.values.layout import Layout
 from ...runtime.values.memory import COUNTED_BYTES
 from ..names import c_string

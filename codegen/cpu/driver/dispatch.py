@@ -10,19 +10,11 @@ from contextlib import AbstractContextManager, contextmanager
 
 from llvmlite import ir
 
-from ....runtime.cpu.records import (
-    ANY_LAYOUT,
-    WRITER,
-    Accepts,
-    Api,
-    BindingRecord,
-    FunctionRecord,
-    GuardResult,
-    OperandRecord,
-    StorageRecord,
-)
+from ....runtime.cpu.records import Accepts, Api, BindingRecord, FunctionRecord, GuardResult, OperandRecord
 from ....runtime.cpu.structs import TypeNumber
-from ....runtime.program import ALIGNMENT, LONG_CALL_NANOSECONDS, FrameField
+from ....runtime.program import LONG_CALL_NANOSECONDS, FrameField
+from ....runtime.values.arrays import ALIGNMENT
+from ....runtime.values.records import ANY_LAYOUT, WRITER, StorageRecord
 from ...llvm.builder import BYTE, DOUBLE, FLOAT, INT32, WORD, Value
 from ...target import Target
 from . import lists

@@ -6,9 +6,10 @@ from enum import auto
 
 from llvmlite import ir
 
-from ....runtime.cpu.records import Api, Fields
+from ....runtime.cpu.records import Api
 from ....runtime.cpu.structs import TypeNumber
-from ....runtime.program import ALIGNMENT
+from ....runtime.values.arrays import ALIGNMENT
+from ....runtime.values.records import Fields
 from ...llvm.builder import INT32, WORD, Value
 from ...target import Target
 from .builder import FunctionBuilder, StackVariable

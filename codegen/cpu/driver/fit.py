@@ -6,9 +6,10 @@ from enum import auto
 
 from llvmlite import ir
 
-from ....runtime.cpu.records import Api, BindingRecord, Fields, FunctionRecord, Job, OperandRecord, StorageRecord
+from ....runtime.cpu.records import Api, BindingRecord, FunctionRecord, Job, OperandRecord
 from ....runtime.cpu.structs import TypeNumber
 from ....runtime.program import FrameField
+from ....runtime.values.records import Fields, StorageRecord
 from ...llvm.builder import DOUBLE, FLOAT, INT32, WORD, Value
 from ...target import Target
 from .builder import FunctionBuilder, StackVariable

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
-from ....runtime.program import ALIGNMENT
+from ....runtime.values.arrays import ALIGNMENT
 from ...ir.index import Loop, Size, bounds, leaves, substitute
 from ...ir.loops import Access, Buffer, Nest, hinted_trip_count, loads
 from ...kernels.names import intrinsic_name

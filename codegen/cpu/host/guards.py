@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from functools import reduce
 
-from ....runtime.program import ALIGNMENT, LONG_CALL_NANOSECONDS, FrameField
+from ....runtime.program import LONG_CALL_NANOSECONDS, FrameField
+from ....runtime.values.arrays import ALIGNMENT
 from ...graph.shapes import Derived, Read, ShapeGuards
 from ...ir.index import ceiling, product
 from ...ir.loops import Nest, hinted_trip_count

@@ -54,5 +54,5 @@ def _is_narrow(weights: TensorVariable, axis: int) -> bool:
     """A shared variable's present shape is only a guess, but a wrong one costs no more than time."""
     while isinstance(weights.op, Shuffle) and (source := weights.op.order[axis]) is not None:
         weights, axis = weights.inputs[0], source
-    width = (weights.storage.home.shape if isinstance(weights, SharedVariable) else weights.type.extents)[axis]
+    width = (weights.storage.shape if isinstance(weights, SharedVariable) else weights.type.extents)[axis]
     return width is not None and width < _WIDE

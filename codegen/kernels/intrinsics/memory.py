@@ -8,8 +8,8 @@ from typing import Any
 from llvmlite import ir
 
 from ....dsl.types import KINDS
-from ....runtime.program import ALIGNMENT
 from ....runtime.program import FrameField as Frame
+from ....runtime.values.arrays import ALIGNMENT
 from ...llvm.builder import BYTE, INT32, VOID, WORD, Value, call_named, type_suffix, with_element
 from .. import maths
 from ..types import POINTER, Pointer, Site, TypedValue, intrinsic, itemsize, memory_type, nothing, vector, with_lanes

@@ -1,3 +1,4 @@
+import copy
 import itertools
 import sys
 import threading
@@ -6,11 +7,11 @@ import time
 import numpy as np
 import pytest
 
-from forno.runtime.cpu.records import READER, WRITER, StorageRecord, address
-from forno.runtime.program import ALIGNMENT
 from forno.runtime.values import locks as claims
+from forno.runtime.values.arrays import ALIGNMENT, address
 from forno.runtime.values.layout import Layout
 from forno.runtime.values.locks import ReadWriteLock
+from forno.runtime.values.records import READER, WRITER, StorageRecord
 from forno.runtime.values.storage import VariableStorage, pack, unpack
 
 PANELS = Layout((0, 1), 4, panelled=True)
@@ -85,6 +86,7 @@ def test_a_waiting_writer_goes_before_later_readers_but_not_before_an_inner_clai
 
 def test_ctrl_c_at_any_call_within_a_claim_leaves_none_behind():
     cell, interrupts = VariableStorage(np.ones(2)), []
+    cell.attach()
 
     def interrupt(frame, event, _):
         if frame.f_code.co_filename == claims.__file__ and event == "call" and next(countdown) == 0:
@@ -102,3 +104,17 @@ def test_ctrl_c_at_any_call_within_a_claim_leaves_none_behind():
             sys.setprofile(None)
         assert (claims._queue, cell.words[StorageRecord.CLAIMED]) == ([], 0)
     assert 5 < len(interrupts) < 100
+
+
+def test_a_storage_has_no_record_until_it_is_attached():
+    storage = VariableStorage(np.ones(2))
+    storage.write(np.ones(3), borrow=False)
+    copied = copy.deepcopy(storage)
+    assert not {storage, copied} & set(claims._everything)
+    assert (copied.read(borrow=False).tolist(), copied.was_set, storage.changed) == ([1, 1, 1], True, False)
+    storage.attach()
+    assert storage in claims._everything
+    assert storage.words[StorageRecord.EXTENTS :].tolist() == [3]
+    storage.write(np.ones(4), borrow=False)
+    assert storage.words[StorageRecord.EXTENTS :].tolist() == [4]
+    assert storage.changed
