@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ...runtime.values.layout import Layout
-from ..ir.index import Index, Size
+from ..ir.index import Size, varies
 from ..ir.loops import Buffer
 from ..ir.terms import TermGraph
 from ..passes.fuse import fuse
@@ -73,7 +73,7 @@ def _arenas(scheduled: Scheduled, stages: list[Stage]) -> tuple[Arena, Arena]:
             if local := stage.local.get(buffer):
                 run = local.run or max(stage.runs, key=lambda each: each.block or 0)
                 # A sample of unbounded size, such as a sequence, gets no room for rows that the batch lacks.
-                is_open = sum(isinstance(extent, Index) for extent in buffer.shape) > 1
+                is_open = sum(map(varies, buffer.shape)) > 1
                 shape = [
                     *buffer.shape[: local.axis],
                     run.rows.index if is_open else run.block,

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import groupby
+from contextlib import contextmanager
 
 from ..graph.shapes import Derived, Read, ShapeGuards
 from ..ir.index import Atom, Quotient, Size, Symbol, print_size
 from ..ir.loops import Buffer, SequentialLoop
+from ..ir.units import Enclosed, inside_loops
 from ..kernels.printer import Parameter
 
 # The integer ops, and the bits that a sort needs, for the extents that a call derives.
@@ -56,19 +57,20 @@ def launch_text(number: int, blocks: Size, parameters: Sequence[Parameter], plac
     return f"yield kernels[{number}], {count}, {_tuple(arguments)}"
 
 
-def repeated(
-    launches: Iterable[tuple[tuple[SequentialLoop, ...], str]], places: Mapping[Buffer, str], depth: int = 0
-) -> Iterator[str]:
-    """Launches inside their loops."""
-    for deeper, run in groupby(launches, lambda launch: launch[0][depth : depth + 1]):
-        if not deeper:
-            yield from (text for _, text in run)
-            continue
-        [repeat] = deeper
-        yield f"for {repeat.counter.name} in range({size_text(repeat.steps)}):"
-        yield from (f"    {line}" for line in repeated(run, places, depth + 1))
-        if repeat.stop:
-            yield from (f"    if stopped({places[repeat.stop]}):", "        break")
+def repeated(launches: Iterable[Enclosed[str]], places: Mapping[Buffer, str]) -> list[str]:
+    """The lines that make the launches, inside their loops."""
+    blocks: list[list[str]] = [[]]  # the lines of each block that is open
+
+    @contextmanager
+    def enter(loop: SequentialLoop) -> Iterator[None]:
+        blocks.append([])
+        yield
+        body = blocks.pop() + ([f"if stopped({places[loop.stop]}):", "    break"] if loop.stop else [])
+        blocks[-1] += [f"for {loop.counter.name} in range({size_text(loop.steps)}):", *(f"    {line}" for line in body)]
+
+    for launch in inside_loops(launches, enter):
+        blocks[-1].append(launch)
+    return blocks[0]
 
 
 def size_text(size: Size) -> str:

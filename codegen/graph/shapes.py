@@ -16,6 +16,7 @@ from ...dsl.variable import TensorVariable
 from ..build import DataDependentSize
 from ..ir.index import (
     Atom,
+    AxisRole,
     Index,
     Shape,
     Size,
@@ -153,7 +154,11 @@ class SymbolicSizes(Sizes):
                 return
 
     def step_count(self, node: TensorVariable) -> Size:
-        return self.extent(node, stepped=True)
+        steps = self.extent(node, stepped=True)
+        for symbol in self.guards.symbols:
+            if symbol.index == steps:
+                symbol.role = AxisRole.SEQUENCE
+        return steps
 
     def extent(self, node: TensorVariable, stepped: bool = False) -> Size:
         size: Size = super().extent(node)
@@ -263,6 +268,7 @@ class SymbolicSizes(Sizes):
                 (2, self.few, FEW_ROWS_HINT) if actual <= self.few else (self.few + 1, LARGEST_EXTENT, 8 * self.few)
             )
         symbol = self._symbol(definition, actual, *limits)
+        symbol.role = AxisRole.BATCH  # until a loop steps along it
         self._extents.add(symbol)
         self.at_most(actual, LARGEST_EXTENT, "an axis of length {} is beyond the limit of {}")
         self.guards.not_negative |= {symbol.index - symbol.low: None, symbol.high - symbol.index: None}

@@ -9,6 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from enum import Enum
 from functools import reduce
 from operator import add, mul
 from typing import Any, TypeAlias
@@ -36,12 +37,21 @@ class Atom:
         return self.index
 
 
-class Symbol(Atom):
-    """An integer that is fixed for a call. Schedules are made for its `size_hint` value."""
+class AxisRole(Enum):
+    """What the positions along an axis stand for. It guides schedules only, so a wrong role costs only speed."""
 
-    def __init__(self, name: str, low: int = -UNBOUNDED, high: int = UNBOUNDED, size_hint: int = 1) -> None:
+    BATCH = "batch"
+    SEQUENCE = "sequence"
+
+
+class Symbol(Atom):
+    """An integer that is fixed for a call. Schedules are made for its `size_hint`, and its `role` if it is a size."""
+
+    def __init__(
+        self, name: str, low: int = -UNBOUNDED, high: int = UNBOUNDED, size_hint: int = 1, role: AxisRole | None = None
+    ) -> None:
         super().__init__(low, high)
-        self.name, self.size_hint = name, size_hint
+        self.name, self.size_hint, self.role = name, size_hint, role
 
     def __repr__(self) -> str:
         return self.name
@@ -53,6 +63,10 @@ class Loop(Atom):
     def __init__(self, extent: Size) -> None:
         super().__init__(0, max(bounds(extent)[1] - 1, 0))
         self.extent = extent
+
+    @property
+    def role(self) -> AxisRole | None:
+        return axis_role(self.extent)
 
     def __repr__(self) -> str:
         return f"i{self.serial}"
@@ -185,6 +199,19 @@ def leaves(size: Size) -> frozenset[Atom]:
     if size.leaves is None:
         size.leaves = frozenset().union(*(atom.leaves for monomial in size.terms for atom in monomial))
     return size.leaves
+
+
+def varies(size: Size) -> bool:
+    """Whether `size` is unknown until the program runs."""
+    return isinstance(size, Index)
+
+
+def axis_role(size: Size) -> AxisRole | None:
+    """The role of an axis of this size: its symbol's, or the batch for a formula such as `batch * steps`."""
+    symbols = [atom for atom in leaves(size) if isinstance(atom, Symbol) and atom.role]
+    if not symbols:
+        return None
+    return symbols[0].role if size == symbols[0].index else AxisRole.BATCH
 
 
 def as_loop(size: Size) -> Loop | None:

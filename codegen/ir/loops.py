@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -261,32 +260,6 @@ def unrolled(nest: Nest, loop: Loop) -> Nest:
     return replace(nest, loops=tuple(x for x in nest.loops if x is not loop), stores=stores, inner_stores=inner_stores)
 
 
-class LoopBody:
-    """The nests of one repeat, which the nests around it see as one."""
-
-    commits = False
-
-    def __init__(self, nests: Iterable[Nest]) -> None:
-        self.nests = tuple(nests)
-        self.reads = [access for nest in self.nests for access in nest.reads]
-        self.writes = [access for nest in self.nests for access in nest.writes]
-        self.buffers = list(dict.fromkeys(buffer for nest in self.nests for buffer in nest.buffers))
-        self.checks = any(nest.checks for nest in self.nests)
-
-
-Unit = Nest | LoopBody
-
-
-def units(nests: Iterable[Nest], depth: int = 0) -> list[Unit]:
-    """Nests that lie within `depth` repeats, with those that lie deeper gathered into bodies."""
-    runs = groupby(nests, lambda nest: nest.within[depth : depth + 1])
-    return [unit for deeper, run in runs for unit in ([LoopBody(run)] if deeper else run)]
-
-
-def flattened(parts: Iterable[Unit]) -> tuple[Nest, ...]:
-    return tuple(nest for unit in parts for nest in (unit.nests if isinstance(unit, LoopBody) else [unit]))
-
-
 @dataclass(frozen=True)
 class LoopProgram:
     """Nests in an order that is right if every variable keeps its old value until all have run."""
@@ -329,33 +302,3 @@ def hinted_trip_count(loops: Iterable[Loop]) -> int:
 def copy_nest(target: Buffer, source: Buffer, origins: tuple[Origin, ...]) -> Nest:
     loops, index = open_loops(target.shape)
     return Nest(loops, (Store(Access(target, index), load(Access(source, index))),), origins=origins)
-
-
-def prerequisites(parts: Sequence[Unit]) -> dict[Unit, list[Unit]]:
-    """For each unit, the earlier ones that last wrote what it touches. Reading a variable waits for nothing."""
-    writers: dict[Buffer, Unit] = {}
-    needs = {}
-    for unit in parts:
-        needs[unit] = list(dict.fromkeys(writers[buffer] for buffer in unit.buffers if buffer in writers))
-        writers |= {access.buffer: unit for access in unit.writes if access.buffer.kind != "variable"}
-    return needs
-
-
-class Worklist:
-    """Hands out units as their prerequisites finish."""
-
-    def __init__(self, parts: Sequence[Unit]) -> None:
-        needs = prerequisites(parts)
-        self.position = {unit: position for position, unit in enumerate(parts)}
-        self.first = [unit for unit in parts if not needs[unit]]
-        self._waiting = {unit: len(needs[unit]) for unit in parts}
-        self._followers: dict[Unit, list[Unit]] = {unit: [] for unit in parts}
-        for unit in parts:
-            for need in needs[unit]:
-                self._followers[need].append(unit)
-
-    def finish(self, unit: Unit) -> list[Unit]:
-        """The units that were waiting for this one alone."""
-        for follower in self._followers[unit]:
-            self._waiting[follower] -= 1
-        return [follower for follower in self._followers[unit] if not self._waiting[follower]]

@@ -125,6 +125,7 @@ class TermGraph:
         ]
         lines.append(f"outputs {[number[term] for term in self.outputs]}")
         lines.append(f"updates { {variable: number[term] for variable, term in self.updates.items()} }")
+        lines.append(f"roles { {symbol: symbol.role.value for symbol in self.guards.symbols if symbol.role} }")
         return "\n".join([repr(self.guards), *lines])
 
 

@@ -13,23 +13,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..ir.index import Loop, as_loop
-from ..ir.loops import (
-    Access,
-    Buffer,
-    Check,
-    Expression,
-    Load,
-    LoopBody,
-    LoopProgram,
-    Nest,
-    Store,
-    Unit,
-    Worklist,
-    flattened,
-    loads,
-    units,
-    walk,
-)
+from ..ir.loops import Access, Buffer, Check, Expression, Load, LoopProgram, Nest, Store, loads, walk
+from ..ir.units import LoopBody, Unit, Worklist, flattened, units
 
 LARGEST_NEST = 200  # expressions; beyond this, Numba's time grows faster than the text
 

@@ -8,8 +8,10 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 
-from ..ir.index import Index, Loop, bounds, product
-from ..ir.loops import Access, Buffer, LoopBody, LoopProgram, Nest, Unit, Worklist, copy_nest, flattened, loads, units
+from ..ir.batch import batch_loop, batch_loops, counts_samples
+from ..ir.index import AxisRole, Loop, bounds, product, varies
+from ..ir.loops import Access, Buffer, LoopProgram, Nest, copy_nest, loads
+from ..ir.units import LoopBody, Unit, Worklist, flattened, units
 
 LONG_MATMUL = 1 << 32  # multiplications, which take a core some tenth of a second
 
@@ -120,7 +122,7 @@ def _fills(nests: Sequence[Nest]) -> set[Nest]:
             writers[buffer].append(nest)
     found = []
     for buffer, making in writers.items():
-        if any(isinstance(extent, Index) for extent in buffer.shape):
+        if any(map(counts_samples, buffer.shape)):
             found += [nest for nest in making if not nest.reads]
         elif making[-1].ordered and not making[0].reads:
             found += making
@@ -128,23 +130,20 @@ def _fills(nests: Sequence[Nest]) -> set[Nest]:
 
 
 def samples_first(loop_program: LoopProgram) -> LoopProgram:
-    """Where a nest runs over both a loop's steps and its samples, the samples come first, and so count as its rows."""
+    """Where a nest runs over both a sequence and a batch, the batch comes first, and so is its `batch_loop`."""
     steps = {repeat.steps for nest in loop_program.nests for repeat in nest.within}
 
     def arranged(loops: tuple[Loop, ...]) -> tuple[Loop, ...]:
-        varying = iter(sorted((x for x in loops if isinstance(x.extent, Index)), key=lambda x: x.extent in steps))
-        return tuple(next(varying) if isinstance(loop.extent, Index) else loop for loop in loops)
+        movable = batch_loops(loops)
+        # A number of steps may also be a formula, such as a sequence's length less one.
+        moved = iter(sorted(movable, key=lambda loop: loop.role is AxisRole.SEQUENCE or loop.extent in steps))
+        return tuple(next(moved) if loop in movable else loop for loop in loops)
 
     nests = (
         x if x.ordered else replace(x, loops=arranged(x.loops), inner_loops=arranged(x.inner_loops))
         for x in loop_program.nests
     )
     return replace(loop_program, nests=tuple(nests))
-
-
-def row_loop(nest: Nest) -> Loop | None:
-    """The nest's loop over samples: the first whose turns are independent and whose extent varies between calls."""
-    return next((loop for loop in nest.loops if isinstance(loop.extent, Index) and loop not in nest.ordered), None)
 
 
 def _phase(unit: Unit) -> int:
@@ -154,9 +153,10 @@ def _phase(unit: Unit) -> int:
     """
     if isinstance(unit, LoopBody):
         return 2
-    if unit.parts or row_loop(unit):
+    if unit.parts or batch_loop(unit):
         return 1 if unit.parts else 2
-    return 3 * any(isinstance(loop.extent, Index) for loop in (*unit.loops, *unit.inner_loops))
+    # A loop whose length is read from data, as along a scatter's sorted entries, crosses samples too.
+    return 3 * any(varies(loop.extent) for loop in (*unit.loops, *unit.inner_loops))
 
 
 def _may_end_the_call(unit: Unit) -> bool:

@@ -10,6 +10,7 @@ from itertools import groupby
 from ....runtime.program import STOPPED, FrameField
 from ...ir.index import Symbol, ceiling, product
 from ...ir.loops import Access, Buffer, SequentialLoop
+from ...ir.units import Enclosed, inside_loops
 from ...kernels.printer import Parameter
 from ...llvm.builder import BYTE, Value
 from ..emit.printer import BEGIN, END, FRAME
@@ -20,7 +21,7 @@ from .frame import HostFunction, HostModule, KernelCounter
 from .stopping import leave_if_stopped
 
 Calls = Mapping[Kernel, tuple[str, Sequence[Parameter]]]  # each kernel's symbol and parameters
-Step = tuple[tuple[SequentialLoop, ...], Callable[[], None]]  # something to write, within repeats
+Step = Enclosed[Callable[[], None]]  # something to write, inside sequential loops
 
 _OUTER_BEGIN = Symbol("outer begin", 0)
 
@@ -58,19 +59,20 @@ def write_run(host: HostModule, calls: Calls) -> None:
 
 
 def _write_steps(code: HostFunction, steps: Sequence[Step], depth: int) -> None:
-    for deeper, run in groupby(steps, lambda step: step[0][depth : depth + 1]):
-        if not deeper:
-            for _, write in run:
-                write()
-            continue
-        [repeat], stopped = deeper, code.function.append_basic_block()
-        with code.count(0, code.size(repeat.steps)) as code.values[repeat.counter]:
-            _write_steps(code, list(run), depth + 1)
-            if repeat.stop:
-                with code.when(_shared(code, repeat.stop).load(BYTE) != 0):
-                    code.builder.branch(stopped)
-        code.builder.branch(stopped)
-        code.builder.position_at_end(stopped)
+    for write in inside_loops(steps, partial(_sequential_loop, code), depth):
+        write()
+
+
+@contextmanager
+def _sequential_loop(code: HostFunction, loop: SequentialLoop) -> Iterator[None]:
+    stopped = code.function.append_basic_block()
+    with code.count(0, code.size(loop.steps)) as code.values[loop.counter]:
+        yield
+        if loop.stop:
+            with code.when(_shared(code, loop.stop).load(BYTE) != 0):
+                code.builder.branch(stopped)
+    code.builder.branch(stopped)
+    code.builder.position_at_end(stopped)
 
 
 def _stop_at_fault(code: HostFunction, checks: bool) -> None:

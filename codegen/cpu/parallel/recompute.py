@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import replace
 
+from ...ir.batch import counts_samples
 from ...ir.index import product, size_hint
 from ...ir.loops import Access, Apply, Buffer, Expression, Load, Nest, load
 from ...passes.fuse import without_unread_stores
@@ -67,7 +68,7 @@ def _makers(buffer: Buffer, writers: dict[Buffer, list[Kernel]], stage: Stage, r
 
 
 def _is_large(buffer: Buffer) -> bool:
-    return size_hint(product(extent for extent in buffer.shape if isinstance(extent, int))) >= FEWEST_ELEMENTS
+    return size_hint(product(extent for extent in buffer.shape if not counts_samples(extent))) >= FEWEST_ELEMENTS
 
 
 def _moved(nest: Nest, twins: dict[Buffer, Buffer]) -> Nest:

@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ...ir.index import Index, Loop, Symbol, size_hint
+from ...ir.batch import batch_loop, batch_loops
+from ...ir.index import AxisRole, Loop, Symbol, size_hint
 from ...ir.loops import (
     Access,
     Apply,
@@ -27,7 +28,6 @@ from ...ir.loops import (
 )
 from ...kernels.names import COMBINERS
 from ...kernels.printer import accumulator_dtype
-from ...passes.order import row_loop
 from ..schedule.costs import CostModel, shares_work_within
 
 PART = Symbol("part", 0)  # the task's number
@@ -43,7 +43,8 @@ def in_parts(loop_program: LoopProgram, costs: CostModel) -> LoopProgram:
         own = costs.sharded_loop(nest) if nest.is_matmul else None
         loop = own or _shared_loop(nest, costs)
         if loop and loop in nest.inner_loops:
-            count = Symbol(f"parts{len(nests)}", 0, MOST_PARTS, costs.threads)
+            # Like a sample, each task's part lies in one piece of memory.
+            count = Symbol(f"parts{len(nests)}", 0, MOST_PARTS, costs.threads, AxisRole.BATCH)
             nests += _cut(nest, SplitReduction(loop, count, of_samples=not own))
         else:
             nests.append(nest)
@@ -52,10 +53,10 @@ def in_parts(loop_program: LoopProgram, costs: CostModel) -> LoopProgram:
 
 def _shared_loop(nest: Nest, costs: CostModel) -> Loop | None:
     """The inner loop that tasks should share, if any."""
-    if not nest.reductions or not nest.inner_loops or nest.within or row_loop(nest):
+    if not nest.reductions or not nest.inner_loops or nest.within or batch_loop(nest):
         return None
     reductions = hinted_trip_count(nest.loops)
-    loop = next((each for each in nest.inner_loops if isinstance(each.extent, Index)), None)
+    loop = next(iter(batch_loops(nest.inner_loops)), None)
     if loop is None:
         is_long = reductions < 64 and hinted_trip_count(nest.inner_loops) >= LONG_SUM
         return max(nest.inner_loops, key=lambda each: size_hint(each.extent)) if is_long else None

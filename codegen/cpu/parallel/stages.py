@@ -7,8 +7,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from ...ir.batch import counts_samples
 from ...ir.index import Loop, bounds, size_hint
-from ...ir.loops import Buffer, Check, LoopBody, Nest, SequentialLoop, hinted_trip_count, units
+from ...ir.loops import Buffer, Check, Nest, SequentialLoop, hinted_trip_count
+from ...ir.units import LoopBody, units
 from ..emit.printer import is_far
 from ..schedule.costs import CostModel, shares_work_within
 from ..schedule.lanes import stride
@@ -44,7 +46,7 @@ class _Planner:
         """A stage in which each task takes its own samples through all the steps, if samples never meet."""
         if all(is_tiny(nest, self.scheduled.schedules[nest]) for nest in body.nests):
             return None
-        for extent in sorted((loop.extent for loop in body.nests[0].loops), key=lambda each: isinstance(each, int)):
+        for extent in sorted((loop.extent for loop in body.nests[0].loops), key=counts_samples, reverse=True):
             stage = Stage(within, extent)
             if all(any(self.join(stage, nest, loop) for loop in self.splits(nest)) for nest in body.nests):
                 stage.runs[0].needs_rows = True  # each step fetches the weights again
@@ -128,7 +130,7 @@ class _Planner:
         def rank(loop: Loop) -> tuple[float, ...]:
             # A thread that keeps its columns of the weights keeps them in its cache from call to call.
             by_columns = (
-                not isinstance(schedule, VectorLoop) and loop is schedule.lanes.loop and isinstance(loop.extent, int)
+                not isinstance(schedule, VectorLoop) and loop is schedule.lanes.loop and not counts_samples(loop.extent)
             )
             balance = min(self.evenness(nest, loop), 0.9) * (1.3 if by_columns and not is_shallow else 1)
             return (

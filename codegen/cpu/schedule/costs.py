@@ -10,7 +10,8 @@ from functools import cached_property
 import numpy as np
 
 from ....runtime.values.layout import Layout
-from ...ir.index import Index, Loop, Size, as_loop, bounds, product, size_hint
+from ...ir.batch import counts_samples, independent_batch_loops
+from ...ir.index import Loop, Size, as_loop, bounds, product, size_hint
 from ...ir.loops import Access, Apply, Buffer, Check, Expression, Load, Nest, Store, hinted_trip_count, loads
 from ...target import Target
 from .clipping import clips
@@ -53,13 +54,13 @@ class CostModel:
         return self.target.lanes(max([4, *(np.dtype(dtype).itemsize for dtype in dtypes)]))
 
     def is_many(self, loop: Loop) -> bool:
-        return isinstance(loop.extent, Index) and bounds(loop.extent)[0] > self.few
+        return counts_samples(loop.extent) and bounds(loop.extent)[0] > self.few
 
     def sample_loop(self, nest: Nest) -> Loop | None:
         """The loop that tasks take in blocks: one over a large batch, or over samples that are each much work."""
         if nest.parts:
             return nest.parts.loop if nest.parts.of_samples else None
-        free = [loop for loop in nest.loops if loop not in nest.ordered and isinstance(loop.extent, Index)]
+        free = independent_batch_loops(nest)
         return next((loop for loop in free if self.is_many(loop) or shares_work_within(nest, loop)), None)
 
     @cached_property
@@ -184,16 +185,16 @@ def shares_work_within(nest: Nest, samples: Loop) -> bool:
         largest = max((size_hint(product(shape)) for shape in shapes if len(shape) > 2), default=0)
         return largest >= LEAST_RICH_SAMPLE * hinted_trip_count([samples])
 
-    return all(_role(nest, samples)) or hinted_trip_count(places(nest, samples)) >= LEAST_REUSE
+    return all(_usage(nest, samples)) or hinted_trip_count(places(nest, samples)) >= LEAST_REUSE
 
 
 def places(nest: Nest, samples: Loop) -> list[Loop]:
     """The other loops that a product treats as it treats its samples, such as an image's rows and columns."""
-    role = _role(nest, samples)
-    return [loop for loop in (*nest.loops, *nest.inner_loops) if loop is not samples and _role(nest, loop) == role]
+    usage = _usage(nest, samples)
+    return [loop for loop in (*nest.loops, *nest.inner_loops) if loop is not samples and _usage(nest, loop) == usage]
 
 
-def _role(nest: Nest, loop: Loop) -> tuple[bool, ...]:
+def _usage(nest: Nest, loop: Loop) -> tuple[bool, ...]:
     return (loop in nest.loops, *(loop in access.leaves for access in loads(nest.reductions[0].operands)))
 
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from ....dsl.graph import postorder
 from ....runtime.values.layout import Layout
+from ...ir.batch import counts_samples
 from ...ir.index import Index, Loop, as_loop, leaves, product, size_hint
 from ...ir.loops import Access, Buffer, LoopProgram, Nest, loads
 from ...target import KIB, Target
@@ -62,9 +63,9 @@ def _along(access: Access, loop: Loop, width: int) -> Layout | None:
     extent = buffer.shape[axis]
     if as_loop(access.index[axis]) is not loop:
         return _with_fastest(buffer, axis, 1, panelled=False)
-    if isinstance(extent, Index):
+    if isinstance(extent, Index):  # no padding can be chosen for a size that varies
         # Samples along the lanes come in panels, so that a block of them stays in one piece.
-        is_batch = not any(isinstance(each, Index) for each in buffer.shape[:axis])
+        is_batch = counts_samples(extent) and not any(map(counts_samples, buffer.shape[:axis]))
         return _with_fastest(buffer, axis, width, panelled=is_batch and product(buffer.shape) != extent)
     padded = -(-extent // width) * width
     if padded * buffer.itemsize % KIB == 0 and product(buffer.shape) != extent:

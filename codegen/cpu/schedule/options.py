@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from ....runtime.values.layout import Layout
+from ...ir.batch import batch_loop
 from ...ir.index import Loop, bounds, leaves, size_hint, substitute
 from ...ir.loops import Access, Buffer, IndirectIndex, Load, Nest, hinted_trip_count, load, loads, unrolled
-from ...passes.order import row_loop
 from ...target import KIB
 from ..parallel.scatters import CountedScatter
 from .costs import CostModel
@@ -43,7 +43,7 @@ def options_along(nest: Nest, lanes: Lanes, known: Layouts, costs: CostModel, pa
     if isinstance(nest, CountedScatter) and lanes.loop in nest.entries:
         return  # each entry takes a branch of its own
     open_accesses = (access for access in (*nest.reads, *nest.writes) if access.buffer not in known)
-    wishes = ((x.buffer, wanted_layout(x, lanes.loop, lanes.width, row_loop(nest))) for x in open_accesses)
+    wishes = ((x.buffer, wanted_layout(x, lanes.loop, lanes.width, batch_loop(nest))) for x in open_accesses)
     wanted = {buffer: layout for buffer, layout in wishes if layout}
     yield from (Option(*each, wanted) for each in _sweeps(nest, lanes, ChainMap(wanted, known), costs))
 

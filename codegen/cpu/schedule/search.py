@@ -6,9 +6,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from ....runtime.values.layout import Layout
+from ...ir.batch import batch_loop
 from ...ir.index import Loop, Size
 from ...ir.loops import Buffer, LoopProgram, Nest, hinted_trip_count
-from ...passes.order import delayed, order, row_loop
+from ...passes.order import delayed, order
 from .costs import CostModel, places, shares_work_within
 from .lanes import Lanes, fitting_width
 from .layouts import fixed_layouts
@@ -67,7 +68,7 @@ class _Scheduler:
     ) -> None:
         self.loop_program, self.layouts, self.costs, self.row_lanes = loop_program, layouts, costs, row_lanes
         self.packer = Packer(loop_program.nests, costs)
-        rows = ((nest, row_loop(nest)) for nest in loop_program.nests if nest.is_matmul)
+        rows = ((nest, batch_loop(nest)) for nest in loop_program.nests if nest.is_matmul)
         self.rich_extents = {loop.extent for nest, loop in rows if loop and _is_heavy(nest, loop)}
 
     def run(self) -> Scheduled:
@@ -106,7 +107,7 @@ class _Scheduler:
 
     def _spreadable(self, nest: Nest) -> list[Loop]:
         loops = [loop for loop in (*nest.loops, *nest.inner_loops) if loop not in nest.ordered]
-        samples = nest.parts.loop if nest.parts and nest.parts.of_samples else row_loop(nest)
+        samples = nest.parts.loop if nest.parts and nest.parts.of_samples else batch_loop(nest)
         if samples is None or self.row_lanes:
             return loops
         sets_layouts = samples in nest.loops and any(buffer not in self.layouts for buffer in nest.buffers)

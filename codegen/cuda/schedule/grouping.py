@@ -11,9 +11,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from ...ir.batch import batch_loop
 from ...ir.index import Loop, as_loop, bounds, product, size_hint
 from ...ir.loops import Buffer, Nest, SequentialLoop
-from ...passes.order import row_loop
 from ..hardware import LAUNCH_CYCLES, MOST_BLOCKS
 from .layouts import Layouts
 from .sorting import Merge, Merging
@@ -160,7 +160,7 @@ def _place(nest: Nest, groups: list[Group], layouts: Layouts, precision: str, ma
     if (tiling := best_tiling(nest, layouts, precision)) and tiling.cycles < alone.cycles:
         alone = tiling
     sweeps = _sweeps_in_blocks(nest, layouts)
-    if nest.inner_stores and nest.stores and not row_loop(nest):
+    if nest.inner_stores and nest.stores and not batch_loop(nest):
         # Stores that stay within samples can follow the rest of such work, though the sum across samples cannot.
         first, second = detached(nest)
         if _joins(first, [each for each in _sweeps_in_blocks(first, layouts) if each.row], alone, groups):
@@ -182,7 +182,7 @@ def _place(nest: Nest, groups: list[Group], layouts: Layouts, precision: str, ma
 
 def _sweeps_in_blocks(nest: Nest, layouts: Layouts) -> list[ThreadMapping]:
     """The schedules that can share a kernel, best first: a block for each sample, or one for all."""
-    rows = [None, *filter(None, [None if nest.commits else row_loop(nest)])]
+    rows = [None, *filter(None, [None if nest.commits else batch_loop(nest)])]
     sweeps = []
     for row in rows:
         turns = product(loop.extent for loop in (*nest.loops, *nest.inner_loops) if loop is not row)

@@ -1,0 +1,28 @@
+"""Which axes and loops run over samples. Every schedule that treats the batch specially asks here."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from .index import Loop, Size, axis_role
+from .loops import Nest
+
+
+def counts_samples(size: Size) -> bool:
+    """Whether an axis of this size can serve as the batch. A sequence can, for work that is independent along it."""
+    return axis_role(size) is not None
+
+
+def batch_loops(loops: Iterable[Loop]) -> list[Loop]:
+    """The loops that can serve as the batch, in their order."""
+    return [loop for loop in loops if counts_samples(loop.extent)]
+
+
+def independent_batch_loops(nest: Nest) -> list[Loop]:
+    """The nest's outer loops over samples whose iterations may run in any order."""
+    return batch_loops(loop for loop in nest.loops if loop not in nest.ordered)
+
+
+def batch_loop(nest: Nest) -> Loop | None:
+    """The loop that gives each sample a result of its own. A nest that only reduces over the batch has none."""
+    return next(iter(independent_batch_loops(nest)), None)

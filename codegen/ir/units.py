@@ -1,0 +1,92 @@
+"""The structure of a flat list of nests: the sequential loops that enclose them, and which depend on which."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from itertools import groupby
+from typing import TypeVar
+
+from .loops import Buffer, Nest, SequentialLoop
+
+Item = TypeVar("Item")
+Enclosed = tuple[tuple[SequentialLoop, ...], Item]  # an item, after the loops around it, outermost first
+
+
+def _by_loop(
+    items: Iterable[Enclosed[Item]], depth: int
+) -> Iterator[tuple[SequentialLoop | None, list[Enclosed[Item]]]]:
+    """Neighbouring items that share their loop at `depth`, or that have none there."""
+    for deeper, run in groupby(items, lambda item: item[0][depth : depth + 1]):
+        yield (deeper[0] if deeper else None), list(run)
+
+
+def inside_loops(
+    items: Iterable[Enclosed[Item]], enter: Callable[[SequentialLoop], AbstractContextManager[None]], depth: int = 0
+) -> Iterator[Item]:
+    """Yield each item while `enter` holds its loops open. The outermost `depth` loops are open already."""
+    for loop, run in _by_loop(items, depth):
+        if loop is None:
+            yield from (item for _, item in run)
+        else:
+            with enter(loop):
+                yield from inside_loops(run, enter, depth + 1)
+
+
+class LoopBody:
+    """The nests of one sequential loop, which the nests around it see as one."""
+
+    commits = False
+
+    def __init__(self, nests: Iterable[Nest]) -> None:
+        self.nests = tuple(nests)
+        self.reads = [access for nest in self.nests for access in nest.reads]
+        self.writes = [access for nest in self.nests for access in nest.writes]
+        self.buffers = list(dict.fromkeys(buffer for nest in self.nests for buffer in nest.buffers))
+        self.checks = any(nest.checks for nest in self.nests)
+
+
+Unit = Nest | LoopBody
+
+
+def units(nests: Iterable[Nest], depth: int = 0) -> list[Unit]:
+    """Nests that lie within `depth` sequential loops, with those that lie deeper gathered into bodies."""
+    found: list[Unit] = []
+    for loop, run in _by_loop(((nest.within, nest) for nest in nests), depth):
+        inside = [nest for _, nest in run]
+        found += [LoopBody(inside)] if loop else inside
+    return found
+
+
+def flattened(parts: Iterable[Unit]) -> tuple[Nest, ...]:
+    return tuple(nest for unit in parts for nest in (unit.nests if isinstance(unit, LoopBody) else [unit]))
+
+
+def prerequisites(parts: Sequence[Unit]) -> dict[Unit, list[Unit]]:
+    """For each unit, the earlier ones that last wrote what it touches. Reading a variable waits for nothing."""
+    writers: dict[Buffer, Unit] = {}
+    needs = {}
+    for unit in parts:
+        needs[unit] = list(dict.fromkeys(writers[buffer] for buffer in unit.buffers if buffer in writers))
+        writers |= {access.buffer: unit for access in unit.writes if access.buffer.kind != "variable"}
+    return needs
+
+
+class Worklist:
+    """Hands out units as their prerequisites finish."""
+
+    def __init__(self, parts: Sequence[Unit]) -> None:
+        needs = prerequisites(parts)
+        self.position = {unit: position for position, unit in enumerate(parts)}
+        self.first = [unit for unit in parts if not needs[unit]]
+        self._waiting = {unit: len(needs[unit]) for unit in parts}
+        self._followers: dict[Unit, list[Unit]] = {unit: [] for unit in parts}
+        for unit in parts:
+            for need in needs[unit]:
+                self._followers[need].append(unit)
+
+    def finish(self, unit: Unit) -> list[Unit]:
+        """The units that were waiting for this one alone."""
+        for follower in self._followers[unit]:
+            self._waiting[follower] -= 1
+        return [follower for follower in self._followers[unit] if not self._waiting[follower]]
