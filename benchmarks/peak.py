@@ -27,7 +27,7 @@ def loop_text(target: Target, dtype: str, chains: int) -> str:
     vector = ir.VectorType(register_type(dtype), target.lanes(np.dtype(dtype).itemsize))
     with Procedure(module, "spin", 2) as procedure:
         builder, (memory, rounds) = procedure.builder, procedure.arguments
-        factor, *places = [(memory + index * target.vector_bytes).pointer(vector) for index in range(chains + 1)]
+        factor, *places = [(memory + index * target.isa.vector_bytes).pointer(vector) for index in range(chains + 1)]
         factor = Value(builder, builder.load(factor, align=1))
         totals = [builder.alloca(vector) for _ in places]  # LLVM turns these into registers
         for total, place in zip(totals, places, strict=True):
@@ -44,7 +44,7 @@ def loop_text(target: Target, dtype: str, chains: int) -> str:
 def peak_flops(dtype: str, threads: int) -> float:
     """Operations a second on `threads` threads at once, in the best of several tries."""
     target, itemsize = host_target(), np.dtype(dtype).itemsize
-    chains = target.registers - 2
+    chains = target.isa.registers - 2
     library = Library([object_code(loop_text(target, dtype, chains), target)], ["spin"])
     spin = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)(library.address("spin"))
     memories = np.full((threads, chains + 1, target.lanes(itemsize)), 0.5, dtype)

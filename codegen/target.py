@@ -1,64 +1,186 @@
-"""The description of a CPU from which vector, tile and block sizes are derived."""
+"""The machine that code is generated for: an instruction set, a platform, and the sizes of the caches.
+
+All that the compiler knows of a particular architecture or operating system is in the tables of this module.
+"""
 
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
 KIB = 1024
 
 
-@dataclass(frozen=True)
-class Target:
-    """A CPU as LLVM names it, with the sizes that schedules depend on."""
+class FloatControl(NamedTuple):
+    """The control register that decides how denormal numbers are treated."""
 
-    triple: str
-    cpu: str
-    features: str
+    read: str  # the LLVM intrinsics that read and write it
+    write: str
+    through_memory: bool  # whether they take an address, and not the value itself
+    flushing: int  # the register's default, but with denormal operands and results taken as zero
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """What all the processors of one architecture share. A piece that it lacks is None, and no code is made for it."""
+
+    name: str  # the first part of LLVM's triple
+    aliases: tuple[str, ...] = field(default=(), repr=False)
+    register_prefix: str | None = field(default=None, repr=False)  # of the vector registers, in inline assembly
+    spin_hint: tuple[str, tuple[int, ...]] | None = field(default=None, repr=False)  # an intrinsic and its arguments
+    float_control: FloatControl | None = field(default=None, repr=False)
+    has_fast_float64: bool = field(default=True, repr=False)
+
+
+X86_64 = Architecture(
+    "x86_64",
+    register_prefix="xmm",
+    spin_hint=("llvm.x86.sse2.pause", ()),
+    float_control=FloatControl("llvm.x86.sse.stmxcsr", "llvm.x86.sse.ldmxcsr", True, 0x9FC0),
+)
+AARCH64 = Architecture(
+    "aarch64",
+    aliases=("arm64",),
+    register_prefix="v",
+    spin_hint=("llvm.aarch64.isb", (15,)),
+    float_control=FloatControl("llvm.aarch64.get.fpcr", "llvm.aarch64.set.fpcr", False, 1 << 24),
+)
+NVPTX64 = Architecture("nvptx64", has_fast_float64=False)
+
+
+@dataclass(frozen=True)
+class Isa:
+    """An instruction set, with the properties that schedules and intrinsics depend on."""
+
+    architecture: Architecture
+    cpu: str  # LLVM's name for the processor
+    features: str  # in LLVM's notation, beyond those that `cpu` implies
     vector_bytes: int
-    registers: int
+    registers: int  # the number of vector registers
     has_fma: bool
     has_masks: bool  # whether a masked load or store costs about as much as a plain one
+
+
+@dataclass(frozen=True)
+class Platform:
+    """An operating system, with its conventions."""
+
+    os: str
+    triple_suffix: str  # LLVM's triple after the architecture
+    object_format: str
+    monotonic_clock: int | None = None  # the value of CLOCK_MONOTONIC
+
+
+LINUX = Platform("linux", "unknown-linux-gnu", "ELF", monotonic_clock=1)
+MACOS = Platform("darwin", "apple-darwin", "Mach-O", monotonic_clock=6)
+CUDA = Platform("cuda", "nvidia-cuda", "PTX")
+HOST_PLATFORMS = (LINUX, MACOS)
+
+
+@dataclass(frozen=True)
+class Target:
+    """All that machine code depends on, so that its `repr` can be part of a cache key."""
+
+    isa: Isa
+    platform: Platform
     level1_bytes: int = 32 * KIB
     level2_bytes: int = 512 * KIB
 
     @property
-    def is_x86(self) -> bool:
-        return self.triple.startswith("x86_64")
+    def triple(self) -> str:
+        return f"{self.isa.architecture.name}-{self.platform.triple_suffix}"
+
+    @property
+    def cpu(self) -> str:
+        return self.isa.cpu
+
+    @property
+    def vector_bytes(self) -> int:
+        return self.isa.vector_bytes
 
     def lanes(self, itemsize: int) -> int:
-        return self.vector_bytes // itemsize
+        return self.isa.vector_bytes // itemsize
+
+
+class CpuFeature(NamedTuple):
+    """An x86 feature. The JIT asks LLVM for it by name, and a package's C library tests its bit of CPUID."""
+
+    name: str
+    leaf: int
+    register: str
+    bit: str  # the macro of <cpuid.h>
+
+
+AVX2_FEATURES = (  # those that x86-64-v3 adds
+    CpuFeature("avx", 1, "ECX", "bit_AVX"),
+    CpuFeature("f16c", 1, "ECX", "bit_F16C"),
+    CpuFeature("fma", 1, "ECX", "bit_FMA"),
+    CpuFeature("movbe", 1, "ECX", "bit_MOVBE"),
+    CpuFeature("xsave", 1, "ECX", "bit_OSXSAVE"),
+    CpuFeature("avx2", 7, "EBX", "bit_AVX2"),
+    CpuFeature("bmi", 7, "EBX", "bit_BMI"),
+    CpuFeature("bmi2", 7, "EBX", "bit_BMI2"),
+    CpuFeature("lzcnt", 0x80000001, "ECX", "bit_LZCNT"),
+)
+AVX512_FEATURES = (  # and those that x86-64-v4 adds
+    *AVX2_FEATURES,
+    *(CpuFeature(f"avx512{part}", 7, "EBX", f"bit_AVX512{part.upper()}") for part in ("f", "bw", "cd", "dq", "vl")),
+)
+
+
+class CpuFamily(NamedTuple):
+    """The CPUs that run one build of a package."""
+
+    isa: Isa
+    requires: tuple[CpuFeature, ...] = ()
+    saved_registers: int = 0  # the bits of XCR0 by which the OS says that it saves them; LLVM tests these by itself
+    level2_bytes: int = Target.level2_bytes
+
+
+# The best family of each architecture comes first, and its last one runs on all its CPUs.
+FAMILIES = {
+    # Server CPUs with AVX-512 have a second-level cache of at least 1 MiB for each core.
+    "avx512": CpuFamily(Isa(X86_64, "x86-64-v4", "", 64, 32, True, True), AVX512_FEATURES, 0xE6, 1024 * KIB),
+    "avx2": CpuFamily(Isa(X86_64, "x86-64-v3", "", 32, 16, True, False), AVX2_FEATURES, 0x06),
+    "baseline": CpuFamily(Isa(X86_64, "x86-64", "", 16, 16, False, False)),
+    "neon": CpuFamily(Isa(AARCH64, "generic", "+neon", 16, 32, True, False)),
+}
+
+
+def families_by_architecture() -> dict[str, tuple[str, ...]]:
+    """The names of each architecture's families, best first."""
+    names: dict[str, tuple[str, ...]] = {}
+    for name, family in FAMILIES.items():
+        architecture = family.isa.architecture.name
+        names[architecture] = (*names.get(architecture, ()), name)
+    return names
 
 
 def named_target(name: str) -> Target:
-    """A family of CPUs: avx512, avx2, baseline (any x86-64) or neon (any aarch64)."""
-    system = llvm.get_process_triple().partition("-")[2]
-    families = {
-        "avx512": Target(f"x86_64-{system}", "x86-64-v4", "", 64, 32, True, True, level2_bytes=1024 * KIB),
-        "avx2": Target(f"x86_64-{system}", "x86-64-v3", "", 32, 16, True, False),
-        "baseline": Target(f"x86_64-{system}", "x86-64", "", 16, 16, False, False),
-        "neon": Target(f"aarch64-{system}", "generic", "+neon", 16, 32, True, False),
-    }
-    if name not in families:
-        raise ValueError(f"unknown CPU target {name!r}; choose from {', '.join(families)}")
-    return families[name]
+    """One of `FAMILIES`, on this machine's platform."""
+    if name not in FAMILIES:
+        raise ValueError(f"unknown CPU target {name!r}; choose from {', '.join(FAMILIES)}")
+    return Target(FAMILIES[name].isa, _host_platform(), level2_bytes=FAMILIES[name].level2_bytes)
 
 
 def host_families() -> list[str]:
     """The families whose code this machine runs, best first."""
-    if not llvm.get_process_triple().startswith("x86_64"):
-        return ["neon"]
-    features = llvm.get_host_cpu_features()
-    needs = {
-        "avx512": ("avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"),
-        "avx2": ("avx2", "fma", "bmi2"),
-        "baseline": (),
+    machine = llvm.get_process_triple().partition("-")[0]
+    families = {
+        name: family
+        for name, family in FAMILIES.items()
+        if machine in (family.isa.architecture.name, *family.isa.architecture.aliases)
     }
-    return [family for family, flags in needs.items() if all(features.get(flag) for flag in flags)]
+    if not families:
+        known = " and ".join(families_by_architecture())
+        raise NotImplementedError(f"forno generates code for {known} CPUs, but this machine is {machine}")
+    features = llvm.get_host_cpu_features() if any(family.requires for family in families.values()) else {}
+    return [name for name, family in families.items() if all(features.get(each.name) for each in family.requires)]
 
 
 def host_target() -> Target:
@@ -73,18 +195,21 @@ def _host_target(asked: str) -> Target:
         if asked not in families:
             raise ValueError(f"FORNO_CPU is {asked!r}, but this machine runs only {', '.join(families)}")
         return named_target(asked)
-    family = named_target(families[0])
-    return Target(
-        llvm.get_process_triple(),
-        llvm.get_host_cpu_name(),
-        llvm.get_host_cpu_features().flatten() if family.is_x86 else family.features,
-        family.vector_bytes,
-        family.registers,
-        family.has_fma,
-        family.has_masks,
-        _cache_bytes(0) or family.level1_bytes,
-        _cache_bytes(2) or family.level2_bytes,
-    )
+    best = named_target(families[0])
+    # Where families differ in features, the CPU's name is not enough: a virtual machine can hide some of them.
+    varies = len(families_by_architecture()[best.isa.architecture.name]) > 1
+    features = llvm.get_host_cpu_features().flatten() if varies else best.isa.features
+    isa = replace(best.isa, cpu=llvm.get_host_cpu_name(), features=features)
+    return Target(isa, best.platform, _cache_bytes(0) or best.level1_bytes, _cache_bytes(2) or best.level2_bytes)
+
+
+def _host_platform() -> Platform:
+    suffix = llvm.get_process_triple().partition("-")[2]
+    for platform in HOST_PLATFORMS:
+        if platform.os in suffix:
+            return replace(platform, triple_suffix=suffix)
+    known = " and ".join(platform.os for platform in HOST_PLATFORMS)
+    raise NotImplementedError(f"forno generates code for {known}, but this system is {suffix}")
 
 
 def _cache_bytes(index: int) -> int | None:

@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 from .. import __version__
 from ..codegen.cpu.driver import EXPORTS, driver_object
 from ..codegen.cuda.ptx import ARCHITECTURES
-from ..codegen.target import named_target
+from ..codegen.target import families_by_architecture, named_target
 from ..dsl.collective import has_average
 from ..dsl.graph import Array
 from ..functions import Function
@@ -45,7 +45,7 @@ from .programs import CompiledFunction, TargetCode, compile_targets
 from .shapes import Shapes, families
 from .validation import Splits
 
-TARGETS = {"x86_64": ("avx512", "avx2", "baseline"), "aarch64": ("neon",)}  # best first
+TARGETS = families_by_architecture()
 ANY_MACHINE = "any"  # for a package whose code is all a GPU's
 
 

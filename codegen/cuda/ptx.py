@@ -12,7 +12,7 @@ from ...runtime.cuda.device import DeviceError
 from ...runtime.cuda.program import ENTRY, CudaKernel
 from .. import cache
 from ..llvm import machine
-from ..target import Target
+from ..target import CUDA, NVPTX64, Isa, Target
 
 ARCHITECTURES = ("sm_80", "sm_90")  # newer cards run the PTX of older ones
 LIBDEVICE = "nvvm/libdevice/libdevice.10.bc"
@@ -29,7 +29,7 @@ def ptx(kernel: CudaKernel, architecture: str) -> bytes:
     if (code := cache.load(key)) is None:
         from .intrinsics import llvm_text
 
-        target = Target("nvptx64-nvidia-cuda", architecture, PTX_VERSION, 16, 255, True, True)
+        target = Target(Isa(NVPTX64, architecture, PTX_VERSION, 16, 255, has_fma=True, has_masks=True), CUDA)
         text = _with_libdevice(llvm_text(kernel, target), target)
         code = machine.assembly(text, target, level=3, unroll=True).encode()
         cache.store(key, code)

@@ -143,7 +143,7 @@ class Site:
         """The address of a place on the stack, made once for the whole kernel."""
         with self.builder.goto_entry_block():
             place = self.builder.alloca(kind)
-            place.align = self.target.vector_bytes
+            place.align = self.target.isa.vector_bytes
             return self.builder.bitcast(place, POINTER)
 
     def put(self, address: ir.Value, raw: ir.Value, alignment: int | None = None) -> ir.Value:

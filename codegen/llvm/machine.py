@@ -28,7 +28,7 @@ def _initialise() -> None:
 def _machine(target: Target, level: int) -> llvm.TargetMachine:
     _initialise()
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        target.cpu, target.features, level, reloc="pic", codemodel="small"
+        target.isa.cpu, target.isa.features, level, reloc="pic", codemodel="small"
     )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from ...codegen.cpu.driver import EXPORTS
+from ...codegen.target import FAMILIES, CpuFamily
 from ...dsl.graph import Array
 from ...runtime import identity
 from ...runtime import weights as files
@@ -20,7 +21,7 @@ from ..names import c_string
 from .header import COMMON_FUNCTIONS, NATIVE, header, parameters, prototype
 
 INCLUDES = "dirent errno fcntl limits pthread sched stdarg stdio stdlib string sys/file sys/stat time unistd"
-SOURCES = ("limits", "machine", "calls", "identity", "safetensors", "weights", "interface")
+SOURCES = ("limits", "cpu", "machine", "calls", "identity", "safetensors", "weights", "interface")
 FILE_TEXTS = (
     *("FORMAT_KEY", "CHECKPOINT_KEY", "RECORD_PREFIX", "BY_POSITION", "BY_CREATION", "SEAL"),
     *("OLD_CHECKPOINT", "NO_FORMAT"),
@@ -80,8 +81,7 @@ def _settings(manifest: Manifest, values: Mapping[str, Array]) -> dict[str, obje
         "MOST_AXES": max([8, *(value.ndim for value in values.values())]),
         "FUNCTION_COUNT": len(functions),
         "VARIABLE_COUNT": len(values),
-        "TARGET_COUNT": len(manifest["targets"]),
-        "TARGET_NAMES": c_string(" or ".join(manifest["targets"])),
+        **cpu_settings(manifest["targets"]),
         **{name: c_string(getattr(files, name)) for name in FILE_TEXTS},
         "DRAFT_SUFFIX": c_string(DRAFT_SUFFIX),
         "SEALED_FROM": files.SEALED_FROM,
@@ -91,6 +91,30 @@ def _settings(manifest: Manifest, values: Mapping[str, Array]) -> dict[str, obje
         "UNCLEAR": c_string(identity.UNCLEAR),
         "WEIGHT_BYTES": sum(value.nbytes for value in values.values()),
     }
+
+
+def cpu_settings(targets: Sequence[str]) -> dict[str, object]:
+    """The macros that `cpu.c` needs for these CPU families, which are of one architecture."""
+    families = [FAMILIES[name] for name in targets]
+    tests = "".join(f"(number) == {number} ? {_runs(family)} : " for number, family in enumerate(families))
+    control = families[0].isa.architecture.float_control
+    return {
+        "TARGET_COUNT": len(targets),
+        "TARGET_NAMES": c_string(" or ".join(targets)),
+        "TARGET_RUNS(number)": f"({tests}0)",
+        "FLUSHING": control.flushing if control else 0,
+    }
+
+
+def _runs(family: CpuFamily) -> str:
+    """A C condition that holds if the CPU runs this family. CPUID is slow, so each of its words is read once."""
+    words: dict[str, list[str]] = {}
+    for feature in family.requires:
+        words.setdefault(f"{feature.leaf:#x}, CPUID_{feature.register}", []).append(feature.bit)
+    tests = [f"has_features({word}, {' | '.join(bits)})" for word, bits in words.items()]
+    if family.saved_registers:
+        tests.append(f"saves_registers({family.saved_registers:#x})")
+    return " && ".join(tests) or "1"
 
 
 def _symbols(manifest: Manifest, constants: Mapping[str, Array]) -> Iterator[str]:

@@ -11,9 +11,6 @@ from llvmlite import ir
 from ...llvm.builder import INT32, VOID, WORD, Procedure, Value
 from ...target import Target
 
-X86_FLUSHING = 0x9FC0  # MXCSR's default, with denormal operands and results taken as zero
-ARM_FLUSHING = 1 << 24  # the same for FPCR
-
 
 class StackVariable:
     """A word that may be assigned many times."""
@@ -91,10 +88,9 @@ class FunctionBuilder(Procedure):
 
     def pause(self) -> None:
         """Tell the CPU that this is a spin loop."""
-        if self.target.is_x86:
-            self.call("llvm.x86.sse2.pause", result=VOID)
-        else:
-            self.call("llvm.aarch64.isb", Value(self.builder, INT32(15)), result=VOID)
+        if hint := self.target.isa.architecture.spin_hint:
+            name, arguments = hint
+            self.call(name, *(Value(self.builder, INT32(number)) for number in arguments), result=VOID)
 
     def prefetch(self, address: Value) -> None:
         for_reading, into_every_cache, data = (Value(self.builder, INT32(number)) for number in (0, 3, 1))
@@ -103,21 +99,26 @@ class FunctionBuilder(Procedure):
 
     def nanoseconds(self) -> Value:
         """A monotonic clock."""
-        time = self.stack(2)
-        self.call("clock_gettime", 6 if "darwin" in self.target.triple else 1, time, result=INT32)
+        clock, time = self.target.platform.monotonic_clock, self.stack(2)
+        if clock is None:
+            raise NotImplementedError(f"the driver needs a monotonic clock, and {self.target.platform.os} has none")
+        self.call("clock_gettime", clock, time, result=INT32)
         return time[0] * 1_000_000_000 + time[1]
 
     @contextmanager
     def flushing_denormals(self) -> Iterator[None]:
         """Denormal numbers, which many CPUs handle slowly, count as zero inside. The old mode returns afterwards."""
-        if self.target.is_x86:
+        control = self.target.isa.architecture.float_control
+        if control is None:
+            yield
+            return
+        if control.through_memory:
             saved = self.stack(2)
             old, new = (Value(self.builder, (saved + 8 * word).pointer(WORD)) for word in range(2))
-            saved[1] = X86_FLUSHING
-            self.call("llvm.x86.sse.stmxcsr", old, result=VOID)
-            setter = "llvm.x86.sse.ldmxcsr"
+            saved[1] = control.flushing
+            self.call(control.read, old, result=VOID)
         else:
-            old, new, setter = self.call("llvm.aarch64.get.fpcr"), self.word(ARM_FLUSHING), "llvm.aarch64.set.fpcr"
-        self.call(setter, new, result=VOID)
+            old, new = self.call(control.read), self.word(control.flushing)
+        self.call(control.write, new, result=VOID)
         yield
-        self.call(setter, old, result=VOID)
+        self.call(control.write, old, result=VOID)

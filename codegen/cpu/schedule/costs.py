@@ -104,15 +104,15 @@ class CostModel:
             regular = _evenly_spaced(narrow, layouts.get(narrow.buffer), row_loop)
             for vectors in range(1, min(share, most_vectors) + 1):
                 # Beside the tile, registers hold one row of the wide operand, a broadcast, and without FMA a product.
-                room = (self.target.registers - vectors - 2 + self.target.has_fma) // vectors
+                room = (self.target.isa.registers - vectors - 2 + self.target.isa.has_fma) // vectors
                 if room < 1:
                     break
                 most = RICH_BLOCK_ROWS if in_few else MOST_TILE_ROWS if regular else MOST_ROW_POINTERS
                 down = math.ceil(height / min(room, most))
                 rows, across = math.ceil(height / down), sharers * math.ceil(share / vectors)
-                block = self.target.level2_bytes // (8 * vectors * self.target.vector_bytes)
+                block = self.target.level2_bytes // (8 * vectors * self.target.isa.vector_bytes)
                 is_deep = most_depth > 4 * block and down > 1 and not clipped and not nest.parts
-                cached = down > 1 and depth * vectors * self.target.vector_bytes < self.target.level1_bytes // 2
+                cached = down > 1 and depth * vectors * self.target.isa.vector_bytes < self.target.level1_bytes // 2
                 fetch = rows + vectors * (1 if cached else LEVEL2_SLOTS)
                 step = max(rows * vectors, fetch, ADDITION_LATENCY) + (fetch + LOOP_COST) / 8
                 cost = repeats * down * across * (depth * step + 3 * rows * vectors + 10 * LOOP_COST) + epilogue
@@ -167,11 +167,11 @@ class CostModel:
         access, layout = access.substituted(lanes.values), layouts[access.buffer]
         match pattern(access, layout, lanes):
             case Pattern.SCATTERED if is_load and (step := short_step(access, layout, lanes)):
-                return registers * abs(step) * (4 if self.target.has_masks else 8)
+                return registers * abs(step) * (4 if self.target.isa.has_masks else 8)
             case Pattern.SCATTERED:
                 return 4 * lanes.width + 4
             case Pattern.MASKED:
-                return registers * (2 if self.target.has_masks else 4)
+                return registers * (2 if self.target.isa.has_masks else 4)
         return registers
 
     def _registers(self, dtype: str, lanes: Lanes | None) -> int:

@@ -103,7 +103,7 @@ def _sweeps(
         jammed, registers = nest, each.width // lanes.width
         for loop in reversed(unrollable):
             registers *= bounds(loop.extent)[1]
-            if not 0 < registers <= costs.target.registers * 3 // 4:
+            if not 0 < registers <= costs.target.isa.registers * 3 // 4:
                 break
             jammed = unrolled(jammed, loop)
             yield jammed, costs.sweep(jammed, each, layouts)

@@ -126,4 +126,4 @@ def multiply_add(site: Site, *operands: TypedValue) -> Value:
 
 def fused(site: Site, a: Value, b: Value, total: Value) -> Value:
     """a * b + total, rounded once where the CPU can. Only sums of products use it, so no value has two roundings."""
-    return a.intrinsic("fma", b, total) if a.is_float and site.target.has_fma else a * b + total
+    return a.intrinsic("fma", b, total) if a.is_float and site.target.isa.has_fma else a * b + total

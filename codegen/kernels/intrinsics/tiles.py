@@ -25,8 +25,9 @@ def _tile_type(dtype: TypedValue, rows: TypedValue, vectors: TypedValue, lanes: 
 def zero_tile(site: Site, *arguments: TypedValue) -> TypedValue:
     kind = _tile_type(*arguments)
     # Left to itself, LLVM keeps the epilogue's constants in registers and moves accumulators to the stack.
-    names = (f"~{{{'xmm' if site.target.is_x86 else 'v'}{number}}}" for number in range(site.target.registers))
-    site.builder.asm(ir.FunctionType(ir.VoidType(), []), "", ",".join(names), [], side_effect=True)
+    if prefix := site.target.isa.architecture.register_prefix:
+        clobbers = ",".join(f"~{{{prefix}{number}}}" for number in range(site.target.isa.registers))
+        site.builder.asm(ir.FunctionType(ir.VoidType(), []), "", clobbers, [], side_effect=True)
     register = with_lanes(memory_type(kind.dtype), kind.lanes)
     tile = TypedValue(kind, site.stack(ir.ArrayType(register, kind.rows * kind.vectors)))
     for number in range(kind.rows * kind.vectors):

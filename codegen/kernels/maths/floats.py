@@ -46,7 +46,7 @@ def bits_of(x: Value) -> Value:
 
 
 def multiply_add(target: Target, a: Value, b: Value | float, c: Value | float) -> Value:
-    return a.intrinsic("fma", b, c) if target.has_fma else a * b + c
+    return a.intrinsic("fma", b, c) if target.isa.has_fma else a * b + c
 
 
 def horner(target: Target, x: Value, coefficients: Sequence[float]) -> Value:

@@ -18,7 +18,7 @@ def power(target: Target, base: Value, exponent: Value) -> Value:
     for count in (1, 2, 3):
         product = (exponent >= count).select(product * base, product)
         rare = rare & (exponent != count)
-    if format_of(base) is SINGLE_FORMAT and not target.triple.startswith("nvptx"):  # most GPUs are slow at float64
+    if format_of(base) is SINGLE_FORMAT and target.isa.architecture.has_fast_float64:
         return except_where(product, rare, lambda: _through_doubles(target, base, exponent))
     return except_where(product, rare, lambda: libm("pow", base, exponent))
 

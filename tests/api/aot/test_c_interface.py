@@ -40,6 +40,18 @@ def folder(tmp_path_factory):
     return folder
 
 
+def test_a_bad_thread_count_in_the_environment_is_refused(folder, monkeypatch):
+    source = folder / "threads.c"
+    source.write_text(
+        '#include <stdio.h>\n#include "other.h"\n'
+        'int main(void) { other_model *model; int status = other_create(&model, "other/weights.safetensors", 0, 0);\n'
+        '    printf("%s", other_error(model)); return status != OTHER_ERROR_ARGUMENT; }\n'
+    )
+    program = c_program(source, [folder / "other"], folder / "threads")
+    monkeypatch.setenv("FORNO_NUM_THREADS", "two")
+    assert output_of(program, cwd=folder) == "FORNO_NUM_THREADS must be a whole number from 1 up, not 'two'"
+
+
 def test_errors_states_threads_and_forks(folder):
     assert output_of(folder / "program", cwd=folder) == ""
     model = imported(folder / "noisy").Model(seed=7)

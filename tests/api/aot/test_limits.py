@@ -1,6 +1,8 @@
 """A container's limits, as Python and the C library read them, and the refusal of what memory cannot hold."""
 
+import os
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -11,6 +13,7 @@ import forno
 import forno.tensor as T
 from forno.aot.c.header import NATIVE
 from forno.runtime import system as limits
+from forno.runtime.cpu import pool
 from forno.runtime.values import memory
 from tests.support.packages import BEST, c_program, imported, output_of
 
@@ -38,10 +41,12 @@ def c_reader(tmp_path_factory):
     source = tmp_path_factory.mktemp("reader") / "reader.c"
     source.write_text(
         "#define _GNU_SOURCE\n"
-        + "".join(f"#include <{name}.h>\n" for name in ("stdint", "stdio", "stdlib", "string"))
+        + "".join(f"#include <{name}.h>\n" for name in ("sched", "stdint", "stdio", "stdlib", "string"))
         + f"#define KERNEL_SHARE {limits.KERNEL_SHARE}\n#define fopen(path, mode) fopen(path + 1, mode)\n"
+        + "#define sched_getaffinity(process, size, cpus) (memset(cpus, 0, size), memset(cpus, 0xFF, 64 / 8), 0)\n"
         + (NATIVE / "limits.c").read_text()
-        + 'int main(void) { printf("%ld %ld", least_allowed("cpu", group_cpus, 64), memory_left()); }\n'
+        + 'int main(void) { printf("%ld %ld\\n%d", least_allowed("cpu", group_cpus, 64), memory_left(),'
+        + " usual_threads()); }\n"
     )
     return c_program(source, [], source.with_suffix(""))
 
@@ -83,7 +88,32 @@ def test_python_and_c_read_the_same_limits(c_reader, tmp_path, monkeypatch, memb
     lay_out(tmp_path, membership, files)
     monkeypatch.setattr(limits, "ROOT", str(tmp_path))
     assert (min(limits.cpu_quotas(), default=64), limits.memory_left()) == (cpus, left)
-    assert output_of(c_reader, cwd=tmp_path) == f"{cpus} {left}"
+    assert output_of(c_reader, cwd=tmp_path).splitlines()[0] == f"{cpus} {left}"
+
+
+@pytest.mark.parametrize(
+    ("forno_threads", "openmp_threads", "expected"),
+    [
+        (None, None, 8),
+        (None, "3", 3),
+        (None, " 4 ,2", 4),
+        (" ", "3", 3),
+        (" 20 ", "3", 20),
+        *((None, ignored, 8) for ignored in ("", "100", "0", "-2", "+2", "many", "2x", "2.5", ",2", str(2**32 + 2))),
+        *((refused, "3", 0) for refused in ("0", "-1", "two", "2x", "2,1")),
+    ],
+)
+def test_python_and_c_use_as_many_threads(c_reader, tmp_path, monkeypatch, forno_threads, openmp_threads, expected):
+    lay_out(tmp_path, "0::/", {"cpu.max": "800000 100000"})
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.setattr(pool, "_own_quotas", lambda: (8,))
+    for name, value in {"FORNO_NUM_THREADS": forno_threads, "OMP_NUM_THREADS": openmp_threads}.items():
+        monkeypatch.delenv(name, raising=False)
+        if value is not None:
+            monkeypatch.setenv(name, value)
+    assert int(output_of(c_reader, cwd=tmp_path).splitlines()[1]) == expected
+    with nullcontext() if expected else pytest.raises(ValueError, match="FORNO_NUM_THREADS"):
+        assert pool.thread_count() == expected
 
 
 def test_a_system_that_does_not_tell_refuses_nothing(tmp_path, monkeypatch):

@@ -13,7 +13,8 @@ static int prepare(Model *model, const char *weights, int threads, int64_t large
         return fail(model, ERROR_ARGUMENT, "weights must name a file, and threads and largest_batch cannot be negative");
     if ((model->target = choose_target()) < 0)
         return fail(model, ERROR_CPU, "the library is built for " TARGET_NAMES ", which this CPU (or FORNO_CPU) rules out");
-    model->threads = threads ? threads : usual_threads();
+    if (!(model->threads = threads ? threads : usual_threads()))
+        return fail(model, ERROR_ARGUMENT, "FORNO_NUM_THREADS must be a whole number from 1 up, not '%s'", getenv("FORNO_NUM_THREADS"));
     for (int number = 0; number < VARIABLE_COUNT; number++) {
         const Variable *variable = &VARIABLES[number];
         model->variables[number] = allocate(stored_count(variable, &LAYOUTS[model->target][number]) * variable->itemsize);

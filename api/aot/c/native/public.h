@@ -34,7 +34,7 @@ enum {
 
 /* Make a model from a file of weights. Even if that fails, *model is set: ask it for the error, then free it.
  *
- * threads: 0 stands for FORNO_NUM_THREADS, or else all the CPUs that the process may use.
+ * threads: 0 stands for FORNO_NUM_THREADS, or else the CPUs that the process may use, at most OMP_NUM_THREADS.
  * largest_batch: with 0, scratch memory grows as calls need it. Otherwise it is reserved now, for calls in which no
  * free extent is larger, and never grows. Then, with one thread, the model's own functions (at the end of this file)
  * never allocate, lock or make a system call.
