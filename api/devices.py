@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .codegen.build import DataDependentSize
-from .codegen.cuda.compiler import compiled, decisions
+from .codegen.cuda.backend import CudaBackend
 from .codegen.cuda.ptx import architecture, ptx
 from .dsl.computation import Computation
 from .dsl.graph import Array
@@ -19,7 +19,7 @@ from .runtime.cuda.device import Device
 from .runtime.cuda.dlpack import DeviceArray
 from .runtime.cuda.executor import DeviceCaller
 from .runtime.cuda.gpu import Gpu
-from .runtime.cuda.program import CudaBuild, Feeding
+from .runtime.cuda.program import CudaBuild, CudaProgram, Feeding
 from .runtime.training.dataset import Dataset
 from .runtime.values.config import config
 from .runtime.values.convert import numbers
@@ -62,8 +62,6 @@ def array_on(device: Device, value: Any) -> DeviceArray:
 
 
 class DeviceSegment(Segment, DeviceCaller):
-    _dense = True
-
     def __init__(
         self, device: Device, computation: Computation, single: bool, accepts: Sequence[Accepts] | None = None
     ) -> None:
@@ -75,25 +73,27 @@ class DeviceSegment(Segment, DeviceCaller):
         return self.step_count + super().program_count
 
     def compiled(self, arguments: Sequence[Array], feeding: Feeding | None) -> CudaBuild:
-        with self._loader.compiling(arguments, "a GPU" if feeding is None else "a GPU, within fit"):
-            return compiled(self._loader.compiler, arguments, self._loader.states(), feeding, self.precision)
+        backend = CudaBackend(self.precision, feeding)
+        with self._loader.compiling(arguments, backend.description):
+            build = self._loader.compiler.build(arguments, self._loader.states(), backend)
+        assert isinstance(build.code.program, CudaProgram)
+        return CudaBuild(build.code.program, build.constants, build.checks)
+
+    def _backend(self) -> CudaBackend:
+        return CudaBackend(self.precision)
 
     def run_steps(self, data: Dataset, job: Array, order: Array, totals: Array) -> None:
         try:
             if self._parts is None:
                 super().run_steps(data, job, order, totals)
         except DataDependentSize as error:
-            self._cut(error.node)
+            self._cut(error)
 
     def _decisions(self, arguments: Sequence[Array]) -> CudaPlan:
-        return decisions(self._loader.compiler, arguments, self._loader.states(), self.precision)
-
-    def _report(self, report: Literal["source", "explain"], arguments: Sequence[Array]) -> str:
-        from .codegen.cuda import report as reports  # not before, so that a warm start leaves the compiler alone
-
-        return str(getattr(reports, report)(self._decisions(arguments)))
+        plan: CudaPlan = self._loader.compiler.plan(arguments, self._loader.states())
+        return plan
 
     def _part(self, computation: Computation, single: bool) -> Segment:
         part = type(self)(self.device, computation, single)
-        part.precision = self.precision
+        part.precision, part._loader.compiler.backend = self.precision, self._backend()
         return part

@@ -5,14 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from .codegen import cache
+from .codegen.backend import Backend
 from .codegen.build import Code, VariableState
 from .codegen.compiler import Compiler
+from .codegen.cpu.backend import CpuBackend
 from .codegen.cpu.driver import DRIVER
 from .codegen.llvm.machine import Library
+from .codegen.target import host_target
 from .dsl.computation import Computation
 from .dsl.graph import Array
 from .runtime.cpu.binding import Executable
@@ -25,18 +29,19 @@ LOADED_PROGRAMS = 256  # stay loaded with no function left, since a search over 
 class Loader:
     """Makes a computation's executables."""
 
-    def __init__(self, computation: Computation, dense: bool = False, compiler_type: type[Compiler] = Compiler) -> None:
+    def __init__(self, computation: Computation, backend: Backend[Any] | None = None) -> None:
         self.computation, self.threads = computation, thread_count()
-        self.compiler = compiler_type(computation, dense=dense)
+        self.compiler = Compiler(computation, backend or CpuBackend(host_target(), self.threads))
+        self.newest_code: Code | None = None
         self.cells = [variable.storage for variable in self.compiler.variables]
         for storage in self.cells:
             storage.attach()
         self.newest: list[Array] | None = None
 
     def __call__(self, arguments: Sequence[Array], cells: Sequence[VariableStorage]) -> Executable:
-        target = self.compiler.target
-        with self.compiling(arguments, f"{target.cpu} with {target.vector_bytes}-byte vectors"):
-            build = self.compiler.build(arguments, self.states(), self.threads)
+        with self.compiling(arguments, self.compiler.backend.description):
+            build = self.compiler.build(arguments, self.states())
+        self.newest_code = build.code
         program, library = build.code.program, _library(build.code)
         plan, run = library.address(program.name + "_plan"), library.address(program.name + "_run")
         parallel = DRIVER.parallel, pool(self.threads)

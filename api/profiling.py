@@ -4,37 +4,43 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from typing import Literal, cast
+from typing import Literal
 
-from .codegen.cpu.profile import MeteredCompiler
+from .codegen.build import Counters
+from .codegen.cpu.backend import CpuBackend
 from .codegen.cuda.report import table
+from .codegen.target import host_target
 from .devices import DeviceSegment, device_named
 from .dsl.computation import Computation
 from .dsl.graph import Array
+from .runtime.cpu.pool import thread_count
 from .runtime.cuda.recording import KernelTimer
 from .segments import Segment
 
 
 class MeteredSegment(Segment):
-    _compiler_type = MeteredCompiler
     _calls = 0
 
     def call(self, arguments: Sequence[Array]) -> object:
         results = super().call(arguments)
         if self._parts is None and not self._calls:  # the first call finds every cache cold
-            self._compiler.meters[:] = 0
+            self._counters.reset()
         self._calls += 1
         return results
 
     @property
-    def _compiler(self) -> MeteredCompiler:
-        return cast(MeteredCompiler, self._loader.compiler)
+    def _counters(self) -> Counters:
+        assert self._loader.newest_code and self._loader.newest_code.counters
+        return self._loader.newest_code.counters
+
+    def _backend(self) -> CpuBackend:
+        return CpuBackend(host_target(), thread_count(), instrument=True)
 
     def _part(self, computation: Computation, single: bool) -> Segment:
         return MeteredSegment(computation, single)
 
     def _report(self, report: Literal["source", "explain"], arguments: Sequence[Array]) -> str:
-        return self._compiler.table(self._calls - 1)
+        return self._counters.table(self._calls - 1)
 
 
 class MeteredDeviceSegment(DeviceSegment):
@@ -46,14 +52,14 @@ class MeteredDeviceSegment(DeviceSegment):
         results = super().call(arguments)
         if self._parts is None and (step := self._calls[-1].step).recording is not self._meter:
             step.recording = self._meter = KernelTimer(self.device, step.program.kernels, step.recording.launches)
-            self._backend, self._count = self._decisions(arguments), 0
+            self._plan, self._count = self._decisions(arguments), 0
         elif self._parts is None:
             self._count += 1
         return results
 
     def _report(self, report: Literal["source", "explain"], arguments: Sequence[Array]) -> str:
         assert self._meter is not None
-        return table(self._backend, [seconds / max(self._count, 1) for seconds in self._meter.seconds])
+        return table(self._plan, [seconds / max(self._count, 1) for seconds in self._meter.seconds])
 
 
 def profile(computation: Computation, arguments: Sequence[Array], seconds: float, device: str) -> str:

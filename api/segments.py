@@ -8,8 +8,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Literal
 
+from .codegen.backend import Backend
 from .codegen.build import DataDependentSize
-from .codegen.compiler import Compiler
 from .codegen.cpu.driver import DRIVER
 from .dsl.computation import Computation
 from .dsl.graph import Array, substitute
@@ -23,11 +23,8 @@ from .runtime.values.locks import ReadWriteLock, preparing
 class Segment(Caller):
     """A caller that compiles what it needs, and cuts itself in two if a compile finds that it must."""
 
-    _dense = False
-    _compiler_type = Compiler
-
     def __init__(self, computation: Computation, single: bool, accepts: Sequence[Accepts] | None = None) -> None:
-        self._loader = loader = Loader(computation, self._dense, self._compiler_type)
+        self._loader = loader = Loader(computation, self._backend())
         self._parts: tuple[Segment, Segment] | None = None
         accepts = [Accepts.NOTHING] * len(computation.inputs) if accepts is None else accepts
         updated, output_count = loader.compiler.updated, len(computation.outputs)
@@ -48,7 +45,7 @@ class Segment(Caller):
             if self._parts is None:
                 return super().call(arguments)
         except DataDependentSize as error:
-            self._cut(error.node)
+            self._cut(error)
         assert self._parts is not None
         sizer, rest = self._parts
         with ReadWriteLock(self._uses):  # so that both see the same variables
@@ -63,16 +60,19 @@ class Segment(Caller):
                     given = loader.usual_arguments() if arguments is None else arguments
                     return self._report(report, given)
         except DataDependentSize as error:
-            self._cut(error.node)
+            self._cut(error)
         assert self._parts is not None
         sizer, rest = self._parts
         extended = None if arguments is None else [*arguments, sizer.call(arguments)]
         return f"{sizer.describe(report, arguments)}\n{rest.describe(report, extended)}"
 
-    def _cut(self, size: TensorVariable) -> None:
+    def _backend(self) -> Backend[Any] | None:
+        return None
+
+    def _cut(self, error: DataDependentSize) -> None:
         with preparing:
             if self._parts is None:
-                first, second = cut(self._loader.compiler.stable_computation, size)
+                first, second = cut(error.computation, error.node)
                 self._parts = self._part(first, single=True), self._part(second, self.single)
 
     def _part(self, computation: Computation, single: bool) -> Segment:
@@ -80,7 +80,7 @@ class Segment(Caller):
 
     def _report(self, report: Literal["source", "explain"], arguments: Sequence[Array]) -> str:
         loader = self._loader
-        return str(getattr(loader.compiler, report)(arguments, loader.states(), loader.threads))
+        return str(getattr(loader.compiler, report)(arguments, loader.states()))
 
 
 def cut(whole: Computation, size: TensorVariable) -> tuple[Computation, Computation]:

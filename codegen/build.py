@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Protocol
 
+from ..dsl.computation import Computation
 from ..dsl.graph import Array
 from ..dsl.variable import TensorVariable
 from ..runtime.program import Program
@@ -19,12 +21,22 @@ class VariableState:
     value: int | None = None  # of an integer scalar, on which shapes may depend
 
 
+class Counters(Protocol):
+    """What an instrumented program has measured."""
+
+    def reset(self) -> None: ...
+
+    def table(self, calls: int) -> str:
+        """A row for each kernel, the slowest first, given the number of calls since the last reset."""
+
+
 @dataclass(frozen=True)
 class Code:
     """A compiled program. Graphs that differ only in names and float constants share one."""
 
     program: Program
     objects: tuple[bytes, ...]
+    counters: Counters | None = None  # if it is instrumented
 
 
 @dataclass(frozen=True)
@@ -37,7 +49,9 @@ class Build:
 
 
 class DataDependentSize(Exception):
-    """A shape depends on an integer that only computing `node` tells."""
+    """A shape depends on an integer that only computing `node`, a node of `computation`, tells."""
+
+    computation: Computation  # set by the specialiser, since its rewrites make nodes of their own
 
     def __init__(self, node: TensorVariable) -> None:
         super().__init__(f"{node.origin}: a shape depends on the values in a tensor")

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from ..codegen.build import Build, Code
-from ..codegen.compiler import Compiler
-from ..codegen.cuda import report
-from ..codegen.cuda.compiler import compiled, decisions
+from ..codegen.build import Build
+from ..codegen.cuda.backend import CudaBackend
 from ..codegen.cuda.ptx import ptx
-from ..dsl.computation import Computation
 from ..runtime.cuda.program import CudaProgram, Feed, Feeding
 from ..runtime.cuda.snapshots import INSPECTORS
 from ..runtime.package.gpu_model import constant_file, kernel_file
@@ -24,7 +21,7 @@ class GpuMaker(Maker):
 
     def _programs(self, point: Point) -> list[CompiledFunction]:
         arguments = self._family.at(point)[: self._arity]
-        source = report.source(decisions(self._compiler, arguments, self._states(point), config.precision))
+        source = self._compiler.source(arguments, self._states(point))
         shapes = [x.shape for x in arguments]
         programs = [CompiledFunction(self._build(point), source, shapes)]
         rows = {shape[0] for shape in shapes if shape}
@@ -34,13 +31,12 @@ class GpuMaker(Maker):
             programs.append(CompiledFunction(self._build(point, Feeding(feeds, watched)), "", shapes))
         return programs
 
-    def _new_compiler(self, stage: Computation, target: str) -> Compiler:
-        return Compiler(stage, varying=self._family.varying[: self._arity], dense=True)
+    def _backend(self, target: str) -> CudaBackend:
+        return CudaBackend(config.precision)
 
     def _build(self, point: Point, feeding: Feeding | None = None) -> Build:
         arguments = self._family.at(point)[: self._arity]
-        made = compiled(self._compiler, arguments, self._states(point), feeding, config.precision)
-        return Build(Code(made.program, ()), made.constants, made.checks)
+        return self._compiler.build(arguments, self._states(point), CudaBackend(config.precision, feeding))
 
 
 def gpu_files(code: Mapping[str, TargetCode]) -> Iterator[tuple[str, bytes]]:

@@ -7,13 +7,14 @@ import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from ..codegen.backend import Backend
 from ..codegen.build import Build, DataDependentSize, VariableState
 from ..codegen.compiler import Compiler
+from ..codegen.cpu.backend import CpuBackend
 from ..codegen.graph.shapes import ShapeGuards
 from ..codegen.target import named_target
-from ..dsl.computation import Computation
 from ..runtime.values.errors import ShapeError
 from ..runtime.values.layout import Layout
 from ..runtime.values.storage import VariableStorage
@@ -85,7 +86,7 @@ class Maker:
     ) -> None:
         self._name, self._family, self._threads, self._layouts = name, family, threads, layouts
         self._arity = len(family.stages[number].inputs)
-        self._compiler = self._new_compiler(family.stages[number], target)
+        self._compiler = Compiler(family.stages[number], self._backend(target), family.varying[: self._arity])
         self._storages = [variable.storage for variable in self._compiler.variables]
         self._prologues: dict[Point, ShapeGuards] = {}
 
@@ -103,7 +104,7 @@ class Maker:
 
     def _programs(self, point: Point) -> list[CompiledFunction]:
         build, arguments = self._build(point), self._family.at(point)[: self._arity]
-        source = self._compiler.source(arguments, self._states(point), self._threads)
+        source = self._compiler.source(arguments, self._states(point))
         return [CompiledFunction(build, source, [argument.shape for argument in arguments])]
 
     def _general_points(self, tuned: Sequence[ShapeGuards]) -> list[Point]:
@@ -155,8 +156,8 @@ class Maker:
             points.setdefault(program_at(point), point)
         return [point for program, point in points.items() if program]
 
-    def _new_compiler(self, stage: Computation, target: str) -> Compiler:
-        return Compiler(stage, named_target(target), self._family.varying[: self._arity])
+    def _backend(self, target: str) -> Backend[Any]:
+        return CpuBackend(named_target(target), self._threads)
 
     def _program_at(self, point: Point) -> str | None:
         """Its name, or None if the function does not take such arguments."""
@@ -168,7 +169,7 @@ class Maker:
         return None if program.replaced else program.name
 
     def _build(self, point: Point) -> Build:
-        build = self._compiler.build(self._family.at(point)[: self._arity], self._states(point), self._threads)
+        build = self._compiler.build(self._family.at(point)[: self._arity], self._states(point))
         for storage, variable in zip(self._storages, build.code.program.variables, strict=True):
             if variable.layout:
                 self._layouts.setdefault(storage, variable.layout)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..codegen.build import DataDependentSize
-from ..codegen.graph.shapes import FEW_ROWS_HINT
+from ..codegen.graph.shapes import FEW_ROWS_HINT, PLAIN_CLASSES
 from ..codegen.graph.specialise import OperandState, Specialiser
 from ..codegen.ir.index import Atom, Index, Shape, Size, evaluate, leaves, print_size
 from ..dsl.computation import Computation
@@ -138,10 +138,9 @@ def _with_hints(computation: Computation, pinned: Sequence[Extents]) -> Computat
 def _stages(whole: Computation, integer: int) -> list[Computation]:
     specialiser = Specialiser(whole)
     try:
-        specialiser.specialise(_operands(specialiser, integer), FEW_ROWS_HINT)
+        specialiser.specialise(_operands(specialiser, integer), PLAIN_CLASSES)
     except DataDependentSize as error:
-        updates = tuple((specialiser.variables[number], value) for number, value in specialiser.updates.items())
-        sizer, rest = cut(Computation(whole.inputs, tuple(specialiser.outputs), updates), error.node)
+        sizer, rest = cut(error.computation, error.node)
         first = _stages(sizer, integer)
         return first + _stages(replace(rest, inputs=(*first[-1].inputs, rest.inputs[-1])), integer)
     return [whole]
@@ -152,7 +151,7 @@ def _solve(stages: Sequence[Computation], integer: int) -> Family:
     sizes = [stage.outputs[0] for stage in stages[:-1]]
     specialiser = Specialiser(replace(last, outputs=(*last.outputs, *sizes)))
     operands = _operands(specialiser, integer)
-    graph = specialiser.specialise(operands, FEW_ROWS_HINT)
+    graph = specialiser.specialise(operands, PLAIN_CLASSES)
     usual: dict[Atom, int] = {}
     for term, operand in zip(graph.arguments, operands, strict=False):
         for size, extent in zip(term.shape, operand.shape, strict=True):

@@ -54,7 +54,7 @@ def _function(name: str, function: Function, family: Family, batch: int) -> Iter
     scratch = 0
     for stage in family.stages:
         loader, given = Loader(stage), arguments[: len(stage.inputs)]
-        yield loader.compiler.explain(given, loader.states(), loader.threads).rstrip()
+        yield loader.compiler.explain(given, loader.states()).rstrip()
         scratch += loader(given, loader.cells).scratch_bytes(given, loader.cells) or 0
     state = shown(sum(map(_bytes, function.get_shared())))
     yield f"memory for this call: {state} of variables, and {shown(scratch)} of scratch"

@@ -18,12 +18,13 @@ from .host.run import write_run
 from .objects import KernelSource, object_files
 from .parallel.kernels import wants_unrolling
 from .plan import Plan
+from .profile import KernelCounters
 
 LONGEST_OPTIMISED_GLUE = 1 << 20  # characters; LLVM's time grows faster than a function's length
 
 
-def make_code(name: str, graph: TermGraph, plan: Plan, target: Target, meters: int = 0) -> Code:
-    """With `meters`, the address of a row of `Meter` words for each kernel, the program adds to those as it runs."""
+def make_code(name: str, graph: TermGraph, plan: Plan, target: Target, instrument: bool) -> Code:
+    counters = KernelCounters(plan) if instrument else None
     sources, calls = [], {}
     for kernel in plan.kernels:
         text = emit(kernel, plan, "kernel", anonymous_names())
@@ -31,13 +32,13 @@ def make_code(name: str, graph: TermGraph, plan: Plan, target: Target, meters: i
         dtypes = tuple(each.dtype if isinstance(each, Buffer) else None for each in text.parameters)
         sources.append(KernelSource(text.source, dtypes, unrolled, target))
         calls[kernel] = sources[-1].symbol, text.parameters
-    host = HostModule(_program(name, plan), plan, target, meters)
+    host = HostModule(_program(name, plan), plan, target, counters.address if counters else 0)
     write_plan(host, graph.guards)
     write_run(host, calls)
     program = replace(host.program, private_words=len(host.words))
     module = str(host.module)
     around = object_code(module, target, level=int(len(module) <= LONGEST_OPTIMISED_GLUE))
-    return Code(program, (around, *object_files(sources)))
+    return Code(program, (around, *object_files(sources)), counters)
 
 
 def _program(name: str, plan: Plan) -> Program:

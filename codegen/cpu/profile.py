@@ -1,33 +1,32 @@
-"""A compiler whose programs time each kernel, and the table of what they found."""
+"""The counters to which an instrumented program adds each kernel's time and operations."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from ..build import Code, VariableState
-from ..compiler import Compiler
-from ..ir.terms import TermGraph
 from ..report import description
-from .backend import make_code
 from .host.frame import KernelCounter
+from .plan import Plan
 
 
-class MeteredCompiler(Compiler):
-    """Its programs hold the address of its meters, so they are never cached."""
+class KernelCounters:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._counts = np.zeros((len(plan.kernels), len(KernelCounter)), np.int64)
 
-    def _code(self, graph: TermGraph, variables: Sequence[VariableState], threads: int) -> Code:
-        self.metered_plan = self._plan(graph, variables, threads)
-        self.meters = np.zeros((len(self.metered_plan.kernels), len(KernelCounter)), np.int64)
-        return make_code("forno_metered", graph, self.metered_plan, self.target, self.meters.ctypes.data)
+    @property
+    def address(self) -> int:
+        return self._counts.ctypes.data
+
+    def reset(self) -> None:
+        self._counts[:] = 0
 
     def table(self, calls: int) -> str:
-        """A row for each kernel, the slowest first, from `calls` calls of the newest program."""
-        plan, total = self.metered_plan, max(int(self.meters[:, KernelCounter.NANOSECONDS].sum()), 1)
+        """A row for each kernel, the slowest first, given the number of calls since the last reset."""
+        plan, total = self._plan, max(int(self._counts[:, KernelCounter.NANOSECONDS].sum()), 1)
         lines = ["kernel   core us  share  GFLOP/s  what"]
-        for number in np.argsort(-self.meters[:, KernelCounter.NANOSECONDS], kind="stable"):
-            nanoseconds, flops = self.meters[number]
+        for number in np.argsort(-self._counts[:, KernelCounter.NANOSECONDS], kind="stable"):
+            nanoseconds, flops = self._counts[number]
             nest, *others = plan.kernels[number].nests
             made, ops, origins = (line.strip() for line in description(nest, plan.scheduled.schedules[nest]))
             rate = f"{flops / max(nanoseconds, 1):.1f}" if flops else ""

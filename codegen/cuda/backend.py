@@ -1,67 +1,68 @@
-"""Compiles a computation for GPUs, and for the shapes that its calls bring."""
+"""The back end for NVIDIA's GPUs. Its programs hold kernels as source, which `ptx.py` or the emulator then takes."""
 
 from __future__ import annotations
 
-import pickle
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ...dsl.graph import Array
-from ...runtime.cuda.program import CudaBuild, Feeding
-from .. import cache
-from ..build import VariableState
-from ..compiler import Front, complaint
-from ..graph.shapes import LARGEST_EXTENT, Read
+from ...runtime.cuda.program import Feeding
+from ..backend import Layouts
+from ..build import Code
+from ..graph.expand import Expansion
+from ..graph.shapes import FEW_ROWS_HINT, LARGEST_EXTENT, SizeClass
 from ..ir.terms import TermGraph
 
 if TYPE_CHECKING:
     from .plan import CudaPlan
 
-FEW_ROWS = 32
-# Beyond those: the most rows of each size class, and the number that its schedules assume.
-SIZE_CLASSES = ((160, 128), (1024, 512), (LARGEST_EXTENT, 8192))
+# The batch decides how many blocks a kernel has, so a GPU needs finer classes than a CPU. Each holds usual batch sizes.
+SIZE_CLASSES = (
+    SizeClass(2, 32, FEW_ROWS_HINT),
+    SizeClass(33, 160, 128),
+    SizeClass(161, 1024, 512),
+    SizeClass(1025, LARGEST_EXTENT, 8192),
+)
 
 
-def compiled(
-    front: Front,
-    arguments: Sequence[Array],
-    variables: Sequence[VariableState],
-    feeding: Feeding | None,
-    precision: str,
-) -> CudaBuild:
-    """A program that serves this call and others like it. Raises the user's error if the shapes do not fit."""
-    graph = _graph(front, arguments, variables)
-    front.remember(arguments, variables)
-    key = cache.key("cuda program", str(graph), repr(feeding), precision)
-    if stored := cache.load(key):
-        program = pickle.loads(stored)
-    else:
-        program = _backend(graph, feeding, precision).program(f"forno_{key[:24]}")
-        cache.store(key, pickle.dumps(program))
-    return CudaBuild(program, tuple(graph.constants.values()), tuple(map(complaint, graph.checks)))
+@dataclass(frozen=True)
+class CudaBackend:
+    """Compiles matmuls in `precision`. With `feeding`, a program is a step of `fit`, and otherwise it serves calls."""
 
+    precision: str
+    feeding: Feeding | None = None
 
-def decisions(front: Front, arguments: Sequence[Array], variables: Sequence[VariableState], precision: str) -> CudaPlan:
-    """All that `compiled` would decide for a call."""
-    return _backend(_graph(front, arguments, variables), None, precision)
+    @property
+    def description(self) -> str:
+        return "a GPU" if self.feeding is None else "a GPU, within fit"
 
+    @property
+    def size_classes(self) -> Sequence[SizeClass]:
+        return SIZE_CLASSES
 
-def _backend(graph: TermGraph, feeding: Feeding | None, precision: str) -> CudaPlan:
-    from .plan import CudaPlan  # only when the cache lacks a program, which keeps a warm start short
+    @property
+    def expansions(self) -> Sequence[Expansion]:
+        """A GPU multiplies the zeros that pooling leaves faster than it could skip them."""
+        return ()
 
-    return CudaPlan(graph, feeding, precision)
+    def cache_key(self, layouts: Layouts) -> str | None:
+        """Variables on a GPU are always in C order, whatever their layouts on the host."""
+        return repr(self)
 
+    def plan(self, graph: TermGraph, layouts: Layouts) -> CudaPlan:
+        from .plan import CudaPlan
 
-def _graph(front: Front, arguments: Sequence[Array], variables: Sequence[VariableState]) -> TermGraph:
-    """A GPU's schedules depend on the batch far more than a CPU's, so the class of many rows is cut finer."""
-    graph = front.graph(arguments, variables, FEW_ROWS)
-    shapes = [x.shape for x in arguments] + [x.shape for x in variables]
-    for symbol, definition in graph.guards.symbols.items():
-        if isinstance(definition, Read) and definition.axis is not None and symbol.low > FEW_ROWS:
-            for most, usual in SIZE_CLASSES:
-                if shapes[definition.operand][definition.axis] <= most:
-                    symbol.high, symbol.size_hint = most, usual
-                    break
-                symbol.low = most + 1
-            graph.guards.not_negative |= {symbol.index - symbol.low: None, symbol.high - symbol.index: None}
-    return graph
+        return CudaPlan(graph, self.feeding, self.precision)
+
+    def emit(self, name: str, graph: TermGraph, plan: CudaPlan) -> Code:
+        return Code(plan.program(name), ())
+
+    def source(self, plan: CudaPlan) -> str:
+        from .report import source
+
+        return source(plan)
+
+    def explain(self, plan: CudaPlan) -> str:
+        from .report import explain
+
+        return explain(plan)

@@ -6,43 +6,52 @@ import math
 from collections.abc import Sequence
 
 from ...dsl import tensor as T
-from ...dsl.graph import rewrite
 from ...dsl.primitives import Declare, Elementwise, Gather, Identity, Scatter, Unslice
 from ...dsl.primitives.convolution import Convolution
 from ...dsl.primitives.pooling import OnePerWindow, Pool, places_in_window
 from ...dsl.primitives.windows import counter, cropped
 from ...dsl.variable import TensorVariable
-from ...runtime.values.origin import attributed_to
+from ..ir.index import product, size_hint
+from .shapes import SymbolicSizes
 
 # Each entry costs an address and runs along the channels, so it takes this much work to gain from leaving out zeros.
 SMALLEST_WINDOW, FEWEST_CHANNELS, FEWEST_WEIGHTS = 4, 16, 128
 
 
-def skip_pooled_zeros(roots: Sequence[TensorVariable]) -> list[TensorVariable]:
-    return rewrite(roots, _sparse_form)
+class SparsePooledGradient:
+    """An expansion of a convolution's gradient to its filters or to its image."""
 
+    def matches(self, node: TensorVariable) -> bool:
+        if not isinstance(node.op, Convolution) or node.op.result == "output" or node.op.groups > 1:
+            return False
+        marked = _marked(node.inputs[1])
+        return marked is not None and math.prod(_window(marked)) >= SMALLEST_WINDOW
 
-def _sparse_form(node: TensorVariable) -> TensorVariable | None:
-    op = node.op
-    if not isinstance(op, Convolution) or op.result == "output" or op.groups > 1:
-        return None
-    other, g, *sizes = node.inputs
-    marked = _marked(g)
-    if marked is None or math.prod(window := marked.op.window) < SMALLEST_WINDOW:  # type: ignore[attr-defined]
-        return None
-    with attributed_to(node.origin):
-        code, rank = marked.inputs[1], len(window)
+    def pays(self, node: TensorVariable, sizes: SymbolicSizes) -> bool:
+        other, _, *dimensions = node.inputs
+        channels = size_hint(sizes.shape(other)[1])
+        kernel_size = size_hint(product(map(sizes.value, dimensions[2::4])))
+        return channels >= FEWEST_CHANNELS and channels * kernel_size >= FEWEST_WEIGHTS
+
+    def expand(self, node: TensorVariable) -> TensorVariable:
+        op, (other, g, *sizes) = node.op, node.inputs
+        marked = _marked(g)
+        assert isinstance(op, Convolution) and marked is not None
+        code, window = marked.inputs[1], _window(marked)
         entries = Pool("sum", window, window)(g, *T.extents(code)[2:])
-        places = [
+        positions = [
             T.cast(counter(code.shape[2 + i], 2 + i, code.ndim) * window[i] + inside, "int64")
             for i, inside in enumerate(places_in_window(code, window))
         ]
-        indices = [counter(code.shape[0], 0, code.ndim, "int64"), *places]
+        indices = [counter(code.shape[0], 0, code.ndim, "int64"), *positions]
         make = _to_filters if op.result == "filters" else _to_image
-        sparse = make(op, other, T.shape_padright(entries, 1 + rank), indices, sizes)
-        channels, taps = other.shape[1], math.prod(sizes[2::4])
-        pays = (channels >= FEWEST_CHANNELS) & (channels * taps >= FEWEST_WEIGHTS)
-        return T.patternbroadcast(T.switch(pays, sparse, op.expand(*node.inputs)), node.broadcastable)
+        sparse = make(op, other, T.shape_padright(entries, 1 + len(window)), indices, sizes)
+        return T.patternbroadcast(sparse, node.broadcastable)
+
+
+def _window(marked: TensorVariable) -> tuple[int, ...]:
+    assert isinstance(marked.op, OnePerWindow)
+    return marked.op.window
 
 
 def _marked(g: TensorVariable, depth: int = 8) -> TensorVariable | None:

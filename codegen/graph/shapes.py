@@ -37,6 +37,18 @@ FEW_ROWS_HINT = 24
 STEPS_HINT = 48
 
 
+class SizeClass(NamedTuple):
+    """The sizes from `least` to `most` share a program, whose schedules assume the size `hint`."""
+
+    least: int
+    most: int
+    hint: int
+
+
+ANY_SIZE = SizeClass(1, LARGEST_EXTENT, STEPS_HINT)  # the one class of a sequence's length
+PLAIN_CLASSES = (SizeClass(2, LARGEST_EXTENT, FEW_ROWS_HINT),)  # for finding shapes alone, with no back end
+
+
 class Read(NamedTuple):
     """An operand's extent along `axis`, or with None its own value."""
 
@@ -66,12 +78,12 @@ class SymbolicSizes(Sizes):
     """Runs shape rules on symbols while knowing each one's value in the call at hand.
 
     A demand that this call breaks is the user's error. One that it meets becomes a test in the prologue, and an
-    equality also removes a symbol, so that extents that must agree have one form. With `few` None, all the
-    lengths from 1 up are one size class.
+    equality also removes a symbol, so that extents that must agree have one form. A size below the first of
+    `size_classes` is built into its program.
     """
 
-    def __init__(self, few: int | None) -> None:
-        self.few = few
+    def __init__(self, size_classes: Sequence[SizeClass]) -> None:
+        self._size_classes = size_classes
         self.guards = ShapeGuards()
         self.shapes: dict[TensorVariable, Shape] = {}
         self.scalars: dict[TensorVariable, tuple[Read, int]] = {}  # integer operands that sizes may depend on
@@ -109,9 +121,8 @@ class SymbolicSizes(Sizes):
         return inner
 
     def read_extent(self, read: Read, actual: int, varies: bool, stepped: bool) -> Size:
-        stepped = stepped or self.few is None
-        if varies and actual > (0 if stepped else 1):
-            return self._classed(read, actual, stepped)
+        if varies and (size_class := self._class_of(actual, stepped)):
+            return self._classed(read, actual, size_class)
         self.guards.fixed[read] = actual
         return actual
 
@@ -164,8 +175,8 @@ class SymbolicSizes(Sizes):
         size: Size = super().extent(node)
         if leaves(size) <= self._extents:
             return size
-        actual, stepped = self.shown(size), stepped or self.few is None
-        classed = self._classed(Derived("copy", (size,)), actual, stepped) if actual > (0 if stepped else 1) else actual
+        size_class = self._class_of(actual := self.shown(size), stepped)
+        classed = self._classed(Derived("copy", (size,)), actual, size_class) if size_class else actual
         self.unify(size, classed)
         return classed
 
@@ -256,18 +267,13 @@ class SymbolicSizes(Sizes):
         self.guards.symbols[symbol], self._actual[symbol] = definition, actual
         return symbol
 
-    def _classed(self, definition: Read | Derived, actual: int, stepped: bool) -> Size:
-        """An extent that stays within its size class. Schedules see the class, never this call's value.
+    def _class_of(self, actual: int, stepped: bool) -> SizeClass | None:
+        classes = [ANY_SIZE] if stepped else self._size_classes
+        return next((each for each in reversed(classes) if actual >= each.least), None)
 
-        All the lengths that a loop may step along are one class.
-        """
-        if stepped or self.few is None:
-            limits = 1, LARGEST_EXTENT, STEPS_HINT
-        else:
-            limits = (
-                (2, self.few, FEW_ROWS_HINT) if actual <= self.few else (self.few + 1, LARGEST_EXTENT, 8 * self.few)
-            )
-        symbol = self._symbol(definition, actual, *limits)
+    def _classed(self, definition: Read | Derived, actual: int, size_class: SizeClass) -> Size:
+        """A size that stays within its class. Schedules see the class, never this call's value."""
+        symbol = self._symbol(definition, actual, *size_class)
         symbol.role = AxisRole.BATCH  # until a loop steps along it
         self._extents.add(symbol)
         self.at_most(actual, LARGEST_EXTENT, "an axis of length {} is beyond the limit of {}")

@@ -3,27 +3,28 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 
 import numpy as np
 
 from ...dsl import primitives as ops
 from ...dsl.computation import Computation
 from ...dsl.denormals import keep_denormal_constants
-from ...dsl.graph import Composite, postorder, rewrite, toposort
+from ...dsl.graph import postorder, toposort
 from ...dsl.shared import SharedVariable
 from ...dsl.stability import stabilise
 from ...dsl.variable import TensorVariable
-from ...runtime.values.origin import attributed_to
+from ..build import DataDependentSize
 from ..ir.index import Index, Size
 from ..ir.terms import Known, Source, Term, TermGraph, data_inputs, in_order
-from .pooled_gradients import skip_pooled_zeros
+from .expand import Expansion, expand
 from .scan.optimise import optimise_loops
 from .scan.stepped_axes import stepped_axes
 from .scan_bodies import loop_term
-from .shapes import FEW_ROWS_HINT, Read, ShapeGuards, SymbolicSizes
+from .shapes import FEW_ROWS_HINT, PLAIN_CLASSES, Read, ShapeGuards, SizeClass, SymbolicSizes
 from .simplify import TermBuilder
 
 
@@ -36,47 +37,62 @@ class OperandState:
     value: int | None = None
 
 
+class _Form:
+    """One form of the computation, with its nodes in order."""
+
+    def __init__(self, computation: Computation, numbers: Mapping[object, int]) -> None:
+        self.computation = computation
+        self.updates = {numbers[target.storage]: value for target, value in computation.updates}
+        self.nodes = toposort([*computation.inputs, *computation.roots, *(x for x, _ in computation.updates)])
+
+
 class Specialiser:
-    """A computation in its stable form and made of primitives alone, ready to meet shapes.
+    """Rewrites a computation once, and then specialises it for the shapes of each call that needs a program."""
 
-    With `dense`, products keep the zeros that pooling leaves: a GPU multiplies those faster than it could skip them.
-    """
-
-    def __init__(self, computation: Computation, dense: bool = False) -> None:
+    def __init__(self, computation: Computation, expansions: Sequence[Expansion] = ()) -> None:
         self.inputs, self.stepped_axes = computation.inputs, stepped_axes(computation)
-        targets = [variable for variable, _ in computation.updates]
-        roots = keep_denormal_constants(stabilise(computation.roots))
-        roots = optimise_loops(roots)
-        roots = rewrite(roots if dense else skip_pooled_zeros(roots), _expansion)
-        self.outputs = roots[: len(computation.outputs)]
-        self.nodes = toposort([*self.inputs, *roots, *targets])
-        shared = [node for node in self.nodes if isinstance(node, SharedVariable)]
+        stable = _with_roots(computation, optimise_loops(keep_denormal_constants(stabilise(computation.roots))))
+        nodes = toposort([*self.inputs, *stable.roots, *(target for target, _ in stable.updates)])
+        shared = [node for node in nodes if isinstance(node, SharedVariable)]
         self.variables = tuple({node.storage: node for node in shared}.values())
-        numbers = {node.storage: number for number, node in enumerate(self.variables)}
-        self.updates = {
-            numbers[target.storage]: value for target, value in zip(targets, roots[len(self.outputs) :], strict=True)
-        }
+        self._numbers: dict[object, int] = {node.storage: number for number, node in enumerate(self.variables)}
+        self._stable = _Form(stable, self._numbers)
+        self.updated = frozenset(self._stable.updates)
         self.guards = ShapeGuards()  # of the newest call, as far as its shapes fitted
+        self._candidates = [(node, each) for node in nodes for each in expansions if each.matches(node)]
+        self._expanded: dict[tuple[bool, ...], _Form] = {}  # by which of the candidates pay
         self._stepped = [*self.stepped_axes, *[frozenset[int]()] * len(self.variables)]
         self._operands: dict[TensorVariable, int] = {node: number for number, node in enumerate(self.inputs)}
-        self._operands |= {node: len(self.inputs) + numbers[node.storage] for node in shared}
+        self._operands |= {node: len(self.inputs) + self._numbers[node.storage] for node in shared}
 
-    def specialise(self, operands: Sequence[OperandState], few: int | None) -> TermGraph:
+    def specialise(self, operands: Sequence[OperandState], size_classes: Sequence[SizeClass]) -> TermGraph:
         """The graph for arguments and then variables like `operands`. Raises the user's error if they do not fit."""
-        sizes = SymbolicSizes(few)
-        self.guards = sizes.guards
-        self._infer(sizes, operands)
+        paying: tuple[bool, ...] = ()
+        if self._candidates:
+            sizes = self._infer(self._stable, SymbolicSizes(size_classes), operands)
+            paying = tuple(expansion.pays(node, sizes) for node, expansion in self._candidates)
+        form = self._expand(paying)
+        return self._terms(form, self._infer(form, SymbolicSizes(size_classes), operands))
+
+    def _expand(self, paying: tuple[bool, ...]) -> _Form:
+        if paying not in self._expanded:
+            chosen = dict(reversed(list(compress(self._candidates, paying))))  # a node's first candidate wins
+            stable = self._stable.computation
+            self._expanded[paying] = _Form(_with_roots(stable, expand(stable.roots, chosen)), self._numbers)
+        return self._expanded[paying]
+
+    def _terms(self, form: _Form, sizes: SymbolicSizes) -> TermGraph:
         builder = TermBuilder()
-        roots = [*self.inputs, *self.variables, *self.outputs, *self.updates.values()]
+        roots = [*self.inputs, *self.variables, *form.computation.roots]
         given = {}
         for node, number in self._operands.items():
             is_argument = number < len(self.inputs)
             source = Source("argument", number) if is_argument else Source("variable", number - len(self.inputs))
             given[node] = builder.add(Term(source, (), node.dtype, sizes.shape(node), (), node.name, node.origin))
         terms = dict(zip(roots, _translate(builder, roots, given, sizes), strict=True))
-        outputs = tuple(terms[node] for node in self.outputs)
+        outputs = tuple(terms[node] for node in form.computation.outputs)
         variables = tuple(terms[node] for node in self.variables)
-        updates = {number: terms[node] for number, node in self.updates.items() if terms[node] is not variables[number]}
+        updates = {number: terms[node] for number, node in form.updates.items() if terms[node] is not variables[number]}
         used = in_order([*outputs, *updates.values()])
         constants = {term: builder.constants[term] for term in used if term in builder.constants}
         return TermGraph(
@@ -95,11 +111,11 @@ class Specialiser:
             )
             varying = frozenset(axis for axis, extent in enumerate(hint) if not axis or not extent)
             arguments.append(OperandState(shape, varying, 1 if node.ndim == 0 else None))
-        sizes = _GuessedSizes(FEW_ROWS_HINT)
-        self._infer(sizes, [*arguments, *variables])
+        sizes = self._infer(self._expand(()), _GuessedSizes(PLAIN_CLASSES), [*arguments, *variables])
         return [tuple(max(sizes.shown(extent), 0) for extent in sizes.shape(node)) for node in self.inputs]
 
-    def _infer(self, sizes: SymbolicSizes, operands: Sequence[OperandState]) -> None:
+    def _infer(self, form: _Form, sizes: SymbolicSizes, operands: Sequence[OperandState]) -> SymbolicSizes:
+        self.guards = sizes.guards
         shapes = [
             tuple(
                 sizes.read_extent(Read(number, axis), extent, axis in operand.varying, axis in stepped)
@@ -111,13 +127,18 @@ class Specialiser:
             sizes.shapes[node] = shapes[number]
             if (value := operands[number].value) is not None and np.dtype(node.dtype).kind in "biu":
                 sizes.scalars[node] = Read(number, None), value
-        sizes.infer_all(self.nodes)
+        try:
+            sizes.infer_all(form.nodes)
+        except DataDependentSize as error:
+            error.computation = form.computation
+            raise
         # An update that keeps its variable's shape in this call is compiled to do so, and can then run in place.
-        for number, node in self.updates.items():
+        for number, node in form.updates.items():
             pairs = list(zip(sizes.shape(self.variables[number]), sizes.shape(node), strict=True))
             if all(sizes.shown(old) == sizes.shown(new) for old, new in pairs):
                 for old, new in pairs:
                     sizes.unify(old, new)
+        return sizes
 
 
 class _GuessedSizes(SymbolicSizes):
@@ -128,14 +149,9 @@ class _GuessedSizes(SymbolicSizes):
         return isinstance(gap := self.resolve(first - second), Index) or gap == 0
 
 
-def _expansion(node: TensorVariable) -> TensorVariable | None:
-    if isinstance(loop := node.op, ops.Loop):
-        expanded = loop.with_roots(rewrite(loop.roots, _expansion))
-        return None if expanded is loop else expanded.apply(node.inputs, node.origin)
-    if not isinstance(node.op, Composite):
-        return None
-    with attributed_to(node.origin):
-        return node.op.expand(*node.inputs)
+def _with_roots(computation: Computation, roots: Sequence[TensorVariable]) -> Computation:
+    count, targets = len(computation.outputs), [target for target, _ in computation.updates]
+    return Computation(computation.inputs, tuple(roots[:count]), tuple(zip(targets, roots[count:], strict=True)))
 
 
 def _translate(

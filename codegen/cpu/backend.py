@@ -1,0 +1,68 @@
+"""The back end for CPUs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from ..backend import Layouts
+from ..build import Code
+from ..graph.expand import Expansion
+from ..graph.pooled_gradients import SparsePooledGradient
+from ..graph.shapes import FEW_ROWS_HINT, LARGEST_EXTENT, SizeClass
+from ..ir.terms import TermGraph
+from ..target import Target
+
+if TYPE_CHECKING:
+    from .plan import Plan
+
+FEW_ROWS_PER_THREAD = 32  # threads share a smaller batch by columns, and a larger one by rows
+MANY_ROWS_FACTOR = 8  # schedules for a large batch assume this many times the largest small one
+
+
+@dataclass(frozen=True)
+class CpuBackend:
+    """Compiles for `threads` cores of `target`. With `instrument`, each program times its kernels."""
+
+    target: Target
+    threads: int
+    instrument: bool = False
+
+    @property
+    def description(self) -> str:
+        return f"{self.target.cpu} with {self.target.vector_bytes}-byte vectors"
+
+    @property
+    def size_classes(self) -> Sequence[SizeClass]:
+        few = FEW_ROWS_PER_THREAD * self.threads
+        return SizeClass(2, few, FEW_ROWS_HINT), SizeClass(few + 1, LARGEST_EXTENT, MANY_ROWS_FACTOR * few)
+
+    @property
+    def expansions(self) -> Sequence[Expansion]:
+        return (SparsePooledGradient(),)
+
+    def cache_key(self, layouts: Layouts) -> str | None:
+        """An instrumented program holds the address of its counters, so it cannot be shared."""
+        return None if self.instrument else repr((layouts, self.target, self.threads))
+
+    def plan(self, graph: TermGraph, layouts: Layouts) -> Plan:
+        from .plan import make_plan
+        from .schedule.costs import CostModel
+
+        return make_plan(graph, layouts, CostModel(self.target, self.threads, self.size_classes[0].most))
+
+    def emit(self, name: str, graph: TermGraph, plan: Plan) -> Code:
+        from .code import make_code
+
+        return make_code(name, graph, plan, self.target, self.instrument)
+
+    def source(self, plan: Plan) -> str:
+        from .report import source
+
+        return source(plan)
+
+    def explain(self, plan: Plan) -> str:
+        from .report import explain
+
+        return explain(plan)

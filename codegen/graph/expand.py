@@ -1,0 +1,40 @@
+"""Turns composite ops, such as softmax and convolution, into primitives, by algorithms that suit the shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+from ...dsl import primitives as ops
+from ...dsl.graph import Composite, rewrite
+from ...dsl.variable import TensorVariable
+from ...runtime.values.origin import attributed_to
+from .shapes import SymbolicSizes
+
+
+class Expansion(Protocol):
+    """Another algorithm for a composite op. It must be right for all shapes, since `pays` adds no shape guard."""
+
+    def matches(self, node: TensorVariable) -> bool:
+        """Whether the algorithm can compute this node, going by the graph alone."""
+
+    def pays(self, node: TensorVariable, sizes: SymbolicSizes) -> bool:
+        """Whether it is likely to be faster than the op's own expansion, given the shapes of the node's operands."""
+
+    def expand(self, node: TensorVariable) -> TensorVariable:
+        """The node's value, as an expression that may hold other composites."""
+
+
+def expand(roots: Sequence[TensorVariable], chosen: Mapping[TensorVariable, Expansion]) -> list[TensorVariable]:
+    """Copies of `roots` that hold primitives alone. A composite that is not in `chosen` takes its own expansion."""
+
+    def replacement(node: TensorVariable) -> TensorVariable | None:
+        if isinstance(loop := node.op, ops.Loop):
+            expanded = loop.with_roots(expand(loop.roots, {}))
+            return None if expanded is loop else expanded.apply(node.inputs, node.origin)
+        if not isinstance(node.op, Composite):
+            return None
+        with attributed_to(node.origin):
+            return chosen[node].expand(node) if node in chosen else node.op.expand(*node.inputs)
+
+    return rewrite(roots, replacement)
