@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
@@ -40,9 +40,8 @@ class OperandState:
 class _Form:
     """One form of the computation, with its nodes in order."""
 
-    def __init__(self, computation: Computation, numbers: Mapping[object, int]) -> None:
+    def __init__(self, computation: Computation) -> None:
         self.computation = computation
-        self.updates = {numbers[target.storage]: value for target, value in computation.updates}
         self.nodes = toposort([*computation.inputs, *computation.roots, *(x for x, _ in computation.updates)])
 
 
@@ -52,18 +51,17 @@ class Specialiser:
     def __init__(self, computation: Computation, expansions: Sequence[Expansion] = ()) -> None:
         self.inputs, self.stepped_axes = computation.inputs, stepped_axes(computation)
         stable = _with_roots(computation, optimise_loops(keep_denormal_constants(stabilise(computation.roots))))
-        nodes = toposort([*self.inputs, *stable.roots, *(target for target, _ in stable.updates)])
-        shared = [node for node in nodes if isinstance(node, SharedVariable)]
+        self._stable = _Form(stable)
+        shared = [node for node in self._stable.nodes if isinstance(node, SharedVariable)]
         self.variables = tuple({node.storage: node for node in shared}.values())
-        self._numbers: dict[object, int] = {node.storage: number for number, node in enumerate(self.variables)}
-        self._stable = _Form(stable, self._numbers)
-        self.updated = frozenset(self._stable.updates)
+        numbers = {node.storage: number for number, node in enumerate(self.variables)}
+        self.updated = tuple(numbers[target.storage] for target, _ in computation.updates)
         self.guards = ShapeGuards()  # of the newest call, as far as its shapes fitted
-        self._candidates = [(node, each) for node in nodes for each in expansions if each.matches(node)]
+        self._candidates = [(node, each) for node in self._stable.nodes for each in expansions if each.matches(node)]
         self._expanded: dict[tuple[bool, ...], _Form] = {}  # by which of the candidates pay
         self._stepped = [*self.stepped_axes, *[frozenset[int]()] * len(self.variables)]
         self._operands: dict[TensorVariable, int] = {node: number for number, node in enumerate(self.inputs)}
-        self._operands |= {node: len(self.inputs) + self._numbers[node.storage] for node in shared}
+        self._operands |= {node: len(self.inputs) + numbers[node.storage] for node in shared}
 
     def specialise(self, operands: Sequence[OperandState], size_classes: Sequence[SizeClass]) -> TermGraph:
         """The graph for arguments and then variables like `operands`. Raises the user's error if they do not fit."""
@@ -78,7 +76,7 @@ class Specialiser:
         if paying not in self._expanded:
             chosen = dict(reversed(list(compress(self._candidates, paying))))  # a node's first candidate wins
             stable = self._stable.computation
-            self._expanded[paying] = _Form(_with_roots(stable, expand(stable.roots, chosen)), self._numbers)
+            self._expanded[paying] = _Form(_with_roots(stable, expand(stable.roots, chosen)))
         return self._expanded[paying]
 
     def _terms(self, form: _Form, sizes: SymbolicSizes) -> TermGraph:
@@ -92,7 +90,8 @@ class Specialiser:
         terms = dict(zip(roots, _translate(builder, roots, given, sizes), strict=True))
         outputs = tuple(terms[node] for node in form.computation.outputs)
         variables = tuple(terms[node] for node in self.variables)
-        updates = {number: terms[node] for number, node in form.updates.items() if terms[node] is not variables[number]}
+        new_values = zip(self.updated, (terms[node] for _, node in form.computation.updates), strict=True)
+        updates = {number: term for number, term in new_values if term is not variables[number]}
         used = in_order([*outputs, *updates.values()])
         constants = {term: builder.constants[term] for term in used if term in builder.constants}
         return TermGraph(
@@ -133,7 +132,7 @@ class Specialiser:
             error.computation = form.computation
             raise
         # An update that keeps its variable's shape in this call is compiled to do so, and can then run in place.
-        for number, node in form.updates.items():
+        for number, (_, node) in zip(self.updated, form.computation.updates, strict=True):
             pairs = list(zip(sizes.shape(self.variables[number]), sizes.shape(node), strict=True))
             if all(sizes.shown(old) == sizes.shown(new) for old, new in pairs):
                 for old, new in pairs:

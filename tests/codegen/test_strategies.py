@@ -8,7 +8,7 @@ import pytest
 import forno
 import forno.tensor as T
 from forno import layers
-from forno.codegen.cpu import backend
+from forno.codegen.cpu import code
 from forno.codegen.target import host_families
 from forno.runtime.cpu.pool import thread_count
 from tests.random_graphs import argument, compare, variable
@@ -217,7 +217,7 @@ def test_a_long_sequence_takes_memory_for_its_own_rows_only():
 
 
 def test_the_code_round_a_very_large_program_is_right_without_optimisation(planned, monkeypatch, tmp_path):
-    monkeypatch.setattr(backend, "LONGEST_OPTIMISED_GLUE", 0)
+    monkeypatch.setattr(code, "LONGEST_OPTIMISED_GLUE", 0)
     monkeypatch.setenv("FORNO_CACHE_DIR", str(tmp_path))
     x, w = argument("float32", ("n", 23)), variable("float32", (23, 19), 1)
     loss = T.tanh(x @ w).max(1).sum()
