@@ -10,6 +10,7 @@ from ...runtime.values.layout import Layout
 from ..ir.index import Size, varies
 from ..ir.loops import Buffer
 from ..ir.terms import TermGraph
+from ..passes.debug import after_pass
 from ..passes.fuse import fuse
 from ..passes.lower import lower
 from ..passes.memory import Arena, lifetimes, plan_arena
@@ -21,7 +22,7 @@ from .parallel.reductions import in_parts
 from .parallel.scatters import with_accurate_scatters
 from .parallel.stages import plan_stages
 from .schedule.costs import CostModel
-from .schedule.search import Scheduled, schedule
+from .schedule.search import Scheduled, schedule, with_packing_delayed
 from .schedule.sharding import shard_axes
 
 
@@ -51,15 +52,25 @@ class Plan:
 
 
 def make_plan(graph: TermGraph, layouts: Mapping[int, Layout], costs: CostModel) -> Plan:
-    """`layouts` are those that variables already have, by their numbers."""
-    loop_program = samples_first(fuse(with_accurate_scatters(lower(graph))))
-    costs = replace(costs, shards=shard_axes(loop_program, costs))
-    loop_program = order(in_parts(loop_program, costs))
-    scheduled = schedule(
-        loop_program, {loop_program.variables[number]: layout for number, layout in layouts.items()}, costs
-    )
+    """The CPU's pipeline. `layouts` are those that variables already have, by their numbers."""
+    program = after_pass("lower", lower(graph))
+    program = after_pass("accurate scatters", with_accurate_scatters(program))
+    program = after_pass("fuse", fuse(program))
+    program = after_pass("samples first", samples_first(program))
+    costs = replace(costs, shards=shard_axes(program, costs))
+    program = after_pass("split reductions", in_parts(program, costs))
+    program = after_pass("order", order(program), ordered=True)
+
+    # Scheduling chooses layouts too, and adds the nests that pack operands. Those need their places in the order.
+    scheduled = schedule(program, {program.variables[number]: layout for number, layout in layouts.items()}, costs)
+    program = after_pass("schedule", scheduled.loop_program, ordered=True)
+    program = after_pass("order again", order(program), ordered=True)
+    program = after_pass("delay packing", with_packing_delayed(program, scheduled.packing, costs), ordered=True)
+    scheduled = replace(scheduled, loop_program=program)
+
     stages = plan_stages(scheduled, costs)
     if leaner := recomputed(scheduled, stages):
+        after_pass("recompute", leaner.loop_program, ordered=True)
         scheduled, stages = leaner, plan_stages(leaner, costs)
     return Plan(scheduled, stages, *_arenas(scheduled, stages))
 

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from ...runtime.cuda.program import ENTRY, CudaKernel, CudaProgram, Feeding, Role
 from ...runtime.program import Operand, Variable
 from ...runtime.values.layout import Layout
 from ..graph.shapes import Read
 from ..ir.index import product, size_hint
-from ..ir.loops import Buffer
+from ..ir.loops import Buffer, LoopProgram, Nest
 from ..ir.terms import TermGraph
 from ..kernels.printer import Parameter, anonymous_names
+from ..passes.debug import after_pass
 from ..passes.fuse import fuse
 from ..passes.lower import lower
 from ..passes.memory import lifetimes, plan_arena
@@ -30,14 +32,24 @@ class CudaPlan:
     """All decisions on one graph. With `feeding`, they are for a step of `fit`."""
 
     def __init__(self, graph: TermGraph, feeding: Feeding | None, precision: str) -> None:
-        loop_program = order(fuse(with_sorted_scatters(lower(graph), graph.guards)))
+        """The GPU's pipeline."""
+        loop_program = after_pass("lower", lower(graph))
+        loop_program = after_pass("sorted scatters", with_sorted_scatters(loop_program, graph.guards))
+        loop_program = after_pass("fuse", fuse(loop_program))
+        loop_program = after_pass("order", order(loop_program), ordered=True)
+
         self._prologue, self._routine, self._feeding = graph.guards, loop_program, feeding
         self._transfers = transfers = for_calls(loop_program) if feeding is None else for_fit(loop_program, feeding)
+        after_pass("transfers", self._whole([*transfers.before, *loop_program.nests, *transfers.after]), ordered=True)
         inputs = (*transfers.arguments, *loop_program.variables, *loop_program.constants)
         self._operands = (*inputs, *transfers.results, FAULT, REPORT, *transfers.extras)
         self._guarded = any(nest.checks for nest in (*transfers.before, *loop_program.nests))
+
+        # Grouping schedules the nests, splits some of them, and gathers them into kernels.
         self._layouts = Layouts(loop_program.nests)
         self.groups = group(transfers.before, loop_program.nests, transfers.after, self._layouts, precision)
+        after_pass("group", self._whole([phase.nest for each in self.groups for phase in each.phases]), ordered=True)
+
         steps = lifetimes(
             (each.within, [x for phase in each.phases for x in phase.nest.buffers]) for each in self.groups
         )
@@ -77,6 +89,11 @@ class CudaPlan:
 
     def emitted(self, kernel: Group, title: str = ENTRY, name: Callable[[Parameter], str] | None = None) -> Emitted:
         return emit(kernel, self._layouts, self._guarded, title, name or anonymous_names())
+
+    def _whole(self, nests: Sequence[Nest]) -> LoopProgram:
+        """The program of nests that include the transfers, and so take the operands that the host gives."""
+        variables = (*self._routine.variables, *self._transfers.extras)
+        return replace(self._routine, arguments=self._transfers.arguments, variables=variables, nests=tuple(nests))
 
     def _variable(self, buffer: Buffer) -> Variable:
         written = any(buffer in each.uses.written for each in self.groups)

@@ -52,6 +52,7 @@ def main():
     parser.add_argument("--fence", action="store_true", help="put guard pages round every buffer, and NaN in scratch")
     options = parser.parse_args()
 
+    os.environ.setdefault("FORNO_DEBUG_IR", "verify")
     workers.MOST_PROCESSES = 0  # a long run is better shared among the cores by seeds
     x = T.vector()
     with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, FORNO_CACHE_DIR=folder):

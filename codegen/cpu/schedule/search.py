@@ -9,7 +9,7 @@ from ....runtime.values.layout import Layout
 from ...ir.batch import batch_loop
 from ...ir.index import Loop, Size
 from ...ir.loops import Buffer, LoopProgram, Nest, hinted_trip_count
-from ...passes.order import delayed, order
+from ...passes.order import delayed
 from .costs import CostModel, places, shares_work_within
 from .lanes import Lanes, fitting_width
 from .layouts import fixed_layouts
@@ -26,6 +26,7 @@ class Scheduled:
     loop_program: LoopProgram
     schedules: dict[Nest, Schedule]
     layouts: dict[Buffer, Layout]
+    packing: frozenset[Nest] = frozenset()  # the nests that scheduling has added, to pack operands
 
     @property
     def cost(self) -> float:
@@ -45,6 +46,13 @@ def schedule(loop_program: LoopProgram, given: Mapping[Buffer, Layout], costs: C
         return plain
     free = _Scheduler(loop_program, layouts, costs, row_lanes=True).run()
     return free if free.cost * ROW_LANES_HANDICAP < plain.cost else plain
+
+
+def with_packing_delayed(program: LoopProgram, packing: frozenset[Nest], costs: CostModel) -> LoopProgram:
+    """Only a copy for work in row blocks must be made beforehand. Any other is best made just before it is read."""
+    early = {buffer for nest in program.nests if nest.within or costs.sample_loop(nest) for buffer in nest.buffers}
+    late = {nest for nest in packing if nest.writes[0].buffer not in early}
+    return replace(program, nests=tuple(delayed(program.nests, late)))
 
 
 def _idle_share(nest: Nest, schedule: Schedule, costs: CostModel) -> float:
@@ -79,11 +87,8 @@ class _Scheduler:
         for nest in schedules:
             for buffer in nest.buffers:
                 self.layouts.setdefault(buffer, Layout.plain(len(buffer.shape)))
-        # Only a copy for work in row blocks must be made beforehand. Any other is best made just before it is read.
-        early = {buffer for nest in schedules if nest.within or self.costs.sample_loop(nest) for buffer in nest.buffers}
-        late = {repack.nest for repack in self.packer.made.values() if repack.buffer not in early}
-        ordered = order(replace(self.loop_program, nests=tuple(schedules)))
-        return Scheduled(replace(ordered, nests=tuple(delayed(ordered.nests, late))), schedules, self.layouts)
+        packing = frozenset(repack.nest for repack in self.packer.made.values())
+        return Scheduled(replace(self.loop_program, nests=tuple(schedules)), schedules, self.layouts, packing)
 
     def _is_guided(self, nest: Nest) -> bool:
         """Whether the layouts so far say anything on which loop to spread. If not, the nest's readers choose first."""
