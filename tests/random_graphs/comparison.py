@@ -23,7 +23,7 @@ from .fences import fenced, fenced_copy
 from .subjects import JustInTime, Packaged
 
 ROUNDING = 4  # in units of the last place: what any one inexact op may be off by
-TRIALS = 16
+TRIALS = 48  # half round each element its own way; among thousands of pairs, fewer would move some pair alike each time
 EXACT = {"maximum", "minimum", "neg", "abs", "sign", "where", "floor", "ceil", "trunc", "rint", "relu"}
 
 
@@ -223,7 +223,10 @@ def _rounded_otherwise(roots, values, wanted, trial):
     def compute(node, sizes):
         result = np.asarray(exactly(node, sizes))
         operands = [sizes.arrays[each] for each in node.inputs]
-        if result.dtype.kind != "f" or (scale := _error_scale(node, operands, result)) is None:
+        scale = None
+        with suppress(IndexError):  # a scatter in dead code, whose result is junk
+            scale = _error_scale(node, operands, result) if result.dtype.kind == "f" else None
+        if scale is None:
             return result
         limits = np.finfo(result.dtype)
         signs = (1, -1)[trial] if trial < 2 else rng.choice([-1, 1], result.shape if trial % 2 else ())
