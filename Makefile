@@ -4,8 +4,13 @@
 PYTHON ?= python3
 VENV = .venv
 PEERS = .venv-peers
+# The lower bound in pyproject.toml, and the tests of what depends on the releases of Numba and LLVM.
+OLDEST_NUMBA = $(shell sed -n 's/.*"numba>=\([0-9.]*\).*/\1/p' pyproject.toml)
+COMPILER_TESTS = tests/codegen/llvm tests/codegen/test_strategies.py tests/codegen/test_target.py \
+	tests/codegen/cpu/test_scatter_accuracy.py tests/codegen/cuda/test_kernels.py::test_kernels_assemble_without_spills \
+	tests/random_graphs/test_random_graphs.py::test_program tests/runtime/cpu
 
-.PHONY: demo test test-gpu lint types benchmark
+.PHONY: demo test test-gpu test-oldest-numba lint types benchmark
 .PRECIOUS: .venv/installed-%
 
 # The file that records the installation of an extra, if the environment is ours.
@@ -20,6 +25,9 @@ test: $(call extra,test)
 test-gpu: $(call extra,test)
 	FORNO_DEVICE=cuda "$(VENV)/bin/python" -m pytest $(ARGS)
 
+test-oldest-numba: .venv-oldest-numba/installed
+	.venv-oldest-numba/bin/python -m pytest $(COMPILER_TESTS) $(ARGS)
+
 lint: $(call extra,lint)
 	"$(VENV)/bin/python" -m ruff check .
 	"$(VENV)/bin/python" -m ruff format --check .
@@ -30,11 +38,16 @@ types: $(call extra,lint)
 benchmark: $(call extra,demo) $(if $(filter .venv-peers,$(PEERS)),.venv-peers/installed)
 	"$(VENV)/bin/python" benchmarks/run.py --peers-python "$(PEERS)/bin/python" $(ARGS)
 
-.venv/bin/pip .venv-peers/bin/pip: %/bin/pip:
+.venv/bin/pip .venv-peers/bin/pip .venv-oldest-numba/bin/pip: %/bin/pip:
 	$(PYTHON) -m venv $*
 
 .venv/installed-%: pyproject.toml | .venv/bin/pip
 	.venv/bin/python -m pip install --quiet --editable ".[$*]"
+	touch $@
+
+.venv-oldest-numba/installed: pyproject.toml | .venv-oldest-numba/bin/pip
+	.venv-oldest-numba/bin/python -m pip install --quiet --editable ".[cuda]" "numba==$(OLDEST_NUMBA)" \
+		"nvidia-nvjitlink==13.*" pytest safetensors scipy
 	touch $@
 
 .venv-peers/installed: benchmarks/requirements.txt | .venv-peers/bin/pip

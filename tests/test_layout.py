@@ -69,5 +69,17 @@ def test_the_check_sees_each_way_of_importing(text):
     assert len(forbidden(text, "forno.runtime", "runtime")) == 1
 
 
+def test_one_module_imports_numba():
+    """It uses Numba's private interfaces, so a new release of Numba must concern that module alone."""
+    importers = {
+        source.relative_to(ROOT).as_posix()
+        for folder in ("api", *ALLOWED)
+        for source in (ROOT / folder).rglob("*.py")
+        for _, name in imports(source.read_text(), ".".join(["forno", *source.parent.relative_to(ROOT).parts]))
+        if name.partition(".")[0] == "numba"
+    }
+    assert importers == {"codegen/kernels/numba_frontend.py"}
+
+
 def test_no_folder_shadows_the_package():
     assert not (ROOT / "forno").exists()

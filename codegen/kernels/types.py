@@ -1,17 +1,16 @@
-"""The kernel language's types, and the table of its functions and operators."""
+"""The types of the kernel language, and the table of its intrinsics. `numba_frontend` presents both to Numba."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
 from llvmlite import ir
-from numba.core import datamodel, types
-from numba.core.types.misc import unliteral
 
-from ..llvm.builder import BYTE, INT32, WORD, Value, constant
+from ..llvm.builder import BYTE, INT32, VOID, WORD, Value, constant
 from ..target import Target
 from .maths import register_type
 
@@ -19,17 +18,24 @@ POINTER = BYTE.as_pointer()
 Generator = TypeVar("Generator", bound=Callable[..., Any])
 
 
-class KernelType(types.Type):
-    """A Numba type of ours, which is one LLVM value. Numba tells types apart by name."""
+class KernelType:
+    """The type of one LLVM value in a kernel. Types with the same name are the same."""
 
     def __init__(self, name: str, llvm: ir.Type, dtype: str = "", lanes: int = 1) -> None:
-        super().__init__(name)
-        self.llvm, self.dtype, self.lanes = llvm, dtype, lanes
+        self.name, self.llvm, self.dtype, self.lanes = name, llvm, dtype, lanes
 
 
 class Vector(KernelType):
     def __init__(self, dtype: str, lanes: int) -> None:
         super().__init__(f"{dtype} x {lanes}", with_lanes(register_type(dtype), lanes), dtype, lanes)
+
+
+class Literal(KernelType):
+    """An integer that is written in the kernel source, so that it can set a number of lanes or rows."""
+
+    def __init__(self, value: int) -> None:
+        super().__init__(f"literal {value}", WORD, "int64")
+        self.value = value
 
 
 class Pointer(KernelType):
@@ -38,7 +44,7 @@ class Pointer(KernelType):
 
 
 class Tile(KernelType):
-    """Accumulators that words change in place. They lie on the stack until LLVM moves them into registers."""
+    """Accumulators that intrinsics change in place. They lie on the stack until LLVM moves them into registers."""
 
     def __init__(self, dtype: str, rows: int, vectors: int, lanes: int) -> None:
         super().__init__(f"tile of {rows} x {vectors} x {lanes} {dtype}", POINTER, dtype, lanes)
@@ -46,23 +52,23 @@ class Tile(KernelType):
 
 
 class Counter(KernelType):
-    """A `range`: where its next value lies, its stop and its step."""
+    """A `range`: the address of its next value, its stop and its step."""
 
     def __init__(self) -> None:
         super().__init__("counter", ir.LiteralStructType([POINTER, WORD, WORD]))
 
 
-for _kind in (Vector, Pointer, Tile, Counter):
-    datamodel.register_default(_kind)(lambda manager, kind: datamodel.models.PrimitiveModel(manager, kind, kind.llvm))
+NO_RESULT = KernelType("no result", VOID)
 
 
 def with_lanes(element: ir.Type, lanes: int) -> ir.Type:
     return element if lanes == 1 else ir.VectorType(element, lanes)
 
 
-def vector(dtype: str, lanes: int = 1) -> types.Type:
-    """The type of `lanes` numbers. One int64 or bool is Numba's own, so that it can count loops and choose branches."""
-    return {("int64", 1): types.int64, ("bool", 1): types.boolean}.get((dtype, lanes)) or Vector(dtype, lanes)
+@cache
+def vector(dtype: str, lanes: int = 1) -> Vector:
+    """The type of `lanes` numbers. A scalar is a vector with one lane."""
+    return Vector(dtype, lanes)
 
 
 def memory_type(dtype: str) -> ir.Type:
@@ -71,38 +77,38 @@ def memory_type(dtype: str) -> ir.Type:
 
 @dataclass(frozen=True)
 class TypedValue:
-    """An argument of a word: its Numba type and, once code is being generated, its LLVM value."""
+    """An argument of an intrinsic: its type and, once code is being generated, its LLVM value."""
 
     kind: Any
     raw: Any = None
 
     @property
     def dtype(self) -> str:
-        return {types.int64: "int64", types.boolean: "bool"}.get(unliteral(self.kind)) or str(self.kind.dtype)
+        return str(self.kind.dtype)
 
     @property
     def lanes(self) -> int:
-        return int(getattr(self.kind, "lanes", 1))
+        return int(self.kind.lanes)
 
     @property
     def literal(self) -> int | None:
-        return int(self.kind.literal_value) if isinstance(self.kind, types.IntegerLiteral) else None
+        return self.kind.value if isinstance(self.kind, Literal) else None
 
     @property
     def number(self) -> int:
         """The value of an argument that must be a literal."""
-        return int(self.kind.literal_value)
+        return int(self.kind.value)
 
 
 @dataclass(frozen=True)
 class Site:
-    """The place in a kernel where a word's code goes."""
+    """The point in a kernel at which an intrinsic's code is inserted."""
 
     builder: ir.IRBuilder
     target: Target
 
     def value(self, operand: TypedValue, lanes: int = 1) -> Value:
-        """An operand as a vector of at least `lanes`: a single number stands for itself in every lane."""
+        """An operand as a vector of at least `lanes` lanes. A scalar is broadcast."""
         if operand.literal is not None:
             return Value(self.builder, constant(with_lanes(WORD, lanes), operand.literal))
         value = Value(self.builder, operand.raw)
@@ -140,7 +146,7 @@ class Site:
         return TypedValue(pointer.kind, self.builder.gep(pointer.raw, [step], source_etype=memory_type(pointer.dtype)))
 
     def stack(self, kind: ir.Type) -> ir.Value:
-        """The address of a place on the stack, made once for the whole kernel."""
+        """The address of a stack variable, which is allocated once in the kernel's entry block."""
         with self.builder.goto_entry_block():
             place = self.builder.alloca(kind)
             place.align = self.target.isa.vector_bytes
@@ -150,34 +156,25 @@ class Site:
         return self.builder.store(raw, self.builder.bitcast(address, raw.type.as_pointer()), alignment)
 
 
-class Intrinsic(types.Dummy, types.Callable):
-    """A function of the language, and its own Numba type. `result` types a call, and `generate` makes its code."""
+class Intrinsic(KernelType):
+    """A function of the language, which is also its own type. `result` types a call, and `generate` emits its code.
 
-    def __init__(self, name: str, result: Callable[..., Any], generate: Callable[..., Any]) -> None:
-        super().__init__(f"forno word {name}")
+    A cast can be passed to another intrinsic, where it stands for its dtype.
+    """
+
+    def __init__(self, name: str, result: Callable[..., KernelType], generate: Callable[..., Any]) -> None:
+        super().__init__(f"intrinsic {name}", POINTER, dtype=name.rstrip("_"))
         self.result, self.generate = result, generate
-        self.dtype = name.rstrip("_")  # of a cast, which also stands for its dtype
-
-    def get_call_type(self, context: Any, args: Any, kws: Any) -> Any:
-        return self.result(*map(TypedValue, args))(*args)
-
-    def get_call_signatures(self) -> Any:
-        return (), True
-
-    def get_impl_key(self, sig: Any) -> Any:
-        return self
 
 
-datamodel.register_default(Intrinsic)(datamodel.models.OpaqueModel)
-
-INTRINSICS: dict[Hashable, Intrinsic] = {}  # by name, and by the operator or builtin that spells it
+INTRINSICS: dict[Hashable, Intrinsic] = {}  # by name, and by any Python operator or builtin that stands for it
 
 
-def intrinsic(result: Callable[..., Any], *spellings: Hashable) -> Callable[[Generator], Generator]:
-    """Add the decorated generator to the language, under its own name unless `spellings` are given."""
+def intrinsic(result: Callable[..., KernelType], *keys: Hashable) -> Callable[[Generator], Generator]:
+    """Add the decorated code generator to the language, under its own name unless `keys` are given."""
 
     def define(generate: Generator) -> Generator:
-        first, *others = spellings or (generate.__name__,)
+        first, *others = keys or (generate.__name__,)
         entry = Intrinsic(str(getattr(first, "__name__", first)), result, generate)
         INTRINSICS.update(dict.fromkeys((first, *others), entry))
         return generate
@@ -185,8 +182,9 @@ def intrinsic(result: Callable[..., Any], *spellings: Hashable) -> Callable[[Gen
     return define
 
 
-def nothing(*_: TypedValue) -> Any:
-    return types.none
+def nothing(*_: TypedValue) -> KernelType:
+    """The typing rule of an intrinsic that has no result."""
+    return NO_RESULT
 
 
 def widest(*operands: TypedValue) -> int:

@@ -15,7 +15,6 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 
 from llvmlite import ir
-from numba.core import datamodel
 
 from ...kernels.intrinsics import memory as plain
 from ...kernels.maths.floats import magnitude
@@ -42,9 +41,6 @@ class Sums(KernelType):
     @property
     def cells(self) -> list[Cell]:
         return [cell for fragment in self.fragments() for cell in fragment]
-
-
-datamodel.register_default(Sums)(lambda manager, kind: datamodel.models.PrimitiveModel(manager, kind, kind.llvm))
 
 
 def _sums_type(dtype: TypedValue, rows: TypedValue, columns: TypedValue) -> Sums:

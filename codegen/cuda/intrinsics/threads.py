@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from functools import reduce
 
-from llvmlite import ir
+from llvmlite import binding, ir
 
 from ...kernels.types import INTRINSICS, Counter, Site, TypedValue, intrinsic, nothing, vector
 from ...llvm.builder import INT32, VOID, WORD, Value, call_named
@@ -50,7 +50,10 @@ def unrolled(site: Site, count: TypedValue) -> Value:
 @intrinsic(nothing)
 def barrier(site: Site) -> None:
     """Wait for the block's other threads, and see what they have written."""
-    call_named(site.builder, "llvm.nvvm.barrier.cta.sync.aligned.all", VOID, [INT32(0)])
+    if binding.llvm_version_info >= (21,):  # which replaced the older intrinsic; both become `bar.sync 0`
+        call_named(site.builder, "llvm.nvvm.barrier.cta.sync.aligned.all", VOID, [INT32(0)])
+    else:
+        call_named(site.builder, "llvm.nvvm.barrier0", VOID, [])
 
 
 @intrinsic(lambda x, distance: x.kind)
