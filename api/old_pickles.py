@@ -11,6 +11,7 @@ from typing import Any
 MOVED = {
     "forno.dsl.origin": {"Origin": "forno.runtime.values.origin:Origin"},
     "forno.dsl.shared": {"Storage": "forno.runtime.values.storage:VariableStorage"},
+    "forno.dsl.primitives.elementwise": {"Cast": "forno.dsl.primitives.coercion:Cast"},
 }
 
 

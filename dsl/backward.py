@@ -80,7 +80,7 @@ def masked_gradients(
     for node in reversed(order):
         if isinstance(node.op, Loop) and node in picked:
             with attributed_to(node.origin):
-                for source, share in loop_gradients(node, picked.pop(node), varying - fixed):
+                for source, share in loop_gradients(node, picked.pop(node), varying - fixed, masked_gradients):
                     shares.setdefault(source, []).append(share)
         if node not in shares:
             continue

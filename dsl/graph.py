@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,11 +14,11 @@ from ..runtime.values.origin import Origin, current_origin
 from .sizes import UNKNOWN, KnownSizes, Shape, Sizes
 from .types import TensorType
 from .variable import TensorVariable
+from .walks import postorder as postorder
 
 Array = NDArray[Any]
 Pattern = tuple[bool, ...]  # for each axis, whether it is declared to broadcast
 Gradients = Sequence[TensorVariable | None]
-Vertex = TypeVar("Vertex", bound=Hashable)
 
 _KNOWN = KnownSizes()
 
@@ -99,28 +99,6 @@ class Composite(Op):
 
     @abstractmethod
     def expand(self, *inputs: TensorVariable) -> TensorVariable: ...
-
-
-def postorder(roots: Iterable[Vertex], children: Callable[[Vertex], Iterable[Vertex]]) -> list[Vertex]:
-    """All that `roots` reach, each once and after its children."""
-    order: list[Vertex] = []
-    seen: set[Vertex] = set()
-    for root in roots:
-        if root in seen:
-            continue
-        seen.add(root)
-        stack = [(root, iter(children(root)))]
-        while stack:
-            vertex, pending = stack[-1]
-            for child in pending:
-                if child not in seen:
-                    seen.add(child)
-                    stack.append((child, iter(children(child))))
-                    break
-            else:
-                order.append(vertex)
-                stack.pop()
-    return order
 
 
 def toposort(outputs: Iterable[TensorVariable]) -> list[TensorVariable]:

@@ -12,6 +12,8 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
+from .walks import postorder
+
 if TYPE_CHECKING:
     from .variable import TensorVariable
 
@@ -54,8 +56,6 @@ def _fill(nodes: list[TensorVariable], attributes: list[dict[str, Any]]) -> None
 
 def reduce_node(node: Any, below: Callable[[Any], Iterable[Any]] = lambda node: node.inputs) -> tuple[Any, ...]:
     """What `node.__reduce__` returns. `below` gives the edges of another kind of graph, such as one of layers."""
-    from .graph import postorder
-
     preludes = _registry.preludes
     earlier = preludes.get(id(node))
     if earlier is not None and node in earlier.awaited:

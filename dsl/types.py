@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..runtime.values.config import config
-from ..runtime.values.origin import current_origin, located
+from ..runtime.values.origin import located
 
 if TYPE_CHECKING:
     from .variable import TensorVariable
@@ -76,15 +76,12 @@ class TensorType:
     def ndim(self) -> int:
         return len(self.broadcastable)
 
-    def __call__(self, name: str | None = None) -> TensorVariable:
-        from .primitives import Input
-        from .variable import TensorVariable
+    if TYPE_CHECKING:  # `methods.py` attaches these, since variables are built on this class
 
-        variable = TensorVariable(self, Input(), (), current_origin())
-        variable.name = name
-        return variable
+        def __call__(self, name: str | None = None) -> TensorVariable:
+            """A new input variable of this type."""
 
-    make_variable = __call__
+        make_variable = __call__
 
     def clone(self, dtype: Any = None, broadcastable: Iterable[Any] | None = None) -> TensorType:
         """This type with another dtype or broadcast pattern, and no known extents."""

@@ -24,7 +24,11 @@ ACTIVATIONS: dict[str, Callable[[TensorVariable], TensorVariable]] = {
     "tanh": nonlinearities.tanh,
     "relu": nonlinearities.rectify,
 }
-_OUTPUTS = ACTIVATIONS | {"softmax": nonlinearities.softmax, "exp": T.exp}
+_OUTPUTS: dict[str, Callable[[TensorVariable], TensorVariable]] = {
+    **ACTIVATIONS,
+    "softmax": nonlinearities.softmax,
+    "exp": T.exp,
+}
 
 
 class Tags(Flags):

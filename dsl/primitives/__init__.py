@@ -1,8 +1,13 @@
-"""The ops that every graph is made of. They neither cast nor align their operands: the tensor library does."""
+"""The ops that every graph is made of. They neither cast nor align their operands: the builders beside them do.
 
+Gradients and expansions are written with those builders and with the methods of variables. Nothing here imports the
+tensor library, which is built on this package.
+"""
+
+from .coercion import Cast
 from .contraction import Contract
 from .convolution import Convolution
-from .elementwise import SCALAR_OPS, Cast, Elementwise, Masked, ScalarOp
+from .elementwise import SCALAR_OPS, Elementwise, Masked, ScalarOp
 from .indexing import Gather, Scatter
 from .loop import Loop, Pick
 from .pooling import Pool

@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import tensor as T
 from ..graph import Array, Composite, Gradients, Pattern
 from ..sizes import UNKNOWN, Shape, Sizes
 from ..variable import TensorVariable
 from .contraction import Contract
+from .elementwise import apply
 from .rules import common_dtype, widened
 from .sources import Extent
+from .views import with_pattern
 from .windows import Length, blocks, cropped, merged, placed, reaching_back, windows
 
 ROLES = ("image", "filters", "output")
@@ -39,7 +40,7 @@ class _Axis(NamedTuple):
     @property
     def padded(self) -> Length:
         """The image's length with all the zeros that windows reach."""
-        return T.maximum(self.before + self.image, (self.output - 1) * self.stride + self.reach + 1)
+        return apply("maximum", self.before + self.image, (self.output - 1) * self.stride + self.reach + 1)
 
 
 @dataclass(frozen=True)
@@ -141,7 +142,7 @@ class Convolution(Composite):
             result = self._contract(self.image_windows(a, axes), (b, output_labels), filter_labels)
         else:
             result = self._image_gradient(a, b, axes)
-        return T.patternbroadcast(result, self.result_type(a, b)[1])
+        return with_pattern(result, self.result_type(a, b)[1])
 
     def first_tap(self, axis: _Axis) -> tuple[Length, int]:
         """Where in a window a filter starts, and its step.

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ...runtime.values.origin import located
-from .. import tensor as T
 from ..graph import Array, Composite, Gradients, Op, Pattern
+from ..promotion import Use, promote
 from ..sizes import Shape, Sizes
 from ..variable import TensorVariable
 from . import references
+from .coercion import Operand, aligned, as_tensor_variable, cast, constant, converted, keeping_weakness
+from .references import BERNOULLI, SERIES_START
 from .rules import broadcast_pattern, broadcast_shape, common_dtype
 
 
@@ -28,6 +32,14 @@ class ScalarOp:
     reference: Callable[..., Any]
     gradient: Callable[..., Gradients] | None = None
     predicate: bool = False  # whether the result is bool
+    can_overflow: bool = False  # whether a result may not fit the integer dtype of its operands
+
+    @property
+    def use(self) -> Use:
+        """How its operands are promoted."""
+        if self.kinds == "f":
+            return "floating"
+        return "comparison" if self.predicate else "arithmetic" if self.can_overflow else "join"
 
 
 def _smooth(name: str, reference: Callable[..., Any], gradient: Callable[..., TensorVariable]) -> ScalarOp:
@@ -35,18 +47,18 @@ def _smooth(name: str, reference: Callable[..., Any], gradient: Callable[..., Te
 
 
 def _times(x: TensorVariable, factor: float) -> TensorVariable:
-    return x * T.constant(factor, dtype=x.dtype)
+    return x * constant(factor, dtype=x.dtype)
 
 
 def _extreme_gradient(g: TensorVariable, z: TensorVariable, x: TensorVariable, y: TensorVariable) -> Gradients:
-    first = T.eq(z, x)  # a tie goes to the first operand
-    return T.switch(first, g, 0), T.switch(first, 0, g)
+    first = eq(z, x)  # a tie goes to the first operand
+    return switch(first, g, 0), switch(first, 0, g)
 
 
 def _power_gradient(g: TensorVariable, z: TensorVariable, x: TensorVariable, y: TensorVariable) -> Gradients:
     # x ** 0 and 0 ** y are flat, where the plain formulas give 0 * inf.
-    at_zero = T.eq(x, 0)
-    return g * y * x ** T.switch(at_zero & T.eq(y, 0), 1, y - 1), g * z * T.log(T.switch(at_zero, 1, x))
+    at_zero = eq(x, 0)
+    return g * y * x ** switch(at_zero & eq(y, 0), 1, y - 1), g * z * apply("log", switch(at_zero, 1, x))
 
 
 def _angle_gradient(g: TensorVariable, z: TensorVariable, y: TensorVariable, x: TensorVariable) -> Gradients:
@@ -54,22 +66,26 @@ def _angle_gradient(g: TensorVariable, z: TensorVariable, y: TensorVariable, x: 
     return scale * x, -(scale * y)
 
 
+def _bell(height: TensorVariable, x: TensorVariable) -> TensorVariable:
+    return height * apply("exp", -(x * x))
+
+
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
 
 SCALAR_OPS: dict[str, ScalarOp] = {
     op.name: op
     for op in [
-        ScalarOp("add", 2, "iuf", np.add, lambda g, z, x, y: (g, g)),
-        ScalarOp("sub", 2, "iuf", np.subtract, lambda g, z, x, y: (g, -g)),
-        ScalarOp("mul", 2, "iuf", np.multiply, lambda g, z, x, y: (g * y, g * x)),
+        ScalarOp("add", 2, "iuf", np.add, lambda g, z, x, y: (g, g), can_overflow=True),
+        ScalarOp("sub", 2, "iuf", np.subtract, lambda g, z, x, y: (g, -g), can_overflow=True),
+        ScalarOp("mul", 2, "iuf", np.multiply, lambda g, z, x, y: (g * y, g * x), can_overflow=True),
         ScalarOp("div", 2, "f", np.divide, lambda g, z, x, y: (g / y, -(g / y * z))),
         ScalarOp("floordiv", 2, "iuf", np.floor_divide),
         ScalarOp("mod", 2, "iuf", np.mod, lambda g, z, x, y: (g, -(g * (x // y)))),
-        ScalarOp("pow", 2, "iuf", references.power, _power_gradient),
+        ScalarOp("pow", 2, "iuf", references.power, _power_gradient, can_overflow=True),
         ScalarOp("maximum", 2, "biuf", np.maximum, _extreme_gradient),
         ScalarOp("minimum", 2, "biuf", np.minimum, _extreme_gradient),
         ScalarOp("neg", 1, "iuf", np.negative, lambda g, y, x: (-g,)),
-        ScalarOp("abs", 1, "iuf", np.abs, lambda g, y, x: (g * T.sgn(x),)),
+        ScalarOp("abs", 1, "iuf", np.abs, lambda g, y, x: (g * apply("sign", x),)),
         ScalarOp("sign", 1, "iuf", np.sign),
         ScalarOp("eq", 2, "biuf", np.equal, predicate=True),
         ScalarOp("neq", 2, "biuf", np.not_equal, predicate=True),
@@ -81,7 +97,7 @@ SCALAR_OPS: dict[str, ScalarOp] = {
         ScalarOp("or", 2, "biu", np.bitwise_or),
         ScalarOp("xor", 2, "biu", np.bitwise_xor),
         ScalarOp("invert", 1, "biu", np.invert),
-        ScalarOp("shift_left", 2, "iu", np.left_shift),
+        ScalarOp("shift_left", 2, "iu", np.left_shift, can_overflow=True),
         ScalarOp("shift_right", 2, "iu", np.right_shift),
         ScalarOp("where", 3, "biuf", np.where, lambda g, z, condition, x, y: (None, g, g)),  # see `selections`
         ScalarOp("floor", 1, "f", np.floor),
@@ -91,33 +107,33 @@ SCALAR_OPS: dict[str, ScalarOp] = {
         ScalarOp("arctan2", 2, "f", np.arctan2, _angle_gradient),
         _smooth("sqrt", np.sqrt, lambda g, y, x: g / (2 * y)),
         _smooth("exp", np.exp, lambda g, y, x: g * y),
-        _smooth("expm1", np.expm1, lambda g, y, x: g * T.exp(x)),
+        _smooth("expm1", np.expm1, lambda g, y, x: g * apply("exp", x)),
         _smooth("exp2", np.exp2, lambda g, y, x: _times(g, math.log(2)) * y),
         _smooth("log", np.log, lambda g, y, x: g / x),
         _smooth("log1p", np.log1p, lambda g, y, x: g / (1 + x)),
         _smooth("log2", np.log2, lambda g, y, x: g / _times(x, math.log(2))),
         _smooth("log10", np.log10, lambda g, y, x: g / _times(x, math.log(10))),
-        _smooth("sin", np.sin, lambda g, y, x: g * T.cos(x)),
-        _smooth("cos", np.cos, lambda g, y, x: -g * T.sin(x)),
+        _smooth("sin", np.sin, lambda g, y, x: g * apply("cos", x)),
+        _smooth("cos", np.cos, lambda g, y, x: -g * apply("sin", x)),
         _smooth("tan", np.tan, lambda g, y, x: g * (1 + y * y)),
-        _smooth("arcsin", np.arcsin, lambda g, y, x: g / T.sqrt((1 - x) * (1 + x))),
-        _smooth("arccos", np.arccos, lambda g, y, x: -g / T.sqrt((1 - x) * (1 + x))),
+        _smooth("arcsin", np.arcsin, lambda g, y, x: g / apply("sqrt", (1 - x) * (1 + x))),
+        _smooth("arccos", np.arccos, lambda g, y, x: -g / apply("sqrt", (1 - x) * (1 + x))),
         _smooth("arctan", np.arctan, lambda g, y, x: g / (1 + x * x)),
-        _smooth("sinh", np.sinh, lambda g, y, x: g * T.cosh(x)),
-        _smooth("cosh", np.cosh, lambda g, y, x: g * T.sinh(x)),
+        _smooth("sinh", np.sinh, lambda g, y, x: g * apply("cosh", x)),
+        _smooth("cosh", np.cosh, lambda g, y, x: g * apply("sinh", x)),
         _smooth("tanh", np.tanh, lambda g, y, x: g * (1 - y * y)),
-        _smooth("arcsinh", np.arcsinh, lambda g, y, x: g / T.sqrt(x * x + 1)),
-        _smooth("arccosh", np.arccosh, lambda g, y, x: g / T.sqrt((x - 1) * (x + 1))),
+        _smooth("arcsinh", np.arcsinh, lambda g, y, x: g / apply("sqrt", x * x + 1)),
+        _smooth("arccosh", np.arccosh, lambda g, y, x: g / apply("sqrt", (x - 1) * (x + 1))),
         _smooth("arctanh", np.arctanh, lambda g, y, x: g / ((1 - x) * (1 + x))),
         # Written as y * (1 - y), the slope would be stabilised into a second exponential.
         _smooth("sigmoid", references.sigmoid, lambda g, y, x: g * (y - y * y)),
-        _smooth("softplus", lambda x: np.logaddexp(0, x), lambda g, y, x: g * T.sigmoid(x)),
-        _smooth("relu", lambda x: np.maximum(x, 0), lambda g, y, x: T.switch(x > 0, g, T.switch(x < 0, 0, g / 2))),
-        _smooth("erf", references.erf, lambda g, y, x: _times(g, _ERF_SLOPE) * T.exp(-(x * x))),
-        _smooth("erfc", references.erfc, lambda g, y, x: _times(g, -_ERF_SLOPE) * T.exp(-(x * x))),
-        _smooth("gammaln", references.gammaln, lambda g, y, x: g * T.psi(x)),
-        _smooth("psi", references.psi, lambda g, y, x: g * T.tri_gamma(x)),
-        _smooth("tri_gamma", references.tri_gamma, lambda g, y, x: g * T.tetra_gamma(x)),
+        _smooth("softplus", lambda x: np.logaddexp(0, x), lambda g, y, x: g * apply("sigmoid", x)),
+        _smooth("relu", lambda x: np.maximum(x, 0), lambda g, y, x: switch(x > 0, g, switch(x < 0, 0, g / 2))),
+        _smooth("erf", references.erf, lambda g, y, x: _bell(_times(g, _ERF_SLOPE), x)),
+        _smooth("erfc", references.erfc, lambda g, y, x: _bell(_times(g, -_ERF_SLOPE), x)),
+        _smooth("gammaln", references.gammaln, lambda g, y, x: g * apply("psi", x)),
+        _smooth("psi", references.psi, lambda g, y, x: g * apply("tri_gamma", x)),
+        _smooth("tri_gamma", references.tri_gamma, lambda g, y, x: g * tetra_gamma(x)),
     ]
 }
 
@@ -177,7 +193,7 @@ class Masked(Composite):
 
     def expand(self, *inputs: TensorVariable) -> TensorVariable:
         x, keep = inputs
-        return T.switch(keep | T.eq(x - x, 0), x, 0)
+        return switch(keep | eq(x - x, 0), x, 0)
 
     def gradient(self, node: TensorVariable, g: TensorVariable) -> Gradients:
         return (g,)
@@ -186,28 +202,44 @@ class Masked(Composite):
         return node.inputs[1:]
 
 
-@dataclass(frozen=True)
-class Cast(Op):
-    """To an integer, floats truncate and saturate, and NaN gives 0. To bool, the result is `x != 0`."""
+def apply(name: str, *operands: Operand, on_bool: str | None = None) -> TensorVariable:
+    """A scalar op on operands that are promoted to one dtype and rank. `on_bool` replaces it if that dtype is bool."""
+    variables = [as_tensor_variable(x) for x in operands]
+    promotion, rank = promote(variables, SCALAR_OPS[name].use), max(x.ndim for x in variables)
+    op = Elementwise(on_bool if on_bool and promotion.dtype == "bool" else name)
+    return op(*(converted(x, promotion, rank) for x in variables))
 
-    dtype: str
-    pointwise: ClassVar[bool] = True
 
-    @property
-    def label(self) -> str:
-        return self.dtype
+def eq(x: Operand, y: Operand) -> TensorVariable:
+    """x == y."""
+    return apply("eq", x, y)
 
-    def result_type(self, *inputs: TensorVariable) -> tuple[str, Pattern]:
-        return self.dtype, inputs[0].broadcastable
 
-    def is_weak(self, dtype: str, inputs: Sequence[TensorVariable]) -> bool:
-        return False
+def switch(cond: Operand, ift: Operand, iff: Operand) -> TensorVariable:
+    """`ift` where `cond` is nonzero, and `iff` elsewhere. The branch not taken gets a gradient of exactly 0."""
+    cond, ift, iff = map(as_tensor_variable, (cond, ift, iff))
+    rank = max(cond.ndim, ift.ndim, iff.ndim)
+    promotion = promote([ift, iff], rank=rank)
+    return Elementwise("where")(aligned(cond, "bool", rank), *(converted(x, promotion, rank) for x in (ift, iff)))
 
-    def shape(self, sizes: Sizes, *inputs: TensorVariable) -> Shape:
-        return sizes.shape(inputs[0])
 
-    def reference(self, *values: Array) -> Array:
-        return references.cast(values[0], self.dtype)
+def polynomial(x: TensorVariable, coefficients: Sequence[float]) -> TensorVariable:
+    """A polynomial by Horner's rule. The constant term comes first."""
+    total = cast(coefficients[-1], x.dtype)
+    for coefficient in coefficients[-2::-1]:
+        total = total * x + cast(coefficient, x.dtype)
+    return total
 
-    def gradient(self, node: TensorVariable, g: TensorVariable) -> Gradients:
-        return (g,)
+
+@keeping_weakness
+def tetra_gamma(x: TensorVariable) -> TensorVariable:
+    """The derivative of `tri_gamma`."""
+    positive = switch(x > 0, x, 1 - x)
+    small = 1 / (positive + SERIES_START)
+    series = polynomial(small * small, [(2 * k + 1) * number for k, number in enumerate(BERNOULLI, 1)])
+    near = reduce(operator.add, (2 / (positive + k) ** 3 for k in range(SERIES_START)))
+    direct = -(near + small * small * (1 + small + small * small * series))
+    angle = cast(math.pi, x.dtype) * (x - apply("rint", x))
+    return switch(
+        x > 0, direct, direct - cast(2 * math.pi**3, x.dtype) * apply("cos", angle) / apply("sin", angle) ** 3
+    )

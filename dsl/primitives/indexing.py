@@ -8,11 +8,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from .. import tensor as T
 from ..graph import Array, Gradients, Op, Pattern
 from ..sizes import Shape, Sizes
 from ..variable import TensorVariable
+from .coercion import as_size, cast
+from .elementwise import eq, switch
 from .rules import broadcast_pattern, broadcast_shape, common_dtype, widened
+from .sources import Iota, extents
+from .views import broadcast, broadcast_like, with_new_axes
 
 
 class OutOfRange(IndexError):
@@ -50,7 +53,7 @@ class Gather(Op):
 
     def gradient(self, node: TensorVariable, g: TensorVariable) -> Gradients:
         x, *indices = node.inputs
-        return (Scatter("add")(T.zeros_like(x), g, *indices),)
+        return (Scatter("add")(broadcast_like(cast(0, x.dtype), x), g, *indices),)
 
 
 @dataclass(frozen=True)
@@ -90,10 +93,11 @@ class Scatter(Op):
         gathered = Gather()(g, *indices)
         if self.mode == "add":
             return g, gathered
-        cleared = self(g, T.zeros((1,) * values.ndim, g.dtype), *indices)
+        cleared = self(g, broadcast(cast(0, g.dtype), [as_size(1) for _ in range(values.ndim)]), *indices)
         if not (rank := indices[0].ndim):
             return cleared, gathered
-        shape = T.extents(gathered)[:rank]
-        turns = T.arange(math.prod(shape[1:], start=shape[0])).reshape(shape)
-        last_turns = Gather()(self(T.zeros(T.extents(base)[: len(indices)], "int64"), turns, *indices), *indices)
-        return cleared, T.switch(T.shape_padright(T.eq(turns, last_turns), values.ndim - rank), gathered, 0)
+        shape = extents(gathered)[:rank]
+        turns = Iota()(math.prod(shape[1:], start=shape[0])).reshape(shape)
+        zeros = broadcast(cast(0, "int64"), extents(base)[: len(indices)])
+        last_turns = Gather()(self(zeros, turns, *indices), *indices)
+        return cleared, switch(with_new_axes(eq(turns, last_turns), range(rank, values.ndim)), gathered, 0)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
@@ -16,6 +16,7 @@ from ..variable import TensorVariable
 
 Variables = tuple[TensorVariable, ...]
 Item = TypeVar("Item")
+Evaluate = Callable[[Variables, Mapping[TensorVariable, Array]], list[Array]]
 
 _CHANGES_SHAPE = "a state must keep its shape, but axis {axis} of {state} has length {{}} before a step and {{}} after"
 
@@ -114,11 +115,15 @@ class Loop(Op):
         return sum(((steps, *body.shape(output)) for output in self.outputs), shape)
 
     def reference(self, *values: Array) -> Array:
+        raise TypeError("a loop's value depends on its body, so the evaluator calls `run`")
+
+    def run(self, evaluate: Evaluate, values: Sequence[Array]) -> Array:
+        """The reference value. `evaluate(roots, values of the placeholders)` computes one step."""
         sequences, states, invariants = self.split(values)
         steps, count = int(values[-1]), 0
         # With no step to take, a trial on zeros tells the shapes of the stacks.
         rows = [x[0] if steps else np.zeros(x.shape[1:], x.dtype) for x in sequences]
-        new, outputs, stop = self._step(rows, states, invariants)
+        new, outputs, stop = self._step(evaluate, rows, states, invariants)
         stacks = [np.zeros((steps, *y.shape), y.dtype) for y in outputs]
         while count < steps:
             for output, stack, y in zip(self.outputs, stacks, outputs, strict=True):
@@ -128,14 +133,12 @@ class Loop(Op):
             states, count = new, count + 1
             if stop or count == steps:
                 break
-            new, outputs, stop = self._step([x[count] for x in sequences], states, invariants)
+            new, outputs, stop = self._step(evaluate, [x[count] for x in sequences], states, invariants)
         return np.array(_Run(list(states), stacks, [np.array(count, "int64")]))
 
     def _step(
-        self, rows: Sequence[Array], states: Sequence[Array], invariants: Sequence[Array]
+        self, evaluate: Evaluate, rows: Sequence[Array], states: Sequence[Array], invariants: Sequence[Array]
     ) -> tuple[list[Array], list[Array], bool]:
-        from ..evaluate import evaluate
-
         results = evaluate(self.roots, dict(zip(self.placeholders, [*rows, *states, *invariants], strict=True)))
         for state, old, new in zip(self.states, states, results, strict=False):
             for axis, (before, after) in enumerate(zip(old.shape, new.shape, strict=True)):

@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from .. import tensor as T
 from ..graph import Array, Composite, Gradients, Pattern
 from ..sizes import Shape, Sizes
 from ..variable import TensorVariable
+from .coercion import as_size
+from .elementwise import apply, eq, switch
 from .reduction import Reduce
 from .rules import common_dtype
-from .sources import Extent
-from .views import FirstInput
+from .sources import Extent, extents
+from .views import FirstInput, broadcast, with_new_axes
 from .windows import blocks, counter, cropped, merged, reaching_back, windows
 
 
@@ -61,14 +62,14 @@ class Pool(Composite):
         ]
         if self.kind == "max":
             first = self._first_maximum(node)
-            g = T.switch(T.eq(self._covering(first, x), self._code(places)), g, 0)
+            g = switch(eq(self._covering(first, x), self._code(places)), g, 0)
         else:
             for place, size, stride in zip(places, self.window, self.strides, strict=True):
-                g = T.switch(place < size, g, 0) if size % stride else g
-            shape = T.extents(g)
-            shape[lead + 2 :: 3] = map(T.operands.as_size, self.strides)
-            g = T.broadcast_to(g, shape)
-        g = T.sum(g, range(lead + 1, rank, 3))
+                g = switch(place < size, g, 0) if size % stride else g
+            shape = extents(g)
+            shape[lead + 2 :: 3] = map(as_size, self.strides)
+            g = broadcast(g, shape)
+        g = g.sum(range(lead + 1, rank, 3))
         for axis in range(lead, x.ndim):
             g = cropped(merged(g, axis), axis, 0, Extent(axis)(x))
         is_sparse = self.kind == "max" and self.window == self.strides and lead == 2
@@ -97,8 +98,8 @@ class Pool(Composite):
     def _first_maximum(self, node: TensorVariable) -> TensorVariable:
         view, axes = self._windows(*node.inputs), self._inner_axes(node)
         code = self._code([counter(size, axis, view.ndim) for size, axis in zip(self.window, axes, strict=True)])
-        found = T.eq(view, T.expand_dims(node, axes)) | T.isnan(view)
-        return T.min(T.switch(found, code, np.iinfo("int32").max), axes)
+        found = eq(view, with_new_axes(node, axes)) | apply("isnan", view)
+        return Reduce("min", axes)(switch(found, code, np.iinfo("int32").max))
 
     def _covering(self, values: TensorVariable, x: TensorVariable) -> TensorVariable:
         """For each block of `x`, the values of the windows that reach it, and an axis for the phase to broadcast on."""
@@ -108,7 +109,7 @@ class Pool(Composite):
             values, start = reaching_back(values, axis, 0, count, turns - 1)
             views.append((start, (1, -1), (count, turns)))
         for i, view in enumerate(views):
-            values = T.expand_dims(windows(values, lead + 3 * i, *view), lead + 3 * i + 2)
+            values = with_new_axes(windows(values, lead + 3 * i, *view), [lead + 3 * i + 2])
         return values
 
 

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from ...runtime.values.config import config
-from .. import tensor as T
 from ..graph import Array, Gradients, Op, Pattern
 from ..sizes import Shape, Sizes
 from ..variable import TensorVariable
-from .elementwise import Masked
+from .coercion import cast
+from .elementwise import Masked, apply, eq, switch
 from .rules import common_dtype
+from .views import broadcast_like, with_new_axes
 
 _UFUNCS: dict[str, np.ufunc] = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 
@@ -52,38 +53,40 @@ class Reduce(Op):
 
     def gradient(self, node: TensorVariable, g: TensorVariable) -> Gradients:
         (x,) = node.inputs
-        g = T.expand_dims(g, self.axes)
+        g = with_new_axes(g, self.axes)
         if self._picks:
-            extreme = T.expand_dims(node, self.axes)
+            extreme = with_new_axes(node, self.axes)
             if config.strict:  # Theano gives the whole gradient to each of several equal extremes
-                return (T.switch(T.eq(x, extreme), g, 0),)
+                return (switch(eq(x, extreme), g, 0),)
             passed_over = x < extreme if self.kind == "max" else x > extreme
-            ties = T.cast(~passed_over, x.dtype).sum(self.axes, keepdims=True)
-            return (T.switch(passed_over, 0, g / ties),)
+            ties = cast(~passed_over, x.dtype).sum(self.axes, keepdims=True)
+            return (switch(passed_over, 0, g / ties),)
         if self.kind == "prod":
             # A running product also multiplies blocks that no result reads, and those may overflow.
-            others = Masked()(self._product_of_others(x), T.neq(g, 0))
-            return (T.cast(T.cast(g, "float64") * others, x.dtype),)
-        return (T.fill(x, g),)  # which keeps the demands on the shape of x in a graph that has no other use for it
+            others = Masked()(self._product_of_others(x), apply("neq", g, 0))
+            return (cast(cast(g, "float64") * others, x.dtype),)
+        return (
+            broadcast_like(g, x),
+        )  # which keeps the demands on the shape of x in a graph that has no other use for it
 
     def _product_of_others(self, x: TensorVariable) -> TensorVariable:
         """In float64, which holds the whole product of float32 factors wherever float32 holds a part of it."""
-        wide, zero, infinite = T.cast(x, "float64"), T.eq(x, 0), T.isinf(x)
-        ordinary = T.switch(zero, 1, T.switch(infinite, T.sgn(wide), wide))
+        wide, zero, infinite = cast(x, "float64"), eq(x, 0), apply("isinf", x)
+        ordinary = switch(zero, 1, switch(infinite, apply("sign", wide), wide))
         product = ordinary.prod(self.axes, keepdims=True)
         others = product / ordinary
         if x.dtype == "float64":
-            in_range = (abs(product) >= float(np.finfo("float64").tiny)) & ~T.isinf(product)
-            others = T.switch(in_range, others, self._others_by_logarithms(ordinary))
+            in_range = (abs(product) >= float(np.finfo("float64").tiny)) & ~apply("isinf", product)
+            others = switch(in_range, others, self._others_by_logarithms(ordinary))
         other_zeros = self._sum_of_others(zero)
         # The only other zero is a factor of 0, but it has a slope, which a second derivative needs.
-        only_zero = T.switch(T.eq(other_zeros, 1), self._sum_of_others(T.switch(zero, wide, 0)), 0)
-        others = T.switch(T.eq(other_zeros, 0), others, T.switch(T.isinf(others), 0, others) * only_zero)
-        return T.switch(self._sum_of_others(infinite) > 0, others * np.inf, others)
+        only_zero = switch(eq(other_zeros, 1), self._sum_of_others(switch(zero, wide, 0)), 0)
+        others = switch(eq(other_zeros, 0), others, switch(apply("isinf", others), 0, others) * only_zero)
+        return switch(self._sum_of_others(infinite) > 0, others * np.inf, others)
 
     def _sum_of_others(self, x: TensorVariable) -> TensorVariable:
         return x.sum(self.axes, keepdims=True) - x
 
     def _others_by_logarithms(self, x: TensorVariable) -> TensorVariable:
-        signs = T.sgn(x)
-        return signs.prod(self.axes, keepdims=True) * signs * T.exp(self._sum_of_others(T.log(abs(x))))
+        signs = apply("sign", x)
+        return signs.prod(self.axes, keepdims=True) * signs * apply("exp", self._sum_of_others(apply("log", abs(x))))

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from .. import tensor as T
+from ...runtime.values.origin import located
 from ..graph import Array, Gradients, Op, Pattern
 from ..sizes import Shape, Size, Sizes
 from ..variable import TensorVariable
 from .rules import common_dtype, declared
-from .sources import Extent
+from .sources import Extent, TensorConstant, extents
 
 
 def _check_index(sizes: Sizes, index: Size, extent: Size) -> None:
@@ -100,7 +100,7 @@ class Unslice(Op):
 
     def gradient(self, node: TensorVariable, g: TensorVariable) -> Gradients:
         y, axes = node.inputs[0], slice(self.axis, self.axis + self.count)
-        return (Slice(self.axis, y.broadcastable[axes])(g, *node.inputs[1:-1], *T.extents(y)[axes]),)
+        return (Slice(self.axis, y.broadcastable[axes])(g, *node.inputs[1:-1], *extents(y)[axes]),)
 
 
 @dataclass(frozen=True)
@@ -110,6 +110,8 @@ class Concatenate(Op):
     axis: int
 
     def result_type(self, *inputs: TensorVariable) -> tuple[str, Pattern]:
+        if len(ranks := {x.ndim for x in inputs}) > 1:
+            raise TypeError(located(f"cannot join tensors of {' and '.join(map(str, sorted(ranks)))} dimensions"))
         pattern = [any(axis) for axis in zip(*(x.broadcastable for x in inputs), strict=True)]
         pattern[self.axis] &= len(inputs) == 1
         return common_dtype(self, inputs), tuple(pattern)
@@ -126,8 +128,8 @@ class Concatenate(Op):
         return np.concatenate(values, self.axis)
 
     def gradient(self, node: TensorVariable, g: TensorVariable) -> Gradients:
-        start: TensorVariable = T.constant(0, dtype="int64")
-        step, parts = T.constant(1, dtype="int64"), []
+        start: TensorVariable = TensorConstant(np.array(0, "int64"))
+        step, parts = TensorConstant(np.array(1, "int64")), []
         for x in node.inputs:
             length = Extent(self.axis)(x)
             parts.append(Slice(self.axis, (x.broadcastable[self.axis],))(g, start, step, length))

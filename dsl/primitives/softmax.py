@@ -6,14 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .. import tensor as T
 from ..graph import Array, Composite, Gradients, Pattern
 from ..sizes import Shape, Sizes
 from ..variable import TensorVariable
+from .coercion import literal
+from .elementwise import apply
 from .indexing import Scatter
 from .rules import common_dtype
 from .sources import Extent, Iota
-from .views import Broadcast
+from .views import Broadcast, with_new_axes
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class _Normalise(Composite):
     def _parts(self, x: TensorVariable) -> tuple[TensorVariable, TensorVariable, TensorVariable]:
         """Both ops expand over the same three values, so that a graph with both computes them once."""
         shifted = x - x.max(self.axis, keepdims=True)
-        exponentials = T.exp(shifted)
+        exponentials = apply("exp", shifted)
         return shifted, exponentials, exponentials.sum(self.axis, keepdims=True)
 
     def _reference_parts(self, x: Array) -> tuple[Array, Array, Array]:
@@ -65,7 +66,7 @@ class LogSoftmax(_Normalise):
 
     def expand(self, *inputs: TensorVariable) -> TensorVariable:
         shifted, _, total = self._parts(*inputs)
-        return shifted - T.log(total)
+        return shifted - apply("log", total)
 
     def reference(self, *values: Array) -> Array:
         shifted, _, total = self._reference_parts(*values)
@@ -75,7 +76,7 @@ class LogSoftmax(_Normalise):
         probabilities = Softmax(self.axis)(*node.inputs)
         if self.axis == 1 and _is_one_per_row(g, node):  # as from a cross-entropy: the row sums are at hand
             _, values, *indices = g.inputs
-            return (g.op(probabilities * T.shape_padright(-values), values, *indices),)
+            return (g.op(probabilities * with_new_axes(-values, [values.ndim]), values, *indices),)
         return (g - probabilities * g.sum(self.axis, keepdims=True),)
 
 
@@ -84,7 +85,7 @@ def _is_one_per_row(g: TensorVariable, node: TensorVariable) -> bool:
     if g.op != Scatter("add") or g.ndim != 2 or len(g.inputs) != 4:
         return False
     base, _, rows, _ = g.inputs
-    return isinstance(base.op, Broadcast) and T.operands.literal(base.inputs[0]) == 0 and _counts_rows(rows, node)
+    return isinstance(base.op, Broadcast) and literal(base.inputs[0]) == 0 and _counts_rows(rows, node)
 
 
 def _counts_rows(index: TensorVariable, matrix: TensorVariable) -> bool:

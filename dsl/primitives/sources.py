@@ -107,3 +107,8 @@ class Iota(Op):
 
     def gradient(self, node: TensorVariable, g: TensorVariable) -> Gradients:
         return ()
+
+
+def extents(x: TensorVariable) -> list[TensorVariable]:
+    """The length of each axis, as int64 scalars."""
+    return [Extent(axis)(x) for axis in range(x.ndim)]

@@ -10,11 +10,11 @@ from typing import ClassVar
 import numpy as np
 
 from ...runtime.values.origin import located
-from .. import tensor as T
 from ..graph import Array, Composite, Gradients, Op, Pattern
 from ..sizes import Shape, Sizes
 from ..variable import TensorVariable
 from .rules import declared
+from .sources import Extent, extents
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ class Reshape(_Resize):
 
     def gradient(self, node: TensorVariable, g: TensorVariable) -> Gradients:
         x = node.inputs[0]
-        return (Reshape(x.broadcastable)(g, *T.extents(x)),)
+        return (Reshape(x.broadcastable)(g, *extents(x)),)
 
 
 @dataclass(frozen=True)
@@ -159,3 +159,42 @@ class ZeroGrad(Identity):
 
     def gradient(self, node: TensorVariable, g: TensorVariable) -> Gradients:
         return ()
+
+
+def padded(x: TensorVariable, rank: int) -> TensorVariable:
+    """`x` with leading axes that broadcast, up to `rank`."""
+    if x.ndim > rank:
+        raise TypeError(located(f"{x} has {x.ndim} dimensions, where at most {rank} fit"))
+    return x if x.ndim == rank else Shuffle((None,) * (rank - x.ndim) + tuple(range(x.ndim)))(x)
+
+
+def pattern_of(sizes: Sequence[TensorVariable]) -> Pattern:
+    """An axis broadcasts if its length is plainly 1."""
+    return tuple(size.known_value == 1 for size in sizes)
+
+
+def with_new_axes(x: TensorVariable, axes: Sequence[int]) -> TensorVariable:
+    """`x` with axes that broadcast at these positions of the result, which count from the front."""
+    old = iter(range(x.ndim))
+    order = tuple(None if axis in axes else next(old) for axis in range(x.ndim + len(axes)))
+    return Shuffle(order)(x) if axes else x
+
+
+def with_pattern(x: TensorVariable, pattern: Pattern) -> TensorVariable:
+    """`x` with this broadcast pattern."""
+    return x if pattern == x.broadcastable else Declare(pattern)(x)
+
+
+def broadcast(x: TensorVariable, sizes: Sequence[TensorVariable]) -> TensorVariable:
+    """`x` stretched to a shape of int64 scalars."""
+    x = padded(x, len(sizes))
+    return Broadcast(pattern_of(sizes))(x, *sizes) if sizes else x
+
+
+def broadcast_like(x: TensorVariable, model: TensorVariable) -> TensorVariable:
+    """`x` broadcast against `model`."""
+    rank = max(model.ndim, x.ndim)
+    model, x = padded(model, rank), padded(x, rank)
+    sources = [x if model.broadcastable[axis] else model for axis in range(rank)]
+    pattern = tuple(source.broadcastable[axis] for axis, source in enumerate(sources))
+    return Broadcast(pattern)(x, *(Extent(axis)(source) for axis, source in enumerate(sources)))

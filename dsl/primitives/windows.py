@@ -9,17 +9,18 @@ from __future__ import annotations
 
 from typing import Any
 
-from .. import tensor as T
 from ..variable import TensorVariable
+from .coercion import as_size, cast
+from .elementwise import apply
 from .slicing import Slice, Unslice
-from .sources import Extent, Iota
-from .views import Reshape
+from .sources import Extent, Iota, extents
+from .views import Reshape, with_new_axes
 
 Length = Any  # an int or an int64 scalar
 
 
 def _sizes(*lengths: Length) -> list[TensorVariable]:
-    return [T.operands.as_size(length) for length in lengths]
+    return [as_size(length) for length in lengths]
 
 
 def windows(
@@ -45,21 +46,21 @@ def reaching_back(
     x: TensorVariable, axis: int, first: Length, count: Length, reach: Length
 ) -> tuple[TensorVariable, Length]:
     """`x` among enough zeros to read from `first - reach` to short of `first + count`; and where `first` now is."""
-    before = T.maximum(reach - first, 0)
-    return placed(x, axis, before, before + T.maximum(first + count, Extent(axis)(x))), before + first
+    before = apply("maximum", reach - first, 0)
+    return placed(x, axis, before, before + apply("maximum", first + count, Extent(axis)(x))), before + first
 
 
 def merged(x: TensorVariable, axis: int) -> TensorVariable:
     """`axis` and the next as one."""
-    shape, pattern = T.extents(x), x.broadcastable
+    shape, pattern = extents(x), x.broadcastable
     joined = Reshape((*pattern[:axis], False, *pattern[axis + 2 :]))
     return joined(x, *shape[:axis], shape[axis] * shape[axis + 1], *shape[axis + 2 :])
 
 
 def counter(length: Length, axis: int, rank: int, dtype: str = "int32") -> TensorVariable:
     """0, 1, ... along `axis`. By default it is int32, which takes as many vector lanes as float32."""
-    numbers = T.cast(Iota()(T.operands.as_size(length)), dtype)
-    return T.expand_dims(numbers, [each for each in range(rank) if each != axis])
+    numbers = cast(Iota()(as_size(length)), dtype)
+    return with_new_axes(numbers, [each for each in range(rank) if each != axis])
 
 
 def cropped(x: TensorVariable, axis: int, start: Length, length: Length) -> TensorVariable:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from .. import tensor as T
 from ..graph import Pattern, postorder
@@ -19,10 +19,16 @@ from .storing import choose_stored
 
 Pair = tuple[TensorVariable, Share]
 Shares = dict[TensorVariable, Share]
+Backpropagate = Callable[[Sequence[Pair], Sequence[TensorVariable]], Shares]
 
 
-def loop_gradients(handle: TensorVariable, picked: Sequence[Pair], wanted: Collection[TensorVariable]) -> list[Pair]:
-    """The gradients of the `wanted` inputs of a loop, given those of its results. An input may occur several times."""
+def loop_gradients(
+    handle: TensorVariable, picked: Sequence[Pair], wanted: Collection[TensorVariable], backpropagate: Backpropagate
+) -> list[Pair]:
+    """The gradients of the `wanted` inputs of a loop, given those of its results. An input may occur several times.
+
+    `backpropagate(seeds, wrt)` differentiates the body, which may hold loops of its own.
+    """
     loop = loop_of(handle)
     sources = dict(zip(loop.placeholders, handle.inputs, strict=False))
     next_states = dict(zip(loop.states, loop.next_states, strict=True))
@@ -59,7 +65,7 @@ def loop_gradients(handle: TensorVariable, picked: Sequence[Pair], wanted: Colle
         state: rows_read(finals[state].mask) if state in finals else T.zeros((1,) * state.ndim, "bool")
         for state in (carried if has_mask else ())
     }
-    found, read = _step_gradients(back, next_states, carried, seeds, active, first_read, sources)
+    found, read = _step_gradients(back, next_states, carried, seeds, active, first_read, sources, backpropagate)
     values = {inner: T.cast(found[inner].value, inner.dtype) for inner in active if inner in found}
     back.next_states |= {seed: values.get(state) or T.zeros_like(seed) for state, seed in carried.items()}
     totals = {inner: back.add_state(T.zeros_like(sources[inner])) for inner in loop.invariants if inner in found}
@@ -98,13 +104,12 @@ def _step_gradients(
     active: Sequence[TensorVariable],
     first_read: Mapping[TensorVariable, TensorVariable | None],
     sources: Replacements,
+    backpropagate: Backpropagate,
 ) -> tuple[Shares, Replacements]:
     """The gradients of one step, and the bool states of `back` that say which rows of each state later steps read.
 
     Such a state's type is fixed, so the step is differentiated again until the axes along which they vary settle.
     """
-    from ..backward import masked_gradients
-
     starts = {state: rows for state, rows in first_read.items() if rows is not None}
     patterns = {state: rows.broadcastable for state, rows in starts.items()}
     while True:
@@ -113,7 +118,7 @@ def _step_gradients(
             (next_states[state], Share(g, read_where(read[state]) if state in read else (), selected=True))
             for state, g in carried.items()
         ]
-        found = masked_gradients([*later, *seeds], active)
+        found = backpropagate([*later, *seeds], active)
         earlier = {state: rows_read(found[state].mask) if state in found else None for state in read}
         wider = {state: broadcast_pattern([rows, read[state]]) for state, rows in earlier.items() if rows is not None}
         if wider == patterns:

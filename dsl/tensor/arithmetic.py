@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from functools import reduce
 
 import numpy as np
@@ -11,12 +10,12 @@ import numpy as np
 from ...runtime.values.config import config
 from ...runtime.values.origin import located
 from ..primitives import Elementwise, Identity, ZeroGrad
-from ..promotion import Promotion, Use, promote
+from ..primitives.elementwise import apply, eq, switch
+from ..promotion import Promotion, promote
 from ..types import KINDS
 from ..variable import TensorVariable
 from .operands import (
     Operand,
-    aligned,
     as_tensor_variable,
     cast,
     constant,
@@ -43,42 +42,6 @@ __all__ = [
     "trunc", "xor",
 ]  # fmt: skip
 
-Unary = Callable[[Operand], TensorVariable]
-Binary = Callable[[Operand, Operand], TensorVariable]
-
-
-def _apply(name: str, *operands: Operand, use: Use = "join", on_bool: str | None = None) -> TensorVariable:
-    """A scalar op in the operands' promoted dtype. `on_bool` stands in for it if that is bool."""
-    variables = [as_tensor_variable(x) for x in operands]
-    promotion, rank = promote(variables, use), max(x.ndim for x in variables)
-    op = Elementwise(on_bool if on_bool and promotion.dtype == "bool" else name)
-    return op(*(converted(x, promotion, rank) for x in variables))
-
-
-def _unary(name: str, use: Use = "floating") -> Unary:
-    def function(x: Operand) -> TensorVariable:
-        return _apply(name, x, use=use)
-
-    function.__name__, function.__doc__ = name, f"The {name} of each element."
-    return function
-
-
-def _rounding(name: str) -> Unary:
-    def function(x: Operand) -> TensorVariable:
-        tensor = as_tensor_variable(x)
-        return _apply(name, tensor, use="floating") if config.strict or KINDS[tensor.dtype] == "f" else tensor
-
-    function.__name__, function.__doc__ = name, f"The {name} of each element. Integers stay as they are."
-    return function
-
-
-def _binary(name: str, use: Use = "join") -> Binary:
-    def function(x: Operand, y: Operand) -> TensorVariable:
-        return _apply(name, x, y, use=use)
-
-    function.__name__, function.__doc__ = name, f"The {name} of each pair of elements."
-    return function
-
 
 def tanh(x: Operand) -> TensorVariable:
     """The hyperbolic tangent of each element.
@@ -98,7 +61,7 @@ def tanh(x: Operand) -> TensorVariable:
     >>> T.tanh(np.array([-1.0, 0.0, 2.0])).eval().round(4)
     array([-0.7616,  0.    ,  0.964 ])
     """
-    return _apply("tanh", x, use="floating")
+    return apply("tanh", x)
 
 
 def sigmoid(x: Operand) -> TensorVariable:
@@ -119,7 +82,7 @@ def sigmoid(x: Operand) -> TensorVariable:
     >>> T.sigmoid(np.array([-1.0, 0.0, 2.0])).eval().round(4)
     array([0.2689, 0.5   , 0.8808])
     """
-    return _apply("sigmoid", x, use="floating")
+    return apply("sigmoid", x)
 
 
 def softplus(x: Operand) -> TensorVariable:
@@ -140,56 +103,247 @@ def softplus(x: Operand) -> TensorVariable:
     >>> T.softplus(np.array([0.0, 1000.0])).eval().round(4).tolist()
     [0.6931, 1000.0]
     """
-    return _apply("softplus", x, use="floating")
+    return apply("softplus", x)
 
 
-sqrt: Unary = _unary("sqrt")
-exp: Unary = _unary("exp")
-expm1: Unary = _unary("expm1")
-exp2: Unary = _unary("exp2")
-log: Unary = _unary("log")
-log1p: Unary = _unary("log1p")
-log2: Unary = _unary("log2")
-log10: Unary = _unary("log10")
-sin: Unary = _unary("sin")
-cos: Unary = _unary("cos")
-tan: Unary = _unary("tan")
-arcsin: Unary = _unary("arcsin")
-arccos: Unary = _unary("arccos")
-arctan: Unary = _unary("arctan")
-sinh: Unary = _unary("sinh")
-cosh: Unary = _unary("cosh")
-arcsinh: Unary = _unary("arcsinh")
-arccosh: Unary = _unary("arccosh")
-arctanh: Unary = _unary("arctanh")
-erf: Unary = _unary("erf")
-erfc: Unary = _unary("erfc")
-gammaln: Unary = _unary("gammaln")
-psi: Unary = _unary("psi")
-tri_gamma: Unary = _unary("tri_gamma")
-floor: Unary = _rounding("floor")
-ceil: Unary = _rounding("ceil")
-trunc: Unary = _rounding("trunc")
-rint: Unary = _rounding("rint")
-neg: Unary = _unary("neg", "join")
-sgn: Unary = _unary("sign", "join")
-invert: Unary = _unary("invert", "join")
+def sqrt(x: Operand) -> TensorVariable:
+    """The square root of each element."""
+    return apply("sqrt", x)
 
-int_div, mod, maximum, minimum = map(_binary, ("floordiv", "mod", "maximum", "minimum"))
-eq, neq, lt, le = (_binary(name, "comparison") for name in ("eq", "neq", "lt", "le"))
-and_, or_, xor, right_shift = map(_binary, ("and", "or", "xor", "shift_right"))
-sub, left_shift = _binary("sub", "arithmetic"), _binary("shift_left", "arithmetic")
-arctan2 = _binary("arctan2", "floating")
+
+def exp(x: Operand) -> TensorVariable:
+    """e to the power of each element."""
+    return apply("exp", x)
+
+
+def expm1(x: Operand) -> TensorVariable:
+    """exp(x) - 1, which stays accurate near 0."""
+    return apply("expm1", x)
+
+
+def exp2(x: Operand) -> TensorVariable:
+    """2 to the power of each element."""
+    return apply("exp2", x)
+
+
+def log(x: Operand) -> TensorVariable:
+    """The natural logarithm of each element."""
+    return apply("log", x)
+
+
+def log1p(x: Operand) -> TensorVariable:
+    """log(1 + x), which stays accurate near 0."""
+    return apply("log1p", x)
+
+
+def log2(x: Operand) -> TensorVariable:
+    """The logarithm of each element to base 2."""
+    return apply("log2", x)
+
+
+def log10(x: Operand) -> TensorVariable:
+    """The logarithm of each element to base 10."""
+    return apply("log10", x)
+
+
+def sin(x: Operand) -> TensorVariable:
+    """The sine of each angle, given in radians."""
+    return apply("sin", x)
+
+
+def cos(x: Operand) -> TensorVariable:
+    """The cosine of each angle, given in radians."""
+    return apply("cos", x)
+
+
+def tan(x: Operand) -> TensorVariable:
+    """The tangent of each angle, given in radians."""
+    return apply("tan", x)
+
+
+def arcsin(x: Operand) -> TensorVariable:
+    """The inverse sine of each element, from -pi / 2 to pi / 2."""
+    return apply("arcsin", x)
+
+
+def arccos(x: Operand) -> TensorVariable:
+    """The inverse cosine of each element, from 0 to pi."""
+    return apply("arccos", x)
+
+
+def arctan(x: Operand) -> TensorVariable:
+    """The inverse tangent of each element, from -pi / 2 to pi / 2."""
+    return apply("arctan", x)
+
+
+def sinh(x: Operand) -> TensorVariable:
+    """The hyperbolic sine of each element."""
+    return apply("sinh", x)
+
+
+def cosh(x: Operand) -> TensorVariable:
+    """The hyperbolic cosine of each element."""
+    return apply("cosh", x)
+
+
+def arcsinh(x: Operand) -> TensorVariable:
+    """The inverse hyperbolic sine of each element."""
+    return apply("arcsinh", x)
+
+
+def arccosh(x: Operand) -> TensorVariable:
+    """The inverse hyperbolic cosine of each element."""
+    return apply("arccosh", x)
+
+
+def arctanh(x: Operand) -> TensorVariable:
+    """The inverse hyperbolic tangent of each element."""
+    return apply("arctanh", x)
+
+
+def erf(x: Operand) -> TensorVariable:
+    """The error function of each element."""
+    return apply("erf", x)
+
+
+def erfc(x: Operand) -> TensorVariable:
+    """1 - erf(x), which stays accurate for large x."""
+    return apply("erfc", x)
+
+
+def gammaln(x: Operand) -> TensorVariable:
+    """The logarithm of the magnitude of the gamma function."""
+    return apply("gammaln", x)
+
+
+def psi(x: Operand) -> TensorVariable:
+    """The digamma function, which is the derivative of `gammaln`."""
+    return apply("psi", x)
+
+
+def tri_gamma(x: Operand) -> TensorVariable:
+    """The derivative of `psi`."""
+    return apply("tri_gamma", x)
+
+
+def neg(x: Operand) -> TensorVariable:
+    """-x."""
+    return apply("neg", x)
+
+
+def sgn(x: Operand) -> TensorVariable:
+    """-1, 0 or 1, according to the sign of each element."""
+    return apply("sign", x)
+
+
+def invert(x: Operand) -> TensorVariable:
+    """~x: the logical not of bools, and the bitwise not of integers."""
+    return apply("invert", x)
+
+
+def _rounded(name: str, x: Operand) -> TensorVariable:
+    tensor = as_tensor_variable(x)
+    return apply(name, tensor) if config.strict or KINDS[tensor.dtype] == "f" else tensor
+
+
+def floor(x: Operand) -> TensorVariable:
+    """Each element rounded down. Integers stay as they are."""
+    return _rounded("floor", x)
+
+
+def ceil(x: Operand) -> TensorVariable:
+    """Each element rounded up. Integers stay as they are."""
+    return _rounded("ceil", x)
+
+
+def trunc(x: Operand) -> TensorVariable:
+    """Each element rounded towards 0. Integers stay as they are."""
+    return _rounded("trunc", x)
+
+
+def rint(x: Operand) -> TensorVariable:
+    """Each element rounded to the nearest whole number, and halves to the even one. Integers stay as they are."""
+    return _rounded("rint", x)
+
+
+def sub(x: Operand, y: Operand) -> TensorVariable:
+    """x - y."""
+    return apply("sub", x, y)
+
+
+def int_div(x: Operand, y: Operand) -> TensorVariable:
+    """x // y: the quotient, rounded down."""
+    return apply("floordiv", x, y)
+
+
+def mod(x: Operand, y: Operand) -> TensorVariable:
+    """x % y: the remainder of `x // y`, which has the sign of `y`."""
+    return apply("mod", x, y)
+
+
+def maximum(x: Operand, y: Operand) -> TensorVariable:
+    """The greater of each pair of elements. Where they are equal, the gradient goes to `x`."""
+    return apply("maximum", x, y)
+
+
+def minimum(x: Operand, y: Operand) -> TensorVariable:
+    """The lesser of each pair of elements. Where they are equal, the gradient goes to `x`."""
+    return apply("minimum", x, y)
+
+
+def arctan2(x: Operand, y: Operand) -> TensorVariable:
+    """The angle of the point whose ordinate is `x` and whose abscissa is `y`, from -pi to pi."""
+    return apply("arctan2", x, y)
+
+
+def and_(x: Operand, y: Operand) -> TensorVariable:
+    """x & y: the logical and of bools, and the bitwise and of integers."""
+    return apply("and", x, y)
+
+
+def or_(x: Operand, y: Operand) -> TensorVariable:
+    """x | y: the logical or of bools, and the bitwise or of integers."""
+    return apply("or", x, y)
+
+
+def xor(x: Operand, y: Operand) -> TensorVariable:
+    """x ^ y: the exclusive or of bools, or of the bits of integers."""
+    return apply("xor", x, y)
+
+
+def left_shift(x: Operand, y: Operand) -> TensorVariable:
+    """x << y: the bits of integers, shifted left."""
+    return apply("shift_left", x, y)
+
+
+def right_shift(x: Operand, y: Operand) -> TensorVariable:
+    """x >> y: the bits of integers, shifted right."""
+    return apply("shift_right", x, y)
+
+
+def neq(x: Operand, y: Operand) -> TensorVariable:
+    """x != y."""
+    return apply("neq", x, y)
+
+
+def lt(x: Operand, y: Operand) -> TensorVariable:
+    """x < y."""
+    return apply("lt", x, y)
+
+
+def le(x: Operand, y: Operand) -> TensorVariable:
+    """x <= y."""
+    return apply("le", x, y)
 
 
 def add(first: Operand, *others: Operand) -> TensorVariable:
     """The sum of the operands; of bools, whether any is true."""
-    return reduce(lambda x, y: _apply("add", x, y, use="arithmetic", on_bool="or"), others, as_tensor_variable(first))
+    return reduce(lambda x, y: apply("add", x, y, on_bool="or"), others, as_tensor_variable(first))
 
 
 def mul(first: Operand, *others: Operand) -> TensorVariable:
     """The product of the operands."""
-    return reduce(lambda x, y: _apply("mul", x, y, use="arithmetic", on_bool="and"), others, as_tensor_variable(first))
+    return reduce(lambda x, y: apply("mul", x, y, on_bool="and"), others, as_tensor_variable(first))
 
 
 def true_div(x: Operand, y: Operand) -> TensorVariable:
@@ -197,7 +351,7 @@ def true_div(x: Operand, y: Operand) -> TensorVariable:
     x, y = as_tensor_variable(x), as_tensor_variable(y)
     if config.strict and "f" not in (KINDS[x.dtype], KINDS[y.dtype]):
         x, y = cast(x, config.floatX), cast(y, config.floatX)
-    return _apply("div", x, y, use="floating")
+    return apply("div", x, y)
 
 
 def pow(x: Operand, y: Operand) -> TensorVariable:
@@ -230,7 +384,7 @@ def inv(x: Operand) -> TensorVariable:
 def abs_(x: Operand) -> TensorVariable:
     """The magnitude of each element. Its slope at 0 is 0."""
     x = as_tensor_variable(x)
-    return x if x.dtype == "bool" else _apply("abs", x)
+    return x if x.dtype == "bool" else apply("abs", x)
 
 
 def copy(x: Operand, name: str | None = None) -> TensorVariable:
@@ -252,12 +406,12 @@ def ge(x: Operand, y: Operand) -> TensorVariable:
 
 def isnan(x: Operand) -> TensorVariable:
     """Whether each element is NaN."""
-    return _apply("isnan", x, use="floating")
+    return apply("isnan", x)
 
 
 def isinf(x: Operand) -> TensorVariable:
     """Whether each element is an infinity."""
-    return _apply("isinf", x, use="floating")
+    return apply("isinf", x)
 
 
 def isfinite(x: Operand) -> TensorVariable:
@@ -295,14 +449,6 @@ def logical_xor(x: Operand, y: Operand) -> TensorVariable:
 def logical_not(x: Operand) -> TensorVariable:
     """Whether each element is zero."""
     return ~cast(x, "bool")
-
-
-def switch(cond: Operand, ift: Operand, iff: Operand) -> TensorVariable:
-    """`ift` where `cond` is nonzero, and `iff` elsewhere. The branch not taken gets a gradient of exactly 0."""
-    cond, ift, iff = map(as_tensor_variable, (cond, ift, iff))
-    rank = max(cond.ndim, ift.ndim, iff.ndim)
-    promotion = promote([ift, iff], rank=rank)
-    return Elementwise("where")(aligned(cond, "bool", rank), *(converted(x, promotion, rank) for x in (ift, iff)))
 
 
 def clip(x: Operand, min: Operand = None, max: Operand = None) -> TensorVariable:

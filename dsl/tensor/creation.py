@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...runtime.values.origin import located
-from ..primitives import Broadcast, Extent, Iota
+from ..primitives import Iota
+from ..primitives.views import broadcast_like
 from ..promotion import promote
 from ..types import KINDS, dtype_name, upcast
 from ..variable import TensorVariable
 from .arithmetic import ceil, eq, floor, maximum, switch
-from .operands import Operand, as_size, as_tensor_variable, cast, extents, literal, padded, span
+from .operands import Operand, as_size, as_tensor_variable, cast, extents, literal, span
 from .shaping import broadcast_arrays, broadcast_to, expand_dims, flatten
 
 __all__ = [
@@ -44,12 +45,7 @@ def ones(shape: Operand, dtype: Any = None) -> TensorVariable:
 
 def fill(model: Operand, value: Operand) -> TensorVariable:
     """`value`, in its own dtype, broadcast against `model`."""
-    model, value = as_tensor_variable(model), as_tensor_variable(value)
-    rank = max(model.ndim, value.ndim)
-    model, value = padded(model, rank), padded(value, rank)
-    sources = [value if model.broadcastable[axis] else model for axis in range(rank)]
-    pattern = tuple(source.broadcastable[axis] for axis, source in enumerate(sources))
-    return Broadcast(pattern)(value, *(Extent(axis)(source) for axis, source in enumerate(sources)))
+    return broadcast_like(as_tensor_variable(value), as_tensor_variable(model))
 
 
 def full_like(model: Operand, fill_value: Operand, dtype: Any = None) -> TensorVariable:

@@ -49,9 +49,7 @@ def concatenate(tensor_list: Sequence[Operand], axis: int | None = 0) -> TensorV
     if axis is None:
         return concatenate([flatten(part) for part in tensor_list])
     parts = promoted(*tensor_list)
-    if len(ranks := {part.ndim for part in parts}) > 1:
-        raise TypeError(located(f"cannot join tensors of {' and '.join(map(str, sorted(ranks)))} dimensions"))
-    return Concatenate(axis_index(axis, parts[0].ndim))(*parts)
+    return Concatenate(axis_index(axis, max(part.ndim for part in parts)))(*parts)
 
 
 def join(axis: int, *tensors: Operand) -> TensorVariable:

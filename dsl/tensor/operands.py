@@ -1,22 +1,34 @@
-"""What every tensor function does to its arguments first: make variables of them, align them, read axes and shapes."""
+"""What every tensor function does to its arguments first: make variables of them, align them, read axes and shapes.
+
+The builders that the primitives need too are defined beside them, and the tensor library takes them from here.
+"""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
-from functools import wraps
+from collections.abc import Sequence
+from functools import reduce
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from ...runtime.values.config import config
-from ...runtime.values.convert import numbers
 from ...runtime.values.origin import located
-from .. import tensor as T
-from ..graph import Pattern, postorder
+from ..graph import postorder
 from ..primitives import Broadcast, Cast, Concatenate, Elementwise, Extent, Iota, Shuffle, TensorConstant
-from ..promotion import Promotion, Use, promote
-from ..types import KINDS, dtype_name
+from ..primitives.coercion import Operand as Operand
+from ..primitives.coercion import aligned as aligned
+from ..primitives.coercion import as_size as as_size
+from ..primitives.coercion import as_tensor_variable, cast, constant
+from ..primitives.coercion import converted as converted
+from ..primitives.coercion import floating as floating
+from ..primitives.coercion import keeping_weakness as keeping_weakness
+from ..primitives.coercion import literal as literal
+from ..primitives.coercion import promoted as promoted
+from ..primitives.coercion import weak_like as weak_like
+from ..primitives.elementwise import apply, eq, switch
+from ..primitives.sources import extents
+from ..primitives.views import padded as padded
+from ..primitives.views import pattern_of as pattern_of
 from ..variable import TensorVariable
 
 __all__ = [
@@ -24,101 +36,10 @@ __all__ = [
     "get_scalar_constant_value", "get_vector_length",
 ]  # fmt: skip
 
-Operand: TypeAlias = Any  # a variable, an array, a number, or a list of them
 Axes: TypeAlias = int | Sequence[int] | None
 
-_SIGNED = [(f"int{bits}", 2 ** (bits - 1)) for bits in (8, 16, 32, 64)]
-
-
-def _narrowest_dtype(value: float) -> str | None:
-    """Theano's dtype for a Python number: the narrowest that holds it, or else `floatX`."""
-    if isinstance(value, int):
-        return next((dtype for dtype, limit in _SIGNED if -limit <= value < limit), None)
-    with np.errstate(over="ignore"):
-        return "float32" if float(np.float32(value)) == value else config.floatX
-
-
-def _is_number(x: Any) -> bool:
-    return isinstance(x, int | float) and not isinstance(x, bool | np.generic)
-
-
-def constant(x: Any, name: str | None = None, ndim: int | None = None, dtype: Any = None) -> TensorConstant:
-    """A variable that holds a copy of the array or number `x`, with leading axes added up to `ndim`.
-
-    With no `dtype`, a Python number is int64 or `floatX` by itself, and gives way to the tensors that it meets.
-    """
-    if type(x) is int and not -(2**63) <= x < 2**64:  # only a float can hold it
-        x = float(x)
-    data = numbers(x.data if isinstance(x, TensorConstant) else x, "a constant")
-    is_literal = dtype is None and _is_number(x)
-    if is_literal and (config.strict or isinstance(x, float)):
-        dtype = _narrowest_dtype(x) if config.strict else config.floatX
-    if dtype is not None:
-        with np.errstate(over="ignore" if is_literal else None):
-            data = data.astype(dtype_name(dtype), copy=False)
-    if ndim is not None:
-        if ndim < data.ndim:
-            raise ValueError(located(f"a constant of shape {data.shape} has more than {ndim} dimensions"))
-        data = data.reshape((1,) * (ndim - data.ndim) + data.shape)
-    variable = TensorConstant(data, name)
-    if is_literal and not config.strict:
-        variable.weak, variable.exact = True, x if isinstance(x, int) and not data.ndim else None
-    return variable
-
-
-def _operand(x: Any, name: str | None) -> TensorConstant:
-    """The constant for a value that is written in an expression."""
-    variable = constant(x, name)
-    if _is_number(x) and KINDS[variable.dtype] == "f":
-        variable.exact = float(x)
-    elif config.strict:
-        return variable
-    elif variable.dtype == "float64" and not variable.ndim:
-        variable.weak, variable.exact = True, float(x)  # such as np.sqrt(64)
-    elif isinstance(x, list | tuple) and variable.dtype in ("int64", "float64") and _holds_only_numbers(x):
-        variable.weak = True
-    return variable
-
-
-def _holds_only_numbers(x: Any) -> bool:
-    return all(map(_holds_only_numbers, x)) if isinstance(x, list | tuple) else isinstance(x, int | float)
-
-
-def _holds_variables(x: Any) -> bool:
-    return isinstance(x, TensorVariable) or (isinstance(x, list | tuple) and any(map(_holds_variables, x)))
-
-
-def as_tensor_variable(x: Operand, name: str | None = None, ndim: int | None = None) -> TensorVariable:
-    """`x` if it is a variable, the stack of a list that holds variables, or else a constant."""
-    variable = x
-    if not isinstance(variable, TensorVariable):
-        variable = T.stack(x) if _holds_variables(x) else _operand(x, name)
-    if ndim is not None and ndim < variable.ndim:
-        return Shuffle(tuple(range(variable.ndim - ndim, variable.ndim)))(variable)
-    return variable if ndim is None else padded(variable, ndim)
-
-
 as_tensor = asarray = as_tensor_variable
-
-
-def cast(x: Operand, dtype: Any) -> TensorVariable:
-    """`x` in another dtype. To an integer type, floats truncate and saturate, and NaN gives 0."""
-    variable, name = as_tensor_variable(x), dtype_name(dtype)
-    exact = getattr(variable, "exact", None)
-    if isinstance(exact, float) and (variable.weak or variable.dtype != name):
-        with np.errstate(over="ignore"):
-            variable = constant(exact, variable.name, dtype=name if KINDS[name] == "f" else "float64")
-    # The dtype has now been chosen, so it must no longer give way to a narrower one.
-    gives_way = variable.weak and (name == "float64" or exact is not None)
-    return variable if variable.dtype == name and not gives_way else Cast(name)(variable)
-
-
 astype = cast
-
-
-def extents(x: TensorVariable) -> list[TensorVariable]:
-    """The length of each axis, as int64 scalars."""
-    return [Extent(axis)(x) for axis in range(x.ndim)]
 
 
 def get_scalar_constant_value(x: Operand) -> Any:
@@ -141,78 +62,9 @@ def get_vector_length(x: Operand) -> int:
     return length
 
 
-def literal(x: TensorVariable) -> float | None:
-    """The number in a constant of one element, seen through new axes and casts that keep it."""
-    dtypes = []
-    while isinstance(x.op, Shuffle | Cast):
-        dtypes.append(x.dtype)
-        x = x.inputs[0]
-    if not isinstance(x, TensorConstant) or x.data.size != 1:
-        return None
-    value: float = x.data.item()
-    with np.errstate(all="ignore"):
-        is_kept = all(np.can_cast(x.dtype, dtype) or x.data.astype(dtype).item() == value for dtype in dtypes)
-    return value if is_kept else None
-
-
 def uniform_value(x: TensorVariable) -> float | None:
     """The constant number that `x` holds throughout, as zeros and ones do."""
     return literal(x.inputs[0] if isinstance(x.op, Broadcast) else x)
-
-
-def padded(x: TensorVariable, rank: int) -> TensorVariable:
-    """`x` with leading axes that broadcast, up to `rank`."""
-    if x.ndim > rank:
-        raise TypeError(located(f"{x} has {x.ndim} dimensions, where at most {rank} fit"))
-    return x if x.ndim == rank else Shuffle((None,) * (rank - x.ndim) + tuple(range(x.ndim)))(x)
-
-
-def aligned(x: TensorVariable, dtype: str, rank: int) -> TensorVariable:
-    """`x` as an operand of this dtype and rank."""
-    if isinstance(x, TensorConstant):
-        return padded(cast(x, dtype), rank)
-    return cast(padded(x, rank), dtype)
-
-
-def converted(x: TensorVariable, promotion: Promotion, rank: int | None = None) -> TensorVariable:
-    """`x` as an operand of a promotion's dtype and of this rank. Unlike a cast, this leaves a weak result weak."""
-    rank = x.ndim if rank is None else rank
-    if x.dtype == promotion.dtype:
-        return padded(x, rank)
-    result = aligned(x, promotion.dtype, rank)
-    if promotion.weak:
-        result.weak = True
-    return result
-
-
-def promoted(*operands: Operand, use: Use = "join") -> list[TensorVariable]:
-    """The operands in the one dtype that `promote` gives them."""
-    variables = [as_tensor_variable(x) for x in operands]
-    promotion = promote(variables, use)
-    return [converted(x, promotion) for x in variables]
-
-
-def floating(x: Operand) -> TensorVariable:
-    """`x` in a float dtype."""
-    return promoted(x, use="floating")[0]
-
-
-def keeping_weakness(function: Callable[[TensorVariable], TensorVariable]) -> Callable[[Operand], TensorVariable]:
-    """Lets a function of one float tensor take any operand, and keeps its own constants from fixing a weak dtype."""
-
-    @wraps(function)
-    def wrapper(x: Operand) -> TensorVariable:
-        tensor = floating(x)
-        return weak_like(function(tensor), tensor)
-
-    return wrapper
-
-
-def weak_like(result: TensorVariable, source: TensorVariable) -> TensorVariable:
-    """`result`, a new node, made weak unless it has its dtype from a `source` whose dtype was chosen."""
-    if result is not source and (source.weak or source.dtype != result.dtype):
-        result.weak = True
-    return result
 
 
 def axis_index(axis: Any, rank: int) -> int:
@@ -235,16 +87,6 @@ def axis_indices(axes: Any, rank: int) -> tuple[int, ...]:
     if len(set(indices)) != len(indices):
         raise ValueError(located(f"the axes {axes} hold a repeat"))
     return indices
-
-
-def as_size(x: Operand) -> TensorVariable:
-    """An integer scalar as the int64 that primitives take for lengths, starts and steps."""
-    if isinstance(x, int | np.integer):
-        return TensorConstant(np.array(x, "int64"))
-    x = as_tensor_variable(x)
-    if x.ndim or KINDS[x.dtype] == "f":
-        raise TypeError(located(f"a length or position must be an integer scalar, but {x} is of {x.type}"))
-    return x if x.dtype == "int64" else cast(x, "int64")
 
 
 def checked_size(x: Operand) -> TensorVariable:
@@ -280,14 +122,9 @@ def stacked_scalars(x: TensorVariable) -> list[TensorVariable] | None:
     return None
 
 
-def pattern_of(sizes: Sequence[TensorVariable]) -> Pattern:
-    """An axis broadcasts if its length is plainly 1."""
-    return tuple(size.known_value == 1 for size in sizes)
-
-
 def product(sizes: Sequence[TensorVariable]) -> TensorVariable:
     """The number of elements in a shape."""
-    return T.mul(*sizes) if sizes else as_size(1)
+    return reduce(operator.mul, sizes) if sizes else as_size(1)
 
 
 _KEEP_SIGN = {Elementwise(name) for name in ("add", "mul", "floordiv", "maximum", "minimum")} | {Cast("int64")}
@@ -308,6 +145,6 @@ def span(start: TensorVariable, stop: TensorVariable, step: TensorVariable) -> T
         raise ValueError(located("a step cannot be zero"))
     if known == 1:
         distance = stop if literal(start) == 0 else stop - start
-        return distance if never_negative(distance) else T.maximum(distance, 0)
-    length = T.maximum(-((start - stop) // step), 0)
-    return length if known else T.switch(T.eq(step, 0), -1, length)
+        return distance if never_negative(distance) else apply("maximum", distance, 0)
+    length = apply("maximum", -((start - stop) // step), 0)
+    return length if known else switch(eq(step, 0), -1, length)

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from ...runtime.values.origin import demanding, located
-from ..primitives import Extent, Gather, Iota, Scatter, TensorConstant
-from ..primitives.windows import cropped
+from ..primitives import Extent, Gather, Iota, Scatter
 from ..types import KINDS
 from ..variable import TensorVariable
 from .arithmetic import maximum, switch
+from .compaction import flatnonzero, unravel
 from .creation import ones, zeros
 from .joining import concatenate, stack
 from .operands import Operand, as_shape, as_size, as_tensor_variable, cast, extents, product
-from .running import cumsum
 from .shaping import flatten, positions, specify_shape, unbroadcast
 from .subscripts import subtensor, take, unwrapped
 
@@ -25,30 +22,12 @@ __all__ = [
 ]  # fmt: skip
 
 
-def flatnonzero(a: Operand) -> TensorVariable:
-    """Where the flattened tensor is not 0."""
-    if isinstance(a := as_tensor_variable(a), TensorConstant):
-        return unbroadcast(np.flatnonzero(a.data), 0)
-    found = unbroadcast(cast(flatten(a), "bool"), 0)
-    length = Extent(0)(found)
-    slots = switch(found, cumsum(found) - 1, length)  # a spare slot takes the others
-    return cropped(Scatter("set")(zeros(length + 1, "int64"), Iota()(length), slots), 0, 0, found.sum())
-
-
-def _digits(flat: TensorVariable, shape: list[TensorVariable]) -> tuple[TensorVariable, ...]:
-    digits = []
-    for extent in shape[:0:-1]:
-        digits.append(flat % extent)
-        flat = flat // extent
-    return (flat, *digits[::-1])
-
-
 def nonzero(a: Operand, return_matrix: bool = False) -> Any:
     """For each axis, the indices of the elements that are not 0; as a tuple, or as the rows of a matrix."""
     a = as_tensor_variable(a)
     if not a.ndim:
         raise ValueError(located("nonzero takes a tensor of at least one dimension"))
-    indices = _digits(flatnonzero(a), extents(a))
+    indices = unravel(flatnonzero(a), extents(a))
     return stack(indices) if return_matrix else indices
 
 
@@ -110,7 +89,7 @@ def _in_order(sizes: list[Any], order: str) -> list[Any]:
 def unravel_index(indices: Operand, dims: Operand, order: str = "C", ndim: int | None = None) -> Any:
     """For each axis of the shape `dims`, the index along it of these places in the flattened tensor."""
     shape = _in_order(as_shape(dims, ndim), order)
-    return tuple(_in_order(list(_digits(_in_range(indices, product(shape)), shape)), order))
+    return tuple(_in_order(list(unravel(_in_range(indices, product(shape)), shape)), order))
 
 
 def ravel_multi_index(multi_index: Operand, dims: Operand, mode: str = "raise", order: str = "C") -> TensorVariable:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from ...runtime.values.origin import located
-from ..primitives import Broadcast, Concatenate, Declare, Extent, Iota, Reshape, Shuffle
+from ..primitives import Broadcast, Concatenate, Extent, Iota, Reshape, Shuffle
+from ..primitives.views import broadcast, with_new_axes, with_pattern
 from ..variable import TensorVariable
 from .arithmetic import add, eq, switch
 from .operands import (
@@ -84,8 +85,7 @@ def expand_dims(x: Operand, axis: int | Sequence[int]) -> TensorVariable:
     """New axes that broadcast, at these places in the result."""
     x = as_tensor_variable(x)
     rank = x.ndim + (len(axis) if isinstance(axis, Sequence) else 1)
-    new, old = axis_indices(axis, rank), iter(range(x.ndim))
-    return dimshuffle(x, [None if place in new else next(old) for place in range(rank)])
+    return with_new_axes(x, axis_indices(axis, rank))
 
 
 def positions(x: TensorVariable, axis: int) -> TensorVariable:
@@ -119,7 +119,7 @@ def patternbroadcast(x: Operand, broadcastable: Sequence[Any]) -> TensorVariable
     x, pattern = as_tensor_variable(x), tuple(map(bool, broadcastable))
     if len(pattern) != x.ndim:
         raise ValueError(located(f"the pattern {pattern} does not fit the {x.ndim} dimensions of {x}"))
-    return x if pattern == x.broadcastable else Declare(pattern)(x)
+    return with_pattern(x, pattern)
 
 
 def _declare(x: Operand, axes: Sequence[int], broadcasts: bool) -> TensorVariable:
@@ -140,9 +140,7 @@ def unbroadcast(x: Operand, *axes: int) -> TensorVariable:
 
 def broadcast_to(x: Operand, shape: Operand) -> TensorVariable:
     """`x` stretched to `shape`, along new leading axes and those that are declared to broadcast."""
-    sizes = as_shape(shape)
-    x = padded(as_tensor_variable(x), len(sizes))
-    return Broadcast(pattern_of(sizes))(x, *sizes) if sizes else x
+    return broadcast(as_tensor_variable(x), as_shape(shape))
 
 
 def broadcast_arrays(*arrays: Operand) -> list[TensorVariable]:

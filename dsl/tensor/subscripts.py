@@ -9,12 +9,12 @@ import numpy as np
 
 from ...runtime.values.config import config
 from ...runtime.values.origin import demanding, located
-from .. import tensor as T
 from ..primitives import Broadcast, Concatenate, Extent, Gather, Identity, Scatter, Shuffle, Slice, Unslice
 from ..promotion import holds
 from ..types import KINDS
 from ..variable import TensorVariable
 from .arithmetic import maximum, minimum, switch
+from .compaction import flatnonzero, unravel
 from .creation import ones
 from .operands import (
     Operand,
@@ -121,7 +121,7 @@ def _without_masks(x: TensorVariable, key: Any) -> tuple[Any, ...]:
         if mask:
             with demanding("a mask must have the shape of the axes that it indexes"):
                 item = specify_shape(item, extents(x)[axis : axis + width])
-        items += T.nonzero(item) if mask else [item]
+        items += unravel(flatnonzero(item), extents(item)) if mask else [item]
         axis += spare if item is ... else width
     return tuple(items)
 
