@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from .arguments import In, Out, Param, signature
@@ -17,6 +17,7 @@ from .dsl.shared import SharedVariable, shared
 from .dsl.sparse import without_sparse
 from .dsl.variable import TensorVariable
 from .history import PlottingHistory
+from .runtime.executor import Chain, Executor
 from .runtime.function import NativeFunction
 from .runtime.identity import WeightIdentity
 from .runtime.training.subject import Fingerprint
@@ -27,9 +28,10 @@ from .runtime.values.origin import located
 from .runtime.values.storage import VariableStorage
 
 if TYPE_CHECKING:
+    from .distributed.averaging import Averaging
+    from .jit.executor import JitDevice, JitExecutor
     from .runtime.training.dataset import Feed
     from .runtime.training.validation import Plan
-    from .segments import Segment
 
 __all__ = ["Function", "In", "Out", "Param", "function", "to_device"]
 
@@ -100,34 +102,52 @@ def to_device(array: Any, device: str | None = None) -> Any:
     """A copy of `array` that stays on a device, by default `config.device`, for its functions to take."""
     if (device := config.device if device is None else device) == "cpu":
         return numbers(array, "to_device").copy()
-    from .devices import array_on, device_named
+    from .jit.cuda import array_on, device_named
 
     return array_on(device_named(device), array)
 
 
 def define(definition: Definition, device: str | None = None) -> Function:
-    from .segments import Segment  # here, so that a program that only builds graphs never loads LLVM
+    from .jit.executor import JitExecutor  # here, so that a program that only builds graphs never loads LLVM
 
+    device = config.device if device is None else device
+    jit, team = _jit_device(device), _team(definition.computation)
     title = f"function {definition.name!r}" if definition.name else "the function"
-    takes = signature(title, definition.inputs, definition.allow_downcast)
-    accepts = [parameter.accepts for parameter in takes.parameters]
-    make: Callable[..., Segment] = Segment
-    team = ProcessGroup()
-    if (device := config.device if device is None else device) != "cpu":
-        from .devices import DeviceSegment, device_named
-        from .runtime.cuda.dlpack import taking_device_arrays
-
-        make, takes = partial(DeviceSegment, device_named(device)), taking_device_arrays(takes, device_named(device))
-    if has_average(definition.computation):
+    takes = jit.signature(signature(title, definition.inputs, definition.allow_downcast))
+    executor: Executor
+    reporter: JitExecutor | Averaging
+    if team.size > 1:
         from .distributed.averaging import Averaging
+
+        reporter = Averaging(definition.computation, jit, definition.single)
+        executor = Chain(reporter.executors, reporter)
+    else:
+        accepts = [parameter.accepts for parameter in takes.parameters]
+        executor = reporter = JitExecutor(definition.computation, jit, definition.single, accepts)
+    made = Function.around(executor, takes, definition.keys, _labels(definition))
+    made.definition, made.device, made._team, made._reporter = definition, device, team, reporter
+    return made
+
+
+def _jit_device(name: str) -> JitDevice:
+    """Only the device in use is imported."""
+    if name == "cpu":
+        from .jit.cpu import CpuJit
+
+        return CpuJit()
+    from .jit.cuda import CudaJit
+
+    return CudaJit(name)
+
+
+def _team(computation: Computation) -> ProcessGroup:
+    """The processes that run a computation together."""
+    if has_average(computation):
         from .distributed.world import WORLD
 
         if WORLD.size > 1:
-            make, team = partial(Averaging, part=make), WORLD
-    caller = make(definition.computation, definition.single, accepts)
-    made = Function.around(caller, takes, definition.keys, _labels(definition))
-    made.definition, made.device, made._team = definition, device, team
-    return made
+            return WORLD
+    return ProcessGroup()
 
 
 def _labels(definition: Definition) -> list[str]:
@@ -142,7 +162,7 @@ class Function(NativeFunction):
 
     definition: Definition
     device: str
-    _caller: Segment
+    _reporter: JitExecutor | Averaging
     _history_type = PlottingHistory
 
     @property
@@ -156,26 +176,26 @@ class Function(NativeFunction):
     @property
     def compile_count(self) -> int:
         """How many programs it has needed so far, whether they were compiled or found in the cache."""
-        return self._caller.program_count
+        return self._executor.program_count
 
     @property
     def newest_shapes(self) -> list[tuple[int, ...]] | None:
         """The shapes of the arguments for which it last needed a program, if it has been called."""
-        return self._caller.newest_shapes
+        return self._reporter.newest_shapes
 
     @property
     def source(self) -> str:
         """The Numba text of the newest program or, before any call, of one for plausible shapes."""
-        return self._caller.describe("source", None)
+        return self._reporter.describe("source", None)
 
     def explain(self, *arguments: Any, **named: Any) -> str:
         """The kernels, and what each one fused, for these arguments or else for those of `source`."""
         given: list[Array] | None = self._signature.arrays(arguments, named) if arguments or named else None
-        return self._caller.describe("explain", given)
+        return self._reporter.describe("explain", given)
 
     def profile(self, *arguments: Any, seconds: float = 0.5, **named: Any) -> str:
         """Each kernel's time and GFLOP/s, from calls for `seconds`. They update copies, so the model stays as it is."""
-        from .profiling import profile
+        from .jit.profile import profile
 
         if has_average(self.computation):
             raise NotImplementedError(located("profile times functions that run in one process"))
@@ -233,7 +253,7 @@ class Function(NativeFunction):
         return identify([self]).identities
 
     def _find_cell(self, name: Any) -> VariableStorage:
-        is_used = isinstance(name, SharedVariable) and name.storage in self._caller.cells
+        is_used = isinstance(name, SharedVariable) and name.storage in self._executor.variables
         return name.storage if is_used else super()._find_cell(name)
 
     @cached_property
@@ -247,7 +267,7 @@ class Function(NativeFunction):
 
             split, parts = split_function(self, feeds)
             pairs = zip(parts, split.passes, strict=True)
-            passes = [Pass(part._caller, each.operands, each.rules) for part, each in pairs]
+            passes = [Pass(part._executor, each.operands, each.rules) for part, each in pairs]
             self._plans[tuple(feeds)] = Plan(split.method, passes, split.fixed_rows, split.addresses_rows)
         return self._plans[tuple(feeds)]
 

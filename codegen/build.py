@@ -56,3 +56,7 @@ class DataDependentSize(Exception):
     def __init__(self, node: TensorVariable) -> None:
         super().__init__(f"{node.origin}: a shape depends on the values in a tensor")
         self.node = node
+
+    def split(self) -> tuple[Computation, Computation]:
+        """A computation of the size, and one that does the rest, given that as a last argument."""
+        return self.computation.split({self.node: self.node}, keep_inputs=True)

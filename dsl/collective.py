@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ..runtime.values.origin import located
 from .computation import Computation
-from .graph import substitute, toposort
+from .graph import toposort
 from .primitives import Identity
 from .stability import stabilise
 from .types import KINDS
@@ -41,11 +41,8 @@ def cut_at_averages(whole: Computation) -> tuple[Computation, Computation, int]:
     # What depends on variables alone is cheaper to compute again than to pass.
     read = [*roots, *(each for node in late if not isinstance(node.op, Average) for each in node.inputs)]
     passed = [node for node in dict.fromkeys(read) if node in fed and node not in late]
-    given = {node: node.type(node.name) for node in (*averages, *passed)}
-    rest = substitute(roots, given)
-    updates = tuple((variable, value) for (variable, _), value in zip(whole.updates, rest[count:], strict=True))
-    first = Computation(whole.inputs, (*(node.inputs[0] for node in averages), *passed), ())
-    return first, Computation(tuple(given.values()), tuple(rest[:count]), updates), len(averages)
+    sources = {node: node.inputs[0] for node in averages} | {node: node for node in passed}
+    return *whole.with_roots(roots).split(sources, keep_inputs=False), len(averages)
 
 
 def _descendants(

@@ -43,6 +43,26 @@ class Computation:
         """The outputs, and then the updates' values."""
         return [*self.outputs, *(value for _, value in self.updates)]
 
+    def with_roots(
+        self, roots: Sequence[TensorVariable], inputs: Iterable[TensorVariable] | None = None
+    ) -> Computation:
+        """The same updated variables, with other `roots` and, if given, other inputs."""
+        count = len(self.outputs)
+        updates = tuple(zip((variable for variable, _ in self.updates), roots[count:], strict=True))
+        return Computation(tuple(self.inputs if inputs is None else inputs), tuple(roots[:count]), updates)
+
+    def split(
+        self, passed: Mapping[TensorVariable, TensorVariable], keep_inputs: bool
+    ) -> tuple[Computation, Computation]:
+        """A computation of the values of `passed`, which changes nothing, and one that does the rest.
+
+        The second takes a new input in place of each key of `passed`, after the old inputs if it keeps those.
+        """
+        given = {node: node.type(node.name) for node in passed}
+        inputs = (*(self.inputs if keep_inputs else ()), *given.values())
+        rest = self.with_roots(substitute(self.roots, given), inputs)
+        return Computation(self.inputs, tuple(passed.values()), ()), rest
+
 
 def prepare(
     inputs: Sequence[TensorVariable],

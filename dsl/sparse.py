@@ -94,9 +94,8 @@ def without_sparse(computation: Computation) -> tuple[Computation, list[list[Ten
         if isinstance(new[node], _Entries):
             raise SparseError(located(f"the result {node} is sparse. To write it out, use sparse.dense_from_sparse"))
         new[node].name = node.name or new[node].name
-    updates = tuple((variable, new[value]) for variable, value in computation.updates)
     inputs = [part for own in parts for part in own]
-    return Computation(tuple(inputs), tuple(new[node] for node in computation.outputs), updates), parts
+    return computation.with_roots([new[node] for node in computation.roots], inputs), parts
 
 
 def _parts(x: TensorVariable) -> list[TensorVariable]:

@@ -7,10 +7,9 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from .cpu.executor import Caller
+from .executor import Executor
 from .signature import Parameter, Signature
 from .training.history import BatchReport, EpochReport, History, Outputs
-from .training.subject import Fingerprint, Trainable
 from .training.team import ProcessGroup
 from .values.storage import VariableStorage
 
@@ -20,6 +19,7 @@ if TYPE_CHECKING:
     from .training.dataset import Feed
     from .training.schedules import Rule
     from .training.stream import Batches
+    from .training.subject import Fingerprint, Trainable
     from .training.validation import Plan
 
 
@@ -29,7 +29,7 @@ class NativeFunction(partial[Any]):
     With `keys`, the outputs come as a dict. `labels` name the outputs in the progress bar.
     """
 
-    _caller: Caller
+    _executor: Executor
     _signature: Signature
     _keys: Sequence[Hashable] | None
     labels: Sequence[str]
@@ -38,7 +38,7 @@ class NativeFunction(partial[Any]):
 
     @classmethod
     def around(
-        cls, caller: Caller, signature: Signature, keys: Sequence[Hashable] | None, labels: Sequence[str]
+        cls, executor: Executor, signature: Signature, keys: Sequence[Hashable] | None, labels: Sequence[str]
     ) -> Self:
         # These closures do not refer to the function, so it and its memory go as soon as the last user lets go.
         def converting(*positional: Any, **named: Any) -> Any:
@@ -46,16 +46,18 @@ class NativeFunction(partial[Any]):
                 positional, named = tuple(signature.match(positional, named)), {}
                 if (result := attempt(*positional)) is not None:
                     return result
-            return caller.call(signature.arrays(positional, named))
+            return executor.call(signature.arrays(positional, named))
 
-        attempt: Callable[..., Any] | None = caller.entrance(None)  # a device has no native entry
-        entry = caller.entrance(converting)
+        native = executor.native_entry
+        attempt = native.entry_point() if native else None
+        entry = native.entry_point(converting) if native else converting
 
         def keyed(*positional: Any, **named: Any) -> Any:
             return dict(zip(keys or (), entry(*positional, **named), strict=True))
 
         function = cls(entry if keys is None else keyed)
-        function._caller, function._signature, function._keys, function.labels = caller, signature, keys, labels
+        function._executor, function._signature = executor, signature
+        function._keys, function.labels = keys, labels
         return function
 
     def __get__(self, instance: object, owner: type | None = None) -> Self:
@@ -122,13 +124,15 @@ class NativeFunction(partial[Any]):
         return TrainingRun(self._subject(), data, named, judge and judge._subject(), held_out, options).train()
 
     def _subject(self) -> Trainable:
-        outputs = Outputs(self.labels, partial(_arrange, self._keys, self._caller.single))
+        from .training.subject import Trainable
+
+        outputs = Outputs(self.labels, partial(_arrange, self._keys, self._executor.single))
         hooks = self._named_cells, self._find_cell, self._draw_seed, self._history_type, self._identities
-        return Trainable(self._caller, self._signature, outputs, self._team, *hooks, self._plan, self._fingerprint)
+        return Trainable(self._executor, self._signature, outputs, self._team, *hooks, self._plan, self._fingerprint)
 
     def _named_cells(self) -> dict[str, VariableStorage]:
         """Its variables, under the names that weight files use."""
-        return {f"variable.{place}": cell for place, cell in enumerate(self._caller.cells, 1)}
+        return {f"variable.{place}": cell for place, cell in enumerate(self._executor.variables, 1)}
 
     def _identities(self) -> dict[str, WeightIdentity]:
         """What weight files record of its variables, by the same names."""

@@ -9,7 +9,7 @@ from ..codegen.cuda.backend import CudaBackend
 from ..codegen.cuda.ptx import ptx
 from ..runtime.cuda.program import CudaProgram, Feed, Feeding
 from ..runtime.cuda.snapshots import INSPECTORS
-from ..runtime.package.gpu_model import constant_file, kernel_file
+from ..runtime.package.cuda import constant_file, kernel_file
 from ..runtime.values.config import config
 from .description import constant_symbol
 from .programs import CompiledFunction, Maker, TargetCode

@@ -24,22 +24,23 @@ ESTIMATOR_MEMBERS = ("classes_", "feature_names_in_")
 RESERVED = (*METHODS, "Model", "ShapeError", "functions", "package", "target")
 # Beside all of the runtime. They import nothing but each other and NumPy.
 CARRIED_OF_DSL = ("types.py",)
-GPU_ONLY = ("runtime/package/gpu_model.py", "runtime/cuda/")
+GPU_ONLY = ("runtime/package/cuda.py", "runtime/cuda/")
 CHECKED_BY_HASH = 0b11  # bytecode that stays valid when the folder is copied
 
 INIT = '''\
 """A model compiled by forno {version}. It needs NumPy alone."""
 
-from ._forno.runtime.package import {module} as _model
+from ._forno.runtime.package.{module} import {kind} as _Package
+from ._forno.runtime.package.model import ModelState as _ModelState
 from ._forno.runtime.values.errors import ShapeError
 
 __all__ = {public}
 
 
-class Model(_model.Model):
+class Model(_ModelState):
     """Another state of the model, with functions of its own: `Model(weights=None, seed=None)`."""
 
-    package = _model.Package(__path__[0])
+    package = _Package(__path__[0])
 
 
 _state = Model()
@@ -75,7 +76,7 @@ FIT_OPTIONS = (
 
 def python_files(manifest: Manifest, for_gpu: bool) -> dict[str, bytes]:
     """With bytecode, so that the first import is quick even from a folder that cannot be written."""
-    files = {"__init__.py": _init(manifest, "gpu_model" if for_gpu else "model").encode()} | _carried(for_gpu)
+    files = {"__init__.py": _init(manifest, "cuda" if for_gpu else "cpu").encode()} | _carried(for_gpu)
     bytecode = {importlib.util.cache_from_source(name): _bytecode(name, source) for name, source in files.items()}
     bytecode = {name: content for name, content in bytecode.items() if is_bytecode(name)}
     return files | bytecode | {"__init__.pyi": _stub(manifest).encode(), "py.typed": b""}
@@ -85,9 +86,8 @@ def _init(manifest: Manifest, module: str) -> str:
     attributes = [*METHODS, *(each["identifier"] for each in manifest["functions"])]
     attributes += ESTIMATOR_MEMBERS if manifest["estimator"] else ()
     public = sorted({*attributes, *RESERVED} - {"package"})
-    return INIT.format(version=manifest["forno"], public=public, module=module) + "".join(
-        f"{x} = _state.{x}\n" for x in attributes
-    )
+    head = INIT.format(version=manifest["forno"], public=public, module=module, kind=f"{module.title()}Package")
+    return head + "".join(f"{x} = _state.{x}\n" for x in attributes)
 
 
 def _carried(for_gpu: bool) -> dict[str, bytes]:

@@ -19,7 +19,6 @@ from ..dsl.variable import TensorVariable
 from ..functions import Function
 from ..runtime.signature import Extents
 from ..runtime.values.errors import ShapeError
-from ..segments import cut
 
 Shapes = Mapping[str, Sequence[int | None]]  # by an input's name, or by "FUNCTION.PLACE" with places from 1
 Point = tuple[int, ...]  # a value for each of a family's free extents, and then for each of its integers
@@ -129,10 +128,7 @@ def _with_hints(computation: Computation, pinned: Sequence[Extents]) -> Computat
     fresh = {node: node.type(node.name) for node in computation.inputs}
     for (old, node), extents in zip(fresh.items(), pinned, strict=True):
         node.origin, node.tag.expected_shape = old.origin, extents
-    targets = [variable for variable, _ in computation.updates]
-    roots = substitute(computation.roots, fresh)
-    count = len(computation.outputs)
-    return Computation(tuple(fresh.values()), tuple(roots[:count]), tuple(zip(targets, roots[count:], strict=True)))
+    return computation.with_roots(substitute(computation.roots, fresh), fresh.values())
 
 
 def _stages(whole: Computation, integer: int) -> list[Computation]:
@@ -140,7 +136,7 @@ def _stages(whole: Computation, integer: int) -> list[Computation]:
     try:
         specialiser.specialise(_operands(specialiser, integer), PLAIN_CLASSES)
     except DataDependentSize as error:
-        sizer, rest = cut(error.computation, error.node)
+        sizer, rest = error.split()
         first = _stages(sizer, integer)
         return first + _stages(replace(rest, inputs=(*first[-1].inputs, rest.inputs[-1])), integer)
     return [whole]

@@ -12,7 +12,8 @@ from ..codegen.graph.shapes import FEW_ROWS_HINT
 from ..dsl.layers import Layer, count_params
 from ..dsl.shared import SharedVariable
 from ..functions import Function
-from ..loading import Loader
+from ..jit.cpu import CpuJit
+from ..jit.loader import Loader
 from ..runtime.values.memory import shown
 from ..weights import Variables
 
@@ -51,11 +52,11 @@ def _function(name: str, function: Function, family: Family, batch: int) -> Iter
         f"{each.label} {array.shape}" for each, array in zip(function.parameters, arguments, strict=False)
     )
     yield f"function {name!r}, for {shapes or 'no inputs'}"
-    scratch = 0
+    cpu, scratch = CpuJit(), 0
     for stage in family.stages:
-        loader, given = Loader(stage), arguments[: len(stage.inputs)]
+        loader, given = Loader(stage, cpu.backend), arguments[: len(stage.inputs)]
         yield loader.compiler.explain(given, loader.states()).rstrip()
-        scratch += loader(given, loader.cells).scratch_bytes(given, loader.cells) or 0
+        scratch += cpu.load(loader.build(given)).scratch_bytes(given, list(loader.variables)) or 0
     state = shown(sum(map(_bytes, function.get_shared())))
     yield f"memory for this call: {state} of variables, and {shown(scratch)} of scratch"
 

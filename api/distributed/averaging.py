@@ -1,9 +1,8 @@
-"""Calls of a function that averages across ranks: one segment, an exchange, and another segment."""
+"""A function that averages across ranks is a chain: one executor, an exchange, and another executor."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,56 +11,48 @@ from ..dsl.collective import cut_at_averages
 from ..dsl.computation import Computation
 from ..dsl.graph import Array, substitute, toposort
 from ..dsl.shared import SharedVariable
-from ..runtime.cpu.records import Accepts
-from ..runtime.training.snapshots import Snapshot
-from ..runtime.values.locks import ReadWriteLock
-from ..segments import Segment
+from ..jit.executor import JitDevice, JitExecutor, Report
+from ..runtime.executor import Executor
 from ..weights import is_random
 from .world import WORLD, Errand
 
 
-class Averaging(Segment):
-    """Only the second segment updates variables, so a step that fails on any rank changes nothing on all.
+class Averaging:
+    """The `Exchange` between two executors, on any device. What passes between them does so on the host.
 
-    `part` makes the segments, on any device. What passes between them does so on the host.
+    Only the second updates variables, so a step that fails on any rank changes nothing on all.
     """
 
-    def __init__(
-        self, computation: Computation, single: bool, accepts: Sequence[Accepts], part: Callable[..., Segment]
-    ) -> None:
-        super().__init__(computation, single, accepts)
+    def __init__(self, computation: Computation, device: JitDevice, single: bool) -> None:
         first, second, self._count = cut_at_averages(computation)
-        self._before, self._after = part(_with_own_noise(first), single=False), part(second, single)
+        self.executors = JitExecutor(_with_own_noise(first), device, single=False), JitExecutor(second, device, single)
         self._noise_key = np.random.SeedSequence(WORLD.rank).generate_state(2)
         self._aligned = False
 
-    @property
-    def program_count(self) -> int:
-        return self._before.program_count + self._after.program_count
-
-    def snapshot(self, purpose: str) -> Snapshot:
-        return self._after.snapshot(purpose)
-
-    def call(self, arguments: Sequence[Array]) -> Any:
-        return self.call_with_weight(arguments, 1)
-
-    def call_with_weight(self, arguments: Sequence[Array], weight: float) -> Any:
+    def begin(self, chain: Executor, arguments: Sequence[Array]) -> Sequence[Array]:
         if not self._aligned:
-            WORLD.align(self)
+            WORLD.align(chain)
             self._aligned = True
-        with ReadWriteLock(self._uses):
-            try:
-                values = self._before.call([*arguments, self._noise_key])
-            except Exception:
-                WORLD.report_failure()
-                raise
-            return self._after.call([*_averaged(values[: self._count], weight), *values[self._count :]])
+        return [*arguments, self._noise_key]
 
-    def describe(self, report: Literal["source", "explain"], arguments: Sequence[Array] | None) -> str:
-        if arguments is None:
-            return f"{self._before.describe(report, None)}\n{self._after.describe(report, None)}"
-        first = [*arguments, self._noise_key]
-        return f"{self._before.describe(report, first)}\n{self._after.describe(report, self._before.call(first))}"
+    def advance(self, executor: Executor, arguments: Sequence[Array], weight: float) -> Sequence[Array]:
+        try:
+            values = executor.call(arguments)
+        except Exception:
+            WORLD.report_failure()
+            raise
+        return [*_averaged(values[: self._count], weight), *values[self._count :]]
+
+    @property
+    def newest_shapes(self) -> list[tuple[int, ...]] | None:
+        shapes = self.executors[0].newest_shapes
+        return shapes and shapes[:-1]  # without the noise key
+
+    def describe(self, report: Report, arguments: Sequence[Array] | None) -> str:
+        """The reports on both executors. No other rank takes part."""
+        before, after = self.executors
+        first = None if arguments is None else [*arguments, self._noise_key]
+        return f"{before.describe(report, first)}\n{after.describe(report, first and before.call(first))}"
 
 
 def _with_own_noise(computation: Computation) -> Computation:

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from ..runtime.cpu.executor import Caller
 from ..runtime.cpu.pool import thread_count
+from ..runtime.executor import Executor
 from ..runtime.training.team import ProcessGroup
 from ..runtime.values.arrays import Array
 from ..runtime.values.storage import write_together
@@ -85,8 +85,8 @@ class World(ProcessGroup):
         self._ranks.Bcast(buffer)
         return bytes(buffer)
 
-    def align(self, caller: Caller) -> None:
-        values = {cell: cell.read(borrow=False) for cell in caller.cells}
+    def align(self, executor: Executor) -> None:
+        values = {storage: storage.read(borrow=False) for storage in executor.variables}
         for value in values.values():
             self.meet(Errand.BROADCAST, value.nbytes)
             self._ranks.Bcast(value.reshape(-1).view(np.uint8))

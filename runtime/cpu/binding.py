@@ -47,17 +47,17 @@ class Executable:
             frame[start : start + 1 + constant.ndim] = (address(constant), *constant.shape)
         return frame
 
-    def serves(self, arguments: Sequence[Array], cells: Sequence[VariableStorage]) -> bool:
-        """Whether it can run on these, once the cells that have no layout yet are given its own."""
-        for variable, cell in zip(self.program.variables, cells, strict=True):
-            if variable.layout and cell.layout and variable.layout != cell.layout:
+    def accepts(self, arguments: Sequence[Array], storages: Sequence[VariableStorage]) -> bool:
+        """Whether it can run on these, once the variables that have no layout yet are given its own."""
+        for variable, storage in zip(self.program.variables, storages, strict=True):
+            if variable.layout and storage.layout and variable.layout != storage.layout:
                 return False
-        return self.scratch_bytes(arguments, cells) is not None
+        return self.scratch_bytes(arguments, storages) is not None
 
-    def scratch_bytes(self, arguments: Sequence[Array], cells: Sequence[VariableStorage]) -> int | None:
-        """The size of the arena for a call on these, or None if it does not serve their shapes."""
+    def scratch_bytes(self, arguments: Sequence[Array], storages: Sequence[VariableStorage]) -> int | None:
+        """The size of the arena for a call on these, or None if it does not accept their shapes."""
         operands = [word for argument in arguments for word in (address(argument), *argument.shape)]
-        operands += [word for cell in cells for word in cell.words[StorageRecord.DATA :].tolist()]
+        operands += [word for storage in storages for word in storage.words[StorageRecord.DATA :].tolist()]
         frame = self.new_frame()
         frame[len(FrameField) : len(FrameField) + len(operands)] = operands
         return None if _Plan(self.plan)(address(frame)) else frame.item(FrameField.ARENA_BYTES)
@@ -66,17 +66,17 @@ class Executable:
 class Binding:
     """The owner of a `BindingRecord` record and of all that it points to."""
 
-    def __init__(self, executable: Executable, accepts: Sequence[Accepts], cells: Sequence[VariableStorage]) -> None:
+    def __init__(self, executable: Executable, accepts: Sequence[Accepts], storages: Sequence[VariableStorage]) -> None:
         program = executable.program
         frame = executable.new_frame()
         places = [address(frame) + 8 * start for start in program.operand_words[:-1]]
-        del places[len(accepts) + len(cells) : len(places) - len(program.results)]
+        del places[len(accepts) + len(storages) : len(places) - len(program.results)]
 
         slots = [_describe(operand) for operand in (*program.arguments, *program.variables, *program.results)]
         for slot, accepted in zip(slots, accepts, strict=False):
             slot[OperandRecord.ACCEPTS] = accepted
-        for slot, variable, cell in zip(slots[len(accepts) :], program.variables, cells, strict=False):
-            slot[OperandRecord.STATE], slot[OperandRecord.WRITTEN] = address(cell.words), variable.written
+        for slot, variable, storage in zip(slots[len(accepts) :], program.variables, storages, strict=False):
+            slot[OperandRecord.STATE], slot[OperandRecord.WRITTEN] = address(storage.words), variable.written
             slot[OperandRecord.LAYOUT] = layout_numbers[variable.layout] if variable.layout else ANY_LAYOUT
         slots.append({})
         places.append(address(frame) + 8 * FrameField.ARENA)
@@ -102,7 +102,7 @@ class Binding:
                 BindingRecord.ARENA: address(table[-1]),
             },
         )
-        self._kept = (executable, cells, frame, table, holders, on_fault)
+        self._kept = (executable, storages, frame, table, holders, on_fault)
 
 
 def _describe(operand: Operand) -> dict[OperandRecord, int]:

@@ -1,4 +1,4 @@
-"""Calls of one function: the native entry, and the Python path that makes ready what the entry refuses."""
+"""Calls of one function on the CPU: the native entry, and the Python path that makes ready what the entry refuses."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..executor import ProgramCache, Variables, updated_variables
 from ..values.arrays import Array, address
-from ..values.locks import Lockable, ReadWriteLock, preparing
+from ..values.locks import ReadWriteLock, preparing
 from ..values.memory import grant
-from ..values.records import READER, WRITER
 from ..values.storage import VariableStorage
 from .binding import Binding, Executable
 from .native import NativeDriver
@@ -22,148 +22,143 @@ if TYPE_CHECKING:
     from ..training.dataset import Dataset
     from ..training.snapshots import Snapshot
 
-Builder = Callable[[Sequence[Array], Sequence[VariableStorage]], Executable]
+FindExecutable = Callable[[Sequence[Array], Sequence[VariableStorage]], Executable]
 
 
-class Caller:
-    """Runs whichever of a function's programs serves the arguments, and asks `build` for one if none does.
-
-    `updated` says which cells the function changes. With `single`, its one output is returned bare, not in a list.
-    """
+class NativeEntry:
+    """A function as the native driver sees it. Its entry points run whichever bound program accepts a call."""
 
     def __init__(
-        self,
-        driver: NativeDriver,
-        build: Builder,
-        accepts: Sequence[Accepts],
-        cells: Sequence[VariableStorage],
-        updated: Sequence[bool],
-        output_count: int,
-        single: bool,
+        self, driver: NativeDriver, accepts: Sequence[Accepts], variables: Variables, output_count: int, single: bool
     ) -> None:
-        self.driver, self.output_count, self.single = driver, output_count, single
-        self.executables: list[Executable] = []
-        self._build, self._accepts, self._cells = build, accepts, cells
-        self._uses: dict[Lockable, int] = {
-            cell: WRITER if changes else READER for cell, changes in zip(cells, updated, strict=True)
-        }
-        uses = np.array([(address(cell.words), use) for cell, use in self._uses.items()], np.int64)
-        self._entry = record(
+        self._driver, self._accepts, self._storages = driver, accepts, list(variables)
+        uses = np.array([(address(storage.words), use) for storage, use in variables.items()], np.int64)
+        self._record = record(
             FunctionRecord,
             {
                 FunctionRecord.ARGUMENT_COUNT: len(accepts),
                 FunctionRecord.OUTPUT_COUNT: output_count,
                 FunctionRecord.SINGLE: single,
-                FunctionRecord.USE_COUNT: len(cells),
+                FunctionRecord.USE_COUNT: len(variables),
                 FunctionRecord.USES: address(uses),
             },
         )
         self._bindings: list[Binding] = []
-        self._kept = (self._entry, uses, cells, self._bindings)
-        self._attempt = self.entrance(None)
-        self._attempt_in_turn = self.entrance(None, claimed=True)
+        self._kept = (self._record, uses, self._storages, self._bindings)
 
-    def entrance(self, otherwise: Callable[..., Any] | None, claimed: bool = False) -> Callable[..., Any]:
-        """A builtin that makes the usual calls natively. The rest go to `otherwise`, or return None."""
-        return self._door(
-            {EntryPoint.OTHERWISE: id(otherwise) if otherwise else 0, EntryPoint.CLAIMED: claimed}, otherwise
-        )
+    def entry_point(
+        self, otherwise: Callable[..., Any] | None = None, locked: bool = False, stop: Array | None = None
+    ) -> Callable[..., Any]:
+        """A builtin that makes the usual calls natively. The rest go to `otherwise`, or return None.
 
-    def _door(self, fields: dict[EntryPoint, int], kept: object) -> Callable[..., Any]:
-        return self.driver.call.bind(
-            record(EntryPoint, fields | {EntryPoint.ENTRY: address(self._entry)}), (self._kept, kept)
-        )
-
-    @property
-    def cells(self) -> list[VariableStorage]:
-        return [cell for cell in self._uses if isinstance(cell, VariableStorage)]
-
-    @cached_property
-    def updated_cells(self) -> list[VariableStorage]:
-        return [cell for cell in self.cells if self._uses[cell] == WRITER]
+        `locked` says that its caller has locked the variables. It makes long calls only if it has a `stop` flag.
+        """
+        fields = {
+            EntryPoint.ENTRY: address(self._record),
+            EntryPoint.OTHERWISE: id(otherwise) if otherwise else 0,
+            EntryPoint.CLAIMED: locked,
+            EntryPoint.STOP: 0 if stop is None else address(stop),
+        }
+        return self._driver.call.bind(record(EntryPoint, fields), (self._kept, otherwise, stop))
 
     @cached_property
     def steps(self) -> Callable[..., Any]:
         """The native minibatch loop."""
-        return self.driver.steps.bind(self._entry, self._kept)
+        return self._driver.steps.bind(self._record, self._kept)
 
-    def snapshot(self, purpose: str) -> Snapshot:
-        """The values of the variables that it updates, kept where that costs least."""
-        from ..training.snapshots import Snapshot  # here, so that a package that only predicts starts sooner
+    def bind(self, executable: Executable) -> Executable:
+        """Give a program a frame, or one more, so that as many calls can run it at once."""
+        binding = Binding(executable, self._accepts, self._storages)
+        with preparing:
+            self._bindings.append(binding)
+            link = self._record[FunctionRecord.FIRST_BINDING :]
+            for each in self._bindings:
+                link[0] = address(each.words)
+                link = each.words[BindingRecord.NEXT :]
+        return executable
 
-        return Snapshot(self.updated_cells, purpose, self.driver)
 
-    def run_steps(self, data: Dataset, job: Array, order: Array, totals: Array) -> None:
-        """Make some of the steps that a `Job` asks for, or none if they need calls."""
-        if data.resident:
-            samples = data.samples(job.item(Job.ROWS), order.item(job.item(Job.POSITION)))
-            self.steps(job, order, totals, *samples, *data.arrays)
+class CpuExecutor:
+    """The `Executor` for CPUs. `accepts` says what the native entry may narrow each argument from."""
 
-    def call(self, arguments: Sequence[Array]) -> Any:
-        """Call the function on aligned, C-contiguous arrays of its inputs' dtypes and ranks."""
+    def __init__(
+        self,
+        driver: NativeDriver,
+        find_program: FindExecutable,
+        accepts: Sequence[Accepts],
+        variables: Variables,
+        output_count: int,
+        single: bool,
+    ) -> None:
+        self.variables, self.output_count, self.single = variables, output_count, single
+        self._driver, self._storages = driver, list(variables)
+        self._entry = entry = NativeEntry(driver, accepts, variables, output_count, single)
+        self.native_entry: NativeEntry | None = entry
+        self._programs = ProgramCache(find_program, entry.bind)
+        self._attempt, self._attempt_locked = entry.entry_point(), entry.entry_point(locked=True)
+
+    @property
+    def program_count(self) -> int:
+        return len(self._programs.loaded)
+
+    def call(self, arguments: Sequence[Array], weight: float = 1) -> Any:
         if (result := self._attempt(*arguments)) is not None:
             return result
-        with ReadWriteLock(self._uses):
+        with ReadWriteLock(self.variables):
             if not (results := self._run(arguments)):
                 with preparing:
                     executable = self._prepare(arguments)
                 while (results := self._run(arguments)) is False:
-                    self._bind(executable)
+                    self._entry.bind(executable)
                 if results is None:
                     raise RuntimeError("a fault in forno: the native entry refused arguments that were made for it")
         return results[0] if self.single else results[: self.output_count]
 
-    def call_with_weight(self, arguments: Sequence[Array], weight: float) -> Any:
-        """`weight` is this process's share in any average that the function takes across processes."""
-        return self.call(arguments)
+    def run_steps(self, data: Dataset, job: Array, order: Array, totals: Array) -> None:
+        if data.resident:
+            samples = data.samples(job.item(Job.ROWS), order.item(job.item(Job.POSITION)))
+            self._entry.steps(job, order, totals, *samples, *data.arrays)
+
+    def shuffle(self, order: Array, keys: Array) -> None:
+        self._driver.shuffle(order, keys)
+
+    def snapshot(self, purpose: str) -> Snapshot:
+        from ..training.snapshots import Snapshot  # here, so that a package that only predicts starts sooner
+
+        return Snapshot(updated_variables(self), purpose, self._driver)
 
     def _run(self, arguments: Sequence[Array]) -> Any:
-        """Under a claim: the results and `Program.replaced`, or False if frames are in use, or None if none serves."""
-        if (results := self._run_through(self._attempt_in_turn, arguments)) is not True:
+        """Under the lock: the results and `Program.replaced`, False if all frames are busy, or None if refused."""
+        if (results := self._run_through(self._attempt_locked, arguments)) is not True:
             return results
         from .interrupts import run_interruptibly  # here, so that a package whose calls are short starts sooner
 
         flag = np.zeros(1, np.int64)
-        stoppable = self._door({EntryPoint.CLAIMED: True, EntryPoint.STOP: address(flag)}, flag)
+        stoppable = self._entry.entry_point(locked=True, stop=flag)
         return run_interruptibly(partial(self._run_through, stoppable, arguments), partial(flag.fill, 1))
 
-    def _run_through(self, door: Callable[..., Any], arguments: Sequence[Array]) -> Any:
+    def _run_through(self, entry_point: Callable[..., Any], arguments: Sequence[Array]) -> Any:
         returned: list[Any] = []
         try:
             # Stored from C, so that a Ctrl-C that arrives during the run cannot lose half of the updates.
-            returned.extend(starmap(door, [arguments]))
+            returned.extend(starmap(entry_point, [arguments]))
             while type(returned[0]) is int:  # the bytes that the call needs, which exceed the allowance
                 grant(returned.pop(), "this call's results and scratch space")
-                returned.extend(starmap(door, [arguments]))
+                returned.extend(starmap(entry_point, [arguments]))
         finally:
             if returned and type(returned[0]) is list:
                 *values, replaced = returned[0][self.output_count :]
                 for number, value in zip(replaced or (), values, strict=True):
-                    self._cells[number].install(value, borrow=True)
+                    self._storages[number].install(value, borrow=True)
         return returned[0]
 
     def _prepare(self, arguments: Sequence[Array]) -> Executable:
-        """Find or build a program that serves the arguments, and lay the variables out for it."""
-        for cell in self._cells:
-            cell.recall()
-        executable = next((each for each in self.executables if each.serves(arguments, self._cells)), None)
-        if executable is None:
-            executable = self._build(arguments, self._cells)
-            if not executable.serves(arguments, self._cells):
-                shapes = [argument.shape for argument in arguments]
-                raise RuntimeError(f"a fault in forno: the program compiled for shapes {shapes} refuses them")
-            self._bind(executable)
-            self.executables.append(executable)
-        for variable, cell in zip(executable.program.variables, self._cells, strict=True):
+        """Find a program that accepts the arguments, and lay the variables out for it."""
+        for storage in self._storages:
+            storage.recall()
+        executable = self._programs.find(arguments, self._storages)
+        assert executable is not None
+        for variable, storage in zip(executable.program.variables, self._storages, strict=True):
             if variable.layout is not None:
-                cell.lay_out(variable.layout, variable.written)
+                storage.lay_out(variable.layout, variable.written)
         return executable
-
-    def _bind(self, executable: Executable) -> None:
-        binding = Binding(executable, self._accepts, self._cells)
-        with preparing:
-            self._bindings.append(binding)
-            link = self._entry[FunctionRecord.FIRST_BINDING :]
-            for each in self._bindings:
-                link[0] = address(each.words)
-                link = each.words[BindingRecord.NEXT :]

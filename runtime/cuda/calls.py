@@ -11,8 +11,8 @@ import numpy as np
 from ..values.arrays import Array
 from ..values.storage import VariableStorage
 from .dlpack import DeviceArray
-from .program import LaunchPlan, Span
-from .step import LoadedProgram, planned, sizing_values
+from .program import LaunchPlan, Span, planned, sizing_values
+from .step import LoadedProgram
 
 LARGEST_PINNED_RESULT = 1 << 16  # bytes; kernels write such a result straight into the host's memory
 
@@ -20,30 +20,30 @@ LARGEST_PINNED_RESULT = 1 << 16  # bytes; kernels write such a result straight i
 class Calls:
     """Remembers how the step was last arranged, since the next call is usually like it."""
 
-    def __init__(self, step: LoadedProgram, cells: Sequence[VariableStorage]) -> None:
+    def __init__(self, step: LoadedProgram, storages: Sequence[VariableStorage]) -> None:
         self.step, program = step, step.program
-        self._cells = cells
-        self._measured = [cell for cell, each in zip(cells, program.variables, strict=True) if each.layout is None]
+        self._storages = storages
+        self._measured = [x for x, each in zip(storages, program.variables, strict=True) if each.layout is None]
         self._variables: list[Span] = []
         self._key: list[Any] | None = None
         self._inputs: list[tuple[int, Span, Array | None]] = []
         self._results: list[tuple[Span, Array, bool]] = []
-        # Reading or replacing a variable on the host takes a claim.
-        self.needs_claim = bool(program.replaced) or any(each >= len(program.arguments) for each in program.sized_by)
+        # Reading or replacing a variable on the host takes a lock.
+        self.needs_lock = bool(program.replaced) or any(each >= len(program.arguments) for each in program.sized_by)
 
     def use(self, variables: list[Span]) -> None:
         self._key, self._variables = None, variables
 
     def run(self, arguments: Sequence[Array], values: Mapping[int, int] | None = None) -> list[Array] | None:
-        """The results, or None if the program does not serve these arguments. Only a claim gives `values`."""
+        """The results, or None if the program does not accept these arguments. Reading `values` takes a lock."""
         step, plan, spans = self.step, None, []
         step.settle()
         key: list[Any] = [(x.shape, x.span) if isinstance(x, DeviceArray) else x.shape for x in arguments]
         if self._measured or step.program.sized_by:
-            values = values or sizing_values(step.program, arguments, self._cells)
-            key += [values, *(cell.shape for cell in self._measured)]
+            values = values or sizing_values(step.program, arguments, self._storages)
+            key += [values, *(storage.shape for storage in self._measured)]
         if key != self._key:
-            if (plan := planned(step.program, arguments, self._cells, values)) is None:
+            if (plan := planned(step.program, arguments, self._storages, values)) is None:
                 return None
             spans = self._make_room(arguments, plan)
         for number, span, view in self._inputs:

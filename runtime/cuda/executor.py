@@ -3,68 +3,76 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ..cpu.executor import Caller
 from ..cpu.records import Job
+from ..executor import ProgramCache, Variables, updated_variables
 from ..training.dataset import Dataset, Feed
 from ..training.snapshots import Snapshot
 from ..values.arrays import Array
 from ..values.locks import ReadWriteLock, preparing
+from ..values.storage import VariableStorage
 from .calls import Calls
 from .device import Device
 from .dlpack import DeviceArray
 from .fit import Fitting, Supply
-from .program import CudaBuild, CudaProgram, Feeding, Span
+from .program import CudaBuild, CudaProgram, Feeding, Span, planned, sizing_values
 from .replica import on_device
 from .snapshots import DeviceSnapshot
-from .step import LoadedProgram, planned, sizing_values
+from .step import LoadedProgram
+
+if TYPE_CHECKING:
+    from ..cpu.executor import NativeEntry
 
 Runner = TypeVar("Runner", Calls, Fitting)
+
+FindBuild = Callable[[Feeding | None, Sequence[Array], Sequence[VariableStorage]], CudaBuild | None]
+"""Gives a program for calls or, with a `Feeding`, for the steps of `fit`. Only `fit` can do without one."""
 
 SNAPSHOT_SHARE = 1 / 8  # of the free memory, which may yet have to take the variables, their gradients and the data
 
 
-class DeviceCaller(Caller):
-    """A call claims its variables only to bring them to the device, and needs no claim until the host takes one back.
+class CudaExecutor:
+    """The `Executor` for GPUs. The order of the rows is made on the host, by `shuffle`.
 
-    A subclass sets `device`, and says where programs come from.
+    A call locks its variables only to bring them to the device, and needs no lock until the host takes one back.
     """
 
-    device: Device
-
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._calls: list[Calls] = []
-        self._fittings: defaultdict[Feeding, list[Fitting]] = defaultdict(list)
+    def __init__(
+        self,
+        device: Device,
+        find_program: FindBuild,
+        shuffle: Callable[[Array, Array], None],
+        variables: Variables,
+        output_count: int,
+        single: bool,
+    ) -> None:
+        self.variables, self.output_count, self.single = variables, output_count, single
+        self.native_entry: NativeEntry | None = None
+        self._device, self._find_program, self._shuffle = device, find_program, shuffle
+        self._storages = list(variables)
+        self.calls = self._cache(None, partial(Calls, storages=self._storages))
+        self.fittings: dict[Feeding, ProgramCache[CudaBuild, Fitting]] = {}
         self._supplies: WeakKeyDictionary[Dataset, Supply] = WeakKeyDictionary()
         self._newest: Calls | None = None
         self._changes = -1  # the device's count when the newest program's variables were in place
 
-    def compiled(self, arguments: Sequence[Array], feeding: Feeding | None) -> CudaBuild | None:
-        """A program that serves the arguments: for calls, or with `feeding` for `fit`, which can do without."""
-        raise NotImplementedError
-
     @property
-    def step_count(self) -> int:
-        return len(self._calls) + sum(map(len, self._fittings.values()))
+    def program_count(self) -> int:
+        return len(self.calls.loaded) + sum(len(each.loaded) for each in self.fittings.values())
 
-    def entrance(self, otherwise: Any, claimed: bool = False) -> Callable[..., Any]:
-        """There is no native entry."""
-        return otherwise  # type: ignore[no-any-return]
-
-    def call(self, arguments: Sequence[Array]) -> Any:
-        with self.device:
-            calls = self._newest if self._changes == self.device.changes else None
+    def call(self, arguments: Sequence[Array], weight: float = 1) -> Any:
+        with self._device:
+            calls = self._newest if self._changes == self._device.changes else None
             results = calls.run(arguments) if calls else None
         if results is None:
-            with ReadWriteLock(self._uses), preparing:
-                results = self._call_in_turn(arguments)
+            with ReadWriteLock(self.variables), preparing:
+                results = self._call_locked(arguments)
         return results[0] if self.single else results[: self.output_count]
 
     def run_steps(self, data: Dataset, job: Array, order: Array, totals: Array) -> None:
@@ -72,57 +80,58 @@ class DeviceCaller(Caller):
             return
         feeding = Feeding(tuple(data.feeds), bool(job[Job.WATCHED]))
         samples = [_outline(*each, job.item(Job.ROWS)) for each in zip(data.sources, data.feeds, strict=True)]
-        with ReadWriteLock(self._uses), preparing:
-            fitting = self._find(self._fittings[feeding], Fitting, samples, feeding)
-            if fitting and fitting.can_run and (plan := planned(fitting.step.program, samples, self._cells)):
-                with self.device:
-                    variables = self._variables(fitting.step.program)
+        with ReadWriteLock(self.variables), preparing:
+            if feeding not in self.fittings:
+                self.fittings[feeding] = self._cache(feeding, Fitting)
+            fitting = self.fittings[feeding].find(samples, self._storages)
+            if fitting and fitting.can_run and (plan := planned(fitting.step.program, samples, self._storages)):
+                with self._device:
+                    variables = self._spans(fitting.step.program)
                     if data not in self._supplies:
-                        self._supplies[data] = Supply(self.device, data)
+                        self._supplies[data] = Supply(self._device, data)
                     fitting.run(plan, self._supplies[data], variables, job, order, totals)
 
-    def snapshot(self, purpose: str) -> Snapshot:
-        size = sum(math.prod(cell.shape) * cell.dtype.itemsize for cell in self.updated_cells)
-        with self.device:
-            has_room = size <= SNAPSHOT_SHARE * self.device.free_bytes()
-        return DeviceSnapshot(self.device, self.updated_cells) if has_room else Snapshot(self.updated_cells, purpose)
+    def shuffle(self, order: Array, keys: Array) -> None:
+        self._shuffle(order, keys)
 
-    def _call_in_turn(self, arguments: Sequence[Array]) -> list[Array]:
-        calls = self._find(self._calls, lambda step: Calls(step, self._cells), arguments, None)
+    def snapshot(self, purpose: str) -> Snapshot:
+        updated = updated_variables(self)
+        size = sum(math.prod(storage.shape) * storage.dtype.itemsize for storage in updated)
+        with self._device:
+            has_room = size <= SNAPSHOT_SHARE * self._device.free_bytes()
+        return DeviceSnapshot(self._device, updated) if has_room else Snapshot(updated, purpose)
+
+    def _cache(
+        self, feeding: Feeding | None, runner: Callable[[LoadedProgram], Runner]
+    ) -> ProgramCache[CudaBuild, Runner]:
+        device = self._device  # with no reference to the executor, whose memory then goes without the collector
+
+        def load(build: CudaBuild) -> Runner:
+            with device:
+                return runner(LoadedProgram(device, build))
+
+        return ProgramCache(partial(self._find_program, feeding), load)
+
+    def _call_locked(self, arguments: Sequence[Array]) -> list[Array]:
+        calls = self.calls.find(arguments, self._storages)
         assert calls is not None
-        values = sizing_values(calls.step.program, arguments, self._cells)
-        with self.device:
+        values = sizing_values(calls.step.program, arguments, self._storages)
+        with self._device:
             self._newest = None
-            calls.use(self._variables(calls.step.program))
-            self._newest, self._changes = None if calls.needs_claim else calls, self.device.changes
+            calls.use(self._spans(calls.step.program))
+            self._newest, self._changes = None if calls.needs_lock else calls, self._device.changes
             results = calls.run(arguments, values)
         assert results is not None
         for number, value in zip(calls.step.program.replaced, results[self.output_count :], strict=True):
-            self._cells[number].install(value, borrow=True)
+            self._storages[number].install(value, borrow=True)
         return results
 
-    def _find(
-        self,
-        known: list[Runner],
-        new: Callable[[LoadedProgram], Runner],
-        arguments: Sequence[Array],
-        feeding: Feeding | None,
-    ) -> Runner | None:
-        for runner in known:
-            if planned(runner.step.program, arguments, self._cells):
-                return runner
-        if (compiled := self.compiled(arguments, feeding)) is None:
-            return None
-        if not planned(compiled.program, arguments, self._cells):
-            shapes = [argument.shape for argument in arguments]
-            raise RuntimeError(f"a fault in forno: the program compiled for shapes {shapes} refuses them")
-        with self.device:
-            known.append(new(LoadedProgram(self.device, compiled)))
-        return known[-1]
-
-    def _variables(self, program: CudaProgram) -> list[Span]:
-        pairs = zip(self._cells, program.variables, strict=True)
-        return [on_device(cell, self.device, each.written) if each.layout else Span(0, 0) for cell, each in pairs]
+    def _spans(self, program: CudaProgram) -> list[Span]:
+        """Where the variables lie on the device."""
+        return [
+            on_device(storage, self._device, variable.written) if variable.layout else Span(0, 0)
+            for storage, variable in zip(self._storages, program.variables, strict=True)
+        ]
 
 
 def _outline(source: Any, feed: Feed, rows: int) -> Any:

@@ -71,7 +71,7 @@ class Fitting:
 
     @property
     def can_run(self) -> bool:
-        """Whether one plan serves step after step, and the host has no part in any."""
+        """Whether one plan does for step after step, and the host has no part in any."""
         program = self.step.program
         assert program.feeding is not None
         moving = [

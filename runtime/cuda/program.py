@@ -1,7 +1,7 @@
 """The description of a program for a GPU: kernels, and the Python text that says how a call launches them.
 
 That text defines `plan(shapes, values)`, which takes the shape of each argument and variable, and the values of the
-integer scalars in `CudaProgram.sized_by`. It returns None if the program does not serve them, and else a `LaunchPlan`.
+integer scalars in `CudaProgram.sized_by`. It returns None if the program does not accept them, and else a `LaunchPlan`.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from .. import program as plain
 from ..training.dataset import Feed as Feed
 from ..values.arrays import Array
+from ..values.storage import VariableStorage
 
 ENTRY = "kernel"  # the name of the one function in a kernel's text, and in its module
 ALIGNMENT = 16  # bytes: kernels count on it for every buffer
@@ -112,10 +113,31 @@ def _planner(text: str) -> Planner:
     return planner
 
 
-@dataclass(frozen=True)
+def sizing_values(
+    program: CudaProgram, arguments: Sequence[Array], storages: Sequence[VariableStorage]
+) -> dict[int, int]:
+    """The integer scalars that shapes depend on. Reading a variable takes it back from the device."""
+    count = len(arguments)
+    return {n: int(arguments[n] if n < count else storages[n - count].contents.array) for n in program.sized_by}
+
+
+def planned(
+    program: CudaProgram,
+    arguments: Sequence[Array],
+    storages: Sequence[VariableStorage],
+    values: Mapping[int, int] | None = None,
+) -> LaunchPlan | None:
+    shapes = [each.shape for each in arguments] + [each.shape for each in storages]
+    return program.planner(shapes, sizing_values(program, arguments, storages) if values is None else values)
+
+
+@dataclass(frozen=True, eq=False)
 class CudaBuild:
     """A program, with the constants and messages of one graph."""
 
     program: CudaProgram
     constants: tuple[Array, ...]
     checks: tuple[str, ...]
+
+    def accepts(self, arguments: Sequence[Array], storages: Sequence[VariableStorage]) -> bool:
+        return planned(self.program, arguments, storages) is not None

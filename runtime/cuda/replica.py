@@ -34,10 +34,10 @@ class DeviceReplica:
             self.device.upload(self.memory.address, np.asarray(array, order="C"))
 
 
-def on_device(cell: VariableStorage, device: Device, written: bool) -> Span:
-    """Where a program finds the cell's value, until `device.changes` next moves. The caller holds a claim."""
-    known = cell.replica
+def on_device(storage: VariableStorage, device: Device, written: bool) -> Span:
+    """Where a program finds the variable's value, until `device.changes` next moves. The caller holds its lock."""
+    known = storage.replica
     replica = known if isinstance(known, DeviceReplica) and known.device is device else DeviceReplica(device)
-    cell.replicate(replica, written)
+    storage.replicate(replica, written)
     assert replica.memory is not None
     return replica.memory.span()

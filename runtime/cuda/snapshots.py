@@ -32,42 +32,44 @@ FINDING_WORDS = 6  # for each variable: a fault and a report, both aligned
 
 
 class DeviceSnapshot(Snapshot):
-    def __init__(self, device: Device, cells: Sequence[VariableStorage]) -> None:
-        self._device, self._cells = device, cells
+    def __init__(self, device: Device, storages: Sequence[VariableStorage]) -> None:
+        self._device, self._storages = device, storages
         self._kept: dict[VariableStorage, DeviceArray] = {}
         self._inspection = Recording(device)
         with device:
-            self._findings = device.allocate(8 * FINDING_WORDS * len(cells))
+            self._findings = device.allocate(8 * FINDING_WORDS * len(storages))
         self.take()
 
     def take(self) -> None:
         device = self._device
-        with ReadWriteLock(dict.fromkeys(self._cells, READER)), preparing, device:
-            for cell in self._cells:
-                live = on_device(cell, device, written=False)
-                if cell not in self._kept or self._kept[cell].shape != cell.shape:
+        with ReadWriteLock(dict.fromkeys(self._storages, READER)), preparing, device:
+            for storage in self._storages:
+                live = on_device(storage, device, written=False)
+                if storage not in self._kept or self._kept[storage].shape != storage.shape:
                     memory = device.allocate(live.size)
-                    self._kept[cell] = DeviceArray(device, memory.address, cell.shape, cell.dtype, memory)
-                device.copy(self._kept[cell].address, live)
+                    self._kept[storage] = DeviceArray(device, memory.address, storage.shape, storage.dtype, memory)
+                device.copy(self._kept[storage].address, live)
 
     def restore(self) -> None:
-        with ReadWriteLock(dict.fromkeys(self._cells, WRITER)):
-            adopt_together({cell: cell.prepared(np.asarray(copy), borrow=True) for cell, copy in self._kept.items()})
+        with ReadWriteLock(dict.fromkeys(self._storages, WRITER)):
+            adopt_together(
+                {storage: storage.prepared(np.asarray(copy), borrow=True) for storage, copy in self._kept.items()}
+            )
 
     def first_non_finite(self) -> VariableStorage | None:
-        device, findings = self._device, np.zeros((len(self._cells), FINDING_WORDS), np.int64)
-        with ReadWriteLock(dict.fromkeys(self._cells, READER)), preparing, device:
+        device, findings = self._device, np.zeros((len(self._storages), FINDING_WORDS), np.int64)
+        with ReadWriteLock(dict.fromkeys(self._storages, READER)), preparing, device:
             device.upload(self._findings.address, findings)
             self._inspection.record(
-                [self._launch(*each) for each in enumerate(self._cells) if each[1].dtype.kind == "f"]
+                [self._launch(*each) for each in enumerate(self._storages) if each[1].dtype.kind == "f"]
             )
             self._inspection.start()
             device.download(findings, self._findings.address)
-        return next((cell for cell, fault in zip(self._cells, findings[:, 0], strict=True) if fault), None)
+        return next((storage for storage, fault in zip(self._storages, findings[:, 0], strict=True) if fault), None)
 
-    def _launch(self, number: int, cell: VariableStorage) -> Launch:
-        live, copy = on_device(cell, self._device, written=False), self._kept[cell]
-        start, count = self._findings.address + 8 * FINDING_WORDS * number, live.size // cell.dtype.itemsize
+    def _launch(self, number: int, storage: VariableStorage) -> Launch:
+        live, copy = on_device(storage, self._device, written=False), self._kept[storage]
+        start, count = self._findings.address + 8 * FINDING_WORDS * number, live.size // storage.dtype.itemsize
         spans = live, copy.span, Span(start, 8), Span(start + ALIGNMENT, 8 * len(Report))
-        counts = count, count if copy.shape == cell.shape else 0
-        return Launch(INSPECTORS[cell.dtype.name], max(-(-count // THREADS), 1), (*spans, *counts))
+        counts = count, count if copy.shape == storage.shape else 0
+        return Launch(INSPECTORS[storage.dtype.name], max(-(-count // THREADS), 1), (*spans, *counts))

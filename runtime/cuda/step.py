@@ -3,35 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ..values.arrays import Array
 from ..values.faults import index_fault
-from ..values.storage import VariableStorage
 from .device import Device, Memory
-from .program import HALTED, CudaBuild, CudaProgram, Launch, LaunchPlan, Report, Shape, Span
+from .program import HALTED, CudaBuild, Launch, LaunchPlan, Report, Shape, Span
 from .recording import Recording
 
 MOST_LAUNCHES = 8192  # in one graph
-
-
-def sizing_values(program: CudaProgram, arguments: Sequence[Array], cells: Sequence[VariableStorage]) -> dict[int, int]:
-    """The integer scalars that shapes depend on. Reading a variable takes it back from the device."""
-    count = len(arguments)
-    return {n: int(arguments[n] if n < count else cells[n - count].contents.array) for n in program.sized_by}
-
-
-def planned(
-    program: CudaProgram,
-    arguments: Sequence[Array],
-    cells: Sequence[VariableStorage],
-    values: Mapping[int, int] | None = None,
-) -> LaunchPlan | None:
-    shapes = [each.shape for each in arguments] + [each.shape for each in cells]
-    return program.planner(shapes, sizing_values(program, arguments, cells) if values is None else values)
 
 
 class LoadedProgram:

@@ -6,12 +6,14 @@ import hashlib
 import json
 import os
 from collections.abc import Sequence
-from typing import Any, NotRequired, TypedDict
+from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
 
 from ..identity import WeightIdentity
 from ..program import Operand, Program, Variable
-from ..training.subject import Fingerprint
 from ..values.layout import Layout
+
+if TYPE_CHECKING:
+    from ..training.subject import Fingerprint
 
 MANIFEST, WEIGHTS = "manifest.json", "weights.safetensors"
 FORMAT = 1
@@ -67,7 +69,7 @@ class FunctionEntry(TypedDict):
     name: str
     identifier: str  # the name as Python can spell it
     symbol: str  # and as C can
-    takes: str  # the shapes that it serves, in words
+    takes: str  # the shapes that it accepts, in words
     free: list[str]  # the names of its free extents
     inputs: list[InputEntry]
     outputs: list[OutputEntry]

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import ctypes
 import itertools
-import math
 import operator
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
@@ -15,97 +14,69 @@ import numpy as np
 
 from ...dsl.types import TensorType
 from .. import weights as files
-from ..cpu.binding import Executable
-from ..cpu.executor import Caller
-from ..cpu.native import NativeDriver
-from ..cpu.pool import pool, thread_count
 from ..cpu.records import Accepts
+from ..executor import Chain, Executor, SizeExchange, Variables, variables_of
 from ..files import Filename, read_whole
 from ..function import NativeFunction
 from ..identity import WeightIdentity
 from ..parameters import parameter
 from ..signature import Signature
-from ..training.subject import Fingerprint
 from ..values.arrays import Array
 from ..values.convert import convert
 from ..values.errors import ShapeError
-from ..values.locks import ReadWriteLock
 from ..values.memory import require
 from ..values.origin import located
 from ..values.storage import VariableStorage, read_together, write_together
-from .estimator import members
 from .manifest import (
     WEIGHTS,
     FunctionEntry,
-    Manifest,
-    ProgramEntry,
     StageEntry,
-    TensorEntry,
     digest,
     identities_in,
-    program_of,
     read_manifest,
 )
 
 if TYPE_CHECKING:
     from ..training.dataset import Feed
+    from ..training.subject import Fingerprint
     from ..training.validation import Plan
 
 WORD = (1 << 64) - 1
 GOLDEN = 0x9E3779B97F4A7C15
-MOST_REBUILDS = 1000  # that one process can follow
+
+Operands = tuple[Variables, int, bool]  # an executor's `variables`, `output_count` and `single`
 
 
-class Package:
-    """A package's folder, with its library loaded."""
+class Package(ABC):
+    """A package's folder. A subclass loads the programs for one kind of device, and sets `target`."""
+
+    target: str
 
     def __init__(self, folder: str) -> None:
         self.folder = os.path.abspath(folder)
         self.manifest, self.states = read_manifest(folder), itertools.count()
-        prefix, targets = self.manifest["prefix"], " or ".join(self.manifest["targets"])
-        read_checked(folder, self.manifest, f"lib{prefix}.so")  # the system's loader would run a damaged one, or crash
-        # A path that was loaded before a rebuild gives the old library, but another spelling of it gives the new one.
-        for dots in range(MOST_REBUILDS):
-            try:
-                library = ctypes.CDLL(f"{self.folder}{'/.' * dots}/lib{prefix}.so")
-            except OSError as error:
-                raise ImportError(f"cannot load the library of {folder}, built for {targets}: {error}") from None
-            self._address = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)((f"{prefix}_address", library))
-            if self.address("build_" + self.manifest["build"]):
-                break
-        else:
-            raise ImportError(f"the library and the manifest of {folder} are from different builds; compile it again")
-        target = ctypes.CFUNCTYPE(ctypes.c_char_p)((f"{prefix}_target", library))()
-        if target is None:
-            raise ImportError(f"{folder} is built for {targets}, which this CPU (or FORNO_CPU) rules out")
-        self.target: str = target.decode()
-        self.driver = NativeDriver(lambda part: self.address)
 
-    def address(self, symbol: str) -> int:
-        return int(self._address(symbol.encode()))
+    @abstractmethod
+    def executor(
+        self, function: FunctionEntry, stage: StageEntry, accepts: Sequence[Accepts], operands: Operands
+    ) -> Executor:
+        """An executor that finds its programs among those of a function's stage."""
 
-    def executable(self, entry: ProgramEntry, threads: int) -> Executable:
-        program = program_of(entry)
-        plan, run = self.address(program.name + "_plan"), self.address(program.name + "_run")
-        constants, checks = tuple(map(self._constant, entry["constants"])), tuple(entry["checks"])
-        return Executable(program, plan, run, constants, checks, threads, self.driver.parallel, pool(threads), self)
+    def signature(self, signature: Signature) -> Signature:
+        """How a function takes its arguments on this kind of device."""
+        return signature
 
-    def _constant(self, entry: TensorEntry) -> Array:
-        memory = ctypes.c_char * (math.prod(entry["shape"]) * np.dtype(entry["dtype"]).itemsize)
-        return np.ndarray(entry["shape"], entry["dtype"], memoryview(memory.from_address(self.address(entry["name"]))))
-
-
-def read_checked(folder: str, manifest: Manifest, name: str) -> bytes:
-    """The content of a file of code, which must be as the build wrote it."""
-    try:
-        content = read_whole(path := os.path.join(folder, name))
-    except OSError as error:
-        raise ImportError(f"cannot read {path}: {error.strerror}; copy or compile it again") from None
-    if digest(content) != manifest["files"].get(name):
-        raise ImportError(
-            f"{path} is damaged, or it and the manifest are from different builds; copy or compile it again"
-        )
-    return content
+    def read_checked(self, name: str) -> bytes:
+        """The content of a file of code, which must be as the build wrote it."""
+        try:
+            content = read_whole(path := os.path.join(self.folder, name))
+        except OSError as error:
+            raise ImportError(f"cannot read {path}: {error.strerror}; copy or compile it again") from None
+        if digest(content) != self.manifest["files"].get(name):
+            raise ImportError(
+                f"{path} is damaged, or it and the manifest are from different builds; copy or compile it again"
+            )
+        return content
 
 
 class Seeds:
@@ -128,24 +99,24 @@ def mixed(bits: Any) -> Any:
     return bits ^ bits >> 31
 
 
-class Function(NativeFunction):
+class PackageFunction(NativeFunction):
     """A function of a compiled package."""
 
     _seeds: Seeds
-    _cells: Mapping[str, VariableStorage]  # all of the model's
+    _storages: Mapping[str, VariableStorage]  # all of the model's
     _all_identities: Mapping[str, WeightIdentity]
     _entry: FunctionEntry
-    _passes: Sequence[Function]
+    _passes: Sequence[PackageFunction]
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError("a compiled package's function cannot be pickled; use save_weights and load_weights")
 
-    def _named_cells(self) -> dict[str, VariableStorage]:
-        return {name: cell for name, cell in self._cells.items() if cell in self._caller.cells}
+    def _named_storages(self) -> dict[str, VariableStorage]:
+        return {name: storage for name, storage in self._storages.items() if storage in self._executor.variables}
 
     def _identities(self) -> dict[str, WeightIdentity]:
         # A package's checkpoints have always used the names of the whole model.
-        own = {name: self._all_identities[name] for name in self._named_cells()}
+        own = {name: self._all_identities[name] for name in self._named_storages()}
         return {name: each._replace(by_position_alone=each.by_position) for name, each in own.items()}
 
     def _plan(self, feeds: Sequence[Feed]) -> Plan:
@@ -156,18 +127,18 @@ class Function(NativeFunction):
             return Plan("mean" if Feed.ROW in feeds else "whole")
         split = self._entry["split"]
         pairs = zip(self._passes, split["passes"], strict=True)
-        passes = [Pass(function._caller, each["operands"], each["rules"]) for function, each in pairs]
+        passes = [Pass(function._executor, each["operands"], each["rules"]) for function, each in pairs]
         return Plan(split["method"], passes, split["fixed_rows"], split["addresses_rows"])
 
     def _fingerprint(self) -> tuple[Fingerprint, Sequence[VariableStorage]]:
-        cells = list(self._cells.values())
-        return self._entry["fingerprint"], [cells[number] for number in self._entry["numbered"]]
+        storages = list(self._storages.values())
+        return self._entry["fingerprint"], [storages[number] for number in self._entry["numbered"]]
 
     def _draw_seed(self) -> int:
         return self._seeds.draw()
 
 
-class Model:
+class ModelState:
     """One state of the model, with the functions that share it. `weights` is a file, by default the package's own."""
 
     package: Package
@@ -177,13 +148,15 @@ class Model:
         self._identities = identities_in(self.package.manifest)
         values = self._read(os.path.join(self.package.folder, WEIGHTS) if weights is None else weights)
         require(sum(value.nbytes for value in values.values()), "the model's variables")
-        self._cells = {name: VariableStorage(value.copy()) for name, value in values.items()}
+        self._storages = {name: VariableStorage(value.copy()) for name, value in values.items()}
         self._seeds = Seeds()
-        self.functions: dict[str, Function] = {}
+        self.functions: dict[str, PackageFunction] = {}
         for entry in self.package.manifest["functions"]:
             self.functions[entry["name"]] = function = self._function(entry)
             setattr(self, entry["identifier"], function)
         if estimator := self.package.manifest["estimator"]:
+            from .estimator import members  # here, so that other packages start sooner
+
             vars(self).update(members(estimator, self.functions))
         if seed is not None:
             self.seed(seed)
@@ -193,7 +166,7 @@ class Model:
 
     def get_weights(self) -> dict[str, Array]:
         """A copy of every variable, the optimiser's and the random streams' included."""
-        return read_together(self._cells)
+        return read_together(self._storages)
 
     def set_weights(self, values: Mapping[str, Any]) -> None:
         """Set some variables by name. If any value does not fit, none is set."""
@@ -202,7 +175,7 @@ class Model:
             if name not in self._variables:
                 raise ValueError(f"there is no variable {name!r}; the variables are {list(self._variables)}")
             dtype, shape = self._variables[name]["dtype"], self._variables[name]["shape"]
-            arrays[self._cells[name]] = convert(value, TensorType(dtype, [False] * len(shape), extents=shape), name)
+            arrays[self._storages[name]] = convert(value, TensorType(dtype, [False] * len(shape), extents=shape), name)
         write_together(arrays)
 
     def save_weights(self, path: Filename) -> None:
@@ -226,54 +199,34 @@ class Model:
         models = {name: (each["dtype"], tuple(each["shape"])) for name, each in self._variables.items()}
         return files.read(path, models, self._identities)
 
-    def _function(self, entry: FunctionEntry) -> Function:
+    def _function(self, entry: FunctionEntry) -> PackageFunction:
         parameters = []
         for place, each in enumerate(entry["inputs"], 1):
             type = TensorType(each["dtype"], [extent == 1 for extent in each["extents"]], extents=each["extents"])
             default = each["default"] and np.array(each["default"][0], each["dtype"]).reshape(each["default"][1])
             rules = default, each["allow_downcast"], each["strict"], each["sparse"]
             parameters.append(parameter(type, each["name"], place, *rules))
-        accepts = [each.accepts for each in parameters]
-        stages = [
-            self._stage(entry, stage, accepts + [Accepts.NOTHING] * number)
-            for number, stage in enumerate(entry["stages"])
-        ]
-        caller = stages[0] if len(stages) == 1 else self._stages(stages, accepts)
+        executor = self._executor(entry, [each.accepts for each in parameters])
         labels = [each["label"] for each in entry["outputs"]]
-        signature = self._signature(Signature(f"function {entry['name']!r}", parameters))
-        function = Function.around(caller, signature, entry["keys"], labels)
-        function._seeds, function._cells, function._all_identities = self._seeds, self._cells, self._identities
+        signature = self.package.signature(Signature(f"function {entry['name']!r}", parameters))
+        function = PackageFunction.around(executor, signature, entry["keys"], labels)
+        function._seeds, function._storages, function._all_identities = self._seeds, self._storages, self._identities
         function._entry = entry
         passes = entry["split"]["passes"] if "split" in entry else []
         function._passes = [self._function(each["function"]) for each in passes]
         return function
 
-    def _stage(self, function: FunctionEntry, stage: StageEntry, accepts: Sequence[Accepts]) -> Caller:
-        package, threads = self.package, thread_count()
-
-        def find(arguments: Sequence[Array], cells: Sequence[VariableStorage]) -> Executable:
-            for entry in stage["programs"][package.target]:
-                if (executable := package.executable(entry, threads)).serves(arguments, cells):
-                    return executable
-            raise refusal(function, arguments)
-
-        return Caller(package.driver, find, accepts, *self._stage_operands(function, stage))
-
-    def _stage_operands(
-        self, function: FunctionEntry, stage: StageEntry
-    ) -> tuple[list[VariableStorage], list[bool], int, bool]:
-        cells = list(self._cells.values())
-        outputs = (len(function["outputs"]), function["single"]) if stage is function["stages"][-1] else (1, True)
-        return [cells[number] for number in stage["variables"]], stage["updated"], *outputs
-
-    def _stages(self, stages: Sequence[Caller], accepts: Sequence[Accepts]) -> Caller:
-        return Stages(stages, accepts)
-
-    def _signature(self, signature: Signature) -> Signature:
-        return signature
+    def _executor(self, function: FunctionEntry, accepts: Sequence[Accepts]) -> Executor:
+        storages, executors = list(self._storages.values()), list[Executor]()
+        for stage in function["stages"]:
+            variables = variables_of((storages[number] for number in stage["variables"]), stage["updated"])
+            outputs = (len(function["outputs"]), function["single"]) if stage is function["stages"][-1] else (1, True)
+            executors.append(self.package.executor(function, stage, accepts, (variables, *outputs)))
+            accepts = [*accepts, Accepts.NOTHING]  # for the size that this stage computes
+        return executors[0] if len(executors) == 1 else Chain(executors, SizeExchange())
 
 
-_models: WeakSet[Model] = WeakSet()
+_models: WeakSet[ModelState] = WeakSet()
 
 
 def _restart_unseeded() -> None:
@@ -288,21 +241,4 @@ os.register_at_fork(after_in_child=_restart_unseeded)
 
 def refusal(function: FunctionEntry, arguments: Sequence[Array]) -> ShapeError:
     given = ", ".join(str(each.shape if each.ndim else each) for each in arguments)
-    return ShapeError(located(f"{function['takes']}, but got {given or 'variables that it does not serve'}"))
-
-
-class Stages(Caller):
-    """A function that must compute some sizes before it can compute its outputs. It has no program of its own."""
-
-    def __init__(self, stages: Sequence[Caller], accepts: Sequence[Accepts]) -> None:
-        *self._sizers, self._last = stages
-        last = self._last
-        super().__init__(last.driver, last._build, accepts, [], [], last.output_count, last.single)
-        self._uses = {cell: use for stage in stages for cell, use in stage._uses.items()}
-
-    def call(self, arguments: Sequence[Array]) -> Any:
-        values = list(arguments)
-        with ReadWriteLock(self._uses):
-            for sizer in self._sizers:
-                values.append(sizer.call(values))
-            return self._last.call(values)
+    return ShapeError(located(f"{function['takes']}, but got {given or 'variables that it does not accept'}"))

@@ -9,8 +9,8 @@ from itertools import islice
 
 import numpy as np
 
-from ..cpu.executor import Caller
 from ..cpu.records import Job
+from ..executor import Executor
 from ..values.arrays import Array
 from .dataset import Dataset
 from .stream import Stream
@@ -22,10 +22,10 @@ TURN_NANOSECONDS = 50_000_000  # how often Python gets to move the progress bar 
 class Epoch(ABC):
     """Its counts are those of the whole team."""
 
-    def __init__(self, caller: Caller, team: ProcessGroup) -> None:
-        self._caller, self._team = caller, team
+    def __init__(self, executor: Executor, team: ProcessGroup) -> None:
+        self._executor, self._team = executor, team
         self.steps = self.rows = 0
-        self.totals = np.zeros(caller.output_count)
+        self.totals = np.zeros(executor.output_count)
         self.latest: list[float] = []  # the means of the last step that Python made
 
     @property
@@ -52,8 +52,8 @@ class Epoch(ABC):
 
     def _call(self, arguments: Sequence[Array], rows: int) -> None:
         """A rank that has no rows of its own takes part with a stand-in, which counts as 0."""
-        result = self._caller.call_with_weight(arguments, rows)
-        means = [mean_of(output) for output in ([result] if self._caller.single else result)]
+        result = self._executor.call(arguments, rows)
+        means = [mean_of(output) for output in ([result] if self._executor.single else result)]
         sums = self._team.total(np.array([*(rows * mean if rows else 0.0 for mean in means), rows], np.float64))
         self.totals += sums[:-1]
         self.steps, self.rows = self.steps + 1, self.rows + int(sums[-1])
@@ -67,15 +67,15 @@ class RowEpoch(Epoch):
     """
 
     def __init__(
-        self, caller: Caller, team: ProcessGroup, data: Dataset, keys: tuple[int, int] | None, watched: bool
+        self, executor: Executor, team: ProcessGroup, data: Dataset, keys: tuple[int, int] | None, watched: bool
     ) -> None:
-        super().__init__(caller, team)
+        super().__init__(executor, team)
         self._data, self._watched, self._shuffled = data, watched, keys is not None
         if keys is None:
             self._order = np.arange(data.rows)
         else:
             self._order = np.empty(data.rows, np.int64)
-            caller.driver.shuffle(self._order, np.array(keys, np.uint64))
+            executor.shuffle(self._order, np.array(keys, np.uint64))
 
     @property
     def fraction(self) -> float:
@@ -96,7 +96,7 @@ class RowEpoch(Epoch):
             stop = data.rows if most is None else min(data.rows, start + most * data.batch_size)
             size = min(data.batch_size, stop - start)
             job = np.array((start, stop, size, self._shuffled, self._watched, TURN_NANOSECONDS))
-            self._caller.run_steps(data, job, self._order, self.totals)
+            self._executor.run_steps(data, job, self._order, self.totals)
             self.rows = job.item(Job.POSITION)
             self.steps += (self.rows - start) // size
         # A call makes the step that the native loop would not: it compiles, waits its turn, or raises a fault.
@@ -106,8 +106,8 @@ class RowEpoch(Epoch):
 class StreamEpoch(Epoch):
     """The ranks take the batches in turn."""
 
-    def __init__(self, caller: Caller, team: ProcessGroup, stream: Stream, number: int) -> None:
-        super().__init__(caller, team)
+    def __init__(self, executor: Executor, team: ProcessGroup, stream: Stream, number: int) -> None:
+        super().__init__(executor, team)
         self._stream, self._number, self._batches = stream, number, stream.of_epoch(number)
         self._count = stream.length
 

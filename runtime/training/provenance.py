@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..executor import updated_variables
 from ..values.arrays import Array
 from ..values.storage import VariableStorage
 from .checkpoints import Place, Saved
@@ -43,7 +44,9 @@ class Provenance:
         sources = {"training": data}
         if validation:
             judge, sources["validation"] = validation.function, validation.data
-            self._starts["validation"] = _Start("validation", judge, validation.data, (), function.caller.cells)
+            self._starts["validation"] = _Start(
+                "validation", judge, validation.data, (), list(function.executor.variables)
+            )
         self._streams = {role: source for role, source in sources.items() if isinstance(source, Stream)}
         for stream in self._streams.values():
             stream.keep_checksums(schedule.arguments.values())
@@ -109,7 +112,7 @@ class Provenance:
         """Such a file has no starting values, so a scalar that differs may be a callback's work."""
         if isinstance(self._data, Dataset) and saved.place.fingerprint not in (None, self._data.sample_checksum()):
             yield "the training data differs"
-        exempt = {*self._function.caller.updated_cells, *self._scheduled_cells}
+        exempt = {*updated_variables(self._function.executor), *self._scheduled_cells}
         for cell, value in saved.values.items():
             if cell not in exempt and (cell.shape or not has_callbacks) and not holds(cell, value):
                 yield f"the variable {self._names[cell]!r} had other values"
@@ -137,7 +140,7 @@ class _Start:
         fingerprint, self._cells = function.fingerprint()
         # Weights may start anywhere, as they do when a script has no seed.
         settings = {self._cells[place] for place in fingerprint["settings"] if not self._cells[place].changed}
-        unchecked = {*function.caller.updated_cells} - settings | {*exempt}
+        unchecked = {*updated_variables(function.executor)} - settings | {*exempt}
         variables = [None if cell in unchecked else summary(cell.read(borrow=False)) for cell in self._cells]
         arrays = None
         if isinstance(data, Dataset):

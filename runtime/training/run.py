@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from ..executor import updated_variables
 from ..values.arrays import Array
 from ..values.memory import require
 from ..values.storage import VariableStorage, adopt_together, read_together, write_together
@@ -40,7 +41,7 @@ class TrainingRun:
         options: Options,
     ) -> None:
         self._function, self._options, self._team = function, options, function.team
-        self._updated = function.caller.updated_cells
+        self._updated = updated_variables(function.executor)
         self._schedule = Schedule(options.schedule or {}, function.signature.inputs, function.find_cell)
         if twice := [name for name in named if name in self._schedule.arguments]:
             raise TypeError(f"fit got both a value and a schedule for {twice[0]!r}")
@@ -100,7 +101,7 @@ class TrainingRun:
             self._validation.check()
         if saved:
             self._accept(saved)
-        self._team.align(self._function.caller)
+        self._team.align(self._function.executor)
         if options.shuffle and isinstance(self._data, Dataset):
             seed = self._function.draw_seed() if options.seed is None else options.seed % SEED_LIMIT
             self._seed = int.from_bytes(self._team.lead(seed.to_bytes(8)))
@@ -135,7 +136,8 @@ class TrainingRun:
         if self._safe:
             self._safe.take()
         elif options.guard and self._updated:
-            self._safe = self._function.caller.snapshot("the guard's copy of the variables, which guard=False spares,")
+            purpose = "the guard's copy of the variables, which guard=False spares,"
+            self._safe = self._function.executor.snapshot(purpose)
         if number == len(resumed.figures) and (self._checkpoint or (self._watch and not self._best)):
             # Now, and not after an epoch that may take hours.
             size = sum(math.prod(cell.shape) * cell.dtype.itemsize for cell in self._updated)
@@ -176,9 +178,10 @@ class TrainingRun:
     def _epoch(self, number: int) -> Epoch:
         function, options = self._function, self._options
         if isinstance(self._data, Stream):
-            return StreamEpoch(function.caller, self._team, self._data, number)
+            return StreamEpoch(function.executor, self._team, self._data, number)
         keys = (self._seed, number) if options.shuffle else None
-        return RowEpoch(function.caller, self._team, self._data, keys, options.guard and bool(function.outputs.labels))
+        watched = options.guard and bool(function.outputs.labels)
+        return RowEpoch(function.executor, self._team, self._data, keys, watched)
 
     def _record(self, figures: list[float]) -> bool:
         """Add an epoch to the history, and say whether it is early stopping's best."""
@@ -235,7 +238,7 @@ def _training_data(
 
 
 def _validation_data(function: Trainable, data: Sequence[Any], options: Options) -> Dataset | Stream:
-    if function.caller.updated_cells:
+    if updated_variables(function.executor):
         raise ValueError(
             "the validation function has updates, so it would learn from the held-out data or draw noise. "
             "Compile one with no updates, from get_output(network, deterministic=True)"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 
-from ..cpu.executor import Caller
+from ..executor import Executor
 from ..identity import WeightIdentity
 from ..signature import Signature
 from ..values.storage import VariableStorage
@@ -27,7 +27,7 @@ class Fingerprint(TypedDict):
 
 
 class Trainable(NamedTuple):
-    caller: Caller
+    executor: Executor
     signature: Signature
     outputs: Outputs
     team: ProcessGroup

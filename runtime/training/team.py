@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..cpu.executor import Caller
+from ..executor import Executor
 from ..values.arrays import Array
 
 
@@ -25,5 +25,5 @@ class ProcessGroup:
         """What the first rank gave."""
         return content
 
-    def align(self, caller: Caller) -> None:
+    def align(self, executor: Executor) -> None:
         """Give a function's variables the first rank's values."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ..cpu.executor import Caller
+from ..executor import Executor
 from ..signature import Parameter
 from ..values.arrays import Array
 from ..values.sparse import HEIGHT, PART_COUNT, ROWS
@@ -27,7 +27,7 @@ PENDING_BATCHES, PENDING_BYTES = 256, 1 << 20  # results wait to be combined, wh
 class Pass(NamedTuple):
     """`operands` are the places of its inputs among a batch's arguments, followed by the earlier passes' totals."""
 
-    caller: Caller
+    executor: Executor
     operands: Sequence[int]
     rules: Sequence[tuple[str, int]]  # how each output combines over batches, and the axis of a "join"
 
@@ -71,42 +71,42 @@ class Validation:
         """Make one call, so that data of the wrong shape is refused now and not after an epoch."""
         if not isinstance(data := self.data, Dataset):
             return
-        caller, arguments = self.function.caller, data.span(0, data.batch_size)
+        executor, arguments = self.function.executor, data.span(0, data.batch_size)
         if self._plan.passes:
             first = self._plan.passes[0]
-            caller, arguments = first.caller, [arguments[place] for place in first.operands]
+            executor, arguments = first.executor, [arguments[place] for place in first.operands]
         if self._plan.method != "whole":
             try:
-                caller.call(arguments)
+                executor.call(arguments)
                 return
             except ValueError:  # the graph may fix the number of rows, as a stored weight for each of them does
                 if Feed.ROW in self._feeds:
                     raise
-        self.function.caller.call(data.span(0, data.rows))
+        self.function.executor.call(data.span(0, data.rows))
         self._plan = Plan("whole")
 
     def figures(self, number: int) -> list[float]:
         """The mean of each output's elements on the whole set, after the epoch with this number, from 0."""
-        caller = self.function.caller
+        executor = self.function.executor
         if self._plan.method == "mean":
             return self._means(number)
         if self._plan.method == "whole":
-            result = caller.call(self._all_rows(number))
-            return [mean_of(output) for output in ([result] if caller.single else result)]
+            result = executor.call(self._all_rows(number))
+            return [mean_of(output) for output in ([result] if executor.single else result)]
         *passes, last = self._plan.passes
         totals: list[Array] = []
         for each in passes:
             totals += self._totals(each, totals, number)
         first = len(self.function.signature.parameters)
-        return [mean_of(output) for output in last.caller.call([totals[place - first] for place in last.operands])]
+        return [mean_of(output) for output in last.executor.call([totals[place - first] for place in last.operands])]
 
     def _means(self, number: int) -> list[float]:
-        caller = self.function.caller
+        executor = self.function.executor
         epoch: Epoch
         if isinstance(self.data, Stream):
-            epoch = StreamEpoch(caller, self._team, self.data, number)
+            epoch = StreamEpoch(executor, self._team, self.data, number)
         else:
-            epoch = RowEpoch(caller, self._team, self.data, None, False)
+            epoch = RowEpoch(executor, self._team, self.data, None, False)
         while epoch.advance(None):
             pass
         return epoch.means
@@ -127,7 +127,7 @@ class Validation:
         parts = [_Parts(*rule) for rule in step.rules]
         for arguments in self._batches(number, self._team.rank, self._team.size):
             arguments += earlier
-            results = step.caller.call([arguments[place] for place in step.operands])
+            results = step.executor.call([arguments[place] for place in step.operands])
             for each, result in zip(parts, results, strict=True):
                 each.add(np.asarray(result))
         ranks = self._team.gather(parts)

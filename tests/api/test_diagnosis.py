@@ -4,8 +4,9 @@ import numpy as np
 
 import forno
 import forno.tensor as T
-from forno import layers, loading, updates
+from forno import layers, updates
 from forno.codegen import cache
+from forno.jit import cpu
 
 
 def test_the_first_bad_node_is_named_with_its_layer_and_nothing_changes():
@@ -58,7 +59,7 @@ def test_the_log_says_why_the_cache_missed(tmp_path, monkeypatch, caplog):
             monkeypatch.setenv(name, str(value))
         x = T.TensorType("int16", [False, False])()
         forno.function([x], operation(x), device=device)(np.zeros(shape, "int16"))
-        loading._library.cache_clear()  # as in a new process
+        cpu._library.cache_clear()  # as in a new process
         return "".join(record.getMessage().partition("because ")[2] for record in caplog.records)
 
     assert reason(FORNO_CACHE_DIR=tmp_path, FORNO_NUM_THREADS=1) == "the cache holds no earlier program from this line"

@@ -14,9 +14,9 @@ import numpy as np
 import pytest
 
 import forno
-from forno import devices
 from forno.aot import build as building
 from forno.codegen.target import host_families
+from forno.jit import cuda
 
 ROOT = Path(__file__).resolve().parents[2]
 RUN_ELSEWHERE = {"layers", "scan", "tensors"}  # with the tests of their subjects
@@ -103,7 +103,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def run(page):
-    devices._gpu = lambda _: devices._emulator()
+    cuda._gpu = lambda _: cuda._emulator()
     if "avx2" in host_families():
         building.TARGETS["x86_64"] = host_families()[:1]  # a third of the work
     sys.path.insert(0, "")

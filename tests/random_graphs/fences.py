@@ -15,11 +15,11 @@ from unittest import mock
 
 import numpy as np
 
-from forno import loading
 from forno.codegen import compiler
 from forno.codegen.cpu import plan
 from forno.codegen.cpu.host import guards as sizing
 from forno.codegen.passes import memory
+from forno.jit import cpu
 from forno.runtime.program import FrameField
 from forno.runtime.values.layout import Layout
 from forno.runtime.values.storage import _matching_views, unpack
@@ -35,7 +35,7 @@ _Run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 def fenced():
     """Applies to the programs that are built inside, none of which enters the cache."""
     glues, errors = {}, []
-    lay_out, executable = sizing._lay_out, loading.Executable
+    lay_out, executable = sizing._lay_out, cpu.Executable
 
     def lay_out_in_frame(code, name, arena):
         """Every slot's offset becomes a word of the frame, where it can be changed, and so does its size."""
@@ -68,7 +68,7 @@ def fenced():
     with (
         mock.patch.object(sizing, "_lay_out", lay_out_in_frame),
         mock.patch.object(plan, "plan_arena", unshared),
-        mock.patch.object(loading, "Executable", wrapped),
+        mock.patch.object(cpu, "Executable", wrapped),
         mock.patch.object(compiler, "cache", no_cache),
     ):
         try:

@@ -11,9 +11,10 @@ from forno.codegen.llvm.builder import DOUBLE, FLOAT, INT32, WORD
 from forno.codegen.llvm.machine import Library, object_code
 from forno.codegen.target import host_target
 from forno.runtime.cpu.binding import Executable
-from forno.runtime.cpu.executor import Caller
+from forno.runtime.cpu.executor import CpuExecutor
 from forno.runtime.cpu.pool import pool
 from forno.runtime.cpu.records import Accepts
+from forno.runtime.executor import variables_of
 from forno.runtime.function import NativeFunction
 from forno.runtime.program import FrameField, Operand, Program, Variable
 from forno.runtime.signature import Parameter, Signature
@@ -73,8 +74,8 @@ def diary(keys=None):
         return Parameter(name, repr(name), np.dtype(operand.dtype), (None,) * operand.rank, default, accepts, convert)
 
     parameters = map(parameter, ["x", "labels", "scale"], ARGUMENTS, [None, None, np.array(1, np.float32)])
-    caller = Caller(DRIVER, lambda *_: executable, [accepts] * 3, [cell], [True], 2, single=False)
-    function = NativeFunction.around(caller, Signature("diary", list(parameters)), keys, ["sums", "rows"])
+    executor = CpuExecutor(DRIVER, lambda *_: executable, [accepts] * 3, variables_of([cell], [True]), 2, single=False)
+    function = NativeFunction.around(executor, Signature("diary", list(parameters)), keys, ["sums", "rows"])
     function.converted = converted
     function.seen = lambda: (page := cell.read(False))[1 : 1 + page[0]].tolist()
     return function

@@ -11,7 +11,7 @@ from forno.codegen.llvm.builder import DOUBLE, INT32
 from forno.codegen.llvm.machine import Library, object_code
 from forno.codegen.target import host_target
 from forno.runtime.cpu.binding import Executable
-from forno.runtime.cpu.executor import Caller
+from forno.runtime.cpu.executor import CpuExecutor
 from forno.runtime.cpu.pool import pool
 from forno.runtime.cpu.records import Accepts
 from forno.runtime.program import FrameField, Operand, Program
@@ -57,5 +57,5 @@ def census(threads):
     library = _census_library()
     plan, run = library.address("forno_plan"), library.address("forno_run")
     executable = Executable(CENSUS, plan, run, (), (), threads, DRIVER.parallel, pool(threads), library)
-    caller = Caller(DRIVER, lambda *_: executable, [Accepts.NOTHING] * 2, [], [], 3, single=False)
-    return lambda naps, tiny=1.0: caller.call([np.asarray(naps, np.int64), np.array(tiny)])
+    executor = CpuExecutor(DRIVER, lambda *_: executable, [Accepts.NOTHING] * 2, {}, 3, single=False)
+    return lambda naps, tiny=1.0: executor.call([np.asarray(naps, np.int64), np.array(tiny)])

@@ -92,7 +92,7 @@ def test_a_schedule_gives_the_reference_result(name, device):
 @pytest.mark.parametrize("name", CASES)
 def test_kernels_assemble_without_spills(name, architecture):
     function, _, values = built(name, "cuda-emulator")
-    for kernel in function._caller.compiled(list(values.values()), None).program.kernels:
+    for kernel in function._executor.loader.build(list(values.values())).code.program.kernels:
         text = ptx(kernel, architecture)
         code, log = cubin(text, architecture)
         assert code.startswith(b"\x7fELF")

@@ -70,6 +70,7 @@ def test_the_gradient_of_filters_is_summed_in_runs_that_spill_no_registers(monke
     np.testing.assert_array_equal(
         function(*arguments), gradient.eval(dict(zip((images, slopes), arguments, strict=True)))
     )
-    [kernel] = (each for each in function._caller.compiled(arguments, None).program.kernels if "run1" in each.source)
+    program = function._executor.loader.build(arguments).code.program
+    [kernel] = (each for each in program.kernels if "run1" in each.source)
     log = cubin(ptx(kernel, "sm_90"), "sm_90")[1]
     assert re.findall(r"(\d+) bytes spill stores", log) == ["0"]

@@ -108,9 +108,9 @@ def test_a_function_is_freed_without_the_collector():
         function = diary()
         function(X, LABELS)
         function.fit(X, LABELS, progress=False)
-        caller = weakref.ref(function._caller)
+        executor = weakref.ref(function._executor)
         del function
-        assert caller() is None
+        assert executor() is None
     finally:
         gc.enable()
 

@@ -41,7 +41,7 @@ def test_a_package_trains_as_the_cpu_does(folder, monkeypatch, real):
     package, twin = imported(folder, monkeypatch, None if real else MockDriver()), Classifier("cpu")
     assert_close(package.train(*data(4)), twin.train(*data(4)))
     assert_close(list(package.train.fit(*data(12), **OPTIONS)), list(twin.train.fit(*data(12), **OPTIONS)))
-    assert sum(map(len, package.train._caller._fittings.values())) == 1
+    assert sum(len(each.loaded) for each in package.train._executor.fittings.values()) == 1
     assert any(
         np.allclose(each, twin.params[0].get_value(), atol=1e-6)
         for each in package.get_weights().values()

@@ -4,7 +4,7 @@ from functools import cache
 
 import pytest
 
-from forno import devices
+from forno.jit import cuda
 from forno.runtime.cuda import driver
 from tests.support.cuda.mock_driver import MockDriver, has_gpu
 
@@ -24,6 +24,6 @@ def mock(monkeypatch):
     """Makes "cuda" a new GPU behind a mock driver."""
     made = MockDriver()
     monkeypatch.setattr(driver, "_load", lambda: made)
-    monkeypatch.setattr(devices, "_gpu", cache(devices._gpu.__wrapped__))
+    monkeypatch.setattr(cuda, "_gpu", cache(cuda._gpu.__wrapped__))
     yield made
     assert not made.complaints, made.complaints[0]
