@@ -110,13 +110,29 @@ class Check(Expression):
 
 @dataclass(frozen=True, eq=False)
 class Reduction(Expression):
-    """A reduction over the nest's inner loops: sum, prod, max, min, or dot, the sum of two operands' products."""
+    """A reduction over the nest's inner loops: sum, prod, max, min, or dot, the sum of two operands' products.
+
+    `dtype` is that of the accumulator. A dot's operands may be narrower, and are then widened in registers.
+    """
 
     kind: str
+
+    @property
+    def combining_kind(self) -> str:
+        """The reduction that combines partial results of this one."""
+        return "sum" if self.kind == "dot" else self.kind
+
+    @property
+    def widens(self) -> bool:
+        return any(operand.dtype != self.dtype for operand in self.operands)
 
 
 def load(access: Access) -> Load:
     return Load(access.buffer.dtype, (), access)
+
+
+def cast(value: Expression, dtype: str) -> Expression:
+    return value if value.dtype == dtype else Apply(dtype, (value,), "cast")
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections import ChainMap, Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..ir.index import Atom, Loop, Quotient, Size, Symbol, collect, leaves, print_size, terms
-from ..ir.loops import Access, Apply, Buffer, IndirectIndex, Number, Reduction
+from ..ir.loops import Access, Apply, Buffer, Check, Expression, IndirectIndex, Load, Number, Reduction, Store
 from .names import COMBINERS, INFIX, intrinsic_name
 
 LONGEST_FLOAT32_SUM = 512  # terms in one accumulator; longer sums run in float64
@@ -116,6 +116,37 @@ class SourcePrinter:
     def load(self, access: Access) -> Printed:
         raise NotImplementedError
 
+    def statements(self, expressions: Iterable[Expression], stores: Sequence[Store]) -> None:
+        """Compute `expressions`, operands first, and then store."""
+        for each in expressions:
+            if each not in self.known:
+                self.known[each] = self._expression(each)
+        self._store(stores)
+
+    def _expression(self, expression: Expression) -> Printed:
+        if isinstance(expression, Load):
+            return self.load(expression.access)
+        if isinstance(expression, Number):
+            return Printed(self.number(expression), self._is_vector(expression.value))
+        operands = [self.known[operand] for operand in expression.operands]
+        if isinstance(expression, Check):
+            text = self._check(expression, operands[0])
+        else:
+            assert isinstance(expression, Apply)
+            text = self.operation(expression)
+        return Printed(self.assign("t", text), any(operand.is_vector for operand in operands))
+
+    def _store(self, stores: Sequence[Store]) -> None:
+        """All addresses must be computed before the first store, which may change an index that a later one uses."""
+        raise NotImplementedError
+
+    def _check(self, check: Check, index: Printed) -> str:
+        raise NotImplementedError
+
+    def _is_vector(self, size: Size) -> bool:
+        """Whether `size` differs between the lanes of a vector."""
+        return False
+
     def number(self, number: Number) -> str:
         value = number.value
         return applied(number.dtype, self.size((value + 2**63) % 2**64 - 2**63 if isinstance(value, int) else value))
@@ -126,11 +157,13 @@ class SourcePrinter:
 
     def accumulated(self, total: Reduction, name: str, dtype: str) -> str:
         """The accumulator `name`, of `dtype`, after one more turn."""
-        operands = [self.known[operand].text for operand in total.operands]
+        operands = self.widened_operands(total, dtype)
         if total.kind == "dot":
             return applied("multiply_add", *operands, name)
-        widened = (x if dtype == total.dtype else applied(dtype, x) for x in operands)
-        return applied(COMBINERS[total.kind], *widened, name)  # a maximum tests its first operand for NaN
+        return applied(COMBINERS[total.kind], *operands, name)  # a maximum tests its first operand for NaN
+
+    def widened_operands(self, total: Reduction, dtype: str) -> list[str]:
+        return [self.known[x].text if x.dtype == dtype else applied(dtype, self.known[x].text) for x in total.operands]
 
 
 def anonymous_names() -> Callable[[Parameter], str]:

@@ -17,7 +17,7 @@ from ..plan import Plan
 from ..schedule.lanes import Lanes, Pattern, fitting_width, pattern
 from ..schedule.schedules import Tiling, Transposition, VectorLoop
 from .printer import BEGIN, END, CpuPrinter
-from .runs import LONGEST_UNCUT_MATMUL, MATMUL_RUN
+from .runs import LONGEST_UNCUT_MATMUL, MATMUL_RUN, Ranges, nested_runs
 from .tiles import Tiles
 
 LONGEST_FLOAT32_SUM = 64
@@ -71,14 +71,14 @@ def _sweep(printer: CpuPrinter, nest: Nest, longest_range: int | None) -> None:
 
 
 def _sums(
-    printer: CpuPrinter, nest: Nest, turns: dict[Loop, int], ranges: dict[Loop, tuple[str, str]] | None = None
+    printer: CpuPrinter, nest: Nest, turns: dict[Loop, int], ranges: Ranges | None = None
 ) -> dict[Reduction, tuple[str, str]]:
     """Write inner loops, which have at most `turns`. Returns each total's accumulator and its dtype."""
     lanes, spread = printer.lanes, [printer.lanes] if printer.lanes else []
     dtypes = {total: _accumulator_dtype(total, math.prod(turns.values())) for total in nest.reductions}
     names = {x: printer.assign("total", printer.vector(Printed(neutral(x.kind, dtype)))) for x, dtype in dtypes.items()}
     if kinds := {total.kind for total, dtype in dtypes.items() if total.dtype != dtype}:
-        with _runs(printer, turns, FLOAT32_RUN if "sum" in kinds else MATMUL_RUN) as (inside, ranges):
+        with nested_runs(printer, turns, FLOAT32_RUN if "sum" in kinds else MATMUL_RUN) as (inside, ranges):
             for total, (run, _) in _sums(printer, nest, inside, ranges).items():
                 widened = applied(dtypes[total], run)
                 printer.line(f"{names[total]} = {applied(COMBINERS[total.kind], names[total], widened)}")
@@ -97,24 +97,6 @@ def _accumulator_dtype(total: Reduction, most_terms: int) -> str:
     if (total.kind, total.dtype) == ("dot", "float32") and most_terms > LONGEST_UNCUT_MATMUL:
         return "float64"
     return accumulator_dtype(total, most_terms, LONGEST_FLOAT32_SUM)
-
-
-@contextmanager
-def _runs(
-    printer: CpuPrinter, turns: dict[Loop, int], length: int
-) -> Iterator[tuple[dict[Loop, int], dict[Loop, tuple[str, str]]]]:
-    """Loops over short runs of a sum's terms. Gives the loops that are left for one run, and their ranges."""
-    loops, counts = list(turns), list(turns.values())
-    cut = next(n for n in range(len(loops)) if math.prod(counts[n + 1 :]) <= 2 * length)
-    inside, step = {loop: turns[loop] for loop in loops[cut + 1 :]}, max(length // math.prod(counts[cut + 1 :]), 1)
-    start, stop = printer.limits(loops[cut], printer.lanes)
-    first = Loop(stop)
-    with (
-        printer.loops(loops[:cut], [printer.lanes] if printer.lanes else [], "k"),
-        printer.counting(first, start, stop, step, "run"),
-    ):
-        end = f"minimum({printer.size(first.index + step)}, {printer.size(stop)})"
-        yield {loops[cut]: step} | inside, {loops[cut]: (printer.size(first.index), end)}
 
 
 def _outer_loops(printer: CpuPrinter, nest: Nest, loops: list[Loop]) -> Iterator[Nest]:

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 
 from ....runtime.values.layout import Layout
 from ...ir.index import Atom, Loop, Size, Symbol, ceiling, collect, leaves, product, size_hint, substitute, terms
-from ...ir.loops import Access, Apply, Buffer, Check, Expression, IndirectIndex, Load, Nest, Number, Store
+from ...ir.loops import Access, Buffer, Check, IndirectIndex, Nest, Store
 from ...ir.terms import StepCounter
 from ...kernels.printer import Parameter, Printed, SourcePrinter
 from ..schedule.lanes import Lanes, Pattern, offset, pattern, short_step, stride
@@ -138,11 +138,7 @@ class CpuPrinter(SourcePrinter):
         if self.lanes and found in (Pattern.WHOLE, Pattern.MASKED):
             self.line(f"prefetch({place}, {self.lanes.width})")
 
-    def statements(self, expressions: Iterable[Expression], stores: Sequence[Store]) -> None:
-        """Compute `expressions`, operands first, and then store."""
-        for each in expressions:
-            if each not in self.known:
-                self.known[each] = self._expression(each)
+    def _store(self, stores: Sequence[Store]) -> None:
         places = [self._memory(store.access) for store in stores]
         for store, (found, place, mask) in zip(stores, places, strict=True):
             self._step_ahead(store.access)
@@ -152,17 +148,9 @@ class CpuPrinter(SourcePrinter):
     def vector(self, value: Printed) -> str:
         return value.text if value.is_vector or not self.lanes else f"splat({value.text}, {self.lanes.width})"
 
-    def _expression(self, expression: Expression) -> Printed:
-        if isinstance(expression, Load):
-            return self.load(expression.access)
-        if isinstance(expression, Number):
-            return Printed(self.number(expression), bool(self.lanes and self.lanes.lane in leaves(expression.value)))
-        operands = [self.known[operand] for operand in expression.operands]
-        is_vector = any(operand.is_vector for operand in operands)
-        if isinstance(expression, Check):
-            rest = f"{self.size(expression.extent)}, {expression.number}, {self.parameter(FRAME)}"
-            text = f"check({operands[0].text}, {rest}{self.masking() if is_vector else ''})"
-        else:
-            assert isinstance(expression, Apply)
-            text = self.operation(expression)
-        return Printed(self.assign("t", text), is_vector)
+    def _is_vector(self, size: Size) -> bool:
+        return bool(self.lanes and self.lanes.lane in leaves(size))
+
+    def _check(self, check: Check, index: Printed) -> str:
+        rest = f"{self.size(check.extent)}, {check.number}, {self.parameter(FRAME)}"
+        return f"check({index.text}, {rest}{self.masking() if index.is_vector else ''})"

@@ -1,6 +1,10 @@
-"""Cuts the reduction loops of a matmul into runs, each of which is summed from zero and then added to the total.
+"""Cuts the reduction loops of a nest into runs, each of which is summed from zero and then added to the total.
 
 One accumulator would round every term of a long sum to the last digit of the total. BLAS libraries sum in runs too.
+
+A tiled matmul counts its runs in one loop (`Runs`), since it must know the first and the last, and it may put other
+loops inside. A vector loop's runs may be as short as eight terms, so it keeps its nested loops (`nested_runs`), which
+need no division.
 """
 
 from __future__ import annotations
@@ -62,3 +66,19 @@ class Runs:
     @property
     def is_last(self) -> str:
         return f"{self._writer.size(self._run.index + 1)} == {self._writer.size(self._count)}"
+
+
+@contextmanager
+def nested_runs(printer: CpuPrinter, turns: dict[Loop, int], length: int) -> Iterator[tuple[dict[Loop, int], Ranges]]:
+    """Loops over short runs of a sum's terms. Gives the loops that are left for one run, and their ranges."""
+    loops, counts = list(turns), list(turns.values())
+    cut = next(n for n in range(len(loops)) if math.prod(counts[n + 1 :]) <= 2 * length)
+    inside, step = {loop: turns[loop] for loop in loops[cut + 1 :]}, max(length // math.prod(counts[cut + 1 :]), 1)
+    start, stop = printer.limits(loops[cut], printer.lanes)
+    first = Loop(stop)
+    with (
+        printer.loops(loops[:cut], [printer.lanes] if printer.lanes else [], "k"),
+        printer.counting(first, start, stop, step, "run"),
+    ):
+        end = f"minimum({printer.size(first.index + step)}, {printer.size(stop)})"
+        yield {loops[cut]: step} | inside, {loops[cut]: (printer.size(first.index), end)}

@@ -12,22 +12,18 @@ from dataclasses import replace
 from ...ir.batch import batch_loop, batch_loops
 from ...ir.index import AxisRole, Loop, Symbol, size_hint
 from ...ir.loops import (
-    Access,
     Apply,
-    Buffer,
-    Expression,
     LoopProgram,
     Nest,
     Number,
-    Reduction,
     SplitReduction,
     Store,
-    axes_of,
     hinted_trip_count,
     load,
 )
 from ...kernels.names import COMBINERS
 from ...kernels.printer import accumulator_dtype
+from ...passes.split_reduction import split_reductions
 from ..schedule.costs import CostModel, shares_work_within
 
 PART = Symbol("part", 0)  # the task's number
@@ -66,19 +62,14 @@ def _shared_loop(nest: Nest, costs: CostModel) -> Loop | None:
 
 
 def _cut(nest: Nest, parts: SplitReduction) -> Iterator[Nest]:
-    shape, index = axes_of(nest.loops)
-    part, stores = Loop(parts.count.index), []
-    combined: dict[Expression, Expression] = {}
-    for total in nest.reductions:
-        kind, dtype = total.kind.replace("dot", "sum"), accumulator_dtype(total, LONG_SUM)
-        buffer = Buffer(f"part of a {kind}", dtype, (parts.count.index, *shape))
-        own, new = Access(buffer, (PART.index, *index)), _cast(total, dtype)
-        both = Apply(dtype, (load(own), new), COMBINERS[kind])
-        stores.append(Store(own, Apply(dtype, (Number("bool", (), FRESH.index), new, both), "where")))
-        combined[total] = _cast(Reduction(dtype, (load(Access(buffer, (part.index, *index))),), kind), total.dtype)
-    yield replace(nest, stores=tuple(stores), parts=parts)
-    yield Nest(nest.loops, nest.replacing(combined).stores, (part,), origins=nest.origins)
-
-
-def _cast(value: Expression, dtype: str) -> Expression:
-    return value if value.dtype == dtype else Apply(dtype, (value,), "cast")
+    """A task's first block stores its partial results, and each later block is combined with them."""
+    stores, combining = split_reductions(
+        nest, nest.loops, PART.index, parts.count.index, lambda total: accumulator_dtype(total, LONG_SUM)
+    )
+    running = []
+    for total, store in zip(nest.reductions, stores, strict=True):
+        new = store.value
+        both = Apply(new.dtype, (load(store.access), new), COMBINERS[total.combining_kind])
+        running.append(Store(store.access, Apply(new.dtype, (Number("bool", (), FRESH.index), new, both), "where")))
+    yield replace(nest, stores=tuple(running), parts=parts)
+    yield combining

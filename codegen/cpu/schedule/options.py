@@ -9,7 +9,8 @@ from dataclasses import dataclass, field, replace
 from ....runtime.values.layout import Layout
 from ...ir.batch import batch_loop
 from ...ir.index import Loop, bounds, leaves, size_hint, substitute
-from ...ir.loops import Access, Buffer, IndirectIndex, Load, Nest, hinted_trip_count, load, loads, unrolled
+from ...ir.loops import Access, Buffer, IndirectIndex, Nest, hinted_trip_count, loads, unrolled
+from ...passes.pack import reading_packed
 from ...target import KIB
 from ..parallel.scatters import CountedScatter
 from .costs import CostModel
@@ -57,7 +58,7 @@ def options_along(nest: Nest, lanes: Lanes, known: Layouts, costs: CostModel, pa
         found = pattern(access.substituted(lanes.values), layouts[access.buffer], lanes)
         if found is Pattern.SCATTERED or (tiled and (found is not Pattern.WHOLE or _crowds(nest, access, layouts))):
             packed, repack = packer.offer(nest, access, lanes, layouts)
-            nest, wanted[packed.buffer] = _reading(nest, access, packed), repack.layout
+            nest, wanted[packed.buffer] = reading_packed(nest, access, packed), repack.layout
             repacks += [repack] * (repack.key not in packer.made and repack not in repacks)
     if tiled:
         yield from (Option(nest, x, wanted, tuple(repacks)) for x in costs.tilings(nest, lanes, spread[0], layouts))
@@ -131,8 +132,3 @@ def _copyable(nest: Nest) -> list[Access]:
     written = {access.buffer for access in nest.writes}
     plain = (x for x in loads(nest.expressions) if not any(isinstance(atom, IndirectIndex) for atom in x.leaves))
     return [x for x in plain if x.buffer not in written]
-
-
-def _reading(nest: Nest, old: Access, new: Access) -> Nest:
-    """A nest that takes an operand from elsewhere."""
-    return nest.mapped(lambda x: load(new) if isinstance(x, Load) and x.access == old else x, lambda access: access)

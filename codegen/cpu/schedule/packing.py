@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 from ....runtime.values.layout import Layout
 from ...ir.index import Loop, Size
-from ...ir.loops import Access, Buffer, Nest, SequentialLoop, Store, load, open_loops
+from ...ir.loops import Access, Buffer, Nest, SequentialLoop
+from ...passes.pack import packing_nest
 from .costs import CostModel
 from .lanes import Lanes, Pattern, pattern
 from .schedules import Schedule
@@ -55,14 +56,14 @@ class Packer:
         self, key: Hashable, nest: Nest, access: Access, lanes: Lanes, layouts: Mapping[Buffer, Layout]
     ) -> PackedCopy:
         used = access.loops
-        axis, shape = used.index(lanes.loop), tuple(loop.extent for loop in used)
-        buffer = Buffer(f"packed {access.buffer.name}", access.buffer.dtype, shape)
+        axis, loops = used.index(lanes.loop), [Loop(loop.extent) for loop in used]
         layout = Layout((*(each for each in range(len(used)) if each != axis), axis), lanes.width, panelled=True)
-        loops, index = open_loops(shape)
-        source, within = access.substituted(dict(zip(used, index, strict=True))), nest.within
+        source = access.substituted({old: new.index for old, new in zip(used, loops, strict=True)})
+        within = nest.within
         while within and within[-1].counter not in access.leaves and within[-1] not in self._changes[access.buffer]:
             within = within[:-1]
-        copy = Nest(loops, (Store(Access(buffer, index), load(source)),), within=within, origins=nest.origins)
+        copy = packing_nest(source, loops, within, nest.origins)
+        buffer = copy.writes[0].buffer
         along, source_layout = Lanes(loops[axis], lanes.width), layouts[access.buffer]
         schedules: list[Schedule] = [self.costs.sweep(copy, along, {buffer: layout, access.buffer: source_layout})]
         for across in (Lanes(loop, lanes.width) for loop in loops if loop is not along.loop):

@@ -101,7 +101,7 @@ def _reduce(printer: CudaPrinter, nest: Nest, sweep: ThreadMapping, member: Size
     sharers = sweep.team * sweep.parts
     steps = ceiling(product(loop.extent for loop in sweep.inner_loops), sharers)
     # A long sum of products runs in float64 just as any other long sum does.
-    as_sums = {total: replace(total, kind=total.kind.replace("dot", "sum")) for total in nest.reductions}
+    as_sums = {total: replace(total, kind=total.combining_kind) for total in nest.reductions}
     dtypes = {total: accumulator_dtype(as_sums[total], bounds(steps)[1]) for total in nest.reductions}
     names = {total: printer.assign("total", neutral(total.kind, dtype)) for total, dtype in dtypes.items()}
     outer_mask, step = printer.mask, Loop(steps)
@@ -111,7 +111,7 @@ def _reduce(printer: CudaPrinter, nest: Nest, sweep: ThreadMapping, member: Size
         printer.statements(nest.body, nest.inner_stores)
         for total, name in names.items():
             if total.kind == "dot" and dtypes[total] != total.dtype:
-                term = applied("mul", *(printer.known[operand].text for operand in total.operands))
+                term = applied("mul", *printer.widened_operands(total, total.dtype))
                 text = applied("add", applied(dtypes[total], term), name)
             else:
                 text = printer.accumulated(total, name, dtypes[total])

@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager
 import numpy as np
 
 from ...ir.index import Atom, Loop, Quotient, Size, as_loop, bounds, never_above, product
-from ...ir.loops import Access, Apply, Check, Expression, IndirectIndex, Load, Number, Store, load
+from ...ir.loops import Access, Check, IndirectIndex, Store
 from ...kernels.names import intrinsic_name
 from ...kernels.printer import Parameter, Printed, SourcePrinter, applied
 from ..hardware import WARP, WIDEST_COPY
@@ -156,14 +156,10 @@ class CudaPrinter(SourcePrinter):
             self.known[access] = Printed(name)
         return self.known[access]
 
-    def statements(self, expressions: Iterable[Expression], stores: Sequence[Store]) -> None:
-        """Compute `expressions`, operands first, and then store."""
-        for each in expressions:
-            if each not in self.known:
-                self.known[each] = self._expression(each)
+    def _store(self, stores: Sequence[Store]) -> None:
         for store, address in [(store, self.address(store.access)) for store in stores]:
             is_commit = self.guarded and store.access.buffer.kind == "variable"
-            fault = self._expression(load(Access(FAULT, ()))).text if is_commit else None
+            fault = self.load(Access(FAULT, ())).text if is_commit else None
             with self.scope():
                 if fault:
                     self.only(f"{fault} == 0")
@@ -188,14 +184,7 @@ class CudaPrinter(SourcePrinter):
             self.known[atom] = Printed(self.rank(self.address(atom.access), count, atom.bits, key))
         return super()._atom(atom)
 
-    def _expression(self, expression: Expression) -> Printed:
-        if isinstance(expression, Load):
-            return self.load(expression.access)
-        if isinstance(expression, Number):
-            return Printed(self.number(expression))
-        if isinstance(expression, Check):
-            index, extent = self.known[expression.operands[0]].text, self.size(expression.extent)
-            rest = f"{expression.number}, {self.parameter(FAULT)}, {self.parameter(REPORT)}{self.masking}"
-            return Printed(self.assign("t", f"check_index({index}, {extent}, {rest})"))
-        assert isinstance(expression, Apply)
-        return Printed(self.assign("t", self.operation(expression)))
+    def _check(self, check: Check, index: Printed) -> str:
+        extent = self.size(check.extent)
+        rest = f"{check.number}, {self.parameter(FAULT)}, {self.parameter(REPORT)}{self.masking}"
+        return f"check_index({index.text}, {extent}, {rest})"

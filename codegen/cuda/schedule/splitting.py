@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ...ir.index import Loop, product, size_hint
-from ...ir.loops import Access, Buffer, Load, Nest, Reduction, Store, axes_of, hinted_trip_count, load
+from ...ir.loops import Nest, hinted_trip_count, load
+from ...passes.pack import packing_nest, reading_packed
+from ...passes.split_reduction import split_reductions
 from .layouts import Layouts
 from .tiling import BlockTiling, is_scattered
 
@@ -15,16 +17,9 @@ READS_WORTH_PACKING = 128
 
 def in_parts(nest: Nest, parts: int, loops: Sequence[Loop]) -> tuple[Nest, Nest]:
     """A nest that stores each part's totals, in the order of `loops`, and one that joins them and does the epilogue."""
-    part, again = Loop(parts), Loop(parts)
-    shape, index = axes_of(loops)
-    stores, joined = [], {}
-    for total in nest.reductions:
-        buffer = Buffer("parts", total.dtype, (parts, *shape))
-        stores.append(Store(Access(buffer, (part.index, *index)), total))
-        operand = load(Access(buffer, (again.index, *index)))
-        joined[total] = Reduction(total.dtype, (operand,), total.kind.replace("dot", "sum"))
-    second = replace(nest, inner_loops=(again,)).replacing(joined)
-    return replace(nest, loops=(part, *nest.loops), stores=tuple(stores)), second
+    part = Loop(parts)
+    stores, combining = split_reductions(nest, loops, part.index, parts)
+    return replace(nest, loops=(part, *nest.loops), stores=stores), combining
 
 
 def detached(nest: Nest) -> tuple[Nest, Nest]:
@@ -42,9 +37,6 @@ def packed(nest: Nest, tiling: BlockTiling, layouts: Layouts) -> tuple[Nest, Nes
         grows = hinted_trip_count(loops) > size_hint(product(source.buffer.shape))
         reread = hinted_trip_count(other.loops) >= READS_WORTH_PACKING
         if reread and not grows and source.buffer.kind != "packed" and is_scattered(side, tiling.inner_loops, layouts):
-            shape, index = axes_of(loops)
-            target = Access(Buffer(f"packed {source.buffer.name}", source.buffer.dtype, shape, "packed"), index)
-            copy = Nest(loops, (Store(target, load(source)),), within=nest.within, origins=nest.origins)
-            reads = (each for each in nest.body if isinstance(each, Load) and each.access == source)
-            return copy, nest.replacing(dict.fromkeys(reads, load(target)))
+            copy = packing_nest(source, loops, nest.within, nest.origins, "packed")
+            return copy, reading_packed(nest, source, copy.writes[0])
     return None
