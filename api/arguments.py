@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from .dsl.pickling import Versioned
 from .dsl.variable import TensorVariable
 from .runtime.parameters import parameter
 from .runtime.signature import Signature
 from .runtime.values.origin import located
 
 
-class In:
+class In(Versioned):
     """An input with a keyword `name`, a default `value`, or rules of its own for conversion.
 
     `strict` takes only arrays of the exact dtype. `mutable` and `borrow` have no effect: arguments are never written.
@@ -62,7 +63,7 @@ def Param(
     return In(variable, name, default, strict=strict, allow_downcast=allow_downcast)
 
 
-class Out:
+class Out(Versioned):
     """An output. `borrow` has no effect: results always belong to the caller."""
 
     def __init__(self, variable: TensorVariable, borrow: bool = False) -> None:

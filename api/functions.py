@@ -12,6 +12,7 @@ from .dsl.collective import has_average
 from .dsl.computation import Computation, prepare
 from .dsl.diagnosis import Finding, find_nan
 from .dsl.graph import Array, substitute, toposort
+from .dsl.pickling import Versioned, with_format
 from .dsl.random import get_rng
 from .dsl.shared import SharedVariable, shared
 from .dsl.sparse import without_sparse
@@ -37,7 +38,7 @@ __all__ = ["Function", "In", "Out", "Param", "function", "to_device"]
 
 
 @dataclass(frozen=True)
-class Definition:
+class Definition(Versioned):
     """All that there is to a function but its machine code."""
 
     computation: Computation
@@ -240,7 +241,7 @@ class Function(NativeFunction):
         return define(changed, self.device)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return define, (self.definition,)
+        return with_format(define, self.definition)
 
     def _named_cells(self) -> dict[str, VariableStorage]:
         from .weights import named_variables

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from .dsl.pickling import Versioned
 from .runtime.training.history import History
 
 
-class PlottingHistory(History):
+class PlottingHistory(Versioned, History):
     """What `fit` returns."""
 
     def _new_axes(self) -> Any:

@@ -16,6 +16,7 @@ from ..runtime.values.storage import VariableStorage
 from . import tensor as T
 from .evaluate import evaluate
 from .graph import Array, postorder, substitute, toposort
+from .pickling import Versioned
 from .primitives import Input, Loop, TensorConstant
 from .promotion import fits
 from .shared import SharedVariable
@@ -31,7 +32,7 @@ Updates = dict[VariableStorage, tuple[SharedVariable, TensorVariable]]
 
 
 @dataclass(frozen=True)
-class Computation:
+class Computation(Versioned):
     """Outputs and updates all see the shared variables' values from before the call."""
 
     inputs: tuple[TensorVariable, ...]

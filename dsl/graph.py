@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..runtime.values.origin import Origin, current_origin
+from .pickling import Versioned
 from .sizes import UNKNOWN, KnownSizes, Shape, Sizes
 from .types import TensorType
 from .variable import TensorVariable
@@ -24,7 +25,7 @@ _KNOWN = KnownSizes()
 
 
 @dataclass(frozen=True)
-class Op(ABC):
+class Op(Versioned, ABC):
     """A primitive: its type rule, shape rule, NumPy reference and gradient. Equal ops compute the same."""
 
     pointwise: ClassVar[bool] = False  # whether each element of the result comes from that element of each input

@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 
 from .graph import Array
+from .pickling import Versioned
 from .random import get_rng
 from .utils import floatX
 
@@ -30,7 +31,7 @@ __all__ = [
 Gain = float | Literal["relu"]
 
 
-class Initializer:
+class Initializer(Versioned):
     """The base class of initialisers. Calling one with a shape returns a new array.
 
     To write your own, define `sample`. Draw from `forno.random.get_rng()`, so that `forno.seed` applies.

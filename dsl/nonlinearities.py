@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 
 from . import tensor as T
+from .pickling import Versioned
 from .tensor import nnet, tanh
 from .tensor.nnet import sigmoid, softmax, softplus
 from .utils import float_dtype, hyperparameter
@@ -151,7 +152,7 @@ def silu(x: TensorVariable) -> TensorVariable:
     return x * sigmoid(x)
 
 
-class LeakyRectify:
+class LeakyRectify(Versioned):
     """A leaky ReLU: `x` where it is positive, and `leakiness * x` elsewhere.
 
     An instance is the activation function. Two are ready to use: `leaky_rectify` has a slope of 0.01, and
@@ -176,7 +177,7 @@ class LeakyRectify:
         return nnet.relu(x, self.leakiness)
 
 
-class ScaledTanH:
+class ScaledTanH(Versioned):
     """A scaled hyperbolic tangent, `scale_out * tanh(scale_in * x)`.
 
     An instance is the activation function. `ScaledTanh` is another name for the class.
@@ -203,7 +204,7 @@ class ScaledTanH:
         return _times(tanh(_times(x, self.scale_in)), self.scale_out)
 
 
-class SELU:
+class SELU(Versioned):
     """A scaled ELU: `scale * x` where `x` is positive, and `scale * scale_neg * (exp(x) - 1)` elsewhere.
 
     An instance is the activation function. With the defaults it is a plain ELU. For the self-normalising function that

@@ -18,6 +18,7 @@ from ..runtime.values.storage import VariableStorage
 from . import tensor as T
 from .draws import few_events, flat_positions, hashed, many_events, word
 from .graph import Array
+from .pickling import Versioned
 from .primitives import Broadcast, Iota
 from .shared import SharedVariable, shared
 from .tensor.checks import checked
@@ -103,7 +104,7 @@ def _diverge() -> None:
 os.register_at_fork(after_in_child=_diverge)
 
 
-class RandomStreams:
+class RandomStreams(Versioned):
     """Makes random variables, each with a state of its own that advances on every call of a function that reads it.
 
     `size` is a shape, which may be symbolic; without one, the parameters give it. `dtype` is `floatX` unless it says

@@ -7,6 +7,7 @@ from typing import Any
 
 from ..dsl import tensor as T
 from ..dsl.layers.conv import conv_output_length
+from ..dsl.pickling import Versioned
 from ..dsl.primitives.windows import windows
 from ..dsl.tensor import nnet
 from ..dsl.tensor.convolution import window_count
@@ -18,7 +19,7 @@ from .modules import Names
 
 
 @dataclass
-class AbstractConv:
+class AbstractConv(Versioned):
     """Theano's op of that name, called with (image, filters). The shape hints have no effect."""
 
     imshp: Any = None

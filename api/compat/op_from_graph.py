@@ -11,13 +11,14 @@ from ..dsl.computation import clone
 from ..dsl.gradient import disconnected_grad, grad
 from ..dsl.graph import Gradients
 from ..dsl.layers.normalization import Carrying
+from ..dsl.pickling import Versioned
 from ..dsl.variable import TensorVariable
 from ..runtime.values.origin import located
 
 Variables = Sequence[TensorVariable]
 
 
-class OpFromGraph:
+class OpFromGraph(Versioned):
     """Calling it gives `outputs`, with the arguments in place of `inputs`.
 
     `grad(inputs, output_gradients)` gives the inputs' gradients. Override it, assign to it, or pass `grad_overrides`:

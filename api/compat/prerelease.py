@@ -9,6 +9,7 @@ from ..dsl import tensor as T
 from ..dsl.layers import Layer, get_all_params, get_output, get_output_shape
 from ..dsl.layers.helper import Inputs, Layers
 from ..dsl.objectives import aggregate, squared_error
+from ..dsl.pickling import Versioned
 from ..dsl.variable import TensorVariable
 from .modules import renaming
 
@@ -45,7 +46,7 @@ def get_all_non_bias_params(layer: Layers) -> list[Any]:
     return get_all_params(layer, regularizable=True)
 
 
-class Objective:
+class Objective(Versioned):
     """The aggregated loss of the network that ends in `input_layer`, against `target_var`."""
 
     def __init__(self, input_layer: Layer, loss_function: Loss = squared_error, aggregation: str = "mean") -> None:

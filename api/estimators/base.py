@@ -16,6 +16,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ..dsl.graph import Array
+from ..dsl.pickling import Versioned
 from ..dsl.random import get_rng
 from ..functions import Function
 from ..runtime.package.manifest import EstimatorEntry
@@ -29,7 +30,7 @@ SEED_LIMIT = 2**31 - 1
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
-class Estimator(BaseEstimator):  # type: ignore[misc]
+class Estimator(Versioned, BaseEstimator):  # type: ignore[misc]
     _model: Model
     _targets: Targets
 

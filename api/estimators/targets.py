@@ -12,10 +12,11 @@ from sklearn.utils.validation import column_or_1d
 
 from ..dsl import tensor as T
 from ..dsl.graph import Array
+from ..dsl.pickling import Versioned
 from ..dsl.variable import TensorVariable
 
 
-class Targets(ABC):
+class Targets(Versioned, ABC):
     """Made from the `y` of a first fit or, if that shows only some of them, from `classes`."""
 
     width: int  # of the network's output

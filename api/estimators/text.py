@@ -14,6 +14,7 @@ from ..dsl import tensor as T
 from ..dsl.graph import Array
 from ..dsl.layers import MergeLayer
 from ..dsl.layers.base import Incoming, LayerShape
+from ..dsl.pickling import Versioned
 from ..dsl.variable import TensorVariable
 from .network import Network
 from .utils import iter_ngram_pad
@@ -160,7 +161,7 @@ class PooledNetwork(Network):
         return bounds, X[1][indices]
 
 
-class PooledVectorizer(BaseEstimator):  # type: ignore[misc]
+class PooledVectorizer(Versioned, BaseEstimator):  # type: ignore[misc]
     r"""Turn documents into n-grams of word ids, as the input of a `PooledNetwork`.
 
     Each n-gram is a row of `max_order` ids. Each position in the row has one extra id, which stands for an unknown word

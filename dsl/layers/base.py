@@ -9,7 +9,7 @@ from typing import Any, Self, SupportsIndex
 from ...runtime.values.errors import ShapeError
 from ...runtime.values.origin import Origin, current_origin
 from ..nonlinearities import Nonlinearity, identity
-from ..pickling import reduce_node
+from ..pickling import Versioned, reduce_node
 from ..utils import ParamSpec, collect_shared_vars, create_param, int_types
 from ..variable import TensorVariable
 
@@ -18,7 +18,7 @@ __all__ = ["Layer", "MergeLayer"]
 LayerShape = tuple[Any, ...]  # for each axis an int, or None if only a call will tell
 
 
-class Layer:
+class Layer(Versioned):
     """The base class of layers, which hold parameters and turn an input expression into an output expression.
 
     A layer is connected to its input when it is made, so the last layer stands for the whole network. Layers are not
@@ -304,7 +304,8 @@ class MergeLayer(Layer):
 def _pickles_plainly(layer: object) -> bool:
     """Whether this is a layer whose class has no ideas of its own about pickling."""
     hooks = ("__getstate__", "__setstate__", "__reduce__", "__slots__")
-    return isinstance(layer, Layer) and all(getattr(type(layer), h, None) is getattr(Layer, h, None) for h in hooks)
+    classes = [kind for kind in type(layer).__mro__ if kind not in Layer.__mro__]
+    return isinstance(layer, Layer) and not any(hook in vars(kind) for kind in classes for hook in hooks)
 
 
 def sources(layer: Layer) -> Sequence[Layer | None]:

@@ -14,6 +14,7 @@ from .. import init, nonlinearities
 from .. import tensor as T
 from ..gradient import grad_clip
 from ..nonlinearities import Nonlinearity
+from ..pickling import Versioned
 from ..scan.looping import scan
 from ..types import upcast
 from ..utils import ParamSpec, unique
@@ -362,7 +363,7 @@ def _count_features(layer: Layer, shape: LayerShape) -> int:
     return int(math.prod(shape[2:]))
 
 
-class Gate:
+class Gate(Versioned):
     """The initializers and the activation of one gate of an `LSTMLayer` or `GRULayer`.
 
     A gate only holds settings. The layer creates the parameters, so one gate may be used several times.
