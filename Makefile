@@ -6,7 +6,8 @@ VENV = .venv
 PEERS = .venv-peers
 # The lower bound in pyproject.toml, and the tests of what depends on the releases of Numba and LLVM.
 OLDEST_NUMBA = $(shell sed -n 's/.*"numba>=\([0-9.]*\).*/\1/p' pyproject.toml)
-COMPILER_TESTS = tests/codegen/llvm tests/codegen/test_strategies.py tests/codegen/test_target.py \
+COMPILER_TESTS = tests/codegen/llvm tests/codegen/kernels/test_numba_frontend.py \
+	tests/codegen/test_strategies.py tests/codegen/test_target.py \
 	tests/codegen/cpu/test_scatter_accuracy.py tests/codegen/cuda/test_kernels.py::test_kernels_assemble_without_spills \
 	tests/random_graphs/test_random_graphs.py::test_program tests/runtime/cpu
 

@@ -186,7 +186,7 @@ class Function(NativeFunction):
 
     @property
     def source(self) -> str:
-        """The Numba text of the newest program or, before any call, of one for plausible shapes."""
+        """The kernel source of the newest program or, before any call, of one for plausible shapes."""
         return self._reporter.describe("source", None)
 
     def explain(self, *arguments: Any, **named: Any) -> str:

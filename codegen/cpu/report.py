@@ -9,7 +9,7 @@ from .emit.loops import emit
 from .parallel.kernels import Stage
 from .plan import Plan
 
-HEADING = "# Numba kernels. Their functions and types come from forno.codegen.kernels.intrinsics.\n"
+HEADING = "# Kernel source. Its intrinsics and types are defined in forno.codegen.kernels.intrinsics.\n"
 
 
 def source(plan: Plan) -> str:

@@ -9,7 +9,7 @@ from .host import size_text
 from .plan import CudaPlan
 from .schedule.grouping import Group
 
-HEADING = "# Numba kernels for a GPU. Their functions and types come from forno.codegen.cuda.intrinsics.\n"
+HEADING = "# Kernel source for a GPU. Its intrinsics and types are defined in forno.codegen.cuda.intrinsics.\n"
 
 
 def source(backend: CudaPlan) -> str:

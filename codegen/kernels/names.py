@@ -1,4 +1,4 @@
-"""How the kernel language spells the DSL's names. The emitter needs these without importing Numba."""
+"""The kernel language's names for the DSL's ops. The emitter needs these without importing Numba."""
 
 import keyword
 
@@ -7,5 +7,5 @@ INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "lt": "<", "le": "<=", 
 
 
 def intrinsic_name(name: str) -> str:
-    """The word for a scalar op or a dtype."""
+    """The name of the intrinsic for a scalar op or a dtype."""
     return name + "_" if keyword.iskeyword(name) or name == "bool" else name

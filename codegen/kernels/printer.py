@@ -1,4 +1,4 @@
-"""The text of one kernel as it grows, on any back end: its lines, its names, and how sizes and ops are spelled."""
+"""Prints the source of one kernel, for any back end: its lines, names, sizes and ops."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ..ir.index import Atom, Loop, Quotient, Size, Symbol, collect, leaves, prin
 from ..ir.loops import Access, Apply, Buffer, Check, Expression, IndirectIndex, Load, Number, Reduction, Store
 from .names import COMBINERS, INFIX, intrinsic_name
 
-LONGEST_FLOAT32_SUM = 512  # terms in one accumulator; longer sums run in float64
+LONGEST_FLOAT32_SUM = 512  # terms; rounding error grows with their number, so longer sums run in float64
 
 Parameter = Buffer | Symbol
 
@@ -30,7 +30,7 @@ class KernelText:
 
 
 class SourcePrinter:
-    """`name` spells a buffer or symbol. Those that the text uses gather in `parameters`."""
+    """Collects a kernel's lines. `name` names each buffer or symbol, and `parameters` lists those that are used."""
 
     def __init__(self, name: Callable[[Parameter], str]) -> None:
         self.lines: list[str] = []
@@ -75,7 +75,7 @@ class SourcePrinter:
     def counting(
         self, loop: Loop, start: Size | str, stop: Size | str, step: int = 1, stem: str = "i"
     ) -> Iterator[None]:
-        """A loop, or none where it has one turn."""
+        """A `for` loop, which is left out if it has one iteration."""
         if start == 0 and isinstance(stop, int) and 0 < stop <= step:
             self.known[loop] = Printed("0", False)
             yield
@@ -109,8 +109,8 @@ class SourcePrinter:
         assert isinstance(atom, IndirectIndex), "a loop is used outside its block"
         return self.load(atom.access).text
 
-    def pointer(self, buffer: Buffer, place: Size) -> str:
-        text = self.size(place)
+    def pointer(self, buffer: Buffer, offset: Size) -> str:
+        text = self.size(offset)
         return self.parameter(buffer) + ("" if text == "0" else f" + {_bracketed(text, beside='+')}")
 
     def load(self, access: Access) -> Printed:
@@ -156,7 +156,7 @@ class SourcePrinter:
         return applied(name, *(self.known[operand].text for operand in expression.operands))
 
     def accumulated(self, total: Reduction, name: str, dtype: str) -> str:
-        """The accumulator `name`, of `dtype`, after one more turn."""
+        """The accumulator `name`, of `dtype`, after one more iteration."""
         operands = self.widened_operands(total, dtype)
         if total.kind == "dot":
             return applied("multiply_add", *operands, name)
@@ -167,13 +167,13 @@ class SourcePrinter:
 
 
 def anonymous_names() -> Callable[[Parameter], str]:
-    """Names for one kernel that owe nothing to the model's, so that like layers share machine code."""
+    """Parameter names that do not depend on the model's, so that layers of the same shape share machine code."""
     names: defaultdict[Parameter, str] = defaultdict(map("p{}".format, itertools.count()).__next__)
     return names.__getitem__
 
 
-def accumulator_dtype(total: Reduction, most_turns: int, longest: int = LONGEST_FLOAT32_SUM) -> str:
-    is_long = (total.kind, total.dtype) == ("sum", "float32") and most_turns > longest
+def accumulator_dtype(total: Reduction, max_trip_count: int, longest: int = LONGEST_FLOAT32_SUM) -> str:
+    is_long = (total.kind, total.dtype) == ("sum", "float32") and max_trip_count > longest
     return "float64" if is_long else total.dtype
 
 

@@ -134,11 +134,11 @@ class Site:
     def lane(self, value: Value, number: int | ir.Value) -> Value:
         if not isinstance(value.type, ir.VectorType):
             return value
-        place = INT32(number) if isinstance(number, int) else number
-        return Value(self.builder, self.builder.extract_element(value.raw, place))
+        index = INT32(number) if isinstance(number, int) else number
+        return Value(self.builder, self.builder.extract_element(value.raw, index))
 
-    def shuffle(self, first: Value, second: Value, places: list[int]) -> Value:
-        order = ir.VectorType(INT32, len(places))(places)
+    def shuffle(self, first: Value, second: Value, indices: list[int]) -> Value:
+        order = ir.VectorType(INT32, len(indices))(indices)
         return Value(self.builder, self.builder.shuffle_vector(first.raw, second.raw, order))
 
     def moved(self, pointer: TypedValue, offset: Value | int) -> TypedValue:
@@ -148,9 +148,9 @@ class Site:
     def stack(self, kind: ir.Type) -> ir.Value:
         """The address of a stack variable, which is allocated once in the kernel's entry block."""
         with self.builder.goto_entry_block():
-            place = self.builder.alloca(kind)
-            place.align = self.target.isa.vector_bytes
-            return self.builder.bitcast(place, POINTER)
+            variable = self.builder.alloca(kind)
+            variable.align = self.target.isa.vector_bytes
+            return self.builder.bitcast(variable, POINTER)
 
     def put(self, address: ir.Value, raw: ir.Value, alignment: int | None = None) -> ir.Value:
         return self.builder.store(raw, self.builder.bitcast(address, raw.type.as_pointer()), alignment)

@@ -1,1 +1,1 @@
-"""What all devices share below a kernel's text: its language, the scalar maths, and LLVM."""
+"""Builds LLVM IR, and turns it into machine code for any device."""

@@ -1,4 +1,4 @@
-"""Operators and structured control flow over llvmlite's builder, for the code that is not written in Numba."""
+"""Operators and structured control flow over llvmlite's builder, for intrinsics and for the driver."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def with_element(kind: ir.Type, element: ir.Type) -> ir.Type:
 
 
 def type_suffix(kind: ir.Type) -> str:
-    """A type as the names of LLVM's intrinsics spell it."""
+    """The suffix for a type in the name of an overloaded LLVM intrinsic."""
     lanes = f"v{kind.count}" if isinstance(kind, ir.VectorType) else ""
     return lanes + str(element_type(kind).intrinsic_name)
 
@@ -32,7 +32,7 @@ def constant(kind: ir.Type, number: float) -> ir.Value:
     scalar = ir.Constant(element_type(kind), number)
     if not isinstance(kind, ir.VectorType):
         return scalar
-    # llvmlite would spell out every lane, which is slow to print and to parse.
+    # llvmlite would print every lane, which is slow both to print and to parse.
     vector = ir.FormattedConstant(element_type(kind), f"splat ({scalar})")
     vector.type = kind
     return vector
@@ -48,7 +48,7 @@ def call_named(builder: ir.IRBuilder, name: str, result: ir.Type, arguments: Seq
 class Value:
     """A scalar or vector of floats or signed integers. Python numbers beside it take its type.
 
-    Addresses are words. `//` and `%` truncate as in C, and `>>` keeps the sign. `==` builds a comparison.
+    Addresses are 64-bit words. `//` and `%` truncate as in C, and `>>` keeps the sign. `==` builds a comparison.
     """
 
     def __init__(self, builder: ir.IRBuilder, raw: ir.Value) -> None:
@@ -164,7 +164,7 @@ class Value:
         return self._compare("!=", other)
 
     def __bool__(self) -> bool:
-        raise TypeError("a native value has no truth while its code is being built; use `when` or `select`")
+        raise TypeError("a native value has no truth value while its code is being built; use `when` or `select`")
 
     def pointer(self, kind: ir.Type) -> ir.Value:
         """This address as a pointer to `kind`."""

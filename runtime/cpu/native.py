@@ -117,7 +117,7 @@ class NativeDriver:
         from .pool import pool, thread_count  # which imports this module
 
         team = np.array([self.parallel, pool(threads := thread_count()), threads], np.int64)
-        return Method(self._load("finite"), "forno_guard").bind(team, None)
+        return Method(self._load("finite"), "forno_check_finite").bind(team, None)
 
     @cached_property
     def _fit(self) -> Symbols:

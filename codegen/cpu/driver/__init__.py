@@ -1,4 +1,4 @@
-"""The native driver: the call entry, the thread pool, the minibatch loop and its guard. Each part is cached."""
+"""The native driver: the entry point, the thread pool, the minibatch loop and the finiteness check, each cached."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ EXPORTS = {
     "entry": ("forno_api", "forno_call"),
     "pool": ("forno_parallel",),
     "fit": ("forno_api", "forno_steps", "forno_shuffle"),
-    "finite": ("forno_api", "forno_guard"),
+    "finite": ("forno_api", "forno_check_finite"),
 }
 
 
@@ -22,7 +22,7 @@ def driver_object(part: str, target: Target) -> bytes:
     key = cache.key("driver", part, repr(target))
     if (code := cache.load(key)) is None:
         module = import_module(f"{__name__}.{part}").build(target)  # imported late: a warm start needs no IR builder
-        code = object_code(str(module), target, level=1)
+        code = object_code(str(module), target, level=1)  # it has no hot loops that would repay a slower compile
         cache.store(key, code)
     return code
 

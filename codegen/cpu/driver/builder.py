@@ -1,4 +1,4 @@
-"""What the driver needs beyond `Procedure`: mutable words, open loops, atomics, the clock and the CPU's modes."""
+"""What the driver adds to `Procedure`: mutable variables, endless loops, atomics, the clock and the CPU's modes."""
 
 from __future__ import annotations
 
@@ -13,21 +13,21 @@ from ...target import Target
 
 
 class StackVariable:
-    """A word that may be assigned many times."""
+    """A 64-bit variable that can be assigned many times."""
 
-    def __init__(self, routine: FunctionBuilder, initial: Value | int) -> None:
-        self._routine, self._pointer = routine, routine.allocate(1)
+    def __init__(self, code: FunctionBuilder, initial: Value | int) -> None:
+        self._code, self._pointer = code, code.allocate(1)
         self.set(initial)
 
     def get(self) -> Value:
-        return Value(self._routine.builder, self._routine.builder.load(self._pointer))
+        return Value(self._code.builder, self._code.builder.load(self._pointer))
 
     def set(self, value: Value | int) -> None:
-        self._routine.builder.store(self._routine.word(value).raw, self._pointer)
+        self._code.builder.store(self._code.word(value).raw, self._pointer)
 
 
 class FunctionBuilder(Procedure):
-    """A procedure of the driver. Only names that start with `forno_` are exported."""
+    """A function of the driver under construction. Only names that start with `forno_` are exported."""
 
     def __init__(self, module: ir.Module, target: Target, name: str, arity: int, inline: bool = True) -> None:
         super().__init__(module, name, arity, exported=name.startswith("forno_"))
@@ -56,7 +56,7 @@ class FunctionBuilder(Procedure):
 
     @contextmanager
     def loop(self) -> Iterator[Callable[[Value], None]]:
-        """An endless loop. It gives a function that leaves the loop if a condition holds."""
+        """An endless loop. It yields a function that breaks out of the loop if a condition holds."""
         builder = self.builder
         body, after = self.function.append_basic_block(), self.function.append_basic_block()
 
@@ -72,7 +72,7 @@ class FunctionBuilder(Procedure):
         builder.position_at_end(after)
 
     def acquire(self, address: Value) -> Value:
-        """An atomic load, after which the writes that came before the store are seen."""
+        """An atomic load that makes visible all writes from before the matching `release`."""
         return Value(self.builder, self.builder.load_atomic(address.pointer(WORD), "acquire", 8))
 
     def release(self, address: Value, value: Value | int) -> None:
@@ -82,7 +82,7 @@ class FunctionBuilder(Procedure):
         self.builder.atomic_rmw("add", address.pointer(WORD), amount.raw, "acq_rel")
 
     def replace(self, address: Value, old: Value | int, new: Value | int) -> Value:
-        """Store `new` if the word is still `old`, atomically, and say whether it was."""
+        """An atomic compare-and-swap: store `new` if the word is still `old`, and return whether it was."""
         pair = self.builder.cmpxchg(address.pointer(WORD), self.word(old).raw, self.word(new).raw, "acq_rel", "acquire")
         return Value(self.builder, self.builder.extract_value(pair, 1))
 

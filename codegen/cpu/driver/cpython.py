@@ -1,4 +1,4 @@
-"""CPython's and NumPy's objects, as native code sees them. The runtime verifies their layout when it loads us."""
+"""CPython's and NumPy's objects, as native code sees them. The runtime verifies their layout on loading the driver."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ class NativeArray:
 
     @property
     def type_number(self) -> Value:
-        """With `long long` counted as `long`, which is as wide."""
+        """NumPy's number for the dtype, with `long long` counted as `long`, which is as wide."""
         number = self._of_dtype(structs.DTYPE_NUMBER)
         twin = (number == TypeNumber.LONG_LONG) | (number == TypeNumber.UNSIGNED_LONG_LONG)
         return twin.select(number - (TypeNumber.LONG_LONG - TypeNumber.INT64), number)
@@ -85,7 +85,7 @@ def api(code: FunctionBuilder, field: Api) -> Value:
 
 
 def python(code: FunctionBuilder, function: Api, *arguments: Value | int) -> Value:
-    """Call a function of the table. It needs the GIL, apart from the one that takes it back."""
+    """Call a function of the table. All of them need the GIL, apart from `PyEval_RestoreThread`."""
     return code.call(api(code, function), *arguments)
 
 

@@ -14,88 +14,90 @@ from ...llvm.builder import DOUBLE, FLOAT, INT32, WORD, Value
 from ...target import Target
 from .builder import FunctionBuilder, StackVariable
 from .cpython import NativeArray, api, new_reference, python
-from .dispatch import ERROR, INTEGER_TYPES, REFUSED, SLOT_BYTES, Dispatch, conflicts, element_count, slots, uses
+from .dispatch import ERROR, INTEGER_TYPES, OPERAND_BYTES, REFUSED, Dispatch, conflicts, element_count, operands, uses
 
-LOOK_NANOSECONDS = 200_000  # estimated work between looks at the clock and at other threads' claims
-LEAST_STEP_NANOSECONDS = 200  # so that a low estimate cannot put the next look far off
+POLL_NANOSECONDS = 200_000  # estimated work between polls of the clock and of waiting threads; a poll costs far less
+MIN_STEP_NANOSECONDS = 200  # so that a low estimate cannot put the next poll far off
 SHARED_GATHER_BYTES = 16_384  # a smaller batch is copied before a second thread would have paid for its waking
-ROWS_AHEAD = 8  # how far ahead of the copying a row's first line is asked for
+ROWS_AHEAD = 8  # the prefetch distance, so that a shuffled row's cache miss overlaps the copying of earlier rows
 
 
 class Batch(Fields):
-    """The frame of a gather's tasks."""
+    """The arguments of the tasks that gather a minibatch."""
 
     BINDING = auto()
     ORDER = auto()  # the address of the batch's first row number
-    LAST = auto()  # that of the last row number that may be read
+    LAST = auto()  # the address of the last row number that may be read
     ROWS = auto()
     TASKS = auto()
 
 
 def build(target: Target) -> ir.Module:
-    """`forno_steps(entry, [job, order, totals, *samples, *data])` and `forno_shuffle(_, [order, keys])`, as builtins.
+    """`forno_steps(function, [job, order, totals, *samples, *data])` and `forno_shuffle(_, [order, keys])`: builtins.
 
-    A sample is a view with the shape of one step's argument, or the data itself if that passes whole. The loop moves
-    the job's POSITION on, and stops before any step that needs Python. While it runs, a fed argument's slot holds the
-    data's address in SOURCE and the bytes of a row in NUMBER.
+    A sample is a view with the shape of one step's argument, or the data itself if every step takes all of it. The
+    loop advances the job's POSITION, and stops before any step that needs Python. While it runs, a batched argument's
+    operand record holds the data's address in SOURCE and the bytes of a row in NUMBER.
     """
     module = ir.Module("fit")
     choice = Dispatch(module, target)
     loop = _loop(module, target)
     with FunctionBuilder(module, target, "forno_steps", 4) as code:
         receiver, arguments, _, _ = code.arguments
-        entry = NativeArray(receiver).data
+        function = NativeArray(receiver).data
         job, order, totals = (NativeArray(arguments[index]).data for index in range(3))
         samples = arguments + 24
-        binding = code.call(choice.choose, entry, samples, 0, 0)
+        binding = code.call(choice.choose, function, samples, 0, 0)
         code.leave_if(binding == ERROR, 0)
         with code.when(binding > REFUSED), code.when(binding[BindingRecord.REPLACED] == 0):
-            gathered = _stage(code, choice, entry, binding, job, samples)
+            gathered = _reserve_buffers(code, choice, function, binding, job, samples)
             binding[BindingRecord.BUSY] = 1
-            code.call(choice.count_running, entry, 1)
+            code.call(choice.count_running, function, 1)
             thread_state = python(code, Api.PyEval_SaveThread)
             with code.flushing_denormals():
-                code.call(loop, entry, binding, job, order, totals, gathered)
+                code.call(loop, function, binding, job, order, totals, gathered)
             python(code, Api.PyEval_RestoreThread, thread_state)
-            code.call(choice.count_running, entry, -1)
+            code.call(choice.count_running, function, -1)
             binding[BindingRecord.BUSY] = 0
         code.leave(new_reference(code, api(code, Api.NONE)))
     _shuffle(module, target)
     return module
 
 
-def _stage(code: FunctionBuilder, choice: Dispatch, entry: Value, binding: Value, job: Value, samples: Value) -> Value:
+def _reserve_buffers(
+    code: FunctionBuilder, choice: Dispatch, function: Value, binding: Value, job: Value, samples: Value
+) -> Value:
     """Give buffers to the results and to the rows that must be gathered, and return the bytes gathered in a step."""
-    rows, count, gathered = job[Job.ROWS], entry[FunctionRecord.ARGUMENT_COUNT], StackVariable(code, 0)
+    rows, count, gathered = job[Job.ROWS], function[FunctionRecord.ARGUMENT_COUNT], StackVariable(code, 0)
     with code.count(0, count) as index:
-        slot, data = binding[BindingRecord.ARGUMENTS] + index * SLOT_BYTES, samples[count + index]
+        operand, data = binding[BindingRecord.ARGUMENTS] + index * OPERAND_BYTES, samples[count + index]
         with code.when(data != samples[index]):
-            size = element_count(code, slot) * slot[OperandRecord.ITEMSIZE]
-            slot[OperandRecord.SOURCE], slot[OperandRecord.NUMBER] = NativeArray(data).data, size // rows
+            size = element_count(code, operand) * operand[OperandRecord.ITEMSIZE]
+            operand[OperandRecord.SOURCE], operand[OperandRecord.NUMBER] = NativeArray(data).data, size // rows
             with code.when((job[Job.SHUFFLED] != 0) & (rows > 1)):
-                code.leave_if(code.call(choice.reserve, slot, size) == 0, 0)
+                code.leave_if(code.call(choice.reserve, operand, size) == 0, 0)
                 gathered.set(gathered.get() + size)
-    with slots(code, binding, BindingRecord.RESULTS) as slot:
-        slot[OperandRecord.NUMBER] = element_count(code, slot)
+    with operands(code, binding, BindingRecord.RESULTS) as operand:
+        operand[OperandRecord.NUMBER] = element_count(code, operand)
         code.leave_if(
-            code.call(choice.reserve, slot, slot[OperandRecord.NUMBER] * slot[OperandRecord.ITEMSIZE]) == 0, 0
+            code.call(choice.reserve, operand, operand[OperandRecord.NUMBER] * operand[OperandRecord.ITEMSIZE]) == 0, 0
         )
     return gathered.get()
 
 
 def _loop(module: ir.Module, target: Target) -> FunctionBuilder:
-    """`loop(entry, binding, job, order, totals, gathered)` makes the steps, without the GIL."""
+    """`loop(function, binding, job, order, totals, gathered)` runs the steps, without the GIL."""
     gather, add_mean, replan = _gather(module, target), _add_mean(module, target), _replan(module, target)
     with FunctionBuilder(module, target, "loop", 6, inline=False) as code:
-        entry, binding, job, order, totals, gathered = code.arguments
+        function, binding, job, order, totals, gathered = code.arguments
         frame, run, rows, stop = binding[BindingRecord.FRAME], binding[BindingRecord.RUN], job[Job.ROWS], job[Job.STOP]
         last = order + 8 * (stop - 1)
         batch = code.stack(len(Batch))
         batch[Batch.BINDING], batch[Batch.LAST], batch[Batch.ROWS] = binding, last, rows
         batch[Batch.TASKS] = (gathered < SHARED_GATHER_BYTES).select(1, frame[FrameField.THREADS])
         deadline = code.nanoseconds() + job[Job.NANOSECONDS]
-        stride = code.word(LOOK_NANOSECONDS) // frame[FrameField.WORK].intrinsic("smax", LEAST_STEP_NANOSECONDS)
-        steps_to_look = StackVariable(code, stride)
+        stride = code.word(POLL_NANOSECONDS) // frame[FrameField.WORK].intrinsic("smax", MIN_STEP_NANOSECONDS)
+        steps_to_poll = StackVariable(code, stride)
         with code.count(job[Job.POSITION], stop - rows + 1, rows) as position:
             first = order + 8 * position
             with code.when(gathered != 0):
@@ -107,10 +109,10 @@ def _loop(module: ir.Module, target: Target) -> FunctionBuilder:
                     batch,
                     batch[Batch.TASKS],
                 )
-            with code.when(gathered == 0), slots(code, binding, BindingRecord.ARGUMENTS) as slot:
-                source, size = slot[OperandRecord.SOURCE], slot[OperandRecord.NUMBER]
+            with code.when(gathered == 0), operands(code, binding, BindingRecord.ARGUMENTS) as operand:
+                source, size = operand[OperandRecord.SOURCE], operand[OperandRecord.NUMBER]
                 with code.when(source != 0):
-                    slot[OperandRecord.PLACE][0] = source + first[0] * size
+                    operand[OperandRecord.PLACE][0] = source + first[0] * size
                     code.prefetch(source + _ahead(first, last) * size)
             with code.when(binding[BindingRecord.READS_VALUES] != 0):
                 code.leave_if(code.call(replan, binding) == 0)
@@ -118,25 +120,25 @@ def _loop(module: ir.Module, target: Target) -> FunctionBuilder:
                 frame[FrameField.FAULT] = 0
                 code.leave(0)
             total = StackVariable(code, totals)
-            with slots(code, binding, BindingRecord.RESULTS) as slot:
-                code.call(add_mean, slot, total.get(), rows)
+            with operands(code, binding, BindingRecord.RESULTS) as operand:
+                code.call(add_mean, operand, total.get(), rows)
                 total.set(total.get() + 8)
             job[Job.POSITION] = position + rows
             with code.when(job[Job.WATCHED] != 0):
                 residue = totals.load(DOUBLE) - totals.load(DOUBLE)
                 code.leave_if(residue != residue)
-            steps_to_look.set(steps_to_look.get() - 1)
-            with code.when(steps_to_look.get() <= 0, likely=False):
-                steps_to_look.set(stride)
+            steps_to_poll.set(steps_to_poll.get() - 1)
+            with code.when(steps_to_poll.get() <= 0, likely=False):
+                steps_to_poll.set(stride)
                 code.leave_if(code.nanoseconds() > deadline)
-                with uses(code, entry) as (state, use):
+                with uses(code, function) as (state, use):
                     code.leave_if(conflicts(use, code.acquire(state + 8 * StorageRecord.CLAIMED)))
     return code
 
 
-def _ahead(place: Value, last: Value) -> Value:
-    """The number of a row that will be needed soon after the one at `place` in the order."""
-    return (place + 8 * ROWS_AHEAD).intrinsic("smin", last)[0]
+def _ahead(position: Value, last: Value) -> Value:
+    """The number of a row that will be needed soon after the one at the address `position` in the order."""
+    return (position + 8 * ROWS_AHEAD).intrinsic("smin", last)[0]
 
 
 def _replan(module: ir.Module, target: Target) -> FunctionBuilder:
@@ -146,9 +148,11 @@ def _replan(module: ir.Module, target: Target) -> FunctionBuilder:
         frame = binding[BindingRecord.FRAME]
         code.leave_if(code.call(binding[BindingRecord.PLAN], frame) != 0)
         code.leave_if(frame[FrameField.ARENA_BYTES] > binding[BindingRecord.ARENA_USED])
-        with slots(code, binding, BindingRecord.RESULTS) as slot:
-            slot[OperandRecord.NUMBER] = element_count(code, slot)
-            code.leave_if(slot[OperandRecord.NUMBER] * slot[OperandRecord.ITEMSIZE] > slot[OperandRecord.CAPACITY])
+        with operands(code, binding, BindingRecord.RESULTS) as operand:
+            operand[OperandRecord.NUMBER] = element_count(code, operand)
+            code.leave_if(
+                operand[OperandRecord.NUMBER] * operand[OperandRecord.ITEMSIZE] > operand[OperandRecord.CAPACITY]
+            )
         code.leave(1)
     return code
 
@@ -160,10 +164,14 @@ def _gather(module: ir.Module, target: Target) -> FunctionBuilder:
         order, last = batch[Batch.ORDER], batch[Batch.LAST]
         start, stop = (batch[Batch.ROWS] * each // batch[Batch.TASKS] for each in (task, task + 1))
         with (
-            slots(code, batch[Batch.BINDING], BindingRecord.ARGUMENTS) as slot,
-            code.when(slot[OperandRecord.SOURCE] != 0),
+            operands(code, batch[Batch.BINDING], BindingRecord.ARGUMENTS) as operand,
+            code.when(operand[OperandRecord.SOURCE] != 0),
         ):
-            source, buffer, size = slot[OperandRecord.SOURCE], slot[OperandRecord.BUFFER], slot[OperandRecord.NUMBER]
+            source, buffer, size = (
+                operand[OperandRecord.SOURCE],
+                operand[OperandRecord.BUFFER],
+                operand[OperandRecord.NUMBER],
+            )
             for kind in (INT32, WORD):
                 width = kind.width // 8
                 with code.when(size == width), code.count(start, stop) as row:
@@ -176,10 +184,10 @@ def _gather(module: ir.Module, target: Target) -> FunctionBuilder:
 
 
 def _add_mean(module: ir.Module, target: Target) -> FunctionBuilder:
-    """`add_mean(slot, total, rows)` adds the mean of a result's elements, times `rows`, to a float64."""
+    """`add_mean(operand, total, rows)` adds the mean of a result's elements, times `rows`, to a float64."""
     with FunctionBuilder(module, target, "add_mean", 3) as code:
-        slot, total, rows = code.arguments
-        data, count = slot[OperandRecord.BUFFER], slot[OperandRecord.NUMBER]
+        operand, total, rows = code.arguments
+        data, count = operand[OperandRecord.BUFFER], operand[OperandRecord.NUMBER]
         bits = StackVariable(code, 0)
 
         def add_all(kind: ir.Type, width: int, conversion: str | None) -> None:
@@ -188,16 +196,16 @@ def _add_mean(module: ir.Module, target: Target) -> FunctionBuilder:
                 element = element.convert(conversion, DOUBLE) if conversion else element
                 bits.set((bits.get().convert("bitcast", DOUBLE) + element).convert("bitcast", WORD))
 
-        with code.when(slot[OperandRecord.TYPE_NUMBER] == TypeNumber.FLOAT32):
+        with code.when(operand[OperandRecord.TYPE_NUMBER] == TypeNumber.FLOAT32):
             add_all(FLOAT, 4, "fpext")
-        with code.when(slot[OperandRecord.TYPE_NUMBER] == TypeNumber.FLOAT64):
+        with code.when(operand[OperandRecord.TYPE_NUMBER] == TypeNumber.FLOAT64):
             add_all(DOUBLE, 8, None)
-        with code.when(slot[OperandRecord.KIND] != ord("f")):
+        with code.when(operand[OperandRecord.KIND] != ord("f")):
             for kind in INTEGER_TYPES:
-                with code.when(slot[OperandRecord.ITEMSIZE] == kind.width // 8):
-                    with code.when(slot[OperandRecord.KIND] == ord("i")):
+                with code.when(operand[OperandRecord.ITEMSIZE] == kind.width // 8):
+                    with code.when(operand[OperandRecord.KIND] == ord("i")):
                         add_all(kind, kind.width // 8, "sitofp")
-                    with code.when(slot[OperandRecord.KIND] != ord("i")):
+                    with code.when(operand[OperandRecord.KIND] != ord("i")):
                         add_all(kind, kind.width // 8, "uitofp")
         weight = rows.convert("sitofp", DOUBLE) / count.convert("sitofp", DOUBLE)
         total.store(total.load(DOUBLE) + bits.get().convert("bitcast", DOUBLE) * weight)

@@ -1,4 +1,4 @@
-"""Reading arguments that come as nested lists of Python numbers, several times as fast as NumPy does."""
+"""Reads arguments that come as nested lists of Python numbers, several times as fast as NumPy does."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from .builder import FunctionBuilder, StackVariable
 from .cpython import api, list_items, list_length, python, scalar_address, type_of
 
 FLOAT32_WHOLE = 1 << 24  # float32 holds every whole number up to this
-MOST_RANK = 8
+MAX_RANK = 8  # the extents lie in a fixed array on the stack; NumPy converts deeper lists
 
 
 def measure(code: FunctionBuilder, given: Value, rank: Value, most: int) -> Value:
-    """The address of a list's extents, going by first items. Leaves with 0 unless it has 1 to `most` elements."""
-    extents, inner, count = code.stack(MOST_RANK), StackVariable(code, given), StackVariable(code, 1)
-    code.leave_if(rank > MOST_RANK)
+    """The address of a list's extents, from its first items. The caller returns 0 if it is empty or over `most`."""
+    extents, inner, count = code.stack(MAX_RANK), StackVariable(code, given), StackVariable(code, 1)
+    code.leave_if(rank > MAX_RANK)
     with code.count(0, rank) as axis:
         code.leave_if(type_of(inner.get()) != api(code, Api.LIST_TYPE))
         extents[axis] = list_length(inner.get())
@@ -30,7 +30,7 @@ def measure(code: FunctionBuilder, given: Value, rank: Value, most: int) -> Valu
 def unpacking(module: ir.Module, target: Target) -> FunctionBuilder:
     """`unpack(list, rank, extents, as_floats, out)` writes float64 or int64, and returns where they end.
 
-    It returns 0 if the list has another shape, or holds anything that NumPy must judge.
+    It returns 0 if the list has another shape, or holds anything that NumPy must convert.
     """
     with FunctionBuilder(module, target, "unpack", 5, inline=False) as code:
         given, rank, extents, as_floats, out = code.arguments
@@ -56,12 +56,12 @@ def unpacking(module: ir.Module, target: Target) -> FunctionBuilder:
     return code
 
 
-def store_int(code: FunctionBuilder, given: Value, as_float: Value, place: Value) -> None:
-    """Store a Python int as an int64 or a float64. Leaves with 0 if a value might be lost."""
+def store_int(code: FunctionBuilder, given: Value, as_float: Value, address: Value) -> None:
+    """Store a Python int as an int64 or a float64. The caller returns 0 if a value might be lost."""
     overflow = code.stack(1)
     value = python(code, Api.PyLong_AsLongLongAndOverflow, given, overflow)
     code.leave_if(overflow.load(INT32) != 0)
-    place.store(value)
+    address.store(value)
     with code.when(as_float):
         code.leave_if((value > FLOAT32_WHOLE) | (value < -FLOAT32_WHOLE))
-        place.store(value.convert("sitofp", DOUBLE))
+        address.store(value.convert("sitofp", DOUBLE))

@@ -1,8 +1,8 @@
 """The thread pool.
 
-Thread t is dealt the t-th share of a stage's tasks, so it meets the same weights in every step. One word holds a
-share's next task and its end; its owner claims from the front and other threads from the back. Nobody waits for a task
-that has not begun, so a worker that sleeps, or never started, costs only speed.
+Thread t is given the t-th share of a stage's tasks, so it reads the same weights in every step. One word holds a
+share's next task and its end; its owner takes from the front, and other threads steal from the back. Nobody waits for a
+task that has not begun, so a worker that sleeps, or never started, costs only speed.
 """
 
 from __future__ import annotations
@@ -16,15 +16,15 @@ from ...llvm.builder import INT32, Value
 from ...target import Target
 from .builder import FunctionBuilder, StackVariable
 
-SPINS = 512  # looks between offers of the CPU to other threads: some 10 us, longer than the gap between stages
+SPINS = 512  # polls between calls of sched_yield: some 10 us, longer than the gap between stages
 AWAKE_NANOSECONDS = 500_000  # long enough for a Python loop to slice its next batch
-MOST_TASKS = (1 << 31) - 1
+MAX_TASKS = (1 << 31) - 1  # a task's number must fit in half of a signed word
 LOW_HALF, END = (1 << 32) - 1, 1 << 32
-DONE = LINE_WORDS  # the pool's count of the tasks that workers have finished, on a line of its own
+DONE = LINE_WORDS  # the pool's count of the tasks that workers have finished, on a cache line of its own
 
 
 class Share(IntEnum):
-    """The words of one thread."""
+    """The fields of one thread's record."""
 
     TASKS = 0  # the end in the high half, the next in the low
     TASK = 1
@@ -44,11 +44,11 @@ def build(target: Target) -> ir.Module:
     with FunctionBuilder(module, target, "forno_parallel", 4) as code:
         pool, task, frame, count = code.arguments
         threads, held = pool[PoolRecord.THREADS], pool + 8 * PoolRecord.HELD
-        with code.when((count > 1) & (count <= MOST_TASKS) & (threads > 1)), code.when(code.replace(held, 0, 1)):
+        with code.when((count > 1) & (count <= MAX_TASKS) & (threads > 1)), code.when(code.replace(held, 0, 1)):
             with code.when(pool[PoolRecord.STARTED] == 0, likely=False):
                 code.call(start, pool)
             finished_before = code.acquire(pool + 8 * DONE)
-            _deal(code, pool, task, frame, count)
+            _distribute(code, pool, task, frame, count)
             expected = StackVariable(code, finished_before + count)
             with code.count(0, threads) as thread, code.when(code.acquire(pool + 8 * DONE) != expected.get()):
                 expected.set(expected.get() - code.call(drain, _share(pool, thread), 0, thread))
@@ -72,8 +72,8 @@ def _has_tasks(tasks: Value) -> Value:
     return (tasks & LOW_HALF) < (tasks >> 32)
 
 
-def _deal(code: FunctionBuilder, pool: Value, task: Value, frame: Value, count: Value) -> None:
-    """Publish each thread's share, the caller's last so that no worker takes it for want of its own, and wake them."""
+def _distribute(code: FunctionBuilder, pool: Value, task: Value, frame: Value, count: Value) -> None:
+    """Publish the shares and wake the workers. The caller's comes last, or an idle worker would steal from it."""
     threads = pool[PoolRecord.THREADS]
     with code.count(0, threads) as later:
         thread = threads - 1 - later
@@ -101,7 +101,7 @@ def _drain(module: ir.Module, target: Target) -> FunctionBuilder:
             tasks = code.acquire(share)
             stop_if(~_has_tasks(tasks))
             with code.when(code.replace(share, tasks, tasks + (stealing != 0).select(-END, 1))):
-                # Read after the claim: the stage cannot end, and so these cannot change, until the task is counted.
+                # Read these after taking the task: until it is counted, the stage cannot end and change them.
                 number = (stealing != 0).select((tasks >> 32) - 1, tasks & LOW_HALF)
                 code.call(share[Share.TASK], share[Share.FRAME], number, thread)
                 finished.set(finished.get() + 1)
@@ -110,7 +110,7 @@ def _drain(module: ir.Module, target: Target) -> FunctionBuilder:
 
 
 def _work(module: ir.Module, target: Target, drain: FunctionBuilder) -> FunctionBuilder:
-    """`work(share)` is a worker's whole life."""
+    """`work(share)` is a worker thread's main loop, which never ends."""
     with FunctionBuilder(module, target, "work", 1) as code:
         (share,) = code.arguments
         pool, thread = share[Share.POOL], share[Share.NUMBER]

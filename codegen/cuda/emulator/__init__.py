@@ -1,4 +1,4 @@
-"""A GPU made of NumPy, which runs the kernels' own text and is far stricter than a real one."""
+"""A GPU made of NumPy, which runs the kernel source itself and is far stricter than a real one."""
 
 from .device import Emulator
 from .memory import KernelFault

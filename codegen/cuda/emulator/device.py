@@ -17,11 +17,11 @@ from ....dsl.graph import Array, postorder
 from ....runtime.cuda.device import CudaGraph, Device, Memory
 from ....runtime.cuda.program import ALIGNMENT, ENTRY, Launch, Role, Span
 from ..hardware import MOST_BLOCKS, MOST_PARAMETERS, SHARED_BYTES
-from .intrinsics import PURE_WORDS, Blocks
+from .intrinsics import PURE_INTRINSICS, Blocks
 from .memory import EmulatedPointer, KernelFault, Region
 
-ADDRESS_BITS = 48  # of a place within an allocation; the allocation's number stands above them
-THREADS_AT_ONCE = 1 << 16
+ADDRESS_BITS = 48  # for the offset within an allocation; the higher bits hold the allocation's number
+THREADS_AT_ONCE = 1 << 16  # enough to hide NumPy's cost per call, while a value takes at most 512 KiB
 FILENAME = "<kernel>"
 
 
@@ -120,7 +120,7 @@ class _EmulatedGraph(CudaGraph):
 
 
 def _run(source: str, blocks: Blocks, values: Sequence[EmulatedPointer | int]) -> None:
-    namespace = PURE_WORDS | {name: getattr(blocks, name) for name in vars(Blocks) if not name.startswith("_")}
+    namespace = PURE_INTRINSICS | {name: getattr(blocks, name) for name in vars(Blocks) if not name.startswith("_")}
     exec(_compiled(source), namespace)
     try:
         with np.errstate(all="ignore"):

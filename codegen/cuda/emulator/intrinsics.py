@@ -1,4 +1,4 @@
-"""The kernel language on NumPy. A value is an array with an element for each thread, and all threads run in step."""
+"""The kernel language on NumPy. A value is an array with an element for each thread, and threads run in lockstep."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from .memory import ATOMICALLY, SEVERAL, EmulatedPointer, KernelFault, Region
 
 
 class _Cast:
-    """The word for a dtype."""
+    """The intrinsic that casts to a dtype."""
 
     def __init__(self, dtype: str) -> None:
         self.dtype = dtype
@@ -54,7 +54,7 @@ def _range(stop: Any) -> range:
     return range(np.max(stop))
 
 
-PURE_WORDS: dict[str, Callable[..., Any]] = {
+PURE_INTRINSICS: dict[str, Callable[..., Any]] = {
     **{intrinsic_name(name): partial(_scalar_op, Elementwise(name)) for name in SCALAR_OPS},
     **{intrinsic_name(dtype): _Cast(dtype) for dtype in KINDS},
     "highest": partial(_limit, True),
@@ -68,7 +68,7 @@ PURE_WORDS: dict[str, Callable[..., Any]] = {
 
 
 class Blocks:
-    """Some blocks of a launch. Its public methods are the words that depend on the thread.
+    """Some blocks of a launch. Its public methods are the intrinsics that depend on the thread.
 
     A branch on which threads disagree is refused by NumPy itself, so no barrier can be reached by only some.
     """
@@ -88,40 +88,40 @@ class Blocks:
 
     def barrier(self) -> None:
         for region in (*self._regions, *self._shared.values()):
-            region.meet()
+            region.synchronise()
 
     def exchange(self, x: Array, distance: int) -> Array:
         return self._each(x).take(self._all ^ distance % WARP)
 
     def shared(self, kind: _Cast, count: int, start: int) -> EmulatedPointer:
-        room = range(start, start + count * np.dtype(kind.dtype).itemsize)
-        if room not in self._shared:
-            if room.stop > self._kernel.shared_bytes or any(start in x or x.start in room for x in self._shared):
-                raise KernelFault(f"bytes {room.start} to {room.stop} of shared memory are not free")
-            self._shared[room] = Region.blank("shared memory", kind.dtype, count, self._all // self._kernel.threads)
-        return EmulatedPointer(self._shared[room])
+        extent = range(start, start + count * np.dtype(kind.dtype).itemsize)
+        if extent not in self._shared:
+            if extent.stop > self._kernel.shared_bytes or any(start in x or x.start in extent for x in self._shared):
+                raise KernelFault(f"bytes {extent.start} to {extent.stop} of shared memory are not free")
+            self._shared[extent] = Region.blank("shared memory", kind.dtype, count, self._all // self._kernel.threads)
+        return EmulatedPointer(self._shared[extent])
 
     def scratch(self, kind: _Cast, count: int) -> EmulatedPointer:
         return EmulatedPointer(Region.blank("registers", kind.dtype, count, self._all))
 
     def read(self, pointer: EmulatedPointer, mask: Any = True) -> Array:
         rows, values = self._active(mask), np.zeros(len(self._all), pointer.region.data.dtype)
-        values[rows] = pointer.region.read(self._places(pointer, rows), self._numbers[rows])
+        values[rows] = pointer.region.read(self._indices(pointer, rows), self._numbers[rows])
         return values
 
     def write(self, pointer: EmulatedPointer, x: Any, mask: Any = True) -> None:
         rows, values = self._active(mask), self._each(x)
         if values.dtype != pointer.region.data.dtype:
             raise KernelFault(f"{values.dtype} is written to {pointer.region.label}, of {pointer.region.data.dtype}")
-        pointer.region.write(self._places(pointer, rows), self._numbers[rows], values[rows])
+        pointer.region.write(self._indices(pointer, rows), self._numbers[rows], values[rows])
 
     def copy_ahead(self, target: EmulatedPointer, source: EmulatedPointer, count: int, mask: Any = True) -> None:
         rows, run, threads = self._active(mask), np.arange(count), self._numbers[:, None]
         if (self._each(target.offset) % count).any() or (self._each(source.offset)[rows] % count).any():
             raise KernelFault(f"a copy of {count} elements from {source.region.label} is not aligned")
         values = np.zeros((len(self._all), count), source.region.data.dtype)
-        values[rows] = source.region.read(self._places(source, rows, run), threads[rows])
-        land = partial(target.region.write, self._places(target, self._all, run), threads, values)
+        values[rows] = source.region.read(self._indices(source, rows, run), threads[rows])
+        land = partial(target.region.write, self._indices(target, self._all, run), threads, values)
         land(lands=False)
         self._copies[-1].append(land)
 
@@ -161,9 +161,9 @@ class Blocks:
         sums[0] += left @ right
 
     def spill_sums(self, sums: Array, target: EmulatedPointer, *strides: int) -> None:
-        places = self._tile(target, strides[0], strides[1], *sums.shape[2:])
+        indices = self._tile(target, strides[0], strides[1], *sums.shape[2:])
         warps = -self._numbers[::WARP, None, None] + ATOMICALLY - 1  # like no thread, since any of the warp's may write
-        target.region.write(places, warps, np.where(np.isfinite(sums[0]), sums[0] + sums[1], sums[0]))
+        target.region.write(indices, warps, np.where(np.isfinite(sums[0]), sums[0] + sums[1], sums[0]))
 
     def _each(self, x: Any) -> Array:
         return np.broadcast_to(x, self._all.shape)
@@ -171,7 +171,7 @@ class Blocks:
     def _active(self, mask: Any) -> Array:
         return self._all if mask is True else np.flatnonzero(self._each(mask))
 
-    def _places(self, pointer: EmulatedPointer, rows: Array, run: Array | int = 0) -> Array:
+    def _indices(self, pointer: EmulatedPointer, rows: Array, run: Array | int = 0) -> Array:
         return pointer.region.locate(np.add.outer(self._each(pointer.offset)[rows], run), rows)
 
     def _operands(self, sums: Array, arguments: Sequence[Any]) -> tuple[Array, Array]:
@@ -180,11 +180,11 @@ class Blocks:
         return left, arguments[3].region.read(self._tile(*arguments[3:6], columns, depth), SEVERAL).swapaxes(1, 2)
 
     def _tile(self, start: EmulatedPointer, along: int, deep: int, *shape: int) -> Array:
-        """For each warp, the places of a matrix."""
+        """For each warp, the indices of a matrix's elements."""
         offsets = self._each(start.offset).reshape(-1, WARP)
         if (offsets != offsets[:, :1]).any():
             raise KernelFault("the threads of a warp disagree on where a tile lies")
-        return self._places(
+        return self._indices(
             start, self._all[::WARP], np.add.outer(np.arange(shape[0]) * along, np.arange(shape[1]) * deep)
         )
 

@@ -17,7 +17,7 @@ class KernelFault(RuntimeError):
 
 
 class _Users:
-    """Who has read and written each element. Those with numbers that are equal when divided by `size` count as one."""
+    """Which threads have read and written each element. Each `size` consecutive threads count as one user."""
 
     def __init__(self, length: int, size: int, who: str, where: str) -> None:
         self._readers, self._writers = self._both = np.full((2, length), NOBODY, np.int32)
@@ -27,27 +27,27 @@ class _Users:
         if self._used:
             self._both[:], self._used = NOBODY, False
 
-    def read(self, places: Array, threads: Array | int) -> None:
-        users, before = self._users(threads), self._readers[places]
-        self._keep_off(self._writers[places], users, "reads what another has written")
-        self._readers[places] = users
-        shared = (self._readers[places] != users) | ((before != NOBODY) & (before != users))
-        self._readers[places[shared]] = SEVERAL
+    def read(self, indices: Array, threads: Array | int) -> None:
+        users, before = self._users(threads), self._readers[indices]
+        self._check_race(self._writers[indices], users, "reads what another has written")
+        self._readers[indices] = users
+        shared = (self._readers[indices] != users) | ((before != NOBODY) & (before != users))
+        self._readers[indices[shared]] = SEVERAL
 
-    def write(self, places: Array, threads: Array | int) -> None:
+    def write(self, indices: Array, threads: Array | int) -> None:
         users = self._users(threads)
-        self._keep_off(self._readers[places], users, "writes what another has read")
-        self._keep_off(self._writers[places], users, "writes what another has written")
-        self._writers[places] = users
-        self._keep_off(self._writers[places], users, "writes what another has written")
+        self._check_race(self._readers[indices], users, "writes what another has read")
+        self._check_race(self._writers[indices], users, "writes what another has written")
+        self._writers[indices] = users
+        self._check_race(self._writers[indices], users, "writes what another has written")
 
     def _users(self, threads: Array | int) -> Array:
         self._used = True
         return np.where(threads < 0, threads, threads // self._size)
 
-    def _keep_off(self, earlier: Array, users: Array, deed: str) -> None:
+    def _check_race(self, earlier: Array, users: Array, access: str) -> None:
         if ((earlier != NOBODY) & (earlier != users)).any():
-            raise KernelFault(f"{self._who} {deed} in {self._where}")
+            raise KernelFault(f"{self._who} {access} in {self._where}")
 
 
 class Region:
@@ -73,31 +73,31 @@ class Region:
         if self._users:
             self._users.append(_Users(len(self.data), threads, "a block", self.label))
 
-    def meet(self) -> None:
+    def synchronise(self) -> None:
         """After a barrier, what came before can race only with other blocks."""
         for users in self._users[:1]:
             users.forget()
 
     def locate(self, offsets: Array, rows: Array) -> Array:
-        """The places in `data`. `offsets` has a first axis for `rows`, the threads' places in this run."""
+        """Indices into `data`. The first axis of `offsets` follows `rows`, the threads' numbers within this run."""
         if (outside := (offsets < 0) | (offsets >= self.length)).any():
             raise KernelFault(f"element {offsets[outside][0]} is outside the {self.length} of {self.label}")
         return offsets if self._starts is None else (offsets.T + self._starts[rows]).T
 
-    def read(self, places: Array, threads: Array | int) -> Array:
-        if (self._defined[places] != self._whole).any():
+    def read(self, indices: Array, threads: Array | int) -> Array:
+        if (self._defined[indices] != self._whole).any():
             raise KernelFault(f"{self.label} is read where nothing has been written")
         for users in self._users:
-            users.read(places, threads)
-        return self.data[places]
+            users.read(indices, threads)
+        return self.data[indices]
 
-    def write(self, places: Array, threads: Array | int, values: Any, lands: bool = True) -> None:
-        """If it has not landed yet, the places hold nothing that may be read."""
+    def write(self, indices: Array, threads: Array | int, values: Any, lands: bool = True) -> None:
+        """With `lands` false, this starts an asynchronous copy, and the elements may not be read until it completes."""
         if not self._users:
             raise KernelFault(f"{self.label} is written, but was declared to be only read")
         for users in self._users:
-            users.write(places, threads)
-        self.data[places], self._defined[places] = values, self._whole if lands else 0
+            users.write(indices, threads)
+        self.data[indices], self._defined[indices] = values, self._whole if lands else 0
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
-"""The language of GPU kernels: the CPU kernels' scalar ops and pointers, and words for threads and tensor cores.
+"""The intrinsics that GPU kernels add to the CPU's scalar ops and pointers: for threads, memory and tensor cores.
 
-The emulator defines the same words on NumPy arrays. Importing this imports Numba, so only a cache miss does.
+The emulator defines the same intrinsics on NumPy arrays. Importing this imports Numba, so only a cache miss does.
 """
 
 from . import matmul, memory, threads

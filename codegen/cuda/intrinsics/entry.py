@@ -1,4 +1,4 @@
-"""A kernel's text to a module of LLVM IR that a GPU can launch."""
+"""Kernel source to a module of LLVM IR that a GPU can launch."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def llvm_text(kernel: CudaKernel, target: Target) -> str:
 
 
 def _unroll_next_loop(before: ir.Block) -> None:
-    """Ask for that on the branches back to the loop's test, which is the first block from here on that has a choice."""
+    """Mark the next loop's back edges for full unrolling. Its header is the next block with a conditional branch."""
     while len((test := before.terminator.operands[0]).terminator.operands) == 1:
         before = test
     module = before.module
@@ -46,6 +46,6 @@ def _unroll_next_loop(before: ir.Block) -> None:
 
 
 class _Unique(ir.MDValue):  # type: ignore[misc]
-    """A node that holds itself, which llvmlite could not hash."""
+    """A metadata node that refers to itself, which llvmlite could not hash."""
 
     __hash__, __eq__ = object.__hash__, object.__eq__

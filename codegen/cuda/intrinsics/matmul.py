@@ -1,11 +1,11 @@
-"""Words by which a warp multiplies tiles that lie in shared memory.
+"""Intrinsics by which a warp multiplies tiles that lie in shared memory.
 
-Sums are kept in fragments of 16 x 8. In each, the thread numbered 4 * group + place holds the rows `group` and
-`group + 8` of the columns `2 * place` and `2 * place + 1`, as the instruction `mma.m16n8k8` has it.
+Sums are kept in fragments of 16 x 8. In each, the thread numbered 4 * group + member holds the rows `group` and
+`group + 8` of the columns `2 * member` and `2 * member + 1`, as the instruction `mma.m16n8k8` has it.
 
-Tensor cores read 11 bits of a float32. So each operand is split into a high part and the rest, and three products make
-up for that. They also round their sums towards zero, so the main product's are added up outside them after each tile.
-Plain TF32 does neither.
+Tensor cores read 11 bits of a float32. So each operand is split into a high part and the rest, and three matmuls make
+up for that. Tensor cores also round sums towards zero, so the main matmul's result is accumulated outside them after
+each tile. Plain TF32 does neither.
 """
 
 from __future__ import annotations
@@ -23,24 +23,24 @@ from ...llvm.builder import FLOAT, INT32, WORD, Value, call_named, constant
 from ..hardware import TF32_HALF, TF32_KEPT, TF32_TOP, WARP
 from .threads import special
 
-Cell = tuple[int, int]  # a row and a column, counted from the thread's first
+Element = tuple[int, int]  # a row and a column, counted from the thread's first
 HIGH, REST = 0, 1  # the parts of an operand
 
 
 class Sums(KernelType):
-    """A thread's share of a warp's sums, and as many small corrections."""
+    """A thread's share of a warp's accumulators, and a small correction term for each."""
 
     def __init__(self, dtype: str, rows: int, columns: int) -> None:
         super().__init__(f"{rows} x {columns} sums of {dtype}", POINTER, dtype)
         self.rows, self.columns = rows, columns
 
-    def fragments(self) -> Iterator[list[Cell]]:
+    def fragments(self) -> Iterator[list[Element]]:
         for row, column in itertools.product(range(0, self.rows, 16), range(0, self.columns, 8)):
             yield [(row + down, column + across) for down in (0, 8) for across in (0, 1)]
 
     @property
-    def cells(self) -> list[Cell]:
-        return [cell for fragment in self.fragments() for cell in fragment]
+    def elements(self) -> list[Element]:
+        return [element for fragment in self.fragments() for element in fragment]
 
 
 def _sums_type(dtype: TypedValue, rows: TypedValue, columns: TypedValue) -> Sums:
@@ -50,46 +50,46 @@ def _sums_type(dtype: TypedValue, rows: TypedValue, columns: TypedValue) -> Sums
 @intrinsic(_sums_type)
 def zero_sums(site: Site, *arguments: TypedValue) -> TypedValue:
     kind = _sums_type(*arguments)
-    room = ir.ArrayType(memory_type(kind.dtype), 2 * len(kind.cells))
-    sums = TypedValue(kind, site.stack(room))
-    site.put(sums.raw, room(None))
+    storage = ir.ArrayType(memory_type(kind.dtype), 2 * len(kind.elements))
+    sums = TypedValue(kind, site.stack(storage))
+    site.put(sums.raw, storage(None))
     return sums
 
 
 @intrinsic(nothing)
 def add_product(site: Site, sums: TypedValue, *arguments: TypedValue) -> None:
     """`add_product(sums, left, row_stride, depth_stride, right, column_stride, depth_stride, depth)`."""
-    reductions, corrections = _held(site, sums)
+    totals, corrections = _load_sums(site, sums)
     if sums.dtype == "float32":
-        fresh = dict.fromkeys(reductions, Value(site.builder, constant(FLOAT, 0)))
-        products = (corrections, REST, HIGH), (fresh, HIGH, HIGH), (corrections, HIGH, REST)
-        _on_tensor_cores(site, sums.kind, *_operands(site, arguments), products)
-        reductions = {cell: total + fresh[cell] for cell, total in reductions.items()}
+        fresh = dict.fromkeys(totals, Value(site.builder, constant(FLOAT, 0)))
+        matmuls = (corrections, REST, HIGH), (fresh, HIGH, HIGH), (corrections, HIGH, REST)
+        _on_tensor_cores(site, sums.kind, *_operands(site, arguments), matmuls)
+        totals = {element: total + fresh[element] for element, total in totals.items()}
     else:
-        (left, right, depth), (group, place) = _operands(site, arguments), _place_in_warp(site)
+        (left, right, depth), (group, member) = _operands(site, arguments), _position_in_warp(site)
         for level in range(depth):
-            rows = {row: left.at(group, row, 0, level) for row, _ in reductions}
-            columns = {column: right.at(place * 2, column, 0, level) for _, column in reductions}
-            reductions = {(r, c): rows[r].intrinsic("fma", columns[c], total) for (r, c), total in reductions.items()}
-    _hold(site, sums, [*reductions.values(), *corrections.values()])
+            rows = {row: left.at(group, row, 0, level) for row, _ in totals}
+            columns = {column: right.at(member * 2, column, 0, level) for _, column in totals}
+            totals = {(r, c): rows[r].intrinsic("fma", columns[c], total) for (r, c), total in totals.items()}
+    _store_sums(site, sums, [*totals.values(), *corrections.values()])
 
 
 @intrinsic(nothing)
 def add_tf32_product(site: Site, sums: TypedValue, *arguments: TypedValue) -> None:
     """As `add_product`, with the high parts alone."""
-    reductions, _ = _held(site, sums)
-    _on_tensor_cores(site, sums.kind, *_operands(site, arguments), [(reductions, HIGH, HIGH)])
-    _hold(site, sums, reductions.values())
+    totals, _ = _load_sums(site, sums)
+    _on_tensor_cores(site, sums.kind, *_operands(site, arguments), [(totals, HIGH, HIGH)])
+    _store_sums(site, sums, totals.values())
 
 
 @intrinsic(nothing)
 def spill_sums(site: Site, sums: TypedValue, *target: TypedValue) -> None:
     """`spill_sums(sums, target, row_stride, column_stride)`."""
-    tile, (group, place), (reductions, corrections) = _Tile(site, *target), _place_in_warp(site), _held(site, sums)
-    for cell, total in reductions.items():
-        # The rest of an infinite operand is NaN, and the main product alone is then right.
-        value = (magnitude(total) < math.inf).select(total + corrections[cell], total)
-        site.put(tile.address(group, cell[0], place * 2, cell[1]).raw, value.raw)
+    tile, (group, member), (totals, corrections) = _Tile(site, *target), _position_in_warp(site), _load_sums(site, sums)
+    for element, total in totals.items():
+        # The rest of an infinite operand is NaN, and the main matmul alone is then right.
+        value = (magnitude(total) < math.inf).select(total + corrections[element], total)
+        site.put(tile.address(group, element[0], member * 2, element[1]).raw, value.raw)
 
 
 class _Tile:
@@ -110,18 +110,18 @@ def _operands(site: Site, arguments: Sequence[TypedValue]) -> tuple[_Tile, _Tile
     return _Tile(site, *arguments[:3]), _Tile(site, *arguments[3:6]), arguments[6].number
 
 
-def _place_in_warp(site: Site) -> tuple[Value, Value]:
+def _position_in_warp(site: Site) -> tuple[Value, Value]:
     lane = special(site, "tid.x").convert("zext", WORD) & (WARP - 1)
     return lane >> 2, lane & 3
 
 
-def _held(site: Site, sums: TypedValue) -> tuple[dict[Cell, Value], dict[Cell, Value]]:
-    cells, start = sums.kind.cells, TypedValue(Pointer(sums.dtype), sums.raw)
-    values = [plain.load(site, site.moved(start, number)) for number in range(2 * len(cells))]
-    return dict(zip(cells, values, strict=False)), dict(zip(cells, values[len(cells) :], strict=True))
+def _load_sums(site: Site, sums: TypedValue) -> tuple[dict[Element, Value], dict[Element, Value]]:
+    elements, start = sums.kind.elements, TypedValue(Pointer(sums.dtype), sums.raw)
+    values = [plain.load(site, site.moved(start, number)) for number in range(2 * len(elements))]
+    return dict(zip(elements, values, strict=False)), dict(zip(elements, values[len(elements) :], strict=True))
 
 
-def _hold(site: Site, sums: TypedValue, values: Iterable[Value]) -> None:
+def _store_sums(site: Site, sums: TypedValue, values: Iterable[Value]) -> None:
     for number, value in enumerate(values):
         site.put(site.moved(sums, number).raw, value.raw)
 
@@ -132,23 +132,27 @@ def _on_tensor_cores(
     left: _Tile,
     right: _Tile,
     depth: int,
-    products: Sequence[tuple[dict[Cell, Value], int, int]],
+    matmuls: Sequence[tuple[dict[Element, Value], int, int]],
 ) -> None:
-    """Each of `products` is some sums, and the parts of the two operands that are multiplied into them."""
-    group, place = _place_in_warp(site)
+    """Each of `matmuls` holds the accumulators, and says which part of each operand is multiplied into them."""
+    group, member = _position_in_warp(site)
     for level in range(0, depth, 8):
         rows = {
-            row: _split([left.at(group, row + down, place, level + deeper) for deeper in (0, 4) for down in (0, 8)])
+            row: _split([left.at(group, row + down, member, level + deeper) for deeper in (0, 4) for down in (0, 8)])
             for row in range(0, kind.rows, 16)
         }
         columns = {
-            column: _split([right.at(group, column, place, level + deeper) for deeper in (0, 4)])
+            column: _split([right.at(group, column, member, level + deeper) for deeper in (0, 4)])
             for column in range(0, kind.columns, 8)
         }
-        for sums, first, second in products:
-            for cells in kind.fragments():
-                operands = [*rows[cells[0][0]][first], *columns[cells[0][1]][second], *(sums[cell] for cell in cells)]
-                sums.update(zip(cells, _mma(site, operands), strict=True))
+        for sums, first, second in matmuls:
+            for elements in kind.fragments():
+                operands = [
+                    *rows[elements[0][0]][first],
+                    *columns[elements[0][1]][second],
+                    *(sums[element] for element in elements),
+                ]
+                sums.update(zip(elements, _mma(site, operands), strict=True))
 
 
 def _split(values: list[Value]) -> tuple[list[Value], list[Value]]:

@@ -1,4 +1,4 @@
-"""Words that read and write memory. A thread whose `mask` is false touches none, and reads 0."""
+"""Intrinsics that read and write memory. A thread whose `mask` is false touches none, and reads 0."""
 
 from __future__ import annotations
 
@@ -56,11 +56,13 @@ def shared(site: Site, dtype: TypedValue, count: TypedValue, start: TypedValue) 
 def copy_ahead(
     site: Site, target: TypedValue, source: TypedValue, count: TypedValue, mask: TypedValue | None = None
 ) -> None:
-    """Start to copy `count` elements to shared memory, or zeros if masked. Both places are aligned to their size."""
+    """Start to copy `count` elements to shared memory, or zeros if masked. Both addresses are aligned to their size."""
     builder, size = site.builder, count.number * itemsize(source.dtype)
-    places = [builder.addrspacecast(x.raw, BYTE.as_pointer(space)) for x, space in ((target, SHARED), (source, GLOBAL))]
+    addresses = [
+        builder.addrspacecast(x.raw, BYTE.as_pointer(space)) for x, space in ((target, SHARED), (source, GLOBAL))
+    ]
     real = builder.select(mask.raw, INT32(size), INT32(0)) if mask else INT32(size)
-    call_named(builder, f"llvm.nvvm.cp.async.ca.shared.global.{size}.s", VOID, [*places, real])
+    call_named(builder, f"llvm.nvvm.cp.async.ca.shared.global.{size}.s", VOID, [*addresses, real])
 
 
 @intrinsic(nothing)
@@ -71,7 +73,7 @@ def close_copies(site: Site) -> None:
 
 @intrinsic(nothing)
 def await_copies(site: Site, left: TypedValue) -> None:
-    """Wait until all this thread's groups but the last `left` have landed."""
+    """Wait until all this thread's groups of copies but the last `left` are complete."""
     call_named(site.builder, "llvm.nvvm.cp.async.wait.group", VOID, [INT32(left.number)])
 
 
@@ -85,7 +87,7 @@ def check_index(
     report: TypedValue,
     mask: TypedValue | None = None,
 ) -> Value:
-    """An index wrapped if negative. One that is out of range gives 0, and the first such sets `fault` and reports."""
+    """A bounds check, which wraps a negative index. One out of range gives 0; the first sets `fault` and `report`."""
     builder = site.builder
     given, length = maths.cast(site.value(index), index.dtype, "int64"), site.value(extent)
     wrapped = (given < 0).select(given + length, given) if KINDS[index.dtype] == "i" else given

@@ -1,4 +1,4 @@
-"""Words for a thread's place in the grid, and for meeting other threads."""
+"""Intrinsics for a thread's position in the grid, and for synchronising threads."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from llvmlite import binding, ir
 from ...kernels.types import INTRINSICS, Counter, Site, TypedValue, intrinsic, nothing, vector
 from ...llvm.builder import INT32, VOID, WORD, Value, call_named
 
-UNROLLED = "forno.unrolled"  # marks the instruction after which a loop begins that must vanish
+UNROLLED = "forno.unrolled"  # marks the instruction after which a loop begins that must be fully unrolled
 
 
 def special(site: Site, register: str) -> Value:
@@ -29,19 +29,19 @@ def block_number(site: Site) -> Value:
 
 @intrinsic(lambda top, bottom: vector("int64"))
 def quotient(site: Site, top: TypedValue, bottom: TypedValue) -> Value:
-    """Of numbers that are not negative. A divisor of 0, which only an empty loop has, counts as 1."""
+    """Unsigned division. A divisor of 0, which only an empty loop has, counts as 1."""
     return site.value(top).instruction("udiv", site.value(bottom).intrinsic("umax", 1))
 
 
 @intrinsic(lambda count: vector("int64"))
 def longest(site: Site, count: TypedValue) -> Value:
-    """The length of a loop in which each thread has work in its first `count` turns. A GPU lets them leave it then."""
+    """The trip count of a loop in which each thread has its own `count`. On a GPU, a thread just leaves it early."""
     return site.value(count)
 
 
 @intrinsic(lambda count: Counter())
 def unrolled(site: Site, count: TypedValue) -> Value:
-    """`range`, for a loop that leaves none in the machine code, so that arrays indexed by it stay in registers."""
+    """`range`, for a loop that is fully unrolled, so that arrays indexed by it stay in registers."""
     counter: Value = INTRINSICS[range].generate(site, count)
     counter.raw.set_metadata(UNROLLED, site.builder.module.add_metadata([]))
     return counter

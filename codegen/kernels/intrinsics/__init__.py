@@ -1,4 +1,4 @@
-"""The language of kernels: Python, compiled by Numba, with vectors, raw pointers and register tiles as its types.
+"""The intrinsics of the kernel language: a subset of Python whose types are vectors, raw pointers and register tiles.
 
 Importing this imports Numba, which is slow, so only a cache miss does.
 """

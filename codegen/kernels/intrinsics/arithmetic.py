@@ -1,4 +1,4 @@
-"""Words that compute on numbers and vectors. A single number beside a vector stands for itself in every lane."""
+"""Intrinsics that compute on scalars and vectors. A scalar is broadcast to the lanes of a vector beside it."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def _cast(dtype: str, site: Site, x: TypedValue) -> Value:
 
 
 def _across(combiner: str, site: Site, x: TypedValue) -> Value:
-    """All lanes combined, by halves."""
+    """A horizontal reduction, which combines the two halves of the vector until one lane is left."""
     value, lanes = site.value(x), x.lanes
     while (lanes := lanes // 2) > 0:
         halves = [site.shuffle(value, value, list(range(start, start + lanes))) for start in (0, lanes)]
@@ -79,8 +79,8 @@ def _one_number(x: TypedValue) -> Any:
 
 
 for _name in SCALAR_OPS:
-    _spellings = (intrinsic_name(_name), *([OPERATORS[_name]] if _name in OPERATORS else []))
-    intrinsic(partial(_scalar_op_type, _name), *_spellings)(partial(_scalar_op, _name))
+    _keys = (intrinsic_name(_name), *([OPERATORS[_name]] if _name in OPERATORS else []))
+    intrinsic(partial(_scalar_op_type, _name), *_keys)(partial(_scalar_op, _name))
 for _name in KINDS:
     intrinsic(partial(_cast_type, _name), intrinsic_name(_name))(partial(_cast, _name))
 for _name in COMBINERS.values():
@@ -91,7 +91,7 @@ intrinsic(_one_number, "lowest")(partial(_limit, False))
 
 @intrinsic(lambda lanes: vector("int64", lanes.number))
 def ramp(site: Site, lanes: TypedValue) -> Value:
-    """0, 1, 2, ..."""
+    """The vector 0, 1, 2, and so on."""
     return site.ramp(lanes.number)
 
 

@@ -1,4 +1,4 @@
-"""Words that read and write memory. With a `count`, only that many leading lanes touch it, and the rest read as 0."""
+"""Intrinsics that read and write memory. With a `count`, only that many leading lanes touch it; the rest read as 0."""
 
 from __future__ import annotations
 
@@ -36,12 +36,12 @@ def read(site: Site, pointer: TypedValue, lanes: int, count: TypedValue | None =
 def load_every(
     site: Site, pointer: TypedValue, step: TypedValue, lanes: TypedValue, count: TypedValue | None = None
 ) -> Value:
-    """Elements a few apart, forwards or backwards, picked from one load of the span that holds them."""
+    """A strided load, forwards or backwards, as one load of the span that holds the elements and a shuffle."""
     distance = abs(step.number)
     span = lanes.number << (distance - 1).bit_length()  # LLVM splits only a power of two well
-    places = list(range(0, lanes.number * distance, distance))
+    indices = list(range(0, lanes.number * distance, distance))
     if step.number < 0:
-        pointer, places = site.moved(pointer, 1 - span), [span - 1 - place for place in places]
+        pointer, indices = site.moved(pointer, 1 - span), [span - 1 - index for index in indices]
 
     def leading(number: TypedValue) -> ir.Value:
         last = site.splat(((site.value(number) - 1) * distance).convert("trunc", INT32), span)
@@ -49,7 +49,7 @@ def load_every(
         loaded = Value(
             site.builder, _masked_load(site, pointer, (ramp if step.number > 0 else span - 1 - ramp) <= last)
         )
-        return site.shuffle(loaded, loaded, places).raw
+        return site.shuffle(loaded, loaded, indices).raw
 
     picked = _either(site, lanes.number, count, lambda: leading(lanes), lambda: leading(count or lanes))
     return _from_memory(site, pointer, picked)
@@ -117,7 +117,7 @@ def check(
     frame: TypedValue,
     count: TypedValue | None = None,
 ) -> Value:
-    """An index wrapped if negative. One that is out of range gives 0, and the first such is noted in the frame."""
+    """A bounds check, which wraps a negative index. One out of range gives 0, and the frame records the first."""
     builder, lanes = site.builder, index.lanes
     given, length = maths.cast(site.value(index), index.dtype, "int64"), site.value(extent, lanes)
     wrapped = (given < 0).select(given + length, given) if KINDS[index.dtype] == "i" else given
@@ -136,7 +136,7 @@ def check(
 def _either(
     site: Site, lanes: int, count: TypedValue | None, whole: Callable[[], ir.Value], masked: Callable[[], ir.Value]
 ) -> Any:
-    """A whole or a masked access. A full vector takes a branch round the mask, which on any CPU slows a long stream."""
+    """A plain or a masked access. A full vector branches past the mask, since masks slow a long stream on any CPU."""
     if count is None or lanes == 1:
         return whole()
     if count.literal is not None:

@@ -1,4 +1,4 @@
-"""Words for blocks of vectors: the register tile of a product, and the transposition of a square.
+"""Intrinsics for blocks of vectors: the register tile of a matmul, and the transposition of a square.
 
 Both read strips: runs of memory that start at a pointer plus one lane each of a vector of offsets.
 """
@@ -36,17 +36,17 @@ def zero_tile(site: Site, *arguments: TypedValue) -> TypedValue:
 
 
 @intrinsic(nothing)
-def spill(site: Site, tile: TypedValue, place: TypedValue) -> None:
+def spill(site: Site, tile: TypedValue, pointer: TypedValue) -> None:
     """Copy a tile to memory, row after row."""
     for offset in _offsets(tile.kind):
-        _write(site, site.moved(place, offset), read(site, site.moved(tile, offset), tile.lanes).raw)
+        _write(site, site.moved(pointer, offset), read(site, site.moved(tile, offset), tile.lanes).raw)
 
 
 @intrinsic(nothing)
-def add_spilled(site: Site, tile: TypedValue, place: TypedValue) -> None:
+def add_spilled(site: Site, tile: TypedValue, pointer: TypedValue) -> None:
     """Add a tile that `spill` wrote."""
     for offset in _offsets(tile.kind):
-        new, old = (read(site, site.moved(each, offset), tile.lanes) for each in (tile, place))
+        new, old = (read(site, site.moved(each, offset), tile.lanes) for each in (tile, pointer))
         _write(site, site.moved(tile, offset), (new + old).raw)
 
 
@@ -69,8 +69,8 @@ def add_outer(
             strip = site.moved(narrow, site.lane(site.value(row_offsets), row))
             factor = site.splat(read(site, strip, 1), kind.lanes)
             for number, column in enumerate(columns):
-                place = site.moved(tile, (row * kind.vectors + number) * kind.lanes)
-                _write(site, place, fused(site, factor, column, read(site, place, kind.lanes)).raw)
+                pointer = site.moved(tile, (row * kind.vectors + number) * kind.lanes)
+                _write(site, pointer, fused(site, factor, column, read(site, pointer, kind.lanes)).raw)
 
 
 @intrinsic(nothing)
@@ -90,7 +90,7 @@ def transpose(
     half = lanes // 2
     zips = [[start + step // 2 + step % 2 * lanes for step in range(lanes)] for start in (0, half)]
     for _ in range(lanes.bit_length() - 1):
-        square = [site.shuffle(square[row], square[row + half], places) for row in range(half) for places in zips]
+        square = [site.shuffle(square[row], square[row + half], indices) for row in range(half) for indices in zips]
     with _leading(site, target_strips, lanes) as numbers:
         for row in numbers:
             _write(
@@ -110,7 +110,7 @@ def _strips(site: Site, pointer: TypedValue, offsets: TypedValue, number: int, v
 
 @contextmanager
 def _leading(site: Site, count: TypedValue, most: int) -> Iterator[Iterator[int]]:
-    """An unrolled loop over the first `count` of `most` numbers, at least one."""
+    """An unrolled loop over the first `count` of `most` numbers. It has at least one iteration."""
     if count.literal is not None:
         yield iter(range(count.literal))
         return
@@ -135,5 +135,5 @@ def _offsets(kind: Tile) -> range:
     return range(0, kind.rows * kind.vectors * kind.lanes, kind.lanes)
 
 
-def _write(site: Site, place: TypedValue, raw: Any) -> None:
-    site.put(place.raw, raw, itemsize(place.dtype))
+def _write(site: Site, pointer: TypedValue, raw: Any) -> None:
+    site.put(pointer.raw, raw, itemsize(pointer.dtype))

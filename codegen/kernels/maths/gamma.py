@@ -15,7 +15,7 @@ from .floats import format_of, horner
 from .logarithm import log
 from .trigonometry import sin, tan
 
-STEPS = 10
+STEPS = 10  # from 10 on, the terms that the series leaves out are below float64's precision
 BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)  # B2, B4, ...
 
 

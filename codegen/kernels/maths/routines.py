@@ -1,4 +1,4 @@
-"""Internal functions of a module, which hold all that is long or needs control flow."""
+"""Internal functions of a module, which hold the maths that is long or needs control flow."""
 
 from __future__ import annotations
 
@@ -78,8 +78,8 @@ def except_where(usual: Value, rare: Value, slow: Callable[[], Value]) -> Value:
     builder = usual.builder
     before = builder.block
     with builder.if_then(any_lane(rare).raw, likely=False):
-        mended, last = rare.select(slow(), usual), builder.block
+        patched, last = rare.select(slow(), usual), builder.block
     merged = builder.phi(usual.type)
     merged.add_incoming(usual.raw, before)
-    merged.add_incoming(mended.raw, last)
+    merged.add_incoming(patched.raw, last)
     return Value(builder, merged)

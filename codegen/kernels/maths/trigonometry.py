@@ -19,7 +19,7 @@ HALF_PI_PARTS = {
     "float32": (1.5707963267341256, 6.077100506506192e-11),
     "float64": (1.5707963267341256, 6.077100506303966e-11, 2.0222662487111665e-21, 8.4784276603689e-32),
 }
-SPLIT_LIMIT = 2.0**20
+SPLIT_LIMIT = 2.0**20  # n then has 20 bits, and 20 + 33 fit in a float64; larger arguments go to libm
 
 
 def _split(target: Target, x: Value) -> tuple[Value, Value, Value]:
@@ -36,19 +36,19 @@ def _split(target: Target, x: Value) -> tuple[Value, Value, Value]:
     return bits_of(rounded).convert("trunc", form.integer), r * sine, cosine
 
 
-def _turned(n: Value, sine: Value, cosine: Value) -> Value:
+def _in_quadrant(n: Value, sine: Value, cosine: Value) -> Value:
     """sin(r + n pi/2)."""
     value = ((n & 1) == 0).select(sine, cosine)
     return ((n & 2) == 0).select(value, -value)
 
 
 def sin(target: Target, x: Value) -> Value:
-    return with_libm(_turned(*_split(target, x)), magnitude(x) > SPLIT_LIMIT, "sin", x)
+    return with_libm(_in_quadrant(*_split(target, x)), magnitude(x) > SPLIT_LIMIT, "sin", x)
 
 
 def cos(target: Target, x: Value) -> Value:
     n, sine, cosine = _split(target, x)
-    return with_libm(_turned(n + 1, sine, cosine), magnitude(x) > SPLIT_LIMIT, "cos", x)
+    return with_libm(_in_quadrant(n + 1, sine, cosine), magnitude(x) > SPLIT_LIMIT, "cos", x)
 
 
 def tan(target: Target, x: Value) -> Value:
