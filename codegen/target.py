@@ -95,14 +95,6 @@ class Target:
     def triple(self) -> str:
         return f"{self.isa.architecture.name}-{self.platform.triple_suffix}"
 
-    @property
-    def cpu(self) -> str:
-        return self.isa.cpu
-
-    @property
-    def vector_bytes(self) -> int:
-        return self.isa.vector_bytes
-
     def lanes(self, itemsize: int) -> int:
         return self.isa.vector_bytes // itemsize
 

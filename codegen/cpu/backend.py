@@ -31,7 +31,7 @@ class CpuBackend:
 
     @property
     def description(self) -> str:
-        return f"{self.target.cpu} with {self.target.vector_bytes}-byte vectors"
+        return f"{self.target.isa.cpu} with {self.target.isa.vector_bytes}-byte vectors"
 
     @property
     def size_classes(self) -> Sequence[SizeClass]:
