@@ -13,11 +13,13 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import cache, partial
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-SUFFIX = ".forno"  # no other file is ever deleted, in case the folder is one of the user's own
+from ..runtime.files import replace_file
+
+SUFFIX = ".forno"  # only these files and drafts are ever deleted, in case the folder is one of the user's own
 FOLDER_BYTES = 2 << 20  # each of 256 folders is trimmed by itself, so a store never lists the whole cache
 BLOCK_BYTES = 4096  # the least that a file takes on disk
 CHECKSUM_BYTES = 32
@@ -75,13 +77,8 @@ def store(key: str, data: bytes) -> OSError | None:
         for level in (path.parent.parent, path.parent):
             level.mkdir(mode=0o700, parents=True, exist_ok=True)
             _require_private(level)
-        draft = path.with_name(f"draft-{os.urandom(8).hex()}{SUFFIX}")
-        try:
-            with open(draft, "xb", opener=partial(os.open, mode=0o644)) as file:
-                file.write(_digest([key, data]) + data)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        # The checksum finds an entry that a power cut has damaged, so it need not wait for the disk.
+        replace_file(path, [_digest([key, data]), data], sync=False, mode=0o644)
     except OSError as error:
         return error
     with suppress(OSError):  # another process may be trimming too

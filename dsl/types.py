@@ -9,19 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..runtime.values.config import config
-from ..runtime.values.origin import located
+from ..runtime.values.convert import ArrayType
+from ..runtime.values.dtypes import DTYPES
 
 if TYPE_CHECKING:
     from .variable import TensorVariable
 
-# NumPy's kind letter for each dtype that a tensor may have.
-KINDS = {
-    "bool": "b",
-    **{f"int{bits}": "i" for bits in (8, 16, 32, 64)},
-    **{f"uint{bits}": "u" for bits in (8, 16, 32, 64)},
-    "float32": "f",
-    "float64": "f",
-}
+KINDS = {name: each.kind for name, each in DTYPES.items()}
 
 _PATTERN_NAMES = {
     (): "scalar",
@@ -36,10 +30,7 @@ def dtype_name(dtype: Any) -> str:
     """The name of a dtype in any of NumPy's spellings. None and "floatX" stand for `config.floatX`."""
     if dtype is None or (isinstance(dtype, str) and dtype == "floatX"):
         return config.floatX
-    name = dtype if isinstance(dtype, str) and dtype in KINDS else np.dtype(dtype).name
-    if name not in KINDS:
-        raise TypeError(located(f"the dtype {name} is not supported; use float32, float64, an integer type or bool"))
-    return name
+    return DTYPES[dtype if isinstance(dtype, str) and dtype in DTYPES else np.dtype(dtype).name].name
 
 
 @cache
@@ -48,13 +39,13 @@ def upcast(dtype: str, *others: str) -> str:
     return np.result_type(dtype, *others).name
 
 
-class TensorType:
+class TensorType(ArrayType):
     """A dtype, the axes that broadcast, and whatever extents are known. Call it to make an input variable.
 
     Types are equal if their dtypes and broadcast patterns are.
     """
 
-    __slots__ = ("broadcastable", "dtype", "extents", "name")
+    __slots__ = ("name",)
 
     def __init__(
         self,
@@ -64,17 +55,13 @@ class TensorType:
         *,
         extents: Iterable[int | None] | None = None,
     ) -> None:
-        self.dtype: str = dtype_name(dtype)
-        self.broadcastable: tuple[bool, ...] = tuple(map(bool, broadcastable))
+        self.dtype = dtype_name(dtype)
+        self.broadcastable = tuple(map(bool, broadcastable))
         self.name = name
         known = (None,) * self.ndim if extents is None else extents
-        self.extents: tuple[int | None, ...] = tuple(
+        self.extents = tuple(
             [1 if broadcasts else extent for broadcasts, extent in zip(self.broadcastable, known, strict=True)]
         )
-
-    @property
-    def ndim(self) -> int:
-        return len(self.broadcastable)
 
     if TYPE_CHECKING:  # `methods.py` attaches these, since variables are built on this class
 

@@ -6,6 +6,7 @@ import fcntl
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 
 from .values.memory import require
 
@@ -27,37 +28,48 @@ def write_atomically(path: Filename, content: Iterable[bytes | memoryview]) -> N
             with open(name, "wb") as file:
                 file.writelines(content)
         else:
-            _replace(os.path.realpath(name), content)
+            _overwrite(os.path.realpath(name), content)
     except OSError as error:
         raise type(error)(error.errno, error.strerror, name) from None
 
 
-def _replace(path: str, content: Iterable[bytes | memoryview]) -> None:
+def _overwrite(path: str, content: Iterable[bytes | memoryview]) -> None:
     mode = None
     with suppress(FileNotFoundError), open(os.open(path, os.O_WRONLY), "wb") as old:  # refuses a read-only file
         mode = os.fstat(old.fileno()).st_mode & 0o777
-    remove_drafts(path)
+    replace_file(path, content, sync=True, mode=0o666 if mode is None else mode, umask=mode is None)
+
+
+def replace_file(
+    path: Filename, content: Iterable[bytes | memoryview], *, sync: bool, mode: int, umask: bool = True
+) -> None:
+    """Write a draft and rename it to `path`, so that a reader sees the old file or the new one, whole.
+
+    With `sync` that holds after a power cut too. The file's permissions are `mode`, less the umask if `umask` is true.
+    """
+    _remove_drafts(path)
     while True:
         draft = os.path.join(os.path.dirname(path), f".{os.urandom(8).hex()}{DRAFT_SUFFIX}")
         try:
-            with open(draft, "xb") as file:
+            with open(draft, "xb", opener=partial(os.open, mode=mode)) as file:
                 with suppress(OSError):  # some file systems have no locks
                     fcntl.flock(file, fcntl.LOCK_EX)
                 if not os.path.exists(draft):  # another save removed it before it was locked
                     continue
-                if mode is not None:
+                if not umask:
                     with suppress(OSError):  # or no permissions
                         os.chmod(draft, mode)
                 file.writelines(content)
                 file.flush()
-                os.fsync(file.fileno())
+                if sync:
+                    os.fsync(file.fileno())
                 return os.replace(draft, path)
         finally:
             with suppress(FileNotFoundError):
                 os.remove(draft)
 
 
-def remove_drafts(path: Filename) -> None:
+def _remove_drafts(path: Filename) -> None:
     """Remove the drafts that killed saves left beside `path`. A save that is still going on holds a lock on its own."""
     with suppress(OSError), os.scandir(os.path.dirname(os.path.realpath(path))) as entries:
         for draft in (each for each in entries if each.name.endswith(DRAFT_SUFFIX)):

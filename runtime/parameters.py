@@ -1,4 +1,4 @@
-"""Joins the language's rules for conversion to the runtime's description of an input."""
+"""Describes a function's input to the runtime, with the rules by which its arguments are converted."""
 
 from __future__ import annotations
 
@@ -7,17 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from ..dsl.types import TensorType
 from .cpu.records import Accepts
 from .signature import Extents, Parameter
 from .values.arrays import Array
 from .values.config import config
-from .values.convert import convert
+from .values.convert import ArrayType, convert
 from .values.origin import located
 
 
 def parameter(
-    type: TensorType,
+    type: ArrayType,
     name: str | None,
     place: int,
     default: Any = None,
@@ -34,12 +33,12 @@ def parameter(
 
 
 def _convert(
-    type: TensorType, name: str, allow_downcast: bool | None, strict: bool, value: Any, extents: Extents
+    type: ArrayType, name: str, allow_downcast: bool | None, strict: bool, value: Any, extents: Extents
 ) -> Array:
     if strict and not (isinstance(value, np.ndarray | np.generic) and value.dtype == type.dtype):
         raise TypeError(located(f"{name!r} is strict, and takes only NumPy arrays of {type.dtype}"))
     if extents != type.extents:
-        type = TensorType(type.dtype, [extent == 1 for extent in extents], extents=extents)
+        type = ArrayType(type.dtype, extents)
     return convert(value, type, name, allow_downcast)
 
 

@@ -23,9 +23,11 @@ ALLOWED = {
         "forno.dsl",
         "forno.runtime.values",
         "forno.runtime.cpu.pool",
+        "forno.runtime.files",
         *DESCRIPTION,
     ],
-    "runtime": ["numpy", "forno.dsl.types"],
+    "runtime": ["numpy"],  # since a compiled package carries this folder and nothing else
+    "runtime/values": ["numpy", "forno.runtime.system"],
 }
 
 
@@ -40,7 +42,8 @@ def imports(text, package):
 
 
 def forbidden(text, package, folder):
-    allowed = tuple(f"{name}." for name in (*sys.stdlib_module_names, f"forno.{folder}", *ALLOWED[folder]))
+    itself = "forno." + folder.replace("/", ".")
+    allowed = tuple(f"{name}." for name in (*sys.stdlib_module_names, itself, *ALLOWED[folder]))
     return [(line, name) for line, name in imports(text, package) if not f"{name}.".startswith(allowed)]
 
 

@@ -13,7 +13,7 @@ import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from .. import dsl, runtime
+from .. import runtime
 from ..runtime.package.manifest import FunctionEntry, Manifest
 from ..runtime.values.sparse import input_places
 from .folder import is_bytecode
@@ -22,8 +22,7 @@ from .names import identifiers, python_identifier
 METHODS = ("get_weights", "load_weights", "save_weights", "seed", "set_weights")
 ESTIMATOR_MEMBERS = ("classes_", "feature_names_in_")
 RESERVED = (*METHODS, "Model", "ShapeError", "functions", "package", "target")
-# Beside all of the runtime. They import nothing but each other and NumPy.
-CARRIED_OF_DSL = ("types.py",)
+# A package carries the folder `runtime/`. One for CPUs leaves out these parts of it.
 GPU_ONLY = ("runtime/package/cuda.py", "runtime/cuda/")
 CHECKED_BY_HASH = 0b11  # bytecode that stays valid when the folder is copied
 
@@ -91,12 +90,10 @@ def _init(manifest: Manifest, module: str) -> str:
 
 
 def _carried(for_gpu: bool) -> dict[str, bytes]:
-    dsl_folder, own = Path(dsl.__file__).parent, Path(runtime.__file__).parent
-    sources = {f"runtime/{path.relative_to(own).as_posix()}": path for path in sorted(own.rglob("*.py"))}
-    sources |= {f"dsl/{name}": dsl_folder / name for name in CARRIED_OF_DSL}
+    folder = Path(runtime.__file__).parent
+    sources = {f"runtime/{path.relative_to(folder).as_posix()}": path for path in sorted(folder.rglob("*.py"))}
     sources = {name: path for name, path in sources.items() if for_gpu or not name.startswith(GPU_ONLY)}
-    empty = dict.fromkeys(["_forno/__init__.py", "_forno/dsl/__init__.py"], b"")
-    return empty | {f"_forno/{name}": path.read_bytes() for name, path in sources.items()}
+    return {"_forno/__init__.py": b""} | {f"_forno/{name}": path.read_bytes() for name, path in sources.items()}
 
 
 def _bytecode(name: str, source: bytes) -> bytes:

@@ -12,7 +12,6 @@ from weakref import WeakSet
 
 import numpy as np
 
-from ...dsl.types import TensorType
 from .. import weights as files
 from ..cpu.records import Accepts
 from ..executor import Chain, Executor, SizeExchange, Variables, variables_of
@@ -22,7 +21,7 @@ from ..identity import WeightIdentity
 from ..parameters import parameter
 from ..signature import Signature
 from ..values.arrays import Array
-from ..values.convert import convert
+from ..values.convert import ArrayType, convert
 from ..values.errors import ShapeError
 from ..values.memory import require
 from ..values.origin import located
@@ -175,7 +174,7 @@ class ModelState:
             if name not in self._variables:
                 raise ValueError(f"there is no variable {name!r}; the variables are {list(self._variables)}")
             dtype, shape = self._variables[name]["dtype"], self._variables[name]["shape"]
-            arrays[self._storages[name]] = convert(value, TensorType(dtype, [False] * len(shape), extents=shape), name)
+            arrays[self._storages[name]] = convert(value, ArrayType(dtype, shape, broadcasts=False), name)
         write_together(arrays)
 
     def save_weights(self, path: Filename) -> None:
@@ -202,7 +201,7 @@ class ModelState:
     def _function(self, entry: FunctionEntry) -> PackageFunction:
         parameters = []
         for place, each in enumerate(entry["inputs"], 1):
-            type = TensorType(each["dtype"], [extent == 1 for extent in each["extents"]], extents=each["extents"])
+            type = ArrayType(each["dtype"], each["extents"])
             default = each["default"] and np.array(each["default"][0], each["dtype"]).reshape(each["default"][1])
             rules = default, each["allow_downcast"], each["strict"], each["sparse"]
             parameters.append(parameter(type, each["name"], place, *rules))

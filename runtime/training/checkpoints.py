@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, NoReturn
 
 from .. import weights
-from ..files import Filename, read_whole, remove_drafts, write_atomically
+from ..files import Filename, read_whole, write_atomically
 from ..values.arrays import Array
 from ..values.memory import require
 from ..values.storage import VariableStorage, read_together
@@ -53,7 +53,7 @@ class Checkpoint:
         team: ProcessGroup,
     ) -> None:
         self._path, self._cells, self._settings, self._team = os.fsdecode(path), cells, settings, team
-        self._identities, self._is_tidy = identities, False
+        self._identities = identities
         self._file = os.path.realpath(self._path)  # a callback may change the working folder
         folder = os.path.dirname(self._file)
         if team.rank == 0 and (self._path.endswith(os.sep) or os.path.isdir(self._file)):
@@ -63,9 +63,6 @@ class Checkpoint:
 
     def save(self, place: Place, best: Mapping[VariableStorage, Array], provenance: Mapping[str, Any]) -> None:
         if self._team.rank == 0:
-            if not self._is_tidy:
-                remove_drafts(self._file)
-                self._is_tidy = True
             arrays = read_together(self._cells)
             arrays |= {BEST + name: best[cell] for name, cell in self._cells.items() if cell in best}
             run = {"format": FORMAT, "settings": self._settings, "variables": list(self._cells), "place": asdict(place)}

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from ...dsl.types import TensorType
 from .arrays import Array
 from .config import config
 from .errors import ShapeError
@@ -17,7 +17,22 @@ from .origin import located
 SMALL_FRAME = 2048  # elements: converting so many one by one costs about as much as asking pandas for the dtypes
 
 
-def convert(value: Any, type: TensorType, name: str | None, allow_downcast: bool | None = None) -> Array:
+class ArrayType:
+    """What an array must be like: its dtype, the axes that broadcast, and whatever extents are known."""
+
+    __slots__ = ("broadcastable", "dtype", "extents")
+
+    def __init__(self, dtype: str, extents: Iterable[int | None], broadcasts: bool = True) -> None:
+        """With `broadcasts`, the axes of length 1 are those that broadcast."""
+        self.dtype, self.extents = dtype, tuple(extents)
+        self.broadcastable = tuple(broadcasts and extent == 1 for extent in self.extents)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.broadcastable)
+
+
+def convert(value: Any, type: ArrayType, name: str | None, allow_downcast: bool | None = None) -> Array:
     """`value` as an array of `type`, which is `value` itself if that will do. `name` is the variable's, for errors.
 
     Floats narrow as needed, but an integer type takes only values that it holds exactly. With `config.strict`, or
@@ -61,7 +76,7 @@ def numbers(value: Any, subject: str) -> Array:
         array = _of_pandas(value)
         if array.dtype.kind in "biuf":
             return array
-    if isinstance(getattr(value, "type", None), TensorType):
+    if isinstance(getattr(value, "type", None), ArrayType):
         raise TypeError(located(f"{subject} takes numbers, but got the symbolic variable {value}"))
     if value.__class__ is not np.ndarray and isinstance(value, np.ndarray) and np.ma.is_masked(value):
         raise TypeError(located(f"{subject} cannot take masked values; fill them in first"))
@@ -87,7 +102,7 @@ def _of_pandas(value: Any) -> Array:
     return np.asarray(value) if array is None else array
 
 
-def _check_shape(shape: tuple[int, ...], type: TensorType, subject: str) -> None:
+def _check_shape(shape: tuple[int, ...], type: ArrayType, subject: str) -> None:
     if len(shape) != type.ndim:
         raise TypeError(located(f"{subject} takes {type.ndim} dimensions, but got {len(shape)}, of shape {shape}"))
     for axis, (given, wanted) in enumerate(zip(shape, type.extents, strict=True)):
