@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from ..training.subject import Fingerprint
 
 MANIFEST, WEIGHTS = "manifest.json", "weights.safetensors"
-FORMAT = 1
+FORMAT = 2  # a package reads its manifest with its own copy of the runtime
 
 
 class TensorEntry(TypedDict):
@@ -145,7 +145,8 @@ def program_of(entry: ProgramEntry) -> Program:
     fields = entry["program"]
     variables = []
     for each in fields["variables"]:
-        layout = each["layout"] and Layout(**each["layout"] | {"order": tuple(each["layout"]["order"])})
+        given = each["layout"]
+        layout = given and Layout(tuple(given["order"]), tuple((axis, size) for axis, size in given["blocks"]))
         variables.append(Variable(**each | {"layout": layout}))
     operands: dict[str, Any] = {
         kind: tuple(Operand(**each) for each in fields[kind]) for kind in ("arguments", "constants", "results")

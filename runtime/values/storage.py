@@ -5,15 +5,16 @@ from __future__ import annotations
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from .arrays import Array, address, aligned_zeros
+from .arrays import Array, address
 from .layout import Layout
 from .locks import Lockable, ReadWriteLock, bookkeeping, preparing
 from .memory import require
+from .packing import pack, unpack
 from .records import NO_LAYOUT, READER, WRITER, StorageRecord
 
 COPYING = "a copy of a variable"
@@ -22,40 +23,6 @@ Key = TypeVar("Key")
 Order = tuple[int, ...]
 
 layout_numbers: defaultdict[Layout, int] = defaultdict(itertools.count(1).__next__)
-
-
-def _matching_views(layout: Layout, stored: Array, logical: Array) -> Iterator[tuple[Array, Array]]:
-    """Views of the two arrays, in pairs of one shape, that between them cover every element but the padding."""
-    if not layout.order:
-        yield stored, logical
-        return
-    permuted = logical.transpose(layout.order)
-    *slow, fast = permuted.shape
-    if not layout.panelled:
-        yield stored[..., :fast], permuted
-        return
-    whole, rest = divmod(fast, layout.width)
-    panels = np.moveaxis(stored, 0, -2)
-    yield panels[..., :whole, :], permuted[..., : fast - rest].reshape(*slow, whole, layout.width)
-    if rest:
-        yield panels[..., whole, :rest], permuted[..., fast - rest :]
-
-
-def pack(value: Array, layout: Layout) -> Array:
-    """A new, aligned array that holds `value` in `layout`, with zeros for padding."""
-    require(layout.size(value.shape) * value.itemsize, f"laying out a variable of shape {value.shape}")
-    stored = aligned_zeros(layout.stored_shape(value.shape), value.dtype)
-    for target, source in _matching_views(layout, stored, value):
-        target[...] = source
-    return stored
-
-
-def unpack(stored: Array, layout: Layout, shape: tuple[int, ...]) -> Array:
-    """A new array, in logical order, of the value that `stored` holds."""
-    value = np.empty(shape, stored.dtype)
-    for source, target in _matching_views(layout, stored, value):
-        target[...] = source
-    return value
 
 
 class Contents(NamedTuple):

@@ -22,7 +22,7 @@ from forno.codegen.passes import memory
 from forno.jit import cpu
 from forno.runtime.program import FrameField
 from forno.runtime.values.layout import Layout
-from forno.runtime.values.storage import _matching_views, unpack
+from forno.runtime.values.packing import matching_views, unpack
 
 FENCE = 1 << 20  # bytes; wide enough that a whole row too far still lands in it
 POISON = 255
@@ -109,7 +109,7 @@ def _run(executable, glue, frame, at_end):
         [[place]], _ = _places([home.nbytes], 1, at_end)
         copy, is_result = place.view(home.dtype).reshape(home.shape), number >= len(operands) - len(program.results)
         if not is_result:
-            for target, source in _matching_views(layout, copy, unpack(home, layout, shape)):
+            for target, source in matching_views(layout, copy, unpack(home, layout, shape)):
                 target[...] = source
         frame[word] = _address(place)
         if is_result or getattr(operand, "written", False):

@@ -21,7 +21,7 @@ from ..names import c_string
 from .header import COMMON_FUNCTIONS, NATIVE, header, parameters, prototype
 
 INCLUDES = "dirent errno fcntl limits pthread sched stdarg stdio stdlib string sys/file sys/stat time unistd"
-SOURCES = ("limits", "cpu", "machine", "calls", "identity", "safetensors", "weights", "interface")
+SOURCES = ("limits", "cpu", "machine", "calls", "identity", "safetensors", "packing", "weights", "interface")
 FILE_TEXTS = (
     *("FORMAT_KEY", "CHECKPOINT_KEY", "RECORD_PREFIX", "BY_POSITION", "BY_CREATION", "SEAL"),
     *("OLD_CHECKPOINT", "NO_FORMAT"),
@@ -142,7 +142,8 @@ def _tables(manifest: Manifest, layouts: Mapping[str, Sequence[Layout]], values:
         names = map(_name, (each["record"], each["by_position"], each["by_position_alone"]))
         variables.append(_list([*texts, *numbers, *names]))
     yield f"static const Variable VARIABLES[VARIABLE_COUNT + 1] = {_list(variables or ['{0}'])};"
-    rows = [[_list([_words(x.order), x.width, int(x.panelled)]) for x in layouts[each]] or ["{0}"] for each in targets]
+    shapes = [value.shape for value in values.values()]
+    rows = [list(map(layout_initialiser, layouts[target], shapes)) or ["{0}"] for target in targets]
     yield f"static const Layout LAYOUTS[TARGET_COUNT][VARIABLE_COUNT + 1] = {_list(map(_list, rows))};"
     functions = []
     for number, function in enumerate(manifest["functions"]):
@@ -152,6 +153,13 @@ def _tables(manifest: Manifest, layouts: Mapping[str, Sequence[Layout]], values:
         ranks = _words([len(each["shape"]) for each in function["inputs"]])
         functions.append(_list([c_string(function["takes"]), *counts, stages, ranks, f"extents{number}"]))
     yield f"static const Function FUNCTIONS[] = {_list(functions)};"
+
+
+def layout_initialiser(layout: Layout, shape: tuple[int, ...]) -> str:
+    """The `Layout` of tables.h, for a variable of this shape."""
+    pairs = zip(layout.dimensions, layout.stored_shape(shape), strict=True)
+    dimensions = [_list([dimension.axis, dimension.step, extent]) for dimension, extent in pairs]
+    return _list([len(dimensions), _array("Dimension", dimensions)])
 
 
 def _extents_routine(number: int, function: FunctionEntry) -> str:

@@ -140,7 +140,9 @@ class Tiles:
     def _next_panel(self) -> str | None:
         """The strip of the next panel that this tile fetches as it goes, if the weights are too large to be near."""
         printer, layout = self.printer, self.printer.layouts[self.wide.buffer]
-        if not (layout.panelled and is_far(self.wide.buffer) and self.tiling.row_loop and len(self.inner_loops) == 1):
+        if not (
+            layout.is_panelled and is_far(self.wide.buffer) and self.tiling.row_loop and len(self.inner_loops) == 1
+        ):
             return None
         strip, tile = (
             Loop(self.tiling.vectors),
@@ -164,7 +166,7 @@ class Tiles:
             later = self.first_row.index + 2 * self.tiling.rows + ALIGNMENT // narrow.itemsize
             yield narrow, substitute(place, {self.row_loop: later}), 1
         is_little_used = hinted_trip_count([self.row_loop, *self.others]) <= LITTLE_USED
-        if is_far(wide) and not layouts[wide].panelled and is_little_used and len(self.inner_loops) == 1:
+        if is_far(wide) and not layouts[wide].is_panelled and is_little_used and len(self.inner_loops) == 1:
             [turn], lanes = self.inner_loops, self.lanes
             ahead: dict[Loop, Size] = {
                 lanes.vector: self.first_vector.index,

@@ -23,11 +23,11 @@ def cut_into_blocks(stage: Stage, uses: Counter[Buffer], scheduled: Scheduled, t
     for buffer, axes in stage.aligned.items():
         layout = scheduled.layouts[buffer]
         if buffer.kind == "temporary" and everywhere[buffer] == uses[buffer] and axes:
-            slowest = layout.order[-1] if layout.panelled else next(n for n in layout.order if buffer.shape[n] != 1)
+            slowest = next(axis for axis in layout.order if layout.is_panelled or buffer.shape[axis] != 1)
             if slowest in axes:
                 run = next((run for run in stage.runs if inside[run][buffer] == uses[buffer]), None)
                 stage.local[buffer] = BlockLocal(slowest, run)
-                stage.granule = math.lcm(stage.granule, layout.width if slowest == layout.order[-1] else 1)
+                stage.granule = math.lcm(stage.granule, layout.tile_extent(slowest))
     for run in stage.runs:
         run.block = -(-_rows(stage, run, scheduled, target) // stage.granule) * stage.granule
 

@@ -88,9 +88,9 @@ def pattern(access: Access, layout: Layout, lanes: Lanes | None) -> Pattern:
         return Pattern.SAME
     if lanes.lane in leaves(offset(access, layout) - lanes.lane.index):
         return Pattern.SCATTERED
-    fastest = layout.order[-1]
+    fastest = layout.fastest_axis
     padded = (
-        layout.width % lanes.width == 0
+        layout.tile_extent(fastest) % lanes.width == 0
         and access.index[fastest] == lanes.values[lanes.loop]
         and access.buffer.shape[fastest] == lanes.loop.extent
     )

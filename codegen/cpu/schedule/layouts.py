@@ -32,14 +32,14 @@ def fixed_layouts(loop_program: LoopProgram, given: Mapping[Buffer, Layout], tar
             width = fitting_width(buffer.shape[axis], target.lanes(max(buffer.itemsize, 4)))
             layouts.setdefault(buffer, _with_fastest(buffer, axis, width, panelled=True))
     alike = siblings(loop_program)
-    for buffer in [each for each in loop_program.variables if each in layouts and layouts[each].panelled]:
+    for buffer in [each for each in loop_program.variables if each in layouts and layouts[each].is_panelled]:
         for sibling in postorder([buffer], lambda each: [other for other in alike[each] if other not in layouts]):
             layouts.setdefault(sibling, layouts[buffer])
     for buffer in loop_program.variables:
         padded = len(buffer.shape) == 1 and size_hint(buffer.shape[0]) <= LARGEST_PADDED_VECTOR
         padded |= len(buffer.shape) > 1 and buffer in written and size_hint(buffer.shape[-1]) >= SHORTEST_PADDED_ROW
         width = fitting_width(buffer.shape[-1], target.lanes(4)) if padded and buffer.dtype.startswith("float") else 1
-        layouts.setdefault(buffer, Layout(tuple(range(len(buffer.shape))), width))
+        layouts.setdefault(buffer, Layout.padded(range(len(buffer.shape)), width))
     return layouts
 
 
@@ -51,8 +51,9 @@ def wanted_layout(access: Access, loop: Loop, width: int, samples: Loop | None) 
     layout = _along(access, loop, width)
     if layout is None or samples is None:
         return layout
-    *slow, fastest = layout.order
-    return replace(layout, order=(*sorted(slow, key=lambda axis: access.index[axis] != samples.index), fastest))
+    fastest = layout.fastest_axis
+    slow = sorted((x for x in layout.order if x != fastest), key=lambda axis: access.index[axis] != samples.index)
+    return replace(layout, order=(fastest, *slow) if layout.is_panelled else (*slow, fastest))
 
 
 def _along(access: Access, loop: Loop, width: int) -> Layout | None:
@@ -74,7 +75,8 @@ def _along(access: Access, loop: Loop, width: int) -> Layout | None:
 
 
 def _with_fastest(buffer: Buffer, axis: int, width: int, panelled: bool) -> Layout:
-    return Layout((*(each for each in range(len(buffer.shape)) if each != axis), axis), width, panelled)
+    order = (*(each for each in range(len(buffer.shape)) if each != axis), axis)
+    return Layout.panels(order, width) if panelled else Layout.padded(order, width)
 
 
 def product_weights(nest: Nest, written: set[Buffer]) -> tuple[Buffer, int] | None:

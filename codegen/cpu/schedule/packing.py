@@ -57,7 +57,7 @@ class Packer:
     ) -> PackedCopy:
         used = access.loops
         axis, loops = used.index(lanes.loop), [Loop(loop.extent) for loop in used]
-        layout = Layout((*(each for each in range(len(used)) if each != axis), axis), lanes.width, panelled=True)
+        layout = Layout.panels((*(each for each in range(len(used)) if each != axis), axis), lanes.width)
         source = access.substituted({old: new.index for old, new in zip(used, loops, strict=True)})
         within = nest.within
         while within and within[-1].counter not in access.leaves and within[-1] not in self._changes[access.buffer]:

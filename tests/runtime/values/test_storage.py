@@ -8,27 +8,13 @@ import numpy as np
 import pytest
 
 from forno.runtime.values import locks as claims
-from forno.runtime.values.arrays import ALIGNMENT, address
+from forno.runtime.values.arrays import address
 from forno.runtime.values.layout import Layout
 from forno.runtime.values.locks import ReadWriteLock
 from forno.runtime.values.records import READER, WRITER, StorageRecord
-from forno.runtime.values.storage import VariableStorage, pack, unpack
+from forno.runtime.values.storage import VariableStorage
 
-PANELS = Layout((0, 1), 4, panelled=True)
-
-
-@pytest.mark.parametrize("shape", [(), (0,), (1,), (8,), (3, 0), (5, 9), (2, 4, 7)])
-def test_packing_agrees_with_the_layouts_offsets(shape):
-    value = np.arange(1, 1 + np.prod(shape), dtype=np.float32).reshape(shape)
-    for order, width, panelled in itertools.product(itertools.permutations(range(len(shape))), (1, 4), (False, True)):
-        layout = Layout(order, width, panelled and bool(order))
-        expected = np.zeros(layout.size(shape), np.float32)
-        for index in np.ndindex(shape):
-            expected[layout.offset(shape, index)] = value[index]
-        stored = pack(np.array(value, order="F"), layout)
-        np.testing.assert_array_equal(stored.ravel(), expected)
-        np.testing.assert_array_equal(unpack(stored, layout, shape), value, strict=True)
-        assert not stored.size or address(stored) % ALIGNMENT == 0
+PANELS = Layout.panels((0, 1), 4)
 
 
 def test_a_layout_stays_until_the_shape_changes():

@@ -17,7 +17,7 @@ static int prepare(Model *model, const char *weights, int threads, int64_t large
         return fail(model, ERROR_ARGUMENT, "FORNO_NUM_THREADS must be a whole number from 1 up, not '%s'", getenv("FORNO_NUM_THREADS"));
     for (int number = 0; number < VARIABLE_COUNT; number++) {
         const Variable *variable = &VARIABLES[number];
-        model->variables[number] = allocate(stored_count(variable, &LAYOUTS[model->target][number]) * variable->itemsize);
+        model->variables[number] = allocate(stored_count(&LAYOUTS[model->target][number]) * variable->itemsize);
         if (!model->variables[number]) return fail(model, ERROR_MEMORY, "there is no memory for '%s'", variable->name);
     }
     if ((status = load(model, weights))) return status;

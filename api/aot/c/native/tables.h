@@ -15,9 +15,13 @@ typedef struct {
 } Dtype;
 
 typedef struct {
-    const int64_t *order;
-    int64_t width;
-    int panelled;
+    int axis;
+    int64_t step, extent;
+} Dimension; /* of a stored array, as in runtime/values/layout.py */
+
+typedef struct {
+    int dimension_count;
+    const Dimension *dimensions;
 } Layout;
 
 typedef struct {

@@ -1,34 +1,5 @@
 /* Loading and saving safetensors files, as weights.py does. */
 
-/* The shape of the C-ordered array that holds a variable, as in runtime/values/layout.py, is this many elements. */
-static int64_t stored_count(const Variable *variable, const Layout *layout) {
-    int64_t count = 1;
-    for (int place = 0; place < variable->rank; place++) {
-        int64_t extent = variable->shape[layout->order[place]], width = layout->width;
-        count *= place == variable->rank - 1 ? (extent + width - 1) / width * width : extent;
-    }
-    return count;
-}
-
-/* Copy a variable from its logical order to its layout if `packing`, and otherwise back. */
-static void transfer(const Variable *variable, const Layout *layout, char *stored, char *logical, int packing) {
-    int rank = variable->rank, size = variable->itemsize;
-    int64_t index[MOST_AXES] = {0}, count = element_count(rank, variable->shape), width = layout->width;
-    for (int64_t element = 0; element < count; element++) {
-        int64_t offset = 0;
-        if (rank) {
-            int64_t fast = index[layout->order[rank - 1]], extent = variable->shape[layout->order[rank - 1]];
-            offset = layout->panelled ? fast / width : 0;
-            for (int place = 0; place < rank - 1; place++)
-                offset = offset * variable->shape[layout->order[place]] + index[layout->order[place]];
-            offset = layout->panelled ? offset * width + fast % width : offset * ((extent + width - 1) / width * width) + fast;
-        }
-        char *here = stored + offset * size, *there = logical + element * size;
-        memcpy(packing ? here : there, packing ? there : here, size);
-        for (int axis = rank - 1; axis >= 0 && ++index[axis] == variable->shape[axis]; axis--) index[axis] = 0;
-    }
-}
-
 static int fits(const Tensor *tensor, const Variable *variable) {
     return tensor && !strcmp(tensor->dtype, variable->dtype) && tensor->rank == variable->rank &&
            !memcmp(tensor->shape, variable->shape, 8 * variable->rank);
