@@ -22,6 +22,7 @@ from . import (
     updates,
     utils,
 )
+from ._version import __version__ as __version__
 from .dsl.computation import clone
 from .dsl.gradient import grad
 from .dsl.ifelse import ifelse
@@ -51,8 +52,6 @@ else:
 
 
 old_pickles.install()
-
-__version__ = "0.1.0"
 
 __all__ = [
     "DisconnectedInputError", "Function", "In", "MissingInputError", "Out", "ShapeError", "SharedVariable",

@@ -30,6 +30,7 @@ from .runtime.values.storage import VariableStorage
 
 if TYPE_CHECKING:
     from .distributed.averaging import Averaging
+    from .dsl.splitting import Split
     from .jit.executor import JitDevice, JitExecutor
     from .runtime.training.dataset import Feed
     from .runtime.training.validation import Plan
@@ -244,12 +245,12 @@ class Function(NativeFunction):
         return with_format(define, self.definition)
 
     def _named_cells(self) -> dict[str, VariableStorage]:
-        from .weights import named_variables
+        from .weight_names import named_variables
 
         return {name: variable.storage for name, variable in named_variables([self]).items()}
 
     def _identities(self) -> dict[str, WeightIdentity]:
-        from .weights import identify
+        from .weight_names import identify
 
         return identify([self]).identities
 
@@ -264,7 +265,6 @@ class Function(NativeFunction):
     def _plan(self, feeds: Sequence[Feed]) -> Plan:
         if tuple(feeds) not in self._plans:
             from .runtime.training.validation import Pass, Plan
-            from .validation import split_function
 
             split, parts = split_function(self, feeds)
             pairs = zip(parts, split.passes, strict=True)
@@ -280,6 +280,16 @@ class Function(NativeFunction):
 
     def _draw_seed(self) -> int:
         return int(get_rng().random() * 2**53)
+
+
+def split_function(function: Function, feeds: Sequence[Feed]) -> tuple[Split, list[Function]]:
+    """The split of a validation function whose inputs are fed in these ways, and a function for each of its passes."""
+    from .validation import split_by_feeds
+
+    found = split_by_feeds(function, feeds)
+    parts = [each.computation for each in found.passes]
+    definitions = [Definition(part, tuple(map(In, part.inputs)), False, None, function.name, None) for part in parts]
+    return found, [define(definition, function.device) for definition in definitions]
 
 
 def _roots(computation: Computation) -> list[TensorVariable]:

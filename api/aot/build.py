@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Protocol, runtime_checkable
 
-from .. import __version__
+from .._version import __version__
 from ..codegen.cpu.driver import EXPORTS, driver_object
 from ..codegen.cuda.ptx import ARCHITECTURES
 from ..codegen.target import families_by_architecture, named_target
@@ -32,7 +32,7 @@ from ..runtime.package.manifest import (
     digest,
 )
 from ..runtime.values.layout import Layout
-from ..weights import Identified, Variables, are_trained, identify, values_of, were_set
+from ..weight_names import Identified, Variables, are_trained, identify, values_of, were_set
 from .c.header import header
 from .c.library import exports, library_source
 from .c.linking import find_compiler, link

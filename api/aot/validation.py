@@ -7,11 +7,10 @@ from dataclasses import replace
 
 from ..codegen.ir.index import Shape
 from ..dsl.splitting import Split
-from ..functions import Function
+from ..functions import Function, split_function
 from ..runtime.package.manifest import FunctionEntry, PassEntry, SplitEntry
 from ..runtime.training.validation import usual_feeds
 from ..runtime.values.errors import ShapeError
-from ..validation import split_function
 from .shapes import Family, families
 
 MOST_FREE = 3  # extents of a pass, which may lack the op that ties the inputs' lengths together

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import NoReturn
 
-from .. import __version__
+from .._version import __version__
 from ..compat import PY2_RUNNER, PY2_SCRIPT, offer_to_children
 from .commands import add_commands
 

@@ -15,7 +15,7 @@ from ..functions import Function
 from ..jit.cpu import CpuJit
 from ..jit.loader import Loader
 from ..runtime.values.memory import shown
-from ..weights import Variables
+from ..weight_names import Variables
 
 Row = Sequence[object]
 

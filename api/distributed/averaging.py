@@ -13,7 +13,7 @@ from ..dsl.graph import Array, substitute, toposort
 from ..dsl.shared import SharedVariable
 from ..jit.executor import JitDevice, JitExecutor, Report
 from ..runtime.executor import Executor
-from ..weights import is_random
+from ..weight_names import is_random
 from .world import WORLD, Errand
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from onnx import ModelProto, checker, helper
 
-from ... import __version__
+from ..._version import __version__
 from ...codegen.graph.scan.optimise import optimise_loops
 from ...dsl import tensor as T
 from ...dsl.computation import Computation

@@ -12,7 +12,7 @@ from safetensors.numpy import save_file
 import forno
 import forno.tensor as T
 from forno import layers, updates
-from forno.weights import identify, named_variables
+from forno.weight_names import identify, named_variables
 from tests.support.packages import BEST, imported, loader_in_c
 
 pytestmark = pytest.mark.cpu
