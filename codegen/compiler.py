@@ -14,8 +14,9 @@ from ..dsl.graph import Array
 from . import cache
 from .backend import Backend, Layouts, PlanT
 from .build import Build, Code, VariableState
-from .graph.shapes import ANY_SIZE, ShapeGuards
+from .graph.shapes import ANY_SIZE
 from .graph.specialise import OperandState, Specialiser
+from .ir.guards import ShapeGuards
 from .ir.terms import Term, TermGraph
 
 _loaded: WeakValueDictionary[str, Code] = WeakValueDictionary()

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from ..codegen.build import VariableState
-from ..codegen.graph.shapes import LARGEST_EXTENT, Read, ShapeGuards
+from ..codegen.graph.shapes import LARGEST_EXTENT
+from ..codegen.ir.guards import Read, ShapeGuards
 from ..codegen.ir.index import Atom, Size, evaluate, terms
 from ..dsl.graph import Array
 from ..dsl.primitives import Elementwise

@@ -13,7 +13,7 @@ from ..codegen.backend import Backend
 from ..codegen.build import Build, DataDependentSize, VariableState
 from ..codegen.compiler import Compiler
 from ..codegen.cpu.backend import CpuBackend
-from ..codegen.graph.shapes import ShapeGuards
+from ..codegen.ir.guards import ShapeGuards
 from ..codegen.target import named_target
 from ..runtime.values.errors import ShapeError
 from ..runtime.values.layout import Layout

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from ..graph.shapes import Derived, Read, ShapeGuards
+from ..ir.guards import Derived, Read, ShapeGuards
 from ..ir.index import Atom, Quotient, Size, Symbol, print_size
 from ..ir.loops import Buffer, SequentialLoop
 from ..ir.units import Enclosed, inside_loops

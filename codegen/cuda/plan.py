@@ -8,7 +8,7 @@ from dataclasses import replace
 from ...runtime.cuda.program import ENTRY, CudaKernel, CudaProgram, Feeding, Role
 from ...runtime.program import Operand, Variable
 from ...runtime.values.layout import Layout
-from ..graph.shapes import Read
+from ..ir.guards import Read
 from ..ir.index import product, size_hint
 from ..ir.loops import Buffer, LoopProgram, Nest
 from ..ir.terms import TermGraph

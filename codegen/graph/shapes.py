@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from ...dsl.graph import Array, postorder
 from ...dsl.sizes import Sizes
 from ...dsl.variable import TensorVariable
 from ..build import DataDependentSize
+from ..ir.guards import Derived, Read, ShapeGuards
 from ..ir.index import (
     Atom,
     AxisRole,
@@ -47,31 +47,6 @@ class SizeClass(NamedTuple):
 
 ANY_SIZE = SizeClass(1, LARGEST_EXTENT, STEPS_HINT)  # the one class of a sequence's length
 PLAIN_CLASSES = (SizeClass(2, LARGEST_EXTENT, FEW_ROWS_HINT),)  # for finding shapes alone, with no back end
-
-
-class Read(NamedTuple):
-    """An operand's extent along `axis`, or with None its own value."""
-
-    operand: int
-    axis: int | None
-
-
-class Derived(NamedTuple):
-    """An integer scalar op on other sizes. "copy" is its one operand."""
-
-    name: str
-    operands: tuple[Size, ...]
-
-
-@dataclass
-class ShapeGuards:
-    """What a call does before any kernel: compute each symbol, then test that the program serves it."""
-
-    symbols: dict[Symbol, Read | Derived] = field(default_factory=dict)
-    fixed: dict[Read, int] = field(default_factory=dict)
-    zero: dict[Size, None] = field(default_factory=dict)  # ordered sets
-    not_negative: dict[Size, None] = field(default_factory=dict)
-    broken: tuple[Size, ...] = ()  # if the call at hand broke a demand: it is broken whenever one of these is negative
 
 
 class SymbolicSizes(Sizes):

@@ -12,7 +12,7 @@ from ...dsl import primitives as ops
 from ...dsl.graph import Array, postorder
 from ..ir.index import Shape, Size, bounds, leaves, never_above, product, size_hint
 from ..ir.terms import CarriedState, InRange, Known, Source, StepCounter, Term, in_order
-from ..passes.scatter import has_wide_table
+from ..scatter import has_wide_table
 from .shapes import LARGEST_EXTENT
 
 COMMUTATIVE = frozenset({"add", "mul", "eq", "neq", "and", "or", "xor"})

@@ -18,13 +18,14 @@ from ...dsl.shared import SharedVariable
 from ...dsl.stability import stabilise
 from ...dsl.variable import TensorVariable
 from ..build import DataDependentSize
+from ..ir.guards import Read, ShapeGuards
 from ..ir.index import Index, Size
 from ..ir.terms import Known, Source, Term, TermGraph, data_inputs, in_order
 from .expand import Expansion, expand
 from .scan.optimise import optimise_loops
 from .scan.stepped_axes import stepped_axes
 from .scan_bodies import loop_term
-from .shapes import FEW_ROWS_HINT, PLAIN_CLASSES, Read, ShapeGuards, SizeClass, SymbolicSizes
+from .shapes import FEW_ROWS_HINT, PLAIN_CLASSES, SizeClass, SymbolicSizes
 from .simplify import TermBuilder
 
 

@@ -11,7 +11,7 @@ from ...dsl import primitives as ops
 from ...dsl.graph import Array, postorder
 from ...dsl.variable import TensorVariable
 from ...runtime.values.origin import Origin
-from ..graph.shapes import ShapeGuards
+from .guards import ShapeGuards
 from .index import Atom, Shape, Size, Symbol, leaves
 
 

@@ -12,6 +12,8 @@ import numpy as np
 
 from ..values import memory
 from ..values.arrays import address
+from .c_api import capsule_pointer, keep_forever, new_builtin
+from .pool import pool, thread_count
 from .records import Api, Record, record
 from .structs import verify_structs
 
@@ -19,19 +21,6 @@ Symbols = Callable[[str], int]  # the address of an exported name
 
 METH_FASTCALL_WITH_KEYWORDS = 0x82
 NEW_FROM_DESCR = 94  # the place of PyArray_NewFromDescr in NumPy's C API
-
-
-def _c_function(name: str, result: Any, *arguments: Any) -> Any:
-    """A function of CPython, with a prototype of our own: those on `ctypes.pythonapi` are everyone's."""
-    return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
-
-
-_new_builtin = _c_function("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-
-capsule_pointer = _c_function("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-
-keep_forever: Callable[[object], None] = _c_function("Py_IncRef", None, ctypes.py_object)
-"""Save an object from being freed, even at exit, when other threads may still be using its memory."""
 
 
 @cache
@@ -82,7 +71,7 @@ class Method:
     def bind(self, words: Record, kept: object) -> Callable[..., Any]:
         receiver = words.view(_Receiver)
         receiver.kept = kept
-        builtin: Callable[..., Any] = _new_builtin(ctypes.addressof(self._definition), receiver, None)
+        builtin: Callable[..., Any] = new_builtin(ctypes.addressof(self._definition), receiver, None)
         return builtin
 
 
@@ -114,8 +103,6 @@ class NativeDriver:
     @cached_property
     def guard(self) -> Callable[..., Any]:
         """`guard(arrays, targets)` copies, and `guard(arrays)` tests for finite numbers. Failure gives False."""
-        from .pool import pool, thread_count  # which imports this module
-
         team = np.array([self.parallel, pool(threads := thread_count()), threads], np.int64)
         return Method(self._load("finite"), "forno_check_finite").bind(team, None)
 

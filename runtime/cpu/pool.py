@@ -9,7 +9,7 @@ import numpy as np
 
 from ..system import cpu_quotas
 from ..values.arrays import address, aligned_zeros
-from .native import keep_forever
+from .c_api import keep_forever
 from .records import LINE_WORDS, SHARE_WORDS, PoolRecord, Record
 
 _pools: dict[int, Record] = {}

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..cpu.native import capsule_pointer
+from ..cpu.c_api import capsule_pointer
 from ..signature import Extents, Parameter, Signature, fits
 from ..values.arrays import Array
 from .device import Device, Memory

@@ -6,7 +6,7 @@ from functools import reduce
 
 from ....runtime.program import LONG_CALL_NANOSECONDS, FrameField
 from ....runtime.values.arrays import ALIGNMENT
-from ...graph.shapes import Derived, Read, ShapeGuards
+from ...ir.guards import Derived, Read, ShapeGuards
 from ...ir.index import ceiling, product
 from ...ir.loops import Nest, hinted_trip_count
 from ...kernels import maths

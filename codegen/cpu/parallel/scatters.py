@@ -22,8 +22,8 @@ from ...ir.loops import (
     load,
 )
 from ...passes.padding import placing, zeroing
-from ...passes.scatter import LONGEST_FLOAT32_RUN, may_crowd, sums_before_update
 from ...passes.views import reshaped_index
+from ...scatter import LONGEST_FLOAT32_RUN, may_crowd, sums_before_update
 
 CROWDED = LONGEST_FLOAT32_RUN + 1  # a row's tally counts up to here; `CROWDED + n` says that it has float64 sum n
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from ...graph.shapes import ShapeGuards
+from ...ir.guards import ShapeGuards
 from ...ir.index import Loop, Shape, Size, Symbol, as_loop, bounds, ceiling, interned, leaves, product, size_hint
 from ...ir.loops import (
     Access,

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from ...graph.shapes import Derived, ShapeGuards
+from ...ir.guards import Derived, ShapeGuards
 from ...ir.index import Atom, Loop, Shape, Size, Symbol, bounds, interned, leaves, size_hint
 from ...ir.loops import Access, IndirectIndex, Nest
 from ..hardware import LOAD_CYCLES, WARP

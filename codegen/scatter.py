@@ -5,8 +5,8 @@ A place that gets more is crowded, and its sum runs in float64. Only the means d
 is used:
 
 - A table of short or few rows is float64 as a whole (`has_wide_table`), since counting would cost more than it saves.
-- Otherwise a CPU counts the entries of each row (`may_crowd`), and only crowded rows pay. See `cpu/scatters.py`.
-- A GPU sorts the entries and reduces those of each row in shorter runs still. See `cuda/scatters.py`.
+- Otherwise a CPU counts the entries of each row (`may_crowd`), and only crowded rows pay. See `cpu/parallel/scatters.py`.
+- A GPU sorts the entries and reduces those of each row in shorter runs still. See `cuda/schedule/scatters.py`.
 
 An update in place also sums a row's entries before it adds them to the variable (`sums_before_update`). One by one,
 each would be rounded to the variable's last digit, and small steps would be lost.
@@ -14,7 +14,7 @@ each would be rounded to the variable's last digit, and small steps would be los
 
 from __future__ import annotations
 
-from ..ir.index import Size, bounds
+from .ir.index import Size, bounds
 
 LONGEST_FLOAT32_RUN = 512
 LARGEST_WIDE_TABLE = 2**16  # elements; it then stays in the second-level cache
