@@ -35,27 +35,40 @@ from .onnx import export_onnx
 from .runtime.values.config import config
 from .runtime.values.errors import DisconnectedInputError, MissingInputError, ShapeError, UnusedInputError
 
+# These load on first use, since a program that only builds graphs has no need of the compiler or of an extra.
+_LAZY_FUNCTIONS = {"compile": ".aot.build", "load_weights": ".weights", "save_weights": ".weights"}
+_LAZY_MODULES = ("compat", "distributed", "estimators")
+
 if TYPE_CHECKING:
-    from .aot.build import compile as compile
-    from .weights import load_weights as load_weights
-    from .weights import save_weights as save_weights
+    from . import compat
+    from . import distributed as distributed
+    from . import estimators as estimators
+    from .aot.build import compile
+    from .weights import load_weights, save_weights
 else:
 
     def __getattr__(name):
-        """These load the compiler, which a program that only builds graphs has no need of."""
-        homes = {"compile": "aot.build", "load_weights": "weights", "save_weights": "weights"}
-        if name in ("distributed", "estimators"):  # each needs an extra
-            return import_module(f".{name}", __name__)
-        if name not in homes:
+        if name in _LAZY_FUNCTIONS:
+            return getattr(import_module(_LAZY_FUNCTIONS[name], __name__), name)
+        if name not in _LAZY_MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f".{homes[name]}", __name__), name)
+        try:
+            return import_module(f".{name}", __name__)
+        except ImportError as error:  # `help` and `hasattr` survive only an AttributeError
+            raise AttributeError(str(error)) from error
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *_LAZY_MODULES, *(name for name in globals() if name.startswith("__"))})
 
 
 old_pickles.install()
 
+# `distributed` and `estimators` are left out, so that `from forno import *` needs no extra and does not start MPI.
 __all__ = [
     "DisconnectedInputError", "Function", "In", "MissingInputError", "Out", "ShapeError", "SharedVariable",
-    "UnusedInputError", "clone", "config", "export_onnx", "foldl", "foldr", "function", "grad", "gradient", "ifelse",
-    "init", "layers", "map", "nonlinearities", "objectives", "pp", "printing", "random", "reduce", "regularization",
-    "scan", "seed", "shared", "sparse", "tensor", "to_device", "training", "until", "updates", "utils",
+    "UnusedInputError", "clone", "compat", "compile", "config", "export_onnx", "foldl", "foldr", "function", "grad",
+    "gradient", "ifelse", "init", "layers", "load_weights", "map", "nonlinearities", "objectives", "pp", "printing",
+    "random", "reduce", "regularization", "save_weights", "scan", "seed", "shared", "sparse", "tensor", "to_device",
+    "training", "until", "updates", "utils",
 ]  # fmt: skip

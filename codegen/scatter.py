@@ -5,7 +5,8 @@ A place that gets more is crowded, and its sum runs in float64. Only the means d
 is used:
 
 - A table of short or few rows is float64 as a whole (`has_wide_table`), since counting would cost more than it saves.
-- Otherwise a CPU counts the entries of each row (`may_crowd`), and only crowded rows pay. See `cpu/parallel/scatters.py`.
+- Otherwise a CPU counts the entries of each row (`may_crowd`), and only crowded rows pay.
+  See `cpu/parallel/scatters.py`.
 - A GPU sorts the entries and reduces those of each row in shorter runs still. See `cuda/schedule/scatters.py`.
 
 An update in place also sums a row's entries before it adds them to the variable (`sums_before_update`). One by one,
