@@ -16,9 +16,9 @@ from .dsl.graph import Op, postorder
 from .dsl.primitives import Loop, TensorConstant
 from .dsl.primitives.views import FirstInput
 from .dsl.shared import SharedVariable
-from .dsl.types import KINDS
 from .dsl.variable import TensorVariable
 from .runtime.training.subject import Fingerprint
+from .runtime.values.dtypes import is_float
 from .runtime.values.storage import VariableStorage
 
 
@@ -38,7 +38,7 @@ def fingerprint(computation: Computation) -> tuple[Fingerprint, list[SharedVaria
     settings = [
         places[variable.storage]
         for variable, value in computation.updates
-        if not variable.ndim and KINDS[variable.dtype] == "f" and value not in fed
+        if not variable.ndim and is_float(variable.dtype) and value not in fed
     ]
     numbers = {str(each.data.ravel()[0]) for each in digester.constants if each.data.size == 1}
     constants = _hash([hashlib.sha256(each.data.tobytes()).hexdigest() for each in digester.constants])

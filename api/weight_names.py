@@ -6,8 +6,6 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-
 from .aot.names import unused
 from .dsl.graph import Array, toposort
 from .dsl.shared import SharedVariable
@@ -15,6 +13,7 @@ from .dsl.variable import TensorVariable
 from .runtime import weights as files
 from .runtime.files import Filename
 from .runtime.identity import WeightIdentity
+from .runtime.values.dtypes import is_float
 from .runtime.values.storage import Order, VariableStorage, read_together
 from .weight_marks import group_of, marks_of
 
@@ -135,5 +134,5 @@ def were_set(variables: Variables) -> bool:
 
 def _weights_among(variables: Variables) -> list[SharedVariable]:
     """A learning rate is no weight."""
-    weights = [each for each in variables.values() if each.ndim and np.dtype(each.dtype).kind == "f"]
+    weights = [each for each in variables.values() if each.ndim and is_float(each.dtype)]
     return weights or list(variables.values())

@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from ..runtime.values.config import config
+from ..runtime.values.dtypes import is_float
 from ..runtime.values.origin import attributed_to
 from . import tensor as T
 from .graph import postorder
@@ -28,7 +29,7 @@ from .masks import (
 from .primitives import Loop, Pick, Reduce, Shuffle
 from .scan.gradient import loop_gradients
 from .stability import stable_form
-from .types import KINDS, upcast
+from .types import upcast
 from .variable import TensorVariable
 
 
@@ -88,7 +89,7 @@ def masked_gradients(
             total = _total(node, shares.pop(node))
             if node in wanted:
                 found[node], masks[node] = stretched(total.plain(), node), total.mask
-            if KINDS[node.dtype] != "f" or varying.isdisjoint(edges[node]):
+            if not is_float(node.dtype) or varying.isdisjoint(edges[node]):
                 continue
             if isinstance(node.op, Pick):
                 whole = Share(stretched(total.plain(), node), total.mask, selected=True)
@@ -105,7 +106,7 @@ def masked_gradients(
 
 def gradient_dtype(node: TensorVariable) -> str:
     """The dtype of a gradient of zeros."""
-    return node.dtype if KINDS[node.dtype] == "f" else config.floatX
+    return node.dtype if is_float(node.dtype) else config.floatX
 
 
 def _widen_as_theano(found: dict[TensorVariable, TensorVariable], order: Sequence[TensorVariable]) -> None:
@@ -117,7 +118,7 @@ def _widen_as_theano(found: dict[TensorVariable, TensorVariable], order: Sequenc
 
 
 def _total(node: TensorVariable, shares: Sequence[Share]) -> Share:
-    dtype = node.dtype if KINDS[node.dtype] == "f" else upcast(*(share.value.dtype for share in shares))
+    dtype = node.dtype if is_float(node.dtype) else upcast(*(share.value.dtype for share in shares))
     by_mask: dict[frozenset[Condition], Share] = {}
 
     def add(share: Share) -> None:

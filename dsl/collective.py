@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from ..runtime.values.dtypes import is_float
 from ..runtime.values.origin import located
 from .computation import Computation
 from .graph import toposort
 from .primitives import Identity
 from .stability import stabilise
-from .types import KINDS
 from .variable import TensorVariable
 
 
@@ -31,7 +31,7 @@ def cut_at_averages(whole: Computation) -> tuple[Computation, Computation, int]:
     count = len(whole.outputs)
     roots = stabilise(whole.roots)
     late, fed = _descendants(whole, roots)
-    local = {node for node in roots[count:] if node in fed and node not in late and KINDS[node.dtype] == "f"}
+    local = {node for node in roots[count:] if node in fed and node not in late and is_float(node.dtype)}
     roots[count:] = [Average()(node) if node in local else node for node in roots[count:]]
     late, fed = _descendants(whole, roots)
 

@@ -10,6 +10,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from ..runtime.values.dtypes import is_float
 from ..runtime.values.origin import attributed_to
 from .graph import Array, Op, postorder
 from .primitives import (
@@ -85,7 +86,7 @@ def _denormal_value(node: TensorVariable) -> Array | None:
     source = node
     while isinstance(source.op, Cast | Shuffle):
         source = source.inputs[0]
-    if not isinstance(source, TensorConstant) or source.data.size != 1 or not node.dtype.startswith("float"):
+    if not isinstance(source, TensorConstant) or source.data.size != 1 or not is_float(node.dtype):
         return None
     value = source.data.astype("float64").reshape((1,) * node.ndim)
     if not _are_denormal(value, source.dtype if source.dtype == "float32" else node.dtype).any():
@@ -112,4 +113,4 @@ def _with_inputs(node: TensorVariable, inputs: Sequence[TensorVariable]) -> Tens
 
 def _in_dtype(node: TensorVariable, dtype: str) -> TensorVariable:
     """A float node in `dtype`, and any other as it is."""
-    return Cast(dtype).apply((node,), node.origin) if node.dtype.startswith("float") and node.dtype != dtype else node
+    return Cast(dtype).apply((node,), node.origin) if is_float(node.dtype) and node.dtype != dtype else node

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from ..runtime.values.dtypes import is_float
 from ..runtime.values.errors import DisconnectedInputError
 from ..runtime.values.origin import located
 from . import tensor as T
@@ -20,7 +21,7 @@ from .primitives import Broadcast, Identity, Reshape, ZeroGrad
 from .scan.step import has_loops, looped
 from .stability import stabilise
 from .tensor.operands import Operand, floating
-from .types import KINDS, TensorType
+from .types import TensorType
 from .variable import TensorVariable
 
 __all__ = [
@@ -191,7 +192,7 @@ def verify_grad(
     arrays = [np.array(each, "float64" if np.asarray(each).dtype.kind == "f" else None) for each in pt]
     values = {TensorType(array.dtype, [n == 1 for n in array.shape])(): array for array in arrays}
     (output,) = stabilise([written := floating(fun(*values))])
-    floats = [node for node in values if KINDS[node.dtype] == "f"]
+    floats = [node for node in values if is_float(node.dtype)]
     for _ in range(n_tests):
         weights = rng.uniform(0.5, 1.5, evaluate([output], values)[0].shape)
         gradients = Lop(written, floats, weights.astype(written.dtype), disconnected_inputs="ignore")

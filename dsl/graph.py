@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from ..runtime.values.dtypes import kind_of
 from ..runtime.values.origin import Origin, current_origin
 from .pickling import Versioned
 from .sizes import UNKNOWN, KnownSizes, Shape, Sizes
@@ -37,7 +38,7 @@ class Op(Versioned, ABC):
     def apply(self, inputs: tuple[TensorVariable, ...], origin: Origin) -> TensorVariable:
         dtype, pattern = self.result_type(*inputs)
         extents = tuple(None if size is UNKNOWN else size for size in _KNOWN.infer(self, inputs, origin))
-        known = self.known_value(*inputs) if not pattern and np.dtype(dtype).kind in "biu" else None
+        known = self.known_value(*inputs) if not pattern and kind_of(dtype) in "biu" else None
         node = TensorVariable(TensorType(dtype, pattern, extents=extents), self, inputs, origin, known)
         if self.is_weak(dtype, inputs):
             node.weak = True

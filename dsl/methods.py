@@ -13,13 +13,14 @@ from collections.abc import Callable, Mapping
 from typing import Any, cast
 
 from ..runtime.values.config import config
+from ..runtime.values.dtypes import kind_of
 from ..runtime.values.origin import current_origin, is_users
 from . import tensor
 from .computation import evaluate_now
 from .graph import Array
 from .primitives import Input
 from .tensor.operands import Operand
-from .types import KINDS, TensorType
+from .types import TensorType
 from .variable import Comparison, TensorVariable
 
 
@@ -160,7 +161,7 @@ def _compare(function: Callable[..., TensorVariable], left: Operand, right: Any)
 
 
 def _is_size(x: TensorVariable) -> bool:
-    return x.weak and x.ndim <= 1 and KINDS[x.dtype] == "i"
+    return x.weak and x.ndim <= 1 and kind_of(x.dtype) == "i"
 
 
 def _attach(owner: type, members: Mapping[str, Any]) -> None:

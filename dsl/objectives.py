@@ -11,12 +11,12 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..runtime.values.dtypes import is_float
 from ..runtime.values.errors import ShapeError
 from ..runtime.values.origin import current_origin, demanding
 from . import tensor as T
 from .primitives import Masked
 from .tensor import nnet
-from .types import KINDS
 from .utils import hyperparameter
 from .variable import TensorVariable
 
@@ -342,7 +342,7 @@ def aggregate(loss: Operand, weights: Operand | None = None, mode: str = "mean")
     loss = T.as_tensor_variable(loss)
     if weights is not None:
         loss, weights = align_targets(loss, weights)
-        if KINDS[loss.dtype] == "f":
+        if is_float(loss.dtype):
             rank = max(loss.ndim, weights.ndim)
             loss = Masked()(*(T.operands.padded(each, rank) for each in (loss, T.neq(weights, 0))))
         loss = loss * weights
@@ -356,7 +356,7 @@ def aggregate(loss: Operand, weights: Operand | None = None, mode: str = "mean")
 def _error(predictions: Operand, targets: Operand) -> TensorVariable:
     """The difference in floating point, because subtracting unsigned integers would wrap around."""
     first, second = align_targets(predictions, targets)
-    return first - (second if KINDS[first.dtype] == "f" else T.operands.floating(second))
+    return first - (second if is_float(first.dtype) else T.operands.floating(second))
 
 
 def _padded_like(x: TensorVariable, other: TensorVariable) -> TensorVariable:
@@ -383,7 +383,7 @@ def _align_classes(predictions: Operand, targets: Operand) -> tuple[TensorVariab
             f"targets of as many, but the targets have {targets.ndim}"
         )
     if targets.ndim == scores.ndim and targets.broadcastable[-1] and not scores.broadcastable[-1]:
-        if KINDS[targets.dtype] == "f":
+        if is_float(targets.dtype):
             raise ShapeError(f"{current_origin()}: the targets are one column of floats. Give integer labels.")
         return scores, targets[..., 0]
     return scores, targets

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 import numpy as np
 
 from ..runtime.values.config import config
-from .types import KINDS, upcast
+from ..runtime.values.dtypes import is_float, kind_of
+from .types import upcast
 
 if TYPE_CHECKING:
     from .variable import TensorVariable
@@ -34,12 +35,12 @@ def promote(operands: Sequence[TensorVariable], use: Use = "join", rank: int = 0
     """The dtype for `operands`. `rank` is that of the result, where it may exceed theirs."""
     if config.strict:
         return Promotion(upcast("float32" if use == "floating" else "bool", *[x.dtype for x in operands]))
-    floats = [x for x in operands if KINDS[x.dtype] == "f"]
+    floats = [x for x in operands if is_float(x.dtype)]
     if not floats and use != "floating":
         return _of_integers(operands, use)
     result = _of_floats(floats, max(rank, *[x.ndim for x in operands]))
     if use == "comparison":  # its result is bool, so integers need not be rounded to keep it narrow
-        integers = [x.dtype for x in operands if KINDS[x.dtype] != "f" and not _is_literal(x)]
+        integers = [x.dtype for x in operands if not is_float(x.dtype) and not _is_literal(x)]
         return Promotion(upcast(result.dtype, *integers))
     return result
 
@@ -50,7 +51,7 @@ def fits(value: TensorVariable, dtype: str) -> bool:
         return True
     if config.strict or not value.weak:
         return False
-    return KINDS[dtype] == "f" or (KINDS[value.dtype] != "f" and holds(dtype, value.known_value or 0))
+    return is_float(dtype) or (not is_float(value.dtype) and holds(dtype, value.known_value or 0))
 
 
 def _is_literal(x: TensorVariable) -> bool:
@@ -78,4 +79,4 @@ def _of_integers(operands: Sequence[TensorVariable], use: Use) -> Promotion:
 
 def holds(dtype: str, value: int) -> bool:
     """Whether `dtype` is an integer type with `value` in its range."""
-    return KINDS[dtype] in "iu" and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max
+    return kind_of(dtype) in "iu" and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max

@@ -13,6 +13,7 @@ from weakref import WeakSet
 import numpy as np
 
 from ..runtime.values.config import config
+from ..runtime.values.dtypes import is_float
 from ..runtime.values.origin import located
 from ..runtime.values.storage import VariableStorage
 from . import tensor as T
@@ -23,7 +24,7 @@ from .primitives import Broadcast, Iota
 from .shared import SharedVariable, shared
 from .tensor.checks import checked
 from .tensor.operands import Operand, aligned, as_shape, floating, pattern_of, product
-from .types import KINDS, dtype_name
+from .types import dtype_name
 from .variable import TensorVariable
 
 __all__ = ["MRG_RandomStreams", "RandomStreams", "get_rng", "seed", "set_rng"]
@@ -347,7 +348,7 @@ def _is_number(value: Operand, number: float) -> bool:
 
 
 def _float_dtype(dtype: Any) -> str:
-    if KINDS[name := dtype_name(dtype)] != "f":
+    if not is_float(name := dtype_name(dtype)):
         raise TypeError(located(f"these draws are floats, not {name}; use random_integers"))
     return name
 

@@ -10,13 +10,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ..runtime.values.dtypes import is_float
 from ..runtime.values.origin import attributed_to, current_origin, demanding, located
 from . import tensor as T
 from .computation import Computation
 from .graph import postorder, toposort
 from .primitives import Cast, Contract, Declare, Elementwise, Extent, Gather, Identity, Input, Reduce, Scatter, Shuffle
 from .tensor.operands import literal
-from .types import KINDS, TensorType
+from .types import TensorType
 from .variable import TensorVariable
 
 __all__ = ["SparseError", "csc_matrix", "csr_matrix", "dense_from_sparse", "dot", "sp_sum", "structured_dot"]
@@ -129,7 +130,7 @@ def _applied(node: TensorVariable, inputs: Sequence[Any]) -> TensorVariable | _E
             return x
         case Shuffle(order=(1, 0)):
             return _Entries(x.values, x.places[::-1], x.extents[::-1])
-        case Cast() if KINDS[node.dtype] == "f":
+        case Cast() if is_float(node.dtype):
             return replace(x, values=node.op(x.values))
         case Elementwise(name=name) if node.broadcastable == node.inputs[place].broadcastable:
             masks = name == "where" and place and literal(inputs[3 - place]) == 0

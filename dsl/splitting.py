@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from ..runtime.values.dtypes import is_float
 from . import primitives as ops
 from . import tensor as T
 from .collective import Average
@@ -13,7 +14,6 @@ from .computation import Computation
 from .graph import Composite, postorder, rewrite, toposort
 from .rows import Kind, Role, RowAnalysis, Rows, Total
 from .stability import stabilise
-from .types import KINDS
 from .variable import TensorVariable
 
 _KEPT_WHOLE = (ops.Convolution, ops.Identity, ops.LogSoftmax, ops.Pool, ops.Softmax)
@@ -112,7 +112,7 @@ def _are_means(roots: Sequence[TensorVariable], analysis: RowAnalysis) -> bool:
         elif isinstance(node.op, ops.Extent) and node.known_value is not None:
             forms[node] = _Form.CONSTANT
         else:
-            forms[node] = _form(node, [forms[each] for each in node.inputs]) if KINDS[node.dtype] == "f" else None
+            forms[node] = _form(node, [forms[each] for each in node.inputs]) if is_float(node.dtype) else None
     return all(forms[root] in (_Form.CONSTANT, _Form.MEAN) for root in roots)
 
 

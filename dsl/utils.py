@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..runtime.values.config import config
+from ..runtime.values.dtypes import is_float
 from ..runtime.values.errors import ShapeError
 from ..runtime.values.memory import require
 from ..runtime.values.origin import located
@@ -49,7 +50,7 @@ def floatX(arr: ArrayLike) -> Array:
 
 def float_dtype(x: TensorVariable) -> str:
     """The dtype of `x` if it holds floats, and otherwise floatX."""
-    return x.dtype if np.dtype(x.dtype).kind == "f" else config.floatX
+    return x.dtype if is_float(x.dtype) else config.floatX
 
 
 def hyperparameter(value: float | TensorVariable, dtype: str) -> TensorVariable:

@@ -14,6 +14,7 @@ import numpy as np
 from .files import Filename, read_whole, write_atomically
 from .identity import WeightIdentity, match
 from .values.arrays import Array
+from .values.dtypes import itemsize_of
 
 METADATA = "__metadata__"
 FORMAT_KEY, CHECKPOINT_KEY, RECORD_PREFIX = "forno_format", "forno_checkpoint", "forno_variable."
@@ -33,7 +34,7 @@ CODES = {
     "float64": "F64",
 }
 BITS = {  # of every dtype that a file may hold
-    **{code: 8 * np.dtype(name).itemsize for name, code in CODES.items()},
+    **{code: 8 * itemsize_of(name) for name, code in CODES.items()},
     **dict.fromkeys(("F8_E5M2", "F8_E4M3", "F8_E8M0", "F8_E4M3FNUZ", "F8_E5M2FNUZ"), 8),
     **{"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6, "F16": 16, "BF16": 16, "C64": 64},
 }

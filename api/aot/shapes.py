@@ -18,6 +18,7 @@ from ..dsl.primitives import Reshape
 from ..dsl.variable import TensorVariable
 from ..functions import Function
 from ..runtime.signature import Extents
+from ..runtime.values.dtypes import kind_of
 from ..runtime.values.errors import ShapeError
 
 Shapes = Mapping[str, Sequence[int | None]]  # by an input's name, or by "FUNCTION.PLACE" with places from 1
@@ -179,7 +180,7 @@ def _operands(specialiser: Specialiser, integer: int) -> list[OperandState]:
 
 
 def _is_integer(node: TensorVariable) -> bool:
-    return not node.ndim and np.dtype(node.dtype).kind in "biu"
+    return not node.ndim and kind_of(node.dtype) in "biu"
 
 
 def limits_of(node: TensorVariable) -> tuple[int, int]:

@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-import numpy as np
-
 from ..aot.shapes import Family, Shapes, families
 from ..codegen.graph.shapes import FEW_ROWS_HINT
 from ..dsl.layers import Layer, count_params
@@ -14,6 +12,7 @@ from ..dsl.shared import SharedVariable
 from ..functions import Function
 from ..jit.cpu import CpuJit
 from ..jit.loader import Loader
+from ..runtime.values.dtypes import itemsize_of
 from ..runtime.values.memory import shown
 from ..weight_names import Variables
 
@@ -66,7 +65,7 @@ def _count(variable: SharedVariable) -> int:
 
 
 def _bytes(variable: SharedVariable) -> int:
-    return _count(variable) * np.dtype(variable.dtype).itemsize
+    return _count(variable) * itemsize_of(variable.dtype)
 
 
 def _table(headings: Row, rows: Sequence[Row]) -> str:

@@ -19,9 +19,10 @@ from ..dsl.ifelse import ifelse
 from ..dsl.scan import looping
 from ..dsl.shared import SharedVariable, shared
 from ..dsl.tensor import extra_ops, linalg, nnet, sorting, subscripts, xlogx
-from ..dsl.types import KINDS, upcast
+from ..dsl.types import upcast
 from ..dsl.variable import TensorVariable
 from ..runtime.values import errors
+from ..runtime.values.dtypes import DTYPES, kind_of
 from . import batch_normalization, convolutions, nnet_extras
 from .flags import adopt_theano_defaults, change_flags, config
 from .modules import Names, provide, public
@@ -122,7 +123,7 @@ def _tensors() -> dict[str, Names]:
     dtypes = {"float": "f", "continuous": "f", "int": "i", "uint": "u", "integer": "iu", "discrete": "biu"}
     basic = {
         **{name: value for name, value in public(tensor).items() if name != "subtensor"},  # a module in Theano
-        **{f"{group}_dtypes": [name for name in KINDS if KINDS[name] in kinds] for group, kinds in dtypes.items()},
+        **{f"{group}_dtypes": [name for name in DTYPES if kind_of(name) in kinds] for group, kinds in dtypes.items()},
         "Constant": tensor.TensorConstant,
         "Tensor": tensor.TensorType,
         "Variable": TensorVariable,

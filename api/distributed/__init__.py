@@ -11,8 +11,8 @@ from collections.abc import Iterable
 from typing import overload
 
 from ..dsl.collective import Average
-from ..dsl.types import KINDS
 from ..dsl.variable import TensorVariable
+from ..runtime.values.dtypes import is_float
 from ..runtime.values.origin import located
 from .world import WORLD
 
@@ -30,6 +30,6 @@ def average(tensors: TensorVariable | Iterable[TensorVariable]) -> TensorVariabl
     """The mean over the ranks of a float tensor, or of each in a list. In `fit`, a rank counts by its rows."""
     if isinstance(tensors, list | tuple):
         return [average(each) for each in tensors]
-    if not isinstance(tensors, TensorVariable) or KINDS[tensors.dtype] != "f":
+    if not isinstance(tensors, TensorVariable) or not is_float(tensors.dtype):
         raise TypeError(located(f"average takes float expressions, such as gradients, not {tensors!r}"))
     return Average()(tensors)

@@ -12,6 +12,7 @@ from ...dsl import primitives as ops
 from ...dsl.graph import Array, postorder
 from ...dsl.sizes import Sizes
 from ...dsl.variable import TensorVariable
+from ...runtime.values.dtypes import is_float
 from ..build import DataDependentSize
 from ..ir.guards import Derived, Read, ShapeGuards
 from ..ir.index import (
@@ -182,7 +183,7 @@ class SymbolicSizes(Sizes):
     def _fold(self, node: TensorVariable) -> Any:
         """The sizes that a small integer tensor holds, or None if only its data can tell."""
         shape = self.shape(node)
-        if np.dtype(node.dtype).kind == "f" or not all(isinstance(extent, int) for extent in shape):
+        if is_float(node.dtype) or not all(isinstance(extent, int) for extent in shape):
             return None
         if size_hint(product(shape)) > LARGEST_SIZE_VECTOR:
             return None

@@ -10,6 +10,7 @@ import numpy as np
 
 from ...dsl import primitives as ops
 from ...dsl.graph import Array, postorder
+from ...runtime.values.dtypes import kind_of
 from ..ir.index import Shape, Size, bounds, leaves, never_above, product, size_hint
 from ..ir.terms import CarriedState, InRange, Known, Source, StepCounter, Term, in_order
 from ..scatter import has_wide_table
@@ -156,7 +157,7 @@ def integer_arithmetic(builder: TermBuilder, term: Term) -> Term | None:
     values = [known_value(each) for each in term.inputs]
     if term.op.name == "where" and values[0] is not None:
         return builder.broadcast(term, term.inputs[1 if values[0] else 2])
-    if None in values or np.dtype(term.inputs[-1].dtype).kind == "f" or product(term.shape) != 1:
+    if None in values or kind_of(term.inputs[-1].dtype) == "f" or product(term.shape) != 1:
         return None
     with np.errstate(all="ignore"):
         operands = (np.array(value, each.dtype) for value, each in zip(values, term.inputs, strict=True))
@@ -178,7 +179,7 @@ def small_power(builder: TermBuilder, term: Term) -> Term | None:
     """x ** 2 -> x * x, x ** 0.5 -> sqrt(x), and the like."""
     if term.op != ops.Elementwise("pow") or (exponent := builder.number(term.inputs[1])) is None:
         return None
-    base, is_float = term.inputs[0], np.dtype(term.dtype).kind == "f"
+    base, is_float = term.inputs[0], kind_of(term.dtype) == "f"
     if exponent in range(1, LARGEST_UNROLLED_POWER + 1):
         power = base
         for _ in range(1, int(exponent)):

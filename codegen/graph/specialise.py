@@ -8,8 +8,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
 
-import numpy as np
-
 from ...dsl import primitives as ops
 from ...dsl.computation import Computation
 from ...dsl.denormals import keep_denormal_constants
@@ -17,6 +15,7 @@ from ...dsl.graph import postorder, toposort
 from ...dsl.shared import SharedVariable
 from ...dsl.stability import stabilise
 from ...dsl.variable import TensorVariable
+from ...runtime.values.dtypes import kind_of
 from ..build import DataDependentSize
 from ..ir.guards import Read, ShapeGuards
 from ..ir.index import Index, Size
@@ -125,7 +124,7 @@ class Specialiser:
         ]
         for node, number in self._operands.items():
             sizes.shapes[node] = shapes[number]
-            if (value := operands[number].value) is not None and np.dtype(node.dtype).kind in "biu":
+            if (value := operands[number].value) is not None and kind_of(node.dtype) in "biu":
                 sizes.scalars[node] = Read(number, None), value
         try:
             sizes.infer_all(form.nodes)

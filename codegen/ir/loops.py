@@ -8,9 +8,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from ...dsl.graph import postorder
+from ...runtime.values.dtypes import itemsize_of
 from ...runtime.values.origin import Origin
 from .index import Atom, Loop, Shape, Size, Symbol, bounds, interned, leaves, product, size_hint, substitute
 
@@ -38,7 +37,7 @@ class Buffer:
 
     @property
     def itemsize(self) -> int:
-        return np.dtype(self.dtype).itemsize
+        return itemsize_of(self.dtype)
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
-import numpy as np
-
 from ...dsl.primitives.elementwise import SCALAR_OPS
+from ...runtime.values.dtypes import kind_of
 from .index import Atom, Loop, Symbol, leaves
 from .loops import (
     Access,
@@ -83,7 +82,7 @@ def _dtype_problem(expression: Expression) -> str | None:
         case Apply(name=name):
             is_valid = _result_dtype(name, given) == dtype
         case Check():
-            name, is_valid = "check", dtype == "int64" and len(given) == 1 and np.dtype(given[0]).kind in "biu"
+            name, is_valid = "check", dtype == "int64" and len(given) == 1 and kind_of(given[0]) in "biu"
         case Reduction(kind=name):
             is_valid = name in REDUCTION_OPERANDS and given == [dtype] * REDUCTION_OPERANDS[name]
         case _:
@@ -96,7 +95,7 @@ def _result_dtype(name: str, given: list[str]) -> str | None:
         return None
     dtype = given[-1]
     wanted = ["bool", dtype, dtype] if name == "where" else [dtype] * op.arity
-    if given != wanted or np.dtype(dtype).kind not in op.kinds:
+    if given != wanted or kind_of(dtype) not in op.kinds:
         return None
     return "bool" if op.predicate else dtype
 

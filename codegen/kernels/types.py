@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
 
-import numpy as np
 from llvmlite import ir
 
 from ..llvm.builder import BYTE, INT32, VOID, WORD, Value, constant
@@ -189,7 +188,3 @@ def nothing(*_: TypedValue) -> KernelType:
 
 def widest(*operands: TypedValue) -> int:
     return max(operand.lanes for operand in operands)
-
-
-def itemsize(dtype: str) -> int:
-    return np.dtype(dtype).itemsize

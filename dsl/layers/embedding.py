@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from ...runtime.values.config import config
+from ...runtime.values.dtypes import kind_of
 from .. import init
 from ..tensor.operands import as_tensor_variable
 from ..tensor.subscripts import subtensor, unwrapped
@@ -61,7 +60,7 @@ class EmbeddingLayer(Layer):
         return (*input_shape, self.output_size)
 
     def get_output_for(self, input: Any, **kwargs: Any) -> TensorVariable:
-        if np.dtype(input.dtype).kind not in "iu":
+        if kind_of(input.dtype) not in "iu":
             raise TypeError(
                 f"{self._origin}: it takes integers, not {input.dtype}. "
                 "Give the InputLayer an integer variable, such as T.imatrix()."

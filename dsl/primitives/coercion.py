@@ -11,11 +11,12 @@ import numpy as np
 
 from ...runtime.values.config import config
 from ...runtime.values.convert import numbers
+from ...runtime.values.dtypes import is_float
 from ...runtime.values.origin import located
 from ..graph import Array, Gradients, Op, Pattern
 from ..promotion import Promotion, Use, promote
 from ..sizes import Shape, Sizes
-from ..types import KINDS, dtype_name
+from ..types import dtype_name
 from ..variable import TensorVariable
 from . import references
 from .slicing import Concatenate
@@ -93,7 +94,7 @@ def constant(x: Any, name: str | None = None, ndim: int | None = None, dtype: An
 def _operand(x: Any, name: str | None) -> TensorConstant:
     """The constant for a value that is written in an expression."""
     variable = constant(x, name)
-    if _is_number(x) and KINDS[variable.dtype] == "f":
+    if _is_number(x) and is_float(variable.dtype):
         variable.exact = float(x)
     elif config.strict:
         return variable
@@ -132,7 +133,7 @@ def cast(x: Operand, dtype: Any) -> TensorVariable:
     exact = getattr(variable, "exact", None)
     if isinstance(exact, float) and (variable.weak or variable.dtype != name):
         with np.errstate(over="ignore"):
-            variable = constant(exact, variable.name, dtype=name if KINDS[name] == "f" else "float64")
+            variable = constant(exact, variable.name, dtype=name if is_float(name) else "float64")
     # The dtype has now been chosen, so it must no longer give way to a narrower one.
     gives_way = variable.weak and (name == "float64" or exact is not None)
     return variable if variable.dtype == name and not gives_way else Cast(name)(variable)
@@ -205,6 +206,6 @@ def as_size(x: Operand) -> TensorVariable:
     if isinstance(x, int | np.integer):
         return TensorConstant(np.array(x, "int64"))
     x = as_tensor_variable(x)
-    if x.ndim or KINDS[x.dtype] == "f":
+    if x.ndim or is_float(x.dtype):
         raise TypeError(located(f"a length or position must be an integer scalar, but {x} is of {x.type}"))
     return x if x.dtype == "int64" else cast(x, "int64")

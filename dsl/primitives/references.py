@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ...runtime.values.dtypes import kind_of
 from ..graph import Array
 
 # B2, B4, ..., B14: enough of the asymptotic series for float64 from `SERIES_START` on.
@@ -16,7 +17,7 @@ SERIES_START = 12
 
 def cast(x: Array, dtype: str) -> Array:
     """`astype`, in which a float beyond an integer type's range saturates and NaN gives 0."""
-    if x.dtype.kind != "f" or np.dtype(dtype).kind not in "iu":
+    if x.dtype.kind != "f" or kind_of(dtype) not in "iu":
         return x.astype(dtype)
     limits = np.iinfo(dtype)
     high, low = x >= float(limits.max + 1), x <= float(limits.min)

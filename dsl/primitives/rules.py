@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ...runtime.values.dtypes import kind_of
 from ...runtime.values.origin import located
 from ..graph import Array, Op, Pattern
 from ..sizes import Shape, Sizes
-from ..types import KINDS
 from ..variable import TensorVariable
 
 
 def common_dtype(op: Op, operands: Sequence[TensorVariable], kinds: str = "biuf") -> str:
     """The dtype that all the operands must have, which must be of one of NumPy's `kinds`."""
     dtype = operands[0].dtype
-    if KINDS[dtype] not in kinds or any(operand.dtype != dtype for operand in operands):
+    if kind_of(dtype) not in kinds or any(operand.dtype != dtype for operand in operands):
         raise TypeError(located(f"{op.label} cannot take {' and '.join(operand.dtype for operand in operands)}"))
     return dtype
 

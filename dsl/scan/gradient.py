@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 
+from ...runtime.values.dtypes import is_float
 from .. import tensor as T
 from ..graph import Pattern, postorder
 from ..masks import Share, has_padding_cleared, read_where, rows_read, stretched, union
@@ -11,7 +12,7 @@ from ..primitives import Extent, Loop, Pick, Slice, Unslice
 from ..primitives.loop import loop_of
 from ..primitives.rules import broadcast_pattern
 from ..tensor.operands import as_size
-from ..types import KINDS, TensorType
+from ..types import TensorType
 from ..variable import TensorVariable
 from .last_rows import is_last_position
 from .step import Replacements, Step, depending
@@ -172,7 +173,7 @@ def _active(loop: Loop, wanted: set[TensorVariable], seeded: Sequence[TensorVari
     def causes(node: TensorVariable) -> Sequence[TensorVariable]:
         if node in next_states:
             return (next_states[node],)
-        return [each for each in node.inputs if KINDS[each.dtype] == "f"] if node.op.connects else ()
+        return [each for each in node.inputs if is_float(each.dtype)] if node.op.connects else ()
 
     effects: dict[TensorVariable, list[TensorVariable]] = {node: [] for node in postorder(seeded, causes)}
     for node in effects:

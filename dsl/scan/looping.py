@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ...runtime.values.config import config
+from ...runtime.values.dtypes import is_float, kind_of
 from ...runtime.values.errors import MissingInputError
 from ...runtime.values.origin import demanding, located
 from ...runtime.values.storage import VariableStorage
@@ -24,7 +25,6 @@ from ..primitives import Extent, Pick, Slice
 from ..promotion import fits
 from ..shared import SharedVariable
 from ..tensor.operands import Operand, as_size
-from ..types import KINDS
 from ..variable import TensorVariable
 from .step import Step
 
@@ -211,7 +211,7 @@ def _step_count(sequences: Sequence[TensorVariable], n_steps: Operand) -> Tensor
         if not sequences:
             raise ValueError(located("a loop needs sequences or n_steps, to tell how many steps it takes"))
         return functools.reduce(T.minimum, builtins.map(Extent(0), sequences))
-    if (count := T.as_tensor_variable(n_steps)).ndim or np.dtype(count.dtype).kind not in "iu":
+    if (count := T.as_tensor_variable(n_steps)).ndim or kind_of(count.dtype) not in "iu":
         raise ValueError(located(f"n_steps must be an integer scalar, but {count} is of {count.type}"))
     return as_size(n_steps)
 
@@ -248,7 +248,7 @@ def _settled(entry: Any, memory: _Memory | None, output: TensorVariable) -> Any:
     if config.strict or memory is None or output.dtype == memory.states[-1].dtype:
         return entry
     initial, dtype = T.as_tensor_variable(given), config.floatX if output.weak else output.dtype
-    if not initial.weak or KINDS[output.dtype] != "f" or dtype == memory.states[-1].dtype:
+    if not initial.weak or not is_float(output.dtype) or dtype == memory.states[-1].dtype:
         return entry
     return {"initial": T.cast(initial, dtype), "taps": taps}
 

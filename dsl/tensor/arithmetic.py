@@ -8,11 +8,11 @@ from functools import reduce
 import numpy as np
 
 from ...runtime.values.config import config
+from ...runtime.values.dtypes import is_float, kind_of
 from ...runtime.values.origin import located
 from ..primitives import Elementwise, Identity, ZeroGrad
 from ..primitives.elementwise import apply, eq, switch
 from ..promotion import Promotion, promote
-from ..types import KINDS
 from ..variable import TensorVariable
 from .operands import (
     Operand,
@@ -243,7 +243,7 @@ def invert(x: Operand) -> TensorVariable:
 
 def _rounded(name: str, x: Operand) -> TensorVariable:
     tensor = as_tensor_variable(x)
-    return apply(name, tensor) if config.strict or KINDS[tensor.dtype] == "f" else tensor
+    return apply(name, tensor) if config.strict or is_float(tensor.dtype) else tensor
 
 
 def floor(x: Operand) -> TensorVariable:
@@ -349,7 +349,7 @@ def mul(first: Operand, *others: Operand) -> TensorVariable:
 def true_div(x: Operand, y: Operand) -> TensorVariable:
     """x / y. The quotient of two integers is a `floatX`."""
     x, y = as_tensor_variable(x), as_tensor_variable(y)
-    if config.strict and "f" not in (KINDS[x.dtype], KINDS[y.dtype]):
+    if config.strict and "f" not in (kind_of(x.dtype), kind_of(y.dtype)):
         x, y = cast(x, config.floatX), cast(y, config.floatX)
     return apply("div", x, y)
 
@@ -359,12 +359,12 @@ def pow(x: Operand, y: Operand) -> TensorVariable:
     x, y = as_tensor_variable(x), as_tensor_variable(y)
     promotion, rank = promote([x, y], "arithmetic"), max(x.ndim, y.ndim)
     promotion = Promotion("int8") if promotion.dtype == "bool" else promotion
-    exponent = None if y.ndim else literal(y if KINDS[y.dtype] != "f" else converted(y, promotion))
+    exponent = None if y.ndim else literal(y if not is_float(y.dtype) else converted(y, promotion))
     # The commonest powers cost far less than a general one.
     if exponent in (2, 3, 4):
         square = sqr(x := converted(x, promotion))
         return square if exponent == 2 else square * (x if exponent == 3 else square)
-    if exponent in (0.5, -0.5, -1) and KINDS[promotion.dtype] == "f":
+    if exponent in (0.5, -0.5, -1) and is_float(promotion.dtype):
         x = converted(x, promotion)
         return sqrt(x) if exponent == 0.5 else inv(x if exponent == -1 else sqrt(x))
     return Elementwise("pow")(converted(x, promotion, rank), converted(y, promotion, rank))
@@ -472,7 +472,7 @@ def round(x: Operand, mode: str | None = None) -> TensorVariable:
     if mode not in (None, "half_to_even", "half_away_from_zero"):
         raise ValueError(located(f"round takes the mode 'half_to_even' or 'half_away_from_zero', not {mode!r}"))
     tensor = as_tensor_variable(x)
-    if KINDS[tensor.dtype] != "f":
+    if not is_float(tensor.dtype):
         return tensor
     if mode != "half_away_from_zero":
         return rint(tensor)
@@ -539,7 +539,7 @@ def logaddexp(x: Operand, y: Operand) -> TensorVariable:
 def nan_to_num(x: Operand, nan: float = 0, posinf: float | None = None, neginf: float | None = None) -> TensorVariable:
     """`x` with `nan` in place of NaN, and by default the largest finite numbers in place of infinities."""
     tensor = as_tensor_variable(x)
-    if KINDS[tensor.dtype] != "f":
+    if not is_float(tensor.dtype):
         return tensor
     limit = float(np.finfo(tensor.dtype).max)
     high, low = limit if posinf is None else posinf, -limit if neginf is None else neginf

@@ -6,11 +6,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from ...runtime.values.dtypes import is_float
 from ...runtime.values.origin import located
 from ..primitives import Iota
 from ..primitives.views import broadcast_like
 from ..promotion import promote
-from ..types import KINDS, dtype_name, upcast
+from ..types import dtype_name, upcast
 from ..variable import TensorVariable
 from .arithmetic import ceil, eq, floor, maximum, switch
 from .operands import Operand, as_size, as_tensor_variable, cast, extents, literal, span
@@ -70,7 +71,7 @@ def arange(start: Operand, stop: Operand = None, step: Operand = 1, dtype: Any =
     bounds = [as_tensor_variable(bound) for bound in given]
     if any(bound.ndim for bound in bounds):
         raise TypeError(located("arange takes scalars"))
-    if all(KINDS[bound.dtype] != "f" for bound in bounds):
+    if all(not is_float(bound.dtype) for bound in bounds):
         working, length = "int64", span(*map(as_size, given))
     else:
         working, length = promote(bounds, rank=1).dtype, _float_span(*given)
@@ -98,7 +99,7 @@ def linspace(
 ) -> TensorVariable:
     """`num` evenly spaced numbers from `start` to `stop`."""
     num, dtype = as_size(num), dtype_name(dtype)
-    working = dtype if KINDS[dtype] == "f" else "float64"
+    working = dtype if is_float(dtype) else "float64"
     places, start, stop = Iota()(num), cast(start, working), cast(stop, working)
     gaps = maximum(num - int(endpoint), 1)
     values = switch(eq(places, gaps), stop, start + cast(places, working) * ((stop - start) / cast(gaps, working)))

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from ...runtime.values.dtypes import kind_of
 from ...runtime.values.origin import located
 from ..primitives import Iota, Scatter
-from ..types import KINDS
 from ..variable import TensorVariable
 from .arithmetic import copy, switch
 from .creation import eye, linspace, ones, zeros
@@ -28,7 +28,7 @@ __all__ = [
 def to_one_hot(y: Operand, nb_class: Operand, dtype: Any = None) -> TensorVariable:
     """For each integer, a new last axis of `nb_class` with 1 at that index. One out of range raises IndexError."""
     y = as_tensor_variable(y)
-    if KINDS[y.dtype] not in "iu":
+    if kind_of(y.dtype) not in "iu":
         raise TypeError(located(f"to_one_hot takes integers, but {y} is of {y.dtype}"))
     labels, classes = unbroadcast(flatten(y), 0), as_size(nb_class)
     (rows,) = extents(labels)

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from ...runtime.values.dtypes import is_float
 from ...runtime.values.origin import demanding, located
 from ..graph import Array
 from ..primitives import Broadcast, Concatenate, Extent, Iota, Reshape, Scatter, Slice, Unslice
-from ..types import KINDS
 from ..variable import TensorVariable
 from .arithmetic import clip, maximum, minimum, switch
 from .creation import eye, ones, zeros
@@ -122,7 +122,7 @@ def _copies(x: TensorVariable, axis: int, count: TensorVariable, inner: bool) ->
 
 def _repeated_positions(counts: TensorVariable, length: TensorVariable) -> TensorVariable:
     """Each of 0, 1, ... as many times as `counts` says."""
-    if counts.ndim != 1 or KINDS[counts.dtype] == "f":
+    if counts.ndim != 1 or is_float(counts.dtype):
         raise TypeError(located(f"repeats must be an integer or a vector of them, but {counts} is of {counts.type}"))
     counts = Broadcast((False,))(cast(counts, "int64"), length)
     total = switch((counts < 0).any(), -1, counts.sum())

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from ...runtime.values.dtypes import is_float
 from ...runtime.values.origin import demanding, located
 from ..primitives import Elementwise, Gather, Iota, LogSoftmax, Reshape, Softmax
-from ..types import KINDS
 from ..variable import TensorVariable
 from .arithmetic import clip, eq, expm1, isinf, log, mul, sigmoid, softplus, switch
 from .convolution import (
@@ -321,7 +321,7 @@ def categorical_crossentropy(coding_dist: Operand, true_dist: Operand) -> Tensor
         with demanding("the targets must have a column for each class, or be a vector of labels"):
             targets = specify_shape(targets, classes) if targets.broadcastable[-1] else targets
         return -_weighted_log(targets, predictions).sum(-1)
-    if targets.ndim != predictions.ndim - 1 or KINDS[targets.dtype] == "f":
+    if targets.ndim != predictions.ndim - 1 or is_float(targets.dtype):
         raise TypeError(
             located(
                 f"for predictions of {predictions.ndim} dimensions, categorical_crossentropy takes distributions of as "
@@ -352,7 +352,7 @@ def pick(scores: Operand, labels: Operand) -> TensorVariable:
     array([2., 3.])
     """
     scores, labels = as_tensor_variable(scores), as_tensor_variable(labels)
-    if labels.ndim != scores.ndim - 1 or KINDS[labels.dtype] == "f":
+    if labels.ndim != scores.ndim - 1 or is_float(labels.dtype):
         raise TypeError(located(f"{scores.ndim - 1} dimensions of integer labels are needed, not {labels.type}"))
     if labels.ndim == 1:
         return _at_labels(scores, labels)

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ...runtime.values.dtypes import is_float, kind_of
 from ...runtime.values.origin import located
 from ..primitives import Extent, Iota, Pool
-from ..types import KINDS
 from ..variable import TensorVariable
 from . import joining
 from .arithmetic import maximum, minimum
@@ -84,7 +84,7 @@ def pool(
         low, high = (width, axis_size + width) if mode == "average_exc_pad" else (0, axis_size + 2 * width)
         divisors.append(cast(minimum(starts + window, high) - maximum(starts, low), x.dtype))
 
-    lowest = -math.inf if KINDS[x.dtype] == "f" else np.iinfo(x.dtype).min if KINDS[x.dtype] == "i" else 0
+    lowest = -math.inf if is_float(x.dtype) else np.iinfo(x.dtype).min if kind_of(x.dtype) == "i" else 0
     x = joining.pad(x, borders, constant_values=lowest if mode == "max" else 0)
     result = Pool("max" if mode == "max" else "sum", size, strides)(x, *counts)
     if not mode.startswith("average"):

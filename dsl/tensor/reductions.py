@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from ...runtime.values.dtypes import is_float, kind_of
 from ...runtime.values.origin import located
 from ..primitives import Extent, Opaque, Reduce, ZeroGrad
-from ..types import KINDS, dtype_name, upcast
+from ..types import dtype_name, upcast
 from ..variable import TensorVariable
 from .arithmetic import eq, exp, isinf, isnan, log, maximum, root, sqr, switch
 from .operands import (
@@ -41,13 +42,13 @@ def _reduce(kind: str, x: TensorVariable, axis: Axes, keepdims: bool) -> TensorV
 
 def _accumulate(kind: str, x: Operand, axis: Axes, dtype: Any, keepdims: bool, acc_dtype: Any) -> TensorVariable:
     x = as_tensor_variable(x)
-    if dtype is None and x.weak and KINDS[x.dtype] == "f":
+    if dtype is None and x.weak and is_float(x.dtype):
         return weak_like(_accumulate(kind, x, axis, x.dtype, keepdims, acc_dtype), x)
-    natural = _ACCUMULATORS.get(KINDS[x.dtype], x.dtype)
+    natural = _ACCUMULATORS.get(kind_of(x.dtype), x.dtype)
     dtype = natural if dtype is None else dtype_name(dtype)
     if acc_dtype is None:
-        could_wrap = KINDS[dtype] == "f" and (kind == "prod" or x.dtype == natural)  # where a float was asked for
-        acc_dtype = upcast(natural, dtype) if KINDS[natural] == "f" or could_wrap else natural
+        could_wrap = is_float(dtype) and (kind == "prod" or x.dtype == natural)  # where a float was asked for
+        acc_dtype = upcast(natural, dtype) if is_float(natural) or could_wrap else natural
     return cast(_reduce(kind, cast(x, acc_dtype), axis, keepdims), dtype)
 
 
@@ -84,8 +85,8 @@ def mean(
 ) -> TensorVariable:
     """The mean. Floats keep their dtype; integers and bools give float64. Theano's `op` has no effect."""
     x = as_tensor_variable(input)
-    if dtype is None or KINDS[dtype := dtype_name(dtype)] != "f":
-        natural = x.dtype if KINDS[x.dtype] == "f" else "float64"
+    if dtype is None or not is_float(dtype := dtype_name(dtype)):
+        natural = x.dtype if is_float(x.dtype) else "float64"
         return weak_like(mean(x, axis, natural, op, keepdims, acc_dtype), x)
     return sum(x, axis, dtype, keepdims, acc_dtype) / cast(_count(x, axis), dtype)
 
@@ -146,7 +147,7 @@ def _first_extreme(kind: str, x: Operand, axis: Axes, keepdims: bool) -> TensorV
         kept = [index for index in range(x.ndim) if index not in axes]
         x, along = flatten(transpose(x, kept + axes), len(kept) + 1), len(kept)
     found = eq(x, _reduce(kind, x, along, keepdims=True))
-    if KINDS[x.dtype] == "f":
+    if is_float(x.dtype):
         found = found | isnan(x)
     result = min(switch(found, positions(x, along), Extent(along)(x)), along)
     return expand_dims(result, axes) if keepdims else result

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from ...runtime.values.config import config
+from ...runtime.values.dtypes import is_float, kind_of
 from ..primitives import Extent, Opaque, Reduce, Reshape
 from ..primitives.windows import cropped, merged, placed
 from ..promotion import Promotion
-from ..types import KINDS
 from ..variable import TensorVariable
 from .arithmetic import add, clip, mul, switch
 from .operands import Operand, cast, converted, extents, weak_like
@@ -48,8 +48,8 @@ def _running(kind: str, x: Operand, axis: int | None, dtype: Any) -> TensorVaria
     x, axis = axis_or_flattened(x, axis)
     if dtype is not None:
         x = cast(x, dtype)
-    elif not config.strict and KINDS[x.dtype] != "f":
-        x = converted(x, Promotion("uint64" if KINDS[x.dtype] == "u" else "int64", weak=True))
+    elif not config.strict and not is_float(x.dtype):
+        x = converted(x, Promotion("uint64" if kind_of(x.dtype) == "u" else "int64", weak=True))
     x = cast(x, "int64") if x.dtype == "bool" else x
     return weak_like(patternbroadcast(_blocked(kind, x, axis, True, _LEVELS), x.broadcastable), x)
 

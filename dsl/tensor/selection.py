@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from ...runtime.values.dtypes import is_float
 from ...runtime.values.origin import demanding, located
 from ..primitives import Extent, Gather, Iota, Scatter
-from ..types import KINDS
 from ..variable import TensorVariable
 from .arithmetic import maximum, switch
 from .compaction import flatnonzero, unravel
@@ -66,7 +66,7 @@ def choose(a: Operand, choices: Operand, out: None = None, mode: str = "raise") 
 def bincount(x: Operand, weights: Operand = None, minlength: Operand = None, assert_nonneg: bool = True) -> Any:
     """How often each of 0, 1, ... up to the greatest occurs in a vector, or the sum of its `weights`."""
     x = as_tensor_variable(x)
-    if x.ndim != 1 or KINDS[x.dtype] == "f":
+    if x.ndim != 1 or is_float(x.dtype):
         raise TypeError(located(f"bincount takes a vector of integers, but {x} is of {x.type}"))
     x = unbroadcast(cast(x, "int64"), 0)
     length = maximum(concatenate([x, [-1]]).max() + 1, as_size(minlength or 0))

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from ...runtime.values.dtypes import is_float
 from ...runtime.values.origin import demanding, located
 from ..primitives import Extent, Iota, Loop, Pick
 from ..primitives.windows import cropped
-from ..types import KINDS, TensorType
+from ..types import TensorType
 from ..variable import TensorVariable
 from .arithmetic import isnan, minimum, switch
 from .creation import fill, ones, zeros_like
@@ -80,7 +81,7 @@ def _folded(
 
 def _precedes(a: TensorVariable, b: TensorVariable) -> TensorVariable:
     """a < b, with NaN above every number."""
-    return (a < b) | (isnan(b) & ~isnan(a)) if KINDS[a.dtype] == "f" else a < b
+    return (a < b) | (isnan(b) & ~isnan(a)) if is_float(a.dtype) else a < b
 
 
 def _inverse(order: TensorVariable, axis: int) -> TensorVariable:

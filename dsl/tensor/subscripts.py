@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from ...runtime.values.config import config
+from ...runtime.values.dtypes import is_float, kind_of
 from ...runtime.values.origin import demanding, located
 from ..primitives import Broadcast, Concatenate, Extent, Gather, Identity, Scatter, Shuffle, Slice, Unslice
 from ..promotion import holds
-from ..types import KINDS
 from ..variable import TensorVariable
 from .arithmetic import maximum, minimum, switch
 from .compaction import flatnonzero, unravel
@@ -61,7 +61,7 @@ def _as_index(item: Any) -> Index:
     index = as_tensor_variable(np.bool_(item) if isinstance(item, bool) else item)
     if index.dtype == "bool":
         raise TypeError(located("a single truth value is not an index; use switch or ifelse"))
-    if KINDS[index.dtype] == "f":
+    if is_float(index.dtype):
         raise TypeError(located(f"an index must hold integers, but {index} is of {index.dtype}"))
     return index if index.ndim or (value := literal(index)) is None else int(value)
 
@@ -206,9 +206,9 @@ def _covered(slices: list[tuple[Slice, TensorVariable]]) -> TensorVariable:
 
 def _check_values(y: TensorVariable, dtype: str, mode: str) -> None:
     """Refuse what NumPy refuses to write into integers. Theano casts it."""
-    if config.strict or KINDS[dtype] not in "iu":
+    if config.strict or kind_of(dtype) not in "iu":
         return
-    if mode == "add" and KINDS[y.dtype] == "f":
+    if mode == "add" and is_float(y.dtype):
         raise TypeError(located(f"cannot add {y.dtype} into a tensor of {dtype}; cast one of them"))
     if y.weak and y.known_value is not None and not holds(dtype, y.known_value):
         raise OverflowError(located(f"a tensor of {dtype} cannot hold {y.known_value}"))
@@ -265,7 +265,7 @@ def along(x: TensorVariable, axis: int, key: Any) -> TensorVariable:
 
 def unwrapped(index: TensorVariable) -> TensorVariable:
     """`index` with its negative entries out of range, where they would count from the end. Errors still name them."""
-    return index if KINDS[index.dtype] == "u" else cast(index, "uint64")
+    return index if kind_of(index.dtype) == "u" else cast(index, "uint64")
 
 
 def take(a: Operand, indices: Operand, axis: int | None = None, mode: str = "raise") -> TensorVariable:

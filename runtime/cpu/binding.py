@@ -11,6 +11,7 @@ import numpy as np
 
 from ..program import STOPPED, FrameField, Operand, Program
 from ..values.arrays import Array, address, aligned_zeros
+from ..values.dtypes import is_float
 from ..values.faults import index_fault
 from ..values.records import ANY_LAYOUT, StorageRecord
 from ..values.storage import VariableStorage, layout_numbers
@@ -93,7 +94,7 @@ class Binding:
                 BindingRecord.PLAN: executable.plan,
                 BindingRecord.RUN: executable.run,
                 BindingRecord.FRAME: address(frame),
-                BindingRecord.READS_VALUES: any(each.rank == 0 and np.dtype(each.dtype).kind != "f" for each in inputs),
+                BindingRecord.READS_VALUES: any(each.rank == 0 and not is_float(each.dtype) for each in inputs),
                 BindingRecord.ON_FAULT: id(on_fault),
                 BindingRecord.REPLACED: id(program.replaced) if program.replaced else 0,
                 BindingRecord.ARGUMENTS: address(table),

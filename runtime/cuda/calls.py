@@ -6,9 +6,8 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from ..values.arrays import Array
+from ..values.dtypes import itemsize_of
 from ..values.storage import VariableStorage
 from .dlpack import DeviceArray
 from .program import LaunchPlan, Span, planned, sizing_values
@@ -70,6 +69,6 @@ class Calls:
                 self._inputs.append((number, span, view if staged else None))
                 spans.append(span)
         for number, (shape, result) in enumerate(zip(plan.results, program.results, strict=True)):
-            pinned = math.prod(shape) * np.dtype(result.dtype).itemsize <= LARGEST_PINNED_RESULT
+            pinned = math.prod(shape) * itemsize_of(result.dtype) <= LARGEST_PINNED_RESULT
             self._results.append((*step.room(("result", number), shape, result.dtype, pinned), pinned))
         return spans

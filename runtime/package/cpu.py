@@ -15,6 +15,7 @@ from ..cpu.pool import pool, thread_count
 from ..cpu.records import Accepts
 from ..executor import Executor, first_accepting
 from ..values.arrays import Array
+from ..values.dtypes import itemsize_of
 from ..values.storage import VariableStorage
 from .manifest import FunctionEntry, ProgramEntry, StageEntry, TensorEntry, program_of
 from .model import Operands, Package, refusal
@@ -66,5 +67,5 @@ class CpuPackage(Package):
         return Executable(program, plan, run, constants, checks, threads, self._driver.parallel, pool(threads), self)
 
     def _constant(self, entry: TensorEntry) -> Array:
-        memory = ctypes.c_char * (math.prod(entry["shape"]) * np.dtype(entry["dtype"]).itemsize)
+        memory = ctypes.c_char * (math.prod(entry["shape"]) * itemsize_of(entry["dtype"]))
         return np.ndarray(entry["shape"], entry["dtype"], memoryview(memory.from_address(self.address(entry["name"]))))

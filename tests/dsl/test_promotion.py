@@ -9,7 +9,7 @@ import pytest
 import forno
 import forno.tensor as T
 from forno.dsl.graph import toposort
-from forno.dsl.types import KINDS
+from forno.runtime.values.dtypes import DTYPES, is_float
 
 JOINS = {
     "maximum": T.maximum,
@@ -27,20 +27,20 @@ JOINS = {
 
 @pytest.mark.parametrize("name", JOINS)
 def test_tensors(name):
-    for first, second in itertools.product(KINDS, repeat=2):
-        floats = [dtype for dtype in (first, second) if KINDS[dtype] == "f"]
+    for first, second in itertools.product(DTYPES, repeat=2):
+        floats = [dtype for dtype in (first, second) if is_float(dtype)]
         wanted = np.result_type(*floats or (first, second))
         assert JOINS[name](T.vector(dtype=first), T.vector(dtype=second)).dtype == wanted, (first, second)
 
 
 @pytest.mark.parametrize("name", ["maximum", "where", "clip"])
 def test_numbers_take_the_dtype_of_the_tensor(name):
-    for dtype in KINDS:
+    for dtype in DTYPES:
         x = T.vector(dtype=dtype)
         assert JOINS[name](x, 100).dtype == np.result_type(dtype, 100)
         assert JOINS[name](x, True).dtype == dtype
         for number in 0.1, np.sqrt(2), np.array(0.1):
-            assert JOINS[name](x, number).dtype == (dtype if KINDS[dtype] == "f" else "float32")
+            assert JOINS[name](x, number).dtype == (dtype if is_float(dtype) else "float32")
 
 
 SCALES = {

@@ -12,7 +12,7 @@ import forno
 from forno.dsl import evaluate as evaluator
 from forno.dsl.graph import toposort
 from forno.dsl.primitives import Input, Loop
-from forno.dsl.types import KINDS
+from forno.runtime.values.dtypes import DTYPES, is_float
 
 from .comparison import value_of
 from .programs import HEADER
@@ -132,7 +132,7 @@ class Draft:
     def new(self, shape, dtype=None, source=None):
         """An argument, a variable or a constant."""
         self.need("?" not in shape and self.count(shape) <= MOST_ELEMENTS)
-        shape, dtype = tuple(shape), dtype or (self.floats if self.chance(0.85) else self.pick(list(KINDS)))
+        shape, dtype = tuple(shape), dtype or (self.floats if self.chance(0.85) else self.pick(list(DTYPES)))
         varies = any(isinstance(size, str) for size in shape)
         source = "argument" if varies else source or self.pick(["argument", "variable", "variable", "constant"])
         options = f", {self.kind!r}" if self.kind != "plain" else ""
@@ -148,7 +148,7 @@ class Draft:
 
     def some(self, least_rank=0, floating=False):
         """Most often the newest value that fits."""
-        fitting = [x for x in self.values if len(x.shape) >= least_rank and (not floating or KINDS[x.dtype] == "f")]
+        fitting = [x for x in self.values if len(x.shape) >= least_rank and (not floating or is_float(x.dtype))]
         self.need(fitting)
         return fitting[-1] if self.chance(0.75) else self.pick(fitting)
 

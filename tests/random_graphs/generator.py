@@ -6,7 +6,7 @@ from dataclasses import replace
 from forno.codegen.target import host_families
 from forno.dsl.graph import toposort
 from forno.dsl.primitives import Input
-from forno.dsl.types import KINDS
+from forno.runtime.values.dtypes import DTYPES, is_float
 
 from .draft import Draft, rejecting_mistakes
 from .programs import Program, names_in
@@ -131,7 +131,7 @@ class _Generator(Draft):
             self.let(f"T.switch({self.partner(x.shape)} > 0, {x}, {self.partner(x.shape)})")
 
     def cast(self):
-        self.let(f"{self.some()}.astype({self.pick([*KINDS, self.floats, self.floats])!r})")
+        self.let(f"{self.some()}.astype({self.pick([*DTYPES, self.floats, self.floats])!r})")
 
     def reduce(self):
         x = self.some(1)
@@ -238,7 +238,7 @@ class _Generator(Draft):
 
     def gradient(self):
         y, x = self.some(floating=True), self.pick(self.values)
-        self.need(KINDS[x.dtype] == "f" and self.namespace[x.name] in toposort([self.namespace[y.name]]))
+        self.need(is_float(x.dtype) and self.namespace[x.name] in toposort([self.namespace[y.name]]))
         for _ in range(self.pick([1, 1, 1, 2, 2, 3]) if len(self.lines) < 20 else 1):
             y = self.let(f"grad(T.sin({y}).sum(), {x})")
 
@@ -318,7 +318,7 @@ class _Generator(Draft):
     def loop(self):
         """The newest values become a step, which starts from one row of a sequence and from one or two states."""
         sequence = self.some(1)
-        self.need(KINDS[sequence.dtype] == "f")
+        self.need(is_float(sequence.dtype))
         if sequence.shape[0] == "n" and len(sequence.shape) > 2 and self.chance(0.7):
             sequence = self.let(f"{sequence}.swapaxes(0, 1)")
         steps = sequence.shape[0]
@@ -360,7 +360,7 @@ class _Generator(Draft):
         else:
             cost = self.let(self.pick(["(({} - 1) ** 2).mean()", "T.sin({}).sum()", "abs({}).mean()"]).format(y))
         used = toposort([self.namespace[cost.name]])
-        sources = [x for x in self.values if KINDS[x.dtype] == "f" and self.namespace[x.name] in used]
+        sources = [x for x in self.values if is_float(x.dtype) and self.namespace[x.name] in used]
         learnt = [x for x in sources if x in self.variables and x.dtype == cost.dtype]
         results = [cost.name]
         if not learnt or self.chance(0.3):

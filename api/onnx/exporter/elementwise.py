@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from ...dsl import tensor as T
 from ...dsl.primitives import Cast, Elementwise
-from ...dsl.types import KINDS
 from ...dsl.variable import TensorVariable
+from ...runtime.values.dtypes import is_float, kind_of
 from . import floats, integers
 from .writer import GraphWriter, Operand
 
@@ -29,7 +29,7 @@ def elementwise(writer: GraphWriter, op: Elementwise, node: TensorVariable) -> O
         return writer.add(_LOGIC[name], *operands)
     if name == "neq":
         return ~T.eq(*operands)
-    if KINDS[dtype] == "f":
+    if is_float(dtype):
         if formula := floats.FORMULAS.get(name) or (dtype == "float64" and floats.FLOAT64_FORMULAS.get(name)):
             return formula(*operands)
         if dtype == "float64" and name in ("cos", "sin"):
@@ -51,6 +51,6 @@ def elementwise(writer: GraphWriter, op: Elementwise, node: TensorVariable) -> O
 
 def cast(writer: GraphWriter, op: Cast, node: TensorVariable) -> Operand:
     (x,) = node.inputs
-    if KINDS[x.dtype] == "f" and KINDS[op.dtype] in "iu":
+    if is_float(x.dtype) and kind_of(op.dtype) in "iu":
         return floats.saturated(x, op.dtype, lambda inside: writer.variable(writer.cast(inside, op.dtype), node))
     return writer.cast(x, op.dtype)

@@ -6,13 +6,14 @@ import numpy as np
 
 from ...dsl import tensor as T
 from ...dsl.variable import TensorVariable
+from ...runtime.values.dtypes import kind_of
 from .floats import number
 from .writer import GraphWriter
 
 
 def divided(writer: GraphWriter, name: str, x: TensorVariable, y: TensorVariable) -> TensorVariable:
     """ "floordiv" or "mod". A divisor of 0 gives 0, and one of -1 would trap on the least integer."""
-    is_signed, known = x.dtype.startswith("int"), writer.value(y)
+    is_signed, known = kind_of(x.dtype) == "i", writer.value(y)
     if known is None or not np.all(known > 0):
         is_small = T.eq(y, number(0, y)) | T.eq(y, number(-1 if is_signed else 0, y))
         x, y = T.switch(is_small, x * y, x), T.switch(is_small, number(1, y), y)
@@ -32,7 +33,7 @@ def power(writer: GraphWriter, x: TensorVariable, y: TensorVariable) -> TensorVa
     for bit in range(max(bits, 1)):
         mask = T.constant(np.int64(1) << bit, dtype="int64")
         result, square = T.switch(T.eq(exponent & mask, 0), result, result * square), square * square
-    if x.dtype.startswith("int"):
+    if kind_of(x.dtype) == "i":
         result = T.switch((y < 0) & T.neq(abs(x), 1), number(0, result), result)
     return T.cast(result, x.dtype)
 
@@ -40,7 +41,7 @@ def power(writer: GraphWriter, x: TensorVariable, y: TensorVariable) -> TensorVa
 def shifted(writer: GraphWriter, name: str, x: TensorVariable, y: TensorVariable) -> TensorVariable:
     """ONNX shifts only unsigned integers, and by fewer places than they have bits."""
     wide, count = T.cast(x, "int64"), T.cast(y, "int64")
-    keeps_sign = name == "shift_right" and x.dtype.startswith("int")
+    keeps_sign = name == "shift_right" and kind_of(x.dtype) == "i"
     fill = -T.cast(wide < 0, "int64") if keeps_sign else number(0, wide)
     operands = T.cast(wide ^ fill, "uint64"), T.cast(count & 63, "uint64")
     moved = writer.add("BitShift", *operands, direction=name.removeprefix("shift_").upper())

@@ -12,8 +12,8 @@ import numpy as np
 from ...dsl import primitives as ops
 from ...dsl import tensor as T
 from ...dsl.graph import Composite
-from ...dsl.types import KINDS
 from ...dsl.variable import TensorVariable
+from ...runtime.values.dtypes import kind_of
 from ...runtime.values.origin import attributed_to
 from .elementwise import WIDE, cast, elementwise
 from .floats import number
@@ -68,7 +68,7 @@ def _reduce(writer: GraphWriter, op: ops.Reduce, node: TensorVariable) -> Operan
         # With the top bit flipped, unsigned integers keep their order as signed ones.
         flip = T.constant(np.iinfo("int64").min if picks and x.dtype == "uint64" else 0, dtype="int64")
         return T.cast(op(T.cast(x, "int64") ^ flip) ^ flip, node.dtype)
-    is_float, counts = KINDS[x.dtype] == "f", isinstance(x.op, ops.Cast) and x.inputs[0].dtype == "bool"
+    is_float, counts = kind_of(x.dtype) == "f", isinstance(x.op, ops.Cast) and x.inputs[0].dtype == "bool"
     if not (is_float or picks or counts):
         return _exact_reduction(writer, op, node)
 

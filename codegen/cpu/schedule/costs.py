@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-import numpy as np
-
+from ....runtime.values.dtypes import is_float, itemsize_of
 from ....runtime.values.layout import Layout
 from ...ir.batch import counts_samples, independent_batch_loops
 from ...ir.index import Loop, Size, as_loop, bounds, product, size_hint
@@ -49,9 +48,9 @@ class CostModel:
 
     def width(self, nest: Nest) -> int:
         """The lanes that fill a register with the nest's widest float."""
-        dtypes = {each.dtype for each in nest.expressions if each.dtype.startswith("float")}
+        dtypes = {each.dtype for each in nest.expressions if is_float(each.dtype)}
         dtypes |= {total.dtype for total in nest.reductions if total.kind == "dot"}
-        return self.target.lanes(max([4, *(np.dtype(dtype).itemsize for dtype in dtypes)]))
+        return self.target.lanes(max([4, *(itemsize_of(dtype) for dtype in dtypes)]))
 
     def is_many(self, loop: Loop) -> bool:
         return counts_samples(loop.extent) and bounds(loop.extent)[0] > self.few
@@ -175,7 +174,7 @@ class CostModel:
         return registers
 
     def _registers(self, dtype: str, lanes: Lanes | None) -> int:
-        return math.ceil(lanes.width / self.target.lanes(np.dtype(dtype).itemsize)) if lanes else 1
+        return math.ceil(lanes.width / self.target.lanes(itemsize_of(dtype))) if lanes else 1
 
 
 def shares_work_within(nest: Nest, samples: Loop) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from ....dsl.graph import postorder
+from ....runtime.values.dtypes import is_float
 from ....runtime.values.layout import Layout
 from ...ir.batch import counts_samples
 from ...ir.index import Index, Loop, as_loop, leaves, product, size_hint
@@ -38,7 +39,7 @@ def fixed_layouts(loop_program: LoopProgram, given: Mapping[Buffer, Layout], tar
     for buffer in loop_program.variables:
         padded = len(buffer.shape) == 1 and size_hint(buffer.shape[0]) <= LARGEST_PADDED_VECTOR
         padded |= len(buffer.shape) > 1 and buffer in written and size_hint(buffer.shape[-1]) >= SHORTEST_PADDED_ROW
-        width = fitting_width(buffer.shape[-1], target.lanes(4)) if padded and buffer.dtype.startswith("float") else 1
+        width = fitting_width(buffer.shape[-1], target.lanes(4)) if padded and is_float(buffer.dtype) else 1
         layouts.setdefault(buffer, Layout.padded(range(len(buffer.shape)), width))
     return layouts
 

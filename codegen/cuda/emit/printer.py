@@ -10,8 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-import numpy as np
-
+from ....runtime.values.dtypes import itemsize_of
 from ...ir.index import Atom, Loop, Quotient, Size, as_loop, bounds, never_above, product
 from ...ir.loops import Access, Check, IndirectIndex, Store
 from ...kernels.names import intrinsic_name
@@ -110,7 +109,7 @@ class CudaPrinter(SourcePrinter):
         """An array in the block's shared memory. Those who ask for the same kind get the same one."""
         if (dtype, count) not in self._shared:
             self._shared[dtype, count] = self.shared_bytes
-            self.shared_bytes += -(-count * np.dtype(dtype).itemsize // WIDEST_COPY) * WIDEST_COPY
+            self.shared_bytes += -(-count * itemsize_of(dtype) // WIDEST_COPY) * WIDEST_COPY
         return self.assign("room", f"shared({intrinsic_name(dtype)}, {count}, {self._shared[dtype, count]})")
 
     def join_team(self, name: str, dtype: str, combiner: str, team: int, adjacent: bool) -> None:

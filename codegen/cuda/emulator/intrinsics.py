@@ -11,8 +11,8 @@ import numpy as np
 
 from ....dsl.graph import Array
 from ....dsl.primitives import SCALAR_OPS, Elementwise, references
-from ....dsl.types import KINDS
 from ....runtime.cuda.program import CudaKernel, Report
+from ....runtime.values.dtypes import DTYPES, itemsize_of, kind_of
 from ...kernels.names import intrinsic_name
 from ..hardware import TF32_HALF, TF32_KEPT, TF32_TOP, WARP
 from .memory import ATOMICALLY, SEVERAL, EmulatedPointer, KernelFault, Region
@@ -33,7 +33,7 @@ def _scalar_op(op: Elementwise, *operands: Any) -> Array:
 
 
 def _limit(upper: bool, kind: _Cast) -> Array:
-    if KINDS[kind.dtype] in "fb":
+    if kind_of(kind.dtype) in "fb":
         return kind(upper if kind.dtype == "bool" else np.inf if upper else -np.inf)
     return np.array([getattr(np.iinfo(kind.dtype), "max" if upper else "min")], kind.dtype)
 
@@ -56,7 +56,7 @@ def _range(stop: Any) -> range:
 
 PURE_INTRINSICS: dict[str, Callable[..., Any]] = {
     **{intrinsic_name(name): partial(_scalar_op, Elementwise(name)) for name in SCALAR_OPS},
-    **{intrinsic_name(dtype): _Cast(dtype) for dtype in KINDS},
+    **{intrinsic_name(dtype): _Cast(dtype) for dtype in DTYPES},
     "highest": partial(_limit, True),
     "longest": np.max,
     "lowest": partial(_limit, False),
@@ -94,7 +94,7 @@ class Blocks:
         return self._each(x).take(self._all ^ distance % WARP)
 
     def shared(self, kind: _Cast, count: int, start: int) -> EmulatedPointer:
-        extent = range(start, start + count * np.dtype(kind.dtype).itemsize)
+        extent = range(start, start + count * itemsize_of(kind.dtype))
         if extent not in self._shared:
             if extent.stop > self._kernel.shared_bytes or any(start in x or x.start in extent for x in self._shared):
                 raise KernelFault(f"bytes {extent.start} to {extent.stop} of shared memory are not free")

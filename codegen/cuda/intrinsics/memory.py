@@ -6,11 +6,11 @@ from contextlib import AbstractContextManager, nullcontext
 
 from llvmlite import ir
 
-from ....dsl.types import KINDS
 from ....runtime.cuda.program import ALIGNMENT, Report
+from ....runtime.values.dtypes import itemsize_of, kind_of
 from ...kernels import maths
 from ...kernels.intrinsics import memory as plain
-from ...kernels.types import POINTER, Pointer, Site, TypedValue, intrinsic, itemsize, nothing, vector
+from ...kernels.types import POINTER, Pointer, Site, TypedValue, intrinsic, nothing, vector
 from ...llvm.builder import BYTE, INT32, VOID, WORD, Value, call_named
 
 GLOBAL, SHARED = 1, 3  # LLVM's address spaces
@@ -57,7 +57,7 @@ def copy_ahead(
     site: Site, target: TypedValue, source: TypedValue, count: TypedValue, mask: TypedValue | None = None
 ) -> None:
     """Start to copy `count` elements to shared memory, or zeros if masked. Both addresses are aligned to their size."""
-    builder, size = site.builder, count.number * itemsize(source.dtype)
+    builder, size = site.builder, count.number * itemsize_of(source.dtype)
     addresses = [
         builder.addrspacecast(x.raw, BYTE.as_pointer(space)) for x, space in ((target, SHARED), (source, GLOBAL))
     ]
@@ -90,7 +90,7 @@ def check_index(
     """A bounds check, which wraps a negative index. One out of range gives 0; the first sets `fault` and `report`."""
     builder = site.builder
     given, length = maths.cast(site.value(index), index.dtype, "int64"), site.value(extent)
-    wrapped = (given < 0).select(given + length, given) if KINDS[index.dtype] == "i" else given
+    wrapped = (given < 0).select(given + length, given) if kind_of(index.dtype) == "i" else given
     outside = (wrapped < 0) | (wrapped >= length)
     with builder.if_then((outside & site.value(mask) if mask else outside).raw, likely=False):
         exchange = builder.cmpxchg(builder.bitcast(fault.raw, WORD.as_pointer()), WORD(0), WORD(1), "monotonic")

@@ -15,8 +15,8 @@ from ....dsl.graph import postorder, toposort
 from ....dsl.scan.step import Nodes, Replacements, Step
 from ....dsl.scan.storing import beneath_views, choose_stored
 from ....dsl.tensor.operands import uniform_value
-from ....dsl.types import KINDS
 from ....dsl.variable import TensorVariable
+from ....runtime.values.dtypes import is_float
 from ....runtime.values.origin import attributed_to
 from .all_steps import for_all_steps
 
@@ -85,7 +85,7 @@ def _totals(step: Step) -> dict[TensorVariable, list[TensorVariable]]:
     reductions = {}
     for state, new in step.next_states.items():
         terms = [each for node in postorder([new], addends) for each in addends(node) if not addends(each)]
-        if KINDS[state.dtype] == "f" and readers[state] == 1 and state in terms:
+        if is_float(state.dtype) and readers[state] == 1 and state in terms:
             reductions[state] = [term for term in terms if term is not state]
     return reductions
 

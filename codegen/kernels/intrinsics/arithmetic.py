@@ -11,7 +11,7 @@ import numpy as np
 from llvmlite import ir
 
 from ....dsl.primitives import SCALAR_OPS
-from ....dsl.types import KINDS
+from ....runtime.values.dtypes import DTYPES, kind_of
 from ...llvm.builder import BIT, WORD, Value, constant
 from .. import maths
 from ..names import COMBINERS, intrinsic_name
@@ -67,7 +67,7 @@ def _across(combiner: str, site: Site, x: TypedValue) -> Value:
 
 def _limit(upper: bool, site: Site, dtype: TypedValue) -> Any:
     """The highest or lowest value of a dtype."""
-    if KINDS[dtype.dtype] == "f":
+    if kind_of(dtype.dtype) == "f":
         limit = math.inf if upper else -math.inf
     else:
         limit = int(upper) if dtype.dtype == "bool" else getattr(np.iinfo(dtype.dtype), "max" if upper else "min")
@@ -81,7 +81,7 @@ def _one_number(x: TypedValue) -> Any:
 for _name in SCALAR_OPS:
     _keys = (intrinsic_name(_name), *([OPERATORS[_name]] if _name in OPERATORS else []))
     intrinsic(partial(_scalar_op_type, _name), *_keys)(partial(_scalar_op, _name))
-for _name in KINDS:
+for _name in DTYPES:
     intrinsic(partial(_cast_type, _name), intrinsic_name(_name))(partial(_cast, _name))
 for _name in COMBINERS.values():
     intrinsic(_one_number, f"{_name}_lanes")(partial(_across, _name))

@@ -7,12 +7,12 @@ from typing import Any
 
 from llvmlite import ir
 
-from ....dsl.types import KINDS
 from ....runtime.program import FrameField as Frame
 from ....runtime.values.arrays import ALIGNMENT
+from ....runtime.values.dtypes import itemsize_of, kind_of
 from ...llvm.builder import BYTE, INT32, VOID, WORD, Value, call_named, type_suffix, with_element
 from .. import maths
-from ..types import POINTER, Pointer, Site, TypedValue, intrinsic, itemsize, memory_type, nothing, vector, with_lanes
+from ..types import POINTER, Pointer, Site, TypedValue, intrinsic, memory_type, nothing, vector, with_lanes
 
 
 @intrinsic(lambda pointer, lanes=None, count=None: vector(pointer.dtype, lanes.number if lanes else 1))
@@ -21,7 +21,7 @@ def load(site: Site, pointer: TypedValue, lanes: TypedValue | None = None, count
 
 
 def read(site: Site, pointer: TypedValue, lanes: int, count: TypedValue | None = None) -> Value:
-    kind, size = with_lanes(memory_type(pointer.dtype), lanes), itemsize(pointer.dtype)
+    kind, size = with_lanes(memory_type(pointer.dtype), lanes), itemsize_of(pointer.dtype)
 
     def whole() -> ir.Value:
         return site.builder.load(pointer.raw, typ=kind, align=size)
@@ -57,13 +57,13 @@ def load_every(
 
 def _masked_load(site: Site, pointer: TypedValue, mask: Value) -> ir.Value:
     kind = with_element(mask.type, memory_type(pointer.dtype))
-    arguments = [pointer.raw, INT32(itemsize(pointer.dtype)), mask.raw, kind(None)]
+    arguments = [pointer.raw, INT32(itemsize_of(pointer.dtype)), mask.raw, kind(None)]
     return call_named(site.builder, f"llvm.masked.load.{type_suffix(kind)}.p0", kind, arguments)
 
 
 @intrinsic(nothing)
 def store(site: Site, pointer: TypedValue, x: TypedValue, count: TypedValue | None = None) -> None:
-    raw, size = to_memory(site.value(x), x.dtype), itemsize(pointer.dtype)
+    raw, size = to_memory(site.value(x), x.dtype), itemsize_of(pointer.dtype)
 
     def masked() -> ir.Value:
         arguments = [raw, pointer.raw, INT32(size), site.mask(count, x.lanes).raw]
@@ -92,7 +92,7 @@ def scatter(
 
 @intrinsic(nothing)
 def prefetch(site: Site, pointer: TypedValue, elements: TypedValue) -> None:
-    for start in range(0, elements.number, ALIGNMENT // itemsize(pointer.dtype)):
+    for start in range(0, elements.number, ALIGNMENT // itemsize_of(pointer.dtype)):
         for_reading, into_every_cache, data = INT32(0), INT32(3), INT32(1)
         call_named(
             site.builder,
@@ -120,7 +120,7 @@ def check(
     """A bounds check, which wraps a negative index. One out of range gives 0, and the frame records the first."""
     builder, lanes = site.builder, index.lanes
     given, length = maths.cast(site.value(index), index.dtype, "int64"), site.value(extent, lanes)
-    wrapped = (given < 0).select(given + length, given) if KINDS[index.dtype] == "i" else given
+    wrapped = (given < 0).select(given + length, given) if kind_of(index.dtype) == "i" else given
     outside = Value(builder, builder.icmp_unsigned(">=", wrapped.raw, length.raw))
     bits = Value(builder, builder.bitcast((outside & site.mask(count, lanes)).raw, ir.IntType(lanes)))
     with builder.if_then((bits != 0).raw, likely=False):

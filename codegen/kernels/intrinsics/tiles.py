@@ -11,8 +11,9 @@ from typing import Any
 
 from llvmlite import ir
 
+from ....runtime.values.dtypes import itemsize_of
 from ...llvm.builder import Value
-from ..types import Site, Tile, TypedValue, intrinsic, itemsize, memory_type, nothing, with_lanes
+from ..types import Site, Tile, TypedValue, intrinsic, memory_type, nothing, with_lanes
 from .arithmetic import fused
 from .memory import read, to_memory
 
@@ -136,4 +137,4 @@ def _offsets(kind: Tile) -> range:
 
 
 def _write(site: Site, pointer: TypedValue, raw: Any) -> None:
-    site.put(pointer.raw, raw, itemsize(pointer.dtype))
+    site.put(pointer.raw, raw, itemsize_of(pointer.dtype))

@@ -5,12 +5,13 @@ from __future__ import annotations
 import numpy as np
 from llvmlite import ir
 
+from ....runtime.values.dtypes import itemsize_of
 from ...llvm.builder import BIT, DOUBLE, FLOAT, Value, element_type
 
 
 def register_type(dtype: str) -> ir.Type:
     """The type of one element in a register. A bool is one bit there."""
-    return {"bool": BIT, "float32": FLOAT, "float64": DOUBLE}.get(dtype) or ir.IntType(8 * np.dtype(dtype).itemsize)
+    return {"bool": BIT, "float32": FLOAT, "float64": DOUBLE}.get(dtype) or ir.IntType(8 * itemsize_of(dtype))
 
 
 def cast(value: Value, source: str, destination: str) -> Value:

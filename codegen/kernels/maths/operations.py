@@ -7,8 +7,7 @@ import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 
-import numpy as np
-
+from ....runtime.values.dtypes import kind_of
 from ...llvm.builder import Value
 from ...target import Target
 from . import exponential, floats, gamma, integers, logarithm, powers, trigonometry
@@ -126,7 +125,7 @@ def apply(name: str, dtype: str, operands: Sequence[Value], target: Target) -> V
 
     `dtype` is that of the operands, or for `where`, of the branches.
     """
-    kind = np.dtype(dtype).kind
+    kind = kind_of(dtype)
     if kind == "f" and name in _FLOAT_ROUTINES:
         return call_routine(name, lambda routine: _FLOAT_ROUTINES[name](target, *routine.arguments), *operands)
     if name not in _BY_KIND[kind]:

@@ -10,7 +10,7 @@ import forno
 import forno.tensor as T
 from forno import layers, nonlinearities, objectives
 from forno.dsl.primitives import SCALAR_OPS, Elementwise
-from forno.dsl.types import KINDS
+from forno.runtime.values.dtypes import DTYPES, is_float, kind_of
 from forno.tensor import nnet
 
 FLOATS = ("float32", "float64")
@@ -19,7 +19,7 @@ FLOATS = ("float32", "float64")
 def grid(dtype):
     if dtype == "bool":
         return np.array([False, True])
-    if KINDS[dtype] != "f":
+    if not is_float(dtype):
         limits = np.iinfo(dtype)
         sizes = [0, 1, 2, 3, 7, 8, 31, 32, 33, 63, 64, 100, 2**24 + 1, 2**31, 2**32, 2**53 + 1]
         values = {*sizes, *(-size for size in sizes), limits.min, limits.min + 1, limits.max - 1, limits.max}
@@ -57,8 +57,8 @@ def assert_same(build, *values, units=16):
     [
         (name, dtype)
         for name, op in SCALAR_OPS.items()
-        for dtype in KINDS
-        if KINDS[dtype] in op.kinds and name not in ("gammaln", "psi", "tri_gamma")
+        for dtype in DTYPES
+        if kind_of(dtype) in op.kinds and name not in ("gammaln", "psi", "tri_gamma")
     ],
 )
 def test_each_scalar_function(name, dtype):
@@ -71,7 +71,7 @@ def test_integers_with_a_constant(name, constant):
     assert_same(lambda x: Elementwise(name)(x, T.constant([constant], dtype="int64")), grid("int64"))
 
 
-@pytest.mark.parametrize(("source", "target"), list(itertools.permutations(KINDS, 2)))
+@pytest.mark.parametrize(("source", "target"), list(itertools.permutations(DTYPES, 2)))
 def test_each_cast(source, target):
     assert_same(lambda x: T.cast(x, target), grid(source))
 
@@ -116,7 +116,7 @@ ALONG_FLOAT_ROWS = {
 
 
 @pytest.mark.parametrize(
-    ("name", "dtype"), [*itertools.product(ALONG_ROWS, KINDS), *itertools.product(ALONG_FLOAT_ROWS, FLOATS)]
+    ("name", "dtype"), [*itertools.product(ALONG_ROWS, DTYPES), *itertools.product(ALONG_FLOAT_ROWS, FLOATS)]
 )
 def test_along_rows(name, dtype):
     assert_same((ALONG_ROWS | ALONG_FLOAT_ROWS)[name], pairs(grid(dtype)))
