@@ -58,7 +58,7 @@ _TO_NUMBA = {kind.name: native for kind, native in _NATIVE_TYPES.items()}
 _FROM_NUMBA = {native: kind for kind, native in _NATIVE_TYPES.items()}
 
 
-class _ValueType(types.Type):  # type: ignore[misc]
+class _ValueType(types.Type):
     """A type of the kernel language, as Numba sees it."""
 
     def __init__(self, kind: KernelType) -> None:
@@ -66,7 +66,7 @@ class _ValueType(types.Type):  # type: ignore[misc]
         self.kind = kind
 
 
-class _FunctionType(types.Dummy, types.Callable):  # type: ignore[misc]
+class _FunctionType(types.Dummy, types.Callable):
     """An intrinsic, as Numba sees it. It is both the value of a kernel's global name and the type of that value."""
 
     def __init__(self, kind: Intrinsic) -> None:

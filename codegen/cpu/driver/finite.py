@@ -102,8 +102,8 @@ def _check(module: ir.Module, target: Target) -> FunctionBuilder:
         with code.count(first, lines_end, ALIGNMENT) as start:
             for offset in range(0, ALIGNMENT, 8):
                 accumulate(word_at(start + offset))
-        with code.count(lines_end.intrinsic("smax", first), words_end, 8) as offset:
-            accumulate(word_at(offset))
+        with code.count(lines_end.intrinsic("smax", first), words_end, 8) as start:
+            accumulate(word_at(start))
         with code.when(words_end != stop):
             accumulate((source + words_end).load(INT32).convert("zext", WORD))
         with code.when((carried.get() & signs) != 0):
