@@ -1,9 +1,9 @@
-"""The description of a compiled program, and of the frame through which it is called.
+"""The description of a compiled program, and of the frame through which one for the CPU is called.
 
-A program's machine code exports two C functions that take a frame, an array of 64-bit words:
+A CPU program's machine code exports two C functions that take a frame, an array of 64-bit words:
 
 - `plan(frame)` reads the operands' extents (and the values of integer scalars that shapes depend on). It returns 0 if
-  the program serves them, and has then filled in the results' extents, `ARENA_BYTES`, `WORK` and its own words.
+  the program accepts them, and has then filled in the results' extents, `ARENA_BYTES`, `WORK` and its own words.
 - `run(frame)` computes. It reads data pointers afresh, so it may run many times after one `plan`. It returns 0, or the
   number (from 1) of the index check that failed, or `STOPPED`. Unless it returns 0, no variable has changed.
 
@@ -60,14 +60,20 @@ class Variable(Operand):
 
 @dataclass(frozen=True)
 class Program:
-    """What a caller must know of a program. Its functions are the symbols `NAME_plan` and `NAME_run`."""
+    """What an executor must know of a program on any device."""
 
     name: str
     arguments: tuple[Operand, ...]
     variables: tuple[Variable, ...]
     constants: tuple[Operand, ...]
     results: tuple[Operand, ...]  # the outputs, then one for each of `replaced`
-    replaced: tuple[int, ...]  # variables whose update may change their shape: the caller installs the new value
+    replaced: tuple[int, ...]  # variables whose update may change their shape: the executor installs the new value
+
+
+@dataclass(frozen=True)
+class CpuProgram(Program):
+    """Its functions are the symbols `NAME_plan` and `NAME_run`, which take a frame."""
+
     private_words: int
 
     @cached_property

@@ -14,6 +14,7 @@ from ..runtime.cpu.binding import Executable
 from ..runtime.cpu.executor import CpuExecutor
 from ..runtime.cpu.pool import pool, thread_count
 from ..runtime.cpu.records import Accepts
+from ..runtime.program import CpuProgram
 from ..runtime.signature import Signature
 from .loader import Loader
 
@@ -35,6 +36,7 @@ class CpuJit:
 
     def load(self, build: Build) -> Executable:
         program, library, threads = build.code.program, _library(build.code), self.backend.threads
+        assert isinstance(program, CpuProgram)
         plan, run = library.address(program.name + "_plan"), library.address(program.name + "_run")
         parallel = DRIVER.parallel, pool(threads)
         return Executable(program, plan, run, build.constants, build.checks, threads, *parallel, library)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ...runtime.program import Operand, Program, Variable
+from ...runtime.program import CpuProgram, Operand, Variable
 from ..build import Code
 from ..ir.loops import Buffer
 from ..ir.terms import TermGraph
@@ -41,7 +41,7 @@ def make_code(name: str, graph: TermGraph, plan: Plan, target: Target, instrumen
     return Code(program, (around, *object_files(sources)), counters)
 
 
-def _program(name: str, plan: Plan) -> Program:
+def _program(name: str, plan: Plan) -> CpuProgram:
     loop_program, layouts = plan.scheduled.loop_program, plan.scheduled.layouts
     touched = {buffer for nest in loop_program.nests for buffer in nest.buffers}
     written = {access.buffer for nest in loop_program.nests for access in nest.writes}
@@ -58,4 +58,4 @@ def _program(name: str, plan: Plan) -> Program:
     arguments, constants, results = map(
         operands, (loop_program.arguments, loop_program.constants, loop_program.results)
     )
-    return Program(name, arguments, variables, constants, results, loop_program.replaced, 0)
+    return CpuProgram(name, arguments, variables, constants, results, loop_program.replaced, 0)

@@ -79,7 +79,6 @@ class CudaPlan:
             _described(loop_program.constants),
             _described(self._transfers.results),
             loop_program.replaced,
-            0,
             self._feeding,
             tuple(each.operand for each in definitions if isinstance(each, Read) and each.axis is None),
             self._transfers.staged,

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from ..program import STOPPED, FrameField, Operand, Program
+from ..program import STOPPED, CpuProgram, FrameField, Operand
 from ..values.arrays import Array, address, aligned_zeros
 from ..values.dtypes import is_float
 from ..values.faults import index_fault
@@ -24,7 +24,7 @@ _Plan = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 class Executable:
     """A program in this process's memory, with the constants and messages of one graph."""
 
-    program: Program
+    program: CpuProgram
     plan: int
     run: int
     constants: tuple[Array, ...]

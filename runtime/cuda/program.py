@@ -12,7 +12,7 @@ from enum import IntEnum, auto
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from .. import program as plain
+from ..program import Program
 from ..training.dataset import Feed as Feed
 from ..values.arrays import Array
 from ..values.storage import VariableStorage
@@ -91,8 +91,8 @@ class Feeding(NamedTuple):
 
 
 @dataclass(frozen=True)
-class CudaProgram(plain.Program):
-    """It has no frame and no symbols. Its variables are in C order, or have no layout if no kernel touches them."""
+class CudaProgram(Program):
+    """Its variables are in C order, or have no layout if no kernel touches them."""
 
     feeding: Feeding | None  # None for calls
     sized_by: tuple[int, ...]

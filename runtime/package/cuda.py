@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import fields
-from typing import Any
 
 import numpy as np
 
-from .. import program as plain
 from ..cpu.records import Accepts
 from ..cuda.device import DeviceError
 from ..cuda.dlpack import taking_device_arrays
@@ -20,7 +17,7 @@ from ..executor import Executor, first_accepting
 from ..signature import Signature
 from ..values.arrays import Array
 from ..values.storage import VariableStorage
-from .manifest import FunctionEntry, ProgramEntry, StageEntry, program_of
+from .manifest import FunctionEntry, ProgramEntry, StageEntry, program_fields
 from .model import GOLDEN, Operands, Package, mixed, refusal
 
 
@@ -85,9 +82,8 @@ def shuffle(order: Array, keys: Array) -> None:
 
 
 def _program(entry: ProgramEntry) -> CudaProgram:
-    own: dict[str, Any] = dict(entry["program"])
-    common = {field.name: own.pop(field.name) for field in fields(plain.Program)}
+    own = program_fields(entry)
     kernels = (x | {"dtypes": tuple(x["dtypes"]), "roles": tuple(map(Role, x["roles"]))} for x in own["kernels"])
     own["kernels"] = tuple(CudaKernel(**each) for each in kernels)
     own["feeding"] = own["feeding"] and Feeding(tuple(map(Feed, own["feeding"][0])), own["feeding"][1])
-    return CudaProgram(**vars(program_of(entry | {"program": common})), **own)
+    return CudaProgram(**own)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
 
 from ..identity import WeightIdentity
-from ..program import Operand, Program, Variable
+from ..program import CpuProgram, Operand, Variable
 from ..values.layout import Layout
 
 if TYPE_CHECKING:
@@ -141,7 +141,12 @@ def identities_in(manifest: Manifest) -> dict[str, WeightIdentity]:
     }
 
 
-def program_of(entry: ProgramEntry) -> Program:
+def program_of(entry: ProgramEntry) -> CpuProgram:
+    return CpuProgram(**program_fields(entry))
+
+
+def program_fields(entry: ProgramEntry) -> dict[str, Any]:
+    """Those that every `Program` has get their types back. The others stay as JSON gave them."""
     fields = entry["program"]
     variables = []
     for each in fields["variables"]:
@@ -152,4 +157,4 @@ def program_of(entry: ProgramEntry) -> Program:
         kind: tuple(Operand(**each) for each in fields[kind]) for kind in ("arguments", "constants", "results")
     }
     operands |= {"variables": tuple(variables), "replaced": tuple(fields["replaced"])}
-    return Program(**fields | operands)
+    return fields | operands

@@ -16,7 +16,7 @@ from forno.runtime.cpu.pool import pool
 from forno.runtime.cpu.records import Accepts
 from forno.runtime.executor import variables_of
 from forno.runtime.function import NativeFunction
-from forno.runtime.program import FrameField, Operand, Program, Variable
+from forno.runtime.program import CpuProgram, FrameField, Operand, Variable
 from forno.runtime.signature import Parameter, Signature
 from forno.runtime.values.layout import Layout
 from forno.runtime.values.storage import VariableStorage
@@ -26,7 +26,7 @@ CLASSES, PAGE = 1000, 4096
 # (x, labels, scale) -> (scale * the sum of each row of x, the number of rows). The variable is a count, then a ring.
 ARGUMENTS = (Operand("float32", 2), Operand("int32", 1), Operand("float32", 0))
 RESULTS = (Operand("float64", 1), Operand("int64", 0))
-PROGRAM = Program("diary", ARGUMENTS, (Variable("int64", 1, Layout.plain(1), True),), (), RESULTS, (), 0)
+PROGRAM = CpuProgram("diary", ARGUMENTS, (Variable("int64", 1, Layout.plain(1), True),), (), RESULTS, (), 0)
 
 
 @cache

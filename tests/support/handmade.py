@@ -14,10 +14,10 @@ from forno.runtime.cpu.binding import Executable
 from forno.runtime.cpu.executor import CpuExecutor
 from forno.runtime.cpu.pool import pool
 from forno.runtime.cpu.records import Accepts
-from forno.runtime.program import FrameField, Operand, Program
+from forno.runtime.program import CpuProgram, FrameField, Operand
 
 # (naps: int64 vector, tiny: float64 scalar) -> (for each task: the times it ran, its thread, and tiny * 0.5)
-CENSUS = Program(
+CENSUS = CpuProgram(
     "census",
     (Operand("int64", 1), Operand("float64", 0)),
     (),

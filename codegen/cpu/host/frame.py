@@ -9,7 +9,7 @@ from functools import reduce
 from llvmlite import ir
 
 from ....dsl.primitives import SCALAR_OPS
-from ....runtime.program import Program
+from ....runtime.program import CpuProgram
 from ...ir.index import Atom, Quotient, Size, evaluate, terms
 from ...kernels import maths
 from ...llvm.builder import DOUBLE, WORD, Value
@@ -28,7 +28,7 @@ class KernelCounter(IntEnum):
 class HostModule:
     """The module round a program's kernels."""
 
-    def __init__(self, program: Program, plan: Plan, target: Target, meters: int) -> None:
+    def __init__(self, program: CpuProgram, plan: Plan, target: Target, meters: int) -> None:
         self.program, self.plan, self.target, self.meters = program, plan, target, meters
         self.module = ir.Module(program.name)
         self.places = dict(zip(plan.scheduled.loop_program.operands, program.operand_words, strict=False))
