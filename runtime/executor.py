@@ -54,13 +54,13 @@ def updated_variables(executor: Executor) -> list[VariableStorage]:
     return [storage for storage, use in executor.variables.items() if use == WRITER]
 
 
-class Guarded(Protocol):
+class GuardedProgram(Protocol):
     """A program with its shape guards."""
 
     def accepts(self, arguments: Sequence[Array], storages: Sequence[VariableStorage]) -> bool: ...
 
 
-Candidate = TypeVar("Candidate", bound=Guarded)
+Candidate = TypeVar("Candidate", bound=GuardedProgram)
 Loaded = TypeVar("Loaded")
 
 

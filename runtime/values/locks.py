@@ -13,6 +13,7 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any, TypeVar
 
 from .arrays import Array
 from .records import READER, WRITER, StorageRecord
@@ -53,11 +54,15 @@ class Lockable(ABC):
     def _new_record(self) -> Array: ...
 
 
+Guarded = TypeVar("Guarded", bound=Lockable)
+
+
 class ReadWriteLock:
     """A context in which no other thread does what conflicts with `uses`, which maps to READER or WRITER."""
 
-    def __init__(self, uses: Mapping[Lockable, int]) -> None:
-        self._uses, self._thread, self._granted = uses, threading.get_ident(), False
+    def __init__(self, uses: Mapping[Guarded, int]) -> None:
+        self._uses: Mapping[Any, int] = uses
+        self._thread, self._granted = threading.get_ident(), False
 
     def __enter__(self) -> None:
         try:
