@@ -10,7 +10,7 @@ from typing import Any
 
 from ..runtime.values.config import config
 from ..runtime.values.convert import convert
-from ..runtime.values.dtypes import is_float, kind_of
+from ..runtime.values.dtypes import is_float
 from ..runtime.values.errors import MissingInputError, UnusedInputError
 from ..runtime.values.origin import located
 from ..runtime.values.storage import VariableStorage
@@ -168,7 +168,7 @@ def _fitted(value: Any, model: TensorVariable, subject: str, narrows: bool) -> T
             value = T.as_tensor_variable(value)  # a list that holds variables
     if value.ndim != model.ndim:
         raise TypeError(located(f"{model} has {model.ndim} dimensions, but {subject} has {value.ndim}"))
-    if not fits(value, model.dtype) and not (narrows and kind_of(model.dtype) == is_float(value.dtype)):
+    if not fits(value, model.dtype) and not (narrows and is_float(model.dtype) and is_float(value.dtype)):
         raise TypeError(
             located(f"{model} is {model.dtype}, but {subject} is {value.dtype}; add .astype({model.dtype!r})")
         )
