@@ -15,8 +15,6 @@ from ..runtime.values.dtypes import DTYPES
 if TYPE_CHECKING:
     from .variable import TensorVariable
 
-KINDS = {name: each.kind for name, each in DTYPES.items()}
-
 _PATTERN_NAMES = {
     (): "scalar",
     (False,): "vector",

@@ -12,6 +12,7 @@ from .signature import Extents, Parameter
 from .values.arrays import Array
 from .values.config import config
 from .values.convert import ArrayType, convert
+from .values.dtypes import storage_dtype
 from .values.origin import located
 
 
@@ -29,7 +30,7 @@ def parameter(
     converter = partial(_convert, type, name or label, allow_downcast, strict)
     default = None if default is None else np.array(converter(default, type.extents), order="C")
     accepts = Accepts.NOTHING if strict else _accepts(type.dtype, allow_downcast)
-    return Parameter(name, label, np.dtype(type.dtype), type.extents, default, accepts, converter, sparse)
+    return Parameter(name, label, storage_dtype(type.dtype), type.extents, default, accepts, converter, sparse)
 
 
 def _convert(

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...dsl import primitives as ops
 from ...dsl.graph import Array, postorder
-from ...runtime.values.dtypes import kind_of
+from ...runtime.values.dtypes import is_float
 from ..ir.index import Shape, Size, bounds, leaves, never_above, product, size_hint
 from ..ir.terms import CarriedState, InRange, Known, Source, StepCounter, Term, in_order
 from ..scatter import has_wide_table
@@ -157,7 +157,7 @@ def integer_arithmetic(builder: TermBuilder, term: Term) -> Term | None:
     values = [known_value(each) for each in term.inputs]
     if term.op.name == "where" and values[0] is not None:
         return builder.broadcast(term, term.inputs[1 if values[0] else 2])
-    if None in values or kind_of(term.inputs[-1].dtype) == "f" or product(term.shape) != 1:
+    if None in values or is_float(term.inputs[-1].dtype) or product(term.shape) != 1:
         return None
     with np.errstate(all="ignore"):
         operands = (np.array(value, each.dtype) for value, each in zip(values, term.inputs, strict=True))
@@ -179,14 +179,14 @@ def small_power(builder: TermBuilder, term: Term) -> Term | None:
     """x ** 2 -> x * x, x ** 0.5 -> sqrt(x), and the like."""
     if term.op != ops.Elementwise("pow") or (exponent := builder.number(term.inputs[1])) is None:
         return None
-    base, is_float = term.inputs[0], kind_of(term.dtype) == "f"
+    base = term.inputs[0]
     if exponent in range(1, LARGEST_UNROLLED_POWER + 1):
         power = base
         for _ in range(1, int(exponent)):
             power = builder.elementwise(term, "mul", power, base)
-    elif is_float and exponent == 0.5:
+    elif is_float(term.dtype) and exponent == 0.5:
         power = builder.elementwise(term, "sqrt", base)
-    elif is_float and exponent == -1:
+    elif is_float(term.dtype) and exponent == -1:
         power = builder.elementwise(term, "div", builder.like(term, Known(1), shape=(1,) * len(term.shape)), base)
     else:
         return None

@@ -71,7 +71,7 @@ def arange(start: Operand, stop: Operand = None, step: Operand = 1, dtype: Any =
     bounds = [as_tensor_variable(bound) for bound in given]
     if any(bound.ndim for bound in bounds):
         raise TypeError(located("arange takes scalars"))
-    if all(not is_float(bound.dtype) for bound in bounds):
+    if not any(is_float(bound.dtype) for bound in bounds):
         working, length = "int64", span(*map(as_size, given))
     else:
         working, length = promote(bounds, rank=1).dtype, _float_span(*given)

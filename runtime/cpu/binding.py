@@ -11,13 +11,15 @@ import numpy as np
 
 from ..program import STOPPED, CpuProgram, FrameField, Operand
 from ..values.arrays import Array, address, aligned_zeros
-from ..values.dtypes import is_float
+from ..values.dtypes import is_float, kind_of, storage_dtype
 from ..values.faults import index_fault
 from ..values.records import ANY_LAYOUT, StorageRecord
 from ..values.storage import VariableStorage, layout_numbers
 from .records import Accepts, BindingRecord, OperandRecord, Record, record, words
 
 _Plan = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
+
+NATIVE_FLOATS = ("float32", "float64")  # those that the driver can convert to, total and check for NaN
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,13 +109,15 @@ class Binding:
 
 
 def _describe(operand: Operand) -> dict[OperandRecord, int]:
-    dtype = np.dtype(operand.dtype)  # NumPy keeps one of each for good
+    if is_float(operand.dtype) and operand.dtype not in NATIVE_FLOATS:
+        raise NotImplementedError(f"the native driver cannot pass operands of {operand.dtype}")
+    dtype = storage_dtype(operand.dtype)  # the table keeps it alive
     return {
         OperandRecord.RANK: operand.rank,
         OperandRecord.DTYPE: id(dtype),
         OperandRecord.TYPE_NUMBER: dtype.num,
         OperandRecord.ITEMSIZE: dtype.itemsize,
-        OperandRecord.KIND: ord(dtype.kind),
+        OperandRecord.KIND: ord(kind_of(operand.dtype)),
         OperandRecord.SCALAR_TYPE: id(dtype.type),
     }
 

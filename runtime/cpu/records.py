@@ -12,8 +12,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ..values.arrays import Array, address, aligned_empty, aligned_zeros  # noqa: F401
-from ..values.records import ANY_LAYOUT, NO_LAYOUT, READER, WRITER, Fields, StorageRecord  # noqa: F401
+from ..values.records import Fields
 
 Record = NDArray[np.int64]
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from .arrays import Array
 from .config import config
+from .dtypes import kind_of, storage_dtype
 from .errors import ShapeError
 from .memory import require
 from .origin import located
@@ -41,23 +42,26 @@ def convert(value: Any, type: ArrayType, name: str | None, allow_downcast: bool 
     subject = repr(name) if name else f"a variable of {type}"
     array = numbers(value, subject)
     _check_shape(array.shape, type, subject)
-    if array.dtype == type.dtype:
+    dtype = storage_dtype(type.dtype)
+    if dtype.kind != kind_of(type.dtype):  # NumPy would convert to the storage's bits, not to the dtype
+        raise NotImplementedError(located(f"{subject} takes {type.dtype}, to which no value can be converted"))
+    if array.dtype == dtype:
         return array
     exact = allow_downcast is False or (config.strict and not allow_downcast)
-    if exact and isinstance(value, np.ndarray) and not np.can_cast(array.dtype, type.dtype):
+    if exact and isinstance(value, np.ndarray) and not np.can_cast(array.dtype, dtype):
         raise TypeError(
             located(
                 f"{subject} takes {type.dtype}, but got an array of {array.dtype}, which might lose precision. "
                 f"Convert it with .astype({type.dtype!r}), or pass allow_input_downcast=True to function"
             )
         )
-    require(array.size * (dtype := np.dtype(type.dtype)).itemsize, f"converting {subject} to {type.dtype}")
+    require(array.size * dtype.itemsize, f"converting {subject} to {type.dtype}")
     if dtype.kind == "f" and not exact:  # only an overflow is refused, and the cast itself finds that
         with suppress(FloatingPointError), np.errstate(all="ignore", over="raise"):
             return array.astype(dtype, "C")
     with np.errstate(all="ignore"):
         converted = array.astype(dtype, "C")
-    if allow_downcast or np.can_cast(array.dtype, type.dtype):
+    if allow_downcast or np.can_cast(array.dtype, dtype):
         return converted
     if converted.dtype.kind != "f":
         lost = converted != array

@@ -13,7 +13,7 @@ from ...dsl import primitives as ops
 from ...dsl import tensor as T
 from ...dsl.graph import Composite
 from ...dsl.variable import TensorVariable
-from ...runtime.values.dtypes import kind_of
+from ...runtime.values.dtypes import is_float
 from ...runtime.values.origin import attributed_to
 from .elementwise import WIDE, cast, elementwise
 from .floats import number
@@ -68,8 +68,8 @@ def _reduce(writer: GraphWriter, op: ops.Reduce, node: TensorVariable) -> Operan
         # With the top bit flipped, unsigned integers keep their order as signed ones.
         flip = T.constant(np.iinfo("int64").min if picks and x.dtype == "uint64" else 0, dtype="int64")
         return T.cast(op(T.cast(x, "int64") ^ flip) ^ flip, node.dtype)
-    is_float, counts = kind_of(x.dtype) == "f", isinstance(x.op, ops.Cast) and x.inputs[0].dtype == "bool"
-    if not (is_float or picks or counts):
+    counts = isinstance(x.op, ops.Cast) and x.inputs[0].dtype == "bool"
+    if not (is_float(x.dtype) or picks or counts):
         return _exact_reduction(writer, op, node)
 
     def reduced(kind: str, values: TensorVariable) -> TensorVariable:
@@ -77,7 +77,7 @@ def _reduce(writer: GraphWriter, op: ops.Reduce, node: TensorVariable) -> Operan
             writer.add(f"Reduce{kind.capitalize()}", values, writer.vector(op.axes), keepdims=0), node
         )
 
-    if not (is_float and picks):
+    if not (is_float(x.dtype) and picks):
         return reduced(op.kind, x)
     has_nan = reduced("max", T.cast(T.isnan(x), x.dtype)) > 0  # runtimes skip NaN
     return T.switch(has_nan, number(np.nan, x), reduced(op.kind, x))

@@ -7,6 +7,7 @@ from functools import reduce
 
 from llvmlite import binding, ir
 
+from ....runtime.values.dtypes import is_float, itemsize_of
 from ...kernels.types import INTRINSICS, Counter, Site, TypedValue, intrinsic, nothing, vector
 from ...llvm.builder import INT32, VOID, WORD, Value, call_named
 
@@ -60,7 +61,7 @@ def barrier(site: Site) -> None:
 def exchange(site: Site, x: TypedValue, distance: TypedValue) -> Value:
     """`x` as it is in the thread of this warp whose number differs in the bits of `distance`."""
     value = site.value(x)
-    width = {"float32": 32, "float64": 64}.get(x.dtype) or value.type.width
+    width = 8 * itemsize_of(x.dtype) if is_float(x.dtype) else value.type.width
     bits, pieces = value.convert("bitcast", ir.IntType(width)).convert("zext", WORD), []
     for shift in range(0, width, 32):
         arguments = [INT32(-1), (bits >> shift).convert("trunc", INT32).raw, INT32(distance.number), INT32(31)]

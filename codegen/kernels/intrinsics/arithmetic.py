@@ -11,7 +11,7 @@ import numpy as np
 from llvmlite import ir
 
 from ....dsl.primitives import SCALAR_OPS
-from ....runtime.values.dtypes import DTYPES, kind_of
+from ....runtime.values.dtypes import DTYPES, is_float
 from ...llvm.builder import BIT, WORD, Value, constant
 from .. import maths
 from ..names import COMBINERS, intrinsic_name
@@ -67,7 +67,7 @@ def _across(combiner: str, site: Site, x: TypedValue) -> Value:
 
 def _limit(upper: bool, site: Site, dtype: TypedValue) -> Any:
     """The highest or lowest value of a dtype."""
-    if kind_of(dtype.dtype) == "f":
+    if is_float(dtype.dtype):
         limit = math.inf if upper else -math.inf
     else:
         limit = int(upper) if dtype.dtype == "bool" else getattr(np.iinfo(dtype.dtype), "max" if upper else "min")

@@ -5,18 +5,24 @@ from __future__ import annotations
 import numpy as np
 from llvmlite import ir
 
-from ....runtime.values.dtypes import itemsize_of
+from ....runtime.values.dtypes import DTYPES, DType, itemsize_of, kind_of
 from ...llvm.builder import BIT, DOUBLE, FLOAT, Value, element_type
+
+_REGISTER_TYPES = {"bool": BIT, "float32": FLOAT, "float64": DOUBLE}  # of all but the integers
 
 
 def register_type(dtype: str) -> ir.Type:
     """The type of one element in a register. A bool is one bit there."""
-    return {"bool": BIT, "float32": FLOAT, "float64": DOUBLE}.get(dtype) or ir.IntType(8 * itemsize_of(dtype))
+    if kind_of(dtype) in "iu":
+        return ir.IntType(8 * itemsize_of(dtype))
+    if dtype not in _REGISTER_TYPES:
+        raise NotImplementedError(f"kernels have no register type for {dtype}")
+    return _REGISTER_TYPES[dtype]
 
 
 def cast(value: Value, source: str, destination: str) -> Value:
     """Convert as `astype` does, except that a float outside an integer type saturates and NaN gives 0."""
-    old, new = np.dtype(source), np.dtype(destination)
+    old, new = DTYPES[source], DTYPES[destination]
     element = register_type(destination)
     if element == element_type(value.type):
         return value
@@ -30,9 +36,9 @@ def cast(value: Value, source: str, destination: str) -> Value:
     return value.convert(("sext" if old.kind == "i" else "zext") if widens else "trunc", element)
 
 
-def _saturate(x: Value, dtype: np.dtype[np.integer]) -> Value:
+def _saturate(x: Value, dtype: DType) -> Value:
     # LLVM's saturating intrinsics are expanded lane by lane on x86. Both bounds are exact as floats.
-    limits = np.iinfo(dtype)
+    limits = np.iinfo(dtype.storage)
     low, beyond = float(limits.min), float(limits.max + 1)
     inside = (x < beyond).select((x < low).select(low, x), 0)
     whole = inside.convert("fptosi" if dtype.kind == "i" else "fptoui", register_type(dtype.name))

@@ -38,7 +38,11 @@ DOUBLE_FORMAT = Format("float64", DOUBLE, WORD, 52, 1023)
 
 
 def format_of(x: Value) -> Format:
-    return SINGLE_FORMAT if element_type(x.type) == FLOAT else DOUBLE_FORMAT
+    element = element_type(x.type)
+    for each in (SINGLE_FORMAT, DOUBLE_FORMAT):
+        if each.real == element:
+            return each
+    raise NotImplementedError(f"this function has no code for the LLVM type {element}; widen it to float32 first")
 
 
 def bits_of(x: Value) -> Value:

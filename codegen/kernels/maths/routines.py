@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from llvmlite import ir
 
-from ...llvm.builder import FLOAT, WORD, Procedure, Value, call_named, element_type, type_suffix
+from ...llvm.builder import DOUBLE, FLOAT, WORD, Procedure, Value, call_named, element_type, type_suffix
 
 
 class Subroutine(Procedure):
@@ -37,6 +37,8 @@ def libm(name: str, *operands: Value) -> Value:
     """The C library's function `name` on each lane."""
     kind = operands[0].type
     element = element_type(kind)
+    if element not in (FLOAT, DOUBLE):
+        raise NotImplementedError(f"the C library has no {name} for the LLVM type {element}; widen it to float32 first")
     symbol = name + "f" * (element == FLOAT)
 
     def call(routine: Subroutine, arguments: list[Value]) -> Value:
