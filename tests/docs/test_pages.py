@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import forno
-from forno.aot import build as building
+from forno.aot import build
 from forno.codegen.target import host_families
 from forno.jit import cuda
 
@@ -105,7 +105,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 def run(page):
     cuda._gpu = lambda _: cuda._emulator()
     if "avx2" in host_families():
-        building.TARGETS["x86_64"] = host_families()[:1]  # a third of the work
+        build.TARGETS["x86_64"] = host_families()[:1]  # a third of the work
     sys.path.insert(0, "")
     names, left = {}, blocks(page)
     with redirect_stdout(io.StringIO()) as printed:

@@ -17,7 +17,7 @@ import numpy as np
 
 from forno.codegen import compiler
 from forno.codegen.cpu import plan
-from forno.codegen.cpu.host import guards as sizing
+from forno.codegen.cpu.host import guards
 from forno.codegen.passes import memory
 from forno.jit import cpu
 from forno.runtime.program import FrameField
@@ -35,7 +35,7 @@ _Run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 def fenced():
     """Applies to the programs that are built inside, none of which enters the cache."""
     glues, errors = {}, []
-    lay_out, executable = sizing._lay_out, cpu.Executable
+    lay_out, executable = guards._lay_out, cpu.Executable
 
     def lay_out_in_frame(code, name, arena):
         """Every slot's offset becomes a word of the frame, where it can be changed, and so does its size."""
@@ -66,7 +66,7 @@ def fenced():
 
     no_cache = SimpleNamespace(key=lambda *_: os.urandom(16).hex(), load=lambda _: None, store=lambda *_: None)
     with (
-        mock.patch.object(sizing, "_lay_out", lay_out_in_frame),
+        mock.patch.object(guards, "_lay_out", lay_out_in_frame),
         mock.patch.object(plan, "plan_arena", unshared),
         mock.patch.object(cpu, "Executable", wrapped),
         mock.patch.object(compiler, "cache", no_cache),

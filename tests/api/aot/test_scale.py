@@ -57,7 +57,7 @@ def hazards():
 def folder(tmp_path_factory):
     shapes = {"column": (5, 1), "loss.2": (5,), "sequences": (2, 3, 2), "mask": (2, 3), "doubled.1": (3,)}
     shapes |= {"rows": (MANY,), "moments.1": (30_000_000,), "tick.1": (2,), "slope.1": (5,), "slope.2": (5,)}
-    folder = tmp_path_factory.mktemp("pitfalls") / "hazards"
+    folder = tmp_path_factory.mktemp("scale") / "hazards"
     return forno.compile(hazards(), folder, shapes=shapes, target=BEST, quiet=True)
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import forno
 import forno.tensor as T
-from forno.codegen.cpu.host import run as running
+from forno.codegen.cpu.host import run
 from forno.codegen.target import host_families
 from tests.random_graphs import argument, compare, variable
 from tests.random_graphs.generator import generate
@@ -20,14 +20,14 @@ pytestmark = pytest.mark.cpu
 SHIFTING = """
 import os, resource
 from tests.random_graphs import *
-from forno.codegen.cpu.host import run as running
+from forno.codegen.cpu.host import run
 
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 x, v = argument("float32", ("n", 32)), variable("float32", (32, 32))
 cost = T.tanh(x @ v @ v.T).sum()
 program = [x + 1], {v: v - grad(cost, v)}, [{"n": 4096}], 2
 compare(*program, fence=True)
-plain = running._argument
+plain = run._argument
 
 def kind(code, stage, parameter):
     routine = code.host.plan.scheduled.loop_program
@@ -38,7 +38,7 @@ def kind(code, stage, parameter):
 for shifted in "argument", "variable", "result", "shared", "private":
     for step in -4, 4:
         if not os.fork():
-            running._argument = lambda *where: plain(*where) + step * (kind(*where) == shifted)
+            run._argument = lambda *where: plain(*where) + step * (kind(*where) == shifted)
             compare(*program, fence=True)
             os._exit(0)
         print(os.waitstatus_to_exitcode(os.wait()[1]))
@@ -51,8 +51,8 @@ def test_one_element_past_either_end_of_any_kind_of_buffer_is_caught():
 
 
 def test_a_read_of_unwritten_scratch_is_caught(monkeypatch):
-    call = running._call
-    monkeypatch.setattr(running, "_call", lambda *where: where[-1] is next(iter(where[1])) or call(*where))
+    call = run._call
+    monkeypatch.setattr(run, "_call", lambda *where: where[-1] is next(iter(where[1])) or call(*where))
     x = argument("float32", ("n",))
     with pytest.raises(AssertionError, match="nan at"):
         compare([x + (x - x).sum()], fence=True)

@@ -7,8 +7,7 @@ import pytest
 
 import forno
 from forno.codegen import cache
-from forno.codegen.cuda.schedule import threads as sweeping
-from forno.codegen.cuda.schedule import tiling
+from forno.codegen.cuda.schedule import threads, tiling
 from tests.random_graphs.generator import generate
 
 
@@ -23,7 +22,7 @@ def choose_at_random(patch, seed):
 
         return bearable
 
-    patch.setattr(sweeping, "_sweeps", shuffled(sweeping._sweeps, rng.choice([1e3, 1e5])))
+    patch.setattr(threads, "_sweeps", shuffled(threads._sweeps, rng.choice([1e3, 1e5])))
     patch.setattr(tiling, "_tilings", shuffled(tiling._tilings, 1))
     patch.setattr(cache, "load", lambda key: None)
     patch.setattr(cache, "store", lambda key, data: None)

@@ -64,7 +64,12 @@ CASES = {
         [normal(5, 3, 8), normal(8, 8) / 3],
         r"(?s)(blocks of 512 threads, which make all.*){2}",
     ),
-    "overlapping windows": (lambda x: forno.grad(nnet.pool(x, (3, 3), (2, 2)).sum(), x), [normal(2, 3, 7, 7)], ""),
+    # Each input element gathers from the 2 x 2 windows that may hold it, so nothing is scattered.
+    "overlapping windows": (
+        lambda x: forno.grad(nnet.pool(x, (3, 3), (2, 2)).sum(), x),
+        [normal(2, 3, 7, 7)],
+        r"(?s)^(?!.*sorts).*3 x 4 x 2 x 4 x 2",
+    ),
     "functions": (every_function, [np.array([0.3, -0.7, 1.5, GPU_NAN, 4, 2e6, 0], "float32")], "arctan2"),
     "float64 functions": (every_function, [np.array([0.3, -0.7, 1.5, 4, 2e6, 0])], "arctan2"),
 }

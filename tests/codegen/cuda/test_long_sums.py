@@ -8,10 +8,9 @@ import pytest
 import forno
 import forno.tensor as T
 from forno.codegen import cache
-from forno.codegen.cuda.emit import matmul as emit_product
+from forno.codegen.cuda.emit import matmul
 from forno.codegen.cuda.ptx import ptx
-from forno.codegen.cuda.schedule import threads as sweeping
-from forno.codegen.cuda.schedule import tiling
+from forno.codegen.cuda.schedule import threads, tiling
 from tests.support.cuda.assembler import cubin
 
 rng = np.random.default_rng(0)
@@ -20,8 +19,8 @@ rng = np.random.default_rng(0)
 @pytest.fixture
 def unshared(monkeypatch):
     """Leaves only schedules that do not share out a sum, as are chosen for results too large to emulate."""
-    sweeps, tilings = sweeping._sweeps, tiling._tilings
-    monkeypatch.setattr(sweeping, "_sweeps", lambda *x: (each for each in sweeps(*x) if each.team * each.parts == 1))
+    sweeps, tilings = threads._sweeps, tiling._tilings
+    monkeypatch.setattr(threads, "_sweeps", lambda *x: (each for each in sweeps(*x) if each.team * each.parts == 1))
     monkeypatch.setattr(tiling, "_tilings", lambda *x: (each for each in tilings(*x) if each.layers * each.parts == 1))
     monkeypatch.setattr(cache, "load", lambda key: None)
     monkeypatch.setattr(cache, "store", lambda key, data: None)
@@ -49,7 +48,7 @@ def test_tiles_keep_the_digits_of_a_long_product_after_a_call_of_another_width(u
 
 @pytest.mark.parametrize("depth", [1030, 1152, 1153])
 def test_runs_of_tiles_take_every_term_once_and_keep_special_values(unshared, monkeypatch, device, depth):
-    monkeypatch.setattr(emit_product, "TILES_PER_RUN", 3)
+    monkeypatch.setattr(matmul, "TILES_PER_RUN", 3)
     a, b = T.fmatrices("a", "b")
     product = forno.function([a, b], a.T @ b + 1, device=device)
     x, y = rng.integers(-4, 5, (depth, 20)).astype("float32"), rng.integers(1, 5, (depth, 12)).astype("float32")
@@ -60,7 +59,7 @@ def test_runs_of_tiles_take_every_term_once_and_keep_special_values(unshared, mo
 
 
 def test_the_gradient_of_filters_is_summed_in_runs_that_spill_no_registers(monkeypatch):
-    monkeypatch.setattr(emit_product, "TILES_PER_RUN", 2)
+    monkeypatch.setattr(matmul, "TILES_PER_RUN", 2)
     monkeypatch.setattr(cache, "load", lambda key: None)
     monkeypatch.setattr(cache, "store", lambda key, data: None)
     images, slopes, filters = T.ftensor3(), T.ftensor3(), forno.shared(np.zeros((32, 16, 3), "float32"))

@@ -6,7 +6,7 @@ import scipy.sparse
 
 import forno
 import forno.tensor as T
-from forno.codegen.cuda.emulator import intrinsics as words
+from forno.codegen.cuda.emulator import intrinsics
 
 rng = np.random.default_rng(0)
 
@@ -42,13 +42,13 @@ def test_entries_that_all_add_one_number_are_counted():
 
 
 def test_the_update_of_a_sparse_layer_joins_its_gradient_and_reads_grow_with_the_job(monkeypatch):
-    reads, read = [], words.Blocks.read
+    reads, read = [], intrinsics.Blocks.read
 
     def counted(self, pointer, mask=True):
         reads.append(len(self._active(mask)))
         return read(self, pointer, mask)
 
-    monkeypatch.setattr(words.Blocks, "read", counted)
+    monkeypatch.setattr(intrinsics.Blocks, "read", counted)
     counts = []
     for size in (64, 256):
         x, weights = forno.sparse.csr_matrix(), forno.shared(start := whole(8 * size, 4), "weights")

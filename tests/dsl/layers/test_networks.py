@@ -116,3 +116,9 @@ def test_dropout_masks_are_independent_and_select():
     assert not nothing.any()
     for other in (second, again, first[::-1]):
         assert np.mean(first == other) == pytest.approx(0.5, abs=0.05)
+
+
+def test_an_initialiser_such_as_numpys_does_not_widen_the_network():
+    net = layers.DenseLayer((None, 3), 2, W=np.ones, b=np.zeros)
+    assert layers.get_output(net, T.matrix()).dtype == "float32"
+    assert layers.DenseLayer((None, 3), 2, W=np.ones((3, 2))).W.dtype == "float64"

@@ -83,3 +83,13 @@ def test_a_full_batch_moves_the_statistics_by_alpha():
     step(batch)
     np.testing.assert_allclose(layer.mean.get_value(), 0.1 * batch.mean(0), rtol=1e-5)
     np.testing.assert_allclose(layer.inv_std.get_value(), 0.9 + 0.1 / np.sqrt(batch.var(0) + 1e-4), rtol=1e-5)
+
+
+def test_an_empty_batch_leaves_the_stored_statistics_alone():
+    x = T.tensor3()
+    net = layers.BatchNormLayer(layers.InputLayer((None, 2, 3), x))
+    normalise = forno.function([x], layers.get_output(net))
+    assert normalise(np.zeros((0, 2, 3))).shape == (0, 2, 3)
+    assert (net.mean.get_value().tolist(), net.inv_std.get_value().tolist()) == ([0, 0], [1, 1])
+    normalise(np.full((6, 2, 3), 10))
+    assert net.mean.get_value().tolist() == [1, 1]

@@ -92,3 +92,25 @@ def test_a_mask_that_does_not_fit_the_call(shape):
 def test_a_misfit_is_refused_at_once(kind, shape, options, message):
     with pytest.raises(ShapeError, match=rf"test_recurrent_layers\.py:\d+: layer 'memory': .*{message}"):
         kind(layers.InputLayer(shape), 2, name="memory", **options)
+
+
+@pytest.mark.parametrize("kind", [layers.RecurrentLayer, layers.GRULayer, layers.LSTMLayer])
+def test_an_initial_state_may_be_an_expression_of_one_row_or_of_one_for_each_sequence(kind):
+    x, start = T.tensor3(), T.matrix()
+
+    def final(hid_init):
+        forno.seed(0)
+        return layers.get_output(kind(layers.InputLayer((None, None, 2), x), 3, hid_init=hid_init))[:, -1]
+
+    ours, wanted = final(start), final(layers.InputLayer((None, 3), start))
+    data, rows = np.random.default_rng(0).random((4, 5, 2)), np.random.default_rng(1).random((4, 3))
+    outputs = [ours, forno.grad(ours.sum(), start)]
+    compiled = forno.function([x, start], outputs) if kind is layers.RecurrentLayer else None
+    run = compiled or (lambda *values: [each.eval(dict(zip([x, start], values, strict=True))) for each in outputs])
+    for given in rows, rows[:1]:
+        values = {x: data, start: np.broadcast_to(given, (4, 3))}
+        slope = forno.grad(wanted.sum(), start).eval(values).reshape(len(given), -1, 3).sum(1)
+        for found, right in zip(run(data, given), [wanted.eval(values), slope], strict=True):
+            np.testing.assert_allclose(found, right, atol=1e-5)
+    with pytest.raises(forno.ShapeError, match="hid_init must have a row for each sequence"):
+        run(data, rows[:2])

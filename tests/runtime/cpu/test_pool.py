@@ -10,7 +10,7 @@ import pytest
 
 from forno.codegen.cpu.driver import EXPORTS, driver_object
 from forno.codegen.target import named_target
-from forno.runtime.cpu import pool as threads
+from forno.runtime.cpu import pool
 from tests.support import ROOT
 from tests.support.handmade import census
 
@@ -88,21 +88,21 @@ def test_the_driver_builds_for_arm(part):
 @pytest.fixture
 def big_machine(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
-    monkeypatch.setattr(threads, "_own_quotas", lambda: ())
+    monkeypatch.setattr(pool, "_own_quotas", lambda: ())
     for name in ("FORNO_NUM_THREADS", "OMP_NUM_THREADS"):
         monkeypatch.delenv(name, raising=False)
 
 
 def test_thread_count(big_machine, monkeypatch):
-    assert threads.thread_count() == 64
-    monkeypatch.setattr(threads, "_own_quotas", lambda: (16, 8))
-    assert threads.thread_count() == 8
+    assert pool.thread_count() == 64
+    monkeypatch.setattr(pool, "_own_quotas", lambda: (16, 8))
+    assert pool.thread_count() == 8
     for value, expected in {"4,2": 4, "100": 8, "many": 8, "0": 8, "1": 1}.items():
         monkeypatch.setenv("OMP_NUM_THREADS", value)
-        assert threads.thread_count() == expected
+        assert pool.thread_count() == expected
     monkeypatch.setenv("FORNO_NUM_THREADS", "12")
-    assert threads.thread_count() == 12
+    assert pool.thread_count() == 12
     for value in ("0", "-1", "two"):
         monkeypatch.setenv("FORNO_NUM_THREADS", value)
         with pytest.raises(ValueError, match="FORNO_NUM_THREADS"):
-            threads.thread_count()
+            pool.thread_count()

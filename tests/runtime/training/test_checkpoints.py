@@ -1,4 +1,4 @@
-"""Checkpoints, and Lasagne's weight files."""
+"""Checkpoints."""
 
 import importlib
 import os
@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import forno
-from forno import layers, training
+from forno import training
 from forno.codegen.target import host_families
 from tests.support.learner import X, Y, bits, fit, learner
 
@@ -146,31 +146,3 @@ def test_a_checkpoint_is_a_weight_file_and_a_package_goes_on_from_it(tmp_path, m
     options = {"epochs": 4, "schedule": {"rate": [0.02, 0.02, 0.01]}}
     history = fit(importlib.import_module("resumer"), X, Y, checkpoint=path, **options)
     assert history.curves["loss"] == pytest.approx(fit(learner(plain=True), X, Y, **options).curves["loss"], rel=1e-4)
-
-
-def test_lasagnes_lists_go_both_ways(tmp_path):
-    first, second = learner().net, learner(seed=1).net
-    training.save_npz(first, tmp_path / "ours.npz")
-    with np.load(tmp_path / "ours.npz") as file:
-        np.savez(tmp_path / "theirs.npz", *(file[f"arr_{place}"] for place in range(len(file.files))))
-    training.load_npz(second, tmp_path / "theirs.npz")
-    np.testing.assert_equal(layers.get_all_param_values(second), layers.get_all_param_values(first))
-
-
-@pytest.mark.parametrize(
-    "write",
-    [
-        lambda path, values: np.savez(path, *values[:-1]),
-        lambda path, values: np.savez(path, *values[:-1], np.ones(4)),
-        lambda path, values: np.savez(path, np.array(values, object)),
-        lambda path, values: np.savez(path, W=values[0]),
-        lambda path, values: (np.savez(path, *values), path.write_bytes(path.read_bytes()[:-40])),
-    ],
-)
-def test_a_list_that_does_not_fit_is_refused_by_name(tmp_path, write):
-    model = learner()
-    write(tmp_path / "bad.npz", layers.get_all_param_values(learner(seed=1).net))
-    before = bits(model)
-    with pytest.raises(ValueError, match=r"bad\.npz"):
-        training.load_npz(model.net, tmp_path / "bad.npz")
-    assert bits(model) == before

@@ -13,6 +13,11 @@ from forno.dsl.graph import toposort
 from forno.dsl.primitives import Contract, Loop, Reduce, Scatter
 
 
+@pytest.fixture(autouse=True)
+def doubles(monkeypatch):
+    monkeypatch.setattr(forno.config, "floatX", "float64")
+
+
 def loops(*roots):
     return [node.op for node in toposort(optimise_loops(roots)) if isinstance(node.op, Loop)]
 

@@ -1,4 +1,4 @@
-"""The ways in which tensor compilers fail, where a GPU has its own. `codegen/test_numbers.py` tries the rest on it."""
+"""Extreme sizes, values and lifetimes on a GPU. `codegen/test_numbers.py` tries more of them on the emulator."""
 
 import gc
 

@@ -1,3 +1,5 @@
+"""`fit` notices a variable that is not finite, and restores the last finite values."""
+
 import numpy as np
 import pytest
 
