@@ -13,9 +13,33 @@ from .runtime.values.origin import located
 
 
 class In(Versioned):
-    """An input with a keyword `name`, a default `value`, or rules of its own for conversion.
+    """An input of `forno.function` with a keyword, a default value, or its own rules for conversion.
 
-    `strict` takes only arrays of the exact dtype. `mutable` and `borrow` have no effect: arguments are never written.
+    Parameters
+    ----------
+    variable : TensorVariable
+        The placeholder that the argument fills.
+    name : str, optional
+        The argument's keyword. By default it is the variable's name.
+    value : array-like, optional
+        The value to use when a call leaves the argument out.
+    update : None
+        Theano's inputs could hold state. Anything but None is refused: use a shared variable.
+    mutable, borrow : bool, optional
+        Accepted for Theano programs, and ignored. Arguments are never written.
+    strict : bool, default False
+        Whether to take only arrays of exactly the variable's dtype.
+    allow_downcast : bool, optional
+        Overrides the function's `allow_input_downcast` for this input.
+    autoname : bool, default True
+        Whether the variable's name serves as the keyword if `name` is not given.
+
+    Examples
+    --------
+    >>> x, factor = T.scalar("x"), T.scalar("factor")
+    >>> scale = forno.function([x, forno.In(factor, value=2)], x * factor)
+    >>> float(scale(3)), float(scale(3, factor=10))
+    (6.0, 30.0)
     """
 
     sparse = False  # whether it is the first of the inputs that stand for a sparse matrix
@@ -64,7 +88,21 @@ def Param(
 
 
 class Out(Versioned):
-    """An output. `borrow` has no effect: results always belong to the caller."""
+    """An output of `forno.function`, as Theano programs may write one. The bare variable does the same.
+
+    Parameters
+    ----------
+    variable : TensorVariable
+        The expression to return.
+    borrow : bool, default False
+        Ignored. Results are always new arrays that belong to the caller.
+
+    Examples
+    --------
+    >>> x = T.vector("x")
+    >>> float(forno.function([x], forno.Out(x.sum()))([3, 4]))
+    7.0
+    """
 
     def __init__(self, variable: TensorVariable, borrow: bool = False) -> None:
         self.variable = variable

@@ -68,16 +68,51 @@ def function(
     on_unused_input: str | None = None,
     device: str | None = None,
 ) -> Function:
-    """A callable that computes `outputs` from `inputs`, and then applies `updates` to shared variables.
+    """Compile symbolic expressions into a callable that takes and returns NumPy arrays.
 
-    `outputs` is a variable, or a list or dict of them, and a call returns arrays in the same form. `updates` and
-    `givens` are dicts or lists of pairs; `givens` replaces variables before compiling. Machine code is made at the
-    first call. `device` is "cpu", "cuda", "cuda:N" or "cuda-emulator", by default `config.device`.
-    Theano's `mode`, `accept_inplace`, `rebuild_strict` and `profile` have no effect.
+    A call computes the outputs and applies the updates in one native program, so a training step (forward pass,
+    backward pass and optimiser) is one function. Machine code is generated at the first call, and cached on disk.
 
-    >>> x = forno.tensor.vector("x")
-    >>> forno.function([x], (x * x).sum())([3, 4])
-    array(25., dtype=float32)
+    Parameters
+    ----------
+    inputs : list of TensorVariable or In
+        The placeholders that a call fills, in the order of its arguments. Shared variables are not listed.
+    outputs : TensorVariable, or list or dict of them, optional
+        What a call returns, as new arrays in the same form. With no outputs it returns `[]`.
+    mode, accept_inplace, rebuild_strict, profile
+        Accepted for Theano programs, and ignored.
+    updates : dict or list of (SharedVariable, TensorVariable), optional
+        The next value of each shared variable, as `forno.updates.adam` returns. Outputs and updates all read the values
+        from before the call, and a call that fails changes nothing.
+    givens : dict or list of (TensorVariable, TensorVariable), optional
+        Variables to replace in the graph before compiling, each with its replacement.
+    no_default_updates : bool or list of SharedVariable, default False
+        Skip the `default_update` of all variables, or of those listed. Random states and batch normalisation's running
+        statistics advance through such updates.
+    name : str, optional
+        What error messages call the function.
+    allow_input_downcast : bool, optional
+        True casts arguments to the inputs' dtypes whatever is lost, and False refuses every narrowing. By default
+        float64 narrows to float32, and an integer input takes any whole numbers that fit.
+    on_unused_input : {"raise", "warn", "ignore"}, default "raise"
+        What to do about an input on which no output or update depends.
+    device : {"cpu", "cuda", "cuda:N", "cuda-emulator"}, optional
+        Where it runs. The default is `forno.config.device`.
+
+    Returns
+    -------
+    Function
+        The callable. It takes arguments by position, or by the inputs' names.
+
+    Examples
+    --------
+    >>> x, total = T.vector("x"), forno.shared(0.0)
+    >>> add = forno.function([x], x.sum(), updates={total: total + x.sum()})
+    >>> add([3, 4])
+    array(7., dtype=float32)
+    >>> _ = add(x=[1, 2])
+    >>> float(total.get_value())
+    10.0
     """
     if not isinstance(inputs, list | tuple):
         raise TypeError(located(f"a function's inputs must be a list, such as [x], not {type(inputs).__name__}"))
@@ -101,7 +136,25 @@ def function(
 
 
 def to_device(array: Any, device: str | None = None) -> Any:
-    """A copy of `array` that stays on a device, by default `config.device`, for its functions to take."""
+    """Copy an array to a device, so that many calls can read it with no further transfer.
+
+    Parameters
+    ----------
+    array : array-like
+        The numbers, of any shape. They keep their dtype.
+    device : {"cpu", "cuda", "cuda:N", "cuda-emulator"}, optional
+        The default is `forno.config.device`.
+
+    Returns
+    -------
+    ndarray or device array
+        A copy that the functions of that device take as an argument. For "cpu" it is a NumPy array.
+
+    Examples
+    --------
+    >>> forno.to_device(np.zeros((2, 3), "float32"), "cpu").shape
+    (2, 3)
+    """
     if (device := config.device if device is None else device) == "cpu":
         return numbers(array, "to_device").copy()
     from .jit.cuda import array_on, device_named
@@ -160,7 +213,28 @@ def _labels(definition: Definition) -> list[str]:
 
 
 class Function(NativeFunction):
-    """What `function` returns. A pickle holds its graph and its variables' values, and no machine code or device."""
+    """A compiled function. Make one with `forno.function`, and then call it or `fit` it.
+
+    A pickle or deep copy holds its graph and its variables' values, with no machine code or device.
+
+    Attributes
+    ----------
+    name : str or None
+        The name that it was given.
+    device : str
+        Where it runs.
+    compile_count : int
+        How many programs it has needed so far, whether they were compiled or found in the cache.
+    source : str
+        The generated kernels of its newest program.
+
+    Examples
+    --------
+    >>> x = T.vector("x")
+    >>> total = forno.function([x], x.sum(), name="total")
+    >>> float(total([3, 4])), total.name, total.compile_count
+    (7.0, 'total', 1)
+    """
 
     definition: Definition
     device: str
@@ -191,12 +265,37 @@ class Function(NativeFunction):
         return self._reporter.describe("source", None)
 
     def explain(self, *arguments: Any, **named: Any) -> str:
-        """The kernels, and what each one fused, for these arguments or else for those of `source`."""
+        """Describe the compiled program: its kernels, the ops fused into each, and how threads share them.
+
+        Parameters
+        ----------
+        *arguments, **named : array-like
+            The arguments of a call, which is not made. Without any, it describes the newest program or, before the
+            first call, one for plausible shapes.
+
+        Returns
+        -------
+        str
+            A report to print.
+        """
         given: list[Array] | None = self._signature.arrays(arguments, named) if arguments or named else None
         return self._reporter.describe("explain", given)
 
     def profile(self, *arguments: Any, seconds: float = 0.5, **named: Any) -> str:
-        """Each kernel's time and GFLOP/s, from calls for `seconds`. They update copies, so the model stays as it is."""
+        """Time each kernel. The calls update copies of the variables, so the model stays as it is.
+
+        Parameters
+        ----------
+        *arguments, **named : array-like
+            The arguments of the call to time.
+        seconds : float, default 0.5
+            How long to repeat the call.
+
+        Returns
+        -------
+        str
+            A table of each kernel's time and GFLOP/s, slowest first.
+        """
         from .jit.profile import profile
 
         if has_average(self.computation):
@@ -206,11 +305,37 @@ class Function(NativeFunction):
         return profile(computation, self._signature.arrays(arguments, named), seconds, self.device)
 
     def find_nan(self, *arguments: Any, **named: Any) -> Finding | None:
-        """Where a NaN or an infinity among this call's results would come from. NumPy computes, and nothing changes."""
+        """Find the op from which a NaN or an infinity in a call's outputs or updates comes.
+
+        NumPy evaluates the graph and holds all its values at once, so pass one batch. No variable changes.
+
+        Parameters
+        ----------
+        *arguments, **named : array-like
+            The arguments of the call.
+
+        Returns
+        -------
+        Finding or None
+            None if all results are finite. Otherwise an object with the `node`, its `value` and its `operands`, which
+            prints as a sentence that names the line of your program.
+
+        Examples
+        --------
+        >>> x = T.vector("x")
+        >>> forno.function([x], T.log(x).sum()).find_nan([1, 0]).value.tolist()
+        [0.0, -inf]
+        """
         return find_nan(self.computation, self._signature.arrays(arguments, named), self.labels)
 
     def get_shared(self) -> list[SharedVariable]:
-        """The shared variables that it reads or updates."""
+        """List the shared variables that the function reads or updates.
+
+        Returns
+        -------
+        list of SharedVariable
+            Each one once: weights, the optimiser's state, running statistics and random states.
+        """
         nodes = toposort(_roots(self.computation))
         return list({node.storage: node for node in nodes if isinstance(node, SharedVariable)}.values())
 
@@ -221,7 +346,31 @@ class Function(NativeFunction):
         delete_updates: bool = False,
         name: str | None = None,
     ) -> Function:
-        """A function on the same shared variables, apart from those that `swap` replaces."""
+        """Make another function on the same shared variables. For one with variables of its own, use `copy.deepcopy`.
+
+        Parameters
+        ----------
+        share_memory : bool, default False
+            Accepted for Theano programs, and ignored.
+        swap : dict from SharedVariable to SharedVariable, optional
+            Variables to replace, each by one of the same dtype, rank and broadcast pattern.
+        delete_updates : bool, default False
+            Whether to leave out all updates, so that calls change nothing.
+        name : str, optional
+            The copy's name. By default it is this function's.
+
+        Returns
+        -------
+        Function
+            The copy, on the same device.
+
+        Examples
+        --------
+        >>> count = forno.shared(0)
+        >>> peek = forno.function([], count, updates={count: count + 1}).copy(delete_updates=True)
+        >>> int(peek()), int(peek())
+        (0, 0)
+        """
         old, swap = self.computation, swap or {}
         used = {variable.storage for variable in self.get_shared()}
         for before, after in swap.items():

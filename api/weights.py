@@ -13,13 +13,55 @@ from .weight_names import identify, values_of
 
 
 def save_weights(functions: Function | Iterable[Function], path: Filename) -> None:
-    """Write the functions' variables, the optimiser's and the random streams' included, to a safetensors file."""
+    """Write the functions' shared variables to a safetensors file, with the optimiser's state and the random states.
+
+    `load_weights`, compiled packages and the C library all read the file. A save that fails leaves an old file whole.
+
+    Parameters
+    ----------
+    functions : Function or iterable of Function
+        The functions whose variables are saved, each under its name.
+    path : str or path
+        The file.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> x, W = T.vector("x"), forno.shared([1.0, 2.0], "W")
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     forno.save_weights(forno.function([x], x @ W), path := pathlib.Path(folder, "weights.safetensors"))
+    ...     path.exists()
+    True
+    """
     variables, identities = identify(_listed(functions))
     files.write(path, values_of(variables), identities)
 
 
 def load_weights(functions: Function | Iterable[Function], path: Filename) -> None:
-    """Set the functions' variables from a safetensors file. If the file does not fit, none is set."""
+    """Set the functions' shared variables from a safetensors file, which may be a checkpoint of `fit`.
+
+    Tensors that the functions do not use are ignored. If the file is damaged, lacks a variable, or has one of another
+    shape or dtype, an error is raised and no variable changes.
+
+    Parameters
+    ----------
+    functions : Function or iterable of Function
+        The functions whose variables are set.
+    path : str or path
+        The file.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> x, W = T.vector("x"), forno.shared([1.0, 2.0], "W")
+    >>> predict = forno.function([x], x @ W)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     forno.save_weights(predict, path := pathlib.Path(folder, "weights.safetensors"))
+    ...     W.zero()
+    ...     forno.load_weights(predict, path)
+    >>> W.get_value().tolist()
+    [1.0, 2.0]
+    """
     found = identify(_listed(functions))
     write_together({found.variables[name].storage: array for name, array in found.values_from(path).items()})
 

@@ -115,9 +115,30 @@ def evaluate_now(variable: TensorVariable, values: Mapping[Any, Any]) -> Array:
 
 
 def clone(output: Any, replace: Pairs = None, strict: bool = True, share_inputs: bool = True) -> Any:
-    """A variable, or a list of them, with the replacements made all at once. Theano's `strict` has no effect.
+    """Rebuild expressions with some of their variables replaced. The originals stay as they are.
 
-    With `share_inputs=False` the other inputs and shared variables give way to their clones.
+    Parameters
+    ----------
+    output : TensorVariable or list of them
+        The expressions.
+    replace : dict or list of (TensorVariable, tensor), optional
+        Variables, each with a replacement of the same rank. All are replaced at once, so two may be swapped.
+    strict : bool, default True
+        Accepted for Theano programs, and ignored.
+    share_inputs : bool, default True
+        Whether the result uses the original's other inputs and shared variables. If False it uses their clones, and a
+        shared variable's clone still shares its value.
+
+    Returns
+    -------
+    TensorVariable or list of them
+        The new expressions, in the form of `output`.
+
+    Examples
+    --------
+    >>> x, y = T.scalar("x"), T.scalar("y")
+    >>> float(forno.clone(x + 1, {x: 10 * y}).eval({y: 2}))
+    21.0
     """
     several = isinstance(output, list | tuple)
     outputs = [T.as_tensor_variable(each) for each in (output if several else [output])]

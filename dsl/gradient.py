@@ -42,11 +42,40 @@ def grad(
     return_disconnected: str = "zero",
     null_gradients: str = "raise",
 ) -> Any:
-    """The gradient of the scalar `cost` for a variable, or for each of a list or tuple of them.
+    """Build the gradient of a scalar cost, by reverse-mode differentiation.
 
-    Nothing passes back through `consider_constant`. `known_grads` gives some variables' gradients outright, and `cost`
-    may then be None. For a variable on which nothing depends, `disconnected_inputs` is "raise", "warn" or "ignore", and
-    the result is zeros, or None if `return_disconnected` is "None". Theano's `null_gradients` has no effect.
+    Nothing is computed yet. The result is another expression, which can be compiled, used in updates, or differentiated
+    again.
+
+    Parameters
+    ----------
+    cost : TensorVariable of shape () or None
+        The scalar to differentiate. It may be None if `known_grads` is given.
+    wrt : TensorVariable, or list or tuple of them
+        The variables to differentiate with respect to: weights, inputs or intermediate results.
+    consider_constant : list of TensorVariable, optional
+        Variables through which no gradient flows, as if they had been detached.
+    disconnected_inputs : {"raise", "warn", "ignore"}, default "raise"
+        What to do about a variable of `wrt` on which the cost does not depend.
+    add_names : bool, default True
+        Whether to name each gradient like "(dloss/dW)", if the cost and the variable have names.
+    known_grads : dict from TensorVariable to tensor, optional
+        Gradients to start from, each of its variable's shape, like `grad_outputs` in PyTorch.
+    return_disconnected : {"zero", "None"}, default "zero"
+        Whether the gradient for a disconnected variable is zeros or None.
+    null_gradients : str, default "raise"
+        Accepted for Theano programs, and ignored.
+
+    Returns
+    -------
+    TensorVariable, or list or tuple of them
+        A gradient of each variable's shape, in the form of `wrt`.
+
+    Examples
+    --------
+    >>> x = T.vector("x")
+    >>> forno.grad((x**2).sum(), x).eval({x: [1, 2]}).tolist()
+    [2.0, 4.0]
     """
     known = dict(known_grads or {})
     seeds = [(node, _seed(node, value)) for node, value in zip(_listed(list(known)), known.values(), strict=True)]

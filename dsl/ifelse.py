@@ -11,9 +11,29 @@ from .variable import TensorVariable
 
 
 def ifelse(condition: Operand, then_branch: Any, else_branch: Any, name: str | None = None) -> Any:
-    """`then_branch` if the scalar `condition` is nonzero, and otherwise `else_branch`. Both may be lists.
+    """Choose between whole tensors by a symbolic condition. To choose element by element, use `tensor.switch`.
 
-    Both branches are computed, and must have one shape. The one not taken gets a gradient of exactly 0.
+    Both branches are computed, so this saves no work. The one that is not taken gets a gradient of exactly 0.
+
+    Parameters
+    ----------
+    condition : tensor of shape ()
+        Nonzero selects `then_branch`.
+    then_branch, else_branch : tensor, or list or tuple of them
+        The alternatives, which must have the same shapes.
+    name : str, optional
+        The name of a single result.
+
+    Returns
+    -------
+    TensorVariable, or list or tuple of them
+        The chosen values, in the form of `then_branch`.
+
+    Examples
+    --------
+    >>> x = T.vector("x")
+    >>> forno.ifelse(x.sum() > 0, x, -x).eval({x: [1, -3]}).tolist()
+    [-1.0, 3.0]
     """
     condition = T.as_tensor_variable(condition)
     if condition.ndim:

@@ -26,7 +26,24 @@ _LONGEST_REPEATED = 40
 
 
 def pp(variable: Any) -> str:
-    """A formula for `variable`. Named variables stand for themselves; long parts come first, as `t1 = ...` lines."""
+    """Write an expression as a formula.
+
+    Parameters
+    ----------
+    variable : TensorVariable
+        The expression. Named variables inside it appear by name, and are not expanded.
+
+    Returns
+    -------
+    str
+        The formula. Long parts come first, on lines such as `t1 = ...`.
+
+    Examples
+    --------
+    >>> x, y = T.vector("x"), T.vector("y")
+    >>> forno.pp(T.tanh(x + y) * x)
+    '(tanh((x + y)) * x)'
+    """
     root = T.as_tensor_variable(variable)
 
     def operands(node: TensorVariable) -> Sequence[TensorVariable]:

@@ -77,7 +77,24 @@ def set_rng(new_rng: Any) -> None:
 
 
 def seed(value: int | None) -> None:
-    """Fix the initial weights, noise and shuffling of all that is built from now on. None goes back to entropy."""
+    """Fix the initial weights, the dropout masks and other noise, and the shuffling of all that is built from now on.
+
+    Layers and random streams that already exist keep their own states, so call this before you build the model.
+
+    Parameters
+    ----------
+    value : int or None
+        A seed from 0 to 2**32 - 1. None goes back to the operating system's entropy.
+
+    Examples
+    --------
+    >>> forno.seed(0)
+    >>> first = init.Normal()((3,))
+    >>> forno.seed(0)
+    >>> np.array_equal(init.Normal()((3,)), first)
+    True
+    >>> forno.seed(None)
+    """
     _Source.rng, _Source.seeded = np.random.RandomState(value), value is not None
 
 

@@ -18,7 +18,26 @@ from .variable import TensorVariable
 
 
 class SharedVariable(TensorVariable):
-    """A variable with a value of its own, which functions read and `updates` replace. Make one with `shared`."""
+    """A symbolic variable that holds a value between calls, as a parameter or a buffer does in PyTorch.
+
+    Make one with `forno.shared`. Expressions use it like any other tensor. Every function that reads it sees its
+    current value, and a function's `updates` replace that value.
+
+    Attributes
+    ----------
+    name : str or None
+        Its name in messages and in weight files.
+    default_update : TensorVariable or None
+        If set, its next value, which each function that reads the variable applies without being asked.
+
+    Examples
+    --------
+    >>> weights = forno.shared([1.0, 2.0], "weights")
+    >>> total = weights.sum()
+    >>> weights.set_value([3.0, 4.0])
+    >>> float(total.eval())
+    7.0
+    """
 
     default_update: TensorVariable | None = None  # applied by each function that reads the variable
 
@@ -31,15 +50,42 @@ class SharedVariable(TensorVariable):
         self.allow_downcast = allow_downcast
 
     def get_value(self, borrow: bool = False, return_internal_type: bool = False) -> Array:
-        """A copy of the value or, with `borrow`, the value itself."""
+        """Return the current value as a NumPy array, fetching it from a GPU if need be.
+
+        Parameters
+        ----------
+        borrow : bool, default False
+            Whether to return the variable's own array, and not a copy.
+        return_internal_type : bool, default False
+            Accepted for Theano programs, and ignored.
+
+        Returns
+        -------
+        ndarray
+            The value, of the variable's dtype and rank.
+        """
         return self.storage.read(borrow)
 
     def set_value(self, new_value: Any, borrow: bool = False) -> None:
-        """Replace the value with another of the same rank; its shape may differ. `borrow` spares the copy."""
+        """Replace the value. Every function that reads the variable sees the new one from its next call.
+
+        Parameters
+        ----------
+        new_value : array-like
+            A value of the variable's rank, which is converted to its dtype. The shape may differ from the old one.
+        borrow : bool, default False
+            Whether the variable may keep the given array itself, and not a copy.
+        """
         self.storage.write(convert(new_value, self.type, self.name, self.allow_downcast), borrow)
 
     def zero(self, borrow: bool = False) -> None:
-        """Set every element to 0."""
+        """Set every element to 0, and keep the shape.
+
+        Parameters
+        ----------
+        borrow : bool, default False
+            Accepted for Theano programs, and ignored.
+        """
         self.set_value(np.zeros(self.storage.shape, self.dtype), borrow=True)
 
 
@@ -52,11 +98,37 @@ def shared(
     broadcastable: Sequence[bool] | None = None,
     target: str | None = None,
 ) -> SharedVariable:
-    """A variable that holds a copy of `value` or, with `borrow`, `value` itself.
+    """Make a variable that holds a value between calls: a weight, an optimiser's state, or a learning rate.
 
-    An array keeps its dtype. Python's floats become `floatX` (float64 under `config.strict`) and its integers int64.
-    No axis broadcasts unless `broadcastable` says so. `strict` refuses later values that would have to narrow.
-    Theano's `target` has no effect: a value moves to wherever it is used.
+    Parameters
+    ----------
+    value : array-like or number
+        The initial value, which fixes the rank and the dtype. An array keeps its dtype. Python's floats become
+        `config.floatX` (float64 under `config.strict`), and its integers int64.
+    name : str, optional
+        Its name in messages and in weight files.
+    strict : bool, default False
+        Whether `set_value` refuses values that would have to narrow, as with `allow_downcast=False`.
+    allow_downcast : bool, optional
+        True lets `set_value` cast whatever is lost, and False refuses every narrowing. By default float64 narrows to
+        float32.
+    borrow : bool, default False
+        Whether the variable may keep the given array itself, and not a copy.
+    broadcastable : sequence of bool, optional
+        For each axis, whether it always has size 1 and broadcasts. By default none does.
+    target : str, optional
+        Accepted for Theano programs, and ignored. A value moves to whichever device uses it.
+
+    Returns
+    -------
+    SharedVariable
+        The variable.
+
+    Examples
+    --------
+    >>> W = forno.shared(np.zeros((3, 2), "float32"), "W")
+    >>> W.dtype, W.get_value().shape
+    ('float32', (3, 2))
     """
     array = numbers(value, repr(name) if name else "a shared variable")
     from_python = isinstance(value, float | list | tuple) and not isinstance(value, np.generic)

@@ -94,21 +94,67 @@ class NativeFunction(partial[Any]):
         guard: bool = True,
         **named: Any,
     ) -> History:
-        """Call the function on each minibatch of `data`, one array for each input, and return each epoch's means.
+        """Train by calling the function on each minibatch of a data set, in a native loop.
 
-        - `batch_size` is 20 by default, or 1 for a function of single samples. Scalars pass whole. `batches` takes the
-          place of `data`: an iterable of calls' arguments, or a function of the epoch, from 0, that gives one.
-        - `validation` is a function with no updates, and its data: `(evaluate, X_val, y_val)`. Its figures are what
-          the function gives on the whole set, whatever the batch size.
-        - `early_stopping` names an output. After `patience` epochs in which it has not improved by more than
-          `min_delta`, training ends. The variables then go back to the best epoch. `maximize` says whether higher is
-          better, and may be left out for a name that settles it, such as "loss" or "accuracy".
-        - `schedule` maps a scalar variable, or the name of one or of an input, to a function of the epoch or a list.
-        - `on_epoch` and `on_batch` are given a report, and may raise StopIteration. With `epochs=None`, one must.
-        - `checkpoint` is a file that is written after each epoch, and every `checkpoint_every` batches. If it exists,
-          the run goes on from it. A file from a run with another graph, hyperparameters or data is refused.
-        - With `guard`, a first output or a variable that turns NaN or infinite raises FloatingPointError, and the
-          epoch is undone. That takes a copy of the updated variables.
+        The function's updates do the learning, and a second `fit` goes on from where the first ended.
+
+        Parameters
+        ----------
+        *data, **named : array-like, sparse matrix or scalar
+            One value for each input, by position or by name. Arrays have shape (n_samples, ...) and are split along
+            their first axis. A scalar is passed to every step.
+        batch_size : int, optional
+            The rows in a step: by default 20, or 1 for a function of single samples. A short last batch is included.
+        epochs : int or None, default 10
+            The number of passes over the data. With None, early stopping or a callback must end the run.
+        shuffle : bool, default True
+            Whether each epoch takes the rows in a new random order.
+        seed : int, optional
+            The seed of that order. By default it follows `forno.seed`.
+        progress : bool, default True
+            Whether to draw a progress bar on standard error.
+        batches : iterable or callable, optional
+            Batches of your own, in place of `data`: an iterable of tuples or dicts of arguments, or a function that
+            takes the epoch, from 0, and returns one.
+        validation : tuple, optional
+            A function with no updates and its data, such as `(evaluate, X_val, y_val)`. It runs after each epoch, and
+            its figures are what it would return on the whole set, whatever the batch size.
+        early_stopping : str, optional
+            The name of the output to watch, which is one of the validation function's if there is one. At the end,
+            every updated variable goes back to its value in the best epoch.
+        patience : int, default 5
+            Training ends after this many epochs with no improvement.
+        min_delta : float, default 0.0
+            A change must exceed this to count as an improvement.
+        maximize : bool, optional
+            Whether higher is better. It may be left out for a name that settles it, such as "loss" or "accuracy".
+        schedule : dict, optional
+            Values to set before each epoch. A key is a scalar shared variable, its name, or the name of a scalar input.
+            A value is a function of the epoch, from 0, or a list whose last entry holds from then on.
+        on_epoch, on_batch : callable, optional
+            Called with an `EpochReport` after each epoch, or a `BatchReport` after each step. Either may raise
+            `StopIteration` to end the run.
+        checkpoint : str or path, optional
+            A file to write after each epoch. If it exists, the run resumes from it. A file from a run with another
+            graph, other hyperparameters or other data is refused.
+        checkpoint_every : int, optional
+            Also write the checkpoint after each so many batches.
+        guard : bool, default True
+            Whether to raise `FloatingPointError`, and undo the epoch, if the first output or an updated variable turns
+            NaN or infinite. This keeps a copy of the updated variables.
+
+        Returns
+        -------
+        History
+            A list with each epoch's mean outputs.
+
+        Examples
+        --------
+        >>> x, centre = T.vector("x"), forno.shared(0.0)
+        >>> loss = ((x - centre) ** 2).mean()
+        >>> train = forno.function([x], loss, updates=updates.sgd(loss, [centre], 0.25))
+        >>> train.fit(np.full(4, 4.0), batch_size=4, epochs=3, progress=False)
+        [16.0, 4.0, 1.0]
         """
         # Here, so that a package that only predicts starts sooner.
         from .training.options import Options

@@ -74,14 +74,48 @@ def compile(
     wheel_version: str | None = None,
     quiet: bool = False,
 ) -> Path:
-    """Make `folder` a Python package, which needs NumPy alone, and a C library of the functions. Returns its path.
+    """Compile functions ahead of time, into a folder that is both a Python package and a C library.
 
-    An estimator from `forno.estimators` gives the functions `predict` and, if it classifies, `predict_proba`.
-    `only` names the functions to keep. `weights` is a safetensors file to use in place of the live values. `shapes`
-    gives inputs' shapes by name, with None for a free extent. `target` names CPUs: "avx512", "avx2", "baseline" or all
-    three as "x86_64"; or "aarch64"; or a GPU, "sm_80" or "sm_90", for a package with no C library.
-    The code is tuned for `threads` and runs on any number. With `wheel_version`, a
-    wheel is written beside the folder. Progress and a summary are printed unless `quiet`.
+    The package trains and predicts with NumPy alone, and compiles nothing at run time. Building needs Linux, and a C
+    compiler or the `ziglang` package to link with. A build that fails leaves the folder as it was.
+
+    Parameters
+    ----------
+    functions : dict from str to Function, or a fitted estimator
+        The functions, under the names that the package gives them. They go on sharing their variables. An estimator
+        from `forno.estimators` gives `predict` and, if it classifies, `predict_proba`.
+    folder : str or path
+        Where to build. Its name is the package's, and the prefix of the C names.
+    only : iterable of str, optional
+        The names of the functions to build. By default all are built.
+    weights : str or path, optional
+        A safetensors file from which the package starts, in place of the variables' current values.
+    shapes : dict from str to tuple, optional
+        Inputs' shapes by name, with None for a size that may vary, such as `{"x": (None, 784)}`. By default the first
+        axis may vary, and the other sizes come from the graph.
+    target : str or sequence of str, optional
+        "avx512", "avx2", "baseline", or "x86_64" for all three; "aarch64"; or a GPU, "sm_80" or "sm_90", for a package
+        with no C library. The default is this machine's kind of CPU.
+    threads : int, optional
+        The number of threads to tune for: by default this machine's, and at least 2. The code runs on any number.
+    wheel_version : str, optional
+        If given, a wheel of this version is also written, beside the folder.
+    quiet : bool, default False
+        Whether to print neither progress nor a summary.
+
+    Returns
+    -------
+    pathlib.Path
+        The folder.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> x = T.scalar("x")
+    >>> with tempfile.TemporaryDirectory() as parent:
+    ...     folder = forno.compile({"double": forno.function([x], 2 * x)}, pathlib.Path(parent, "net"), quiet=True)
+    ...     [(folder / name).exists() for name in ("__init__.py", "libnet.so", "net.h")]
+    [True, True, True]
     """
     functions, estimator = functions.exported() if isinstance(functions, Exportable) else (functions, None)
     chosen, identified = choose(functions, only)

@@ -16,9 +16,27 @@ __all__ = ["export_onnx"]
 
 
 def export_onnx(function: Function, path: Filename | None = None) -> ModelProto:
-    """An ONNX model of `function` with its weights as they are now, also written to `path` if one is given.
+    """Convert a prediction function to an ONNX model, with its weights as they are now. This needs the `onnx` package.
 
-    The first axis of each input may vary. So may the others, unless an `InputLayer` fixed them.
+    Parameters
+    ----------
+    function : Function
+        A function with no updates and no sparse input. For a network, use `get_output(net, deterministic=True)`.
+    path : str or path, optional
+        A file to write the model to.
+
+    Returns
+    -------
+    onnx.ModelProto
+        The model. The first axis of each input may vary. So may the others, unless an `InputLayer` fixed them.
+
+    Examples
+    --------
+    >>> x = T.matrix("x")
+    >>> net = layers.DenseLayer(layers.InputLayer((None, 4), x), 2)
+    >>> model = forno.export_onnx(forno.function([x], layers.get_output(net, deterministic=True)))
+    >>> [each.name for each in model.graph.input]
+    ['x']
     """
     if find_spec("onnx") is None:
         raise ModuleNotFoundError("export_onnx needs the onnx package: pip install onnx", name="onnx")

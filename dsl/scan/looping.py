@@ -35,7 +35,20 @@ Updates = OrderedDict[SharedVariable, TensorVariable]
 
 
 class until:
-    """Return one from a step, after all else, to end the loop once that step's scalar `condition` is true."""
+    """A condition that ends a `scan`. Return it from the step, after everything else.
+
+    Parameters
+    ----------
+    condition : tensor of shape ()
+        The loop ends after the first step at which this is true, and keeps that step's outputs. `n_steps` is then a
+        limit.
+
+    Examples
+    --------
+    >>> powers, _ = forno.scan(lambda x: (2 * x, forno.until(2 * x > 5)), outputs_info=T.ones(()), n_steps=100)
+    >>> powers.eval().tolist()
+    [2.0, 4.0, 8.0]
+    """
 
     def __init__(self, condition: Operand) -> None:
         self.condition = T.as_tensor_variable(condition)
@@ -58,15 +71,50 @@ def scan(
     strict: bool = False,
     return_list: bool = False,
 ) -> tuple[Any, Updates]:
-    """Repeat `fn(*rows of sequences, *earlier outputs, *non_sequences)`. Gives each output's stack, and the updates.
+    """Build a loop that repeats a step along sequences and carries state, as a recurrent network does.
 
-    An entry of `outputs_info` is an output's value before the first step, or None if `fn` does not read that output.
-    `fn` returns its outputs and then, if it has any, updates of shared variables and an `until`.
+    The loop runs in native code, its length may change from call to call, and `forno.grad` goes through it.
 
-    >>> totals, _ = scan(lambda x, total: total + x, sequences=xs, outputs_info=T.zeros(()))
+    Parameters
+    ----------
+    fn : callable
+        The step, which is called with symbolic variables to build the loop's body. It takes a row of each sequence,
+        then the previous value of each output that has an initial value, then the non-sequences. It returns the step's
+        outputs, then optionally a dict of updates of shared variables, and then optionally an `until`.
+    sequences : tensor of shape (n_steps, ...), or list of them, optional
+        The tensors to step along, by their first axis. `dict(input=x, taps=[-1, 0])` gives `fn` several rows of one.
+    outputs_info : tensor or list, optional
+        For each output, its value before the first step, or None if `fn` does not read it. A state keeps its shape and
+        dtype. `dict(initial=x, taps=[-2, -1])` gives `fn` several earlier values, which `x` holds as rows, oldest
+        first.
+    non_sequences : tensor or list, optional
+        Values that every step is given whole. `fn` may also read any outer variable directly.
+    n_steps : int or integer scalar tensor, optional
+        The number of steps: by default, and at most, the length of the shortest sequence.
+    truncate_gradient : int, default -1
+        How many of the last steps the gradient goes back through. -1 means all.
+    go_backwards : bool, default False
+        Whether to read the sequences from their ends.
+    mode, name, profile, allow_gc
+        Accepted for Theano programs, and ignored.
+    strict : bool, default False
+        Whether to refuse a shared variable that `fn` reads but `non_sequences` does not list.
+    return_list : bool, default False
+        Whether to return a list even for one output.
 
-    `truncate_gradient` limits `grad` to the last so many steps. `strict` demands that each shared variable which `fn`
-    reads is among `non_sequences`. Theano's `mode`, `name`, `profile` and `allow_gc` have no effect.
+    Returns
+    -------
+    outputs : TensorVariable of shape (n_steps, ...), or list of them
+        Each output's values, in the order in which the steps ran.
+    updates : dict
+        The final values of the shared variables that the steps update. Pass it to `forno.function`.
+
+    Examples
+    --------
+    >>> xs = T.vector("xs")
+    >>> totals, _ = forno.scan(lambda x, total: total + x, sequences=xs, outputs_info=T.zeros(()))
+    >>> totals.eval({xs: [1, 2, 3]}).tolist()
+    [1.0, 3.0, 6.0]
     """
     results = _loop(fn, sequences, outputs_info, non_sequences, n_steps, truncate_gradient, go_backwards, strict)
     return results.stacks if return_list else _unlisted(results.stacks), results.updates
@@ -81,7 +129,37 @@ def map(
     mode: Any = None,
     name: str | None = None,
 ) -> tuple[Any, Updates]:
-    """`scan` of a step that reads no earlier outputs."""
+    """Apply a function to each row of some sequences. This is `scan` with no state.
+
+    Parameters
+    ----------
+    fn : callable
+        Takes a symbolic row of each sequence and then the non-sequences, and returns the outputs for that row.
+    sequences : tensor of shape (n_steps, ...), or list of them
+        The tensors to step along, by their first axis.
+    non_sequences : tensor or list, optional
+        Values that every step is given whole.
+    truncate_gradient : int, default -1
+        How many of the last steps the gradient goes back through. -1 means all.
+    go_backwards : bool, default False
+        Whether to read the sequences from their ends.
+    mode, name
+        Accepted for Theano programs, and ignored.
+
+    Returns
+    -------
+    outputs : TensorVariable of shape (n_steps, ...), or list of them
+        Each output's values, in the order in which the steps ran.
+    updates : dict
+        The final values of the shared variables that the steps update. Pass it to `forno.function`.
+
+    Examples
+    --------
+    >>> rows = T.matrix("rows")
+    >>> sums, _ = forno.map(lambda row: row.sum(), rows)
+    >>> sums.eval({rows: [[1, 2], [3, 4]]}).tolist()
+    [3.0, 7.0]
+    """
     return scan(fn, sequences, None, non_sequences, None, truncate_gradient, go_backwards)
 
 
@@ -94,7 +172,38 @@ def reduce(
     mode: Any = None,
     name: str | None = None,
 ) -> tuple[Any, Updates]:
-    """`scan`, with only the last value of each output. Over empty sequences, that is its initial value."""
+    """Accumulate along sequences. This is `scan` with only the last value of each output.
+
+    Parameters
+    ----------
+    fn : callable
+        Takes a symbolic row of each sequence, the accumulated values and the non-sequences, and returns the new
+        accumulated values.
+    sequences : tensor of shape (n_steps, ...), or list of them
+        The tensors to step along, by their first axis.
+    outputs_info : tensor or list
+        The initial values, as in `scan`.
+    non_sequences : tensor or list, optional
+        Values that every step is given whole.
+    go_backwards : bool, default False
+        Whether to read the sequences from their ends.
+    mode, name
+        Accepted for Theano programs, and ignored.
+
+    Returns
+    -------
+    outputs : TensorVariable or list of them
+        Each output's value after the last step. Over empty sequences, that is its initial value.
+    updates : dict
+        The final values of the shared variables that the steps update. Pass it to `forno.function`.
+
+    Examples
+    --------
+    >>> xs = T.vector("xs")
+    >>> product, _ = forno.reduce(lambda x, so_far: so_far * x, xs, T.ones(()))
+    >>> float(product.eval({xs: [2, 3, 4]}))
+    24.0
+    """
     results = _loop(fn, sequences, outputs_info, non_sequences, None, -1, go_backwards, False)
     pairs = zip(results.finals, results.stacks, strict=True)
     return _unlisted([stack[-1] if final is None else final for final, stack in pairs]), results.updates
@@ -103,14 +212,72 @@ def reduce(
 def foldl(
     fn: StepFunction, sequences: Any, outputs_info: Any, non_sequences: Any = None, mode: Any = None, name: Any = None
 ) -> tuple[Any, Updates]:
-    """`reduce` from the first row to the last."""
+    """Accumulate along sequences from the first row to the last, as `reduce` does by default.
+
+    Parameters
+    ----------
+    fn : callable
+        Takes a symbolic row of each sequence, the accumulated values and the non-sequences, and returns the new
+        accumulated values.
+    sequences : tensor of shape (n_steps, ...), or list of them
+        The tensors to step along, by their first axis.
+    outputs_info : tensor or list
+        The initial values, as in `scan`.
+    non_sequences : tensor or list, optional
+        Values that every step is given whole.
+    mode, name
+        Accepted for Theano programs, and ignored.
+
+    Returns
+    -------
+    outputs : TensorVariable or list of them
+        Each output's value after the last step. Over empty sequences, that is its initial value.
+    updates : dict
+        The final values of the shared variables that the steps update. Pass it to `forno.function`.
+
+    Examples
+    --------
+    >>> xs = T.vector("xs")
+    >>> number, _ = forno.foldl(lambda digit, so_far: 10 * so_far + digit, xs, T.zeros(()))
+    >>> float(number.eval({xs: [1, 2, 3]}))
+    123.0
+    """
     return reduce(fn, sequences, outputs_info, non_sequences)
 
 
 def foldr(
     fn: StepFunction, sequences: Any, outputs_info: Any, non_sequences: Any = None, mode: Any = None, name: Any = None
 ) -> tuple[Any, Updates]:
-    """`reduce` from the last row to the first."""
+    """Accumulate along sequences from the last row to the first, as `reduce` does with `go_backwards`.
+
+    Parameters
+    ----------
+    fn : callable
+        Takes a symbolic row of each sequence, the accumulated values and the non-sequences, and returns the new
+        accumulated values.
+    sequences : tensor of shape (n_steps, ...), or list of them
+        The tensors to step along, by their first axis.
+    outputs_info : tensor or list
+        The initial values, as in `scan`.
+    non_sequences : tensor or list, optional
+        Values that every step is given whole.
+    mode, name
+        Accepted for Theano programs, and ignored.
+
+    Returns
+    -------
+    outputs : TensorVariable or list of them
+        Each output's value after the last step. Over empty sequences, that is its initial value.
+    updates : dict
+        The final values of the shared variables that the steps update. Pass it to `forno.function`.
+
+    Examples
+    --------
+    >>> xs = T.vector("xs")
+    >>> number, _ = forno.foldr(lambda digit, so_far: 10 * so_far + digit, xs, T.zeros(()))
+    >>> float(number.eval({xs: [1, 2, 3]}))
+    321.0
+    """
     return reduce(fn, sequences, outputs_info, non_sequences, go_backwards=True)
 
 

@@ -31,6 +31,13 @@ class History(list[Any]):
         self._trained, self._validated = trained, validated
 
     def add(self, figures: list[float]) -> None:
+        """Record an epoch. `fit` calls this.
+
+        Parameters
+        ----------
+        figures : list of float
+            The epoch's figures, in the order of `labels`.
+        """
         count = len(self._trained.labels)
         self.figures.append(figures)
         self.append(self._trained.arrange(figures[:count]))
@@ -45,7 +52,18 @@ class History(list[Any]):
         return curves
 
     def plot(self, axes: Any = None) -> Any:
-        """Draw the curves on Matplotlib's `axes`, by default new ones, and return those."""
+        """Draw the curves with Matplotlib. Those of validation are dashed, and the best epoch is marked.
+
+        Parameters
+        ----------
+        axes : matplotlib.axes.Axes, optional
+            Where to draw. By default a new figure is opened, but a compiled package must be given axes.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes.
+        """
         axes = self._new_axes() if axes is None else axes
         for label, curve in self.curves.items():
             style = "--" if label.startswith(VALIDATION) else "-"
@@ -62,7 +80,23 @@ class History(list[Any]):
 
 
 class BatchReport(NamedTuple):
-    """What `on_batch` is given. Counts start at 1, and `outputs` are the means of this batch."""
+    """What `fit` passes to `on_batch` after each step.
+
+    Parameters
+    ----------
+    epoch, batch : int
+        The epoch, and the batch within it. Both count from 1.
+    outputs : float, list or dict
+        The mean of each output in this step, in the form of the function's outputs.
+
+    Examples
+    --------
+    >>> x = T.vector("x")
+    >>> mean = forno.function([x], x.mean())
+    >>> _ = mean.fit(np.arange(4), batch_size=2, epochs=1, shuffle=False, progress=False, on_batch=print)
+    BatchReport(epoch=1, batch=1, outputs=0.5)
+    BatchReport(epoch=1, batch=2, outputs=2.5)
+    """
 
     epoch: int
     batch: int
@@ -70,7 +104,28 @@ class BatchReport(NamedTuple):
 
 
 class EpochReport(NamedTuple):
-    """What `on_epoch` is given. `epoch` starts at 1, and the rest are the newest entries of `history`."""
+    """What `fit` passes to `on_epoch` after each epoch.
+
+    Parameters
+    ----------
+    epoch : int
+        The epoch, from 1.
+    outputs : float, list or dict
+        The mean of each output over the epoch, in the form of the function's outputs.
+    validation : float, list, dict or None
+        The validation function's figures, if there is one.
+    history : History
+        All epochs so far, this one included.
+
+    Examples
+    --------
+    >>> def stop_after_two(report):
+    ...     if report.epoch == 2:
+    ...         raise StopIteration
+    >>> x = T.vector("x")
+    >>> len(forno.function([x], x.mean()).fit(np.ones(4), epochs=None, progress=False, on_epoch=stop_after_two))
+    2
+    """
 
     epoch: int
     outputs: Any

@@ -7,12 +7,27 @@ from numpy.typing import DTypeLike
 
 
 class Config:
-    """Assign to an attribute to change a setting.
+    """The global settings, `forno.config`. Assign to an attribute to change what is built from then on.
 
-    `floatX` is the dtype of variables and parameters that name none. `strict`, which importing `theano` sets, follows
-    Theano wherever forno follows NumPy, PyTorch and JAX: in narrowing floats, promotion, `==`, ties and refusals.
-    `device` is where functions run that name none. With `precision` "tf32", a GPU's large float32 products round their
-    operands to 11 bits.
+    Attributes
+    ----------
+    floatX : {"float32", "float64"}, default "float32"
+        The dtype of variables and parameters that name none.
+    device : {"cpu", "cuda", "cuda:N", "cuda-emulator"}
+        Where functions run that name no device. It starts as `$FORNO_DEVICE`, or "cpu".
+    precision : {"float32", "tf32"}
+        With "tf32", a GPU's large float32 matmuls round their operands to 11 bits. It starts as `$FORNO_PRECISION`, or
+        "float32".
+    strict : bool, default False
+        Whether to follow Theano wherever forno otherwise follows NumPy, PyTorch and JAX: in narrowing floats, type
+        promotion, `==`, ties and refusals. Importing `theano` sets it.
+
+    Examples
+    --------
+    >>> forno.config.floatX = "float64"
+    >>> T.vector().dtype
+    'float64'
+    >>> forno.config.floatX = "float32"
     """
 
     __slots__ = ("_floatx", "_precision", "device", "strict")  # so that a misspelt setting is an error

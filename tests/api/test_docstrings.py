@@ -13,6 +13,7 @@ import forno.tensor as T
 from forno import init, layers, nonlinearities, objectives, regularization, updates
 
 MODULES = [
+    "forno",
     "forno.estimators",
     "forno.estimators.init",
     "forno.estimators.layers",
@@ -24,10 +25,16 @@ MODULES = [
     "forno.objectives",
     "forno.regularization",
     "forno.tensor.nnet",
+    "forno.training",
     "forno.updates",
 ]
 # The public methods that these packages define are checked too. A method needs no example of its own.
-PACKAGES_WITH_METHODS = ("forno.estimators",)
+PACKAGES_WITH_METHODS = (
+    "forno.dsl.layers", "forno.dsl.shared", "forno.estimators", "forno.functions", "forno.runtime.function",
+    "forno.runtime.training",
+)  # fmt: skip
+# Users are given instances of these, and never call the class. So its docstring lists no parameters.
+NOT_CONSTRUCTED = (Exception, forno.Function, forno.SharedVariable, forno.training.History, type(forno.config))
 
 # What an example may use without importing it.
 GIVEN = {
@@ -74,7 +81,10 @@ def problems(value, is_method=False):
     parts = sections((inspect.getdoc(value) if is_method else value.__doc__) or "")
     # The signature of a class that also defines __new__ would be that method's (*args, **kwargs).
     has_both = inspect.isclass(value) and {"__new__", "__init__"} <= vars(value).keys()
-    signature = inspect.signature(value.__init__.__get__(value) if has_both else value)
+    if inspect.isclass(value) and issubclass(value, NOT_CONSTRUCTED):
+        signature = inspect.Signature()
+    else:
+        signature = inspect.signature(value.__init__.__get__(value) if has_both else value)
     expected = list(signature.parameters)[is_method:]
     parameters = entries(parts.get("Parameters", ""))
     documented = [name.strip(" *\\") for heading, _ in parameters for name in heading.split(":")[0].split(",")]
@@ -100,6 +110,9 @@ def example_failures(value, name):
 
 
 OBJECTS = {name: value for module in MODULES for name, value in public_objects(module).items()}
+# These load on first use, or are not callable.
+OBJECTS |= {f"forno.{name}": getattr(forno, name) for name in ("compile", "load_weights", "save_weights")}
+OBJECTS["forno.config"] = type(forno.config)
 METHODS = public_methods(OBJECTS)
 
 
