@@ -5,9 +5,14 @@ A place that gets more is crowded, and its sum runs in float64. Only the means d
 is used:
 
 - A table of short or few rows is float64 as a whole (`has_wide_table`), since counting would cost more than it saves.
-- Otherwise a CPU counts the entries of each row (`may_crowd`), and only crowded rows pay.
-  See `cpu/parallel/scatters.py`.
+  That is a rewrite of terms, `wide_table` in `graph/simplify.py`.
+- Otherwise a CPU counts the entries of each row (`may_crowd`), and only crowded rows pay. See
+  `cpu/parallel/scatters.py`.
 - A GPU sorts the entries and reduces those of each row in shorter runs still. See `cuda/schedule/scatters.py`.
+
+One kind of scatter is exempt from counting: one that is marked `Scatter.is_spread`. The compiler makes it for the image
+gradient of a convolution that feeds a max pool (`graph/pooled_gradients.py`). A place gets at most one entry from each
+filter, and those are added in one float32 run, even if there are more than `LONGEST_FLOAT32_RUN` filters.
 
 An update in place also sums a row's entries before it adds them to the variable (`sums_before_update`). One by one,
 each would be rounded to the variable's last digit, and small steps would be lost.

@@ -79,7 +79,7 @@ def apply_batched(
         case ops.Contract():
             label = (max([*op.left, *op.right], default=0) + 1,)
             left, right = label * (inputs[0] in new) + op.left, label * (inputs[1] in new) + op.right
-            return ops.Contract(left, right, label + op.out)(*(new.get(each, each) for each in inputs))
+            return replace(op, left=left, right=right, out=label + op.out)(*(new.get(each, each) for each in inputs))
         case ops.Shuffle():
             return ops.Shuffle((0, *(axis if axis is None else axis + 1 for axis in op.order)))(new[inputs[0]])
         case ops.Declare():

@@ -124,7 +124,9 @@ def _formula(node: TensorVariable, operands: Sequence[str]) -> str:
             return f"{operands[0]}.T"
         case Extent(axis=axis):
             return f"{operands[0]}.shape[{axis}]"
-        case Contract(left=(row, inner), right=(other, column), out=out) if inner == other and out == (row, column):
+        case Contract(left=(row, inner), right=(other, column), out=out, accumulator=None) if (
+            inner == other and out == (row, column)
+        ):
             return f"({operands[0]} @ {operands[1]})"
     return _call(node, operands)
 
@@ -134,4 +136,5 @@ def _call(node: TensorVariable, operands: Sequence[str]) -> str:
         return f"scan({', '.join(operands[:-1])}, steps={operands[-1]})"
     in_label = {Elementwise: "name", Cast: "dtype", Reduce: "kind", Pick: "kind"}.get(type(node.op))
     names = [field.name for field in dataclasses.fields(node.op) if field.name != in_label]
+    names = [name for name in names if (name, getattr(node.op, name)) != ("accumulator", None)]
     return f"{node.op.label}({', '.join([*operands, *(f'{name}={getattr(node.op, name)}' for name in names)])})"

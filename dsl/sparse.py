@@ -118,9 +118,12 @@ def _applied(node: TensorVariable, inputs: Sequence[Any]) -> TensorVariable | _E
     match None if others else node.op:
         case Extent(axis=axis):
             return x.extents[axis]
-        case Contract(left=left, right=right, out=out):
+        case Contract(left=left, right=right, out=out, accumulator=accumulator):
             own, other = (right, left) if place else (left, right)
-            return T.patternbroadcast(_product(x, own, inputs[1 - place], other, out), node.broadcastable)
+            dense = inputs[1 - place]
+            if accumulator:
+                x, dense = replace(x, values=T.cast(x.values, accumulator)), T.cast(dense, accumulator)
+            return T.patternbroadcast(_product(x, own, dense, other, out), node.broadcastable)
         case Reduce(kind="sum", axes=axes):
             kept = [axis for axis in (0, 1) if axis not in axes]
             return T.patternbroadcast(_added(x.values, x, kept), node.broadcastable)

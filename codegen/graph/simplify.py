@@ -205,7 +205,8 @@ def nothing_to_sum(builder: TermBuilder, term: Term) -> Term | None:
                     builder.shuffled(factor, [labels.index(label) if label in labels else None for label in out])
                     for factor, labels in zip(term.inputs, (left, right), strict=True)
                 )
-                return builder.elementwise(term, "mul", *factors)
+                widened = (builder.like(x, ops.Cast(term.dtype), x, dtype=term.dtype) for x in factors)
+                return builder.elementwise(term, "mul", *widened)
     return None
 
 
@@ -240,7 +241,7 @@ def scatter_by_row(builder: TermBuilder, term: Term) -> Term | None:
 
 
 def wide_table(builder: TermBuilder, term: Term) -> Term | None:
-    """A float32 scatter -> one in float64, where `scatter_policy` finds that the cheapest way to be accurate."""
+    """A float32 scatter -> one in float64, where `passes/scatter.py` finds that the cheapest way to be accurate."""
     if term.op != ops.Scatter("add") or term.dtype != "float32":
         return None
     base, values, *indices = term.inputs
@@ -301,7 +302,7 @@ def products_of_all_rows(builder: TermBuilder, term: Term) -> Term | None:
     if size_hint(product(weights.shape)) < SMALLEST_AHEAD or any(map(_is_stepped, in_order([whole, weights]))):
         return None
     label = max([*op.left, *op.right], default=0) + 1
-    ahead = builder.like(term, ops.Contract((label, *op.left), op.right, (label, *op.out)), whole, weights, shape=shape)
+    ahead = builder.like(term, replace(op, left=(label, *op.left), out=(label, *op.out)), whole, weights, shape=shape)
     return builder.add(replace(row, inputs=(ahead,), shape=term.shape, name=term.name))
 
 

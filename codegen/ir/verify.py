@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
+from ...dsl.primitives.contraction import accumulator_dtypes
 from ...dsl.primitives.elementwise import SCALAR_OPS
 from ...runtime.values.dtypes import kind_of
 from .index import Atom, Loop, Symbol, leaves
@@ -30,7 +31,7 @@ from .terms import StepCounter
 Violations = Iterator[tuple[Nest | None, str]]
 Rule = Callable[[LoopProgram], Violations]
 
-REDUCTION_OPERANDS = {"sum": 1, "prod": 1, "max": 1, "min": 1, "dot": 2}
+UNARY_REDUCTIONS = ("sum", "prod", "max", "min")
 
 
 class VerificationError(AssertionError):
@@ -61,7 +62,7 @@ def ranks(program: LoopProgram) -> Violations:
 
 
 def dtypes(program: LoopProgram) -> Violations:
-    """Only "cast" converts. Every other op, and every load and store, gets the dtypes that it is defined for."""
+    """Only "cast" converts, and a dot may widen. Every other op, load and store gets the dtypes it is defined for."""
     for nest in program.nests:
         yield from ((nest, problem) for problem in map(_dtype_problem, nest.expressions) if problem)
         for store in (*nest.inner_stores, *nest.stores):
@@ -83,8 +84,10 @@ def _dtype_problem(expression: Expression) -> str | None:
             is_valid = _result_dtype(name, given) == dtype
         case Check():
             name, is_valid = "check", dtype == "int64" and len(given) == 1 and kind_of(given[0]) in "biu"
+        case Reduction(kind="dot"):
+            name, is_valid = "dot", len(given) == 2 and given[0] == given[1] and dtype in accumulator_dtypes(given[0])
         case Reduction(kind=name):
-            is_valid = name in REDUCTION_OPERANDS and given == [dtype] * REDUCTION_OPERANDS[name]
+            is_valid = name in UNARY_REDUCTIONS and given == [dtype]
         case _:
             return None
     return None if is_valid else f"there is no {name}({', '.join(given)}) that gives {dtype}"

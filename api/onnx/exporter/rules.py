@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from string import ascii_lowercase
 from typing import Any
 
@@ -96,6 +97,8 @@ def _exact_reduction(writer: GraphWriter, op: ops.Reduce, node: TensorVariable) 
 
 def _contract(writer: GraphWriter, op: ops.Contract, node: TensorVariable) -> Operand:
     a, b = node.inputs
+    if op.accumulator:  # ONNX's matmuls sum in the dtype of their operands
+        return replace(op, accumulator=None)(T.cast(a, node.dtype), T.cast(b, node.dtype))
     if a.dtype not in WIDE:
         return T.cast(op(T.cast(a, "int64"), T.cast(b, "int64")), node.dtype)
     batch = [label for label in op.out if label in op.left and label in op.right]

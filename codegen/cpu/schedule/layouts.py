@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from ....dsl.graph import postorder
-from ....runtime.values.dtypes import is_float
+from ....runtime.values.dtypes import is_float, itemsize_of
 from ....runtime.values.layout import Layout
 from ...ir.batch import counts_samples
 from ...ir.index import Index, Loop, as_loop, leaves, product, size_hint
@@ -30,7 +30,8 @@ def fixed_layouts(loop_program: LoopProgram, given: Mapping[Buffer, Layout], tar
     for nest in loop_program.nests:
         if nest.is_matmul and (weights := product_weights(nest, written)):
             buffer, axis = weights
-            width = fitting_width(buffer.shape[axis], target.lanes(max(buffer.itemsize, 4)))
+            sum_size = itemsize_of(nest.reductions[0].dtype)  # a panel is as wide as a vector of sums
+            width = fitting_width(buffer.shape[axis], target.lanes(max(sum_size, 4)))
             layouts.setdefault(buffer, _with_fastest(buffer, axis, width, panelled=True))
     alike = siblings(loop_program)
     for buffer in [each for each in loop_program.variables if each in layouts and layouts[each].is_panelled]:

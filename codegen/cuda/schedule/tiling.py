@@ -86,6 +86,8 @@ def best_tiling(nest: Nest, layouts: Layouts, precision: str) -> BlockTiling | N
     if not nest.is_matmul or len(nest.reductions) > 1 or nest.inner_stores or nest.ordered:
         return None
     [total] = nest.reductions
+    if total.widens:  # tiles are copied to shared memory as they are, and the sums reuse that memory
+        return None
     if total.dtype not in MULTIPLY_CYCLES or not all(isinstance(each, Load) for each in total.operands):
         return None
     tilings = _tilings(nest, layouts, precision if total.dtype == "float32" else total.dtype)

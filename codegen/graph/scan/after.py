@@ -156,5 +156,8 @@ def _sum_over_steps(node: TensorVariable, stacks: Replacements) -> TensorVariabl
     assert isinstance(op, ops.Contract)
     if all(each in stacks for each in inputs):
         label = max([*op.left, *op.right], default=0) + 1
-        return ops.Contract((label, *op.left), (label, *op.right), op.out)(*(stacks[each] for each in inputs))
-    return op(*(ops.Reduce("sum", (0,))(stacks[each]) if each in stacks else each for each in inputs))
+        return replace(op, left=(label, *op.left), right=(label, *op.right))(*(stacks[each] for each in inputs))
+    operands = [stacks.get(each, each) for each in inputs]
+    if op.accumulator:  # an operand's sum over the steps needs its range and precision
+        operands = [T.cast(each, op.accumulator) for each in operands]
+    return op(*(ops.Reduce("sum", (0,))(x) if each in stacks else x for each, x in zip(inputs, operands, strict=True)))

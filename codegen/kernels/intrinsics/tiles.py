@@ -13,6 +13,7 @@ from llvmlite import ir
 
 from ....runtime.values.dtypes import itemsize_of
 from ...llvm.builder import Value
+from ..maths import cast
 from ..types import Site, Tile, TypedValue, intrinsic, memory_type, nothing, with_lanes
 from .arithmetic import fused
 from .memory import read, to_memory
@@ -62,13 +63,20 @@ def add_outer(
     vector_offsets: TypedValue,
     vectors: TypedValue,
 ) -> None:
-    """tile[r, v] += narrow[row_offsets[r]] * wide[vector_offsets[v]], for the first `rows` and `vectors`."""
+    """tile[r, v] += narrow[row_offsets[r]] * wide[vector_offsets[v]], for the first `rows` and `vectors`.
+
+    Operands that are narrower than the tile are widened as they are loaded.
+    """
     kind = tile.kind
-    columns = [read(site, strip, kind.lanes) for strip in _strips(site, wide, vector_offsets, kind.vectors, vectors)]
+
+    def widened(strip: TypedValue, lanes: int) -> Value:
+        return cast(read(site, strip, lanes), strip.dtype, kind.dtype)
+
+    columns = [widened(strip, kind.lanes) for strip in _strips(site, wide, vector_offsets, kind.vectors, vectors)]
     with _leading(site, rows, kind.rows) as numbers:
         for row in numbers:
             strip = site.moved(narrow, site.lane(site.value(row_offsets), row))
-            factor = site.splat(read(site, strip, 1), kind.lanes)
+            factor = site.splat(widened(strip, 1), kind.lanes)
             for number, column in enumerate(columns):
                 pointer = site.moved(tile, (row * kind.vectors + number) * kind.lanes)
                 _write(site, pointer, fused(site, factor, column, read(site, pointer, kind.lanes)).raw)
