@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from .ir.index import Symbol
 from .ir.loops import Apply, Check, Nest, Reduction
@@ -42,3 +43,25 @@ def description(nest: Nest, schedule: object) -> list[str]:
         f"  {'; '.join(dict.fromkeys(map(str, nest.origins)))}",
     ]
     return ["".join(each if each.isprintable() else ascii(each)[1:-1] for each in line) for line in lines]
+
+
+class KernelProfile(NamedTuple):
+    """A kernel's nests with their schedules, the main one first, and what one call spends in it."""
+
+    nests: Sequence[tuple[Nest, object]]
+    seconds: float
+    flops: float = 0
+
+
+def profile_table(kernels: Sequence[KernelProfile], time_heading: str, has_flops: bool) -> str:
+    """A row for each kernel, the slowest first."""
+    total = sum(kernel.seconds for kernel in kernels) or 1
+    lines = [f"kernel {time_heading:>9}  share{'  GFLOP/s' * has_flops}  what"]
+    for number, ((main, *others), seconds, flops) in sorted(enumerate(kernels, 1), key=lambda each: -each[1].seconds):
+        made, ops, origins = (line.strip() for line in description(*main))
+        figures = f"{number:6} {seconds * 1e6:9.2f} {seconds / total:6.1%}"
+        if has_flops:
+            figures += f" {flops / seconds / 1e9:8.1f}" if flops and seconds else " " * 9
+        more = f" (and {len(others)} more)" if others else ""
+        lines += [f"{figures}  {origins}: {made}{more}", f"{'':{len(figures)}}    {ops}"]
+    return "\n".join(lines) + "\n"

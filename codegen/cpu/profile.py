@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..report import description
+from ..report import KernelProfile, profile_table
 from .host.frame import KernelCounter
 from .plan import Plan
 
@@ -23,14 +23,13 @@ class KernelCounters:
 
     def table(self, calls: int) -> str:
         """A row for each kernel, the slowest first, given the number of calls since the last reset."""
-        plan, total = self._plan, max(int(self._counts[:, KernelCounter.NANOSECONDS].sum()), 1)
-        lines = ["kernel   core us  share  GFLOP/s  what"]
-        for number in np.argsort(-self._counts[:, KernelCounter.NANOSECONDS], kind="stable"):
-            nanoseconds, flops = self._counts[number]
-            nest, *others = plan.kernels[number].nests
-            made, ops, origins = (line.strip() for line in description(nest, plan.scheduled.schedules[nest]))
-            rate = f"{flops / max(nanoseconds, 1):.1f}" if flops else ""
-            more = f" (and {len(others)} more)" if others else ""
-            figures = f"{number + 1:6} {nanoseconds / calls / 1000:9.2f} {nanoseconds / total:6.1%} {rate:>8}"
-            lines += [f"{figures}  {origins}: {made}{more}", f"{'':{len(figures)}}    {ops}"]
-        return "\n".join(lines) + "\n"
+        schedules = self._plan.scheduled.schedules
+        kernels = [
+            KernelProfile(
+                [(nest, schedules[nest]) for nest in kernel.nests],
+                counts[KernelCounter.NANOSECONDS] / 1e9,
+                counts[KernelCounter.FLOPS],
+            )
+            for kernel, counts in zip(self._plan.kernels, self._counts / calls, strict=True)
+        ]
+        return profile_table(kernels, "core us", has_flops=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..report import description, model_names
+from ..report import KernelProfile, description, model_names, profile_table
 from .host import size_text
 from .plan import CudaPlan
 from .schedule.grouping import Group
@@ -34,14 +34,11 @@ def explain(backend: CudaPlan) -> str:
 
 def table(backend: CudaPlan, seconds: Sequence[float]) -> str:
     """A row for each kernel, the slowest first, given the time that each takes in a call."""
-    lines, total = ["kernel        us  share  what"], sum(seconds) or 1
-    for number in sorted(range(len(backend.groups)), key=lambda number: -seconds[number]):
-        first, *others = sorted(backend.groups[number].phases, key=lambda phase: -phase.schedule.cycles)
-        made, ops, origins = (line.strip() for line in description(first.nest, first.schedule))
-        figures = f"{number + 1:6} {seconds[number] * 1e6:9.2f} {seconds[number] / total:6.1%}"
-        more = f" (and {len(others)} more)" if others else ""
-        lines += [f"{figures}  {origins}: {made}{more}", f"{'':{len(figures)}}    {ops}"]
-    return "\n".join(lines) + "\n"
+    kernels = []
+    for group, time in zip(backend.groups, seconds, strict=True):
+        phases = sorted(group.phases, key=lambda phase: -phase.schedule.cycles)
+        kernels.append(KernelProfile([(phase.nest, phase.schedule) for phase in phases], time))
+    return profile_table(kernels, "us", has_flops=False)
 
 
 def _description(kernel: Group) -> list[str]:
