@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ...runtime.values.dtypes import DTYPES
 from ...runtime.values.origin import located
 from ..graph import Array, Gradients, Op, Pattern
 from ..sizes import Shape, Sizes
-from ..types import KINDS
 from ..variable import TensorVariable
 from .coercion import Cast
 from .rules import common_dtype, widened
@@ -67,7 +67,13 @@ class Contract(Op):
 
 def accumulator_dtypes(dtype: str) -> list[str]:
     """The dtypes that hold every value of `dtype`, and are floats only if it is."""
-    return [each for each in KINDS if np.can_cast(dtype, each) and (KINDS[each] == "f") == (KINDS[dtype] == "f")]
+    narrow = DTYPES[dtype]
+    return [
+        wide.name
+        for wide in DTYPES.values()
+        if (wide.kind == narrow.kind and wide.itemsize >= narrow.itemsize)
+        or ((narrow.kind, wide.kind) == ("u", "i") and wide.itemsize > narrow.itemsize)
+    ]
 
 
 def _as_dtype(x: TensorVariable, dtype: str) -> TensorVariable:
