@@ -13,7 +13,7 @@ from dataclasses import fields
 
 from .dsl.computation import Computation
 from .dsl.graph import Op, postorder
-from .dsl.primitives import Loop, TensorConstant
+from .dsl.primitives import Scan, TensorConstant
 from .dsl.primitives.views import FirstInput
 from .dsl.shared import SharedVariable
 from .dsl.variable import TensorVariable
@@ -68,7 +68,7 @@ class _Digester:
         return _hash([digests[root] for root in roots], note)
 
     def _settings(self, op: Op) -> object:
-        if isinstance(op, Loop):
+        if isinstance(op, Scan):
             return self.digest(op.roots, op.placeholders, [len(op.sequences), len(op.states), len(op.outputs)])
         # A field that has its default is left out, so that an op can gain one.
         values = [(getattr(op, field.name), field.default) for field in fields(op)]

@@ -30,6 +30,8 @@ MOVED = {
     "forno.dsl.origin": {"Origin": "forno.runtime.values.origin:Origin"},
     "forno.dsl.shared": {"Storage": "forno.runtime.values.storage:VariableStorage"},
     "forno.dsl.primitives.elementwise": {"Cast": "forno.dsl.primitives.coercion:Cast"},
+    "forno.dsl.primitives.loop": {"Loop": "forno.dsl.primitives.scan:Scan", "Pick": "forno.dsl.primitives.scan:Pick"},
+    "forno.dsl.primitives.sources": {"Constant": "forno.dsl.primitives.sources:Const"},
 }
 
 

@@ -26,7 +26,7 @@ from .masks import (
     union,
     without_unread_factors,
 )
-from .primitives import Loop, Pick, Reduce, Shuffle
+from .primitives import Pick, Reduce, Scan, Shuffle
 from .scan.gradient import loop_gradients
 from .stability import stable_form
 from .types import upcast
@@ -79,7 +79,7 @@ def masked_gradients(
     masks: dict[TensorVariable, Mask] = {}
     picked: dict[TensorVariable, list[tuple[TensorVariable, Share]]] = {}  # a loop's results and gradients
     for node in reversed(order):
-        if isinstance(node.op, Loop) and node in picked:
+        if isinstance(node.op, Scan) and node in picked:
             with attributed_to(node.origin):
                 for source, share in loop_gradients(node, picked.pop(node), varying - fixed, masked_gradients):
                     shares.setdefault(source, []).append(share)

@@ -18,7 +18,7 @@ from . import tensor as T
 from .evaluate import evaluate
 from .graph import Array, postorder, substitute, toposort
 from .pickling import Versioned
-from .primitives import Input, Loop, TensorConstant
+from .primitives import Input, Scan, TensorConstant
 from .promotion import fits
 from .shared import SharedVariable
 from .stability import stabilise
@@ -245,7 +245,7 @@ def _check_size(roots: Sequence[TensorVariable], replacements: Replacements) -> 
             )
         if node in replacements:
             return (replacements[node],)
-        return node.inputs + node.op.roots if isinstance(node.op, Loop) else node.inputs
+        return node.inputs + node.op.roots if isinstance(node.op, Scan) else node.inputs
 
     postorder(roots, parts)
 

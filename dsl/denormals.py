@@ -21,9 +21,9 @@ from .primitives import (
     Elementwise,
     Gather,
     Identity,
-    Loop,
     Pick,
     Reshape,
+    Scan,
     Shuffle,
     Slice,
     TensorConstant,
@@ -40,7 +40,7 @@ _KEEPING_SCALE = _GUARDS | {"mul", "neg", "abs", "relu"}
 
 def is_arithmetic(op: Op) -> bool:
     """Whether the op computes with its operands. Any other copies their bits."""
-    return not isinstance(op, (*_COPYING, Loop, Pick)) and op not in _BITWISE
+    return not isinstance(op, (*_COPYING, Scan, Pick)) and op not in _BITWISE
 
 
 def flushed(array: Array) -> Array:
@@ -107,7 +107,7 @@ def _may_be_denormal(node: TensorVariable, stand_ins: Collection[TensorVariable]
 
 
 def _with_inputs(node: TensorVariable, inputs: Sequence[TensorVariable]) -> TensorVariable:
-    op = node.op.with_roots(keep_denormal_constants(node.op.roots)) if isinstance(node.op, Loop) else node.op
+    op = node.op.with_roots(keep_denormal_constants(node.op.roots)) if isinstance(node.op, Scan) else node.op
     return node.with_inputs(inputs) if op is node.op else op.apply(tuple(inputs), node.origin)
 
 

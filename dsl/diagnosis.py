@@ -11,7 +11,7 @@ import numpy as np
 from .computation import Computation
 from .evaluate import evaluate
 from .graph import Array, toposort
-from .primitives import Elementwise, Input, Loop, Pick, TensorConstant
+from .primitives import Elementwise, Input, Pick, Scan, TensorConstant
 from .stability import stabilise
 from .variable import TensorVariable
 
@@ -89,7 +89,7 @@ def _cause_in_loop(pick: TensorVariable, values: Values) -> Finding | TensorVari
     """A node of the first step whose results are not finite, or the loop's operand that is to blame."""
     [handle] = pick.inputs
     loop = handle.op
-    assert isinstance(loop, Loop)
+    assert isinstance(loop, Scan)
     sequences, states, invariants = loop.split([values[each] for each in handle.inputs])
     outside = dict(zip(loop.placeholders, handle.inputs, strict=False))
     for step in range(int(values[handle.inputs[-1]])):

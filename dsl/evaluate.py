@@ -10,7 +10,7 @@ from ..runtime.values.errors import MissingInputError
 from ..runtime.values.faults import index_fault
 from .denormals import flushed, is_arithmetic, keep_denormal_constants
 from .graph import Array, postorder
-from .primitives import Loop, TensorConstant
+from .primitives import Scan, TensorConstant
 from .primitives.indexing import OutOfRange
 from .shared import SharedVariable
 from .sizes import Shape, Sizes
@@ -56,7 +56,7 @@ def _compute(node: TensorVariable, sizes: _ArraySizes) -> Array:
     sizes.infer(node.op, node.inputs, node.origin)
     operands = [sizes.arrays[source] for source in node.inputs]
     try:
-        if isinstance(node.op, Loop):
+        if isinstance(node.op, Scan):
             return node.op.run(evaluate, operands)
         if is_arithmetic(node.op):
             return flushed(np.asarray(node.op.reference(*map(flushed, operands))))

@@ -11,7 +11,7 @@ from typing import Any
 from ..runtime.values.origin import located
 from . import tensor as T
 from .graph import Array, postorder, toposort
-from .primitives import Cast, Contract, Elementwise, Extent, Identity, Loop, Pick, Reduce, Shuffle, TensorConstant
+from .primitives import Cast, Contract, Elementwise, Extent, Identity, Pick, Reduce, Scan, Shuffle, TensorConstant
 from .variable import TensorVariable
 
 __all__ = ["Print", "debugprint", "pp", "pprint"]
@@ -132,7 +132,7 @@ def _formula(node: TensorVariable, operands: Sequence[str]) -> str:
 
 
 def _call(node: TensorVariable, operands: Sequence[str]) -> str:
-    if isinstance(node.op, Loop):
+    if isinstance(node.op, Scan):
         return f"scan({', '.join(operands[:-1])}, steps={operands[-1]})"
     in_label = {Elementwise: "name", Cast: "dtype", Reduce: "kind", Pick: "kind"}.get(type(node.op))
     names = [field.name for field in dataclasses.fields(node.op) if field.name != in_label]

@@ -138,7 +138,7 @@ class RowAnalysis:
             return self._per_batch(node, Rows(node.op.axis))
         else:
             self._per_batch(node, Kind.CALL, node.inputs)
-        if not isinstance(node.op, ops.Loop):  # whose picks stand for it
+        if not isinstance(node.op, ops.Scan):  # whose picks stand for it
             self._total(node, None)
         return Kind.CALL
 
@@ -204,7 +204,7 @@ class RowAnalysis:
                 return self._broadcast(node)
             case ops.Reshape():
                 return self._reshape(node, role.axis) if isinstance(role, Rows) else None
-            case ops.Loop():
+            case ops.Scan():
                 return self._loop(node, op)
             case ops.Pick():
                 return self._pick(node, self._loops[x][op]) if x in self._loops else None
@@ -321,7 +321,7 @@ class RowAnalysis:
         self.whole[node] = self.whole[node.inputs[0]] + self.whole[node]
         return Kind.WHOLE
 
-    def _loop(self, node: TensorVariable, loop: ops.Loop) -> Role | None:
+    def _loop(self, node: TensorVariable, loop: ops.Scan) -> Role | None:
         """A loop goes batch by batch if its step does so as it stands."""
         roles: dict[TensorVariable, Role] = {}
         for inner, outer in zip(loop.placeholders, node.inputs, strict=False):

@@ -31,7 +31,7 @@ from .primitives import (
     TensorConstant,
     ZeroGrad,
 )
-from .primitives.loop import loop_of
+from .primitives.scan import loop_of
 from .variable import TensorVariable
 
 # Ops that pick or copy elements of their first input, so that an elementwise function can go on either side of them.

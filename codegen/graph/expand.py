@@ -29,7 +29,7 @@ def expand(roots: Sequence[TensorVariable], chosen: Mapping[TensorVariable, Expa
     """Copies of `roots` that hold primitives alone. A composite that is not in `chosen` takes its own expansion."""
 
     def replacement(node: TensorVariable) -> TensorVariable | None:
-        if isinstance(loop := node.op, ops.Loop):
+        if isinstance(loop := node.op, ops.Scan):
             expanded = loop.with_roots(expand(loop.roots, {}))
             return None if expanded is loop else expanded.apply(node.inputs, node.origin)
         if not isinstance(node.op, Composite):

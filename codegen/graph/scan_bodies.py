@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ...dsl import primitives as ops
 from ...dsl.graph import postorder
-from ...dsl.primitives.loop import loop_of
+from ...dsl.primitives.scan import loop_of
 from ...dsl.variable import TensorVariable
 from ..ir.terms import CarriedState, Iterate, Term, data_inputs
 from .shapes import SymbolicSizes

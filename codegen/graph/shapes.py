@@ -79,7 +79,7 @@ class SymbolicSizes(Sizes):
                 self.shapes[node] = node.data.shape
             elif node not in self.shapes:
                 self.shapes[node] = tuple(self.infer(node.op, node.inputs, node.origin))
-                if isinstance(node.op, ops.Loop):
+                if isinstance(node.op, ops.Scan):
                     self.bodies[node] = self._newest_body
                 for each in node.op.size_inputs(node.inputs):
                     self.value(each)
@@ -197,7 +197,7 @@ class SymbolicSizes(Sizes):
             return self.shape(node.inputs[0])[node.op.axis]
         inputs = [self._values[each] for each in node.inputs]
         match node.op:
-            case ops.Constant():
+            case ops.Const():
                 return np.asarray(node.data, np.int64).astype(object)  # type: ignore[attr-defined]
             case ops.Input() | ops.Shared():
                 return None

@@ -168,7 +168,7 @@ def _translate(
         term = Term(node.op, inputs, node.dtype, sizes.shape(node), values, node.name, node.origin)
         if isinstance(node, ops.TensorConstant):
             terms[node] = builder.constant(term, node.data)
-        elif isinstance(node.op, ops.Loop):
+        elif isinstance(node.op, ops.Scan):
             terms[node] = loop_term(node, term, picks[node], sizes, builder, partial(_translate, builder))
         else:
             terms[node] = builder.add(

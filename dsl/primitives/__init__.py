@@ -9,12 +9,12 @@ from .contraction import Contract
 from .convolution import Convolution
 from .elementwise import SCALAR_OPS, Elementwise, Masked, ScalarOp
 from .indexing import Gather, Scatter
-from .loop import Loop, Pick
 from .pooling import Pool
 from .reduction import Reduce
+from .scan import Pick, Scan
 from .slicing import Concatenate, Slice, Unslice
 from .softmax import LogSoftmax, Softmax
-from .sources import Constant, Extent, Input, Iota, Shared, TensorConstant
+from .sources import Const, Extent, Input, Iota, Shared, TensorConstant
 from .views import Broadcast, Declare, Identity, Opaque, Reshape, Shuffle, ZeroGrad
 
 __all__ = [
@@ -22,7 +22,7 @@ __all__ = [
     "Broadcast",
     "Cast",
     "Concatenate",
-    "Constant",
+    "Const",
     "Contract",
     "Convolution",
     "Declare",
@@ -33,7 +33,6 @@ __all__ = [
     "Input",
     "Iota",
     "LogSoftmax",
-    "Loop",
     "Masked",
     "Opaque",
     "Pick",
@@ -41,6 +40,7 @@ __all__ = [
     "Reduce",
     "Reshape",
     "ScalarOp",
+    "Scan",
     "Scatter",
     "Shared",
     "Shuffle",

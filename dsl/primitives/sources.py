@@ -31,8 +31,12 @@ class Input(Leaf):
 
 
 @dataclass(frozen=True)
-class Constant(Leaf):
+class Const(Leaf):
     """The `data` of a TensorConstant."""
+
+    @property
+    def label(self) -> str:
+        return "constant"
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ class TensorConstant(TensorVariable):
         self.data.flags.writeable = False
         type = TensorType(data.dtype, [extent == 1 for extent in data.shape], extents=data.shape)
         known = int(data) if not data.ndim and data.dtype.kind in "biu" else None
-        super().__init__(type, Constant(), (), current_origin(), known)
+        super().__init__(type, Const(), (), current_origin(), known)
         self.name = name
 
     @property

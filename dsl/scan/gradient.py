@@ -8,9 +8,9 @@ from ...runtime.values.dtypes import is_float
 from .. import tensor as T
 from ..graph import Pattern, postorder
 from ..masks import Share, has_padding_cleared, read_where, rows_read, stretched, union
-from ..primitives import Extent, Loop, Pick, Slice, Unslice
-from ..primitives.loop import loop_of
+from ..primitives import Extent, Pick, Scan, Slice, Unslice
 from ..primitives.rules import broadcast_pattern
+from ..primitives.scan import loop_of
 from ..tensor.operands import as_size
 from ..types import TensorType
 from ..variable import TensorVariable
@@ -137,7 +137,7 @@ def _along(rows: TensorVariable, model: TensorVariable, pattern: Pattern) -> Ten
     return stretched(rows, model, [axis for axis, single in enumerate(pattern) if not single])
 
 
-def _seeds(loop: Loop, picked: Sequence[Pair]) -> tuple[Shares, Shares]:
+def _seeds(loop: Scan, picked: Sequence[Pair]) -> tuple[Shares, Shares]:
     """The gradient of each state's final value, and of each output's stack."""
     finals: Shares = {}
     stacks: Shares = {}
@@ -166,7 +166,7 @@ def _fills_last_row(g: TensorVariable, stack: TensorVariable) -> bool:
     return g.op == Unslice(0, 0, False) and is_last_position(g.inputs[1], stack, 0)
 
 
-def _active(loop: Loop, wanted: set[TensorVariable], seeded: Sequence[TensorVariable]) -> list[TensorVariable]:
+def _active(loop: Scan, wanted: set[TensorVariable], seeded: Sequence[TensorVariable]) -> list[TensorVariable]:
     """The placeholders that lie on a path, through any number of steps, from one of `wanted` to one of `seeded`."""
     next_states = dict(zip(loop.states, loop.next_states, strict=True))
 

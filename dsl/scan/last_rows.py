@@ -8,7 +8,7 @@ from ...runtime.values.origin import attributed_to
 from .. import tensor as T
 from ..graph import rewrite
 from ..primitives import Broadcast, Elementwise, Extent, Pick, Shuffle, Slice
-from ..primitives.loop import loop_of
+from ..primitives.scan import loop_of
 from ..tensor.operands import literal
 from ..variable import TensorVariable
 from .lengths import result_lengths

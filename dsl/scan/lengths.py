@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from ..primitives import Extent, Iota, Loop, TensorConstant
+from ..primitives import Extent, Iota, Scan, TensorConstant
 from ..sizes import Shape, Size, Sizes
 from ..tensor.operands import as_size, never_negative
 from ..variable import TensorVariable
@@ -67,7 +67,7 @@ def _is_check(extent: TensorVariable) -> bool:
 def result_lengths(pick: TensorVariable) -> list[TensorVariable]:
     """The shape of a loop's result, told by the loop's inputs."""
     (handle,) = pick.inputs
-    assert isinstance(handle.op, Loop)
+    assert isinstance(handle.op, Scan)
     lengths = Lengths({})
     lengths.learn([handle, pick])
     return [as_size(length) for length in lengths.shape(pick)]

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ..graph import postorder, toposort
-from ..primitives import Extent, Loop
+from ..primitives import Extent, Scan
 from ..variable import TensorVariable
 
 
@@ -31,7 +31,7 @@ def needs(roots: Iterable[Need]) -> list[Need]:
 def sizes_of(node: TensorVariable) -> set[TensorVariable]:
     """The inputs whose values set a length or a slice bound of `node`, or of any node in its body."""
     sizes = set(node.op.size_inputs(node.inputs))
-    if isinstance(node.op, Loop):
+    if isinstance(node.op, Scan):
         wanted = needs(Need(size, True) for each in toposort(node.op.roots) for size in sizes_of(each))
         inner = {need.node for need in wanted if need.elements}
         sizes.update(outer for each, outer in zip(node.op.placeholders, node.inputs, strict=False) if each in inner)

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..graph import postorder, rewrite, substitute, toposort
-from ..primitives import Broadcast, Cast, Extent, Loop, Pick, Shuffle
-from ..primitives.loop import loop_of
+from ..primitives import Broadcast, Cast, Extent, Pick, Scan, Shuffle
+from ..primitives.scan import loop_of
 from ..stability import stable_form
 from ..tensor.operands import literal, uniform_value
 from ..types import TensorType
@@ -125,7 +125,7 @@ class Step:
             node: node.type.clone()(node.name) for node in read if node not in varying and literal(node) is None
         }
         closed, count = substitute(roots, invariants), len(self.next_states)
-        loop = Loop(
+        loop = Scan(
             tuple(self.sequences),
             tuple(self.next_states),
             tuple(invariants.values()),
@@ -167,7 +167,7 @@ def isolated(handle: TensorVariable) -> tuple[TensorVariable, Replacements]:
 
 
 def has_loops(roots: Iterable[TensorVariable]) -> bool:
-    return any(isinstance(node.op, Loop) for node in toposort(roots))
+    return any(isinstance(node.op, Scan) for node in toposort(roots))
 
 
 def looped(outputs: Sequence[TensorVariable], node: TensorVariable, values: TensorVariable) -> list[TensorVariable]:

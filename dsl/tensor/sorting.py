@@ -10,7 +10,7 @@ import numpy as np
 
 from ...runtime.values.dtypes import is_float
 from ...runtime.values.origin import demanding, located
-from ..primitives import Extent, Iota, Loop, Pick
+from ..primitives import Extent, Iota, Pick, Scan
 from ..primitives.windows import cropped
 from ..types import TensorType
 from ..variable import TensorVariable
@@ -74,7 +74,7 @@ def _folded(
     """The states after `step(entry, *states, *fixed)` has given new ones for each entry of a vector."""
     entry = TensorType(sequence.dtype, ())()
     states, invariants = (tuple(x.type.clone()() for x in group) for group in (initial, fixed))
-    loop = Loop((entry,), states, invariants, tuple(step(entry, *states, *invariants)), ())
+    loop = Scan((entry,), states, invariants, tuple(step(entry, *states, *invariants)), ())
     handle = loop(sequence, *initial, *fixed, Extent(0)(sequence))
     return [Pick("final", index)(handle) for index in range(len(states))]
 

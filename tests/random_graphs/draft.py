@@ -11,7 +11,7 @@ import numpy as np
 import forno
 from forno.dsl import evaluate as evaluator
 from forno.dsl.graph import toposort
-from forno.dsl.primitives import Input, Loop
+from forno.dsl.primitives import Input, Scan
 from forno.runtime.values.dtypes import DTYPES, is_float
 
 from .comparison import value_of
@@ -113,7 +113,7 @@ class Draft:
         exactly, limit = evaluator._compute, MOST_IN_PASSING * sizes["n"] / max(sizes["n"], self.most_rows)
 
         def compute(each, known):
-            if each.inputs and not isinstance(each.op, Loop):
+            if each.inputs and not isinstance(each.op, Scan):
                 self.need(math.prod(known.infer(each.op, each.inputs, each.origin)) <= limit)
             return exactly(each, known)
 

@@ -6,13 +6,13 @@ import numpy as np
 from onnx import helper
 
 from ...dsl import tensor as T
-from ...dsl.primitives import Loop, Pick, Unslice
-from ...dsl.primitives.loop import loop_of
+from ...dsl.primitives import Pick, Scan, Unslice
+from ...dsl.primitives.scan import loop_of
 from ...dsl.variable import TensorVariable
 from .writer import GraphWriter, Operand, described
 
 
-def loop(writer: GraphWriter, op: Loop, node: TensorVariable) -> str:
+def loop(writer: GraphWriter, op: Scan, node: TensorVariable) -> str:
     """The stem of the names of the loop's results. The count of steps is carried along as one more state.
 
     With no step, a runtime cannot tell the shapes of the stacks. So the loop takes one on zeros, which `pick` drops.

@@ -236,7 +236,7 @@ _RULES: dict[type, Callable[[GraphWriter, Any, TensorVariable], Operand | None]]
     ops.Gather: _gather,
     ops.Iota: lambda writer, op, node: writer.add("Range", np.array(0, "int64"), *node.inputs, np.array(1, "int64")),
     ops.LogSoftmax: _log_softmax,
-    ops.Loop: loop,
+    ops.Scan: loop,
     ops.Pick: pick,
     ops.Pool: _pool,
     ops.Reduce: _reduce,

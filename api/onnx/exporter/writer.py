@@ -13,7 +13,7 @@ from onnx import NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from ...dsl.evaluate import evaluate
 from ...dsl.graph import Array, postorder
-from ...dsl.primitives import Loop, TensorConstant
+from ...dsl.primitives import Scan, TensorConstant
 from ...dsl.variable import TensorVariable
 
 Operand = str | TensorVariable | Array  # a name in the graph, or what is to get one
@@ -104,7 +104,7 @@ class GraphWriter:
     def _folded(self, node: TensorVariable) -> Array | None:
         if isinstance(node, TensorConstant):
             return node.data
-        if isinstance(node.op, Loop):
+        if isinstance(node.op, Scan):
             return None
         if node.known_value is not None:
             return np.array(node.known_value, node.dtype)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 
 from ....dsl.graph import postorder, substitute, toposort
-from ....dsl.primitives import Identity, Loop, Pick, TensorConstant
+from ....dsl.primitives import Identity, Pick, Scan, TensorConstant
 from ....dsl.scan.step import Replacements, Step
 from ....dsl.variable import TensorVariable
 from ....runtime.values.origin import attributed_to
@@ -56,7 +56,7 @@ def _picks_by_level(roots: Sequence[TensorVariable]) -> list[list[TensorVariable
     levels: dict[TensorVariable, int] = {}
     picks: dict[int, list[TensorVariable]] = {}
     for node in toposort(roots):
-        levels[node] = max((levels[each] for each in node.inputs), default=0) + isinstance(node.op, Loop)
+        levels[node] = max((levels[each] for each in node.inputs), default=0) + isinstance(node.op, Scan)
         if isinstance(node.op, Pick):
             picks.setdefault(levels[node], []).append(node)
     return [picks[level] for level in sorted(picks)]

@@ -11,7 +11,7 @@ from operator import and_
 from ....dsl import tensor as T
 from ....dsl.graph import postorder, substitute, toposort
 from ....dsl.primitives import Broadcast, Extent, Pick
-from ....dsl.primitives.loop import loop_of
+from ....dsl.primitives.scan import loop_of
 from ....dsl.scan.last_rows import without_last_rows
 from ....dsl.scan.lengths import result_lengths
 from ....dsl.scan.needs import Need, needs

@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from ....dsl.computation import Computation
 from ....dsl.graph import postorder, toposort
-from ....dsl.primitives import Extent, Loop
+from ....dsl.primitives import Extent, Scan
 from ....dsl.scan.lengths import Lengths
 from ....dsl.sizes import Size
 from ....dsl.variable import TensorVariable
@@ -17,7 +17,7 @@ Axis = tuple[TensorVariable, int]
 def stepped_axes(computation: Computation) -> list[frozenset[int]]:
     """For each input, those axes and any that must be as long, unless an InputLayer has fixed their length."""
     nodes = toposort(computation.roots)
-    if not (counts := [node.inputs[-1] for node in nodes if isinstance(node.op, Loop)]):
+    if not (counts := [node.inputs[-1] for node in nodes if isinstance(node.op, Scan)]):
         return [frozenset()] * len(computation.inputs)
     lengths = _EqualLengths()
     lengths.learn(nodes)

@@ -10,7 +10,7 @@ from forno.codegen.graph.scan.optimise import optimise_loops
 from forno.dsl import graph
 from forno.dsl.evaluate import evaluate
 from forno.dsl.graph import toposort
-from forno.dsl.primitives import Contract, Loop, Reduce, Scatter
+from forno.dsl.primitives import Contract, Reduce, Scan, Scatter
 
 
 @pytest.fixture(autouse=True)
@@ -19,7 +19,7 @@ def doubles(monkeypatch):
 
 
 def loops(*roots):
-    return [node.op for node in toposort(optimise_loops(roots)) if isinstance(node.op, Loop)]
+    return [node.op for node in toposort(optimise_loops(roots)) if isinstance(node.op, Scan)]
 
 
 def count(kind, loop):

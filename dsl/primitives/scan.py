@@ -31,7 +31,7 @@ class _Run:
 
 
 @dataclass(frozen=True)
-class Loop(Op):
+class Scan(Op):
     """Takes (*sequences, *initial states, *invariants, steps). The first three fields are the body's placeholders.
 
     The body is closed: its only leaves are the placeholders and constants. Step t sees [t] of each sequence, which
@@ -49,10 +49,6 @@ class Loop(Op):
     gradient_steps: int | None = None  # how many of the last steps `grad` goes back through, if not all
 
     @property
-    def label(self) -> str:
-        return "scan"
-
-    @property
     def placeholders(self) -> Variables:
         return self.sequences + self.states + self.invariants
 
@@ -61,7 +57,7 @@ class Loop(Op):
         """All that a step computes."""
         return self.next_states + self.outputs + (() if self.stop is None else (self.stop,))
 
-    def with_roots(self, roots: Sequence[TensorVariable]) -> Loop:
+    def with_roots(self, roots: Sequence[TensorVariable]) -> Scan:
         """A loop whose step computes `roots` in place of its own, or this loop if they are the same."""
         if all(new is old for new, old in zip(roots, self.roots, strict=True)):
             return self
@@ -191,8 +187,8 @@ class Pick(Op):
         raise TypeError("a loop is differentiated as a whole, given the gradients of all its picks")
 
 
-def loop_of(handle: TensorVariable) -> Loop:
-    if not isinstance(handle.op, Loop):
+def loop_of(handle: TensorVariable) -> Scan:
+    if not isinstance(handle.op, Scan):
         raise TypeError(located(f"{handle} is not a loop"))
     return handle.op
 
