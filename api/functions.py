@@ -393,7 +393,7 @@ class Function(NativeFunction):
     def __reduce__(self) -> tuple[Any, ...]:
         return with_format(define, self.definition)
 
-    def _named_cells(self) -> dict[str, VariableStorage]:
+    def _named_storages(self) -> dict[str, VariableStorage]:
         from .weight_names import named_variables
 
         return {name: variable.storage for name, variable in named_variables([self]).items()}
@@ -403,9 +403,9 @@ class Function(NativeFunction):
 
         return identify([self]).identities
 
-    def _find_cell(self, name: Any) -> VariableStorage:
+    def _find_storage(self, name: Any) -> VariableStorage:
         is_used = isinstance(name, SharedVariable) and name.storage in self._executor.variables
-        return name.storage if is_used else super()._find_cell(name)
+        return name.storage if is_used else super()._find_storage(name)
 
     @cached_property
     def _plans(self) -> dict[tuple[Feed, ...], Plan]:

@@ -173,21 +173,21 @@ class NativeFunction(partial[Any]):
         from .training.subject import Trainable
 
         outputs = Outputs(self.labels, partial(_arrange, self._keys, self._executor.single))
-        hooks = self._named_cells, self._find_cell, self._draw_seed, self._history_type, self._identities
+        hooks = self._named_storages, self._find_storage, self._draw_seed, self._history_type, self._identities
         return Trainable(self._executor, self._signature, outputs, self._team, *hooks, self._plan, self._fingerprint)
 
-    def _named_cells(self) -> dict[str, VariableStorage]:
+    def _named_storages(self) -> dict[str, VariableStorage]:
         """Its variables, under the names that weight files use."""
-        return {f"variable.{place}": cell for place, cell in enumerate(self._executor.variables, 1)}
+        return {f"variable.{place}": storage for place, storage in enumerate(self._executor.variables, 1)}
 
     def _identities(self) -> dict[str, WeightIdentity]:
         """What weight files record of its variables, by the same names."""
         return {}
 
-    def _find_cell(self, name: Any) -> VariableStorage:
-        if name not in (cells := self._named_cells()):
+    def _find_storage(self, name: Any) -> VariableStorage:
+        if name not in (storages := self._named_storages()):
             raise ValueError(f"{self._signature.title} has no scalar input or variable {name!r}")
-        return cells[name]
+        return storages[name]
 
     def _plan(self, feeds: Sequence[Feed]) -> Plan:
         """How to apply it to a whole data set, whose arrays feed its inputs in these ways."""
