@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from .dsl.splitting import Split
     from .jit.executor import JitDevice, JitExecutor
     from .runtime.training.dataset import Feed
-    from .runtime.training.validation import Plan
+    from .runtime.training.validation import ValidationPlan
 
 __all__ = ["Function", "In", "Out", "Param", "function", "to_device"]
 
@@ -408,17 +408,17 @@ class Function(NativeFunction):
         return name.storage if is_used else super()._find_storage(name)
 
     @cached_property
-    def _plans(self) -> dict[tuple[Feed, ...], Plan]:
+    def _plans(self) -> dict[tuple[Feed, ...], ValidationPlan]:
         return {}
 
-    def _plan(self, feeds: Sequence[Feed]) -> Plan:
+    def _plan(self, feeds: Sequence[Feed]) -> ValidationPlan:
         if tuple(feeds) not in self._plans:
-            from .runtime.training.validation import Pass, Plan
+            from .runtime.training.validation import Pass, ValidationPlan
 
             split, parts = split_function(self, feeds)
             pairs = zip(parts, split.passes, strict=True)
             passes = [Pass(part._executor, each.operands, each.rules) for part, each in pairs]
-            self._plans[tuple(feeds)] = Plan(split.method, passes, split.fixed_rows, split.addresses_rows)
+            self._plans[tuple(feeds)] = ValidationPlan(split.method, passes, split.fixed_rows, split.addresses_rows)
         return self._plans[tuple(feeds)]
 
     def _fingerprint(self) -> tuple[Fingerprint, Sequence[VariableStorage]]:

@@ -20,7 +20,7 @@ _KEPT_WHOLE = (ops.Convolution, ops.Identity, ops.LogSoftmax, ops.Pool, ops.Soft
 
 
 @dataclass(frozen=True)
-class Pass:
+class PassGraph:
     """`operands` are the places of its inputs among the function's arguments, followed by the earlier passes' totals.
 
     `rules` say how each output's values on the batches combine, and along which axis if they are joined.
@@ -43,7 +43,7 @@ class Split:
     """
 
     method: str
-    passes: Sequence[Pass] = ()
+    passes: Sequence[PassGraph] = ()
     fixed_rows: Sequence[int] = ()
     addresses_rows: bool = False
 
@@ -88,13 +88,15 @@ def _levels(results: Sequence[TensorVariable], totals: Mapping[TensorVariable, T
     return {node: depth - 1 for node, depth in depths.items() if node in totals}
 
 
-def _pass(outputs: Sequence[TensorVariable], known: Sequence[TensorVariable], rules: list[tuple[str, int]]) -> Pass:
+def _pass(
+    outputs: Sequence[TensorVariable], known: Sequence[TensorVariable], rules: list[tuple[str, int]]
+) -> PassGraph:
     read = set(toposort(outputs))
     operands = [place for place, node in enumerate(known) if node in read]
-    return Pass(Computation(tuple(known[place] for place in operands), tuple(outputs), ()), operands, rules)
+    return PassGraph(Computation(tuple(known[place] for place in operands), tuple(outputs), ()), operands, rules)
 
 
-class _Form(Enum):
+class _RowDependence(Enum):
     CONSTANT = auto()
     COUNT = auto()  # proportional to the number of rows
     SUM = auto()  # over rows
@@ -103,31 +105,34 @@ class _Form(Enum):
 
 def _are_means(roots: Sequence[TensorVariable], analysis: RowAnalysis) -> bool:
     """Whether each root is a plain mean over rows, as most losses are. Those need no program of their own."""
-    forms: dict[TensorVariable, _Form | None] = {}
+    forms: dict[TensorVariable, _RowDependence | None] = {}
     for node in toposort(roots):
         if analysis.roles[node] in (Kind.FIXED, Kind.COMMON):
-            forms[node] = _Form.CONSTANT
+            forms[node] = _RowDependence.CONSTANT
         elif node in analysis.sums:
-            forms[node] = _Form.COUNT if analysis.roles[node] is Kind.COUNT else _Form.SUM
+            forms[node] = _RowDependence.COUNT if analysis.roles[node] is Kind.COUNT else _RowDependence.SUM
         elif isinstance(node.op, ops.Extent) and node.known_value is not None:
-            forms[node] = _Form.CONSTANT
+            forms[node] = _RowDependence.CONSTANT
         else:
             forms[node] = _form(node, [forms[each] for each in node.inputs]) if is_float(node.dtype) else None
-    return all(forms[root] in (_Form.CONSTANT, _Form.MEAN) for root in roots)
+    return all(forms[root] in (_RowDependence.CONSTANT, _RowDependence.MEAN) for root in roots)
 
 
-def _form(node: TensorVariable, operands: list[_Form | None]) -> _Form | None:
-    if operands and set(operands) == {_Form.CONSTANT}:
-        return _Form.CONSTANT
+def _form(node: TensorVariable, operands: list[_RowDependence | None]) -> _RowDependence | None:
+    if operands and set(operands) == {_RowDependence.CONSTANT}:
+        return _RowDependence.CONSTANT
     match "cast" if isinstance(node.op, ops.Cast) else node.op.label, operands:
         case "cast" | "shuffle" | "sum" | "neg", [form]:
             return form
-        case ("mul" | "div", [form, _Form.CONSTANT]) | ("mul", [_Form.CONSTANT, form]):
+        case ("mul" | "div", [form, _RowDependence.CONSTANT]) | ("mul", [_RowDependence.CONSTANT, form]):
             return form
-        case "div", [_Form.SUM, _Form.COUNT]:
-            return _Form.MEAN
-        case "add" | "sub", [_Form.SUM, _Form.SUM]:
-            return _Form.SUM
-        case "add" | "sub", [_Form.MEAN | _Form.CONSTANT, _Form.MEAN | _Form.CONSTANT]:
-            return _Form.MEAN
+        case "div", [_RowDependence.SUM, _RowDependence.COUNT]:
+            return _RowDependence.MEAN
+        case "add" | "sub", [_RowDependence.SUM, _RowDependence.SUM]:
+            return _RowDependence.SUM
+        case "add" | "sub", [
+            _RowDependence.MEAN | _RowDependence.CONSTANT,
+            _RowDependence.MEAN | _RowDependence.CONSTANT,
+        ]:
+            return _RowDependence.MEAN
     return None

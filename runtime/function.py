@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from .training.schedules import Rule
     from .training.stream import Batches
     from .training.subject import Fingerprint, Trainable
-    from .training.validation import Plan
+    from .training.validation import ValidationPlan
 
 
 class NativeFunction(partial[Any]):
@@ -189,7 +189,7 @@ class NativeFunction(partial[Any]):
             raise ValueError(f"{self._signature.title} has no scalar input or variable {name!r}")
         return storages[name]
 
-    def _plan(self, feeds: Sequence[Feed]) -> Plan:
+    def _plan(self, feeds: Sequence[Feed]) -> ValidationPlan:
         """How to apply it to a whole data set, whose arrays feed its inputs in these ways."""
         raise NotImplementedError
 

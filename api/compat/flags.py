@@ -51,7 +51,7 @@ class Section:
         return ""
 
 
-class Config:
+class TheanoConfig:
     """Theano's settings. Any name can be assigned."""
 
     on_unused_input: str
@@ -80,7 +80,7 @@ class Config:
             settings.device = f"cuda:{gpu[1] or 0}" if gpu else name
 
 
-config = Config()
+config = TheanoConfig()
 
 
 def adopt_theano_defaults() -> None:

@@ -38,7 +38,7 @@ from .manifest import (
 if TYPE_CHECKING:
     from ..training.dataset import Feed
     from ..training.subject import Fingerprint
-    from ..training.validation import Plan
+    from ..training.validation import ValidationPlan
 
 WORD = (1 << 64) - 1
 GOLDEN = 0x9E3779B97F4A7C15
@@ -118,16 +118,16 @@ class PackageFunction(NativeFunction):
         own = {name: self._all_identities[name] for name in self._named_storages()}
         return {name: each._replace(by_position_alone=each.by_position) for name, each in own.items()}
 
-    def _plan(self, feeds: Sequence[Feed]) -> Plan:
+    def _plan(self, feeds: Sequence[Feed]) -> ValidationPlan:
         from ..training.dataset import Feed
-        from ..training.validation import Pass, Plan, usual_feeds
+        from ..training.validation import Pass, ValidationPlan, usual_feeds
 
         if list(feeds) != usual_feeds(self._signature.inputs):  # the passes were compiled for those
-            return Plan("mean" if Feed.ROW in feeds else "whole")
+            return ValidationPlan("mean" if Feed.ROW in feeds else "whole")
         split = self._entry["split"]
         pairs = zip(self._passes, split["passes"], strict=True)
         passes = [Pass(function._executor, each["operands"], each["rules"]) for function, each in pairs]
-        return Plan(split["method"], passes, split["fixed_rows"], split["addresses_rows"])
+        return ValidationPlan(split["method"], passes, split["fixed_rows"], split["addresses_rows"])
 
     def _fingerprint(self) -> tuple[Fingerprint, Sequence[VariableStorage]]:
         storages = list(self._storages.values())

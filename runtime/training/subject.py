@@ -14,7 +14,7 @@ from .team import ProcessGroup
 
 if TYPE_CHECKING:
     from .dataset import Feed
-    from .validation import Plan
+    from .validation import ValidationPlan
 
 
 class Fingerprint(TypedDict):
@@ -36,5 +36,5 @@ class Trainable(NamedTuple):
     draw_seed: Callable[[], int]
     history_type: type[History]
     identities: Callable[[], Mapping[str, WeightIdentity]]  # by the names of `cells`
-    plan: Callable[[Sequence[Feed]], Plan]  # for validation, given how each input is fed
+    plan: Callable[[Sequence[Feed]], ValidationPlan]  # for validation, given how each input is fed
     fingerprint: Callable[[], tuple[Fingerprint, Sequence[VariableStorage]]]

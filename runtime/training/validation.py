@@ -32,7 +32,7 @@ class Pass(NamedTuple):
     rules: Sequence[tuple[str, int]]  # how each output combines over batches, and the axis of a "join"
 
 
-class Plan(NamedTuple):
+class ValidationPlan(NamedTuple):
     """A function's split at its reductions over rows, with its passes compiled. See `Split` in the DSL."""
 
     method: str
@@ -55,7 +55,7 @@ class Validation:
         inputs = function.signature.inputs
         self._feeds = usual_feeds(inputs) if isinstance(data, Stream) else data.feeds
         if any(each.extents and feed is Feed.ROW for each, feed in zip(inputs, self._feeds, strict=True)):
-            self._plan = Plan("mean")  # a function of single samples has no value on several
+            self._plan = ValidationPlan("mean")  # a function of single samples has no value on several
         else:
             self._plan = function.plan(self._feeds)
         if isinstance(data, Stream) and self._plan.addresses_rows:
@@ -65,7 +65,7 @@ class Validation:
                 "or call the function in on_epoch"
             )
         if isinstance(data, Dataset) and any(rows % data.batch_size for rows in self._plan.fixed_rows):
-            self._plan = Plan("whole")
+            self._plan = ValidationPlan("whole")
 
     def check(self) -> None:
         """Make one call, so that data of the wrong shape is refused now and not after an epoch."""
@@ -83,7 +83,7 @@ class Validation:
                 if Feed.ROW in self._feeds:
                     raise
         self.function.executor.call(data.span(0, data.rows))
-        self._plan = Plan("whole")
+        self._plan = ValidationPlan("whole")
 
     def figures(self, number: int) -> list[float]:
         """The mean of each output's elements on the whole set, after the epoch with this number, from 0."""

@@ -23,7 +23,7 @@ LOW_HALF, END = (1 << 32) - 1, 1 << 32
 DONE = LINE_WORDS  # the pool's count of the tasks that workers have finished, on a cache line of its own
 
 
-class Share(IntEnum):
+class ShareRecord(IntEnum):
     """The fields of one thread's record."""
 
     TASKS = 0  # the end in the high half, the next in the low
@@ -80,16 +80,18 @@ def _distribute(code: FunctionBuilder, pool: Value, task: Value, frame: Value, c
         first, end = ((count * each + threads - 1) // threads for each in (thread, thread + 1))
         share = _share(pool, thread)
         with code.when(first < end):
-            share[Share.TASK], share[Share.FRAME] = task, frame
+            share[ShareRecord.TASK], share[ShareRecord.FRAME] = task, frame
             code.release(share, end * END + first)
     code.builder.fence("seq_cst")  # with the fence in `work`: either it sees its tasks, or we see it sleep
     with code.count(1, threads) as thread:
         share = _share(pool, thread)
-        with code.when((code.acquire(share + 8 * Share.ASLEEP) != 0) & _has_tasks(code.acquire(share)), likely=False):
-            code.call("pthread_mutex_lock", share + 8 * Share.MUTEX, result=INT32)
-            code.release(share + 8 * Share.ASLEEP, 0)
-            code.call("pthread_mutex_unlock", share + 8 * Share.MUTEX, result=INT32)
-            code.call("pthread_cond_signal", share + 8 * Share.CONDITION, result=INT32)
+        with code.when(
+            (code.acquire(share + 8 * ShareRecord.ASLEEP) != 0) & _has_tasks(code.acquire(share)), likely=False
+        ):
+            code.call("pthread_mutex_lock", share + 8 * ShareRecord.MUTEX, result=INT32)
+            code.release(share + 8 * ShareRecord.ASLEEP, 0)
+            code.call("pthread_mutex_unlock", share + 8 * ShareRecord.MUTEX, result=INT32)
+            code.call("pthread_cond_signal", share + 8 * ShareRecord.CONDITION, result=INT32)
 
 
 def _drain(module: ir.Module, target: Target) -> FunctionBuilder:
@@ -103,7 +105,7 @@ def _drain(module: ir.Module, target: Target) -> FunctionBuilder:
             with code.when(code.replace(share, tasks, tasks + (stealing != 0).select(-END, 1))):
                 # Read these after taking the task: until it is counted, the stage cannot end and change them.
                 number = (stealing != 0).select((tasks >> 32) - 1, tasks & LOW_HALF)
-                code.call(share[Share.TASK], share[Share.FRAME], number, thread)
+                code.call(share[ShareRecord.TASK], share[ShareRecord.FRAME], number, thread)
                 finished.set(finished.get() + 1)
         code.leave(finished.get())
     return code
@@ -113,7 +115,7 @@ def _work(module: ir.Module, target: Target, drain: FunctionBuilder) -> Function
     """`work(share)` is a worker thread's main loop, which never ends."""
     with FunctionBuilder(module, target, "work", 1) as code:
         (share,) = code.arguments
-        pool, thread = share[Share.POOL], share[Share.NUMBER]
+        pool, thread = share[ShareRecord.POOL], share[ShareRecord.NUMBER]
         threads = pool[PoolRecord.THREADS]
         with code.flushing_denormals(), code.loop():
             _await_tasks(code, share)
@@ -131,7 +133,7 @@ def _work(module: ir.Module, target: Target, drain: FunctionBuilder) -> Function
 
 def _await_tasks(code: FunctionBuilder, share: Value) -> None:
     """Spin, then sleep. A worker that wakes to find its tasks stolen spins again, ready for the next stage."""
-    mutex, asleep = share + 8 * Share.MUTEX, share + 8 * Share.ASLEEP
+    mutex, asleep = share + 8 * ShareRecord.MUTEX, share + 8 * ShareRecord.ASLEEP
     deadline = StackVariable(code, 0)
     with code.loop() as stop_if:
         with code.count(0, SPINS):
@@ -146,7 +148,7 @@ def _await_tasks(code: FunctionBuilder, share: Value) -> None:
             code.builder.fence("seq_cst")
             with code.loop() as wake_if:
                 wake_if(_has_tasks(code.acquire(share)) | (code.acquire(asleep) == 0))
-                code.call("pthread_cond_wait", share + 8 * Share.CONDITION, mutex, result=INT32)
+                code.call("pthread_cond_wait", share + 8 * ShareRecord.CONDITION, mutex, result=INT32)
             code.release(asleep, 0)
             code.call("pthread_mutex_unlock", mutex, result=INT32)
             deadline.set(0)
@@ -158,8 +160,8 @@ def _start(module: ir.Module, target: Target, work: FunctionBuilder) -> Function
         pool[PoolRecord.STARTED] = 1
         with code.count(1, pool[PoolRecord.THREADS]) as thread:
             share = _share(pool, thread)
-            share[Share.POOL], share[Share.NUMBER] = pool, thread
-            code.call("pthread_mutex_init", share + 8 * Share.MUTEX, 0, result=INT32)
-            code.call("pthread_cond_init", share + 8 * Share.CONDITION, 0, result=INT32)
-            code.call("pthread_create", share + 8 * Share.HANDLE, 0, code.address_of(work), share, result=INT32)
+            share[ShareRecord.POOL], share[ShareRecord.NUMBER] = pool, thread
+            code.call("pthread_mutex_init", share + 8 * ShareRecord.MUTEX, 0, result=INT32)
+            code.call("pthread_cond_init", share + 8 * ShareRecord.CONDITION, 0, result=INT32)
+            code.call("pthread_create", share + 8 * ShareRecord.HANDLE, 0, code.address_of(work), share, result=INT32)
     return code
