@@ -48,7 +48,13 @@ class Symbol(Atom):
     """An integer that is fixed for a call. Schedules are made for its `size_hint`, and its `role` if it is a size."""
 
     def __init__(
-        self, name: str, low: int = -UNBOUNDED, high: int = UNBOUNDED, size_hint: int = 1, role: AxisRole | None = None
+        self,
+        name: str,
+        low: int = -UNBOUNDED,
+        high: int = UNBOUNDED,
+        size_hint: int = 1,
+        *,
+        role: AxisRole | None = None,
     ) -> None:
         super().__init__(low, high)
         self.name, self.size_hint, self.role = name, size_hint, role

@@ -35,7 +35,8 @@ def _contract(a: TensorVariable, left: Labels, b: TensorVariable, right: Labels,
     if a.dtype == "bool":
         return _contract(cast(a, "int64"), left, b, right, out) > 0
     numbers = {label: number for number, label in enumerate(dict.fromkeys([*left, *right]))}
-    return Contract(*(tuple(numbers[label] for label in labels) for labels in (left, right, out)))(a, b)
+    first, second, result = (tuple(numbers[label] for label in labels) for labels in (left, right, out))
+    return Contract(first, second, result)(a, b)
 
 
 def _paired(a: Operand, b: Operand, axes: Any, batched: bool) -> TensorVariable:

@@ -83,9 +83,10 @@ def test_a_sum_over_the_steps_of_a_scan_stays_wide(both_vary):
         peak = T.maximum(state, x)
         return peak, total + matmul(peak, x if both_vary else T.constant(w), "float64")
 
-    (_, totals), _ = forno.scan(step, [xs], [T.zeros((4, 4), "float32"), T.zeros((4, 4), "float64")])
+    (peaks, totals), _ = forno.scan(step, [xs], [T.zeros((4, 4), "float32"), T.zeros((4, 4), "float64")])
     expected = np.maximum.accumulate(a).astype("float64") @ (a if both_vary else w).astype("float64")
-    assert_same(forno.function([xs], totals[-1])(a), expected.sum(0))
+    # The sum moves out of a loop that stores its steps anyway.
+    assert_same(forno.function([xs], [peaks, totals[-1]])(a)[1], expected.sum(0))
 
 
 @pytest.mark.parametrize(("dtype", "accumulator"), PAIRS)

@@ -40,7 +40,7 @@ def in_parts(loop_program: LoopProgram, costs: CostModel) -> LoopProgram:
         loop = own or _shared_loop(nest, costs)
         if loop and loop in nest.inner_loops:
             # Like a sample, each task's part lies in one piece of memory.
-            count = Symbol(f"parts{len(nests)}", 0, MOST_PARTS, costs.threads, AxisRole.BATCH)
+            count = Symbol(f"parts{len(nests)}", 0, MOST_PARTS, costs.threads, role=AxisRole.BATCH)
             nests += _cut(nest, SplitReduction(loop, count, of_samples=not own))
         else:
             nests.append(nest)
