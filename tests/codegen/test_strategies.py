@@ -9,46 +9,43 @@ import forno
 import forno.tensor as T
 from forno import layers
 from forno.codegen.cpu import code
+from forno.codegen.cpu.schedule.schedules import Tiling, Transposition
 from forno.codegen.target import host_families
 from forno.runtime.cpu.pool import thread_count
 from tests.random_graphs import argument, compare, variable
+from tests.support.plans import cpu, descent, extents, nests_of, ops_of, plan_for, schedules_of, written
 
 pytestmark = pytest.mark.cpu
 
 FAMILIES = host_families()
 
 
-@pytest.fixture
-def planned(capsys):
-    """`compare`, returning what `explain` said."""
-
-    def run(*arguments, **options):
-        compare(*arguments, show=True, **options)
-        return capsys.readouterr().out
-
-    return run
+def planned(outputs, updates=(), calls=({"n": 5},), threads=1, family="", **options):
+    """`compare`, returning the plan of its last call."""
+    compare(outputs, updates, calls, threads, family, **options)
+    return plan_for(outputs, updates, backend=cpu(threads, family), **calls[-1])
 
 
-def descent(loss, params):
-    return {param: param - 0.01 * g for param, g in zip(params, forno.grad(loss, params), strict=True)}
+def split_reductions(plan):
+    return [nest for nest in nests_of(plan) if nest.parts]
 
 
-def test_a_layer_and_its_update_fuse_into_products(planned):
+def test_a_layer_and_its_update_fuse_into_products():
     x, w, b = argument("float32", ("n", 90)), variable("float32", (90, 70), 1), variable("float32", (70,), 2)
     loss = T.tanh(x @ w + b).sum()
-    text = planned([loss], descent(loss, [w]))
-    assert "dot, add, tanh" in text
-    assert "dot, mul, sub; over 90 x 70" in text
+    plan = planned([loss], descent(loss, [w]))
+    forward, update = (nest for nest in nests_of(plan) if nest.is_matmul)
+    assert ops_of(forward).keys() >= {"dot", "add", "tanh"}
+    assert (ops_of(update), extents(update.loops)) == ({"dot": 1, "mul": 1, "sub": 1}, [90, 70])
 
 
 @pytest.mark.parametrize("threads", [1, 3])
-def test_a_large_batch_is_summed_in_parts(planned, threads):
+def test_a_large_batch_is_summed_in_parts(threads):
     x, w, b = argument("float32", ("n", 13)), variable("float32", (13, 7), 1), variable("float32", (7,), 2)
     scores = T.tanh(x @ w + b)
     loss = T.sqr(scores).mean()
-    text = planned([loss, scores.max(0)], descent(loss, [w, b]), [{"n": 97}, {"n": 2003}], threads)
-    assert "part of a sum" in text
-    assert "part of a max" in text
+    plan = planned([loss, scores.max(0)], descent(loss, [w, b]), [{"n": 97}, {"n": 2003}], threads)
+    assert {total.kind for nest in split_reductions(plan) for total in nest.reductions} == {"dot", "sum", "max"}
 
 
 def test_a_long_float32_sum_keeps_its_digits():
@@ -58,54 +55,53 @@ def test_a_long_float32_sum_keeps_its_digits():
 
 
 @pytest.mark.parametrize(
-    ("cpu", "options", "window"),
+    ("family", "options", "window"),
     [
         (FAMILIES[0], {}, (2, 2)),
         (FAMILIES[0], {"border_mode": "half", "filter_flip": False, "subsample": (2, 1)}, (2, 3)),
         (FAMILIES[-1], {"border_mode": (1, 2), "filter_dilation": (1, 2)}, (3, 2)),
     ],
 )
-def test_a_convolution_skips_the_zeros_of_a_pool(planned, cpu, options, window):
+def test_a_convolution_skips_the_zeros_of_a_pool(family, options, window):
     x, w = argument("float32", ("n", 17, 10, 9)), variable("float32", (5, 17, 3, 3), 1)
     pooled = T.nnet.pool_2d(T.nnet.relu(T.nnet.conv2d(x, w, **options)), window, ignore_border=True)
     loss = T.sqr(pooled).sum()
-    text = planned([forno.grad(loss, x)], descent(loss, [w]), [{"n": 3}], 2, cpu)
-    assert text.count("tiles of") == 1, "only the forward pass is a dense product"
+    plan = planned([forno.grad(loss, x)], descent(loss, [w]), [{"n": 3}], 2, family)
+    assert len(schedules_of(plan, Tiling)) == 1, "only the forward pass is a dense product"
 
 
 @pytest.mark.parametrize("stride", [1, 2])
 def test_windows_leave_out_their_padding(stride):
     x, w = argument("float32", ("n", 8, 4, 5)), variable("float32", (32, 8, 5, 3), 1)
     loss = T.sqr(T.nnet.conv2d(x, w, border_mode="full", subsample=(stride, 1))).sum()
-    compare([loss, forno.grad(loss, x)], descent(loss, [w]), [{"n": 3}], 2)
-    function = forno.function([x], loss)
-    function(np.zeros((3, 8, 4, 5), "float32"))
-    assert "in range(maximum(0, " in function.source
+    plan = planned([loss, forno.grad(loss, x)], descent(loss, [w]), [{"n": 3}], 2)
+    assert any(tiling.clips for tiling in schedules_of(plan, Tiling))
 
 
-def test_a_normalised_image_is_computed_again_for_the_backward_pass(planned):
+def test_a_normalised_image_is_computed_again_for_the_backward_pass():
     forno.seed(0)
     x = argument("float32", ("n", 2, 18, 18))
     net = layers.InputLayer((None, 2, 18, 18), x)
     for groups in (1, 16):
         net = layers.batch_norm(layers.Conv2DLayer(net, 16, 3, pad="same", num_groups=groups, nonlinearity=T.nnet.relu))
     loss = T.sqr(layers.get_output(net)).mean()
-    text = planned([loss], descent(loss, layers.get_all_params(net, trainable=True)), [{"n": 3}], 2)
-    assert text.count("sub, mul, add, relu; over n0 x 16 x 18 x 18") == 2
+    plan = planned([loss], descent(loss, layers.get_all_params(net, trainable=True)), [{"n": 3}], 2)
+    assert [ops_of(nest) for nest in nests_of(plan)].count({"sub": 1, "mul": 1, "add": 1, "relu": 1}) == 2
 
 
-def test_an_update_of_some_rows_touches_no_others(planned):
+def test_an_update_of_some_rows_touches_no_others():
     table, rows = variable("float32", (1000, 5)), argument("uint8", ("n",))
-    text = planned([table.sum()], {table: T.inc_subtensor(table[rows], table[rows] * -0.5)}, [{"n": 30}])
-    assert "over 1000 x 5" not in text
+    plan = planned([table.sum()], {table: T.inc_subtensor(table[rows], table[rows] * -0.5)}, [{"n": 30}])
+    assert [nest.updates_in_place for nest in nests_of(plan) if nest.commits] == [True]
+    assert not any(extents(nest.loops) == [1000, 5] for nest in nests_of(plan))
 
 
-def test_threads_take_their_samples_through_all_steps(planned):
+def test_threads_take_their_samples_through_all_steps():
     xs, w = argument("float32", ("n", 6, 40)), variable("float32", (40, 40), 1)
     steps = xs.dimshuffle(1, 0, 2)
     states, _ = forno.scan(lambda x, h: T.tanh(x + h @ w * 0.1), [steps], [T.zeros_like(steps[0])])
-    text = planned([states], descent(states.sum(), [w]), [{"n": 21}], 3)
-    assert text.count("each task runs a loop of") == 2
+    plan = planned([states], descent(states.sum(), [w]), [{"n": 21}], 3)
+    assert sum(stage.has_inner_loops for stage in plan.stages) == 2
 
 
 def test_names_stay_text_in_the_source():
@@ -125,44 +121,46 @@ def test_zeros_surround_a_part_of_any_size(rows):
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "int64", "float32"])
-def test_a_transposed_operand_is_copied_in_squares(planned, dtype):
+def test_a_transposed_operand_is_copied_in_squares(dtype):
     x, y = argument(dtype, (37, 50)), argument(dtype, (50, 37), 1)
-    assert "transposed in squares" in planned([T.maximum(x, y.T)])
+    assert schedules_of(planned([T.maximum(x, y.T)]), Transposition)
 
 
 @pytest.mark.parametrize("threads", [1, 3])
-def test_a_large_table_meets_its_gradient_block_by_block(planned, threads):
+def test_a_large_table_meets_its_gradient_block_by_block(threads):
     table, speed = variable("float32", (9000, 70)), variable("float32", (9000, 70), 1)
     rows = T.cast(argument("uint8", ("n",)), "int64") * 999
     speedier = 0.9 * speed + forno.grad(T.sqr(table[rows]).sum(), table)
-    text = planned([], {speed: speedier, table: table - speedier}, [{"n": 200}], threads)
-    assert "threads share a loop of 9000, in blocks" in text
+    plan = planned([], {speed: speedier, table: table - speedier}, [{"n": 200}], threads)
+    assert any(stage.extent == 9000 and stage.block for stage in plan.stages)
 
 
-def test_images_and_dense_layers_share_a_stage_with_blocks_of_their_own(planned):
+def test_images_and_dense_layers_share_a_stage_with_blocks_of_their_own():
     x, filters = argument("float32", ("n", 1, 20, 20)), variable("float32", (16, 1, 5, 5), 1)
     weights = variable("float32", (256, 70), 2)
     features = T.nnet.pool_2d(T.nnet.conv2d(x, filters), (4, 4), ignore_border=True, mode="sum")
     loss = T.tanh(features.flatten(2) @ weights * 0.01).sum()
-    text = planned([loss], descent(loss, [filters, weights]), [{"n": 541}], 2)
-    assert text.count(", then ") == 2
+    plan = planned([loss], descent(loss, [filters, weights]), [{"n": 541}], 2)
+    [stage] = (stage for stage in plan.stages if len(stage.runs) > 1)
+    assert [run.needs_rows for run in stage.runs] == [False, True, False]
 
 
-@pytest.mark.parametrize("cpu", FAMILIES)
-def test_a_deep_product_goes_in_blocks(cpu):
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_deep_product_goes_in_blocks(family):
     x, y = argument("float32", ("n", 150)), argument("float32", ("n", 130), 1)
-    compare([x.T @ y], calls=[{"n": 65}, {"n": 2500}], threads=2, cpu=cpu)
+    compare([x.T @ y], calls=[{"n": 65}, {"n": 2500}], threads=2, cpu=family)
 
 
-def test_short_rows_run_as_one(planned):
+def test_short_rows_run_as_one():
     x, y = argument("float32", ("n", 5, 3)), argument("float32", ("n", 5, 3), 1)
-    assert "over n0 * 15" in planned([T.exp(x) * y], calls=[{"n": 301}], threads=2)
+    [nest] = nests_of(planned([T.exp(x) * y], calls=[{"n": 301}], threads=2))
+    assert extents(nest.loops) == [written(nest)[0].shape[0] * 15]
 
 
-@pytest.mark.parametrize("cpu", FAMILIES)
-def test_elements_a_few_apart_come_in_one_load(cpu):
+@pytest.mark.parametrize("family", FAMILIES)
+def test_elements_a_few_apart_come_in_one_load(family):
     vectors = [argument(dtype, ("n",), seed) for seed, dtype in enumerate(["float32", "float32", "float64", "bool"])]
-    compare([x[::step] for x in vectors for step in (2, -1, 3, -4)], calls=[{"n": 301}, {"n": 384}], cpu=cpu)
+    compare([x[::step] for x in vectors for step in (2, -1, 3, -4)], calls=[{"n": 301}, {"n": 384}], cpu=family)
 
 
 def test_one_program_serves_every_number_of_steps():
@@ -200,8 +198,9 @@ def test_an_empty_tensor_flattens():
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int32"])
-def test_a_square_is_one_product(planned, dtype):
-    assert "      mul; over" in planned([argument(dtype, ("n",)) ** 2])
+def test_a_square_is_one_product(dtype):
+    [nest] = nests_of(planned([argument(dtype, ("n",)) ** 2]))
+    assert ops_of(nest) == {"mul": 1}
 
 
 def test_a_long_sequence_takes_memory_for_its_own_rows_only():
@@ -216,12 +215,12 @@ def test_a_long_sequence_takes_memory_for_its_own_rows_only():
     assert data.nbytes < peak < (6 + 2 * thread_count()) * data.nbytes
 
 
-def test_the_code_round_a_very_large_program_is_right_without_optimisation(planned, monkeypatch, tmp_path):
+def test_the_code_round_a_very_large_program_is_right_without_optimisation(monkeypatch, tmp_path):
     monkeypatch.setattr(code, "LONGEST_OPTIMISED_GLUE", 0)
     monkeypatch.setenv("FORNO_CACHE_DIR", str(tmp_path))
     x, w = argument("float32", ("n", 23)), variable("float32", (23, 19), 1)
     loss = T.tanh(x @ w).max(1).sum()
-    assert "threads share" in planned([loss], descent(loss, [w]), [{"n": 301}], 2)
+    assert any(stage.extent for stage in planned([loss], descent(loss, [w]), [{"n": 301}], 2).stages)
 
 
 def test_updates_that_read_one_another_in_a_ring_see_the_old_values():
@@ -241,23 +240,23 @@ def test_many_small_steps_into_one_row_of_a_variable_all_count(shape):
 
 @pytest.mark.parametrize("rows", [1, 9])
 @pytest.mark.parametrize("threads", [2, 3])
-def test_threads_keep_to_the_weights_that_they_update(planned, rows, threads):
+def test_threads_keep_to_the_weights_that_they_update(rows, threads):
     x, sizes = argument("float32", ("n", 300)), [(300, 20), (20, 250), (250, 270), (270, 90)]
     weights, hidden = [variable("float32", shape, seed) for seed, shape in enumerate(sizes)], x
     for each in weights:
         hidden = T.tanh(hidden @ each * 0.1)
     loss = T.sqr(hidden).sum()
-    text = planned([loss], descent(loss, weights), [{"n": rows}], threads, fence=True)
-    stages = [stage for stage in text.split("stage ") if "variable" in stage]
-    assert {stage.split("\n")[0].split()[-1] for stage in stages} == {"300", "250", "270"}
-    assert text.count("part of a sum <-") == 4  # forwards through the first and last, and backwards through the others
+    plan = planned([loss], descent(loss, weights), [{"n": rows}], threads, fence=True)
+    stages = (x for x in plan.stages if any(each.kind == "variable" for nest in x.nests for each in nest.buffers))
+    assert {stage.extent for stage in stages} == {300, 250, 270}
+    assert len(split_reductions(plan)) == 4  # forwards through the first and last, and backwards through the others
 
 
-@pytest.mark.parametrize("cpu", FAMILIES)
-def test_an_operand_that_is_the_same_in_all_of_a_vector_s_lanes(cpu):
+@pytest.mark.parametrize("family", FAMILIES)
+def test_an_operand_that_is_the_same_in_all_of_a_vector_s_lanes(family):
     x, w, tall = argument("float32", ("n", 9)), argument("float32", (9, 3), 1), argument("float32", (4, 8), 2)
     outputs = [x @ T.repeat(w, 16, 1), T.repeat(tall, 16, 0) * 2, T.repeat(tall, 16, 0).T + 1, T.cumsum(x[:, :8], 0)]
-    compare(outputs, calls=[{"n": 561}], cpu=cpu, fence=True)
+    compare(outputs, calls=[{"n": 561}], cpu=family, fence=True)
 
 
 def test_a_large_result_that_a_product_must_scatter():

@@ -116,7 +116,6 @@ def compare(
     cpu="",
     reader=None,
     package=False,
-    show=False,
     fence=False,
 ):
     """Call one function with each of the sizes in `calls`, and check its results, its variables and its arguments.
@@ -143,8 +142,6 @@ def compare(
             for subject in subjects:
                 arrays = [value_of(x, sizes) for x in inputs]
                 with subject.resized(sizes):
-                    if show:
-                        print(subject.call.explain(*arrays))
                     _check_call(subject, arrays, f"in the call {sizes}")
 
 

@@ -4,7 +4,9 @@ from dataclasses import replace
 
 import pytest
 
+from forno.codegen.compiler import Compiler
 from forno.codegen.graph import simplify
+from forno.codegen.ir.index import varies
 from forno.codegen.ir.terms import InRange, Known
 from forno.dsl.primitives import Cast, Elementwise, Identity
 from tests.random_graphs import T, argument, compare, nnet, variable
@@ -74,12 +76,13 @@ def test_an_index_is_checked_where_its_value_cannot_matter():
         compare([output], calls=[{"n": 4}, {"n": 4, "bad": 1}, {"n": 1, "bad": 1}])
 
 
-def test_an_earlier_call_of_another_width_changes_the_code(capsys):
-    output = argument("float32", ("n", 17)) @ variable("float32", (17, 3))
-    compare([output], calls=[{"n": 5, 17: 18}, {"n": 5}], show=True)
-    first, second = (line for line in capsys.readouterr().out.splitlines() if "reducing" in line)
-    assert "reducing 18" in first
-    assert "reducing n" in second
+def test_an_earlier_call_of_another_width_changes_the_code(monkeypatch):
+    graphs, specialised = [], Compiler.graph
+    monkeypatch.setattr(Compiler, "graph", lambda *call: graphs.append(specialised(*call)) or graphs[-1])
+    compare([argument("float32", ("n", 17)) @ variable("float32", (17, 3))], calls=[{"n": 5, 17: 18}, {"n": 5}])
+    first, second = (graph.arguments[0].shape[1] for graph in graphs)
+    assert first == 18
+    assert varies(second)
 
 
 @pytest.mark.cpu

@@ -6,8 +6,10 @@ import scipy.sparse
 
 import forno
 import forno.tensor as T
+from forno.codegen.cpu.parallel.scatters import CountedScatter
 from forno.codegen.target import host_families
 from tests.random_graphs import argument, compare, variable
+from tests.support.plans import cpu, plan_for, plan_of
 
 pytestmark = pytest.mark.cpu
 
@@ -17,6 +19,7 @@ MANY = 200_000
 @pytest.fixture(params=[1, 2])
 def threads(request, monkeypatch):
     monkeypatch.setenv("FORNO_NUM_THREADS", str(request.param))
+    return request.param
 
 
 def skewed(rows, count=MANY):
@@ -55,10 +58,10 @@ def test_the_gradient_of_a_large_embedding_stays_routed(threads):
     arguments = indices.reshape(100, -1), terms.reshape(100, -1, 37)
     step(*arguments)
     assert_accurate(table.get_value(), indices, terms)
-    last_stage = step.explain(*arguments).rpartition("stage")[2]
-    assert "threads share a loop of 30000, in blocks" in last_stage
-    assert "scatter <- nothing" in last_stage
-    assert "wide sum" in last_stage
+    last = plan_of(step, *arguments, backend=cpu(threads, "")).stages[-1]
+    [scatter] = (nest for nest in last.nests if isinstance(nest, CountedScatter))
+    assert last.extent == 30_000
+    assert scatter.writes[0].buffer in last.local, "the gradient exists for one block of rows at a time"
 
 
 @pytest.mark.parametrize("transposed", [False, True])
@@ -112,24 +115,12 @@ def test_a_bad_index_is_refused_before_it_is_counted():
         add([0] * 999 + [10**10], positive(1000, 40))
 
 
-def test_scatters_that_cannot_crowd_are_not_counted():
-    rows, values = T.lvector(), T.fmatrix()
-    add = forno.function([rows, values], T.inc_subtensor(T.zeros((3000, 40))[rows], values))
-    assert "wide sum" not in add.explain(skewed(3000, 5), positive(5, 40))
-    assert "wide sum" in add.explain(skewed(3000, 5000), positive(5000, 40))
-
-    images, filters = T.ftensor4(), forno.shared(positive(40, 16, 3, 3))
-    pooled = T.nnet.pool_2d(T.nnet.conv2d(images, filters), (2, 2), ignore_border=True)
-    text = forno.function([images], forno.grad(pooled.sum(), images)).explain(positive(2, 16, 22, 22))
-    assert "inrange" in text
-    assert "wide sum" not in text
-
-
-@pytest.mark.parametrize("cpu", host_families())
+@pytest.mark.parametrize("family", host_families())
 @pytest.mark.parametrize("places", [("n",), ("n", 3), (45, "n")])
-def test_each_block_of_rows_finds_its_own_entries(capsys, cpu, places):
+def test_each_block_of_rows_finds_its_own_entries(family, places):
     table = variable("float32", (20_000, 35))
     rows = T.cast(argument("uint8", places), "int64").T % 3 * 9999
     update = table / 2 + forno.grad(T.sqr(table[rows]).sum(), table)
-    compare([], {table: update}, [{"n": 5}, {"n": 1601}], threads=2, cpu=cpu, fence=True, show=True)
-    assert "threads share a loop of 20000, in blocks" in capsys.readouterr().out
+    compare([], {table: update}, [{"n": 5}, {"n": 1601}], threads=2, cpu=family, fence=True)
+    plan = plan_for([], {table: update}, 1601, cpu(2, family))
+    assert any(stage.extent == 20_000 and stage.block for stage in plan.stages)

@@ -7,11 +7,16 @@ import pytest
 
 import forno
 import forno.tensor as T
+from forno.codegen.cuda.backend import CudaBackend
 from forno.codegen.cuda.ptx import ARCHITECTURES, ptx
+from forno.codegen.cuda.schedule.sorting import Merging, lengths
+from forno.codegen.cuda.schedule.threads import ThreadMapping
+from forno.codegen.cuda.schedule.tiling import BlockTiling
 from forno.dsl.evaluate import evaluate
 from forno.dsl.primitives import SCALAR_OPS, Elementwise
 from forno.tensor import nnet
 from tests.support.cuda.assembler import cubin
+from tests.support.plans import GPU, extents, ops_of, plan_of, schedules_of
 
 GPU_NAN = np.uint32(2**31 - 1).view("float32")
 
@@ -37,41 +42,77 @@ def every_function(x):
     return [Elementwise(op.name)(*[x, x[::-1]][: op.arity]) for op in ops]
 
 
-# An expression, its arguments, and what its explanation must show.
+def nests(plan):
+    return [phase.nest for group in plan.groups for phase in group.phases]
+
+
+def tiles(plan):
+    return schedules_of(plan, BlockTiling)
+
+
+def split_k(plan):
+    return any(tiling.parts > 1 for tiling in tiles(plan))
+
+
+def teams(plan):
+    return [mapping for mapping in schedules_of(plan, ThreadMapping) if mapping.team > 1]
+
+
+def split_teams(plan):
+    return any(mapping.parts > 1 for mapping in teams(plan))
+
+
+def serial(plan):
+    return any(mapping.serial for mapping in schedules_of(plan, ThreadMapping)) and not schedules_of(plan, Merging)
+
+
+def sorted_sums(plan):
+    return schedules_of(plan, Merging) and any(lengths(nest.inner_loops) for nest in nests(plan))
+
+
+def sorted_stores(plan):
+    return schedules_of(plan, Merging) and any(lengths(nest.loops) for nest in nests(plan))
+
+
+def gathers(plan):
+    """Each input element takes its share from the 2 x 2 windows that may hold it, so nothing is sorted."""
+    return any(extents(nest.loops)[1:] == [3, 4, 2, 4, 2] for nest in nests(plan)) and not schedules_of(plan, Merging)
+
+
+def two_whole_scans(plan):
+    return sum(bool(group.repeat) for group in plan.groups) == 2
+
+
+def arctan2(plan):
+    return any("arctan2" in ops_of(nest) for nest in nests(plan))
+
+
+# An expression, its arguments, and what its plan must have.
 CASES = {
-    "product": (lambda a, b, c: T.tanh(a @ b / 9 + c), [normal(70, 84), normal(84, 132), normal(132)], "tiles"),
-    "odd product": (lambda a, b: (a.T @ b.T).T, [normal(67, 131), normal(151, 67)], "tiles"),
-    "float64 product": (T.dot, [normal(66, 70, dtype="float64"), normal(70, 126, dtype="float64")], "tiles"),
-    "batched product": (T.batched_dot, [normal(3, 50, 34), normal(3, 34, 66)], "tiles"),
-    "deep product": (lambda a, b: a @ b, [normal(1, 40, 4100), normal(4100, 30)], r"tiles.*parts"),
-    "convolution": (convolution, [normal(2, 8, 14, 14), normal(16, 8, 3, 3) / 8], r"(?s)tiles"),
-    "long sum": (lambda x: [x.sum(), x.max()], [normal(1, 70_000)], "teams.*parts"),
-    "sums across and along": (lambda x: [x.sum(0), x.min(1), (x > 2).any(0)], [normal(150, 45)], "teams"),
-    "narrow integers": (lambda x: [x.max(1), x.sum()], [rng.integers(-99, 99, (3, 200)).astype("int8")], "teams"),
-    "few scattered": (lambda x, rows: T.inc_subtensor(x[rows], 2), [normal(9, 5), rng.integers(-9, 9, 20)], "each"),
+    "product": (lambda a, b, c: T.tanh(a @ b / 9 + c), [normal(70, 84), normal(84, 132), normal(132)], tiles),
+    "odd product": (lambda a, b: (a.T @ b.T).T, [normal(67, 131), normal(151, 67)], tiles),
+    "float64 product": (T.dot, [normal(66, 70, dtype="float64"), normal(70, 126, dtype="float64")], tiles),
+    "batched product": (T.batched_dot, [normal(3, 50, 34), normal(3, 34, 66)], tiles),
+    "deep product": (lambda a, b: a @ b, [normal(1, 40, 4100), normal(4100, 30)], split_k),
+    "convolution": (convolution, [normal(2, 8, 14, 14), normal(16, 8, 3, 3) / 8], tiles),
+    "long sum": (lambda x: [x.sum(), x.max()], [normal(1, 70_000)], split_teams),
+    "sums across and along": (lambda x: [x.sum(0), x.min(1), (x > 2).any(0)], [normal(150, 45)], teams),
+    "narrow integers": (lambda x: [x.max(1), x.sum()], [rng.integers(-99, 99, (3, 200)).astype("int8")], teams),
+    "few scattered": (lambda x, rows: T.inc_subtensor(x[rows], 2), [normal(9, 5), rng.integers(-9, 9, 20)], serial),
     "scattered sums": (
         lambda table, rows, values: T.inc_subtensor(table[rows], values),
         [normal(9, 5), rng.integers(-9, 9, 70), normal(70, 5)],
-        r"(?s)sorts.*reducing a run",
+        sorted_sums,
     ),
     "scattered stores": (
         lambda table, rows, values: T.set_subtensor(table[rows], values),
         [normal(9, 5), rng.integers(-9, 9, 40), normal(40, 5)],
-        r"(?s)sorts.*x a run",
+        sorted_stores,
     ),
-    "recurrence": (
-        recurrence,
-        [normal(5, 3, 8), normal(8, 8) / 3],
-        r"(?s)(blocks of 512 threads, which make all.*){2}",
-    ),
-    # Each input element gathers from the 2 x 2 windows that may hold it, so nothing is scattered.
-    "overlapping windows": (
-        lambda x: forno.grad(nnet.pool(x, (3, 3), (2, 2)).sum(), x),
-        [normal(2, 3, 7, 7)],
-        r"(?s)^(?!.*sorts).*3 x 4 x 2 x 4 x 2",
-    ),
-    "functions": (every_function, [np.array([0.3, -0.7, 1.5, GPU_NAN, 4, 2e6, 0], "float32")], "arctan2"),
-    "float64 functions": (every_function, [np.array([0.3, -0.7, 1.5, 4, 2e6, 0])], "arctan2"),
+    "recurrence": (recurrence, [normal(5, 3, 8), normal(8, 8) / 3], two_whole_scans),
+    "overlapping windows": (lambda x: forno.grad(nnet.pool(x, (3, 3), (2, 2)).sum(), x), [normal(2, 3, 7, 7)], gathers),
+    "functions": (every_function, [np.array([0.3, -0.7, 1.5, GPU_NAN, 4, 2e6, 0], "float32")], arctan2),
+    "float64 functions": (every_function, [np.array([0.3, -0.7, 1.5, 4, 2e6, 0])], arctan2),
 }
 
 
@@ -86,7 +127,7 @@ def built(name, device):
 @pytest.mark.parametrize("name", CASES)
 def test_a_schedule_gives_the_reference_result(name, device):
     function, outputs, values = built(name, device)
-    assert re.search(CASES[name][2], function.explain(*values.values()))
+    assert CASES[name][2](plan_of(function, *values.values(), backend=GPU))
     for got, wanted in zip(function(*values.values()), evaluate(outputs, values), strict=True):
         tolerance = {"float32": 3e-6, "float64": 1e-13}.get(wanted.dtype.name, 0)
         scale = np.sqrt(np.mean(np.square(wanted, dtype="float64"))) if "functions" not in name else 1
@@ -114,7 +155,7 @@ def test_tensor_cores_keep_the_precision_asked_for_and_special_values(device, mo
     product, left, right = forno.function([a, b], a @ b, device=device), abs(normal(64, 512)), abs(normal(512, 64))
     left[0, 0], left[1, 1], left[2, :2], left[3, 2] = np.inf, GPU_NAN, (np.inf, GPU_NAN), np.finfo("float32").max
     right[:2], right[2] = 1, 0.5
-    assert "tiles" in product.explain(left, right)
+    assert tiles(plan_of(product, left, right, backend=CudaBackend(precision)))
     got, wanted = product(left, right), left.astype("float64") @ right
     np.testing.assert_array_equal(got[:3], wanted[:3])
     np.testing.assert_allclose(got[3], wanted[3], 3 * most)

@@ -12,6 +12,7 @@ from forno.codegen.cuda.emit import matmul
 from forno.codegen.cuda.ptx import ptx
 from forno.codegen.cuda.schedule import threads, tiling
 from tests.support.cuda.assembler import cubin
+from tests.support.plans import GPU, plan_of, schedules_of
 
 rng = np.random.default_rng(0)
 
@@ -39,10 +40,11 @@ def test_a_thread_keeps_the_digits_of_a_long_product(unshared):
 def test_tiles_keep_the_digits_of_a_long_product_after_a_call_of_another_width(unshared):
     a, b = T.fmatrices("a", "b")
     product = forno.function([a, b], a.T @ b, device="cuda-emulator")
-    for shape in (40, 8), (100_000, 16):
-        x = np.full(shape, 0.1, "float32") * rng.integers(1, 9, shape[1]).astype("float32")
+    shapes = (40, 8), (100_000, 16)
+    first, second = (np.full(x, 0.1, "float32") * rng.integers(1, 9, x[1]).astype("float32") for x in shapes)
+    for x in first, second:
         found, exact = product(x, x), x.T.astype("float64") @ x
-    assert "tiles" in product.explain(x, x)
+    assert schedules_of(plan_of(product, x, x, backend=GPU, after=[first, first]), tiling.BlockTiling)
     assert error(found, exact) < 2 * max(error(x.T @ x.copy(), exact), 4e-6)
 
 
@@ -55,7 +57,7 @@ def test_runs_of_tiles_take_every_term_once_and_keep_special_values(unshared, mo
     x[0, 0], x[-1, 1], x[500, 2], x[[3, 900], 3] = np.inf, -np.inf, np.nan, (np.inf, -np.inf)
     with np.errstate(invalid="ignore"):
         np.testing.assert_array_equal(product(x, y), x.T @ y + 1)
-    assert "tiles" in product.explain(x, y)
+    assert schedules_of(plan_of(product, x, y, backend=GPU), tiling.BlockTiling)
 
 
 def test_the_gradient_of_filters_is_summed_in_runs_that_spill_no_registers(monkeypatch):

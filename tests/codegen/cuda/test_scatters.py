@@ -7,6 +7,8 @@ import scipy.sparse
 import forno
 import forno.tensor as T
 from forno.codegen.cuda.emulator import intrinsics
+from forno.codegen.cuda.schedule.sorting import lengths
+from tests.support.plans import GPU, plan_of
 
 rng = np.random.default_rng(0)
 
@@ -61,8 +63,9 @@ def test_the_update_of_a_sparse_layer_joins_its_gradient_and_reads_grow_with_the
         train(data)
         counts.append(sum(reads))
         np.testing.assert_array_equal(weights.get_value(), start - 2 * data.T @ (data @ start))
-        assert "weights <- weights" in train.explain(data).rpartition("kernel")[2]
-        assert "reducing a run" in train.explain(data).rpartition("kernel")[2]
+        update = plan_of(train, data, backend=GPU).groups[-1].phases[-1].nest
+        assert update.commits
+        assert lengths(update.inner_loops), "the update sums each row's entries itself"
     assert counts[1] < 6 * counts[0]  # four times the entries, the rows and the table
 
 

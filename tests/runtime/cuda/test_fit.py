@@ -8,6 +8,7 @@ import forno.tensor as T
 from forno.codegen.cuda.schedule import grouping
 from forno.runtime.cuda import step
 from tests.support.cuda.classifier import Classifier, assert_close, data
+from tests.support.plans import GPU, plan_of
 
 OPTIONS = {"batch_size": 4, "epochs": 2, "seed": 3, "progress": False}
 
@@ -109,7 +110,7 @@ def test_a_loop_too_long_for_one_graph_runs_in_several(device, monkeypatch, tmp_
     x, total, rows = T.matrix(), forno.shared(np.zeros(2, "float32")), np.arange(16, dtype="float32").reshape(8, 2)
     doubled, _ = forno.scan(lambda value: value * 2, outputs_info=x.sum(0), n_steps=7)
     add = forno.function([x], updates={total: total + doubled[-1]}, device=device)
-    assert "for each of 7 steps" in add.explain(rows)
+    assert 7 in [loop.steps for each in plan_of(add, rows, backend=GPU).groups for loop in each.launched_within]
     add(rows), add(rows)
     add.fit(rows, batch_size=4, epochs=1, progress=False)
     np.testing.assert_array_equal(total.get_value(), 3 * 128 * rows.sum(0))

@@ -16,6 +16,7 @@ import forno.tensor as T
 from forno.compat import flags
 from tests.support import ROOT
 from tests.support.cuda.classifier import Classifier, assert_close, data
+from tests.support.plans import GPU, ops_of, plan_of
 
 
 def test_training_with_dropout_follows_the_cpu(device):
@@ -136,13 +137,18 @@ def test_large_arguments_and_results_are_copied_and_belong_to_the_caller(device)
         np.testing.assert_array_equal(result, wanted * 2, strict=True)
 
 
-def test_reports_show_the_kernels_and_the_work_within_a_sample_shares_one():
+def test_the_work_within_a_sample_shares_a_kernel():
+    groups = plan_of(Classifier("cuda-emulator").train, *data(20), backend=GPU).groups
+    assert all(phase.schedule.row for phase in groups[0].phases)
+    assert {op for phase in groups[0].phases for op in ops_of(phase.nest)} >= {"check", "tanh", "exp"}
+    assert len(groups) <= 4
+
+
+def test_reports_show_every_kernel():
     train = Classifier("cuda-emulator").train
-    explanation = train.explain(*data(20))
-    first = explanation.partition("kernel 2")[0]
-    assert "n0 blocks" in first
-    assert all(op in first for op in ("index check", "tanh", "exp"))
-    assert train.source.count("def kernel") == explanation.count("kernel ") <= 4
+    count, explanation = len(plan_of(train, *data(20), backend=GPU).groups), train.explain(*data(20))
+    assert train.source.count("def kernel") == explanation.count("kernel ") == count
+    assert "tanh" in explanation
 
 
 def test_a_profile_has_every_kernel_and_leaves_the_model_alone(device):
