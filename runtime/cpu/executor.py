@@ -56,7 +56,7 @@ class NativeEntry:
         fields = {
             EntryPoint.ENTRY: address(self._record),
             EntryPoint.OTHERWISE: id(otherwise) if otherwise else 0,
-            EntryPoint.CLAIMED: locked,
+            EntryPoint.LOCKED: locked,
             EntryPoint.STOP: 0 if stop is None else address(stop),
         }
         return self._driver.call.bind(record(EntryPoint, fields), (self._kept, otherwise, stop))

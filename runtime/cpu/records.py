@@ -49,7 +49,7 @@ class EntryPoint(Fields):
 
     ENTRY = auto()
     OTHERWISE = auto()  # the callable that gets the calls that are refused; with 0, they return None
-    CLAIMED = auto()  # whether the caller holds the lock on the variables
+    LOCKED = auto()  # whether the caller holds the lock on the variables
     STOP = auto()  # for the frame's word of that name; with 0, long calls are refused
 
 

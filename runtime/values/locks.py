@@ -95,7 +95,7 @@ class ReadWriteLock:
             count = 0
             for claim in _queue:
                 count += claim._uses.get(guarded, 0)
-            guarded.words[StorageRecord.CLAIMED] = count
+            guarded.words[StorageRecord.LOCKED] = count
 
     def _grant(self) -> bool:
         with bookkeeping:

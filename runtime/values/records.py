@@ -22,7 +22,7 @@ class StorageRecord(Fields):
     """The words of a variable's record."""
 
     RUNNING = auto()  # counts the calls that have released the GIL
-    CLAIMED = auto()  # counts the Python code that holds its lock, or waits for it
+    LOCKED = auto()  # counts the Python code that holds its lock, or waits for it
     LAYOUT = auto()
     OWNED = auto()  # whether it may be written in place: no user can see its memory
     DATA = auto()

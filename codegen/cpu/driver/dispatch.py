@@ -180,7 +180,7 @@ class Dispatch:
         with FunctionBuilder(self._module, self._target, "choose", 4) as code:
             function, arguments, locked, stop = code.arguments
             with code.when(locked == 0), uses(code, function) as (state, use):
-                code.leave_if(conflicts(use, state[StorageRecord.RUNNING] | state[StorageRecord.CLAIMED]), REFUSED)
+                code.leave_if(conflicts(use, state[StorageRecord.RUNNING] | state[StorageRecord.LOCKED]), REFUSED)
             candidate, outcome = (
                 StackVariable(code, function[FunctionRecord.FIRST_BINDING]),
                 StackVariable(code, REFUSED),

@@ -28,7 +28,7 @@ def build(target: Target) -> ir.Module:
     with FunctionBuilder(module, target, "forno_call", 4) as code:
         receiver, arguments, count, keywords = code.arguments
         entry_point = NativeArray(receiver).data
-        function, locked = entry_point[EntryPoint.ENTRY], entry_point[EntryPoint.CLAIMED]
+        function, locked = entry_point[EntryPoint.ENTRY], entry_point[EntryPoint.LOCKED]
         with code.when((keywords == 0) & (count == function[FunctionRecord.ARGUMENT_COUNT]), likely=True):
             binding = code.call(choice.choose, function, arguments, locked, entry_point[EntryPoint.STOP])
             with code.when(binding > REFUSED), code.when((binding[BindingRecord.REPLACED] == 0) | (locked != 0)):

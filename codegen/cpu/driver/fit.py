@@ -132,7 +132,7 @@ def _loop(module: ir.Module, target: Target) -> FunctionBuilder:
                 steps_to_poll.set(stride)
                 code.leave_if(code.nanoseconds() > deadline)
                 with uses(code, function) as (state, use):
-                    code.leave_if(conflicts(use, code.acquire(state + 8 * StorageRecord.CLAIMED)))
+                    code.leave_if(conflicts(use, code.acquire(state + 8 * StorageRecord.LOCKED)))
     return code
 
 

@@ -67,7 +67,7 @@ def test_a_waiting_writer_goes_before_later_readers_but_not_before_an_inner_clai
     for thread in threads:
         thread.join()
     assert served == [WRITER, READER]
-    assert cell.words[StorageRecord.CLAIMED] == 0
+    assert cell.words[StorageRecord.LOCKED] == 0
 
 
 def test_ctrl_c_at_any_call_within_a_claim_leaves_none_behind():
@@ -88,7 +88,7 @@ def test_ctrl_c_at_any_call_within_a_claim_leaves_none_behind():
             interrupts.append(error)  # with its frames, as a notebook keeps them
         finally:
             sys.setprofile(None)
-        assert (claims._queue, cell.words[StorageRecord.CLAIMED]) == ([], 0)
+        assert (claims._queue, cell.words[StorageRecord.LOCKED]) == ([], 0)
     assert 5 < len(interrupts) < 100
 
 
