@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from . import compat
     from . import distributed as distributed
     from . import estimators as estimators
-    from .aot.build import compile
+    from .aot.build import compile as compile
     from .weights import load_weights, save_weights
 else:
 
@@ -59,15 +59,15 @@ else:
 
 
 def __dir__() -> list[str]:
-    return sorted({*__all__, *_LAZY_MODULES, *(name for name in globals() if name.startswith("__"))})
+    return sorted({*__all__, *_LAZY_FUNCTIONS, *_LAZY_MODULES, *(name for name in globals() if name.startswith("__"))})
 
 
 old_pickles.install()
 
-# `distributed` and `estimators` are left out, so that `from forno import *` needs no extra and does not start MPI.
+# Three names are left out, so that `from forno import *` needs no extra, starts no MPI and hides no `compile`.
 __all__ = [
     "DisconnectedInputError", "Function", "In", "MissingInputError", "Out", "ShapeError", "SharedVariable",
-    "UnusedInputError", "clone", "compat", "compile", "config", "export_onnx", "foldl", "foldr", "function", "grad",
+    "UnusedInputError", "clone", "compat", "config", "export_onnx", "foldl", "foldr", "function", "grad",
     "gradient", "ifelse", "init", "layers", "load_weights", "map", "nonlinearities", "objectives", "pp", "printing",
     "random", "reduce", "regularization", "save_weights", "scan", "seed", "shared", "sparse", "tensor", "to_device",
     "training", "until", "updates", "utils",

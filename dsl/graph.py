@@ -99,6 +99,8 @@ class Op(Versioned, ABC):
 class Composite(Op):
     """An op that rewrites and gradients see whole, and that the compiler sees as other primitives."""
 
+    can_compile: ClassVar[bool] = True  # if not, `expand` raises the error that says why
+
     @abstractmethod
     def expand(self, *inputs: TensorVariable) -> TensorVariable: ...
 

@@ -6,7 +6,7 @@ import dataclasses
 import sys
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from ..runtime.values.origin import located
 from . import tensor as T
@@ -93,6 +93,7 @@ class Print(Identity):
 
     message: str = ""
     attrs: tuple[str, ...] = ("__str__",)
+    can_compile: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "attrs", tuple(self.attrs))

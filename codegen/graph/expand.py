@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from ...dsl import primitives as ops
-from ...dsl.graph import Composite, rewrite
+from ...dsl.graph import Composite, rewrite, toposort
 from ...dsl.variable import TensorVariable
 from ...runtime.values.origin import attributed_to
 from .shapes import SymbolicSizes
@@ -38,3 +38,12 @@ def expand(roots: Sequence[TensorVariable], chosen: Mapping[TensorVariable, Expa
             return chosen[node].expand(node) if node in chosen else node.op.expand(*node.inputs)
 
     return rewrite(roots, replacement)
+
+
+def refuse_uncompilable(nodes: Sequence[TensorVariable]) -> None:
+    """Raise the error of an op that has no expansion when a function is made, and not at its first call."""
+    for node in nodes:
+        if isinstance(node.op, ops.Scan):
+            refuse_uncompilable(toposort(node.op.roots))
+        elif isinstance(node.op, Composite) and not node.op.can_compile:
+            expand([node], {})

@@ -20,7 +20,7 @@ from ..build import DataDependentSize
 from ..ir.guards import Read, ShapeGuards
 from ..ir.index import Index, Size
 from ..ir.terms import Known, Source, Term, TermGraph, data_inputs, in_order
-from .expand import Expansion, expand
+from .expand import Expansion, expand, refuse_uncompilable
 from .scan.optimise import optimise_loops
 from .scan.stepped_axes import stepped_axes
 from .scan_bodies import loop_term
@@ -52,6 +52,7 @@ class Specialiser:
         self.inputs, self.stepped_axes = computation.inputs, stepped_axes(computation)
         stable = _with_roots(computation, optimise_loops(keep_denormal_constants(stabilise(computation.roots))))
         self._stable = _Form(stable)
+        refuse_uncompilable(self._stable.nodes)
         shared = [node for node in self._stable.nodes if isinstance(node, SharedVariable)]
         self.variables = tuple({node.storage: node for node in shared}.values())
         numbers = {node.storage: number for number, node in enumerate(self.variables)}

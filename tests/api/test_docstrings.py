@@ -48,7 +48,7 @@ def public_objects(module_name):
     module = import_module(module_name)
     names = getattr(module, "__all__", None) or [name for name in vars(module) if not name.startswith("_")]
     found = {}
-    for name in names:
+    for name in [*names, *getattr(module, "_LAZY_FUNCTIONS", ())]:
         value = getattr(module, name)
         if callable(value):
             found.setdefault(value if inspect.isclass(value) or inspect.isroutine(value) else type(value), name)

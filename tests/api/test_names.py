@@ -31,9 +31,8 @@ import pydoc, sys
 sys.modules.update(sklearn=None, mpi4py=None)
 from forno import *
 import forno
-assert (compile, save_weights, load_weights, compat) == (
-    forno.compile, forno.save_weights, forno.load_weights, forno.compat
-)
+assert (save_weights, load_weights, compat) == (forno.save_weights, forno.load_weights, forno.compat)
+assert compile is __builtins__.compile
 assert "save_weights(" in pydoc.render_doc(forno, renderer=pydoc.plaintext)
 for statement, kind in [("forno.estimators", AttributeError), ("from forno import distributed", ImportError)]:
     try:
