@@ -124,3 +124,11 @@ def test_a_graph_past_the_limit_is_refused(monkeypatch):
             forno.function([x], output, givens=givens)
     cut = unrolled(x)
     assert (-cut).eval({cut: [1]}) == -1
+
+
+def test_a_given_may_be_a_wider_float_but_no_float_stands_for_an_integer():
+    x, i, wide = T.fvector("x"), T.ivector("i"), T.dvector("wide")
+    result = forno.function([wide], 2 * x, givens={x: wide})([1.5])
+    assert (result.dtype, result.tolist()) == ("float32", [3])
+    with pytest.raises(TypeError, match="is int32"):
+        forno.function([wide], 2 * i, givens={i: wide})
