@@ -46,7 +46,8 @@ def _copy(value: Array) -> Array:
 
 
 def _loan(value: Array, layout: Layout | None) -> Contents:
-    return Contents(value.view(), value.shape, layout, value)  # a view, as its holder may reshape `value` in place
+    """Holds a view, as a user may reshape `value` in place. Every new variable comes here, hence the quicker call."""
+    return tuple.__new__(Contents, (value.view(), value.shape, layout, value))
 
 
 def _packed(value: Array, layout: Layout) -> Contents:
