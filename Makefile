@@ -4,6 +4,8 @@
 PYTHON ?= python3
 VENV = .venv
 PEERS = .venv-peers
+# A file's tests stay in one process, since they share fixtures and compiled programs.
+PARALLEL = --numprocesses=2 --dist=loadfile
 # The lower bound in pyproject.toml, and the tests of what depends on the releases of Numba and LLVM.
 OLDEST_NUMBA = $(shell sed -n 's/.*"numba>=\([0-9.]*\).*/\1/p' pyproject.toml)
 COMPILER_TESTS = tests/codegen/llvm tests/codegen/kernels/test_numba_frontend.py \
@@ -11,7 +13,7 @@ COMPILER_TESTS = tests/codegen/llvm tests/codegen/kernels/test_numba_frontend.py
 	tests/codegen/cpu/test_scatter_accuracy.py tests/codegen/cuda/test_kernels.py::test_kernels_assemble_without_spills \
 	tests/random_graphs/test_random_graphs.py::test_program tests/runtime/cpu
 
-.PHONY: demo test test-gpu test-oldest-numba lint types benchmark
+.PHONY: demo test test-slow test-gpu test-oldest-numba lint types benchmark
 .PRECIOUS: .venv/installed-%
 
 # The file that records the installation of an extra, if the environment is ours.
@@ -21,7 +23,10 @@ demo: $(call extra,demo)
 	"$(VENV)/bin/python" examples/mnist.py $(ARGS)
 
 test: $(call extra,test)
-	"$(VENV)/bin/python" -m pytest $(ARGS)
+	"$(VENV)/bin/python" -m pytest $(PARALLEL) -m "not slow" $(ARGS)
+
+test-slow: $(call extra,test)
+	"$(VENV)/bin/python" -m pytest $(PARALLEL) -m slow $(ARGS)
 
 test-gpu: $(call extra,test)
 	FORNO_DEVICE=cuda "$(VENV)/bin/python" -m pytest $(ARGS)

@@ -36,7 +36,8 @@ def compiled(group, floats):
 
 @pytest.mark.parametrize(
     ("case", "floats"),
-    [(case, "float32") for case in CASES] + [(case, "float64") for case in CASES if case.group in BOTH_WIDTHS],
+    [(case, "float32") for case in CASES]
+    + [pytest.param(case, "float64", marks=pytest.mark.slow) for case in CASES if case.group in BOTH_WIDTHS],
     ids=str,
 )
 def test_case(case, floats):

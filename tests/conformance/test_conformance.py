@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.support.marks import slow_except
+
 HERE = Path(__file__).resolve().parent
 
 
@@ -17,6 +19,10 @@ def recorded_cases():
     for archive in sorted(HERE.glob("expected/*.npz")):
         with np.load(archive) as entries:
             yield from dict.fromkeys(f"{archive.stem}.{entry.partition(':')[0]}" for entry in entries)
+
+
+CASES = list(recorded_cases())
+QUICK = {case for case in CASES if case.startswith(("function_semantics.", "init.", "objectives.", "tutorials."))}
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +42,7 @@ def report(request):
     return "".join(process.stdout for process in processes), "\n".join(endings)
 
 
-@pytest.mark.parametrize("case", list(recorded_cases()))
+@pytest.mark.parametrize("case", slow_except(QUICK, CASES))
 def test_case(case, report):
     output, endings = report
     line = re.search(rf"^(ok|FAIL) +{re.escape(case)}\b.*", output, re.MULTILINE)

@@ -49,6 +49,7 @@ def test_toy_classifier(run):
     assert run("toy_classifier", "Accuracy:")[0] > 95
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "epochs", "least"), [("wide_perceptron", 4, 70), ("convnet", 4, 70), ("residual", 8, 50)]
 )
@@ -56,27 +57,33 @@ def test_a_classifier_of_digits(run, digits, name, epochs, least):
     assert run(name, "est accuracy", "--data", digits, "--epochs", epochs)[0] > least
 
 
+@pytest.mark.slow
 def test_autoencoder(run, digits):
     assert run("autoencoder", "Test loss:", "--data", digits, "--epochs", 10)[0] < 220  # a coin for each pixel: 543
 
 
+@pytest.mark.slow
 def test_transformer(run):
     assert run("transformer", "without a mistake:", "--epochs", 1)[0] > 30
 
 
+@pytest.mark.slow
 def test_characters(run, tmp_path):
     (tmp_path / "text").write_text("the quick brown fox jumps over the lazy dog; " * 200)
     assert run("characters", "in the last epoch:", "--text", tmp_path / "text", "--epochs", 8)[0] < 0.5
 
 
+@pytest.mark.slow
 def test_bidirectional(run):
     assert run("bidirectional", "new sequences:", "--epochs", 4)[0] > 95
 
 
+@pytest.mark.slow
 def test_dqn(run):
     assert run("dqn", "Caught:", "--games", 800)[0] > 70
 
 
+@pytest.mark.slow
 def test_burgers(run):
     assert run("burgers", "exact solution:", "--iterations", 150)[0] < 20
 

@@ -12,9 +12,10 @@ from forno.dsl.primitives import Cast, Elementwise, Identity
 from tests.random_graphs import T, argument, compare, nnet, variable
 from tests.random_graphs.generator import generate
 from tests.random_graphs.programs import shrunk
+from tests.support.marks import slow_except
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", slow_except(range(1, 12), range(24)))
 def test_program(seed):
     program = generate(seed)
     print(program)
@@ -58,6 +59,7 @@ def test_a_missing_bounds_check_is_found(use, no_bounds_checks):
         compare([output], calls=[{"n": 4, "bad": 1}])
 
 
+@pytest.mark.slow
 def test_generated_programs_find_a_missing_bounds_check(no_bounds_checks):
     with pytest.raises(AssertionError, match=r"no error in the call .* out of range"):
         for program in map(generate, range(24)):

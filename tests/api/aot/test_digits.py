@@ -22,7 +22,7 @@ from forno.codegen.target import host_families
 from tests.support import EXAMPLES
 from tests.support.packages import BEST, c_program, imported, output_of, run, with_numpy_alone
 
-pytestmark = pytest.mark.cpu
+pytestmark = [pytest.mark.cpu, pytest.mark.slow]
 
 MODELS = {"perceptron": EXAMPLES / "model.py", "convnet": Path(__file__).with_name("digit_convnet.py")}
 ROWS, EPOCHS = 601, 2  # the last batch has one row

@@ -24,6 +24,7 @@ def kinds_of_op(outputs):
     return {(type(node.op), node.op.label) for node in nodes}
 
 
+@pytest.mark.slow
 def test_every_op_compiles_ahead_of_time(tmp_path):
     """Enough of the table to hold each op. tests/dsl sees to it that the table leaves none out."""
     graphs = [case.graph("float32") for case in CASES]
@@ -71,6 +72,7 @@ def test_two_free_extents(tmp_path):
         assert_array_equal(package.sums(values), values.sum(axis=1))
 
 
+@pytest.mark.slow
 def test_sizes_that_follow_from_extents_integers_and_data(tmp_path):
     x, index, data = T.dvector("x"), T.lscalar("index"), forno.shared(np.arange(201.0))
     place = forno.shared(0)

@@ -241,6 +241,7 @@ print([is_own(each.__file__) for each in (forno, forno.codegen, forno.dsl, forno
     assert process.stdout == "[False, False, False, False] True\n", process.stderr
 
 
+@pytest.mark.slow
 def test_child_processes_translate_own_code_and_not_a_librarys(printed, tmp_path):
     starter = "import subprocess, sys\ndef start(): subprocess.call([sys.executable, '-c', 'print(7 / 2)'])"
     write(tmp_path, {"child.py": SHOW, "site-packages/starter.py": starter})

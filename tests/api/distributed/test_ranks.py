@@ -39,6 +39,7 @@ def test_two_ranks_match_one_process_at_twice_the_batch(tmp_path, monkeypatch, d
     assert (result.returncode, result.stdout.count("passed")) == (0, 2), result.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("way", "message"), [("raise", "ZeroDivisionError"), ("exit", "rank 1 has left the job"), ("kill", "(?i)killed")]
 )
@@ -48,6 +49,7 @@ def test_a_rank_that_dies_ends_the_job_with_an_error(way, message):
     assert re.search(message, result.stdout + result.stderr)
 
 
+@pytest.mark.slow
 def test_the_example():
     result = on_two_ranks(EXAMPLES / "distributed.py", "--epochs", "1")
     assert float(re.fullmatch(r"Ranks: 2\. Test accuracy: (.*)%\n", result.stdout)[1]) > 75, result.stderr

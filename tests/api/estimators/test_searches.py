@@ -53,6 +53,7 @@ def test_a_search_in_other_processes_finds_the_same():
     assert (there.best_params_, there.best_estimator_[-1].feature_names_in_[0]) == ({"net__alpha": 1e-3}, "a")
 
 
+@pytest.mark.slow
 def test_a_search_runs_on_dask():
     pytest.importorskip("dask")
     assert output_of("-m", "tests.api.estimators.search_on_dask") == "True\n"
@@ -116,10 +117,12 @@ def test_one_that_was_fitted_to_sparse_rows_takes_them(tmp_path, monkeypatch):
         package.predict(rows * 1e300)
 
 
+@pytest.mark.slow
 def test_the_grid_search_example():
     assert float(output_of(EXAMPLES / "grid_search.py", "--epochs", "10").split()[-1].rstrip("%")) > 94
 
 
+@pytest.mark.slow
 def test_the_newsgroups_example(tmp_path):
     labels = np.arange(1280) % 3
     counts = np.random.default_rng(0).poisson(0.2 + 2 * (np.arange(30) % 3 == labels[:, None]))

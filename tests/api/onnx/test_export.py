@@ -148,7 +148,7 @@ def test_what_cannot_be_exported_is_named_and_writes_no_file(tmp_path):
     noisy = layers.get_output(layers.DropoutLayer(layers.InputLayer((None, 2), x)))
     with pytest.raises(ValueError, match="deterministic=True"):
         forno.export_onnx(forno.function([x], noisy), tmp_path / "model.onnx")
-    with pytest.raises(NotImplementedError, match=r"test_onnx.py:\d+: gammaln cannot be exported"):
+    with pytest.raises(NotImplementedError, match=r"test_export.py:\d+: gammaln cannot be exported"):
         forno.export_onnx(forno.function([x], T.gammaln(x)), tmp_path / "model.onnx")
     rows = forno.sparse.csr_matrix("rows")
     with pytest.raises(NotImplementedError, match="sparse input"):

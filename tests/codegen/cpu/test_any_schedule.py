@@ -9,6 +9,7 @@ from forno.codegen.cpu.backend import CpuBackend
 from forno.codegen.cpu.schedule import search
 from tests.random_graphs import argument, compare, variable
 from tests.random_graphs.generator import generate
+from tests.support.marks import slow_except
 from tests.support.plans import descent, plan_for
 
 pytestmark = pytest.mark.cpu
@@ -48,7 +49,7 @@ def test_a_training_step(seed, rows, monkeypatch):
     compare(*training_step(), [{"n": rows}], threads=2, fence=True)
 
 
-@pytest.mark.parametrize("seed", range(100, 112))
+@pytest.mark.parametrize("seed", slow_except(range(100, 103), range(100, 112)))
 def test_a_random_program(seed, monkeypatch):
     choose_at_random(monkeypatch, seed)
     print(program := generate(seed))

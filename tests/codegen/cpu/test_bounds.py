@@ -13,6 +13,7 @@ from forno.codegen.target import host_families
 from tests.random_graphs import argument, compare, variable
 from tests.random_graphs.generator import generate
 from tests.support import ROOT
+from tests.support.marks import slow_except
 
 pytestmark = pytest.mark.cpu
 
@@ -69,7 +70,7 @@ def test_the_tails_of_a_training_step(width, cpu):
     compare([negative.max(1)], steps, [{"n": 67}, {"n": 301}], 2, cpu, fence=True)
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", slow_except([1, 3], range(5)))
 def test_a_random_program(seed):
     program = generate(seed)
     program.options["fence"] = True

@@ -16,6 +16,7 @@ def positive(*shape):
     return np.random.default_rng(shape).random(shape, "float32")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("earlier", [None, (100, 8)], ids=["first call", "after another width"])
 @pytest.mark.parametrize("shape", [(2_000_000, 2), (300_001, 37), (100_000, 200)])
 @pytest.mark.parametrize("along", ["rows", "columns"])

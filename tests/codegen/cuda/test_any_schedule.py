@@ -9,6 +9,7 @@ import forno
 from forno.codegen import cache
 from forno.codegen.cuda.schedule import threads, tiling
 from tests.random_graphs.generator import generate
+from tests.support.marks import slow_except
 
 
 def choose_at_random(patch, seed):
@@ -28,7 +29,7 @@ def choose_at_random(patch, seed):
     patch.setattr(cache, "store", lambda key, data: None)
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", slow_except(range(1, 7), range(20)))
 def test_a_random_program(seed, monkeypatch):
     monkeypatch.setattr(forno.config, "device", "cuda-emulator")
     choose_at_random(monkeypatch, seed)

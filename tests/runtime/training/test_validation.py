@@ -77,6 +77,7 @@ def test_on_a_device():
     assert_whole(figures(function, X, Y), function, X, Y)
 
 
+@pytest.mark.slow
 @pytest.mark.cpu
 def test_in_a_package(tmp_path, monkeypatch):
     x, y, entries = T.matrix("x"), T.ivector("y"), forno.sparse.csr_matrix("entries")

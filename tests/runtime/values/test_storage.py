@@ -7,7 +7,7 @@ import time
 import numpy as np
 import pytest
 
-from forno.runtime.values import locks as claims
+from forno.runtime.values import locks
 from forno.runtime.values.arrays import address
 from forno.runtime.values.layout import Layout
 from forno.runtime.values.locks import ReadWriteLock
@@ -60,7 +60,7 @@ def test_a_waiting_writer_goes_before_later_readers_but_not_before_an_inner_clai
         for kind in (WRITER, READER):
             threads.append(threading.Thread(target=use, args=(kind,)))
             threads[-1].start()
-            while len(claims._queue) <= len(threads) and threads[-1].is_alive():
+            while len(locks._queue) <= len(threads) and threads[-1].is_alive():
                 time.sleep(0.001)
         assert cell.read(borrow=False).tolist() == [1, 1]
         assert served == []
@@ -75,7 +75,7 @@ def test_ctrl_c_at_any_call_within_a_claim_leaves_none_behind():
     cell.attach()
 
     def interrupt(frame, event, _):
-        if frame.f_code.co_filename == claims.__file__ and event == "call" and next(countdown) == 0:
+        if frame.f_code.co_filename == locks.__file__ and event == "call" and next(countdown) == 0:
             raise KeyboardInterrupt
 
     for calls in range(100):
@@ -88,7 +88,7 @@ def test_ctrl_c_at_any_call_within_a_claim_leaves_none_behind():
             interrupts.append(error)  # with its frames, as a notebook keeps them
         finally:
             sys.setprofile(None)
-        assert (claims._queue, cell.words[StorageRecord.LOCKED]) == ([], 0)
+        assert (locks._queue, cell.words[StorageRecord.LOCKED]) == ([], 0)
     assert 5 < len(interrupts) < 100
 
 
@@ -96,10 +96,10 @@ def test_a_storage_has_no_record_until_it_is_attached():
     storage = VariableStorage(np.ones(2))
     storage.write(np.ones(3), borrow=False)
     copied = copy.deepcopy(storage)
-    assert not {storage, copied} & set(claims._everything)
+    assert not {storage, copied} & set(locks._everything)
     assert (copied.read(borrow=False).tolist(), copied.was_set, storage.changed) == ([1, 1, 1], True, False)
     storage.attach()
-    assert storage in claims._everything
+    assert storage in locks._everything
     assert storage.words[StorageRecord.EXTENTS :].tolist() == [3]
     storage.write(np.ones(4), borrow=False)
     assert storage.words[StorageRecord.EXTENTS :].tolist() == [4]
