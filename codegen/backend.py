@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from ..runtime.values.layout import Layout
 from .build import Code
@@ -11,11 +11,10 @@ from .graph.expand import Expansion
 from .graph.shapes import SizeClass
 from .ir.terms import TermGraph
 
-PlanT = TypeVar("PlanT")
 Layouts = Mapping[int, Layout]  # those that variables already have, by the variables' numbers
 
 
-class Backend(Protocol[PlanT]):
+class Backend[PlanT](Protocol):
     """Turns a graph of terms into a program for one kind of device: it decides in `plan`, and prints in `emit`.
 
     Making a back end must be cheap. It imports its passes when it is first asked to plan, since a warm start finds

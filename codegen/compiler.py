@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Sequence
-from typing import Generic
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 from ..dsl.computation import Computation
 from ..dsl.graph import Array
 from . import cache
-from .backend import Backend, Layouts, PlanT
+from .backend import Backend, Layouts
 from .build import Build, Code, VariableState
 from .graph.shapes import ANY_SIZE
 from .graph.specialise import OperandState, Specialiser
@@ -22,7 +21,7 @@ from .ir.terms import Term, TermGraph
 _loaded: WeakValueDictionary[str, Code] = WeakValueDictionary()
 
 
-class Compiler(Generic[PlanT]):
+class Compiler[PlanT]:
     """The pipeline: specialise the graph for a call, look in the cache, and otherwise let the back end plan and emit.
 
     An argument's first axis and those that scans step along, or else those that `varying` gives for it, may have any
@@ -94,7 +93,7 @@ class Compiler(Generic[PlanT]):
         ]
 
 
-def _code(backend: Backend[PlanT], graph: TermGraph, layouts: Layouts) -> Code:
+def _code[PlanT](backend: Backend[PlanT], graph: TermGraph, layouts: Layouts) -> Code:
     """From this process's memory, from the disk cache, or newly compiled."""
     if (settings := backend.cache_key(layouts)) is None:
         return backend.emit("forno_uncached", graph, backend.plan(graph, layouts))

@@ -209,5 +209,5 @@ def _cache_bytes(index: int) -> int | None:
     try:
         size = Path(f"/sys/devices/system/cpu/cpu0/cache/index{index}/size").read_text()
         return int(size.strip().removesuffix("K")) * KIB
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None

@@ -6,7 +6,7 @@ import inspect
 import math
 import numbers
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -37,7 +37,6 @@ __all__ = [
     "unroll_scan",
 ]
 
-Item = TypeVar("Item", bound=Hashable)
 ParamSpec = TensorVariable | Array | float | Callable[[tuple[int, ...]], TensorVariable | Array]
 
 int_types: Any = (numbers.Integral, np.integer)
@@ -83,7 +82,7 @@ def one_hot(x: TensorVariable | ArrayLike, m: int | TensorVariable | None = None
     return table[unwrapped(labels)]
 
 
-def unique(l: Iterable[Item]) -> list[Item]:  # noqa: E741
+def unique[Item: Hashable](l: Iterable[Item]) -> list[Item]:  # noqa: E741
     """The first occurrence of each item, in order."""
     return list(dict.fromkeys(l))
 

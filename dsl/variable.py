@@ -119,7 +119,7 @@ class TensorVariable(TensorMethods):
 
 def same_nodes(first: Sequence[TensorVariable], second: Sequence[TensorVariable]) -> bool:
     """Whether two sequences hold the very same variables."""
-    return len(first) == len(second) and all(map(operator.is_, first, second))
+    return len(first) == len(second) and all(map(operator.is_, first, second, strict=True))
 
 
 class Comparison(TensorVariable):

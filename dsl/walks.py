@@ -1,12 +1,11 @@
 """The depth-first walk that serves graphs of every kind. It does not recurse, so a graph may have any depth."""
 
 from collections.abc import Callable, Hashable, Iterable
-from typing import TypeVar
-
-Vertex = TypeVar("Vertex", bound=Hashable)
 
 
-def postorder(roots: Iterable[Vertex], children: Callable[[Vertex], Iterable[Vertex]]) -> list[Vertex]:
+def postorder[Vertex: Hashable](
+    roots: Iterable[Vertex], children: Callable[[Vertex], Iterable[Vertex]]
+) -> list[Vertex]:
     """All that `roots` reach, each once and after its children."""
     order: list[Vertex] = []
     seen: set[Vertex] = set()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol
 
 from .values.arrays import Array
 from .values.locks import ReadWriteLock
@@ -60,17 +60,13 @@ class GuardedProgram(Protocol):
     def accepts(self, arguments: Sequence[Array], storages: Sequence[VariableStorage]) -> bool: ...
 
 
-Candidate = TypeVar("Candidate", bound=GuardedProgram)
-Loaded = TypeVar("Loaded")
-
-
-def first_accepting(
+def first_accepting[Candidate: GuardedProgram](
     programs: Iterable[Candidate], arguments: Sequence[Array], storages: Sequence[VariableStorage]
 ) -> Candidate | None:
     return next((program for program in programs if program.accepts(arguments, storages)), None)
 
 
-class ProgramCache(Generic[Candidate, Loaded]):
+class ProgramCache[Candidate: GuardedProgram, Loaded]:
     """The programs that an executor has loaded.
 
     `find_program` gives one for arguments that none of them accepts: from the compiler, or from a package's manifest.

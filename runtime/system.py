@@ -29,7 +29,7 @@ def memory_left() -> int | None:
     try:
         figures = _read(os.path.join(ROOT, "proc/meminfo"))
         total, left = 1024 * _sum(figures, b"MemTotal:"), 1024 * _sum(figures, b"MemAvailable:", b"SwapFree:")
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
     for folder, version in _cgroups(ROOT, "memory"):
         with suppress(OSError, ValueError):

@@ -98,7 +98,7 @@ class WeightFile:
         self._start = 8 + int.from_bytes(content[:8], "little")
         try:
             self.notes, self._entries = _parse_header(content, self._start)
-        except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+        except ValueError, TypeError, KeyError, AttributeError, RecursionError:
             raise ValueError(f"{name} is cut short, or is not a safetensors file") from None
         end = 0
         for key, entry in sorted(self._entries.items(), key=lambda item: item[1][2:]):

@@ -153,7 +153,7 @@ def wheel(name: str, files: Mapping[str, bytes]) -> bytes:
     contents = {f"{package}/{path}": content for path, content in files.items() if not is_bytecode(path)}
     contents[f"{info}/METADATA"] = (
         f"Metadata-Version: 2.1\nName: {package}\nVersion: {version}\nSummary: A model compiled by forno\n"
-        "Requires-Python: >=3.11\nRequires-Dist: numpy>=2.0\n"
+        "Requires-Python: >=3.14\nRequires-Dist: numpy>=2.3\n"
     ).encode()
     contents[f"{info}/WHEEL"] = f"Wheel-Version: 1.0\nGenerator: forno\nRoot-Is-Purelib: false\nTag: {tag}\n".encode()
     record = io.StringIO()

@@ -163,7 +163,7 @@ class Maker:
         """Its name, or None if the function does not take such arguments."""
         try:
             program = self._build(point).code.program
-        except (ShapeError, IndexError, DataDependentSize):
+        except ShapeError, IndexError, DataDependentSize:
             return None
         self._prologues[point] = self._compiler.guards
         return None if program.replaced else program.name

@@ -72,4 +72,4 @@ def _table(headings: Row, rows: Sequence[Row]) -> str:
     """Its last column holds numbers."""
     cells = [list(map(str, headings)), *([*map(str, row[:-1]), f"{row[-1]:,}"] for row in rows)]
     *widths, last = (max(map(len, column)) for column in zip(*cells, strict=True))
-    return "\n".join("  ".join([*map(str.ljust, row, widths), row[-1].rjust(last)]) for row in cells)
+    return "\n".join("  ".join([*map(str.ljust, row, widths, strict=False), row[-1].rjust(last)]) for row in cells)

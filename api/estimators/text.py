@@ -332,7 +332,7 @@ class PooledVectorizer(Versioned, BaseEstimator):  # type: ignore[misc]
 
     def _numbered(self, documents: list[list[list[str]]]) -> tuple[Array, Array]:
         ids, blanks = self.vocabulary_, [self.vocabulary_[word] for word in self._padding()]
-        rows = [list(map(ids.get, ngram, blanks)) for ngrams in documents for ngram in ngrams]
+        rows = [list(map(ids.get, ngram, blanks, strict=False)) for ngrams in documents for ngram in ngrams]
         bounds = _bounds_of(np.array([len(ngrams) for ngrams in documents], np.int64))
         return bounds, np.array(rows, self.dtype).reshape(-1, self.max_order)
 

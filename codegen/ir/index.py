@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from enum import Enum
 from functools import reduce
 from operator import add, mul
-from typing import Any, TypeAlias
+from typing import Any
 from weakref import WeakValueDictionary
 
 UNBOUNDED = 2**63
@@ -102,7 +102,7 @@ def interned(kind: Callable[..., Atom], *arguments: Any) -> Index:
     return atom.index
 
 
-Monomial: TypeAlias = tuple[Atom, ...]
+type Monomial = tuple[Atom, ...]
 
 
 class Index:
@@ -157,8 +157,8 @@ class Index:
         return print_size(self, repr)
 
 
-Size: TypeAlias = int | Index
-Shape: TypeAlias = tuple[Size, ...]
+type Size = int | Index
+type Shape = tuple[Size, ...]
 
 
 def _age(atom: Atom) -> int:

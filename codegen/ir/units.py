@@ -5,15 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from itertools import groupby
-from typing import TypeVar
 
 from .loops import Buffer, Nest, SequentialLoop
 
-Item = TypeVar("Item")
-Enclosed = tuple[tuple[SequentialLoop, ...], Item]  # an item, after the loops around it, outermost first
+type Enclosed[Item] = tuple[tuple[SequentialLoop, ...], Item]  # an item, after the loops around it, outermost first
 
 
-def _by_loop(
+def _by_loop[Item](
     items: Iterable[Enclosed[Item]], depth: int
 ) -> Iterator[tuple[SequentialLoop | None, list[Enclosed[Item]]]]:
     """Neighbouring items that share their loop at `depth`, or that have none there."""
@@ -21,7 +19,7 @@ def _by_loop(
         yield (deeper[0] if deeper else None), list(run)
 
 
-def inside_loops(
+def inside_loops[Item](
     items: Iterable[Enclosed[Item]], enter: Callable[[SequentialLoop], AbstractContextManager[None]], depth: int = 0
 ) -> Iterator[Item]:
     """Yield each item while `enter` holds its loops open. The outermost `depth` loops are open already."""

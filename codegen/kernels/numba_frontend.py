@@ -169,7 +169,7 @@ class _TargetContext(base.BaseContext):  # type: ignore[misc]
 
     def get_function(self, function: Any, signature: Any) -> Any:
         def generate(builder: ir.IRBuilder, arguments: Sequence[Any], loc: Any = None) -> Any:
-            operands = map(TypedValue, map(_from_numba, signature.args), arguments)
+            operands = map(TypedValue, map(_from_numba, signature.args), arguments, strict=True)
             result = _function_type(function).kind.generate(Site(builder, self.cpu), *operands)
             return None if result is None else result.raw
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 from llvmlite import ir
 
@@ -14,7 +14,6 @@ from ..target import Target
 from .maths import register_type
 
 POINTER = BYTE.as_pointer()
-Generator = TypeVar("Generator", bound=Callable[..., Any])
 
 
 class KernelType:
@@ -169,7 +168,9 @@ class Intrinsic(KernelType):
 INTRINSICS: dict[Hashable, Intrinsic] = {}  # by name, and by any Python operator or builtin that stands for it
 
 
-def intrinsic(result: Callable[..., KernelType], *keys: Hashable) -> Callable[[Generator], Generator]:
+def intrinsic[Generator: Callable[..., Any]](
+    result: Callable[..., KernelType], *keys: Hashable
+) -> Callable[[Generator], Generator]:
     """Add the decorated code generator to the language, under its own name unless `keys` are given."""
 
     def define(generate: Generator) -> Generator:

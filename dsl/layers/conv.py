@@ -179,6 +179,7 @@ class BaseConvLayer(Layer):
                 self._spans,
                 self.stride,
                 (pad,) * self.n if isinstance(pad, str) else as_tuple(pad, self.n),
+                strict=False,
             )
         )
 

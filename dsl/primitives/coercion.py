@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import wraps
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from .slicing import Concatenate
 from .sources import TensorConstant
 from .views import Shuffle, padded
 
-Operand: TypeAlias = Any  # a variable, an array, a number, or a list of them
+type Operand = Any  # a variable, an array, a number, or a list of them
 
 _SIGNED = [(f"int{bits}", 2 ** (bits - 1)) for bits in (8, 16, 32, 64)]
 

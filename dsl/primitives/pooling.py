@@ -45,7 +45,7 @@ class Pool(Composite):
     def reference(self, *values: Array) -> Array:
         x, *counts = values
         starts = [stride * np.arange(int(count)) for stride, count in zip(self.strides, counts, strict=True)]
-        keys: list[Any] = [(..., *np.ix_(*map(np.add, starts, tap))) for tap in np.ndindex(self.window)]
+        keys: list[Any] = [(..., *np.ix_(*map(np.add, starts, tap, strict=True))) for tap in np.ndindex(self.window)]
         return Reduce(self.kind, (0,)).reference(np.stack([x[key] for key in keys]))
 
     def expand(self, *inputs: TensorVariable) -> TensorVariable:

@@ -44,7 +44,7 @@ def _mapped(function: Callable[[float], float]) -> Callable[[Array], Array]:
 def _log_gamma(x: float) -> float:
     try:
         return math.lgamma(x)
-    except (ValueError, OverflowError):  # a pole, or too large
+    except ValueError, OverflowError:  # a pole, or too large
         return math.inf
 
 

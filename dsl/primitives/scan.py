@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, TypeVar
+from typing import Literal
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from ..sizes import Shape, Sizes
 from ..variable import TensorVariable
 
 Variables = tuple[TensorVariable, ...]
-Item = TypeVar("Item")
 Evaluate = Callable[[Variables, Mapping[TensorVariable, Array]], list[Array]]
 
 _CHANGES_SHAPE = "a state must keep its shape, but axis {axis} of {state} has length {{}} before a step and {{}} after"
@@ -65,7 +64,7 @@ class Scan(Op):
         stop = None if self.stop is None else roots[end]
         return replace(self, next_states=tuple(roots[:states]), outputs=tuple(roots[states:end]), stop=stop)
 
-    def split(self, inputs: Sequence[Item]) -> tuple[Sequence[Item], Sequence[Item], Sequence[Item]]:
+    def split[Item](self, inputs: Sequence[Item]) -> tuple[Sequence[Item], Sequence[Item], Sequence[Item]]:
         """The sequences, initial states and invariants among the node's inputs."""
         first, second = len(self.sequences), len(self.sequences) + len(self.states)
         return inputs[:first], inputs[first:second], inputs[second : second + len(self.invariants)]

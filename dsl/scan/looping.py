@@ -322,7 +322,7 @@ def _loop(
             + "use None for an output that no step reads"
         )
     settled = [_settled(*each) for each in zip(entries, memories, outputs, strict=False)]
-    if any(builtins.map(operator.is_not, settled, entries)):
+    if any(builtins.map(operator.is_not, settled, entries, strict=True)):
         return _loop(fn, sequences, settled, non_sequences, n_steps, truncate_gradient, go_backwards, strict)
     memories = memories or [None] * len(outputs)
     for place, memory in enumerate(memories):

@@ -8,7 +8,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Sequence
 from functools import reduce
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -36,7 +36,7 @@ __all__ = [
     "get_scalar_constant_value", "get_vector_length",
 ]  # fmt: skip
 
-Axes: TypeAlias = int | Sequence[int] | None
+type Axes = int | Sequence[int] | None
 
 as_tensor = asarray = as_tensor_variable
 astype = cast

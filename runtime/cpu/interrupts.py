@@ -6,14 +6,11 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
-from typing import TypeVar
-
-Result = TypeVar("Result")
 
 SECONDS_BETWEEN_CHECKS = 0.05  # a signal that another thread receives does not end the main thread's wait
 
 
-def run_interruptibly(work: Callable[[], Result], stop: Callable[[], None]) -> Result:
+def run_interruptibly[Result](work: Callable[[], Result], stop: Callable[[], None]) -> Result:
     """The result of `work`. If a signal handler raises meanwhile, `stop` is called, and `work` ends before we do."""
     if threading.current_thread() is not threading.main_thread():
         return work()

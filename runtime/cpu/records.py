@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from enum import IntFlag, auto
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -143,10 +142,8 @@ class PoolRecord(Fields):
 LINE_WORDS = 16  # 128 bytes: some CPUs have lines this long, and others fetch lines in pairs
 SHARE_WORDS = 4 * LINE_WORDS
 
-_Field = TypeVar("_Field", bound=Fields)
 
-
-def words(kind: type[_Field], values: Mapping[_Field, int]) -> list[int]:
+def words[Field: Fields](kind: type[Field], values: Mapping[Field, int]) -> list[int]:
     """The words of a record: `values`, and 0 for the rest."""
     filled = [0] * len(kind)
     for field, value in values.items():
@@ -154,5 +151,5 @@ def words(kind: type[_Field], values: Mapping[_Field, int]) -> list[int]:
     return filled
 
 
-def record(kind: type[_Field], values: Mapping[_Field, int]) -> Record:
+def record[Field: Fields](kind: type[Field], values: Mapping[Field, int]) -> Record:
     return np.array(words(kind, values), np.int64)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -29,7 +29,6 @@ from .step import LoadedProgram
 if TYPE_CHECKING:
     from ..cpu.executor import NativeEntry
 
-Runner = TypeVar("Runner", Calls, Fitting)
 
 FindBuild = Callable[[Feeding | None, Sequence[Array], Sequence[VariableStorage]], CudaBuild | None]
 """Gives a program for calls or, with a `Feeding`, for the steps of `fit`. Only `fit` can do without one."""
@@ -101,7 +100,7 @@ class CudaExecutor:
             has_room = size <= SNAPSHOT_SHARE * self._device.free_bytes()
         return DeviceSnapshot(self._device, updated) if has_room else Snapshot(updated, purpose)
 
-    def _cache(
+    def _cache[Runner: (Calls, Fitting)](
         self, feeding: Feeding | None, runner: Callable[[LoadedProgram], Runner]
     ) -> ProgramCache[CudaBuild, Runner]:
         device = self._device  # with no reference to the executor, whose memory then goes without the collector

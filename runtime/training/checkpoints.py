@@ -117,7 +117,7 @@ class Checkpoint:
             if (version := run["format"]) in (1, FORMAT):
                 place, settings, names = Place(**run["place"]), dict(run["settings"]), set(run["variables"])
                 provenance = None if version == 1 else dict(run["provenance"])
-        except (ValueError, TypeError, KeyError):
+        except ValueError, TypeError, KeyError:
             raise ValueError(f"{path} is a damaged checkpoint") from None
         if version not in (1, FORMAT):
             raise ValueError(f"{path} is a checkpoint of format {version}, but this forno reads formats 1 and {FORMAT}")

@@ -30,7 +30,7 @@ class Snapshot:
     def take(self) -> None:
         with ReadWriteLock(dict.fromkeys(self._cells, READER)):
             originals = [cell.contents for cell in self._cells]
-            if not self._copies or not all(map(is_, originals, self._originals)):
+            if not self._copies or not all(map(is_, originals, self._originals, strict=False)):
                 self._make_room(originals)
             sources, targets = ([each.array for each in group] for group in (originals, self._copies.values()))
             if not self._driver or self._driver.guard(sources, targets) is False:

@@ -13,7 +13,7 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from .arrays import Array
 from .records import READER, WRITER, StorageRecord
@@ -54,13 +54,10 @@ class Lockable(ABC):
     def _new_record(self) -> Array: ...
 
 
-Guarded = TypeVar("Guarded", bound=Lockable)
-
-
 class ReadWriteLock:
     """A context in which no other thread does what conflicts with `uses`, which maps to READER or WRITER."""
 
-    def __init__(self, uses: Mapping[Guarded, int]) -> None:
+    def __init__[Locked: Lockable](self, uses: Mapping[Locked, int]) -> None:
         self._uses: Mapping[Any, int] = uses
         self._thread, self._granted = threading.get_ident(), False
 

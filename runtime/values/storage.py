@@ -6,7 +6,7 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -19,7 +19,6 @@ from .records import NO_LAYOUT, READER, WRITER, StorageRecord
 
 COPYING = "a copy of a variable"
 
-Key = TypeVar("Key")
 Order = tuple[int, ...]
 
 layout_numbers: defaultdict[Layout, int] = defaultdict(itertools.count(1).__next__)
@@ -240,7 +239,7 @@ def _new_serial() -> int:
 _ARRIVAL = _Arrival()
 
 
-def read_together(storages: Mapping[Key, VariableStorage]) -> dict[Key, Array]:
+def read_together[Key](storages: Mapping[Key, VariableStorage]) -> dict[Key, Array]:
     """Copies of the values, with no call of another thread between them."""
     with ReadWriteLock(dict.fromkeys(storages.values(), READER)):
         return {name: storage.read(borrow=False) for name, storage in storages.items()}

@@ -76,7 +76,7 @@ def pool_by_loops(x, size, stride, pad, mode, shape, g):
     y, dx = np.zeros((len(x), *shape)), np.zeros_like(x)
     for row, place in itertools.product(range(len(x)), np.ndindex(shape)):
         starts = np.multiply(place, stride) - pad
-        window = (row, *map(slice, np.maximum(starts, 0), starts + size))
+        window = (row, *map(slice, np.maximum(starts, 0), starts + size, strict=False))
         part, incoming = x[window], g[row, *place]
         if mode == "max":
             y[row, *place] = part.max()

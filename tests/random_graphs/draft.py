@@ -44,7 +44,7 @@ class Rejected(Exception):
 def rejecting_mistakes():
     try:
         yield
-    except (TypeError, IndexError, forno.ShapeError):
+    except TypeError, IndexError, forno.ShapeError:
         raise Rejected from None
 
 

@@ -73,7 +73,7 @@ def diary(keys=None):
 
         return Parameter(name, repr(name), np.dtype(operand.dtype), (None,) * operand.rank, default, accepts, convert)
 
-    parameters = map(parameter, ["x", "labels", "scale"], ARGUMENTS, [None, None, np.array(1, np.float32)])
+    parameters = map(parameter, ["x", "labels", "scale"], ARGUMENTS, [None, None, np.array(1, np.float32)], strict=True)
     executor = CpuExecutor(DRIVER, lambda *_: executable, [accepts] * 3, variables_of([cell], [True]), 2, single=False)
     function = NativeFunction.around(executor, Signature("diary", list(parameters)), keys, ["sums", "rows"])
     function.converted = converted

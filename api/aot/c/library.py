@@ -143,7 +143,7 @@ def _tables(manifest: Manifest, layouts: Mapping[str, Sequence[Layout]], values:
         variables.append(_list([*texts, *numbers, *names]))
     yield f"static const Variable VARIABLES[VARIABLE_COUNT + 1] = {_list(variables or ['{0}'])};"
     shapes = [value.shape for value in values.values()]
-    rows = [list(map(layout_initialiser, layouts[target], shapes)) or ["{0}"] for target in targets]
+    rows = [list(map(layout_initialiser, layouts[target], shapes, strict=False)) or ["{0}"] for target in targets]
     yield f"static const Layout LAYOUTS[TARGET_COUNT][VARIABLE_COUNT + 1] = {_list(map(_list, rows))};"
     functions = []
     for number, function in enumerate(manifest["functions"]):

@@ -42,7 +42,7 @@ def _module_code(source: bytes | str, path: str, name: str) -> CodeType:
 
 
 def _hook_source_files() -> None:
-    """Serves `import`, `importlib`, `imp` and `runpy.run_module`, whichever finder found the file."""
+    """Serves `import`, `importlib` and `runpy.run_module`, whichever finder found the file."""
     plain = SourceFileLoader.get_code
 
     def get_code(self: SourceFileLoader, fullname: str) -> CodeType | None:

@@ -57,7 +57,7 @@ def assert_takes_what_numpy_takes(function, inputs, output, choices):
     for values in itertools.product(*choices):
         try:
             [expected] = evaluate([output], dict(zip(inputs, map(np.asarray, values), strict=True)))
-        except (ValueError, IndexError):
+        except ValueError, IndexError:
             with pytest.raises((ValueError, IndexError)):
                 function(*values)
         else:

@@ -178,8 +178,7 @@ def test_own_code_is_translated_however_it_is_loaded(printed, tmp_path):
         spec = importlib.util.spec_from_file_location("loose", "far/loose.py")
         module = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
-        load_source = __import__("imp").load_source if sys.version_info < (3, 12) else lambda *_: module
-        print module.half, load_source("other", "far/loose.py").half
+        print module.half
         print runpy.run_path("far/loose.py")["half"], runpy.run_module("added")["half"]
 
         first, second = {}, {}
@@ -190,7 +189,7 @@ def test_own_code_is_translated_however_it_is_loaded(printed, tmp_path):
         exec "print 7 / 2,"
         print (lambda n: eval(" n / 2"))(7), eval(compile("7 / 2", "text", "eval")), map(eval, ["7 / 2"])[0]
     """
-    assert " ".join(printed(script, "--py2", environment={"PYTHONPATH": "on_path"})).split() == ["3"] * 17
+    assert " ".join(printed(script, "--py2", environment={"PYTHONPATH": "on_path"})).split() == ["3"] * 16
 
 
 def test_translated_code_reaches_no_bytecode_file(printed, python):

@@ -77,7 +77,7 @@ def test_values_that_do_not_fit_change_no_parameter():
     before = layers.get_all_param_values(net)
     with pytest.raises(forno.ShapeError, match=r"out\.b"):
         layers.set_all_param_values(net, [*(value + 1 for value in before[:-1]), np.zeros(5)])
-    assert all(map(np.array_equal, before, layers.get_all_param_values(net)))
+    assert all(map(np.array_equal, before, layers.get_all_param_values(net), strict=True))
 
 
 def test_a_layer_may_be_edited_after_it_is_made():
