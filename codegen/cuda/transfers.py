@@ -84,11 +84,13 @@ def for_fit(loop_program: LoopProgram, feeding: Feeding) -> Transfers:
 
 
 def _not_empty(nests: list[Nest]) -> list[Nest]:
-    return [nest for nest in nests if nest.turns != 0]
+    return [nest for nest in nests if nest.trip_count != 0]
 
 
 def _all_turns(nest: Nest) -> Size:
-    return nest.turns * product([*(loop.extent for loop in nest.inner_loops), *(each.steps for each in nest.within)])
+    return nest.trip_count * product(
+        [*(loop.extent for loop in nest.inner_loops), *(each.steps for each in nest.within)]
+    )
 
 
 def _tally(total: Access, result: Buffer, rows: Size) -> Nest:

@@ -155,7 +155,7 @@ class SplitReduction:
 
     loop: Loop
     count: Symbol
-    of_samples: bool = True  # or else of weights
+    over_batch: bool = True  # or else of weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,7 +173,7 @@ class Nest:
     updates_in_place: bool = False  # whether it changes part of a variable, and leaves the rest
     is_spread: bool = False  # whether it is a scatter that is known to send few entries to each place
     within: tuple[SequentialLoop, ...] = ()  # outermost first; the nests of a repeat stand together
-    parts: SplitReduction | None = None
+    split: SplitReduction | None = None
     origins: tuple[Origin, ...] = ()
 
     @cached_property
@@ -230,7 +230,7 @@ class Nest:
         return any(access.buffer.kind == "variable" for access in self.writes)
 
     @property
-    def turns(self) -> Size:
+    def trip_count(self) -> Size:
         return product(loop.extent for loop in self.loops)
 
     @property

@@ -98,7 +98,7 @@ class Printer:
         for loop in loops:
             text = f"{self._local(loop, stem)} < {self.size(loop.extent)}"
             text += " in order" if loop in nest.ordered else ""
-            text += f" split {nest.parts.count} ways" if nest.parts and nest.parts.loop is loop else ""
+            text += f" split {nest.split.count} ways" if nest.split and nest.split.loop is loop else ""
             ranges.append(text)
         return f"for {', '.join(ranges)}:" if ranges else "once:"
 

@@ -111,7 +111,7 @@ def loop_structure(program: LoopProgram) -> Violations:
             yield nest, "a loop is opened twice"
         if not nest.ordered <= set(nest.loops):
             yield nest, "an ordered loop is not one of the outer loops"
-        if nest.parts and nest.parts.loop not in nest.inner_loops:
+        if nest.split and nest.split.loop not in nest.inner_loops:
             yield nest, "the loop of a split reduction is not one of the inner loops"
         if any(isinstance(each, Reduction) for each in nest.body):
             yield nest, "a reduction is used inside the inner loops, before it is complete"
@@ -184,7 +184,7 @@ def _is_empty(buffer: Buffer) -> bool:
 
 def _initialises(nest: Nest, buffer: Buffer, users: int) -> bool:
     """Whether it is a split reduction's accumulator, or a workspace that a back end's nest keeps to itself."""
-    if nest.parts and any(store.access.buffer is buffer for store in nest.stores):
+    if nest.split and any(store.access.buffer is buffer for store in nest.stores):
         return True
     return users == 1 and all(access.buffer is not buffer for access in (*loads(nest.expressions), *nest.lookups))
 

@@ -68,7 +68,7 @@ def lower(graph: TermGraph) -> LoopProgram:
             lowering.write(variables[number], term)
     arguments = tuple(lowering.buffers[term] for term in graph.arguments)
     constants = tuple(lowering.buffers[term] for term in graph.constants)
-    nests = tuple(nest for nest in lowering.nests if nest.turns != 0)
+    nests = tuple(nest for nest in lowering.nests if nest.trip_count != 0)
     return LoopProgram(arguments, variables, constants, results, replaced, nests)
 
 

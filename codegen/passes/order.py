@@ -153,8 +153,8 @@ def _phase(unit: Unit) -> int:
     """
     if isinstance(unit, LoopBody):
         return 2
-    if unit.parts or batch_loop(unit):
-        return 1 if unit.parts else 2
+    if unit.split or batch_loop(unit):
+        return 1 if unit.split else 2
     # A loop whose length is read from data, as along a scatter's sorted entries, crosses samples too.
     return 3 * any(varies(loop.extent) for loop in (*unit.loops, *unit.inner_loops))
 

@@ -27,7 +27,7 @@ def planned(outputs, updates=(), calls=({"n": 5},), threads=1, family="", **opti
 
 
 def split_reductions(plan):
-    return [nest for nest in nests_of(plan) if nest.parts]
+    return [nest for nest in nests_of(plan) if nest.split]
 
 
 def test_a_layer_and_its_update_fuse_into_products():

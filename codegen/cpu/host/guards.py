@@ -76,7 +76,7 @@ def _deal_all(code: HostFunction) -> Value:
     stages = code.host.plan.stages
     # Weights stay with their owners only if all the stages that use them are shared out, or none.
     owning = [stage for stage in stages if stage.is_sharded]
-    counts = {nest.parts.count.index for stage in stages for nest in stage.nests if nest.parts}
+    counts = {nest.split.count.index for stage in stages for nest in stage.nests if nest.split}
     known = [x for stage in owning for x in stage.nests if counts.isdisjoint(loop.extent for loop in x.inner_loops)]
     usual, total = _work(code, known, 0) / max(len(owning), 1), code.real(0)
     for stage in stages:
@@ -104,7 +104,7 @@ def _deal(code: HostFunction, stage: Stage, slots: Value, judged_slots: Value) -
     """Decide into how many tasks a stage is cut. `judged_slots` settle whether threads are worth it at all."""
     assert stage.extent is not None
     threads, nests = code.frame[FrameField.THREADS], stage.nests
-    reductions = sum(hinted_trip_count(nest.loops) for nest in nests if nest.parts)
+    reductions = sum(hinted_trip_count(nest.loops) for nest in nests if nest.split)
     each = code.capped(slots / (COST_PER_TASK + COST_PER_TOTAL * reductions)) // threads
     most: Value | int = MOST_TASKS_PER_THREAD
     if stage.has_inner_loops:
@@ -122,6 +122,6 @@ def _deal(code: HostFunction, stage: Stage, slots: Value, judged_slots: Value) -
     for run in stage.runs if stage.block else ():
         whole = code.size(ceiling(stage.extent, stage.granule) * stage.granule)
         code.keep(run.rows, code.apply("minimum", whole, run.block or 0))
-    for key in (stage, *(nest.parts.count for nest in nests if nest.parts)):
+    for key in (stage, *(nest.split.count for nest in nests if nest.split)):
         code.keep(key, tasks)
     return tasks

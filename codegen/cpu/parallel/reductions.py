@@ -41,7 +41,7 @@ def in_parts(loop_program: LoopProgram, costs: CostModel) -> LoopProgram:
         if loop and loop in nest.inner_loops:
             # Like a sample, each task's part lies in one piece of memory.
             count = Symbol(f"parts{len(nests)}", 0, MOST_PARTS, costs.threads, role=AxisRole.BATCH)
-            nests += _cut(nest, SplitReduction(loop, count, of_samples=not own))
+            nests += _cut(nest, SplitReduction(loop, count, over_batch=not own))
         else:
             nests.append(nest)
     return replace(loop_program, nests=tuple(nests))
@@ -71,5 +71,5 @@ def _cut(nest: Nest, parts: SplitReduction) -> Iterator[Nest]:
         new = store.value
         both = Apply(new.dtype, (load(store.access), new), COMBINERS[total.combining_kind])
         running.append(Store(store.access, Apply(new.dtype, (Number("bool", (), FRESH.index), new, both), "where")))
-    yield replace(nest, stores=tuple(running), parts=parts)
+    yield replace(nest, stores=tuple(running), split=parts)
     yield combining

@@ -141,7 +141,7 @@ class _Planner:
                 stride(nest, loop, schedule.lanes, self.scheduled.layouts),
             )
 
-        free = [nest.parts.loop] if nest.parts else [loop for loop in nest.loops if loop not in nest.ordered]
+        free = [nest.split.loop] if nest.split else [loop for loop in nest.loops if loop not in nest.ordered]
         return sorted(free, key=rank, reverse=True)
 
 

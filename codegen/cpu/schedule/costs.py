@@ -57,8 +57,8 @@ class CostModel:
 
     def sample_loop(self, nest: Nest) -> Loop | None:
         """The loop that tasks take in blocks: one over a large batch, or over samples that are each much work."""
-        if nest.parts:
-            return nest.parts.loop if nest.parts.of_samples else None
+        if nest.split:
+            return nest.split.loop if nest.split.over_batch else None
         free = independent_batch_loops(nest)
         return next((loop for loop in free if self.is_many(loop) or shares_work_within(nest, loop)), None)
 
@@ -68,8 +68,8 @@ class CostModel:
 
     def sharded_loop(self, nest: Nest) -> Loop | None:
         """The loop along which threads own the weights that the nest touches."""
-        if nest.parts and not nest.parts.of_samples:
-            return nest.parts.loop
+        if nest.split and not nest.split.over_batch:
+            return nest.split.loop
         owned = (x.index[self.shards[x.buffer]] for x in (*nest.writes, *nest.reads) if x.buffer in self.shards)
         return next(filter(None, map(as_loop, owned)), None)
 
@@ -110,7 +110,7 @@ class CostModel:
                 down = math.ceil(height / min(room, most))
                 rows, across = math.ceil(height / down), sharers * math.ceil(share / vectors)
                 block = self.target.level2_bytes // (8 * vectors * self.target.isa.vector_bytes)
-                is_deep = most_depth > 4 * block and down > 1 and not clipped and not nest.parts
+                is_deep = most_depth > 4 * block and down > 1 and not clipped and not nest.split
                 cached = down > 1 and depth * vectors * self.target.isa.vector_bytes < self.target.level1_bytes // 2
                 fetch = rows + vectors * (1 if cached else LEVEL2_SLOTS)
                 step = max(rows * vectors, fetch, ADDITION_LATENCY) + (fetch + LOOP_COST) / 8

@@ -75,7 +75,7 @@ def with_rows_joined(nest: Nest, known: Layouts, costs: CostModel) -> Nest | Non
     if not isinstance(fast.extent, int) or fast.extent % costs.width(nest) == 0 or fast.extent > LONGEST_RAGGED:
         return None
     touched = [x for x in (*nest.reads, *nest.writes) if {slow, fast} & x.leaves]
-    if any(x.buffer not in known for x in touched) or (nest.parts and nest.parts.loop in (slow, fast)):
+    if any(x.buffer not in known for x in touched) or (nest.split and nest.split.loop in (slow, fast)):
         return None
     both = Loop(slow.extent * fast.extent)
     values = {slow: both.index // fast.extent, fast: both.index % fast.extent}
@@ -112,7 +112,7 @@ def _sweeps(
 
 def _is_untiled_sum(nest: Nest, lanes: Lanes) -> bool:
     """Whether a product sums across samples and fits no tile, as a depthwise filter's gradient does."""
-    if not nest.parts or not nest.parts.of_samples or not nest.is_matmul:
+    if not nest.split or not nest.split.over_batch or not nest.is_matmul:
         return False
     return bool(nest.lookups) or all(lanes.loop in access.leaves for access in loads(nest.reductions[0].operands))
 

@@ -112,7 +112,7 @@ class _Scheduler:
 
     def _spreadable(self, nest: Nest) -> list[Loop]:
         loops = [loop for loop in (*nest.loops, *nest.inner_loops) if loop not in nest.ordered]
-        samples = nest.parts.loop if nest.parts and nest.parts.of_samples else batch_loop(nest)
+        samples = nest.split.loop if nest.split and nest.split.over_batch else batch_loop(nest)
         if samples is None or self.row_lanes:
             return loops
         sets_layouts = samples in nest.loops and any(buffer not in self.layouts for buffer in nest.buffers)

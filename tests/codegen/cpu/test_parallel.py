@@ -18,16 +18,16 @@ loss = T.sqr(T.tanh(x @ first) @ second).sum()
 
 
 def split_reductions(plan):
-    return [nest for nest in nests_of(plan) if nest.parts]
+    return [nest for nest in nests_of(plan) if nest.split]
 
 
 def test_a_sum_across_a_large_batch_is_split_and_then_combined():
-    split, combine = nests_of(plan_for([x.sum(0)], n=LARGE, backend=THREADS))
-    [partial] = written(split)
-    assert split.parts.of_samples
-    assert partial.shape == (split.parts.count.index, 64)
+    nest, combine = nests_of(plan_for([x.sum(0)], n=LARGE, backend=THREADS))
+    [partial] = written(nest)
+    assert nest.split.over_batch
+    assert partial.shape == (nest.split.count.index, 64)
     assert [access.buffer for access in combine.reads] == [partial]
-    assert extents(combine.inner_loops) == [split.parts.count.index]
+    assert extents(combine.inner_loops) == [nest.split.count.index]
 
 
 def test_a_small_batch_and_a_sum_within_samples_are_not_split():

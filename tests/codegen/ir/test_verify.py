@@ -91,7 +91,7 @@ BROKEN = {
     verifier.loop_structure: [
         (program(nest(x, inner_loops=(OUTER,))), "opened twice"),
         (program(nest(x, ordered=frozenset([INNER]))), "an ordered loop is not"),
-        (program(reducing(total(at(X, k)), parts=SplitReduction(OUTER, Symbol("parts")))), "a split reduction is not"),
+        (program(reducing(total(at(X, k)), split=SplitReduction(OUTER, Symbol("parts")))), "a split reduction is not"),
         (program(reducing(total(total(at(X, k))))), "before it is complete"),
     ],
     verifier.scopes: [
