@@ -17,7 +17,7 @@ from .dsl.primitives import Scan, TensorConstant
 from .dsl.primitives.views import FirstInput
 from .dsl.shared import SharedVariable
 from .dsl.variable import TensorVariable
-from .runtime.training.subject import Fingerprint
+from .runtime.training.trainable import Fingerprint
 from .runtime.values.dtypes import is_float
 from .runtime.values.storage import VariableStorage
 

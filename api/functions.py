@@ -21,8 +21,8 @@ from .history import PlottingHistory
 from .runtime.executor import Chain, Executor
 from .runtime.function import NativeFunction
 from .runtime.identity import WeightIdentity
-from .runtime.training.subject import Fingerprint
-from .runtime.training.team import ProcessGroup
+from .runtime.training.process_group import ProcessGroup
+from .runtime.training.trainable import Fingerprint
 from .runtime.values.config import config
 from .runtime.values.convert import numbers
 from .runtime.values.origin import located
@@ -166,12 +166,12 @@ def define(definition: Definition, device: str | None = None) -> Function:
     from .jit.executor import JitExecutor  # here, so that a program that only builds graphs never loads LLVM
 
     device = config.device if device is None else device
-    jit, team = _jit_device(device), _team(definition.computation)
+    jit, group = _jit_device(device), _process_group(definition.computation)
     title = f"function {definition.name!r}" if definition.name else "the function"
     takes = jit.signature(signature(title, definition.inputs, definition.allow_downcast))
     executor: Executor
     reporter: JitExecutor | Averaging
-    if team.size > 1:
+    if group.size > 1:
         from .distributed.averaging import Averaging
 
         reporter = Averaging(definition.computation, jit, definition.single)
@@ -180,7 +180,7 @@ def define(definition: Definition, device: str | None = None) -> Function:
         accepts = [parameter.accepts for parameter in takes.parameters]
         executor = reporter = JitExecutor(definition.computation, jit, definition.single, accepts)
     made = Function.around(executor, takes, definition.keys, _labels(definition))
-    made.definition, made.device, made._team, made._reporter = definition, device, team, reporter
+    made.definition, made.device, made._group, made._reporter = definition, device, group, reporter
     return made
 
 
@@ -195,7 +195,7 @@ def _jit_device(name: str) -> JitDevice:
     return CudaJit(name)
 
 
-def _team(computation: Computation) -> ProcessGroup:
+def _process_group(computation: Computation) -> ProcessGroup:
     """The processes that run a computation together."""
     if has_average(computation):
         from .distributed.world import WORLD

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 from collections.abc import Iterable
 from contextlib import suppress
@@ -47,6 +46,8 @@ def replace_file(
 
     With `sync` that holds after a power cut too. The file's permissions are `mode`, less the umask if `umask` is true.
     """
+    import fcntl  # here, so that a package that only predicts starts sooner
+
     _remove_drafts(path)
     while True:
         draft = os.path.join(os.path.dirname(path), f".{os.urandom(8).hex()}{DRAFT_SUFFIX}")
@@ -71,6 +72,8 @@ def replace_file(
 
 def _remove_drafts(path: Filename) -> None:
     """Remove the drafts that killed saves left beside `path`. A save that is still going on holds a lock on its own."""
+    import fcntl
+
     with suppress(OSError), os.scandir(os.path.dirname(os.path.realpath(path))) as entries:
         for draft in (each for each in entries if each.name.endswith(DRAFT_SUFFIX)):
             with suppress(OSError), open(os.open(draft, os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "wb") as file:

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from .executor import Executor
 from .signature import Parameter, Signature
-from .training.history import BatchReport, EpochReport, History, Outputs
-from .training.team import ProcessGroup
 from .values.storage import VariableStorage
 
 if TYPE_CHECKING:
     from .files import Filename
     from .identity import WeightIdentity
     from .training.dataset import Feed
+    from .training.history import BatchReport, EpochReport, History
+    from .training.process_group import ProcessGroup
     from .training.schedules import Rule
     from .training.stream import Batches
-    from .training.subject import Fingerprint, Trainable
+    from .training.trainable import Fingerprint, Trainable
     from .training.validation import ValidationPlan
 
 
@@ -33,8 +33,8 @@ class NativeFunction(partial[Any]):
     _signature: Signature
     _keys: Sequence[Hashable] | None
     labels: Sequence[str]
-    _team = ProcessGroup()
-    _history_type: ClassVar[type[History]] = History
+    _group: ProcessGroup | None = None  # None if it trains in this process alone
+    _history_type: ClassVar[type[History] | None] = None  # a subclass of `History` for `fit` to return
 
     @classmethod
     def around(
@@ -164,17 +164,32 @@ class NativeFunction(partial[Any]):
             batch_size, epochs, shuffle, seed, progress, batches, early_stopping, patience, min_delta,
             maximize, schedule, on_epoch, on_batch, checkpoint, checkpoint_every, guard,
         )  # fmt: skip
-        judge, *held_out = validation if isinstance(validation, tuple | list) and validation else [None]
-        if validation is not None and not isinstance(judge, NativeFunction):
+        validator, *held_out = validation if isinstance(validation, tuple | list) and validation else [None]
+        if validation is not None and not isinstance(validator, NativeFunction):
             raise TypeError("fit's validation must be a function and its data, such as (evaluate, X_val, y_val)")
-        return TrainingRun(self._subject(), data, named, judge and judge._subject(), held_out, options).train()
+        return TrainingRun(
+            self._trainable(), data, named, validator and validator._trainable(), held_out, options
+        ).train()
 
-    def _subject(self) -> Trainable:
-        from .training.subject import Trainable
+    def _trainable(self) -> Trainable:
+        from .training.history import History, Outputs
+        from .training.process_group import ProcessGroup
+        from .training.trainable import Trainable
 
         outputs = Outputs(self.labels, partial(_arrange, self._keys, self._executor.single))
-        hooks = self._named_storages, self._find_storage, self._draw_seed, self._history_type, self._identities
-        return Trainable(self._executor, self._signature, outputs, self._team, *hooks, self._plan, self._fingerprint)
+        return Trainable(
+            executor=self._executor,
+            signature=self._signature,
+            outputs=outputs,
+            group=self._group or ProcessGroup(),
+            storages=self._named_storages,
+            find_storage=self._find_storage,
+            draw_seed=self._draw_seed,
+            history_type=self._history_type or History,
+            identities=self._identities,
+            plan=self._plan,
+            fingerprint=self._fingerprint,
+        )
 
     def _named_storages(self) -> dict[str, VariableStorage]:
         """Its variables, under the names that weight files use."""

@@ -21,16 +21,8 @@ from ..runtime import weights as weight_files
 from ..runtime.cpu.pool import thread_count
 from ..runtime.files import Filename, write_atomically
 from ..runtime.identity import WeightIdentity
-from ..runtime.package.manifest import (
-    FORMAT,
-    MANIFEST,
-    WEIGHTS,
-    EstimatorEntry,
-    Manifest,
-    VariableEntry,
-    build_digest,
-    digest,
-)
+from ..runtime.package.manifest import FORMAT, EstimatorEntry, Manifest, VariableEntry, build_digest, digest
+from ..runtime.package.reading import MANIFEST, WEIGHTS, checksum, manifest_checksum
 from ..runtime.values.layout import Layout
 from ..weight_names import Identified, Variables, are_trained, identify, values_of, were_set
 from .c.header import header
@@ -150,12 +142,15 @@ def compile(
         functions=splits.nested(describe_functions(chosen | splits.functions, found, code, numbers)),
         estimator=estimator,
         files={},
+        checksums={},
+        checksum=0,
     )
     manifest["build"] = build_digest(manifest)
 
     files = python_files(manifest, for_gpu) | dict(_sources(manifest, code))
     if for_gpu:
         files |= (kernels := dict(gpu_files(code)))
+        manifest["checksums"] = {name: checksum(content) for name, content in kernels.items()}
         built = f"the kernels are {sum(map(len, kernels.values())) / 1000:.0f} kB"
     else:
         library = f"lib{manifest['prefix']}.so"
@@ -163,10 +158,12 @@ def compile(
         objects += [driver_object(part, named_target(TARGETS[machine][-1])) for part in EXPORTS]
         files[library] = link(compiler, library, source, objects, exports(manifest))
         files[f"{manifest['prefix']}.h"] = header(manifest).encode()
+        manifest["checksums"] = {library: checksum(files[library])}
         built = f"{library} is {len(files[library]) / 1000:.0f} kB"
     weight_file = {WEIGHTS: b"".join(weight_files.pieces(state.values, identities))}
     files |= {} if state.in_place else weight_file
     manifest["files"] = {name: digest(content) for name, content in files.items()}
+    manifest["checksum"] = manifest_checksum(manifest)
     files[MANIFEST] = json.dumps(manifest).encode()
 
     place.install(files, weight_file[WEIGHTS])

@@ -16,7 +16,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ..runtime.package.manifest import MANIFEST, WEIGHTS, digest
+from ..runtime.package.manifest import digest
+from ..runtime.package.reading import MANIFEST, WEIGHTS
 
 INIT, WORK = "__init__.py", ".forno-build"
 STUB = f'''\

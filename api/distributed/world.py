@@ -14,7 +14,7 @@ import numpy as np
 
 from ..runtime.cpu.pool import thread_count
 from ..runtime.executor import Executor
-from ..runtime.training.team import ProcessGroup
+from ..runtime.training.process_group import ProcessGroup
 from ..runtime.values.arrays import Array
 from ..runtime.values.storage import write_together
 

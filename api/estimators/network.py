@@ -185,9 +185,9 @@ class Network(Estimator):
         if not self._takes_slices or self._has_own_batches():  # such batches need not join into one set
             return float(self._runner("loss", X, [targets], shuffle=False)(epochs=1, guard=False)[0])
         function, data = model.arguments("loss", model.thinned("loss", parts_of(X)))
-        subject = function._subject()
-        rows = Dataset(subject.signature.inputs, [*data, targets], self.batch_size)
-        return Validation(subject, rows, subject.team).figures(0)[0]
+        trainable = function._trainable()
+        rows = Dataset(trainable.signature.inputs, [*data, targets], self.batch_size)
+        return Validation(trainable, rows, trainable.group).figures(0)[0]
 
     def get_Xy_dim(self, X: Any, y: Array) -> tuple[Any, int]:
         """Find the sizes that `create_layers` receives. `fit` calls it, and a subclass may override it.

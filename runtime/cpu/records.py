@@ -7,13 +7,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from enum import IntFlag, auto
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..values.records import Fields
 
-Record = NDArray[np.int64]
+Record = np.ndarray[tuple[Any, ...], np.dtype[np.int64]]
 
 
 class Api(Fields):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,8 +18,11 @@ from ..executor import Executor, first_accepting
 from ..values.arrays import Array
 from ..values.dtypes import itemsize_of
 from ..values.storage import VariableStorage
-from .manifest import FunctionEntry, ProgramEntry, StageEntry, TensorEntry, program_of
 from .model import Operands, Package, refusal
+from .reading import program_of
+
+if TYPE_CHECKING:
+    from .manifest import FunctionEntry, ProgramEntry, StageEntry, TensorEntry
 
 MOST_REBUILDS = 1000  # that one process can follow
 

@@ -17,8 +17,9 @@ from ..executor import Executor, first_accepting
 from ..signature import Signature
 from ..values.arrays import Array
 from ..values.storage import VariableStorage
-from .manifest import FunctionEntry, ProgramEntry, StageEntry, program_fields
+from .manifest import FunctionEntry, ProgramEntry, StageEntry
 from .model import GOLDEN, Operands, Package, mixed, refusal
+from .reading import program_fields
 
 
 def kernel_file(kernel: CudaKernel) -> str:

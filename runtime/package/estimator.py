@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..values.convert import numbers
 from ..values.sparse import is_sparse
-from .manifest import EstimatorEntry
+
+if TYPE_CHECKING:
+    from .manifest import EstimatorEntry
 
 
 def members(entry: EstimatorEntry, functions: dict[str, Any]) -> dict[str, Any]:

@@ -1,21 +1,18 @@
-"""What `manifest.json` says of a compiled package. The C library's tables are made from the same description."""
+"""The schema of a package's `manifest.json`. The C library's tables are made from the same description.
+
+Loading a package for the CPU needs these types only in annotations, so it does not import this module.
+"""
 
 from __future__ import annotations
 
 import hashlib
 import json
-import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
 
-from ..identity import WeightIdentity
-from ..program import CpuProgram, Operand, Variable
-from ..values.layout import Layout
-
 if TYPE_CHECKING:
-    from ..training.subject import Fingerprint
+    from ..training.trainable import Fingerprint
 
-MANIFEST, WEIGHTS = "manifest.json", "weights.safetensors"
 FORMAT = 2  # a package reads its manifest with its own copy of the runtime
 
 
@@ -111,18 +108,9 @@ class Manifest(TypedDict):
     variables: list[VariableEntry]
     functions: list[FunctionEntry]
     estimator: EstimatorEntry | None
-    files: dict[str, str]  # each that the build wrote, with its digest
-
-
-def read_manifest(folder: str) -> Manifest:
-    with open(path := os.path.join(folder, MANIFEST), "rb") as file:
-        try:
-            manifest: Manifest = json.load(file)
-        except ValueError as error:
-            raise ImportError(f"{path} is damaged ({error}); copy or compile it again") from None
-    if not isinstance(manifest, dict) or manifest.get("build") != build_digest(manifest):
-        raise ImportError(f"{path} is damaged: its checksum does not match its content; copy or compile it again")
-    return manifest
+    files: dict[str, str]  # the digest of each file that the build wrote, so that the next build recognises it
+    checksums: dict[str, int]  # of the files of code and constants, which loading checks
+    checksum: int  # of the manifest itself
 
 
 def digest(content: bytes) -> str:
@@ -130,31 +118,5 @@ def digest(content: bytes) -> str:
 
 
 def build_digest(manifest: Manifest) -> str:
-    """Of all but the files' digests, since the library is one of those files and holds this one."""
-    return digest(json.dumps(manifest | {"build": "", "files": {}}).encode())[:16]
-
-
-def identities_in(manifest: Manifest) -> dict[str, WeightIdentity]:
-    return {
-        each["name"]: WeightIdentity(each["record"], each["random"], each["by_position"], each["by_position_alone"])
-        for each in manifest["variables"]
-    }
-
-
-def program_of(entry: ProgramEntry) -> CpuProgram:
-    return CpuProgram(**program_fields(entry))
-
-
-def program_fields(entry: ProgramEntry) -> dict[str, Any]:
-    """Those that every `Program` has get their types back. The others stay as JSON gave them."""
-    fields = entry["program"]
-    variables = []
-    for each in fields["variables"]:
-        given = each["layout"]
-        layout = given and Layout(tuple(given["order"]), tuple((axis, size) for axis, size in given["blocks"]))
-        variables.append(Variable(**each | {"layout": layout}))
-    operands: dict[str, Any] = {
-        kind: tuple(Operand(**each) for each in fields[kind]) for kind in ("arguments", "constants", "results")
-    }
-    operands |= {"variables": tuple(variables), "replaced": tuple(fields["replaced"])}
-    return fields | operands
+    """Identifies a build. It is taken before the files' digests are filled in, because the library contains it."""
+    return digest(json.dumps(manifest).encode())[:16]

@@ -26,19 +26,13 @@ from ..values.errors import ShapeError
 from ..values.memory import require
 from ..values.origin import located
 from ..values.storage import VariableStorage, read_together, write_together
-from .manifest import (
-    WEIGHTS,
-    FunctionEntry,
-    StageEntry,
-    digest,
-    identities_in,
-    read_manifest,
-)
+from .reading import WEIGHTS, checksum, identities_in, read_manifest
 
 if TYPE_CHECKING:
     from ..training.dataset import Feed
-    from ..training.subject import Fingerprint
+    from ..training.trainable import Fingerprint
     from ..training.validation import ValidationPlan
+    from .manifest import FunctionEntry, StageEntry
 
 WORD = (1 << 64) - 1
 GOLDEN = 0x9E3779B97F4A7C15
@@ -71,7 +65,7 @@ class Package(ABC):
             content = read_whole(path := os.path.join(self.folder, name))
         except OSError as error:
             raise ImportError(f"cannot read {path}: {error.strerror}; copy or compile it again") from None
-        if digest(content) != self.manifest["files"].get(name):
+        if checksum(content) != self.manifest["checksums"].get(name):
             raise ImportError(
                 f"{path} is damaged, or it and the manifest are from different builds; copy or compile it again"
             )

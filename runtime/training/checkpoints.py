@@ -14,7 +14,7 @@ from ..files import Filename, read_whole, write_atomically
 from ..values.arrays import Array
 from ..values.memory import require
 from ..values.storage import VariableStorage, read_together
-from .team import ProcessGroup
+from .process_group import ProcessGroup
 
 KEY, FORMAT = weights.CHECKPOINT_KEY, 2  # format 1 has no provenance
 BEST = "__best__."  # before the names of the values that early stopping would restore
@@ -47,25 +47,30 @@ class Checkpoint:
     def __init__(
         self,
         path: Filename,
-        cells: Mapping[str, VariableStorage],
+        storages: Mapping[str, VariableStorage],
         identities: weights.Identities,
         settings: Mapping[str, Any],
-        team: ProcessGroup,
+        group: ProcessGroup,
     ) -> None:
-        self._path, self._cells, self._settings, self._team = os.fsdecode(path), cells, settings, team
+        self._path, self._storages, self._settings, self._group = os.fsdecode(path), storages, settings, group
         self._identities = identities
         self._file = os.path.realpath(self._path)  # a callback may change the working folder
         folder = os.path.dirname(self._file)
-        if team.rank == 0 and (self._path.endswith(os.sep) or os.path.isdir(self._file)):
+        if group.rank == 0 and (self._path.endswith(os.sep) or os.path.isdir(self._file)):
             raise IsADirectoryError(f"fit's checkpoint must name a file, but {self._path!r} names a folder")
-        if team.rank == 0 and not os.access(folder, os.W_OK | os.X_OK):
+        if group.rank == 0 and not os.access(folder, os.W_OK | os.X_OK):
             raise FileNotFoundError(f"cannot write the checkpoint {self._path}: {folder} is missing or read-only")
 
     def save(self, place: Place, best: Mapping[VariableStorage, Array], provenance: Mapping[str, Any]) -> None:
-        if self._team.rank == 0:
-            arrays = read_together(self._cells)
-            arrays |= {BEST + name: best[cell] for name, cell in self._cells.items() if cell in best}
-            run = {"format": FORMAT, "settings": self._settings, "variables": list(self._cells), "place": asdict(place)}
+        if self._group.rank == 0:
+            arrays = read_together(self._storages)
+            arrays |= {BEST + name: best[storage] for name, storage in self._storages.items() if storage in best}
+            run = {
+                "format": FORMAT,
+                "settings": self._settings,
+                "variables": list(self._storages),
+                "place": asdict(place),
+            }
             run["provenance"] = provenance
             write_atomically(self._file, weights.pieces(arrays, self._identities, {KEY: json.dumps(run)}))
 
@@ -76,15 +81,19 @@ class Checkpoint:
         path = self._path
         file = weights.WeightFile(content, path)
         place, provenance = self._place(file.notes)
-        models = {name: (cell.dtype.name, cell.shape) for name, cell in self._cells.items()}
-        restored = {name: models[name] for name, cell in self._cells.items() if place.has_best and cell in updated}
+        models = {name: (storage.dtype.name, storage.shape) for name, storage in self._storages.items()}
+        restored = {
+            name: models[name] for name, storage in self._storages.items() if place.has_best and storage in updated
+        }
         try:
             values, best = file.arrays(models, self._identities), file.arrays(restored, self._identities, BEST)
         except ValueError as error:
             self.refuse([str(error)])
         require(sum(array.nbytes for array in best.values()), f"the best values in {path}")
-        by_cell = {self._cells[name]: array for name, array in values.items()}
-        return Saved(place, by_cell, {self._cells[name]: array.copy() for name, array in best.items()}, provenance)
+        by_storage = {self._storages[name]: array for name, array in values.items()}
+        return Saved(
+            place, by_storage, {self._storages[name]: array.copy() for name, array in best.items()}, provenance
+        )
 
     def refuse(self, differences: Sequence[str]) -> NoReturn:
         raise ValueError(
@@ -95,7 +104,7 @@ class Checkpoint:
 
     def announce(self, place: Place, finished: bool) -> None:
         """Say on standard error that the run goes on from the file."""
-        if self._team.rank == 0:
+        if self._group.rank == 0:
             epochs = len(place.figures)
             where = f"batch {place.steps} of epoch {epochs + 1}" if place.steps else f"epoch {epochs}"
             rest = " That run is finished, so nothing is left to train." if finished else ""
@@ -103,10 +112,10 @@ class Checkpoint:
 
     def _content(self) -> bytes | None:
         """The first rank's file, if it has one. Other ranks need not see it."""
-        exists = self._team.rank == 0 and os.path.exists(self._file)
-        if not self._team.lead(b"+" if exists else b""):
+        exists = self._group.rank == 0 and os.path.exists(self._file)
+        if not self._group.lead(b"+" if exists else b""):
             return None
-        return self._team.lead(read_whole(self._file) if exists else b"")
+        return self._group.lead(read_whole(self._file) if exists else b"")
 
     def _place(self, notes: Mapping[str, str]) -> tuple[Place, dict[str, Any] | None]:
         path = self._path
@@ -121,7 +130,7 @@ class Checkpoint:
             raise ValueError(f"{path} is a damaged checkpoint") from None
         if version not in (1, FORMAT):
             raise ValueError(f"{path} is a checkpoint of format {version}, but this forno reads formats 1 and {FORMAT}")
-        if odd := sorted(names ^ set(self._cells)):
+        if odd := sorted(names ^ set(self._storages)):
             self.refuse([f"it is of another function, and only one of the two has {odd[0]!r}"])
         changed = {name: value for name, value in self._settings.items() if settings.get(name) != value}
         if changed:

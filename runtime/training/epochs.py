@@ -13,17 +13,17 @@ from ..cpu.records import Job
 from ..executor import Executor
 from ..values.arrays import Array
 from .dataset import Dataset
+from .process_group import ProcessGroup
 from .stream import Stream
-from .team import ProcessGroup
 
 TURN_NANOSECONDS = 50_000_000  # how often Python gets to move the progress bar and to see Ctrl-C
 
 
 class Epoch(ABC):
-    """Its counts are those of the whole team."""
+    """Its counts are those of the whole group."""
 
-    def __init__(self, executor: Executor, team: ProcessGroup) -> None:
-        self._executor, self._team = executor, team
+    def __init__(self, executor: Executor, group: ProcessGroup) -> None:
+        self._executor, self._group = executor, group
         self.steps = self.rows = 0
         self.totals = np.zeros(executor.output_count)
         self.latest: list[float] = []  # the means of the last step that Python made
@@ -54,7 +54,7 @@ class Epoch(ABC):
         """A rank that has no rows of its own takes part with a stand-in, which counts as 0."""
         result = self._executor.call(arguments, rows)
         means = [mean_of(output) for output in ([result] if self._executor.single else result)]
-        sums = self._team.total(np.array([*(rows * mean if rows else 0.0 for mean in means), rows], np.float64))
+        sums = self._group.total(np.array([*(rows * mean if rows else 0.0 for mean in means), rows], np.float64))
         self.totals += sums[:-1]
         self.steps, self.rows = self.steps + 1, self.rows + int(sums[-1])
         self.latest = (sums[:-1] / sums[-1]).tolist()
@@ -67,9 +67,9 @@ class RowEpoch(Epoch):
     """
 
     def __init__(
-        self, executor: Executor, team: ProcessGroup, data: Dataset, keys: tuple[int, int] | None, watched: bool
+        self, executor: Executor, group: ProcessGroup, data: Dataset, keys: tuple[int, int] | None, watched: bool
     ) -> None:
-        super().__init__(executor, team)
+        super().__init__(executor, group)
         self._data, self._watched, self._shuffled = data, watched, keys is not None
         if keys is None:
             self._order = np.arange(data.rows)
@@ -82,7 +82,7 @@ class RowEpoch(Epoch):
         return self.rows / self._data.rows
 
     def step(self) -> bool:
-        rank, size = self._team.rank, self._team.size
+        rank, size = self._group.rank, self._group.size
         batch = self._order[self.rows : self.rows + size * self._data.batch_size]
         if not len(batch):
             return False
@@ -92,7 +92,7 @@ class RowEpoch(Epoch):
 
     def advance(self, most: int | None) -> bool:
         data, start = self._data, self.rows
-        if start < data.rows and self._team.size == 1:
+        if start < data.rows and self._group.size == 1:
             stop = data.rows if most is None else min(data.rows, start + most * data.batch_size)
             size = min(data.batch_size, stop - start)
             job = np.array((start, stop, size, self._shuffled, self._watched, TURN_NANOSECONDS))
@@ -106,18 +106,18 @@ class RowEpoch(Epoch):
 class StreamEpoch(Epoch):
     """The ranks take the batches in turn."""
 
-    def __init__(self, executor: Executor, team: ProcessGroup, stream: Stream, number: int) -> None:
-        super().__init__(executor, team)
+    def __init__(self, executor: Executor, group: ProcessGroup, stream: Stream, number: int) -> None:
+        super().__init__(executor, group)
         self._stream, self._number, self._batches = stream, number, stream.of_epoch(number)
         self._count = stream.length
 
     @property
     def fraction(self) -> float:
-        return min(self.steps * self._team.size / self._count, 1) if self._count else 0
+        return min(self.steps * self._group.size / self._count, 1) if self._count else 0
 
     def step(self) -> bool:
         # Copied, since a generator may fill the same memory again for the next rank.
-        rank, size, own = self._team.rank, self._team.size, None
+        rank, size, own = self._group.rank, self._group.size, None
         for place, batch in enumerate(islice(self._batches, size)):
             if place in (0, rank):
                 arguments, rows = self._stream.take(batch)

@@ -14,10 +14,10 @@ from ..values.arrays import Array
 from ..values.storage import VariableStorage
 from .checkpoints import Place, Saved
 from .dataset import Dataset, summary
+from .process_group import ProcessGroup
 from .schedules import Schedule
 from .stream import Stream
-from .subject import Trainable
-from .team import ProcessGroup
+from .trainable import Trainable
 from .validation import Validation
 
 MOST_NUMBERS = 4  # in a message
@@ -32,20 +32,20 @@ class Provenance:
         data: Dataset | Stream,
         validation: Validation | None,
         schedule: Schedule,
-        team: ProcessGroup,
+        group: ProcessGroup,
     ) -> None:
-        self._function, self._data, self._schedule, self._team = function, data, schedule, team
-        self._names = {cell: name for name, cell in function.cells().items()}
+        self._function, self._data, self._schedule, self._group = function, data, schedule, group
+        self._names = {storage: name for name, storage in function.storages().items()}
         self._scheduled = [
             self._names[each] if isinstance(each, VariableStorage) else each for each in schedule.targets
         ]
-        self._scheduled_cells = [each for each in schedule.targets if isinstance(each, VariableStorage)]
-        self._starts = {"training": _Start("training", function, data, schedule.arguments, self._scheduled_cells)}
+        self._scheduled_storages = [each for each in schedule.targets if isinstance(each, VariableStorage)]
+        self._starts = {"training": _Start("training", function, data, schedule.arguments, self._scheduled_storages)}
         sources = {"training": data}
         if validation:
-            judge, sources["validation"] = validation.function, validation.data
+            validator, sources["validation"] = validation.function, validation.data
             self._starts["validation"] = _Start(
-                "validation", judge, validation.data, (), list(function.executor.variables)
+                "validation", validator, validation.data, (), list(function.executor.variables)
             )
         self._streams = {role: source for role, source in sources.items() if isinstance(source, Stream)}
         for stream in self._streams.values():
@@ -72,7 +72,7 @@ class Provenance:
 
     def _verdict(self, differences: Iterator[str]) -> list[str]:
         """The first rank's, whose variables all ranks take."""
-        return list(json.loads(self._team.lead(json.dumps(list(differences)).encode())))
+        return list(json.loads(self._group.lead(json.dumps(list(differences)).encode())))
 
     def _follow_record(self, old: Mapping[str, Any], saved: Saved, finished: bool) -> Iterator[str]:
         if old["starts"].keys() != self._starts.keys():
@@ -99,7 +99,7 @@ class Provenance:
 
     def _replay(self, place: Place, old: Mapping[str, Sequence[int | None]]) -> Iterator[str]:
         for number in range(len(place.figures) + bool(place.steps)):
-            count = None if number < len(place.figures) else place.steps * self._team.size
+            count = None if number < len(place.figures) else place.steps * self._group.size
             for role, stream in self._streams.items():
                 then = next(iter(old.get(role, ())[number:]), None)
                 if then is not None or (count and role == "training"):
@@ -112,14 +112,14 @@ class Provenance:
         """Such a file has no starting values, so a scalar that differs may be a callback's work."""
         if isinstance(self._data, Dataset) and saved.place.fingerprint not in (None, self._data.sample_checksum()):
             yield "the training data differs"
-        exempt = {*updated_variables(self._function.executor), *self._scheduled_cells}
-        for cell, value in saved.values.items():
-            if cell not in exempt and (cell.shape or not has_callbacks) and not holds(cell, value):
-                yield f"the variable {self._names[cell]!r} had other values"
+        exempt = {*updated_variables(self._function.executor), *self._scheduled_storages}
+        for storage, value in saved.values.items():
+            if storage not in exempt and (storage.shape or not has_callbacks) and not holds(storage, value):
+                yield f"the variable {self._names[storage]!r} had other values"
 
 
-def holds(cell: VariableStorage, value: Array) -> bool:
-    return bool(np.array_equal(cell.read(borrow=False), value, equal_nan=True))
+def holds(storage: VariableStorage, value: Array) -> bool:
+    return bool(np.array_equal(storage.read(borrow=False), value, equal_nan=True))
 
 
 class _Start:
@@ -137,11 +137,13 @@ class _Start:
         exempt: Collection[VariableStorage],
     ) -> None:
         self._role, self._function = role, function
-        fingerprint, self._cells = function.fingerprint()
+        fingerprint, self._storages = function.fingerprint()
         # Weights may start anywhere, as they do when a script has no seed.
-        settings = {self._cells[place] for place in fingerprint["settings"] if not self._cells[place].changed}
+        settings = {self._storages[place] for place in fingerprint["settings"] if not self._storages[place].changed}
         unchecked = {*updated_variables(function.executor)} - settings | {*exempt}
-        variables = [None if cell in unchecked else summary(cell.read(borrow=False)) for cell in self._cells]
+        variables = [
+            None if storage in unchecked else summary(storage.read(borrow=False)) for storage in self._storages
+        ]
         arrays = None
         if isinstance(data, Dataset):
             inputs = enumerate(function.signature.inputs)
@@ -158,11 +160,11 @@ class _Start:
             lost, gained = ([x for x in a["numbers"] if x not in b["numbers"]] for a, b in ((old, new), (new, old)))
             change = f" ({', '.join(lost[:MOST_NUMBERS])} then, {', '.join(gained[:MOST_NUMBERS])} now)"
             yield f"the {role} function's constants differ{change if lost and gained else ''}"
-        names = {cell: name for name, cell in self._function.cells().items()}
-        for cell, then, now in zip(self._cells, old["variables"], new["variables"], strict=True):
-            if then and now and then != now and not (cell in saved and summary(saved[cell]) == now):
-                values = "had other values" if cell.shape else f"started at {then}, but is {now} now"
-                yield f"the variable {names[cell]!r} {values}"
+        names = {storage: name for name, storage in self._function.storages().items()}
+        for storage, then, now in zip(self._storages, old["variables"], new["variables"], strict=True):
+            if then and now and then != now and not (storage in saved and summary(saved[storage]) == now):
+                values = "had other values" if storage.shape else f"started at {then}, but is {now} now"
+                yield f"the variable {names[storage]!r} {values}"
         if (old["data"] is None) != (new["data"] is None):
             yield f"the {role} data came as {'batches' if old['data'] is None else 'arrays'}"
             return

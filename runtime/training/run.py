@@ -23,7 +23,7 @@ from .schedules import Schedule
 from .snapshots import Snapshot
 from .stopping import EarlyStopping
 from .stream import Stream
-from .subject import Trainable
+from .trainable import Trainable
 
 SEED_LIMIT = 1 << 64
 
@@ -36,24 +36,24 @@ class TrainingRun:
         function: Trainable,
         data: Sequence[Any],
         named: Mapping[str, Any],
-        judge: Trainable | None,
+        validator: Trainable | None,
         held_out: Sequence[Any],
         options: Options,
     ) -> None:
-        self._function, self._options, self._team = function, options, function.team
+        self._function, self._options, self._group = function, options, function.group
         self._updated = updated_variables(function.executor)
-        self._schedule = Schedule(options.schedule or {}, function.signature.inputs, function.find_cell)
+        self._schedule = Schedule(options.schedule or {}, function.signature.inputs, function.find_storage)
         if twice := [name for name in named if name in self._schedule.arguments]:
             raise TypeError(f"fit got both a value and a schedule for {twice[0]!r}")
         self._data = _training_data(function, data, {**named, **self._schedule.arguments}, options)
         if isinstance(self._data, Dataset):
             require(self._data.epoch_bytes(copied=options.shuffle), "the order of the rows and a batch of them")
         self._validation = None
-        if judge:
+        if validator:
             from .validation import Validation  # here, so that a plain fit starts sooner
 
-            self._validation = Validation(judge, _validation_data(judge, held_out, options), self._team)
-        self.history = function.history_type(function.outputs, judge and judge.outputs)
+            self._validation = Validation(validator, _validation_data(validator, held_out, options), self._group)
+        self.history = function.history_type(function.outputs, validator and validator.outputs)
         self._watch = None
         if (name := options.early_stopping) is not None:
             self._watch = EarlyStopping(
@@ -63,13 +63,13 @@ class TrainingRun:
         if options.checkpoint is not None:
             from .provenance import Provenance  # here, so that a plain fit starts sooner
 
-            variables = function.cells(), function.identities()
-            self._checkpoint = Checkpoint(options.checkpoint, *variables, self._settings(), self._team)
-            self._provenance = Provenance(function, self._data, self._validation, self._schedule, self._team)
+            variables = function.storages(), function.identities()
+            self._checkpoint = Checkpoint(options.checkpoint, *variables, self._settings(), self._group)
+            self._provenance = Provenance(function, self._data, self._validation, self._schedule, self._group)
         self._seed, self._resumed = 0, Place(0, [], 0, 0, [], False)
         self._best: dict[VariableStorage, Array] = {}
         self._safe: Snapshot | None = None
-        self._bar = Progress(options.epochs) if options.progress and self._team.rank == 0 else None
+        self._bar = Progress(options.epochs) if options.progress and self._group.rank == 0 else None
 
     def train(self) -> History:
         self._begin()
@@ -80,7 +80,7 @@ class TrainingRun:
             if self._bar:
                 self._bar.close()
         if self._best:
-            adopt_together({cell: cell.prepared(value, borrow=True) for cell, value in self._best.items()})
+            adopt_together({storage: storage.prepared(value, borrow=True) for storage, value in self._best.items()})
         return self.history
 
     def _is_finished(self) -> bool:
@@ -91,7 +91,7 @@ class TrainingRun:
         options, data = self._options, self._data
         rows = {"rows": data.rows, "batch_size": data.batch_size} if isinstance(data, Dataset) else {"rows": None}
         watched = [options.early_stopping, float(options.min_delta), self._watch.maximize] if self._watch else None
-        order = {"shuffle": bool(options.shuffle), "seed": options.seed, "ranks": self._team.size}
+        order = {"shuffle": bool(options.shuffle), "seed": options.seed, "ranks": self._group.size}
         return rows | order | {"outputs": self.history.labels, "early_stopping": watched}
 
     def _begin(self) -> None:
@@ -101,10 +101,10 @@ class TrainingRun:
             self._validation.check()
         if saved:
             self._accept(saved)
-        self._team.align(self._function.executor)
+        self._group.align(self._function.executor)
         if options.shuffle and isinstance(self._data, Dataset):
             seed = self._function.draw_seed() if options.seed is None else options.seed % SEED_LIMIT
-            self._seed = int.from_bytes(self._team.lead(seed.to_bytes(8)))
+            self._seed = int.from_bytes(self._group.lead(seed.to_bytes(8)))
         if saved:
             from .provenance import holds
 
@@ -140,14 +140,14 @@ class TrainingRun:
             self._safe = self._function.executor.snapshot(purpose)
         if number == len(resumed.figures) and (self._checkpoint or (self._watch and not self._best)):
             # Now, and not after an epoch that may take hours.
-            size = sum(math.prod(cell.shape) * cell.dtype.itemsize for cell in self._updated)
+            size = sum(math.prod(storage.shape) * storage.dtype.itemsize for storage in self._updated)
             require(size, "a copy of the variables, for early stopping or the checkpoint,")
         if not self._train_batches(epoch, number):
             return False
         self._check_variables(epoch, number)
         if self._record(epoch.means + (self._validation.figures(number) if self._validation else [])):
             self._best.clear()  # first, so that the two need not fit in memory together
-            self._best = read_together({cell: cell for cell in self._updated})
+            self._best = read_together({storage: storage for storage in self._updated})
         if self._bar:
             self._bar.update(number, 1, dict(zip(self.history.labels, self.history.figures[-1], strict=True)))
         going, history = True, self.history
@@ -178,10 +178,10 @@ class TrainingRun:
     def _epoch(self, number: int) -> Epoch:
         function, options = self._function, self._options
         if isinstance(self._data, Stream):
-            return StreamEpoch(function.executor, self._team, self._data, number)
+            return StreamEpoch(function.executor, self._group, self._data, number)
         keys = (self._seed, number) if options.shuffle else None
         watched = options.guard and bool(function.outputs.labels)
-        return RowEpoch(function.executor, self._team, self._data, keys, watched)
+        return RowEpoch(function.executor, self._group, self._data, keys, watched)
 
     def _record(self, figures: list[float]) -> bool:
         """Add an epoch to the history, and say whether it is early stopping's best."""
@@ -197,7 +197,7 @@ class TrainingRun:
             stops = 0.0
         except StopIteration:
             stops = 1.0
-        return not self._team.total(np.array([stops])).item()
+        return not self._group.total(np.array([stops])).item()
 
     def _save(self, epoch: Epoch, number: int, finished: bool) -> None:
         if self._checkpoint and self._provenance:
@@ -208,7 +208,7 @@ class TrainingRun:
 
     def _check_variables(self, epoch: Epoch, number: int) -> None:
         if self._safe and (spoilt := self._safe.first_non_finite()):
-            name = next(name for name, cell in self._function.cells().items() if cell is spoilt)
+            name = next(name for name, storage in self._function.storages().items() if storage is spoilt)
             self._give_up(f"the variable {name!r} held NaN or infinity after", epoch, number)
 
     def _give_up(self, finding: str, epoch: Epoch, number: int) -> NoReturn:

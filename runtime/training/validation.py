@@ -14,11 +14,11 @@ from ..values.arrays import Array
 from ..values.sparse import HEIGHT, PART_COUNT, ROWS
 from .dataset import Dataset, Feed
 from .epochs import Epoch, RowEpoch, StreamEpoch, mean_of
+from .process_group import ProcessGroup
 from .stream import Stream
-from .team import ProcessGroup
 
 if TYPE_CHECKING:
-    from .subject import Trainable
+    from .trainable import Trainable
 
 REDUCTIONS: dict[str, np.ufunc] = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 PENDING_BATCHES, PENDING_BYTES = 256, 1 << 20  # results wait to be combined, which is faster done many at a time
@@ -50,8 +50,8 @@ def usual_feeds(inputs: Sequence[Parameter]) -> list[Feed]:
 class Validation:
     """Making one checks the request, and calls nothing."""
 
-    def __init__(self, function: Trainable, data: Dataset | Stream, team: ProcessGroup) -> None:
-        self.function, self.data, self._team = function, data, team
+    def __init__(self, function: Trainable, data: Dataset | Stream, group: ProcessGroup) -> None:
+        self.function, self.data, self._group = function, data, group
         inputs = function.signature.inputs
         self._feeds = usual_feeds(inputs) if isinstance(data, Stream) else data.feeds
         if any(each.extents and feed is Feed.ROW for each, feed in zip(inputs, self._feeds, strict=True)):
@@ -104,9 +104,9 @@ class Validation:
         executor = self.function.executor
         epoch: Epoch
         if isinstance(self.data, Stream):
-            epoch = StreamEpoch(executor, self._team, self.data, number)
+            epoch = StreamEpoch(executor, self._group, self.data, number)
         else:
-            epoch = RowEpoch(executor, self._team, self.data, None, False)
+            epoch = RowEpoch(executor, self._group, self.data, None, False)
         while epoch.advance(None):
             pass
         return epoch.means
@@ -125,12 +125,12 @@ class Validation:
 
     def _totals(self, step: Pass, earlier: list[Array], number: int) -> list[Array]:
         parts = [_Parts(*rule) for rule in step.rules]
-        for arguments in self._batches(number, self._team.rank, self._team.size):
+        for arguments in self._batches(number, self._group.rank, self._group.size):
             arguments += earlier
             results = step.executor.call([arguments[place] for place in step.operands])
             for each, result in zip(parts, results, strict=True):
                 each.add(np.asarray(result))
-        ranks = self._team.gather(parts)
+        ranks = self._group.gather(parts)
         if not ranks[0][0].arrays:
             raise ValueError(f"fit got no validation batches for epoch {number + 1}")
         return [_combined(shares) for shares in zip(*ranks, strict=True)]

@@ -7,9 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+Array = np.ndarray[tuple[Any, ...], np.dtype[Any]]  # NDArray[Any], without the cost of importing numpy.typing
 
 ALIGNMENT = 64  # bytes: a cache line, and the widest vector
 

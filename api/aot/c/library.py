@@ -11,7 +11,8 @@ from ...runtime import identity
 from ...runtime import weights as files
 from ...runtime.cpu.records import LINE_WORDS, SHARE_WORDS, PoolRecord
 from ...runtime.files import DRAFT_SUFFIX
-from ...runtime.package.manifest import FunctionEntry, Manifest, ProgramEntry, StageEntry, identities_in, program_of
+from ...runtime.package.manifest import FunctionEntry, Manifest, ProgramEntry, StageEntry
+from ...runtime.package.reading import identities_in, program_of
 from ...runtime.program import FrameField
 from ...runtime.system import KERNEL_SHARE
 from ...runtime.values.arrays import ALIGNMENT

@@ -159,6 +159,20 @@ def test_a_copy_that_was_cut_short_is_refused_by_name(tmp_path, name):
         imported(path.parent)
 
 
+def test_a_first_prediction_imports_nothing_heavy_that_it_does_not_need(tmp_path):
+    forno.compile(scaler(), tmp_path / "scaler", target=BEST)
+    script = (
+        "import numpy; before = set(sys.modules)\n"
+        "import scaler; assert scaler.scale([1, 1, 1]).tolist() == [0, 1, 2]\n"
+        "print(*sys.modules.keys() - before)"
+    )
+    loaded = {name.removeprefix("scaler._forno.") for name in with_numpy_alone(script, tmp_path, cwd=tmp_path).split()}
+    assert "runtime.cpu.executor" in loaded
+    libraries = {"concurrent", "fcntl", "hashlib", "mmap", "numpy.random", "numpy.typing", "shutil", "tempfile"}
+    own = {"runtime.cpu.interrupts", "runtime.package.estimator", "runtime.package.manifest", "runtime.training"}
+    assert not loaded & (libraries | own)
+
+
 def test_a_default_keeps_its_shape(tmp_path):
     x = T.matrix("x")
     total = forno.function([forno.In(x, value=np.zeros((0, 2)))], x.sum(axis=0))

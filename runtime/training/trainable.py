@@ -10,7 +10,7 @@ from ..identity import WeightIdentity
 from ..signature import Signature
 from ..values.storage import VariableStorage
 from .history import History, Outputs
-from .team import ProcessGroup
+from .process_group import ProcessGroup
 
 if TYPE_CHECKING:
     from .dataset import Feed
@@ -30,11 +30,11 @@ class Trainable(NamedTuple):
     executor: Executor
     signature: Signature
     outputs: Outputs
-    team: ProcessGroup
-    cells: Callable[[], Mapping[str, VariableStorage]]  # under the names that weight files use
-    find_cell: Callable[[Any], VariableStorage]
+    group: ProcessGroup
+    storages: Callable[[], Mapping[str, VariableStorage]]  # under the names that weight files use
+    find_storage: Callable[[Any], VariableStorage]
     draw_seed: Callable[[], int]
     history_type: type[History]
-    identities: Callable[[], Mapping[str, WeightIdentity]]  # by the names of `cells`
+    identities: Callable[[], Mapping[str, WeightIdentity]]  # by the names of `storages`
     plan: Callable[[Sequence[Feed]], ValidationPlan]  # for validation, given how each input is fed
     fingerprint: Callable[[], tuple[Fingerprint, Sequence[VariableStorage]]]

@@ -9,7 +9,7 @@ from ..values.arrays import Array
 
 
 class ProcessGroup:
-    """A team of one. In a larger one, every rank must make the same calls of these methods."""
+    """A group of one. In a larger one, every rank must make the same calls of these methods."""
 
     rank, size = 0, 1
 
