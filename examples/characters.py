@@ -1,4 +1,4 @@
-"""An LSTM learns to foretell each character of a text from those before it, and then writes some of its own."""
+"""An LSTM learns to predict each character of a text from those before it, and then writes some of its own."""
 
 from pathlib import Path
 from pydoc_data.topics import topics

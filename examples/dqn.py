@@ -41,7 +41,7 @@ learner, target = network(), network()
 before, after = T.matrix("before"), T.matrix("after")
 move, reward, goes_on = T.ivector("move"), T.vector("reward"), T.vector("goes_on")
 values = layers.get_output(learner, before)
-# The goal comes from an older copy of the network, so that it holds still while the learner moves towards it.
+# The target comes from an older copy of the network, so that it stays fixed while the learner moves towards it.
 goal = reward + DISCOUNT * goes_on * layers.get_output(target, after).max(axis=1)
 loss = objectives.huber_loss(values[T.arange(move.shape[0]), move], goal).mean()
 params = layers.get_all_params(learner)

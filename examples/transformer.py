@@ -33,10 +33,10 @@ random = np.random.default_rng(0)
 
 tokens = T.imatrix("tokens")
 net = layers.EmbeddingLayer(layers.InputLayer((None, 2 * LENGTH), tokens), 10, WIDTH, W=init.Normal(0.5))
-net = layers.BiasLayer(net, b=init.Normal(0.5), shared_axes=0)  # a learnt vector for each place
+net = layers.BiasLayer(net, b=init.Normal(0.5), shared_axes=0)  # a learnt vector for each position
 net = per_token(layers.RMSNormLayer(block(block(net))), 10, nonlinearities.softmax)
 
-# The output at each place foretells the next token. Only the sorted half can be foretold.
+# The output at each position predicts the next token. Only the sorted half can be predicted.
 scores = layers.get_output(net)[:, LENGTH - 1 : -1]
 loss = objectives.categorical_crossentropy(scores, tokens[:, LENGTH:], label_smoothing=0.05).mean()
 train = forno.function([tokens], loss, updates=updates.adamw(loss, layers.get_all_params(net), 3e-3))
