@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 from ..values.arrays import Array
 from ..values.locks import device_locks, preparing
 from ..values.memory import require
+from .card import H100, Card
 from .program import Launch, Shape, Span
 
 
@@ -50,6 +51,7 @@ class Device(ABC):
 
     ordinal: int | None = None  # CUDA's number for it
     stream = 0
+    card: Card = H100  # a real GPU gives its own once it has been entered
 
     def __init__(self) -> None:
         self.changes = 0  # counts the times that the host has taken a variable back

@@ -15,6 +15,7 @@ import numpy as np
 
 from ..values.arrays import Array, address
 from . import driver
+from .card import Card
 from .device import CudaGraph, Device, DeviceError, Memory
 from .program import ENTRY, CudaKernel, Launch, Span
 
@@ -139,19 +140,20 @@ class Gpu(Device):
         with self._lock:
             if self._process is None:
                 self.cu = cu = driver.CudaDriver()
-                self._context = cu.new(c_void_p, cu.cuDevicePrimaryCtxRetain, self._card())
+                self._context = cu.new(c_void_p, cu.cuDevicePrimaryCtxRetain, self._find_card())
                 with self._current():
                     self.stream = cu.new(c_void_p, cu.cuStreamCreate, driver.STREAM_NON_BLOCKING)
                 self._process = os.getpid()
 
-    def _card(self) -> int:
+    def _find_card(self) -> int:
         cu = self.cu
         if self.ordinal >= (count := cu.new(c_int, cu.cuDeviceGetCount)):
             raise DeviceError(f"there is no GPU {self.ordinal}: this process sees {count}, numbered from 0")
         card = cu.new(c_int, cu.cuDeviceGet, self.ordinal)
-        major, minor = (cu.new(c_int, cu.cuDeviceGetAttribute, each, card) for each in driver.CAPABILITY_ATTRIBUTES)
-        self._capability = major, minor
-        if self._capability < OLDEST_CAPABILITY:
+        attributes = driver.CARD_ATTRIBUTES.values()
+        major, minor, *sizes = (cu.new(c_int, cu.cuDeviceGetAttribute, each, card) for each in attributes)
+        self.card = Card((major, minor), *sizes)
+        if self.card.capability < OLDEST_CAPABILITY:
             raise DeviceError(
                 f"GPU {self.ordinal} has compute capability {major}.{minor}, and forno needs 8.0 or newer "
                 '(A100, RTX 30 series and later). Use device="cpu"'
@@ -168,7 +170,7 @@ class Gpu(Device):
 
     def _function(self, kernel: CudaKernel) -> int:
         if kernel not in self._functions:
-            cu, image, log = self.cu, self._assemble(kernel, self._capability), ctypes.create_string_buffer(4096)
+            cu, image, log = self.cu, self._assemble(kernel, self.card.capability), ctypes.create_string_buffer(4096)
             options = (c_int * 2)(*driver.JIT_ERROR_LOG), (c_void_p * 2)(ctypes.addressof(log), len(log))
             try:
                 module = cu.new(c_void_p, cu.cuModuleLoadDataEx, image, 2, *options)

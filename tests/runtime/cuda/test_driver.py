@@ -48,8 +48,7 @@ def test_prototypes_and_constants_are_those_of_nvidias_header():
     assert value("CU_STREAM_NON_BLOCKING") == driver.STREAM_NON_BLOCKING
     assert value("CU_MEMHOSTALLOC_PORTABLE") | value("CU_MEMHOSTALLOC_DEVICEMAP") == driver.PINNED_FOR_ALL
     assert (value("CU_JIT_ERROR_LOG_BUFFER"), value("CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES")) == driver.JIT_ERROR_LOG
-    capability = (value(f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
-    assert tuple(capability) == driver.CAPABILITY_ATTRIBUTES
+    assert {name: value(f"CU_DEVICE_ATTRIBUTE_{name}") for name in driver.CARD_ATTRIBUTES} == driver.CARD_ATTRIBUTES
 
 
 def test_a_step_is_one_graph_and_its_state_stays_on_the_device(mock):

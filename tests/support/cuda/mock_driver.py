@@ -89,7 +89,7 @@ class MockDriver:
         card[0] = range(self.cards)[ordinal]
 
     def _cuDeviceGetAttribute(self, value, attribute, card):
-        value[0] = dict(zip((75, 76), self.capability, strict=True))[attribute]
+        value[0] = {75: self.capability[0], 76: self.capability[1], 16: 132, 39: 2048, 81: 228 << 10}[attribute]
 
     def _cuDevicePrimaryCtxRetain(self, context, card):
         context[0] = CONTEXT
