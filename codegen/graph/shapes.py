@@ -227,7 +227,7 @@ class SymbolicSizes(Sizes):
         operands = tuple(self.resolve(each) for each in operands)
         if (
             any(isinstance(each, Index) for each in operands)
-            and (known := _without_symbol(name, *operands)) is not None
+            and (known := apply_symbolically(name, *operands)) is not None
         ):
             return known
         actual = int(ops.Elementwise(name).reference(*(np.array(self.shown(each)) for each in operands)))
@@ -235,7 +235,7 @@ class SymbolicSizes(Sizes):
             return actual
         definition = Derived(name, operands)
         if definition not in self._derived:
-            self._derived[definition] = self._symbol(definition, actual, *_range(name, *operands)).index
+            self._derived[definition] = self._symbol(definition, actual, *result_bounds(name, *operands)).index
         return self._derived[definition]
 
     def _symbol(self, definition: Read | Derived, actual: int, *limits: int) -> Symbol:
@@ -257,7 +257,7 @@ class SymbolicSizes(Sizes):
         return symbol.index
 
 
-def _without_symbol(name: str, *operands: Size) -> Size | None:
+def apply_symbolically(name: str, *operands: Size) -> Size | None:
     match name, operands:
         case "add", (a, b):
             return a + b
@@ -278,13 +278,13 @@ def _without_symbol(name: str, *operands: Size) -> Size | None:
         case "lt", (a, b) if (holds := never_above(a + 1, b)) or never_above(b, a):
             return int(holds)
         case "le", (a, b):
-            return _without_symbol("lt", a, b + 1)
+            return apply_symbolically("lt", a, b + 1)
         case "eq" | "neq", (a, b) if a == b or never_above(a + 1, b) or never_above(b + 1, a):
             return int((a == b) == (name == "eq"))
     return None
 
 
-def _range(name: str, *operands: Size) -> tuple[int, ...]:
+def result_bounds(name: str, *operands: Size) -> tuple[int, ...]:
     """Bounds of a derived symbol, where they are plain."""
     lows, highs = zip(*map(bounds, operands), strict=True)
     match name:
