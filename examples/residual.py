@@ -12,7 +12,7 @@ def normalised(net, channels, size, stride=1, nonlinearity=nonlinearities.rectif
 
 
 def block(net, channels, stride):
-    """Two convolutions learn what to add to the input. Where they change its shape, a third projects the input to match."""
+    """Two convolutions learn what to add to the input. Where they change its shape, a third projects the input."""
     change = normalised(normalised(net, channels, 3, stride), channels, 3, nonlinearity=None)
     shortcut = net if change.output_shape == net.output_shape else normalised(net, channels, 1, stride, None)
     return layers.NonlinearityLayer(layers.ElemwiseSumLayer([shortcut, change]))
