@@ -1,8 +1,8 @@
 """The backward pass: from the gradients of some nodes to those of the nodes that they depend on.
 
-A gradient travels with a mask that says where it holds. The slope of a branch that `where` did not take may be NaN,
-and 0 * NaN is not 0, so the zeros are selected last: just before an op that mixes elements. `masks.py` takes the mask
-through that op.
+Each gradient carries a mask of the elements at which it is valid; elsewhere it is 0. The derivative of a branch that
+`where` did not take may be NaN, and 0 * NaN is not 0. So the mask is applied as late as possible: just before an op
+that mixes elements. `masks.py` propagates the mask through that op.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from .masks import (
     MOVES,
     Condition,
     Mask,
-    Share,
+    MaskedGradient,
     mask_before,
     narrowed,
     stretched,
@@ -43,16 +43,16 @@ def backpropagate(
 
     Nothing passes back through `constants`. The gradient of a node in `known` is its seed alone.
     """
-    found = masked_gradients([(node, Share(seed)) for node, seed in seeds], wrt, constants, known)
+    found = masked_gradients([(node, MaskedGradient(seed)) for node, seed in seeds], wrt, constants, known)
     return [found[node].value if node in found else None for node in wrt]
 
 
 def masked_gradients(
-    seeds: Sequence[tuple[TensorVariable, Share]],
+    seeds: Sequence[tuple[TensorVariable, MaskedGradient]],
     wrt: Sequence[TensorVariable],
     constants: Collection[TensorVariable] = (),
     known: Collection[TensorVariable] = (),
-) -> dict[TensorVariable, Share]:
+) -> dict[TensorVariable, MaskedGradient]:
     """What `backpropagate` gives, with masks. Each gradient has the shape of its node, and is 0 outside its mask."""
     wanted, stops, fixed = set(wrt), set(constants), set(known)
     kept = wanted | stops | fixed
@@ -72,36 +72,36 @@ def masked_gradients(
         if node in wanted or not varying.isdisjoint(edges[node]):
             varying.add(node)
 
-    shares: dict[TensorVariable, list[Share]] = {}
+    contributions: dict[TensorVariable, list[MaskedGradient]] = {}
     for node, seed in seeds:
-        shares.setdefault(node, []).append(seed)
+        contributions.setdefault(node, []).append(seed)
     found = {node: T.zeros_like(node, gradient_dtype(node)) for node in wanted & varying}
     masks: dict[TensorVariable, Mask] = {}
-    picked: dict[TensorVariable, list[tuple[TensorVariable, Share]]] = {}  # a loop's results and gradients
+    picked: dict[TensorVariable, list[tuple[TensorVariable, MaskedGradient]]] = {}  # a loop's results and gradients
     for node in reversed(order):
         if isinstance(node.op, Scan) and node in picked:
             with attributed_to(node.origin):
-                for source, share in loop_gradients(node, picked.pop(node), varying - fixed, masked_gradients):
-                    shares.setdefault(source, []).append(share)
-        if node not in shares:
+                for source, contribution in loop_gradients(node, picked.pop(node), varying - fixed, masked_gradients):
+                    contributions.setdefault(source, []).append(contribution)
+        if node not in contributions:
             continue
         with attributed_to(node.origin):
-            total = _total(node, shares.pop(node))
+            total = _accumulate(node, contributions.pop(node))
             if node in wanted:
                 found[node], masks[node] = stretched(total.plain(), node), total.mask
             if not is_float(node.dtype) or varying.isdisjoint(edges[node]):
                 continue
             if isinstance(node.op, Pick):
-                whole = Share(stretched(total.plain(), node), total.mask, selected=True)
+                whole = MaskedGradient(stretched(total.plain(), node), total.mask, selected=True)
                 picked.setdefault(node.inputs[0], []).append((node, whole))
                 continue
-            passed = [(forms[node], total)] if node in forms else _passed_back(node, total, varying)
-            for source, share in passed:
+            passed = [(forms[node], total)] if node in forms else _input_gradients(node, total, varying)
+            for source, contribution in passed:
                 if source not in fixed:
-                    shares.setdefault(source, []).append(share)
+                    contributions.setdefault(source, []).append(contribution)
     if config.strict:
         _widen_as_theano(found, order)
-    return {node: Share(value, masks.get(node, ()), selected=True) for node, value in found.items()}
+    return {node: MaskedGradient(value, masks.get(node, ()), selected=True) for node, value in found.items()}
 
 
 def gradient_dtype(node: TensorVariable) -> str:
@@ -117,32 +117,37 @@ def _widen_as_theano(found: dict[TensorVariable, TensorVariable], order: Sequenc
             found[source] = T.cast(found[source], "float64")
 
 
-def _total(node: TensorVariable, shares: Sequence[Share]) -> Share:
-    dtype = node.dtype if is_float(node.dtype) else upcast(*(share.value.dtype for share in shares))
-    by_mask: dict[frozenset[Condition], Share] = {}
+def _accumulate(node: TensorVariable, contributions: Sequence[MaskedGradient]) -> MaskedGradient:
+    dtype = (
+        node.dtype if is_float(node.dtype) else upcast(*(contribution.value.dtype for contribution in contributions))
+    )
+    by_mask: dict[frozenset[Condition], MaskedGradient] = {}
 
-    def add(share: Share) -> None:
-        if (other := by_mask.get(key := frozenset(share.mask))) is not None:
-            share = Share(other.value + share.value, share.mask, other.selected and share.selected)
-        by_mask[key] = share
+    def add(contribution: MaskedGradient) -> None:
+        if (other := by_mask.get(key := frozenset(contribution.mask))) is not None:
+            contribution = MaskedGradient(
+                other.value + contribution.value, contribution.mask, other.selected and contribution.selected
+            )
+        by_mask[key] = contribution
 
-    for share in shares:
-        add(replace(share, value=T.cast(share.value, dtype)))
-    # The two branches of one condition together hold wherever the rest of their mask does.
-    for key, share in list(by_mask.items()):
-        for condition in share.mask:
+    for contribution in contributions:
+        add(replace(contribution, value=T.cast(contribution.value, dtype)))
+    # Gradients from the two branches of one condition merge into one, whose mask no longer has that condition.
+    for key, contribution in list(by_mask.items()):
+        for condition in contribution.mask:
             opposite = key - {condition} | {replace(condition, negated=True)}
             if not condition.negated and not condition.lenient and key in by_mask and opposite in by_mask:
                 value = T.switch(condition.tensor, by_mask.pop(key).value, by_mask.pop(opposite).value)
-                add(Share(value, tuple(other for other in share.mask if other != condition)))
-    if len(parts := list(by_mask.values())) == 1:
-        return parts[0]
-    return Share(T.add(*(part.plain() for part in parts)), union([part.mask for part in parts], node), selected=True)
+                add(MaskedGradient(value, tuple(other for other in contribution.mask if other != condition)))
+    if len(terms := list(by_mask.values())) == 1:
+        return terms[0]
+    value = T.add(*(term.plain() for term in terms))
+    return MaskedGradient(value, union([term.mask for term in terms], node), selected=True)
 
 
-def _passed_back(
-    node: TensorVariable, total: Share, varying: Collection[TensorVariable]
-) -> Iterator[tuple[TensorVariable, Share]]:
+def _input_gradients(
+    node: TensorVariable, total: MaskedGradient, varying: Collection[TensorVariable]
+) -> Iterator[tuple[TensorVariable, MaskedGradient]]:
     op, mask = node.op, total.mask
     if op.pointwise:
         g, selections = total.value, dict(enumerate(op.selections(node)))
@@ -150,29 +155,32 @@ def _passed_back(
             if value is None or source not in varying:
                 continue
             if (selection := selections.get(position)) is None:
-                share = Share(value, mask, total.selected and value is g)
+                contribution = MaskedGradient(value, mask, total.selected and value is g)
             else:
-                share = Share(value, narrowed(mask, node, selection, varying))
-            yield source, _summed_for(source, node, share)
+                contribution = MaskedGradient(value, narrowed(mask, node, selection, varying))
+            yield source, _unbroadcast(source, node, contribution)
         return
-    carried = isinstance(op, Shuffle | Reduce)  # they keep every condition, so the selection can wait
+    carried = isinstance(op, Shuffle | Reduce)  # they preserve every condition, so masking can wait
     g = stretched(total.value if carried else total.plain(), node)
     keeps_zeros = isinstance(op, MOVES) or (total.selected and isinstance(op, Shuffle))
     values = op.gradient(without_unread_factors(node, mask), g)
     for position, (source, value) in enumerate(zip(node.inputs, values, strict=False)):
         if value is not None and source in varying:
-            yield source, _summed_for(source, node, Share(value, mask_before(node, position, mask), keeps_zeros))
+            yield (
+                source,
+                _unbroadcast(source, node, MaskedGradient(value, mask_before(node, position, mask), keeps_zeros)),
+            )
 
 
-def _summed_for(source: TensorVariable, node: TensorVariable, share: Share) -> Share:
-    """`share` summed over the axes along which `source` broadcasts."""
-    full = (node if node.op.pointwise else share.value).broadcastable
-    masked = {axis for condition in share.mask for axis in condition.axes}
+def _unbroadcast(source: TensorVariable, node: TensorVariable, contribution: MaskedGradient) -> MaskedGradient:
+    """`contribution` summed over the axes along which `source` broadcasts."""
+    full = (node if node.op.pointwise else contribution.value).broadcastable
+    masked = {axis for condition in contribution.mask for axis in condition.axes}
     axes = [axis for axis, single in enumerate(source.broadcastable) if single and (not full[axis] or axis in masked)]
     if not axes:
-        return share
-    value = share.plain()
+        return contribution
+    value = contribution.plain()
     if node.op.pointwise:
         value = stretched(value, node, axes)
-    mask = tuple(condition.anywhere(axes) for condition in share.mask)
-    return Share(T.sum(value, axes, keepdims=True), mask, selected=True)
+    mask = tuple(condition.anywhere(axes) for condition in contribution.mask)
+    return MaskedGradient(T.sum(value, axes, keepdims=True), mask, selected=True)

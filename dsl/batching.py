@@ -1,4 +1,4 @@
-"""A graph computed for many values of one node at once. The new axis goes first."""
+"""Batching, as in JAX's `vmap`: a graph computed for many values of one node at once, along a new first axis."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _BATCHABLE = (
 
 
 def batched(outputs: Sequence[TensorVariable], node: TensorVariable, values: TensorVariable) -> list[TensorVariable]:
-    """`outputs` for each entry along the first axis of `values`, in the place of `node`."""
+    """`outputs` for each entry along the first axis of `values`, in place of `node`."""
     count = ops.Extent(0)(values)
     new = {node: values}
     expanded = _without_composites(outputs, node)
@@ -63,7 +63,7 @@ def can_batch(node: TensorVariable, varying: Container[TensorVariable]) -> bool:
 def apply_batched(
     node: TensorVariable, new: Mapping[TensorVariable, TensorVariable], count: TensorVariable
 ) -> TensorVariable:
-    """`node` with a new first axis of length `count`. `new` gives those of its inputs that have that axis."""
+    """`node` with a new first axis of size `count`. `new` gives those of its inputs that have that axis."""
     op, inputs = node.op, node.inputs
 
     def aligned(each: TensorVariable) -> TensorVariable:
@@ -72,7 +72,7 @@ def apply_batched(
     def full(each: TensorVariable) -> TensorVariable:
         return new[each] if each in new else _repeated(each, count)
 
-    def places(indices: Sequence[TensorVariable]) -> list[TensorVariable]:
+    def batched_indices(indices: Sequence[TensorVariable]) -> list[TensorVariable]:
         return [T.shape_padright(ops.Iota()(count), indices[0].ndim), *map(aligned, indices)]
 
     match op:
@@ -95,7 +95,7 @@ def apply_batched(
         case ops.Gather() if inputs[0] not in new:
             return op(inputs[0], *map(aligned, inputs[1:]))
         case ops.Gather():
-            return op(new[inputs[0]], *places(inputs[1:]))
+            return op(new[inputs[0]], *batched_indices(inputs[1:]))
         case ops.Scatter():
-            return op(full(inputs[0]), aligned(inputs[1]), *places(inputs[2:]))
+            return op(full(inputs[0]), aligned(inputs[1]), *batched_indices(inputs[2:]))
     return op(*map(aligned, inputs))

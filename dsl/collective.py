@@ -1,4 +1,4 @@
-"""The op that averages a tensor across processes, and the cut of a computation at such ops."""
+"""The op that averages a tensor across processes, and the splitting of a computation at such ops."""
 
 from __future__ import annotations
 
@@ -23,10 +23,11 @@ def has_average(computation: Computation) -> bool:
 
 
 def cut_at_averages(whole: Computation) -> tuple[Computation, Computation, int]:
-    """A computation that changes nothing, one that takes its outputs and does the rest, and a count.
+    """Split `whole` into the part before its averages, which updates nothing, and the part after them.
 
-    That many outputs, from the first, are to be averaged in between. A float update that would follow one rank's data
-    alone, such as a running mean, is averaged too, so that the ranks hold one model.
+    The third result is how many of the first part's leading outputs must be averaged before the second part takes them.
+    A float update that depends only on one rank's data, such as a running mean, is averaged too, so that all the ranks
+    hold the same model.
     """
     count = len(whole.outputs)
     roots = stabilise(whole.roots)

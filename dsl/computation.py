@@ -24,6 +24,8 @@ from .shared import SharedVariable
 from .stability import stabilise
 from .variable import TensorVariable
 
+# Refuses a runaway Python loop before it reaches the compiler. Not tuned: a hundred dense layers with batch
+# normalisation, dropout and Adam take a third of it.
 MOST_NODES = 100_000
 
 Pairs = Mapping[Any, Any] | Iterable[tuple[Any, Any]] | None
@@ -75,7 +77,7 @@ def prepare(
 ) -> Computation:
     """Check a function's description, substitute `givens` and add default updates.
 
-    An input that is computed from other variables gives way to a fresh one of its type and name.
+    An input that is computed from other variables is replaced by a new input of the same type and name.
     """
     if on_unused_input not in (None, "raise", "warn", "ignore"):
         raise ValueError(located(f"on_unused_input is 'raise', 'warn' or 'ignore', not {on_unused_input!r}"))
@@ -178,7 +180,7 @@ def _fresh_inputs(inputs: Sequence[TensorVariable]) -> Replacements:
     return fresh
 
 
-def _fitted(value: Any, model: TensorVariable, subject: str, narrows: bool) -> TensorVariable:
+def _converted(value: Any, model: TensorVariable, subject: str, narrows: bool) -> TensorVariable:
     """`value` as a variable of the type of `model`. `narrows` lets float64 become float32."""
     if not isinstance(value, TensorVariable):
         try:
@@ -203,7 +205,7 @@ def _replacements(pairs: Pairs, subject: str) -> Replacements:
             raise TypeError(located(f"each key of {subject} must be a symbolic variable, not {old!r}"))
         if old in replacements:
             raise ValueError(located(f"{old} is replaced twice"))
-        replacements[old] = _fitted(new, old, "its replacement", narrows=not config.strict)
+        replacements[old] = _converted(new, old, "its replacement", narrows=not config.strict)
     return replacements
 
 
@@ -214,7 +216,7 @@ def explicit_updates(updates: Pairs) -> Updates:
             raise TypeError(located(f"only a shared variable can be updated, and {target!r} is not one"))
         if target.storage in changes:
             raise ValueError(located(f"{target} is updated twice; combine the two expressions"))
-        changes[target.storage] = target, _fitted(value, target, "its update", narrows=False)
+        changes[target.storage] = target, _converted(value, target, "its update", narrows=False)
     return changes
 
 
@@ -224,7 +226,7 @@ def _default_updates(
     if excluded is True:
         return {}
     return {
-        node.storage: (node, _fitted(node.default_update, node, "its default update", narrows=False))
+        node.storage: (node, _converted(node.default_update, node, "its default update", narrows=False))
         for node in nodes
         if isinstance(node, SharedVariable) and node.default_update is not None
         if node.storage not in changes and node not in (excluded or ())
@@ -235,7 +237,7 @@ def _check_size(roots: Sequence[TensorVariable], replacements: Replacements) -> 
     """Count the nodes, with each loop's step once, and stop at the limit however large the graph is."""
     counter = itertools.count(1)
 
-    def parts(node: TensorVariable) -> Sequence[TensorVariable]:
+    def children(node: TensorVariable) -> Sequence[TensorVariable]:
         if next(counter) > MOST_NODES:
             raise ValueError(
                 located(
@@ -247,7 +249,7 @@ def _check_size(roots: Sequence[TensorVariable], replacements: Replacements) -> 
             return (replacements[node],)
         return node.inputs + node.op.roots if isinstance(node.op, Scan) else node.inputs
 
-    postorder(roots, parts)
+    postorder(roots, children)
 
 
 def _check_inputs(inputs: Sequence[TensorVariable], nodes: Sequence[TensorVariable], on_unused: str | None) -> None:

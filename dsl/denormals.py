@@ -82,7 +82,7 @@ def _are_denormal(array: Array, dtype: str) -> Array:
 
 
 def _denormal_value(node: TensorVariable) -> Array | None:
-    """What stands in for a node that is a denormal scalar constant, or the cast of a constant that makes it one."""
+    """The float64 substitute for a denormal scalar constant, or for a constant that a cast makes denormal."""
     source = node
     while isinstance(source.op, Cast | Shuffle):
         source = source.inputs[0]

@@ -20,18 +20,18 @@ Values = Mapping[TensorVariable, Array]
 
 @dataclass(frozen=True)
 class Finding:
-    """The first node that holds NaN or infinity on the way to a result. Print it for the whole story."""
+    """The first node that holds NaN or infinity on the way to a result. Printing it gives a full description."""
 
     node: TensorVariable
     value: Array
     operands: tuple[Array, ...]
-    steps: tuple[int, ...] = ()  # of the loops round the node, from 0, outermost first
+    steps: tuple[int, ...] = ()  # of the loops around the node, from 0, outermost first
     result: str = ""
 
     def __str__(self) -> str:
-        node, bad = self.node, _bad(self.value)
-        place = tuple(np.argwhere(bad)[0].tolist())
-        found = f"{self.value[place]}" + (f" at {list(place)} ({bad.sum()} of {bad.size} elements)" if place else "")
+        node, bad = self.node, _is_non_finite(self.value)
+        index = tuple(np.argwhere(bad)[0].tolist())
+        found = f"{self.value[index]}" + (f" at {list(index)} ({bad.sum()} of {bad.size} elements)" if index else "")
         steps = "".join(f", in step {step} of a scan" for step in reversed(self.steps))
         if not node.inputs:
             kind = "argument" if isinstance(node.op, Input) else "variable"
@@ -48,7 +48,7 @@ def find_nan(computation: Computation, arguments: Sequence[Array], labels: Seque
     names = [*map(repr, labels), *(f"the update of {target}" for target, _ in computation.updates)]
     values = _all_values(roots, dict(zip(computation.inputs, arguments, strict=True)))
     for root, name in zip(roots, names, strict=True):
-        if _bad(values[root]).any():
+        if _is_non_finite(values[root]).any():
             return replace(_cause(root, values), result=name)
     return None
 
@@ -59,28 +59,28 @@ def _all_values(roots: Sequence[TensorVariable], given: Values) -> Values:
 
 
 def _cause(node: TensorVariable, values: Values) -> Finding:
-    """Going back from a result passes by what never reaches it, such as the branch that a `switch` does not take."""
+    """Trace back from a result. This skips values that never reach it, such as the branch that a `switch` drops."""
     while True:
         if isinstance(node.op, Pick):
             source = _cause_in_loop(node, values)
             if isinstance(source, Finding):
                 return source
         else:
-            source = _bad_operand(node, values)
+            source = _non_finite_operand(node, values)
         if source is None:
             return Finding(node, values[node], tuple(values[each] for each in node.inputs))
         node = source
 
 
-def _bad_operand(node: TensorVariable, values: Values) -> TensorVariable | None:
-    """One that holds NaN goes before one that holds an infinity, which may be there on purpose."""
-    places: list[Any] = [_bad(values[node]) if node.op.pointwise else np.True_] * len(node.inputs)
+def _non_finite_operand(node: TensorVariable, values: Values) -> TensorVariable | None:
+    """An operand that is not finite. NaN takes priority over infinity, which may be there on purpose."""
+    elements_read: list[Any] = [_is_non_finite(values[node]) if node.op.pointwise else np.True_] * len(node.inputs)
     if node.op == Elementwise("where"):
         taken = values[node.inputs[0]].astype(bool)
-        places = [np.False_, places[1] & taken, places[2] & ~taken]
+        elements_read = [np.False_, elements_read[1] & taken, elements_read[2] & ~taken]
     for test in np.isnan, np.isinf:
-        for operand, place in zip(node.inputs, places, strict=True):
-            if values[operand].dtype.kind == "f" and (test(values[operand]) & place).any():
+        for operand, is_read in zip(node.inputs, elements_read, strict=True):
+            if values[operand].dtype.kind == "f" and (test(values[operand]) & is_read).any():
                 return operand
     return None
 
@@ -95,14 +95,14 @@ def _cause_in_loop(pick: TensorVariable, values: Values) -> Finding | TensorVari
     for step in range(int(values[handle.inputs[-1]])):
         given = dict(zip(loop.placeholders, [*(each[step] for each in sequences), *states, *invariants], strict=True))
         inner = _all_values(loop.roots, given)
-        if spoilt := [root for root in loop.roots if _bad(inner[root]).any()]:
-            found = _cause(spoilt[0], inner)
+        if non_finite := [root for root in loop.roots if _is_non_finite(inner[root]).any()]:
+            found = _cause(non_finite[0], inner)
             return outside[found.node] if found.node in outside else replace(found, steps=(step, *found.steps))
         states = [inner[each] for each in loop.next_states]
-    return _bad_operand(handle, values)
+    return _non_finite_operand(handle, values)
 
 
-def _bad(array: Array) -> Array:
+def _is_non_finite(array: Array) -> Array:
     return np.asarray(~np.isfinite(array))
 
 

@@ -1,4 +1,4 @@
-"""The formulas behind random streams: a hash that makes bits, and what turns even fractions into Poisson counts.
+"""The formulas behind random streams: a counter-based hash, and Poisson sampling from uniform numbers.
 
 The hash is of a stream's state and each element's index, in uint32 arithmetic. So a draw is the same on every back end,
 for any tiling or thread count, and however often it is recomputed within a call.
@@ -21,40 +21,40 @@ _LAST_SHIFT = 14
 _POISSON_TERMS = 48  # at a rate below 10, a larger count is rarer than 2**-53
 
 
-def word(value: Any) -> TensorVariable:
+def uint32(value: Any) -> TensorVariable:
     return T.constant(np.array(value, "uint32"))
 
 
 def hashed(index: TensorVariable, first_key: TensorVariable, second_key: TensorVariable) -> TensorVariable:
     bits = index + first_key
-    for turn, (shift, multiplier) in enumerate(_ROUNDS):
-        bits = (bits ^ (bits >> word(shift))) * word(multiplier)
-        if not turn:  # with the first key alone, two calls would give shifted copies of one sequence
+    for round_number, (shift, multiplier) in enumerate(_ROUNDS):
+        bits = (bits ^ (bits >> uint32(shift))) * uint32(multiplier)
+        if not round_number:  # with the first key alone, two calls would give shifted copies of one sequence
             bits = bits + second_key
-    return bits ^ (bits >> word(_LAST_SHIFT))
+    return bits ^ (bits >> uint32(_LAST_SHIFT))
 
 
 def flat_positions(shape: list[TensorVariable], pattern: tuple[bool, ...]) -> TensorVariable:
-    """Each element's place in row-major order."""
+    """Each element's index in row-major order."""
     index = None
     for axis, extent in enumerate(shape):
         if not pattern[axis]:
             others = [each for each in range(len(shape)) if each != axis]
-            place = T.expand_dims(T.cast(Iota()(extent), "uint32"), others)
-            index = place if index is None else index * T.cast(extent, "uint32") + place
-    return padded(word(0), len(shape)) if index is None else index
+            position = T.expand_dims(T.cast(Iota()(extent), "uint32"), others)
+            index = position if index is None else index * T.cast(extent, "uint32") + position
+    return padded(uint32(0), len(shape)) if index is None else index
 
 
-def few_events(rate: TensorVariable, fractions: TensorVariable) -> TensorVariable:
+def poisson_by_inversion(rate: TensorVariable, uniforms: TensorVariable) -> TensorVariable:
     """Poisson counts, by inverting the distribution function."""
     counts, rate = T.arange(_POISSON_TERMS, dtype="float64"), T.shape_padright(rate)
-    odds = T.exp(T.xlogx.xlogy0(counts, rate) - rate - T.gammaln(counts + 1))
-    return T.sum(T.cumsum(odds, -1) <= T.shape_padright(fractions), -1)
+    probabilities = T.exp(T.xlogx.xlogy0(counts, rate) - rate - T.gammaln(counts + 1))
+    return T.sum(T.cumsum(probabilities, -1) <= T.shape_padright(uniforms), -1)
 
 
-def many_events(rate: TensorVariable, places: TensorVariable, heights: TensorVariable) -> TensorVariable:
+def poisson_by_rejection(rate: TensorVariable, uniforms: TensorVariable, heights: TensorVariable) -> TensorVariable:
     """Poisson counts at a rate of 10 or more, by Hörmann's transformed rejection. The first axis holds the tries."""
-    u = places - 0.5
+    u = uniforms - 0.5
     b = 0.931 + 2.53 * T.sqrt(rate)
     a, margin = -0.059 + 0.02483 * b, 0.5 - abs(u)
     counts = T.floor((2 * a / margin + b) * u + rate + 0.43)

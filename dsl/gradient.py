@@ -105,19 +105,23 @@ def Lop(
     consider_constant: Sequence[TensorVariable] | None = None,
     disconnected_inputs: str = "raise",
 ) -> Any:
-    """`eval_points` times the Jacobian of `f`, for each of `wrt`."""
+    """The vector-Jacobian product: `eval_points` times the Jacobian of `f`, for each of `wrt`."""
     variables = _listed(wrt)
     gradients = backpropagate(_seeds(f, eval_points), variables, _listed(consider_constant or []))
     return _like(wrt, _completed(gradients, variables, disconnected_inputs))
 
 
 def Rop(f: Variables, wrt: Variables, eval_points: Operand, disconnected_outputs: str = "raise") -> Any:
-    """The Jacobian of `f` times `eval_points`: how `f` changes as `wrt` moves in that direction."""
+    """The Jacobian-vector product: how `f` changes as `wrt` moves in the direction `eval_points`."""
     # The backward pass is linear in its seeds, so its own backward pass is the forward derivative.
     outputs, directions = _listed(f), _seeds(wrt, eval_points)
     probes = [T.zeros_like(output, gradient_dtype(output)) for output in outputs]
     gradients = backpropagate(list(zip(outputs, probes, strict=True)), _listed(wrt))
-    seeds = [(gradient, way) for gradient, (_, way) in zip(gradients, directions, strict=True) if gradient is not None]
+    seeds = [
+        (gradient, direction)
+        for gradient, (_, direction) in zip(gradients, directions, strict=True)
+        if gradient is not None
+    ]
     results = backpropagate(seeds, probes)
     return _like(f, _completed(results, outputs, disconnected_outputs, "{} depends on none of the variables"))
 
@@ -181,12 +185,12 @@ def zero_grad(x: Operand) -> TensorVariable:
 
 
 def disconnected_grad(x: Operand) -> TensorVariable:
-    """`x`, which `grad` takes to depend on nothing."""
+    """`x`, detached: `grad` treats it as depending on nothing."""
     return DisconnectedGrad()(T.as_tensor_variable(x))
 
 
 def grad_clip(x: Operand, lower_bound: float, upper_bound: float) -> TensorVariable:
-    """`x`, with each element of its gradient held between two numbers."""
+    """`x`, with each element of its gradient clipped between two bounds."""
     if not lower_bound <= upper_bound:
         raise ValueError(located(f"the lower bound {lower_bound} is above the upper bound {upper_bound}"))
     return GradClip(float(lower_bound), float(upper_bound))(T.as_tensor_variable(x))
@@ -226,16 +230,16 @@ def verify_grad(
         weights = rng.uniform(0.5, 1.5, evaluate([output], values)[0].shape)
         gradients = Lop(written, floats, weights.astype(written.dtype), disconnected_inputs="ignore")
         for node, symbolic in zip(floats, evaluate(stabilise(gradients), values), strict=True):
-            for place in np.ndindex(symbolic.shape):
-                centre, costs = values[node][place], []
+            for index in np.ndindex(symbolic.shape):
+                centre, costs = values[node][index], []
                 for point in (centre + eps, centre - eps):
-                    values[node][place] = point
+                    values[node][index] = point
                     costs.append((evaluate([output], values)[0] * weights).sum())
-                values[node][place] = centre
+                values[node][index] = centre
                 numeric = (costs[0] - costs[1]) / (2 * eps)
-                if not abs(symbolic[place] - numeric) <= max(abs_tol, rel_tol * abs(numeric)):
+                if not abs(symbolic[index] - numeric) <= max(abs_tol, rel_tol * abs(numeric)):
                     raise GradientError(
-                        f"the gradient of argument {list(values).index(node)} at {place} is {symbolic[place]}, "
+                        f"the gradient of argument {list(values).index(node)} at {index} is {symbolic[index]}, "
                         f"but finite differences give {numeric}"
                     )
 
@@ -244,7 +248,7 @@ def _listed(variables: Any) -> list[TensorVariable]:
     listed = [variables] if isinstance(variables, TensorVariable) or not np.iterable(variables) else list(variables)
     for node in listed:
         if not isinstance(node, TensorVariable):
-            raise TypeError(located(f"gradients are of and for symbolic variables, but got {type(node).__name__}"))
+            raise TypeError(located(f"a gradient needs symbolic variables, but got {type(node).__name__}"))
     return listed
 
 
@@ -275,16 +279,18 @@ def _completed(
     gradients: Gradients,
     variables: Sequence[TensorVariable],
     policy: str,
-    complaint: str = "the cost does not depend on {}; disconnected_inputs='ignore' gives it a gradient of zero",
+    message: str = "the cost does not depend on {}; disconnected_inputs='ignore' gives it a gradient of zero",
 ) -> list[TensorVariable]:
     """`gradients` with zeros for those that are missing, if `policy` allows any to be."""
     if policy not in ("raise", "warn", "ignore"):
-        raise ValueError(located(f"what is disconnected gets 'raise', 'warn' or 'ignore', not {policy!r}"))
+        raise ValueError(
+            located(f"the option for disconnected variables must be 'raise', 'warn' or 'ignore', not {policy!r}")
+        )
     results = []
     for node, gradient in zip(variables, gradients, strict=True):
         if gradient is None and policy == "raise":
-            raise DisconnectedInputError(located(complaint.format(node)))
+            raise DisconnectedInputError(located(message.format(node)))
         if gradient is None and policy == "warn":
-            warnings.warn(located(complaint.format(node)), stacklevel=3)
+            warnings.warn(located(message.format(node)), stacklevel=3)
         results.append(T.zeros_like(node, gradient_dtype(node)) if gradient is None else gradient)
     return results

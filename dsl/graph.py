@@ -45,7 +45,7 @@ class Op(Versioned, ABC):
         return node
 
     def is_weak(self, dtype: str, inputs: Sequence[TensorVariable]) -> bool:
-        """Whether nobody chose the result's dtype, since all the inputs from which it has it are weak."""
+        """Whether the result is weakly typed. It is if all the inputs that have its dtype are; see `promotion`."""
         sources = [node.weak for node in inputs if node.type.dtype == dtype]
         return bool(sources) and all(sources)
 
@@ -60,7 +60,7 @@ class Op(Versioned, ABC):
 
     @abstractmethod
     def shape(self, sizes: Sizes, *inputs: TensorVariable) -> Shape:
-        """The result's shape. Every demand on the inputs' shapes is made here, through `sizes`."""
+        """The result's shape. Every constraint on the inputs' shapes is checked here, through `sizes`."""
 
     @abstractmethod
     def reference(self, *values: Array) -> Array:
@@ -71,16 +71,16 @@ class Op(Versioned, ABC):
         """The gradient of each leading input, given `g` for `node`. None, or no entry, stands for zero.
 
         `grad` sums each one over the axes that its input broadcasts, and casts it to the input's dtype.
-        An axis that broadcasts in a gradient, but not in its input, stands for the same value all along. Only a
-        pointwise op is handed such a `g`.
+        An axis that broadcasts in a gradient, but not in its input, means the same value along that axis. Only a
+        pointwise op is given such a `g`.
         """
 
     def selections(self, node: TensorVariable) -> Gradients:
-        """For each leading input, where alone its gradient holds; it is 0 elsewhere. None stands for everywhere."""
+        """For each leading input, the mask outside which its gradient is 0. None means no mask."""
         return ()
 
     def mixed_axes(self) -> Sequence[int] | None:
-        """The only axes along which an element of the result reads other places of its inputs, if the op can say."""
+        """The only axes along which an element of the result reads other positions of its inputs, if the op can say."""
         return None
 
     def size_inputs(self, inputs: Sequence[TensorVariable]) -> Sequence[TensorVariable]:
@@ -88,7 +88,7 @@ class Op(Versioned, ABC):
         return ()
 
     def known_value(self, *inputs: TensorVariable) -> int | None:
-        """The value of an integer scalar result, if it is plain before any call."""
+        """The value of an integer scalar result, if it is known when the graph is built."""
         if not inputs or any(node.known_value is None for node in inputs):
             return None
         with np.errstate(all="ignore"):
@@ -97,7 +97,7 @@ class Op(Versioned, ABC):
 
 @dataclass(frozen=True)
 class Composite(Op):
-    """An op that rewrites and gradients see whole, and that the compiler sees as other primitives."""
+    """An op that stays one node for rewrites and gradients, and that the compiler expands into other primitives."""
 
     can_compile: ClassVar[bool] = True  # if not, `expand` raises the error that says why
 
@@ -113,7 +113,7 @@ def toposort(outputs: Iterable[TensorVariable]) -> list[TensorVariable]:
 def rewrite(
     outputs: Sequence[TensorVariable], replacement: Callable[[TensorVariable], TensorVariable | None]
 ) -> list[TensorVariable]:
-    """Copies of `outputs` in which each node that has a replacement gives way to it.
+    """Copies of `outputs` in which each node is replaced by `replacement(node)`, unless that is None.
 
     A replacement is rewritten in turn, so it must not contain the node that it replaces.
     """

@@ -43,7 +43,7 @@ def ifelse(condition: Operand, then_branch: Any, else_branch: Any, name: str | N
         result.name = name
         return result
     if not isinstance(else_branch, list | tuple) or len(then_branch) != len(else_branch):
-        raise ValueError(located("the branches of ifelse must hold equally many variables"))
+        raise ValueError(located("the branches of ifelse must hold the same number of variables"))
     return type(then_branch)(_choose(condition, *pair) for pair in zip(then_branch, else_branch, strict=True))
 
 

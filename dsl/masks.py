@@ -1,8 +1,8 @@
-"""Masks, which say where a gradient holds, and how they pass back through each op.
+"""Gradient masks, and how they propagate backwards through each op.
 
-Outside its mask a gradient is 0 because the cost does not read those elements, so they may be NaN. A mask is a
-conjunction of conditions. Leaving a condition out, or making it true in more places, changes no finite gradient and
-hides no NaN. So each condition goes back by itself, and one that is not worth its cost is dropped.
+Outside its mask a gradient is 0, because the cost does not read those elements. The elements themselves may be NaN.
+A mask is a conjunction of conditions. Dropping a condition, or making it true for more elements, changes no finite
+gradient and hides no NaN. So each condition is propagated separately, and one that is not worth its cost is dropped.
 """
 
 from __future__ import annotations
@@ -27,10 +27,10 @@ MOVES = (
 
 
 class Effort(IntEnum):
-    """How much work it is worth to take a condition through an op."""
+    """How much work it is worth to propagate a condition through an op."""
 
     NONE = 0  # dropout, or an `Opaque` condition, which is a step of an algorithm
-    MOVE = 1  # an activation or a fixed pattern: it is moved about as the gradient is
+    MOVE = 1  # an activation or a fixed pattern: it is rearranged as the gradient is
     SEARCH = 2  # missing data: a reduction may find whole rows in which it is false
 
 
@@ -38,7 +38,7 @@ class Effort(IntEnum):
 class Condition:
     """A bool tensor, or its negation, with its axes in `order`. It is constant along an axis whose entry is None.
 
-    Where a `lenient` condition is false, only NaN and infinity give way to 0; see `Masked`.
+    Where a `lenient` condition is false, only NaN and infinity are replaced by 0; see `Masked`.
     """
 
     source: TensorVariable = field(compare=False)
@@ -96,8 +96,8 @@ Mask = tuple[Condition, ...]  # with no condition, a gradient holds everywhere
 
 
 @dataclass(frozen=True, eq=False)
-class Share:
-    """Part of a node's gradient: `value` where `mask` holds, and 0 elsewhere."""
+class MaskedGradient:
+    """A contribution to a node's gradient: `value` where `mask` holds, and 0 elsewhere."""
 
     value: TensorVariable
     mask: Mask = ()
@@ -159,18 +159,18 @@ def union(masks: Sequence[Mask], node: TensorVariable) -> Mask:
 
 
 def rows_read(mask: Mask) -> TensorVariable | None:
-    """What `mask` says of the rows that missing data leave out, as one tensor that a loop can carry."""
+    """The conditions of `mask` that mark missing data, as one bool tensor that a loop can carry."""
     conditions = [condition for condition in mask if condition.effort is Effort.SEARCH]
     return conjunction(conditions) if conditions else None
 
 
 def read_where(rows: TensorVariable) -> Mask:
-    """The mask for what `rows_read` gave, on the other side of a loop's boundary."""
+    """The inverse of `rows_read`: turns its tensor back into a mask, on the other side of a loop's boundary."""
     return (Condition.of(rows, lenient=True, effort=Effort.SEARCH),)
 
 
 def has_padding_cleared(x: TensorVariable, varying: Collection[TensorVariable]) -> bool:
-    """Whether `x` is a view of a tensor in which zeros have been put for missing data."""
+    """Whether `x` is a view of a tensor in which missing data has been replaced by zeros."""
     while isinstance(x.op, ops.Shuffle | ops.Declare | ops.Slice):
         x = x.inputs[0]
     return _selects_zeros(x) and _effort(x.inputs[0], varying) is Effort.SEARCH
@@ -195,9 +195,9 @@ def mask_before(node: TensorVariable, position: int, mask: Mask) -> Mask:
 
 
 def without_unread_factors(node: TensorVariable, mask: Mask) -> TensorVariable:
-    """`node`, or if it is a product, the same with zeros in each factor outside that factor's own mask.
+    """`node`, or for a matmul or convolution, a copy whose operands are zeroed outside their own masks.
 
-    Each factor's gradient sums products of the other factor, so selecting afterwards would come too late.
+    Each operand's gradient is a sum over the other operand's elements, so masking it afterwards would not remove a NaN.
     """
     if not mask or not isinstance(node.op, ops.Contract | ops.Convolution):
         return node
@@ -250,13 +250,13 @@ def _axis_map(node: TensorVariable, position: int) -> AxisMap:
             return around(0, rank - len(node.inputs[2:]))
         case ops.Gather():
             rows = node.inputs[1]
-            counts_rows = isinstance(rows.op, ops.Iota) and _length(rows, 0) == _length(source, 0)
+            counts_rows = isinstance(rows.op, ops.Iota) and _size_key(rows, 0) == _size_key(source, 0)
             return around(int(counts_rows), rank - rows.ndim)
         case ops.Reshape():
             most = min(rank, source.ndim)
-            leading = next((i for i in range(most) if _length(node, i) != _length(source, i)), most)
+            leading = next((i for i in range(most) if _size_key(node, i) != _size_key(source, i)), most)
             ends = range(most - leading)
-            differing = (i for i in ends if _length(node, rank - 1 - i) != _length(source, source.ndim - 1 - i))
+            differing = (i for i in ends if _size_key(node, rank - 1 - i) != _size_key(source, source.ndim - 1 - i))
             return around(leading, next(differing, len(ends)))
     mixed = op.mixed_axes()
     return [None if mixed is None or axis in mixed else axis for axis in axes]
@@ -267,8 +267,8 @@ def _has_batch(op: ops.Convolution, position: int) -> bool:
     return (op.result, position) in (("output", 0), ("image", 1))
 
 
-def _length(node: TensorVariable, axis: int) -> Hashable:
-    """A key for the length of an axis. Axes with equal keys are equally long."""
+def _size_key(node: TensorVariable, axis: int) -> Hashable:
+    """A key for the size of an axis. Axes with equal keys have equal sizes."""
     while (known := node.type.extents[axis]) is None:
         if isinstance(node.op, ops.Reshape | ops.Broadcast | ops.Iota):
             size = node.op.size_inputs(node.inputs)[axis]
@@ -302,10 +302,10 @@ def _traced(node: TensorVariable, position: int, condition: Condition, axis_map:
         condition = condition.anywhere([1])
         if condition.follows(axis_map):
             return condition
-        taps = T.ones((1, 1, *node.inputs[4::4]), node.dtype)
+        kernel = T.ones((1, 1, *node.inputs[4::4]), node.dtype)
         ones = _indicator(condition, node, changed[1:])
         back = replace(op, result="output" if position else "image", groups=1)
-        counts = back(*((ones, taps) if position else (taps, ones)), *node.inputs[2:])
+        counts = back(*((ones, kernel) if position else (kernel, ones)), *node.inputs[2:])
         counts = T.patternbroadcast(counts, [ones.broadcastable[0], True, *counts.broadcastable[2:]])
     elif isinstance(op, MOVES):
         if isinstance(op, ops.Pool) and not marks_rows:
@@ -314,7 +314,7 @@ def _traced(node: TensorVariable, position: int, condition: Condition, axis_map:
         shape = [1 if axis in constant else length for axis, length in enumerate(T.extents(source))]
         counts = _moved_back(node, position, _indicator(condition, node, changed), shape)
     else:
-        # Attention's masks vary along axes that products and softmax mix. They are not searched, as they broadcast.
+        # Attention's masks vary along axes that matmuls and softmax mix. They are not searched, as they broadcast.
         is_cheap = condition.fills(node) or not isinstance(op, ops.Contract | ops.Softmax)
         if not (condition.effort is Effort.SEARCH and is_cheap) or isinstance(source.op, ops.Shared):
             return None
@@ -324,7 +324,7 @@ def _traced(node: TensorVariable, position: int, condition: Condition, axis_map:
 
 
 def _indicator(condition: Condition, node: TensorVariable, axes: Collection[int]) -> TensorVariable:
-    """1 where the condition is true, with the lengths of `node` along `axes`."""
+    """1 where the condition is true, with the sizes of `node` along `axes`."""
     return stretched(T.cast(condition.tensor, node.dtype), node, axes)
 
 
@@ -345,7 +345,7 @@ def _moved_back(
 
 
 def stretched(value: TensorVariable, node: TensorVariable, axes: Collection[int] | None = None) -> TensorVariable:
-    """`value` with the lengths of `node` along `axes`, or along all."""
+    """`value` with the sizes of `node` along `axes`, or along all."""
     models = [node if axes is None or axis in axes else value for axis in range(node.ndim)]
     pattern = tuple(model.broadcastable[axis] for axis, model in enumerate(models))
     if pattern == value.broadcastable:

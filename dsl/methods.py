@@ -103,7 +103,7 @@ class TensorMethods:
     def reshape(self, shape: Operand, *more: Operand, ndim: int | None = None) -> TensorVariable:
         """The elements in row-major order under a new shape, as in `x.reshape(2, -1)` or `x.reshape((2, -1))`.
 
-        One size may be -1, which stands for what is left. A symbolic shape of unknown length needs `ndim`.
+        One size may be -1, and is then inferred from the others. A symbolic shape of unknown length needs `ndim`.
         """
         if len(more) == 1 and (isinstance(shape, tuple | list) or getattr(shape, "ndim", None)):
             return tensor.reshape(self, shape, more[0])
@@ -115,7 +115,7 @@ class TensorMethods:
 
     @property
     def shape(self) -> TensorVariable:
-        """The length of each axis, as a symbolic int64 vector."""
+        """The size of each axis, as a symbolic int64 vector."""
         return tensor.shape(self)
 
     @property

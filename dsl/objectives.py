@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from ..runtime.values.dtypes import is_float
 from ..runtime.values.errors import ShapeError
-from ..runtime.values.origin import current_origin, demanding
+from ..runtime.values.origin import current_origin, demanding, located
 from . import tensor as T
 from .primitives import Masked
 from .tensor import nnet
@@ -65,7 +65,7 @@ def align_targets(predictions: Operand, targets: Operand) -> tuple[TensorVariabl
     """
     first, second = T.as_tensor_variable(predictions), T.as_tensor_variable(targets)
     if {first.broadcastable, second.broadcastable} == {(False, True), (True, False)}:
-        raise ShapeError(f"{current_origin()}: a loss between a column and a row would be a table. Transpose one.")
+        raise ShapeError(located("a loss between a column and a row would broadcast to a matrix. Transpose one."))
     first, second = _padded_like(first, second), _padded_like(second, first)
     return _ending_like(first, second), _ending_like(second, first)
 

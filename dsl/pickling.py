@@ -73,7 +73,7 @@ class Versioned:
     """The base of classes whose attributes are pickled. It records the format, and migrates older objects."""
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
-        # What protocol 2 gives is an ordinary call here, so it serves every protocol.
+        # What protocol 2 gives is an ordinary call here, so it works for every protocol.
         if isinstance(reduced := super().__reduce_ex__(2), str):
             return reduced
         make, arguments, *rest = reduced

@@ -1,4 +1,4 @@
-"""Graphs as text. Each node is spelt once, so the text grows no faster than the graph."""
+"""Graphs as text. Each node is printed once, so the text grows no faster than the graph."""
 
 from __future__ import annotations
 
@@ -21,7 +21,8 @@ _INFIX = {
     "and": "&", "or": "|", "xor": "^", "shift_left": "<<", "shift_right": ">>",
 }  # fmt: skip
 _PREFIX = {"neg": "-", "invert": "~"}
-_LONGEST_INLINE = 200  # characters; a longer part of a formula gets a line of its own
+# In characters. A longer subexpression gets a line of its own, and sooner if it is used twice. Not tuned.
+_LONGEST_INLINE = 200
 _LONGEST_REPEATED = 40
 
 

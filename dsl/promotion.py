@@ -1,7 +1,7 @@
 """The one rule that gives a dtype to an operation on several operands.
 
-A variable is *weak* if nobody chose its dtype: a Python number, a NumPy float64 scalar, a size, and what is computed
-from those and from integers. A weak operand does not decide the dtype of the others.
+A variable is *weak* if it has no explicit dtype, as in JAX: a Python number, a NumPy float64 scalar, a size, and what
+is computed from those and from integers. A weak operand does not decide the dtype of the others.
 """
 
 from __future__ import annotations
@@ -63,7 +63,7 @@ def _of_floats(floats: Sequence[TensorVariable], rank: int) -> Promotion:
         return Promotion(upcast(*chosen))
     if computed := [x.dtype for x in floats if x.ndim == rank and not _is_literal(x)]:
         return Promotion(upcast(*computed), weak=True)
-    # A scalar such as sqrt(size) costs nothing in float64, and then serves float64 operands too.
+    # A scalar such as sqrt(size) costs nothing in float64, and is then precise enough for float64 operands too.
     return Promotion(config.floatX if rank else "float64", weak=True)
 
 

@@ -17,7 +17,7 @@ from ..runtime.values.dtypes import is_float
 from ..runtime.values.origin import located
 from ..runtime.values.storage import VariableStorage
 from . import tensor as T
-from .draws import few_events, flat_positions, hashed, many_events, word
+from .draws import flat_positions, hashed, poisson_by_inversion, poisson_by_rejection, uint32
 from .graph import Array
 from .pickling import Versioned
 from .primitives import Broadcast, Iota
@@ -29,7 +29,7 @@ from .variable import TensorVariable
 
 __all__ = ["MRG_RandomStreams", "RandomStreams", "get_rng", "seed", "set_rng"]
 
-_STATE_STEP = (0x9E3779B9, 0xBB67AE85)  # odd, so a state comes round only after 2**32 calls
+_STATE_STEP = (0x9E3779B9, 0xBB67AE85)  # odd, so a state repeats only after 2**32 calls
 _PRECISION = {"float32": 24, "float64": 53}
 _TRUNCATED_STD = math.sqrt(1 - 4 * math.exp(-2) / math.sqrt(2 * math.pi) / math.erf(math.sqrt(2)))
 # Lasagne's bound. With the same draw, the layers made after a noisy one get the weights that Lasagne gives them.
@@ -40,20 +40,20 @@ _POISSON_TRIES = 20  # three in four succeed, so all fail once in 10**12
 class _Source:
     rng: Any = np.random  # NumPy's global generator, so that np.random.seed fixes initialisers as it does in Lasagne
     seeded = False
-    in_child: np.random.RandomState | None = None  # stands in after a fork, which copies `rng`, while nobody seeds that
+    in_child: np.random.RandomState | None = None  # replaces an unseeded `rng` in a forked child
 
 
-_lent: ContextVar[Any] = ContextVar("rng", default=None)
+_thread_rng: ContextVar[Any] = ContextVar("rng", default=None)
 
 
 def get_rng() -> Any:
     """The generator from which initialisers draw, and layers take their seeds."""
-    return _lent.get() or (_Source.rng if _Source.in_child is None or _is_seeded() else _Source.in_child)
+    return _thread_rng.get() or (_Source.rng if _Source.in_child is None or _is_seeded() else _Source.in_child)
 
 
 def _is_seeded() -> bool:
     """Whether the user has fixed what `get_rng` draws."""
-    if _Source.seeded or _lent.get():
+    if _Source.seeded or _thread_rng.get():
         return True
     # `np.random.seed` drops the entropy with which NumPy started its global generator.
     return _Source.rng is np.random and np.random.get_bit_generator().seed_seq is None
@@ -62,11 +62,11 @@ def _is_seeded() -> bool:
 @contextmanager
 def drawing_from(rng: Any) -> Iterator[None]:
     """Use this generator for all that this thread builds inside."""
-    token = _lent.set(rng)
+    token = _thread_rng.set(rng)
     try:
         yield
     finally:
-        _lent.reset(token)
+        _thread_rng.reset(token)
 
 
 def set_rng(new_rng: Any) -> None:
@@ -102,7 +102,7 @@ _unseeded: WeakSet[VariableStorage] = WeakSet()
 
 
 class _Unseeded:
-    """Lists a random state among those that a forked child restarts. So does a copy of it, for the state's copy."""
+    """Registers a random state to be reseeded in a forked child. Copying or unpickling it registers the copy too."""
 
     def __init__(self, storage: VariableStorage) -> None:
         self.storage = storage
@@ -112,14 +112,14 @@ class _Unseeded:
         return _Unseeded, (self.storage,)
 
 
-def _diverge() -> None:
+def _reseed_after_fork() -> None:
     _Source.in_child = np.random.RandomState()
     for storage in list(_unseeded):
         storage.write(np.random.SeedSequence().generate_state(2), borrow=True)
 
 
 # Hooks run in the order of registration, so the one that releases the variables' locks has run by then.
-os.register_at_fork(after_in_child=_diverge)
+os.register_at_fork(after_in_child=_reseed_after_fork)
 
 
 class RandomStreams(Versioned):
@@ -129,7 +129,7 @@ class RandomStreams(Versioned):
     otherwise. With no `seed` the draws follow `forno.seed`, or else entropy, and then differ in a forked child.
     """
 
-    _process: int | None = None  # the only one in which a seed that the user did not fix holds
+    _process: int | None = None  # the only process that may use a seed that the user did not choose
 
     def __init__(self, seed: int | None = None) -> None:
         self.states: list[SharedVariable] = []
@@ -137,14 +137,14 @@ class RandomStreams(Versioned):
 
     def seed(self, seed: int | None = None) -> None:
         """Restart every variable made so far, as if the streams had been made with this seed."""
-        if seed is None and (_Source.seeded or _lent.get()):
+        if seed is None and (_Source.seeded or _thread_rng.get()):
             seed = int(get_rng().randint(2**31 - 1))
         self._seeds, self._seeded = np.random.SeedSequence(seed), seed is not None
         for state in self.states:
             self._restart(state)
 
     def updates(self) -> list[tuple[SharedVariable, TensorVariable | None]]:
-        """Each state with its next value. Functions apply these unasked."""
+        """Each state with its next value. Functions apply these automatically."""
         return [(state, state.default_update) for state in self.states]
 
     state_updates = property(updates)
@@ -155,7 +155,7 @@ class RandomStreams(Versioned):
         """Draws from [low, high). Rounding may give `high` itself, unless the bounds are 0 and 1."""
         dtype = _float_dtype(dtype)
         shape, pattern = _shape(size, ndim, low, high)
-        draws = self._fractions(shape, pattern, dtype)
+        draws = self._uniforms(shape, pattern, dtype)
         if _is_number(low, 0) and _is_number(high, 1):
             return draws
         low, high = (_parameter(bound, draws) for bound in (low, high))
@@ -167,8 +167,8 @@ class RandomStreams(Versioned):
         """Gaussian draws, by the Box-Muller transform. Gradients reach `avg` and `std`."""
         dtype = _float_dtype(dtype)
         shape, pattern = _shape(size, ndim, avg, std)
-        radius = T.sqrt(-2 * T.log1p(-self._fractions(shape, pattern, dtype)))
-        draws = radius * T.cos(self._fractions(shape, pattern, dtype) * T.cast(2 * math.pi, dtype))
+        radius = T.sqrt(-2 * T.log1p(-self._uniforms(shape, pattern, dtype)))
+        draws = radius * T.cos(self._uniforms(shape, pattern, dtype) * T.cast(2 * math.pi, dtype))
         if not _is_number(std, 1):
             draws = draws * _parameter(std, draws)
         return draws if _is_number(avg, 0) else draws + _parameter(avg, draws)
@@ -176,9 +176,9 @@ class RandomStreams(Versioned):
     def truncated_normal(
         self, size: Operand = None, avg: Operand = 0.0, std: Operand = 1.0, ndim: int | None = None, dtype: Any = None
     ) -> TensorVariable:
-        """Gaussian draws cut off at two deviations, and then widened so that `std` is their deviation."""
+        """Gaussian draws truncated at two standard deviations, then rescaled to the standard deviation `std`."""
         dtype = _float_dtype(dtype)
-        evenly = 2 * self._fractions(*_shape(size, ndim, avg, std), dtype) - 1
+        evenly = 2 * self._uniforms(*_shape(size, ndim, avg, std), dtype) - 1
         draws = T.erfinv(evenly * T.cast(math.erf(math.sqrt(2)), dtype)) * T.cast(math.sqrt(2) / _TRUNCATED_STD, dtype)
         return draws * _parameter(std, draws) + _parameter(avg, draws)
 
@@ -186,7 +186,7 @@ class RandomStreams(Versioned):
         self, size: Operand = None, scale: Operand = 1.0, ndim: int | None = None, dtype: Any = None
     ) -> TensorVariable:
         """Waiting times with the mean `scale`."""
-        draws = -T.log1p(-self._fractions(*_shape(size, ndim, scale), _float_dtype(dtype)))
+        draws = -T.log1p(-self._uniforms(*_shape(size, ndim, scale), _float_dtype(dtype)))
         return T.mul(draws, _parameter(scale, draws))
 
     def poisson(
@@ -196,12 +196,12 @@ class RandomStreams(Versioned):
         if isinstance(lam, int | float) and not 0 <= lam < math.inf:
             raise ValueError(located(f"lam is a rate, so it cannot be {lam}"))
         shape, pattern = _shape(size, ndim, lam)
-        draws = self._fractions(shape, pattern, "float64")
+        draws = self._uniforms(shape, pattern, "float64")
         rate = _parameter(lam, draws)
         if not isinstance(lam, int | float):
             rate = _checked(rate, T.ge(lam, 0) & T.isfinite(lam), "a rate must be finite, and not negative or NaN")
-        tries = (self._fractions(as_shape([_POISSON_TRIES]) + shape, (False, *pattern), "float64") for _ in range(2))
-        return T.cast(T.switch(rate < 10, few_events(rate, draws), many_events(rate, *tries)), dtype)
+        tries = (self._uniforms(as_shape([_POISSON_TRIES]) + shape, (False, *pattern), "float64") for _ in range(2))
+        return T.cast(T.switch(rate < 10, poisson_by_inversion(rate, draws), poisson_by_rejection(rate, *tries)), dtype)
 
     def binomial(
         self, size: Operand = None, n: Operand = 1, p: Operand = 0.5, ndim: int | None = None, dtype: Any = "int64"
@@ -213,9 +213,9 @@ class RandomStreams(Versioned):
         if not isinstance(p, int | float):
             p = _checked(floating(p), T.ge(p, 0) & T.le(p, 1), "a probability must be from 0 to 1, and not NaN")
         if _is_number(n, 1):
-            draws = self._fractions(shape, pattern, "float32")
+            draws = self._uniforms(shape, pattern, "float32")
             return T.cast(draws < _parameter(p, draws), dtype)
-        draws = self._fractions(as_shape([n]) + shape, (False, *pattern), "float32")
+        draws = self._uniforms(as_shape([n]) + shape, (False, *pattern), "float32")
         return T.cast(T.sum(draws < _parameter(p, draws), 0), dtype)
 
     def random_integers(
@@ -224,7 +224,7 @@ class RandomStreams(Versioned):
         """Integers from `low` to `high`, both included."""
         if isinstance(low, int) and isinstance(high, int) and low > high:
             raise ValueError(located(f"there is no integer from {low} to {high}"))
-        draws = self._fractions(*_shape(size, ndim, low, high), "float64")
+        draws = self._uniforms(*_shape(size, ndim, low, high), "float64")
         low, high = (_parameter(bound, draws, "int64") for bound in (low, high))
         reach = T.cast(high - low, "uint64")  # which int64 may not hold
         offsets = T.minimum(T.cast(draws * (T.cast(reach, "float64") + 1), "uint64"), reach)
@@ -239,15 +239,15 @@ class RandomStreams(Versioned):
         ndim: int | None = None,
         dtype: Any = None,
     ) -> TensorVariable:
-        """Entries of the vector `a`, or of `arange(a)`, drawn evenly or with the probabilities `p`."""
+        """Entries of the vector `a`, or of `arange(a)`, drawn uniformly or with the probabilities `p`."""
         if isinstance(a, int) and a < 1:
             raise ValueError(located(f"there is nothing to choose from in arange({a})"))
         a = T.as_tensor_variable(a)
         count = a.shape[0] if a.ndim else a
         shape, pattern = _shape(size, ndim)
         if not replace:
-            odds = T.ones([count]) if p is None else T.specify_shape(p, [count])
-            picks = self.multinomial_wo_replacement(n=product(shape), pvals=odds).reshape(shape)
+            weights = T.ones([count]) if p is None else T.specify_shape(p, [count])
+            picks = self.multinomial_wo_replacement(n=product(shape), pvals=weights).reshape(shape)
         elif p is None:
             picks = self.random_integers(shape, 0, count - 1)
         else:
@@ -272,7 +272,7 @@ class RandomStreams(Versioned):
     ) -> TensorVariable:
         """The indices of `n` different classes, along a last axis. Those of probability 0 come after all others."""
         pvals = T.as_tensor_variable(pvals)
-        return T.argtopk(-self._waits(*_shape(size, ndim, pvals[..., 0]), pvals), n, idx_dtype=dtype)
+        return T.argtopk(-self._exponential_race(*_shape(size, ndim, pvals[..., 0]), pvals), n, idx_dtype=dtype)
 
     def permutation(
         self, size: Operand = None, n: Operand = 1, ndim: int | None = None, dtype: Any = "int64"
@@ -297,30 +297,32 @@ class RandomStreams(Versioned):
 
     def _bits(self, shape: list[TensorVariable], pattern: tuple[bool, ...]) -> TensorVariable:
         state = shared(np.zeros(2, "uint32"), "random_state")
-        state.default_update = state + word(_STATE_STEP)
+        state.default_update = state + uint32(_STATE_STEP)
         self.states.append(state)
         self._restart(state)
         return hashed(flat_positions(shape, pattern), state[0], state[1])
 
-    def _fractions(self, shape: list[TensorVariable], pattern: tuple[bool, ...], dtype: str) -> TensorVariable:
+    def _uniforms(self, shape: list[TensorVariable], pattern: tuple[bool, ...], dtype: str) -> TensorVariable:
         """Multiples of the dtype's precision in [0, 1). The bits pass through int32, which CPUs convert fastest."""
         digits = _PRECISION[dtype]
         whole: Any = None
         for width in (digits,) if digits < 32 else (digits // 2, digits - digits // 2):
-            part = T.cast(T.cast(self._bits(shape, pattern) >> word(32 - width), "int32"), dtype)
+            part = T.cast(T.cast(self._bits(shape, pattern) >> uint32(32 - width), "int32"), dtype)
             whole = part if whole is None else whole * T.cast(2.0**width, dtype) + part
         return T.mul(whole, T.cast(2.0**-digits, dtype))
 
-    def _categories(self, shape: list[TensorVariable], pattern: tuple[bool, ...], odds: Operand) -> TensorVariable:
-        return T.argmin(self._waits(shape, pattern, odds), -1)
+    def _categories(self, shape: list[TensorVariable], pattern: tuple[bool, ...], weights: Operand) -> TensorVariable:
+        return T.argmin(self._exponential_race(shape, pattern, weights), -1)
 
-    def _waits(self, shape: list[TensorVariable], pattern: tuple[bool, ...], odds: Operand) -> TensorVariable:
-        """An exponential time for each class on the last axis of `odds`. Each is the shortest with its own odds."""
-        odds = floating(odds)
-        is_valid = T.all((odds >= 0) & T.isfinite(odds), -1) & T.any(odds > 0, -1)
-        odds = _checked(odds, is_valid, "probabilities must not be negative, NaN or infinite, nor all 0")
-        draws = self._fractions([*shape, odds.shape[-1]], (*pattern, False), "float32")
-        return T.switch(odds > 0, -T.log1p(-draws) / _parameter(odds, draws), np.inf)
+    def _exponential_race(
+        self, shape: list[TensorVariable], pattern: tuple[bool, ...], weights: Operand
+    ) -> TensorVariable:
+        """An exponential time for each class on the last axis of `weights`. The shortest one is a draw of a class."""
+        weights = floating(weights)
+        is_valid = T.all((weights >= 0) & T.isfinite(weights), -1) & T.any(weights > 0, -1)
+        weights = _checked(weights, is_valid, "probabilities must not be negative, NaN or infinite, nor all 0")
+        draws = self._uniforms([*shape, weights.shape[-1]], (*pattern, False), "float32")
+        return T.switch(weights > 0, -T.log1p(-draws) / _parameter(weights, draws), np.inf)
 
 
 def new_streams() -> RandomStreams:
@@ -348,7 +350,7 @@ class MRG_RandomStreams(RandomStreams):
     def normal(
         self, *arguments: Any, nstreams: int | None = None, truncate: bool = False, **options: Any
     ) -> TensorVariable:
-        """With `truncate`, the draws are cut off at two deviations, and not widened again."""
+        """With `truncate`, the draws are truncated at two standard deviations, and not rescaled."""
         if not truncate:
             return super().normal(*arguments, **options)
         options |= zip(("size", "avg", "std", "ndim", "dtype"), arguments, strict=False)

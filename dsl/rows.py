@@ -30,19 +30,19 @@ class Rows:
 
 @dataclass(frozen=True)
 class Positions:
-    """Row numbers, which lie along `axis`. Each batch counts its own from 0, so they serve only as indices."""
+    """Row numbers, which lie along `axis`. Each batch counts its own from 0, so they are valid only as indices."""
 
     axis: int
 
 
 @dataclass(frozen=True)
-class Total:
-    """The values of `part` on the batches, combined by `rule`: "sum", "prod", "max", "min", or "join" along `axis`.
+class BatchReduction:
+    """The values of `partial` on the batches, combined by `rule`: "sum", "prod", "max", "min", or "join" along `axis`.
 
     With no rule, they cannot be combined.
     """
 
-    part: TensorVariable
+    partial: TensorVariable
     rule: str | None
     axis: int = 0
 
@@ -55,16 +55,16 @@ class RowAnalysis:
     """Gives each node below `roots` a role, given those of the inputs, and up to two expressions.
 
     `local` is a node's value on one batch, and `whole` its value on the whole set. Both may read the placeholders in
-    `totals`. An op with no rule here gets its operands concatenated, which costs memory but is always right.
+    `reductions`. An op with no rule here gets its operands concatenated, which costs memory but is always right.
     """
 
     def __init__(self, roots: Sequence[TensorVariable], inputs: Mapping[TensorVariable, Role]) -> None:
         self.roles: dict[TensorVariable, Role] = {}
         self.local: dict[TensorVariable, TensorVariable] = {}
         self.whole: dict[TensorVariable, TensorVariable] = {}
-        self.totals: dict[TensorVariable, Total] = {}
+        self.reductions: dict[TensorVariable, BatchReduction] = {}
         self.sums: set[TensorVariable] = set()  # the nodes that add up over rows
-        self.fixed_rows: set[int] = set()  # constants that a reshape was taken to give for a batch's length
+        self.fixed_rows: set[int] = set()  # constants that a reshape was taken to give as the batch size
         self.addresses_rows = False  # whether a loop steps through the rows, or an input's values index them
         self._degrees: dict[TensorVariable, int] = {}  # of sizes: the power of the number of rows that they hold
         self._loops: dict[TensorVariable, dict[ops.Pick, Role]] = {}
@@ -80,19 +80,19 @@ class RowAnalysis:
     def _begin(self, node: TensorVariable, role: Role) -> None:
         self.roles[node], self.local[node] = role, node
         if isinstance(role, Rows):
-            self._total(node, "join", role.axis)
+            self._combine_batches(node, "join", role.axis)
         else:
-            self._total(node, "max" if role is Kind.COMMON else None)
+            self._combine_batches(node, "max" if role is Kind.COMMON else None)
         if role is Kind.COUNT:
             self._degrees[node] = 1
 
-    def _total(self, node: TensorVariable, rule: str | None, axis: int = 0) -> None:
-        part = self.local[node]
-        extents = list(part.type.extents)
-        if rule == "join" and not part.broadcastable[axis]:
+    def _combine_batches(self, node: TensorVariable, rule: str | None, axis: int = 0) -> None:
+        partial = self.local[node]
+        extents = list(partial.type.extents)
+        if rule == "join" and not partial.broadcastable[axis]:
             extents[axis] = None
-        self.whole[node] = placeholder = TensorType(part.dtype, part.broadcastable, extents=extents)()
-        self.totals[placeholder] = Total(part, rule, axis)
+        self.whole[node] = placeholder = TensorType(partial.dtype, partial.broadcastable, extents=extents)()
+        self.reductions[placeholder] = BatchReduction(partial, rule, axis)
         if rule == "sum":
             self.sums.add(node)
 
@@ -109,37 +109,37 @@ class RowAnalysis:
         return self._apply(node) or Kind.WHOLE
 
     def _per_batch(self, node: TensorVariable, role: Role, own: Sequence[TensorVariable] = ()) -> Role:
-        """Compute `node` on each batch. Its sizes and the operands in `own` are the batch's; totals are the set's."""
+        """Compute `node` on each batch, from that batch's sizes and `own` operands, and the whole set's reductions."""
         first_size = len(node.inputs) - len(node.op.size_inputs(node.inputs))
         operands = [
-            self.local[each] if place >= first_size or each in own or self._is_local(each) else self.whole[each]
-            for place, each in enumerate(node.inputs)
+            self.local[each] if position >= first_size or each in own or self._is_local(each) else self.whole[each]
+            for position, each in enumerate(node.inputs)
         ]
         self.local[node] = node.with_inputs(operands)
         sources = [self.roles[each] for each in node.inputs]
         if isinstance(role, Rows) and any(isinstance(each, Rows) or each is Kind.CALL for each in sources):
-            self._total(node, "join", role.axis)
+            self._combine_batches(node, "join", role.axis)
         return role
 
     def _reduced(self, node: TensorVariable, rule: str) -> Role:
         self._per_batch(node, Kind.WHOLE)
-        self._total(node, rule)
-        del self.local[node]  # a batch's share is not the node's value
+        self._combine_batches(node, rule)
+        del self.local[node]  # a batch's partial result is not the node's value
         return Kind.WHOLE
 
     def _is_local(self, node: TensorVariable) -> bool:
         return isinstance(self.roles[node], Rows) or self.roles[node] in _ALIKE
 
     def _of_call(self, node: TensorVariable) -> Role:
-        """A slice of a stored data set, at a place that the call gives, is a batch."""
+        """A slice of a stored data set, at an offset that the call gives, is a batch."""
         if not all(self.roles[each] in (*_ALIKE, Kind.CALL) for each in node.inputs):
             self.local[node] = node
         elif isinstance(node.op, ops.Slice) and node.op.pattern == (False,) and self._is_local(node.inputs[0]):
             return self._per_batch(node, Rows(node.op.axis))
         else:
             self._per_batch(node, Kind.CALL, node.inputs)
-        if not isinstance(node.op, ops.Scan):  # whose picks stand for it
-            self._total(node, None)
+        if not isinstance(node.op, ops.Scan):  # a loop's results are combined through its picks
+            self._combine_batches(node, None)
         return Kind.CALL
 
     def _extent(self, node: TensorVariable, axis: int) -> Role:
@@ -148,7 +148,7 @@ class RowAnalysis:
             return Kind.WHOLE
         counts = role in (Rows(axis), Positions(axis))
         self.local[node], self._degrees[node] = node.with_inputs([self.local[node.inputs[0]]]), int(counts)
-        self._total(node, "sum" if counts else "max")
+        self._combine_batches(node, "sum" if counts else "max")
         return Kind.COUNT if counts else Kind.COMMON
 
     def _degree(self, node: TensorVariable) -> int | None:
@@ -177,7 +177,7 @@ class RowAnalysis:
         if degree is not None:
             self._degrees[node] = degree
         if degree == 1 and exact:
-            self._total(node, "sum")
+            self._combine_batches(node, "sum")
             return Kind.COUNT
         return Kind.WHOLE
 
@@ -266,12 +266,12 @@ class RowAnalysis:
         if sorted(filter(None, degrees)) != [1]:
             return None
         # Batches stay contiguous if the axes before the rows are left as they are.
-        place = degrees.index(1)
+        position = degrees.index(1)
         before = [each for each in range(axis) if not x.broadcastable[each]]
-        after = [size for size, single in zip(sizes[:place], node.broadcastable, strict=False) if not single]
+        after = [size for size, single in zip(sizes[:position], node.broadcastable, strict=False) if not single]
         if [(size.op, size.inputs) for size in after] != [(ops.Extent(each), (x,)) for each in before]:
             return None
-        return self._per_batch(node, Rows(place))
+        return self._per_batch(node, Rows(position))
 
     def _contraction(self, node: TensorVariable, op: ops.Contract) -> Role | None:
         operands = list(zip(node.inputs, (op.left, op.right), strict=True))
@@ -315,7 +315,7 @@ class RowAnalysis:
         self._per_batch(node, Kind.WHOLE)
         table, *operands = self.local[node].inputs
         self.local[node] = node.with_inputs([T.zeros_like(table), *operands])
-        self._total(node, "sum")
+        self._combine_batches(node, "sum")
         del self.local[node]
         self.sums.discard(node)
         self.whole[node] = self.whole[node.inputs[0]] + self.whole[node]
@@ -350,14 +350,14 @@ class RowAnalysis:
             return None
         self.fixed_rows |= body.fixed_rows
         picks: dict[ops.Pick, Role] = {ops.Pick("count"): Kind.COMMON}
-        picks |= {ops.Pick("final", place): roles[state] for place, state in enumerate(loop.states)}
-        for place, output in enumerate(loop.outputs):
+        picks |= {ops.Pick("final", position): roles[state] for position, state in enumerate(loop.states)}
+        for position, output in enumerate(loop.outputs):
             role = body.roles[output]
-            picks[ops.Pick("stack", place)] = Rows(role.axis + 1) if isinstance(role, Rows) else Kind.COMMON
+            picks[ops.Pick("stack", position)] = Rows(role.axis + 1) if isinstance(role, Rows) else Kind.COMMON
         self._loops[node] = picks
         return self._per_batch(node, Kind.WHOLE, node.inputs)
 
     def _pick(self, node: TensorVariable, role: Role) -> Role:
         self._per_batch(node, role, node.inputs)
-        self._total(node, *(("join", role.axis) if isinstance(role, Rows) else ("max", 0)))
+        self._combine_batches(node, *(("join", role.axis) if isinstance(role, Rows) else ("max", 0)))
         return role

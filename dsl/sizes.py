@@ -1,4 +1,4 @@
-"""What shape rules compute with. One rule serves known extents, real arrays and the compiler's symbols."""
+"""What shape rules compute with. One rule works on static sizes, real arrays and the compiler's symbols."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ Shape = tuple[Size, ...]
 
 
 class Unknown:
-    """A size that only a call will tell. Arithmetic on it stays unknown."""
+    """A size that is not known until a call. Arithmetic on it stays unknown."""
 
     def _absorb(self, other: object) -> Unknown:
         return self
@@ -65,9 +65,9 @@ class Sizes(ABC):
             raise error(reason.format(self.shown(low), self.shown(high)))
 
     def extent(self, node: TensorVariable) -> Size:
-        """The value of an integer scalar that gives the length of an axis."""
+        """The value of an integer scalar that gives the size of an axis."""
         size = self.value(node)
-        self.at_most(0, size, "an axis cannot have the negative length {1}")
+        self.at_most(0, size, "an axis cannot have the negative size {1}")
         return size
 
     def step_count(self, node: TensorVariable) -> Size:
@@ -84,7 +84,7 @@ class Sizes(ABC):
         return KnownSizes()
 
     def infer(self, op: Op, inputs: Sequence[TensorVariable], origin: Origin) -> Shape:
-        """Apply a shape rule. Its complaint gains the user's line and the operands' names and shapes."""
+        """Apply a shape rule. Any error gains the user's line and the operands' names and shapes."""
         try:
             return op.shape(self, *inputs)
         except (ShapeError, IndexError) as error:
@@ -102,7 +102,7 @@ class Sizes(ABC):
 
 
 class KnownSizes(Sizes):
-    """What types tell while a graph is being built."""
+    """The sizes that types give while a graph is being built."""
 
     def shape(self, node: TensorVariable) -> Shape:
         return tuple(UNKNOWN if extent is None else extent for extent in node.type.extents)

@@ -1,7 +1,7 @@
 """Sparse matrices as inputs.
 
 In a graph, such an input is a matrix like any other, so layers and `grad` need no rules for it. When a function is
-made, each op that reads it becomes gathers and scatters over its stored entries. It is never made dense unasked.
+made, each op that reads it becomes gathers and scatters over its stored entries. It is never made dense implicitly.
 """
 
 from __future__ import annotations
@@ -69,10 +69,10 @@ def is_sparse(x: TensorVariable) -> bool:
 
 @dataclass(frozen=True)
 class _Entries:
-    """A matrix that is the sum of `values` at `places`. A place may come twice, so only linear ops keep this form."""
+    """A matrix in COO form: `values` at `indices`. Duplicate entries add up, so only linear ops keep this form."""
 
     values: TensorVariable
-    places: tuple[TensorVariable, ...]  # a vector for each axis
+    indices: tuple[TensorVariable, ...]  # a vector for each axis
     extents: tuple[TensorVariable, ...]
 
 
@@ -93,7 +93,7 @@ def without_sparse(computation: Computation) -> tuple[Computation, list[list[Ten
             new[node] = node.with_inputs(inputs)
     for node in roots:
         if isinstance(new[node], _Entries):
-            raise SparseError(located(f"the result {node} is sparse. To write it out, use sparse.dense_from_sparse"))
+            raise SparseError(located(f"the result {node} is sparse. To make it dense, use sparse.dense_from_sparse"))
         new[node].name = node.name or new[node].name
     inputs = [part for own in parts for part in own]
     return computation.with_roots([new[node] for node in computation.roots], inputs), parts
@@ -107,23 +107,23 @@ def _parts(x: TensorVariable) -> list[TensorVariable]:
 
 
 def _entries(*parts: TensorVariable) -> _Entries:
-    values, columns, rows, *rulers = parts
-    places = tuple(T.specify_shape(each, T.extents(values)) for each in (rows, columns))
-    return _Entries(values, places, tuple(Extent(0)(ruler) for ruler in rulers))
+    values, columns, rows, *size_carriers = parts
+    indices = tuple(T.specify_shape(each, T.extents(values)) for each in (rows, columns))
+    return _Entries(values, indices, tuple(Extent(0)(carrier) for carrier in size_carriers))
 
 
 def _applied(node: TensorVariable, inputs: Sequence[Any]) -> TensorVariable | _Entries:
     """What `node` becomes, given inputs of which some are sparse."""
-    (place, x), *others = [(place, each) for place, each in enumerate(inputs) if isinstance(each, _Entries)]
+    (position, x), *others = [(position, each) for position, each in enumerate(inputs) if isinstance(each, _Entries)]
     match None if others else node.op:
         case Extent(axis=axis):
             return x.extents[axis]
         case Contract(left=left, right=right, out=out, accumulator=accumulator):
-            own, other = (right, left) if place else (left, right)
-            dense = inputs[1 - place]
+            own, other = (right, left) if position else (left, right)
+            dense = inputs[1 - position]
             if accumulator:
                 x, dense = replace(x, values=T.cast(x.values, accumulator)), T.cast(dense, accumulator)
-            return T.patternbroadcast(_product(x, own, dense, other, out), node.broadcastable)
+            return T.patternbroadcast(_contraction(x, own, dense, other, out), node.broadcastable)
         case Reduce(kind="sum", axes=axes):
             kept = [axis for axis in (0, 1) if axis not in axes]
             return T.patternbroadcast(_added(x.values, x, kept), node.broadcastable)
@@ -132,38 +132,38 @@ def _applied(node: TensorVariable, inputs: Sequence[Any]) -> TensorVariable | _E
         case Declare() | Shuffle(order=(0, 1)):
             return x
         case Shuffle(order=(1, 0)):
-            return _Entries(x.values, x.places[::-1], x.extents[::-1])
+            return _Entries(x.values, x.indices[::-1], x.extents[::-1])
         case Cast() if is_float(node.dtype):
             return replace(x, values=node.op(x.values))
-        case Elementwise(name=name) if node.broadcastable == node.inputs[place].broadcastable:
-            masks = name == "where" and place and literal(inputs[3 - place]) == 0
-            if masks or name in ("mul", "neg") or (name, place) == ("div", 0):
+        case Elementwise(name=name) if node.broadcastable == node.inputs[position].broadcastable:
+            masks = name == "where" and position and literal(inputs[3 - position]) == 0
+            if masks or name in ("mul", "neg") or (name, position) == ("div", 0):
                 return replace(x, values=node.op(*(x.values if each is x else _sampled(each, x) for each in inputs)))
     raise SparseError(
         located(
             f"{node.op.label} cannot take a sparse matrix here without making it dense. "
-            "Multiply the matrix by weights first, or write it out with sparse.dense_from_sparse"
+            "Multiply the matrix by weights first, or convert it with sparse.dense_from_sparse"
         )
     )
 
 
 def _fitted(dense: TensorVariable, extents: Sequence[TensorVariable]) -> TensorVariable:
     """`dense`, whose leading axes must have these extents of a sparse matrix."""
-    with demanding("a sparse matrix must fit what it multiplies"):
+    with demanding("a sparse matrix must match the shape of what it multiplies"):
         return T.specify_shape(dense, [*extents, *T.extents(dense)[len(extents) :]])
 
 
 def _picked(dense: TensorVariable, x: _Entries, axes: Sequence[int]) -> TensorVariable:
-    """For each entry, the part of `dense` at its place. The leading axes of `dense` stand for these `axes` of `x`."""
+    """For each entry, the part of `dense` at its indices. The leading axes of `dense` stand for these `axes` of `x`."""
     if not axes:
         return T.shape_padleft(dense)
-    return Gather()(_fitted(dense, [x.extents[axis] for axis in axes]), *(x.places[axis] for axis in axes))
+    return Gather()(_fitted(dense, [x.extents[axis] for axis in axes]), *(x.indices[axis] for axis in axes))
 
 
 def _sampled(dense: TensorVariable, x: _Entries) -> TensorVariable:
-    """The elements of a matrix, which may broadcast, at the places of the entries.
+    """The elements of a matrix, which may broadcast, at the stored entries.
 
-    Elementwise work, such as a dropout mask's, is done at those places alone.
+    Elementwise work, such as a dropout mask's, is done at those entries alone.
     """
 
     def operands(node: TensorVariable) -> Sequence[TensorVariable]:
@@ -184,10 +184,10 @@ def _added(terms: TensorVariable, x: _Entries, axes: Sequence[int]) -> TensorVar
     if not axes:
         return T.sum(terms, 0, terms.dtype)
     zeros = T.zeros([*(x.extents[axis] for axis in axes), *T.extents(terms)[1:]], terms.dtype)
-    return Scatter("add")(zeros, terms, *(x.places[axis] for axis in axes))
+    return Scatter("add")(zeros, terms, *(x.indices[axis] for axis in axes))
 
 
-def _product(
+def _contraction(
     x: _Entries, own: Sequence[int], dense: TensorVariable, other: Sequence[int], out: Sequence[int]
 ) -> TensorVariable:
     """A contraction, in which `own`, `other` and `out` label the axes of `x`, `dense` and the result."""

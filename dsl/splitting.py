@@ -12,7 +12,7 @@ from . import tensor as T
 from .collective import Average
 from .computation import Computation
 from .graph import Composite, postorder, rewrite, toposort
-from .rows import Kind, Role, RowAnalysis, Rows, Total
+from .rows import BatchReduction, Kind, Role, RowAnalysis, Rows
 from .stability import stabilise
 from .variable import TensorVariable
 
@@ -21,7 +21,7 @@ _KEPT_WHOLE = (ops.Convolution, ops.Identity, ops.LogSoftmax, ops.Pool, ops.Soft
 
 @dataclass(frozen=True)
 class PassGraph:
-    """`operands` are the places of its inputs among the function's arguments, followed by the earlier passes' totals.
+    """`operands` index its inputs among the function's arguments, followed by the results of the earlier passes.
 
     `rules` say how each output's values on the batches combine, and along which axis if they are joined.
     """
@@ -36,7 +36,7 @@ class Split:
     """`method` is one of:
 
     - "mean": the mean of the function's own outputs over the batches, weighted by rows, is the answer.
-    - "passes": all `passes` but the last go over the batches. The last makes each output's mean from their totals.
+    - "passes": all `passes` but the last go over the batches. The last makes each output's mean from their results.
     - "whole": the function needs all rows in one call.
 
     `fixed_rows` and `addresses_rows` are those of `RowAnalysis`.
@@ -56,19 +56,21 @@ def split(computation: Computation, inputs: Mapping[TensorVariable, Role]) -> Sp
     if any(isinstance(role, Rows) and node.broadcastable[role.axis] for node, role in analysis.roles.items()):
         return Split("mean")  # it takes one row at a time
     results = [analysis.whole[root] for root in roots]
-    levels = _levels(results, analysis.totals)
+    levels = _levels(results, analysis.reductions)
     indexed = Kind.CALL in inputs.values()
-    if not all(analysis.totals[each].rule for each in levels):
+    if not all(analysis.reductions[each].rule for each in levels):
         return Split("mean" if indexed else "whole", addresses_rows=analysis.addresses_rows)
     fixed_rows = sorted(analysis.fixed_rows)
-    is_joined = any(analysis.totals[each].rule == "join" for each in levels)
+    is_joined = any(analysis.reductions[each].rule == "join" for each in levels)
     if not levels or not (indexed or is_joined or max(levels.values()) or not _are_means(roots, analysis)):
         return Split("mean", fixed_rows=fixed_rows)
     known, passes = list(computation.inputs), []
     for level in range(max(levels.values()) + 1):
         placeholders = [each for each in levels if levels[each] == level]
-        totals = [analysis.totals[each] for each in placeholders]
-        passes.append(_pass([each.part for each in totals], known, [(each.rule or "", each.axis) for each in totals]))
+        reductions = [analysis.reductions[each] for each in placeholders]
+        passes.append(
+            _pass([each.partial for each in reductions], known, [(each.rule or "", each.axis) for each in reductions])
+        )
         known += placeholders
     return Split("passes", [*passes, _pass(results, known, [])], fixed_rows, analysis.addresses_rows)
 
@@ -79,21 +81,23 @@ def _expanded(node: TensorVariable) -> TensorVariable | None:
     return None
 
 
-def _levels(results: Sequence[TensorVariable], totals: Mapping[TensorVariable, Total]) -> dict[TensorVariable, int]:
-    """The totals that the results need, each with the number of passes that must come before its own."""
+def _levels(
+    results: Sequence[TensorVariable], reductions: Mapping[TensorVariable, BatchReduction]
+) -> dict[TensorVariable, int]:
+    """The reductions that the results need, each with the number of passes that must come before its own."""
     depths: dict[TensorVariable, int] = {}
-    for node in postorder(results, lambda node: [totals[node].part] if node in totals else node.inputs):
-        below = [totals[node].part] if node in totals else node.inputs
-        depths[node] = max((depths[each] for each in below), default=0) + (node in totals)
-    return {node: depth - 1 for node, depth in depths.items() if node in totals}
+    for node in postorder(results, lambda node: [reductions[node].partial] if node in reductions else node.inputs):
+        below = [reductions[node].partial] if node in reductions else node.inputs
+        depths[node] = max((depths[each] for each in below), default=0) + (node in reductions)
+    return {node: depth - 1 for node, depth in depths.items() if node in reductions}
 
 
 def _pass(
     outputs: Sequence[TensorVariable], known: Sequence[TensorVariable], rules: list[tuple[str, int]]
 ) -> PassGraph:
     read = set(toposort(outputs))
-    operands = [place for place, node in enumerate(known) if node in read]
-    return PassGraph(Computation(tuple(known[place] for place in operands), tuple(outputs), ()), operands, rules)
+    operands = [position for position, node in enumerate(known) if node in read]
+    return PassGraph(Computation(tuple(known[position] for position in operands), tuple(outputs), ()), operands, rules)
 
 
 class _RowDependence(Enum):

@@ -85,13 +85,13 @@ class _Matcher:
         core, views = (None, []) if x is None else self.behind_views(x)
         return _seen_through(views, core.inputs[0]) if core and core.op == Elementwise(name) else None
 
-    def beside_one(self, name: str, x: TensorVariable, places: Sequence[int] = (0,)) -> TensorVariable | None:
-        """u, if x is name(1, u); `places` says where the 1 may stand."""
+    def beside_one(self, name: str, x: TensorVariable, sides: Sequence[int] = (0,)) -> TensorVariable | None:
+        """u, if x is name(1, u); `sides` says where the 1 may stand."""
         core, views = self.behind_views(x)
         if core is not None and core.op == Elementwise(name):
-            for place in places:
-                other = core.inputs[1 - place]
-                if self.is_one(core.inputs[place]) and other.broadcastable == core.broadcastable:
+            for side in sides:
+                other = core.inputs[1 - side]
+                if self.is_one(core.inputs[side]) and other.broadcastable == core.broadcastable:
                     return _seen_through(views, other)
         return None
 
@@ -140,7 +140,7 @@ class _Matcher:
 def _logarithm(match: _Matcher, node: TensorVariable) -> TensorVariable | None:
     """log of a softmax, of a sigmoid, of 1 + u, of 1 - u, or of a sum of exponentials.
 
-    It goes inside a join or a loop to meet a softmax or a sigmoid.
+    It goes inside a concatenation or a loop to meet a softmax or a sigmoid.
     """
     (x,) = node.inputs
     core, views = match.behind_views(x)

@@ -25,7 +25,7 @@ _PATTERN_NAMES = {
 
 
 def dtype_name(dtype: Any) -> str:
-    """The name of a dtype in any of NumPy's spellings. None and "floatX" stand for `config.floatX`."""
+    """The name of a dtype, given in any form that NumPy accepts. None and "floatX" stand for `config.floatX`."""
     if dtype is None or (isinstance(dtype, str) and dtype == "floatX"):
         return config.floatX
     return DTYPES[dtype if isinstance(dtype, str) and dtype in DTYPES else np.dtype(dtype).name].name
@@ -38,7 +38,7 @@ def upcast(dtype: str, *others: str) -> str:
 
 
 class TensorType(ArrayType):
-    """A dtype, the axes that broadcast, and whatever extents are known. Call it to make an input variable.
+    """A dtype, the axes that broadcast, and whatever sizes are known. Call it to make an input variable.
 
     Types are equal if their dtypes and broadcast patterns are.
     """

@@ -125,7 +125,7 @@ def compute_norms(array: TensorVariable | Array, norm_axes: int | Sequence[int] 
 def create_param(spec: ParamSpec, shape: Sequence[int], name: str | None = None) -> TensorVariable:
     """A parameter from an initialiser, an array or an expression.
 
-    An array keeps its dtype, and its axes of length 1 broadcast. An expression is used as it is. What a function gives
+    An array keeps its dtype, and its axes of size 1 broadcast. An expression is used as it is. What a function gives
     narrows to floatX, since one such as `np.ones` would widen the whole network; but not under `config.strict`.
     """
     shape = tuple(shape)

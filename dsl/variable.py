@@ -31,7 +31,7 @@ class TensorVariable(TensorMethods):
     __array_priority__ = 100  # makes `array + variable` call __radd__
 
     name: str | None = None
-    weak = False  # whether the dtype gives way to that of other operands; see `promotion`
+    weak = False  # whether the dtype adapts to that of other operands; see `promotion`
     subscript: tuple[TensorVariable, Any] | None = None  # (x, key), if this is x[key]; for set_subtensor
 
     def __init__(
@@ -55,7 +55,7 @@ class TensorVariable(TensorMethods):
 
     @property
     def broadcastable(self) -> tuple[bool, ...]:
-        """For each axis, whether it is declared to have length 1 and to broadcast."""
+        """For each axis, whether it is declared to have size 1 and to broadcast."""
         return self.type.broadcastable
 
     @property

@@ -1,4 +1,4 @@
-"""The depth-first walk that serves graphs of every kind. It does not recurse, so a graph may have any depth."""
+"""The depth-first walk for graphs of every kind. It does not recurse, so a graph may have any depth."""
 
 from collections.abc import Callable, Hashable, Iterable
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from ...dsl import tensor as T
 from ...dsl.primitives import Declare, Elementwise, Gather, Identity, Scatter, Unslice
 from ...dsl.primitives.convolution import Convolution
-from ...dsl.primitives.pooling import OnePerWindow, Pool, places_in_window
+from ...dsl.primitives.pooling import OnePerWindow, Pool, offsets_in_window
 from ...dsl.primitives.windows import counter, cropped
 from ...dsl.variable import TensorVariable
 from ..ir.index import product, size_hint
@@ -41,7 +41,7 @@ class SparsePooledGradient:
         entries = Pool("sum", window, window)(g, *T.extents(code)[2:])
         positions = [
             T.cast(counter(code.shape[2 + i], 2 + i, code.ndim) * window[i] + inside, "int64")
-            for i, inside in enumerate(places_in_window(code, window))
+            for i, inside in enumerate(offsets_in_window(code, window))
         ]
         indices = [counter(code.shape[0], 0, code.ndim, "int64"), *positions]
         make = _to_filters if op.result == "filters" else _to_image
@@ -98,7 +98,7 @@ def _to_image(
     result = Scatter("add", is_spread=True)(T.zeros(shape, filters.dtype), entries * spread, *indices)
     result = result.dimshuffle([order.index(axis) for axis in range(len(order))])
     for i, axis in enumerate(axes):
-        start, step = op.first_tap(axis)
+        start, step = op.kernel_start_and_step(axis)
         result = Unslice(2 + i, 2, False)(result, *map(T.operands.as_size, (start, axis.stride, step, axis.padded)))
     for i, axis in enumerate(axes):
         result = cropped(result, 2 + i, axis.before, axis.image)

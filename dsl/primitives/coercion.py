@@ -70,7 +70,7 @@ def _is_number(x: Any) -> bool:
 def constant(x: Any, name: str | None = None, ndim: int | None = None, dtype: Any = None) -> TensorConstant:
     """A variable that holds a copy of the array or number `x`, with leading axes added up to `ndim`.
 
-    With no `dtype`, a Python number is int64 or `floatX` by itself, and gives way to the tensors that it meets.
+    With no `dtype`, a Python number is int64 or `floatX` by itself, and adapts to the other operands' dtype.
     """
     if type(x) is int and not -(2**63) <= x < 2**64:  # only a float can hold it
         x = float(x)
@@ -134,9 +134,9 @@ def cast(x: Operand, dtype: Any) -> TensorVariable:
     if isinstance(exact, float) and (variable.weak or variable.dtype != name):
         with np.errstate(over="ignore"):
             variable = constant(exact, variable.name, dtype=name if is_float(name) else "float64")
-    # The dtype has now been chosen, so it must no longer give way to a narrower one.
-    gives_way = variable.weak and (name == "float64" or exact is not None)
-    return variable if variable.dtype == name and not gives_way else Cast(name)(variable)
+    # A cast makes the dtype explicit, so a weak variable needs a new node even if its dtype is the same.
+    was_weak = variable.weak and (name == "float64" or exact is not None)
+    return variable if variable.dtype == name and not was_weak else Cast(name)(variable)
 
 
 def literal(x: TensorVariable) -> float | None:
@@ -195,17 +195,17 @@ def keeping_weakness(function: Callable[[TensorVariable], TensorVariable]) -> Ca
 
 
 def weak_like(result: TensorVariable, source: TensorVariable) -> TensorVariable:
-    """`result`, a new node, made weak unless it has its dtype from a `source` whose dtype was chosen."""
+    """`result`, a new node, made weak unless it has the dtype of a `source` that is not weak."""
     if result is not source and (source.weak or source.dtype != result.dtype):
         result.weak = True
     return result
 
 
 def as_size(x: Operand) -> TensorVariable:
-    """An integer scalar as the int64 that primitives take for lengths, starts and steps."""
+    """An integer scalar as the int64 that primitives take for sizes, starts and steps."""
     if isinstance(x, int | np.integer):
         return TensorConstant(np.array(x, "int64"))
     x = as_tensor_variable(x)
     if x.ndim or is_float(x.dtype):
-        raise TypeError(located(f"a length or position must be an integer scalar, but {x} is of {x.type}"))
+        raise TypeError(located(f"a size or index must be an integer scalar, but {x} has type {x.type}"))
     return x if x.dtype == "int64" else cast(x, "int64")

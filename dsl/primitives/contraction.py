@@ -1,4 +1,4 @@
-"""Sums of products."""
+"""The contraction, to which every matmul, dot product and einsum is reduced."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from .rules import common_dtype, widened
 
 @dataclass(frozen=True)
 class Contract(Op):
-    """An einsum of two operands. Each label stands in at least two of `left`, `right` and `out`, once in each.
+    """An einsum of two operands. Each label occurs in at least two of `left`, `right` and `out`, once in each.
 
     Both operands have one dtype. `accumulator` may name a wider one of the same kind, which the products, their sum
     and the result then have.
@@ -46,7 +46,7 @@ class Contract(Op):
         extents = dict(zip(self.left, sizes.shape(inputs[0]), strict=True))
         for label, size in zip(self.right, sizes.shape(inputs[1]), strict=True):
             if label in extents:
-                size = sizes.same(extents[label], size, "a product pairs an axis of length {} with one of length {}")
+                size = sizes.same(extents[label], size, "a matmul contracts axes of different sizes, {} and {}")
             extents[label] = size
         return tuple(extents[label] for label in self.out)
 

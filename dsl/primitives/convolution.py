@@ -20,8 +20,8 @@ from .windows import Length, blocks, cropped, merged, placed, reaching_back, win
 
 ROLES = ("image", "filters", "output")
 
-# The contraction's labels. Spatial axis i has _PLACE + 3 * i, and likewise a tap and a phase.
-_BATCH, _GROUP, _CHANNEL, _FILTER, _PLACE, _TAP, _PHASE = range(7)
+# The contraction's labels. Spatial dimension i has _SPATIAL + 3 * i, and likewise for _KERNEL and _PHASE.
+_BATCH, _GROUP, _CHANNEL, _FILTER, _SPATIAL, _KERNEL, _PHASE = range(7)
 Labelled = tuple[TensorVariable, list[int]]
 
 
@@ -39,7 +39,7 @@ class _Axis(NamedTuple):
 
     @property
     def padded(self) -> Length:
-        """The image's length with all the zeros that windows reach."""
+        """The image's size with all the zeros that windows reach."""
         return apply("maximum", self.before + self.image, (self.output - 1) * self.stride + self.reach + 1)
 
 
@@ -50,7 +50,7 @@ class Convolution(Composite):
         output[n, f, o] = sum over c and k of filters[f, c, k] * image[n, c, stride * o + dilation * k - before]
 
     where the image is 0 beyond its edges, and `flip` reverses k. The other two results are that sum's gradients.
-    After the tensors come four sizes for each spatial axis: before, and the lengths of image, filters and output.
+    After the tensors come four sizes for each spatial dimension: `before`, and the sizes of image, filters and output.
     """
 
     result: str
@@ -103,16 +103,16 @@ class Convolution(Composite):
             np.zeros(shapes[role], a.dtype) if role == self.result else next(given).reshape(shapes[role])
             for role in ROLES
         )
-        for tap in np.ndindex(filters.shape[3:]):
-            pairs = [self._meeting(axis, k) for axis, k in zip(axes, tap, strict=True)]
-            read, written = ((..., *np.ix_(*places)) for places in zip(*pairs, strict=True))
+        for offset in np.ndindex(filters.shape[3:]):
+            pairs = [self._connected_positions(axis, k) for axis, k in zip(axes, offset, strict=True)]
+            read, written = ((..., *np.ix_(*positions)) for positions in zip(*pairs, strict=True))
             if self.result == "output":
-                output[written] += np.einsum("ngc...,gfc->ngf...", image[read], filters[..., *tap])
+                output[written] += np.einsum("ngc...,gfc->ngf...", image[read], filters[..., *offset])
             elif self.result == "image":
-                image[read] += np.einsum("ngf...,gfc->ngc...", output[written], filters[..., *tap])
+                image[read] += np.einsum("ngf...,gfc->ngc...", output[written], filters[..., *offset])
             else:
                 summed = [0, *range(4, 4 + len(axes))]
-                filters[..., *tap] = np.einsum("ngc...,ngf...->ngfc...", image[read], output[written]).sum(
+                filters[..., *offset] = np.einsum("ngc...,ngf...->ngfc...", image[read], output[written]).sum(
                     tuple(summed)
                 )
         if self.result == "filters":
@@ -120,12 +120,14 @@ class Convolution(Composite):
         result = image if self.result == "image" else output
         return result.reshape(batch, self.groups * result.shape[2], *result.shape[3:])
 
-    def _meeting(self, axis: _Axis, tap: int) -> tuple[Array, Array]:
-        """The places in the image and in the output that one tap joins."""
+    def _connected_positions(self, axis: _Axis, offset: int) -> tuple[Array, Array]:
+        """The positions in the image and in the output that one kernel position connects."""
         results = np.arange(axis.output)
-        places = axis.stride * results + axis.dilation * (axis.filters - 1 - tap if self.flip else tap) - axis.before
-        inside = (places >= 0) & (places < axis.image)
-        return places[inside], results[inside]
+        positions = (
+            axis.stride * results + axis.dilation * (axis.filters - 1 - offset if self.flip else offset) - axis.before
+        )
+        inside = (positions >= 0) & (positions < axis.image)
+        return positions[inside], results[inside]
 
     def axes(self, sizes: Sequence[Length]) -> list[_Axis]:
         steps = enumerate(zip(self.strides, self.dilations, strict=True))
@@ -134,8 +136,8 @@ class Convolution(Composite):
     def expand(self, *inputs: TensorVariable) -> TensorVariable:
         a, b = inputs[:2]
         axes = self.axes(inputs[2:])
-        places, taps = ([first + 3 * i for i in range(len(axes))] for first in (_PLACE, _TAP))
-        filter_labels, output_labels = [_FILTER, _CHANNEL, *taps], [_BATCH, _FILTER, *places]
+        spatial, kernel = ([first + 3 * i for i in range(len(axes))] for first in (_SPATIAL, _KERNEL))
+        filter_labels, output_labels = [_FILTER, _CHANNEL, *kernel], [_BATCH, _FILTER, *spatial]
         if self.result == "output":
             result = self._contract(self.image_windows(a, axes), (b, filter_labels), output_labels)
         elif self.result == "filters":
@@ -144,7 +146,7 @@ class Convolution(Composite):
             result = self._image_gradient(a, b, axes)
         return with_pattern(result, self.result_type(a, b)[1])
 
-    def first_tap(self, axis: _Axis) -> tuple[Length, int]:
+    def kernel_start_and_step(self, axis: _Axis) -> tuple[Length, int]:
         """Where in a window a filter starts, and its step.
 
         Flipping the windows, not the filters, leaves the weights and their gradient in their own order.
@@ -156,9 +158,9 @@ class Convolution(Composite):
             image = placed(image, 2 + i, axis.before, axis.padded)
         labels = [_BATCH, _CHANNEL]
         for i, axis in enumerate(axes):
-            start, step = self.first_tap(axis)
+            start, step = self.kernel_start_and_step(axis)
             image = windows(image, len(labels), start, (axis.stride, step), (axis.output, axis.filters))
-            labels += [_PLACE + 3 * i, _TAP + 3 * i]
+            labels += [_SPATIAL + 3 * i, _KERNEL + 3 * i]
         return image, labels
 
     def _image_gradient(self, filters: TensorVariable, g: TensorVariable, axes: Sequence[_Axis]) -> TensorVariable:
@@ -170,20 +172,20 @@ class Convolution(Composite):
                 g, start = reaching_back(g, 2 + i, first, count, reach)
                 start, step = (start - reach, axis.dilation) if self.flip else (start, -axis.dilation)
                 views.append((start, step, count, axis.filters))
-            else:  # zeros fill the filters up, so that every phase has as many taps
-                taps = reach // axis.stride + 1
-                start, step = self.first_tap(axis)
-                filters = placed(filters, 2 + i, start, taps * axis.stride, step)
-                g, start = reaching_back(g, 2 + i, first, count, taps - 1)
-                views.append((start, -1, count, taps))
+            else:  # pad the filters with zeros, so that every phase has the same kernel size
+                kernel_size = reach // axis.stride + 1
+                start, step = self.kernel_start_and_step(axis)
+                filters = placed(filters, 2 + i, start, kernel_size * axis.stride, step)
+                g, start = reaching_back(g, 2 + i, first, count, kernel_size - 1)
+                views.append((start, -1, count, kernel_size))
         left, right, out = [_BATCH, _FILTER], [_FILTER, _CHANNEL], [_BATCH, _CHANNEL]
-        for i, (axis, (start, step, count, taps)) in enumerate(zip(axes, views, strict=True)):
-            g = windows(g, len(left), start, (1, step), (count, taps))
+        for i, (axis, (start, step, count, kernel_size)) in enumerate(zip(axes, views, strict=True)):
+            g = windows(g, len(left), start, (1, step), (count, kernel_size))
             if phase := [_PHASE + 3 * i] * (axis.stride > 1):
-                filters = windows(filters, len(right), 0, (axis.stride, 1), (taps, axis.stride))
-            left += [_PLACE + 3 * i, _TAP + 3 * i]
-            right += [_TAP + 3 * i, *phase]
-            out += [_PLACE + 3 * i, *phase]
+                filters = windows(filters, len(right), 0, (axis.stride, 1), (kernel_size, axis.stride))
+            left += [_SPATIAL + 3 * i, _KERNEL + 3 * i]
+            right += [_KERNEL + 3 * i, *phase]
+            out += [_SPATIAL + 3 * i, *phase]
         result = self._contract((g, left), (filters, right), out)
         for i, axis in enumerate(axes):
             if axis.stride > 1:

@@ -24,7 +24,7 @@ from .rules import broadcast_pattern, broadcast_shape, common_dtype
 
 @dataclass(frozen=True)
 class ScalarOp:
-    """`kinds` are NumPy's letters for the dtypes that it takes. `gradient(g, result, *operands)` is None if flat."""
+    """`kinds` are NumPy's letters for the dtypes that it takes. `gradient(g, result, *operands)` is None if it is 0."""
 
     name: str
     arity: int
@@ -56,7 +56,7 @@ def _extreme_gradient(g: TensorVariable, z: TensorVariable, x: TensorVariable, y
 
 
 def _power_gradient(g: TensorVariable, z: TensorVariable, x: TensorVariable, y: TensorVariable) -> Gradients:
-    # x ** 0 and 0 ** y are flat, where the plain formulas give 0 * inf.
+    # x ** 0 and 0 ** y have a zero derivative, where the plain formulas give 0 * inf.
     at_zero = eq(x, 0)
     return g * y * x ** switch(at_zero & eq(y, 0), 1, y - 1), g * z * apply("log", switch(at_zero, 1, x))
 
@@ -125,7 +125,7 @@ SCALAR_OPS: dict[str, ScalarOp] = {
         _smooth("arcsinh", np.arcsinh, lambda g, y, x: g / apply("sqrt", x * x + 1)),
         _smooth("arccosh", np.arccosh, lambda g, y, x: g / apply("sqrt", (x - 1) * (x + 1))),
         _smooth("arctanh", np.arctanh, lambda g, y, x: g / ((1 - x) * (1 + x))),
-        # Written as y * (1 - y), the slope would be stabilised into a second exponential.
+        # Written as y * (1 - y), the derivative would be stabilised into a second exponential.
         _smooth("sigmoid", references.sigmoid, lambda g, y, x: g * (y - y * y)),
         _smooth("softplus", lambda x: np.logaddexp(0, x), lambda g, y, x: g * apply("sigmoid", x)),
         _smooth("relu", lambda x: np.maximum(x, 0), lambda g, y, x: switch(x > 0, g, switch(x < 0, 0, g / 2))),

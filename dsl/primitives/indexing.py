@@ -1,4 +1,4 @@
-"""Reading and writing at positions that tensors give."""
+"""Gather and scatter: reading and writing at the positions in index tensors."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from .views import broadcast, broadcast_like, with_new_axes
 
 
 class OutOfRange(IndexError):
-    """An index and the length of its axis. The evaluator, which knows the user's line, puts them into words."""
+    """Holds an index and the size of its axis. The evaluator, which knows the user's line, writes the message."""
 
 
 def _gathered_shape(sizes: Sizes, x: TensorVariable, indices: Sequence[TensorVariable]) -> Shape:
@@ -61,7 +61,7 @@ class Scatter(Op):
     """Takes (base, values, *indices). Where Gather would read, "add" adds every value and "set" keeps the last."""
 
     mode: str
-    # A promise that few values meet at any place, which spares counting them. It does not change what the op means.
+    # A promise that few values go to any one element, so they need not be counted. The result is the same.
     is_spread: bool = field(default=False, compare=False)
 
     def result_type(self, *inputs: TensorVariable) -> tuple[str, Pattern]:
@@ -69,23 +69,23 @@ class Scatter(Op):
 
     def shape(self, sizes: Sizes, *inputs: TensorVariable) -> Shape:
         base, values, *indices = inputs
-        places = _gathered_shape(sizes, base, indices)
-        for size, wanted, broadcasts in zip(sizes.shape(values), places, values.broadcastable, strict=True):
+        indexed_shape = _gathered_shape(sizes, base, indices)
+        for size, wanted, broadcasts in zip(sizes.shape(values), indexed_shape, values.broadcastable, strict=True):
             if not broadcasts:
-                sizes.same(size, wanted, "{} values along an axis do not fit {} places")
+                sizes.same(size, wanted, "the values have size {} along an axis, but the indexed part has size {}")
         return sizes.shape(base)
 
     def reference(self, *values: Array) -> Array:
         base, new, *indices = values
-        result, places = base.copy(), _checked(base, indices)
+        result, checked = base.copy(), _checked(base, indices)
         if self.mode == "add":
-            totals = widened(result)
-            np.add.at(totals, places, new)
-            result = totals.astype(base.dtype)
+            sums = widened(result)
+            np.add.at(sums, checked, new)
+            result = sums.astype(base.dtype)
         else:  # one at a time, since NumPy does not promise which of several assignments wins
-            new = np.broadcast_to(new, places[0].shape + base.shape[len(places) :])
-            for position in np.ndindex(places[0].shape):
-                result[tuple(index[position] for index in places)] = new[position]
+            new = np.broadcast_to(new, checked[0].shape + base.shape[len(checked) :])
+            for position in np.ndindex(checked[0].shape):
+                result[tuple(index[position] for index in checked)] = new[position]
         return result
 
     def gradient(self, node: TensorVariable, g: TensorVariable) -> Gradients:
@@ -97,7 +97,7 @@ class Scatter(Op):
         if not (rank := indices[0].ndim):
             return cleared, gathered
         shape = extents(gathered)[:rank]
-        turns = Iota()(math.prod(shape[1:], start=shape[0])).reshape(shape)
+        write_order = Iota()(math.prod(shape[1:], start=shape[0])).reshape(shape)
         zeros = broadcast(cast(0, "int64"), extents(base)[: len(indices)])
-        last_turns = Gather()(self(zeros, turns, *indices), *indices)
-        return cleared, switch(with_new_axes(eq(turns, last_turns), range(rank, values.ndim)), gathered, 0)
+        last_writes = Gather()(self(zeros, write_order, *indices), *indices)
+        return cleared, switch(with_new_axes(eq(write_order, last_writes), range(rank, values.ndim)), gathered, 0)

@@ -45,7 +45,9 @@ class Pool(Composite):
     def reference(self, *values: Array) -> Array:
         x, *counts = values
         starts = [stride * np.arange(int(count)) for stride, count in zip(self.strides, counts, strict=True)]
-        keys: list[Any] = [(..., *np.ix_(*map(np.add, starts, tap, strict=True))) for tap in np.ndindex(self.window)]
+        keys: list[Any] = [
+            (..., *np.ix_(*map(np.add, starts, offset, strict=True))) for offset in np.ndindex(self.window)
+        ]
         return Reduce(self.kind, (0,)).reference(np.stack([x[key] for key in keys]))
 
     def expand(self, *inputs: TensorVariable) -> TensorVariable:
@@ -55,17 +57,18 @@ class Pool(Composite):
         x = node.inputs[0]
         lead = x.ndim - len(self.window)
         g, rank = self._covering(g, x), lead + 3 * len(self.window)
-        # For each spatial axis, `g` now has a block, a turn and a phase, which make a place in a window.
-        places = [
-            counter(turns, lead + 3 * i + 1, rank) * stride + counter(stride, lead + 3 * i + 2, rank)
-            for i, (turns, stride) in enumerate(zip(self._turns, self.strides, strict=True))
+        # For each spatial dimension, `g` now has three axes: the block, the overlapping window and the phase. The last
+        # two give the offset in that window.
+        offsets = [
+            counter(overlaps, lead + 3 * i + 1, rank) * stride + counter(stride, lead + 3 * i + 2, rank)
+            for i, (overlaps, stride) in enumerate(zip(self._overlaps, self.strides, strict=True))
         ]
         if self.kind == "max":
             first = self._first_maximum(node)
-            g = switch(eq(self._covering(first, x), self._code(places)), g, 0)
+            g = switch(eq(self._covering(first, x), self._code(offsets)), g, 0)
         else:
-            for place, size, stride in zip(places, self.window, self.strides, strict=True):
-                g = switch(place < size, g, 0) if size % stride else g
+            for offset, size, stride in zip(offsets, self.window, self.strides, strict=True):
+                g = switch(offset < size, g, 0) if size % stride else g
             shape = extents(g)
             shape[lead + 2 :: 3] = map(as_size, self.strides)
             g = broadcast(g, shape)
@@ -76,8 +79,8 @@ class Pool(Composite):
         return (OnePerWindow(self.window)(g, first) if is_sparse else g,)
 
     @property
-    def _turns(self) -> list[int]:
-        """How many windows a place can lie in, along each axis."""
+    def _overlaps(self) -> list[int]:
+        """How many windows an element can lie in, along each axis."""
         return [math.ceil(size / stride) for size, stride in zip(self.window, self.strides, strict=True)]
 
     def _inner_axes(self, x: TensorVariable) -> tuple[int, ...]:
@@ -88,11 +91,11 @@ class Pool(Composite):
             x = windows(x, axis - 1, 0, (stride, 1), (count, size))
         return x
 
-    def _code(self, places: Sequence[TensorVariable]) -> TensorVariable:
-        """One number for a place in a window, rising in row-major order."""
-        code = places[0]
-        for place, turns, stride in zip(places[1:], self._turns[1:], self.strides[1:], strict=True):
-            code = code * (turns * stride) + place
+    def _code(self, offsets: Sequence[TensorVariable]) -> TensorVariable:
+        """One number for a position in a window, which increases in row-major order."""
+        code = offsets[0]
+        for offset, overlaps, stride in zip(offsets[1:], self._overlaps[1:], self.strides[1:], strict=True):
+            code = code * (overlaps * stride) + offset
         return code
 
     def _first_maximum(self, node: TensorVariable) -> TensorVariable:
@@ -104,10 +107,10 @@ class Pool(Composite):
     def _covering(self, values: TensorVariable, x: TensorVariable) -> TensorVariable:
         """For each block of `x`, the values of the windows that reach it, and an axis for the phase to broadcast on."""
         lead, views = x.ndim - len(self.window), []
-        for axis, turns, stride in zip(range(lead, x.ndim), self._turns, self.strides, strict=True):
+        for axis, overlaps, stride in zip(range(lead, x.ndim), self._overlaps, self.strides, strict=True):
             _, count = blocks(0, Extent(axis)(x), stride)
-            values, start = reaching_back(values, axis, 0, count, turns - 1)
-            views.append((start, (1, -1), (count, turns)))
+            values, start = reaching_back(values, axis, 0, count, overlaps - 1)
+            views.append((start, (1, -1), (count, overlaps)))
         for i, view in enumerate(views):
             values = with_new_axes(windows(values, lead + 3 * i, *view), [lead + 3 * i + 2])
         return values
@@ -115,11 +118,11 @@ class Pool(Composite):
 
 @dataclass(frozen=True)
 class OnePerWindow(FirstInput):
-    """Its first input, which is zero but for one place in each window. The second has those places' codes."""
+    """Its first input, which is zero except at one position in each window. The second input has their codes."""
 
     window: tuple[int, ...]
 
 
-def places_in_window(code: TensorVariable, window: Sequence[int]) -> list[TensorVariable]:
-    """The place along each axis that a code stands for, in windows that do not overlap."""
+def offsets_in_window(code: TensorVariable, window: Sequence[int]) -> list[TensorVariable]:
+    """The offset along each axis that a code stands for, in windows that do not overlap."""
     return [code // math.prod(window[axis + 1 :]) % size for axis, size in enumerate(window)]

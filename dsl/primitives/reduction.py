@@ -65,9 +65,8 @@ class Reduce(Op):
             # A running product also multiplies blocks that no result reads, and those may overflow.
             others = Masked()(self._product_of_others(x), apply("neq", g, 0))
             return (cast(cast(g, "float64") * others, x.dtype),)
-        return (
-            broadcast_like(g, x),
-        )  # which keeps the demands on the shape of x in a graph that has no other use for it
+        # The broadcast keeps the shape checks of x, even in a graph that has no other use for x.
+        return (broadcast_like(g, x),)
 
     def _product_of_others(self, x: TensorVariable) -> TensorVariable:
         """In float64, which holds the whole product of float32 factors wherever float32 holds a part of it."""
@@ -79,7 +78,7 @@ class Reduce(Op):
             in_range = (abs(product) >= float(np.finfo("float64").tiny)) & ~apply("isinf", product)
             others = switch(in_range, others, self._others_by_logarithms(ordinary))
         other_zeros = self._sum_of_others(zero)
-        # The only other zero is a factor of 0, but it has a slope, which a second derivative needs.
+        # The only other zero is a factor of 0, but it has a derivative, which a second derivative needs.
         only_zero = switch(eq(other_zeros, 1), self._sum_of_others(switch(zero, wide, 0)), 0)
         others = switch(eq(other_zeros, 0), others, switch(apply("isinf", others), 0, others) * only_zero)
         return switch(self._sum_of_others(infinite) > 0, others * np.inf, others)

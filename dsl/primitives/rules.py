@@ -39,7 +39,7 @@ def broadcast_shape(sizes: Sizes, operands: Sequence[TensorVariable], subject: s
             if shape[axis] is None:
                 shape[axis] = size
             else:
-                reason = f"{subject} have lengths {{}} and {{}} on axis {axis}, which is not declared to broadcast"
+                reason = f"{subject} have sizes {{}} and {{}} on axis {axis}, which is not declared to broadcast"
                 shape[axis] = sizes.same(shape[axis], size, reason)
     return tuple(1 if size is None else size for size in shape)
 
@@ -47,6 +47,6 @@ def broadcast_shape(sizes: Sizes, operands: Sequence[TensorVariable], subject: s
 def declared(sizes: Sizes, shape: Sequence[object], pattern: Pattern) -> Shape:
     """`shape`, which must be 1 wherever `pattern` broadcasts."""
     return tuple(
-        sizes.same(1, size, "an axis that broadcasts must have length {}, not {}") if broadcasts else size
+        sizes.same(1, size, "an axis that broadcasts must have size {}, not {}") if broadcasts else size
         for size, broadcasts in zip(shape, pattern, strict=True)
     )

@@ -17,7 +17,7 @@ from ..variable import TensorVariable
 Variables = tuple[TensorVariable, ...]
 Evaluate = Callable[[Variables, Mapping[TensorVariable, Array]], list[Array]]
 
-_CHANGES_SHAPE = "a state must keep its shape, but axis {axis} of {state} has length {{}} before a step and {{}} after"
+_CHANGES_SHAPE = "a state must keep its shape, but axis {axis} of {state} has size {{}} before a step and {{}} after"
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ class Scan(Op):
 
     def shape(self, sizes: Sizes, *inputs: TensorVariable) -> Shape:
         sequences, initial, _ = self.split(inputs)
-        rule = "a loop cannot take fewer steps than 0, or more than a sequence has, or change the shape of a state"
+        rule = "a loop cannot take a negative number of steps, or more than a sequence has, or change a state's shape"
         sizes.at_most(0, sizes.value(inputs[-1]), rule)
         steps = sizes.step_count(inputs[-1])
         for sequence in sequences:
@@ -116,7 +116,7 @@ class Scan(Op):
         """The reference value. `evaluate(roots, values of the placeholders)` computes one step."""
         sequences, states, invariants = self.split(values)
         steps, count = int(values[-1]), 0
-        # With no step to take, a trial on zeros tells the shapes of the stacks.
+        # With no step to take, a trial on zeros gives the shapes of the stacks.
         rows = [x[0] if steps else np.zeros(x.shape[1:], x.dtype) for x in sequences]
         new, outputs, stop = self._step(evaluate, rows, states, invariants)
         stacks = [np.zeros((steps, *y.shape), y.dtype) for y in outputs]

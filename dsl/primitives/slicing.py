@@ -1,4 +1,4 @@
-"""Regular parts of a tensor along one axis: taking them, putting them back and joining them."""
+"""Strided slices along one axis, their adjoint, and concatenation."""
 
 from __future__ import annotations
 
@@ -28,11 +28,11 @@ def _positions(start: Array, steps: Sequence[Array], lengths: Sequence[int]) -> 
 
 @dataclass(frozen=True)
 class Slice(Op):
-    """Takes (x, start, *steps, *lengths). `len(pattern)` axes stand in place of `axis`:
+    """Takes (x, start, *steps, *lengths). `len(pattern)` axes replace `axis`:
 
         result[..., i, j, ...] = x[..., start + steps[0] * i + steps[1] * j, ...]
 
-    No axis makes an integer index, one a slice, and two make sliding windows. Only an integer index is checked.
+    Zero axes give an integer index, one a slice, and two sliding windows. Only an integer index is checked.
     """
 
     axis: int
@@ -111,7 +111,9 @@ class Concatenate(Op):
 
     def result_type(self, *inputs: TensorVariable) -> tuple[str, Pattern]:
         if len(ranks := {x.ndim for x in inputs}) > 1:
-            raise TypeError(located(f"cannot join tensors of {' and '.join(map(str, sorted(ranks)))} dimensions"))
+            raise TypeError(
+                located(f"cannot concatenate tensors of {' and '.join(map(str, sorted(ranks)))} dimensions")
+            )
         pattern = [any(axis) for axis in zip(*(x.broadcastable for x in inputs), strict=True)]
         pattern[self.axis] &= len(inputs) == 1
         return common_dtype(self, inputs), tuple(pattern)
@@ -120,7 +122,7 @@ class Concatenate(Op):
         shape = list(sizes.shape(inputs[0]))
         for x in inputs[1:]:
             for axis, size in enumerate(sizes.shape(x)):
-                reason = f"cannot join along axis {self.axis}: axis {axis} has lengths {{}} and {{}}"
+                reason = f"cannot concatenate along axis {self.axis}: axis {axis} has sizes {{}} and {{}}"
                 shape[axis] = shape[axis] + size if axis == self.axis else sizes.same(shape[axis], size, reason)
         return tuple(shape)
 

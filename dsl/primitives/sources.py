@@ -45,7 +45,7 @@ class Shared(Leaf):
 
 
 class TensorConstant(TensorVariable):
-    """A variable with a fixed value, `data`. Its axes of length 1 broadcast."""
+    """A variable with a fixed value, `data`. Its axes of size 1 broadcast."""
 
     exact: float | None = None  # the number as it was written, from which a cast starts, since `data` may be rounded
 
@@ -69,7 +69,7 @@ class TensorConstant(TensorVariable):
 
 @dataclass(frozen=True)
 class Extent(Op):
-    """The length of one axis."""
+    """The size of one axis."""
 
     axis: int
     connects: ClassVar[bool] = False
@@ -114,5 +114,5 @@ class Iota(Op):
 
 
 def extents(x: TensorVariable) -> list[TensorVariable]:
-    """The length of each axis, as int64 scalars."""
+    """The size of each axis, as int64 scalars."""
     return [Extent(axis)(x) for axis in range(x.ndim)]

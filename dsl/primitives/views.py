@@ -110,7 +110,7 @@ class Broadcast(_Resize):
     def shape(self, sizes: Sizes, *inputs: TensorVariable) -> Shape:
         axes = zip(sizes.shape(inputs[0]), self._wanted(sizes, inputs), inputs[0].broadcastable, strict=True)
         return tuple(
-            wanted if broadcasts else sizes.same(size, wanted, f"axis {axis} has length {{}}, where {{}} is needed")
+            wanted if broadcasts else sizes.same(size, wanted, f"axis {axis} has size {{}}, but must have size {{}}")
             for axis, (size, wanted, broadcasts) in enumerate(axes)
         )
 
@@ -123,7 +123,7 @@ class Broadcast(_Resize):
 
 @dataclass(frozen=True)
 class FirstInput(Composite):
-    """The value of its first input. Any others only ride along."""
+    """The value of its first input. Any other inputs are there for rewrites to read."""
 
     def result_type(self, *inputs: TensorVariable) -> tuple[str, Pattern]:
         return inputs[0].dtype, inputs[0].broadcastable
@@ -164,12 +164,12 @@ class ZeroGrad(Identity):
 def padded(x: TensorVariable, rank: int) -> TensorVariable:
     """`x` with leading axes that broadcast, up to `rank`."""
     if x.ndim > rank:
-        raise TypeError(located(f"{x} has {x.ndim} dimensions, where at most {rank} fit"))
+        raise TypeError(located(f"{x} has {x.ndim} dimensions, but at most {rank} are allowed here"))
     return x if x.ndim == rank else Shuffle((None,) * (rank - x.ndim) + tuple(range(x.ndim)))(x)
 
 
 def pattern_of(sizes: Sequence[TensorVariable]) -> Pattern:
-    """An axis broadcasts if its length is plainly 1."""
+    """An axis broadcasts if its size is known to be 1."""
     return tuple(size.known_value == 1 for size in sizes)
 
 

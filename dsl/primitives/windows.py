@@ -1,8 +1,8 @@
 """Sliding windows as views, which convolution and pooling are both made of.
 
-Going forward, result `o` reads the places `stride * o + k`. Going back, a place is split into its block and its phase,
-`stride * block + phase`, and collects from the results `block - t` through the taps `stride * t + phase`. So a
-gradient is again a sum over windows, and nothing is scattered.
+In the forward pass, result `o` reads the input at `stride * o + k`. In the backward pass, an input position is split
+into a block and a phase, `stride * block + phase`. It collects from the results `block - t`, through the kernel
+positions `stride * t + phase`. So a gradient is again a sum over windows, and needs no scatter.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ def placed(x: TensorVariable, axis: int, start: Length, length: Length, step: in
 
 
 def blocks(start: Length, length: Length, stride: int) -> tuple[Length, Length]:
-    """The first, and the number, of the blocks in which `length` places from `start` on lie."""
+    """The first, and the number, of the blocks in which `length` elements from `start` on lie."""
     if stride == 1:
         return start, length
     return start // stride, (start % stride + length + (stride - 1)) // stride
@@ -45,7 +45,7 @@ def blocks(start: Length, length: Length, stride: int) -> tuple[Length, Length]:
 def reaching_back(
     x: TensorVariable, axis: int, first: Length, count: Length, reach: Length
 ) -> tuple[TensorVariable, Length]:
-    """`x` among enough zeros to read from `first - reach` to short of `first + count`; and where `first` now is."""
+    """`x`, zero-padded so that the range [first - reach, first + count) can be read, and the new index of `first`."""
     before = apply("maximum", reach - first, 0)
     return placed(x, axis, before, before + apply("maximum", first + count, Extent(axis)(x))), before + first
 

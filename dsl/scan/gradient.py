@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from ...runtime.values.dtypes import is_float
 from .. import tensor as T
 from ..graph import Pattern, postorder
-from ..masks import Share, has_padding_cleared, read_where, rows_read, stretched, union
+from ..masks import MaskedGradient, has_padding_cleared, read_where, rows_read, stretched, union
 from ..primitives import Extent, Pick, Scan, Slice, Unslice
 from ..primitives.rules import broadcast_pattern
 from ..primitives.scan import loop_of
@@ -18,9 +18,9 @@ from .last_rows import is_last_position
 from .step import Replacements, Step, depending
 from .storing import choose_stored
 
-Pair = tuple[TensorVariable, Share]
-Shares = dict[TensorVariable, Share]
-Backpropagate = Callable[[Sequence[Pair], Sequence[TensorVariable]], Shares]
+Pair = tuple[TensorVariable, MaskedGradient]
+MaskedGradients = dict[TensorVariable, MaskedGradient]
+Backpropagate = Callable[[Sequence[Pair], Sequence[TensorVariable]], MaskedGradients]
 
 
 def loop_gradients(
@@ -60,7 +60,7 @@ def loop_gradients(
     for output, g in stacks.items():
         rows = rows_read(g.mask) if has_mask else None
         mask = () if rows is None else read_where(backwards(stretched(rows, g.value, [0])))
-        seeds.append((output, Share(backwards(g.value), mask, selected=True)))
+        seeds.append((output, MaskedGradient(backwards(g.value), mask, selected=True)))
     # A state with no gradient of its own starts unread. One whose gradient has no mask is read throughout.
     first_read = {
         state: rows_read(finals[state].mask) if state in finals else T.zeros((1,) * state.ndim, "bool")
@@ -94,7 +94,7 @@ def loop_gradients(
             gradients[state] = last if back.steps is count else T.switch(T.eq(back.steps, count), last, 0)
     masks = {inner: read_where(back.final(state)(result)) for inner, state in read.items()}
     masks |= {inner: read_where(put_back(pick(result), inner) > 0) for inner, pick in read_picks.items()}
-    return [(sources[inner], Share(g, masks.get(inner, ()), selected=True)) for inner, g in gradients.items()]
+    return [(sources[inner], MaskedGradient(g, masks.get(inner, ()), selected=True)) for inner, g in gradients.items()]
 
 
 def _step_gradients(
@@ -106,7 +106,7 @@ def _step_gradients(
     first_read: Mapping[TensorVariable, TensorVariable | None],
     sources: Replacements,
     backpropagate: Backpropagate,
-) -> tuple[Shares, Replacements]:
+) -> tuple[MaskedGradients, Replacements]:
     """The gradients of one step, and the bool states of `back` that say which rows of each state later steps read.
 
     Such a state's type is fixed, so the step is differentiated again until the axes along which they vary settle.
@@ -116,7 +116,7 @@ def _step_gradients(
     while True:
         read = {state: TensorType("bool", pattern)() for state, pattern in patterns.items()}
         later = [
-            (next_states[state], Share(g, read_where(read[state]) if state in read else (), selected=True))
+            (next_states[state], MaskedGradient(g, read_where(read[state]) if state in read else (), selected=True))
             for state, g in carried.items()
         ]
         found = backpropagate([*later, *seeds], active)
@@ -133,14 +133,14 @@ def _step_gradients(
 
 
 def _along(rows: TensorVariable, model: TensorVariable, pattern: Pattern) -> TensorVariable:
-    """`rows` with the lengths of `model` along the axes that do not broadcast in `pattern`."""
+    """`rows` with the sizes of `model` along the axes that do not broadcast in `pattern`."""
     return stretched(rows, model, [axis for axis, single in enumerate(pattern) if not single])
 
 
-def _seeds(loop: Scan, picked: Sequence[Pair]) -> tuple[Shares, Shares]:
+def _seeds(loop: Scan, picked: Sequence[Pair]) -> tuple[MaskedGradients, MaskedGradients]:
     """The gradient of each state's final value, and of each output's stack."""
-    finals: Shares = {}
-    stacks: Shares = {}
+    finals: MaskedGradients = {}
+    stacks: MaskedGradients = {}
     for pick, g in picked:
         assert isinstance(pick.op, Pick)
         if pick.op.kind == "final":
@@ -152,11 +152,15 @@ def _seeds(loop: Scan, picked: Sequence[Pair]) -> tuple[Shares, Shares]:
         ):
             without_steps = [None, *range(key.ndim)]
             mask = tuple(condition.anywhere([0]).moved(without_steps, key.ndim) for condition in g.mask)
-            table, key, g = finals, loop.states[loop.next_states.index(key)], Share(g.value.inputs[0], mask, True)
+            table, key, g = (
+                finals,
+                loop.states[loop.next_states.index(key)],
+                MaskedGradient(g.value.inputs[0], mask, True),
+            )
         else:
             table = stacks
         if (other := table.get(key)) is not None:
-            g = Share(other.value + g.value, union([other.mask, g.mask], g.value), selected=True)
+            g = MaskedGradient(other.value + g.value, union([other.mask, g.mask], g.value), selected=True)
         table[key] = g
     return finals, stacks
 
@@ -184,7 +188,7 @@ def _active(loop: Scan, wanted: set[TensorVariable], seeded: Sequence[TensorVari
 
 
 def _history(back: Step, handle: TensorVariable) -> Replacements:
-    """Opens `back`, which reads the forward body. Gives the sequence of values for each forward node that it needs."""
+    """For each forward node that the backward step `back` reads, its values at all steps. This also rewrites `back`."""
     loop, forward = loop_of(handle), Step.of(handle)
     # As one step, the two keep the nodes that they share.
     both = Step(forward.steps, forward.sequences | back.sequences, forward.initial | back.initial)

@@ -1,4 +1,4 @@
-"""stack[-1] -> the final value of a state, so that a loop of which no more is read takes constant memory."""
+"""stack[-1] -> the final value of a state, so that a loop takes constant memory if only its last row is read."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def is_last_position(position: TensorVariable, x: TensorVariable, axis: int) -> 
     if position.op != Elementwise("add"):
         return False
     length, offset = position.inputs
-    # Within another loop's step, the length of a slice has given way to the slice's own input.
+    # Within another loop's step, a slice's size has been replaced by the slice's own input.
     is_own = x.op == Slice(axis, (False,)) and length is x.inputs[-1]
     return (is_own or (length.op == Extent(axis) and length.inputs[0] is x)) and literal(offset) == -1
 
@@ -51,7 +51,7 @@ def _from_final_state(node: TensorVariable) -> TensorVariable | None:
             step.next_states[state] = output
             handle = step.close()
         final = step.final(state)(handle)
-    with attributed_to(node.origin):  # a view with a row for each step keeps the error for a loop of none
+    with attributed_to(node.origin):  # a view with a row for each step keeps the error for a loop of zero steps
         rows = Broadcast(pick.broadcastable)(T.shape_padleft(final), steps, *shape)
         return T.dimshuffle(Slice(0, ())(rows, steps - 1), [each if each is None else each - 1 for each in order])
 

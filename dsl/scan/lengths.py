@@ -1,6 +1,6 @@
-"""The lengths of a step's tensors, as expressions of what lies outside the loop.
+"""The sizes of a step's tensors, as expressions of values outside the loop.
 
-No step changes a shape. So asking for one need not tie an expression to the step, nor make the loop store a tensor.
+No step changes a shape. So a size is loop-invariant, and reading one need not make the loop store a tensor.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ class Lengths(Sizes):
         self, shapes: Mapping[TensorVariable, Shape], sources: Mapping[TensorVariable, TensorVariable] | None = None
     ) -> None:
         self.shapes = dict(shapes)
-        self.lifted = dict(sources or {})  # each node's copy, which asks no node of the step for its length
+        self.lifted = dict(sources or {})  # each node's copy, which reads the size of no node in the step
 
     def learn(self, nodes: Iterable[TensorVariable]) -> None:
         """Work through `nodes`, inputs first."""
@@ -65,7 +65,7 @@ def _is_check(extent: TensorVariable) -> bool:
 
 
 def result_lengths(pick: TensorVariable) -> list[TensorVariable]:
-    """The shape of a loop's result, told by the loop's inputs."""
+    """The shape of a loop's result, in terms of the loop's inputs."""
     (handle,) = pick.inputs
     assert isinstance(handle.op, Scan)
     lengths = Lengths({})

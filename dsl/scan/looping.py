@@ -289,7 +289,7 @@ class _Results:
 
 
 @dataclass(frozen=True)
-class _Memory:
+class _History:
     """The states that hold an output's latest values, oldest first, and those of them that the step reads."""
 
     states: list[TensorVariable]
@@ -310,29 +310,31 @@ def _loop(
     step = Step(_step_count(views, n_steps), gradient_steps=_gradient_steps(truncate_gradient))
     rows = [step.add_sequence(view) for view in views]
     entries = _listed(outputs_info)
-    memories = [_memory(step, entry) for entry in entries]
-    earlier = [memory.states[tap] for memory in memories if memory for tap in memory.taps]
+    histories = [_history(step, entry) for entry in entries]
+    earlier = [history.states[tap] for history in histories if history for tap in history.taps]
     fixed = [T.as_tensor_variable(each) for each in _listed(non_sequences)]
 
     first_made = next(VariableStorage.serials)
-    outputs, updates, step.stop = _parts(fn(*rows, *earlier, *fixed))
-    if memories and len(memories) != len(outputs):
+    outputs, updates, step.stop = _parse_step_result(fn(*rows, *earlier, *fixed))
+    if histories and len(histories) != len(outputs):
         raise ValueError(
-            located(f"outputs_info has {len(memories)} entries, but the step gives {len(outputs)} outputs; ")
+            located(f"outputs_info has {len(histories)} entries, but the step gives {len(outputs)} outputs; ")
             + "use None for an output that no step reads"
         )
-    settled = [_settled(*each) for each in zip(entries, memories, outputs, strict=False)]
+    settled = [_settled(*each) for each in zip(entries, histories, outputs, strict=False)]
     if any(builtins.map(operator.is_not, settled, entries, strict=True)):
         return _loop(fn, sequences, settled, non_sequences, n_steps, truncate_gradient, go_backwards, strict)
-    memories = memories or [None] * len(outputs)
-    for place, memory in enumerate(memories):
-        if memory:
-            outputs[place] = _as_state(outputs[place], memory.states[-1], f"output {place}")
-            step.next_states |= zip(memory.states, [*memory.states[1:], outputs[place]], strict=True)
+    histories = histories or [None] * len(outputs)
+    for position, history in enumerate(histories):
+        if history:
+            outputs[position] = _as_state(outputs[position], history.states[-1], f"output {position}")
+            step.next_states |= zip(history.states, [*history.states[1:], outputs[position]], strict=True)
     step.outputs = outputs
     stepped = _add_variables(step, updates, fixed, first_made, strict)
     if any(isinstance(node.op, Average) for node in step.varying()):
-        raise NotImplementedError(located("ranks cannot average within a step; average the loop's results"))
+        raise NotImplementedError(
+            located("distributed.average cannot be used inside a step; average the loop's results")
+        )
     step.stabilise()
     handle = step.close()
 
@@ -343,7 +345,7 @@ def _loop(
     changes = Updates((variable, step.final(state)(handle)) for variable, state in stepped.items())
     for variable in changes.keys() - updates.keys():
         variable.default_update = changes[variable]
-    finals = [step.final(memory.states[-1])(handle) if memory else None for memory in memories]
+    finals = [step.final(history.states[-1])(handle) if history else None for history in histories]
     return _Results(stacks, finals, changes)
 
 
@@ -376,20 +378,20 @@ def _tapped(entry: Any, backwards: bool) -> list[TensorVariable]:
 def _step_count(sequences: Sequence[TensorVariable], n_steps: Operand) -> TensorVariable:
     if n_steps is None:
         if not sequences:
-            raise ValueError(located("a loop needs sequences or n_steps, to tell how many steps it takes"))
+            raise ValueError(located("a loop needs sequences or n_steps, to set its number of steps"))
         return functools.reduce(T.minimum, builtins.map(Extent(0), sequences))
     if (count := T.as_tensor_variable(n_steps)).ndim or kind_of(count.dtype) not in "iu":
-        raise ValueError(located(f"n_steps must be an integer scalar, but {count} is of {count.type}"))
+        raise ValueError(located(f"n_steps must be an integer scalar, but {count} has type {count.type}"))
     return as_size(n_steps)
 
 
 def _gradient_steps(limit: int) -> int | None:
     if not isinstance(limit, int | np.integer) or not (limit == -1 or limit > 0):
-        raise ValueError(located(f"a gradient goes back through all steps (-1) or a positive number, not {limit!r}"))
+        raise ValueError(located(f"the number of gradient steps must be positive, or -1 for all, not {limit!r}"))
     return None if limit == -1 else int(limit)
 
 
-def _memory(step: Step, entry: Any) -> _Memory | None:
+def _history(step: Step, entry: Any) -> _History | None:
     given, taps = _with_taps(entry, "initial")
     if given is None:
         if taps:
@@ -401,26 +403,28 @@ def _memory(step: Step, entry: Any) -> _Memory | None:
     if max(taps) >= 0:
         raise ValueError(located(f"a step can read only earlier outputs, so their taps must be negative, not {taps}"))
     if taps == [-1]:
-        return _Memory([step.add_state(initial)], taps)
+        return _History([step.add_state(initial)], taps)
     rule = f"taps {taps} need an initial value with {-min(taps)} rows"
     if not initial.ndim:
         raise ValueError(located(rule))
     with demanding(rule):
-        return _Memory([step.add_state(initial[row]) for row in range(-min(taps))], taps)
+        return _History([step.add_state(initial[row]) for row in range(-min(taps))], taps)
 
 
-def _settled(entry: Any, memory: _Memory | None, output: TensorVariable) -> Any:
+def _settled(entry: Any, history: _History | None, output: TensorVariable) -> Any:
     """An entry of `outputs_info`. A weak initial value, such as 0, takes the dtype that the step gives the state."""
     given, taps = _with_taps(entry, "initial")
-    if config.strict or memory is None or output.dtype == memory.states[-1].dtype:
+    if config.strict or history is None or output.dtype == history.states[-1].dtype:
         return entry
     initial, dtype = T.as_tensor_variable(given), config.floatX if output.weak else output.dtype
-    if not initial.weak or not is_float(output.dtype) or dtype == memory.states[-1].dtype:
+    if not initial.weak or not is_float(output.dtype) or dtype == history.states[-1].dtype:
         return entry
     return {"initial": T.cast(initial, dtype), "taps": taps}
 
 
-def _parts(returned: Any) -> tuple[list[TensorVariable], dict[SharedVariable, TensorVariable], TensorVariable | None]:
+def _parse_step_result(
+    returned: Any,
+) -> tuple[list[TensorVariable], dict[SharedVariable, TensorVariable], TensorVariable | None]:
     """The outputs, updates and stop condition in what a step returns."""
     items = [returned] if _is_updates(returned) else _listed(returned)
     stop = T.cast(items.pop().condition, "bool") if items and isinstance(items[-1], until) else None
@@ -454,7 +458,7 @@ def _as_state(value: TensorVariable, state: TensorVariable, subject: str) -> Ten
             located(f"a state must keep its dtype, but {subject} is {value.dtype} after a step ")
             + f"and {state.dtype} in outputs_info; cast one of them"
         )
-    with demanding(f"a state must keep its shape, and {subject} starts with an axis of length 1"):
+    with demanding(f"a state must keep its shape, and {subject} starts with an axis of size 1"):
         return T.patternbroadcast(T.cast(value, state.dtype), state.broadcastable)
 
 
@@ -472,7 +476,7 @@ def _add_variables(
     outside = {node: node for node in fixed if not isinstance(node, SharedVariable)}
     placeholders, changes = {*step.sequences, *step.initial}, dict(updates)
 
-    def changes_unasked(variable: SharedVariable) -> bool:
+    def changes_implicitly(variable: SharedVariable) -> bool:
         update = variable.default_update
         is_new = variable.storage.serial > first_made
         return update is not None and (is_new or not placeholders.isdisjoint(toposort([update])))
@@ -480,9 +484,11 @@ def _add_variables(
     while True:
         nodes = postorder([*step.roots, *changes.values()], lambda node: () if node in outside else node.inputs)
         read = [node for node in nodes if isinstance(node, SharedVariable)]
-        if not (unasked := [variable for variable in read if variable not in changes and changes_unasked(variable)]):
+        if not (
+            implicit := [variable for variable in read if variable not in changes and changes_implicitly(variable)]
+        ):
             break
-        changes |= dict(explicit_updates([(each, each.default_update)]).popitem()[1] for each in unasked)
+        changes |= dict(explicit_updates([(each, each.default_update)]).popitem()[1] for each in implicit)
 
     # Clones share a storage. As in a function, the first update of it counts.
     updated = {variable.storage: variable for variable in reversed(changes)}

@@ -1,4 +1,4 @@
-"""Which nodes a result needs the elements of, and which it only asks for their shapes."""
+"""Which nodes a result needs for their elements, and which only for their shapes."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def needs(roots: Iterable[Need]) -> list[Need]:
 
 
 def sizes_of(node: TensorVariable) -> set[TensorVariable]:
-    """The inputs whose values set a length or a slice bound of `node`, or of any node in its body."""
+    """The inputs whose values set a size or a slice bound of `node`, or of any node in its body."""
     sizes = set(node.op.size_inputs(node.inputs))
     if isinstance(node.op, Scan):
         wanted = needs(Need(size, True) for each in toposort(node.op.roots) for size in sizes_of(each))

@@ -1,4 +1,4 @@
-"""A loop's body in its open form, in which it reads outer variables directly. All who make or change a loop use it."""
+"""A loop's body in its open form, in which it reads outer variables directly. Loops are built and rewritten in it."""
 
 from __future__ import annotations
 
@@ -75,13 +75,13 @@ class Step:
         return state
 
     def add_output(self, node: TensorVariable) -> Pick:
-        """What picks the stack of `node`."""
+        """The op that picks the stack of `node`."""
         if node not in self.outputs:
             self.outputs.append(node)
         return Pick("stack", self.outputs.index(node))
 
     def final(self, state: TensorVariable) -> Pick:
-        """What picks the last value of `state`."""
+        """The op that picks the last value of `state`."""
         return Pick("final", list(self.next_states).index(state))
 
     def varying(self) -> Nodes:
@@ -100,7 +100,7 @@ class Step:
         for node in varying:
             if any(size in varying for size in sizes_of(node)):
                 raise NotImplementedError(
-                    f"{node.origin}: within a compiled loop, no length or slice bound can change from step to step. "
+                    f"{node.origin}: within a compiled loop, no size or slice bound can change from step to step. "
                     "Index with integers, as in x[i + arange(3)], or multiply by a mask."
                 )
 
@@ -112,12 +112,12 @@ class Step:
         return lengths
 
     def lift_lengths(self) -> None:
-        """Take each length that the step asks for from outside the loop."""
+        """Hoist each size that the step reads out of the loop."""
         lifted = self.lengths().lifted
         self.roots = [lifted.get(node, node) for node in self.roots]
 
     def close(self) -> TensorVariable:
-        """The handle of a loop that takes these steps. What no step changes is computed outside it."""
+        """The handle of a loop that takes these steps. Loop-invariant values are computed outside it."""
         self.lift_lengths()
         varying, roots = self.varying(), self.roots
         read = dict.fromkeys([*(source for node in varying for source in node.inputs), *roots])
@@ -149,8 +149,8 @@ def depending(roots: Iterable[TensorVariable], sources: Collection[TensorVariabl
 def isolated(handle: TensorVariable) -> tuple[TensorVariable, Replacements]:
     """The loop on stand-ins for its inputs, and the node that each stands for.
 
-    Walks over it end there, so rewriting each loop of a deep network does not cost the whole network. Views stay, and
-    leaves stand for themselves: rewrites look through the first for the second.
+    Walks over it end there, so rewriting each loop of a deep network does not cost the whole network. Views and
+    leaves are not replaced, because rewrites look through views to find leaves such as constants.
     """
 
     def is_view(node: TensorVariable) -> bool:
@@ -171,7 +171,7 @@ def has_loops(roots: Iterable[TensorVariable]) -> bool:
 
 
 def looped(outputs: Sequence[TensorVariable], node: TensorVariable, values: TensorVariable) -> list[TensorVariable]:
-    """`outputs` for each row of `values`, in the place of `node`, one after another."""
+    """`outputs` for each row of `values`, in place of `node`, one after another."""
     step = Step(Extent(0)(values), outputs=list(outputs))
     step.substitute({node: step.add_sequence(values)})
     handle = step.close()

@@ -1,4 +1,4 @@
-"""Which of a step's values a loop stores, so that later code can have the ones that it needs."""
+"""Which of a step's values a loop stores, and which are cheaper to recompute when they are needed."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _QUICK = frozenset({
 def choose_stored(
     needed: Collection[TensorVariable], varying: Nodes, at_hand: Collection[TensorVariable]
 ) -> list[TensorVariable]:
-    """The nodes to store, from which and those `at_hand` each of `needed` follows by views and quick arithmetic."""
+    """The nodes to store, so that views and cheap arithmetic can recompute `needed` from them and from `at_hand`."""
     wanted = set(map(beneath_views, needed))
     stored, known = [], set(at_hand)
     for node in varying:

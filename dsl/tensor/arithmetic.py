@@ -382,7 +382,7 @@ def inv(x: Operand) -> TensorVariable:
 
 
 def abs_(x: Operand) -> TensorVariable:
-    """The magnitude of each element. Its slope at 0 is 0."""
+    """The magnitude of each element. Its gradient at 0 is 0."""
     x = as_tensor_variable(x)
     return x if x.dtype == "bool" else apply("abs", x)
 
@@ -452,7 +452,7 @@ def logical_not(x: Operand) -> TensorVariable:
 
 
 def clip(x: Operand, min: Operand = None, max: Operand = None) -> TensorVariable:
-    """`x` held between two bounds, either of which may be None. At a bound the slope is still 1."""
+    """`x` clipped to two bounds, either of which may be None. At a bound the gradient is still 1."""
     above = as_tensor_variable(x) if min is None else maximum(x, min)
     return above if max is None else minimum(above, max)
 
@@ -515,7 +515,7 @@ def copysign(x: Operand, y: Operand) -> TensorVariable:
 
 
 def root(x: TensorVariable, exponent: float = 0.5) -> TensorVariable:
-    """x ** exponent within a norm. At 0 it is 0 and flat, as `abs` is, where a power's slope would be infinite."""
+    """x ** exponent within a norm. At 0 its gradient is 0, like that of `abs`, where a power's would be infinite."""
     zero = cast(eq(x, 0), x.dtype)
     return weak_like(pow(x + zero, cast(exponent, x.dtype)) * (1 - zero), x)
 

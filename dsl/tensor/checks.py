@@ -1,4 +1,4 @@
-"""Demands on the values in a tensor, which every call checks."""
+"""Assertions on the values in a tensor, which every call checks."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from .reductions import all
 
 
 def checked(x: TensorVariable, condition: TensorVariable, rule: str) -> TensorVariable:
-    """The numbers `x`. Computing them raises `ValueError`, in the words of `rule`, unless all of `condition` holds."""
+    """`x`, whose computation raises `ValueError` with the message `rule` unless all of `condition` is true."""
     with demanding(rule):
         zero = Gather()(Iota()(as_size(1)), switch(all(condition), as_size(0), as_size(REFUSAL_INDEX)))
     return add(x, cast(zero, x.dtype))

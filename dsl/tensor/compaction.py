@@ -20,8 +20,8 @@ def flatnonzero(a: Operand) -> TensorVariable:
         return unbroadcast(np.flatnonzero(a.data), 0)
     found = unbroadcast(cast(flatten(a), "bool"), 0)
     length = Extent(0)(found)
-    slots = switch(found, cumsum(found) - 1, length)  # a spare slot takes the others
-    return cropped(Scatter("set")(zeros(length + 1, "int64"), Iota()(length), slots), 0, 0, found.sum())
+    destinations = switch(found, cumsum(found) - 1, length)  # zeros go to one spare element
+    return cropped(Scatter("set")(zeros(length + 1, "int64"), Iota()(length), destinations), 0, 0, found.sum())
 
 
 def unravel(flat: TensorVariable, shape: list[TensorVariable]) -> tuple[TensorVariable, ...]:

@@ -101,7 +101,7 @@ def _with_sizes(x: TensorVariable, first: int, sizes: Sequence[TensorVariable]) 
 def _operands(a: Operand, b: Operand, rank: int | None = None) -> list[TensorVariable]:
     a, b = promoted(a, b)
     if a.ndim != b.ndim or rank not in (None, a.ndim):
-        wanted = "equally many" if rank is None else rank
+        wanted = "the same number of" if rank is None else rank
         raise TypeError(located(f"this convolution takes tensors of {wanted} dimensions, not {a.ndim} and {b.ndim}"))
     return [a, b]
 

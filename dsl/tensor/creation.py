@@ -25,12 +25,12 @@ __all__ = [
 
 
 def alloc(value: Operand, *shape: Operand) -> TensorVariable:
-    """`value`, in its own dtype, stretched to `shape`."""
+    """`value`, in its own dtype, broadcast to `shape`."""
     return broadcast_to(value, shape)
 
 
 def full(shape: Operand, fill_value: Operand, dtype: Any = None) -> TensorVariable:
-    """`fill_value` stretched to `shape`, in its own dtype unless one is given."""
+    """`fill_value` broadcast to `shape`, in its own dtype unless one is given."""
     return broadcast_to(fill_value if dtype is None else cast(fill_value, dtype), shape)
 
 
@@ -66,7 +66,7 @@ def ones_like(model: Operand, dtype: Any = None, opt: bool = False) -> TensorVar
 
 
 def arange(start: Operand, stop: Operand = None, step: Operand = 1, dtype: Any = None) -> TensorVariable:
-    """start, start + step, ... short of `stop`; from 0 if only one is given. Integers give int64."""
+    """start, start + step, ... up to but excluding `stop`; from 0 if only one is given. Integers give int64."""
     given = (0, start, step) if stop is None else (start, stop, step)
     bounds = [as_tensor_variable(bound) for bound in given]
     if any(bound.ndim for bound in bounds):
@@ -100,9 +100,9 @@ def linspace(
     """`num` evenly spaced numbers from `start` to `stop`."""
     num, dtype = as_size(num), dtype_name(dtype)
     working = dtype if is_float(dtype) else "float64"
-    places, start, stop = Iota()(num), cast(start, working), cast(stop, working)
+    indices, start, stop = Iota()(num), cast(start, working), cast(stop, working)
     gaps = maximum(num - int(endpoint), 1)
-    values = switch(eq(places, gaps), stop, start + cast(places, working) * ((stop - start) / cast(gaps, working)))
+    values = switch(eq(indices, gaps), stop, start + cast(indices, working) * ((stop - start) / cast(gaps, working)))
     return values if dtype == working else cast(floor(values), dtype)
 
 
@@ -114,7 +114,7 @@ def logspace(
 
 
 def meshgrid(*vectors: Operand, indexing: str = "xy") -> list[TensorVariable]:
-    """Each vector stretched along the axes of the others. "xy" swaps the first two axes, and "ij" does not."""
+    """Each vector broadcast along the axes of the others. "xy" swaps the first two axes, and "ij" does not."""
     if indexing not in ("xy", "ij"):
         raise ValueError(located(f"indexing is 'xy' or 'ij', not {indexing!r}"))
     grids = broadcast_arrays(*_spread([flatten(vector) for vector in vectors]))
@@ -127,7 +127,7 @@ def _spread(vectors: Sequence[TensorVariable]) -> list[TensorVariable]:
 
 
 class _Grid:
-    """`mgrid[0:3, 0:4]` lists each range, stretched along the other's axis. `ogrid` leaves them to broadcast."""
+    """`mgrid[0:3, 0:4]` lists each range, broadcast along the other's axis. `ogrid` leaves them to broadcast."""
 
     def __init__(self, stretched: bool) -> None:
         self._stretched = stretched
@@ -145,7 +145,7 @@ def _offsets(rows: Operand, columns: Operand) -> TensorVariable:
 
 
 def eye(n: Operand, m: Operand = None, k: Operand = 0, dtype: Any = None) -> TensorVariable:
-    """An n x m matrix with ones on the diagonal `k` places above the main one."""
+    """An n x m matrix with ones on the diagonal `k` above the main one."""
     return cast(eq(_offsets(n, m), k), dtype)
 
 

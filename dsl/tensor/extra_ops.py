@@ -29,7 +29,7 @@ def to_one_hot(y: Operand, nb_class: Operand, dtype: Any = None) -> TensorVariab
     """For each integer, a new last axis of `nb_class` with 1 at that index. One out of range raises IndexError."""
     y = as_tensor_variable(y)
     if kind_of(y.dtype) not in "iu":
-        raise TypeError(located(f"to_one_hot takes integers, but {y} is of {y.dtype}"))
+        raise TypeError(located(f"to_one_hot takes integers, but {y} has dtype {y.dtype}"))
     labels, classes = unbroadcast(flatten(y), 0), as_size(nb_class)
     (rows,) = extents(labels)
     table = Scatter("set")(zeros((rows, classes), dtype), ones(1, dtype), Iota()(rows), unwrapped(labels))
@@ -37,7 +37,7 @@ def to_one_hot(y: Operand, nb_class: Operand, dtype: Any = None) -> TensorVariab
 
 
 def fill_diagonal(a: Operand, val: Operand, offset: Operand = 0) -> TensorVariable:
-    """A copy of a matrix with `val` on the diagonal `offset` places above the main one."""
+    """A copy of a matrix with `val` on the diagonal `offset` above the main one."""
     a = as_tensor_variable(a)
     if a.ndim != 2:
         raise TypeError(located(f"fill_diagonal takes a matrix, but {a} has {a.ndim} dimensions"))

@@ -45,7 +45,7 @@ def concatenate(tensor_list: Sequence[Operand], axis: int | None = 0) -> TensorV
     if not isinstance(tensor_list, list | tuple):
         raise TypeError(located("concatenate takes a list of tensors, as in concatenate([x, y], axis=1)"))
     if not tensor_list:
-        raise ValueError(located("there are no tensors to join"))
+        raise ValueError(located("there are no tensors to concatenate"))
     if axis is None:
         return concatenate([flatten(part) for part in tensor_list])
     parts = promoted(*tensor_list)
@@ -67,7 +67,7 @@ def stack(*arguments: Any, axis: int = 0, tensors: Sequence[Operand] | None = No
 
 
 def stacklists(arg: Any) -> TensorVariable:
-    """The tensor that nested lists of tensors spell out."""
+    """The tensor that nested lists of tensors describe."""
     return as_tensor_variable(arg)
 
 
@@ -93,12 +93,12 @@ def vstack(tensors: Sequence[Operand]) -> TensorVariable:
 
 
 def unstack(x: Operand, axis: int = 0) -> tuple[TensorVariable, ...]:
-    """The entries of an axis whose length is known."""
+    """The entries of an axis whose size is known."""
     return tuple(moveaxis(x, axis, 0))
 
 
 def split(x: Operand, splits_size: Operand, n_splits: int | None = None, axis: int = 0) -> list[TensorVariable]:
-    """Consecutive parts of the given lengths, which must add up to the length of `axis`."""
+    """Consecutive parts of the given sizes, which must add up to the size of `axis`."""
     x, lengths = as_tensor_variable(x), as_shape(splits_size, n_splits)
     axis = axis_index(axis, x.ndim)
     # A negative length must not make up for one that is too long, in a part that nothing uses.
@@ -111,10 +111,10 @@ def _copies(x: TensorVariable, axis: int, count: TensorVariable, inner: bool) ->
     """`count` copies of each entry of `axis` if `inner`, or else of the whole axis."""
     if count.known_value == 1 and not count.inputs:
         return x
-    sizes, place = extents(x), axis + inner
+    sizes, new_axis = extents(x), axis + inner
     pattern = list(x.broadcastable)
-    stretched = Broadcast((*pattern[:place], False, *pattern[place:]))(
-        expand_dims(x, place), *sizes[:place], count, *sizes[place:]
+    stretched = Broadcast((*pattern[:new_axis], False, *pattern[new_axis:]))(
+        expand_dims(x, new_axis), *sizes[:new_axis], count, *sizes[new_axis:]
     )
     sizes[axis], pattern[axis] = sizes[axis] * count, False
     return Reshape(tuple(pattern))(stretched, *sizes)
@@ -123,7 +123,7 @@ def _copies(x: TensorVariable, axis: int, count: TensorVariable, inner: bool) ->
 def _repeated_positions(counts: TensorVariable, length: TensorVariable) -> TensorVariable:
     """Each of 0, 1, ... as many times as `counts` says."""
     if counts.ndim != 1 or is_float(counts.dtype):
-        raise TypeError(located(f"repeats must be an integer or a vector of them, but {counts} is of {counts.type}"))
+        raise TypeError(located(f"repeats must be an integer or a vector of them, but {counts} has type {counts.type}"))
     counts = Broadcast((False,))(cast(counts, "int64"), length)
     total = switch((counts < 0).any(), -1, counts.sum())
     with demanding("repeat takes no negative count"):
@@ -162,13 +162,13 @@ def flip(x: Operand, axis: Axes = None) -> TensorVariable:
 
 
 def roll(x: Operand, shift: Operand, axis: Axes = None) -> TensorVariable:
-    """The entries of `axis`, or of the flattened tensor, moved `shift` places on; the last come round to the front."""
+    """The entries of `axis`, or of the flattened tensor, shifted by `shift`; the last wrap around to the front."""
     x = as_tensor_variable(x)
     if axis is None:
         return Reshape(x.broadcastable)(roll(flatten(x), shift, 0), *extents(x))
     if isinstance(axis, Sequence):
-        for each, places in zip(axis, shift if isinstance(shift, Sequence) else [shift] * len(axis), strict=True):
-            x = roll(x, places, each)
+        for each, distance in zip(axis, shift if isinstance(shift, Sequence) else [shift] * len(axis), strict=True):
+            x = roll(x, distance, each)
         return as_tensor_variable(x)
     axis = axis_index(axis, x.ndim)
     cut = -as_size(shift) % Extent(axis)(x)
@@ -177,7 +177,7 @@ def roll(x: Operand, shift: Operand, axis: Axes = None) -> TensorVariable:
 
 
 def diff(x: Operand, n: int = 1, axis: int = -1) -> TensorVariable:
-    """Each entry of `axis` less the one before it, `n` times over. Of bools, whether the two differ."""
+    """Each entry of `axis` minus the one before it, `n` times over. Of bools, whether the two differ."""
     tensor = as_tensor_variable(x)
     axis = axis_index(axis, tensor.ndim)
     if n < 0:

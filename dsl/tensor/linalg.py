@@ -1,7 +1,7 @@
 """Matrix functions over the last two axes. Theano calls this module `nlinalg`, and has part of it in `slinalg`.
 
 A factorisation is unrolled into one step for each column, so it suits small matrices, and their size must be known
-when the graph is built: `specify_shape` tells it.
+when the graph is built: state it with `specify_shape`.
 """
 
 from __future__ import annotations

@@ -325,7 +325,7 @@ def categorical_crossentropy(coding_dist: Operand, true_dist: Operand) -> Tensor
         raise TypeError(
             located(
                 f"for predictions of {predictions.ndim} dimensions, categorical_crossentropy takes distributions of as "
-                f"many, or integer labels of one fewer; but {targets} is of {targets.type}"
+                f"many, or integer labels of one fewer; but {targets} has type {targets.type}"
             )
         )
     return -log(pick(predictions, targets))

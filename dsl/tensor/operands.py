@@ -43,7 +43,7 @@ astype = cast
 
 
 def get_scalar_constant_value(x: Operand) -> Any:
-    """The value of a scalar that is plain without any call. Raises NotScalarConstantError otherwise."""
+    """The value of a scalar that is known when the graph is built. Raises NotScalarConstantError otherwise."""
     x = as_tensor_variable(x)
     if (value := literal(x) if x.known_value is None else x.known_value) is None:
         raise NotScalarConstantError(located(f"{x} is not a constant scalar"))
@@ -51,11 +51,11 @@ def get_scalar_constant_value(x: Operand) -> Any:
 
 
 class NotScalarConstantError(ValueError):
-    """A value that only a call can tell."""
+    """A value that is not known until a call."""
 
 
 def get_vector_length(x: Operand) -> int:
-    """The length of a vector, if it is plain without any call."""
+    """The length of a vector, if it is known when the graph is built."""
     tensor = as_tensor_variable(x)
     if tensor.ndim != 1 or (length := tensor.type.extents[0]) is None:
         raise ValueError(located(f"{tensor} is not a vector of known length"))
@@ -85,7 +85,7 @@ def axis_indices(axes: Any, rank: int) -> tuple[int, ...]:
     several = isinstance(axes, Sequence) or getattr(axes, "ndim", None)
     indices = tuple(axis_index(axis, rank) for axis in (axes if several else [axes]))
     if len(set(indices)) != len(indices):
-        raise ValueError(located(f"the axes {axes} hold a repeat"))
+        raise ValueError(located(f"the axes {axes} name one axis twice"))
     return indices
 
 

@@ -1,4 +1,4 @@
-"""Products that sum over axes. All become the one contraction primitive."""
+"""Matmuls, dot products and einsum. All are built on the contraction primitive."""
 
 from __future__ import annotations
 
@@ -104,10 +104,10 @@ def _without_stretched(
     ]
 
 
-def _broadcast_product(a: TensorVariable, left: str, b: TensorVariable, right: str) -> TensorVariable:
+def _broadcast_matmul(a: TensorVariable, left: str, b: TensorVariable, right: str) -> TensorVariable:
     """Sum over the label "k" of the trailing axes, and broadcast the leading ones."""
     if not a.ndim or not b.ndim:
-        raise ValueError(located("a matrix product cannot take a scalar; use *"))
+        raise ValueError(located("a matmul cannot take a scalar; use *"))
     leading = range(len(left) - a.ndim, 0), range(len(right) - b.ndim, 0)
     (a, first), (b, second) = _without_stretched([(a, [*leading[0], *left]), (b, [*leading[1], *right])], "k")
     return _contract(a, first, b, second, [*max(leading, key=len), *(left + right).replace("k", "")])
@@ -116,12 +116,12 @@ def _broadcast_product(a: TensorVariable, left: str, b: TensorVariable, right: s
 def matmul(x1: Operand, x2: Operand) -> TensorVariable:
     """x1 @ x2: matrix products over the last two axes, broadcast over the others."""
     a, b = as_tensor_variable(x1), as_tensor_variable(x2)
-    return _broadcast_product(a, "ik" if a.ndim > 1 else "k", b, "kj" if b.ndim > 1 else "k")
+    return _broadcast_matmul(a, "ik" if a.ndim > 1 else "k", b, "kj" if b.ndim > 1 else "k")
 
 
 def vecdot(x1: Operand, x2: Operand) -> TensorVariable:
     """Inner products over the last axis, broadcast over the others."""
-    return _broadcast_product(as_tensor_variable(x1), "k", as_tensor_variable(x2), "k")
+    return _broadcast_matmul(as_tensor_variable(x1), "k", as_tensor_variable(x2), "k")
 
 
 def _term_labels(term: str, rank: int) -> list[Hashable]:
@@ -170,8 +170,8 @@ def einsum(subscripts: str, *operands: Operand) -> TensorVariable:
 
     result, labels = _simplified(*pending.pop(0), needed())
     while pending:
-        place = next((place for place, (_, others) in enumerate(pending) if set(others) & set(labels)), 0)
-        factor, others = _simplified(*pending.pop(place), needed() | set(labels))
+        position = next((position for position, (_, others) in enumerate(pending) if set(others) & set(labels)), 0)
+        factor, others = _simplified(*pending.pop(position), needed() | set(labels))
         kept = [label for label in dict.fromkeys([*labels, *others]) if label in needed()] if pending else out
         result, labels = _contract(result, labels, factor, others, kept), kept
     return dimshuffle(result, [labels.index(label) for label in out])

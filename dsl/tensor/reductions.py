@@ -134,7 +134,7 @@ def min(x: Operand, axis: Axes = None, keepdims: bool = False) -> TensorVariable
 
 
 def ptp(a: Operand, axis: Axes = None, keepdims: bool = False) -> TensorVariable:
-    """`max` less `min`."""
+    """`max` minus `min`."""
     return max(a, axis, keepdims) - min(a, axis, keepdims)
 
 
@@ -174,12 +174,12 @@ def count_nonzero(x: Operand, axis: Axes = None, keepdims: bool = False) -> Tens
 
 
 def any(x: Operand, axis: Axes = None, keepdims: bool = False) -> TensorVariable:
-    """Whether some element is not 0. False for none."""
+    """Whether some element is not 0. False for an empty tensor."""
     return count_nonzero(x, axis, keepdims) > 0
 
 
 def all(x: Operand, axis: Axes = None, keepdims: bool = False) -> TensorVariable:
-    """Whether no element is 0. True for none."""
+    """Whether no element is 0. True for an empty tensor."""
     return ~any(~cast(x, "bool"), axis, keepdims)
 
 
@@ -201,7 +201,7 @@ def norm(x: Operand, L: float = 2, axis: Axes = None, keepdims: bool = False) ->
 def logsumexp(x: Operand, axis: Axes = None, keepdims: bool = False) -> TensorVariable:
     """log(sum(exp(x))), without overflow. If all the elements are -inf, so is the result, and their gradient is 0."""
     x = floating(x)
-    top = ZeroGrad()(max(x, axis))  # any shift gives the same result, so none has a slope
+    top = ZeroGrad()(max(x, axis))  # any shift gives the same result, so the shift needs no gradient
     axes = axis_indices(axis, x.ndim)
     total = sum(exp(x - expand_dims(switch(isinf(top), 0, top), axes)), axis)
     result = top + log(Opaque()(total + eq(total, 0)))

@@ -1,4 +1,4 @@
-"""Running sums and products. Each entry is a reduction over its own block, joined with a total of the blocks before."""
+"""Cumulative sums and products, in blocks: each entry combines a reduction in its block with the earlier blocks'."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from .shaping import axis_or_flattened, expand_dims, patternbroadcast, positions
 
 __all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum"]
 
-_BLOCK = 16  # the work for each entry, at each level
+_BLOCK = 16  # entries in a block, and so the work for each entry at each level; not tuned
 _LEVELS = 4  # the last level takes all that is left, which is little up to tens of millions of entries
 
 

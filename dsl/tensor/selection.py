@@ -67,7 +67,7 @@ def bincount(x: Operand, weights: Operand = None, minlength: Operand = None, ass
     """How often each of 0, 1, ... up to the greatest occurs in a vector, or the sum of its `weights`."""
     x = as_tensor_variable(x)
     if x.ndim != 1 or is_float(x.dtype):
-        raise TypeError(located(f"bincount takes a vector of integers, but {x} is of {x.type}"))
+        raise TypeError(located(f"bincount takes a vector of integers, but {x} has type {x.type}"))
     x = unbroadcast(cast(x, "int64"), 0)
     length = maximum(concatenate([x, [-1]]).max() + 1, as_size(minlength or 0))
     weights = ones(1, "int64") if weights is None else specify_shape(weights, extents(x))
@@ -76,7 +76,7 @@ def bincount(x: Operand, weights: Operand = None, minlength: Operand = None, ass
 
 
 def _in_range(index: Operand, extent: TensorVariable) -> TensorVariable:
-    """`index` as int64, which raises IndexError unless it is from 0 to short of `extent`."""
+    """`index` as int64, which raises IndexError unless it is at least 0 and below `extent`."""
     return Gather()(Iota()(extent), unwrapped(as_tensor_variable(index)))
 
 
@@ -87,7 +87,7 @@ def _in_order(sizes: list[Any], order: str) -> list[Any]:
 
 
 def unravel_index(indices: Operand, dims: Operand, order: str = "C", ndim: int | None = None) -> Any:
-    """For each axis of the shape `dims`, the index along it of these places in the flattened tensor."""
+    """For each axis of the shape `dims`, the index along it of these positions in the flattened tensor."""
     shape = _in_order(as_shape(dims, ndim), order)
     return tuple(_in_order(list(unravel(_in_range(indices, product(shape)), shape)), order))
 

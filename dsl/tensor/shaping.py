@@ -37,7 +37,7 @@ __all__ = [
 
 
 def shape(x: Operand) -> TensorVariable:
-    """The length of each axis, as an int64 vector."""
+    """The size of each axis, as an int64 vector."""
     x = as_tensor_variable(x)
     return Concatenate(0)(*(padded(extent, 1) for extent in extents(x))) if x.ndim else constant(np.zeros(0, "int64"))
 
@@ -62,7 +62,7 @@ def transpose(x: Operand, axes: Sequence[int] | None = None) -> TensorVariable:
 
 
 def swapaxes(y: Operand, axis1: int, axis2: int) -> TensorVariable:
-    """Two axes in each other's places."""
+    """`y` with two axes swapped."""
     y = as_tensor_variable(y)
     first, second = axis_index(axis1, y.ndim), axis_index(axis2, y.ndim)
     return dimshuffle(y, [{first: second, second: first}.get(axis, axis) for axis in range(y.ndim)])
@@ -74,15 +74,15 @@ def matrix_transpose(x: Operand) -> TensorVariable:
 
 
 def moveaxis(x: Operand, source: Axes, destination: Axes) -> TensorVariable:
-    """Some axes in new places, and the others in their old order."""
+    """Some axes in new positions, and the others in their old order."""
     x = as_tensor_variable(x)
     moved = dict(zip(axis_indices(destination, x.ndim), axis_indices(source, x.ndim), strict=True))
     others = (axis for axis in range(x.ndim) if axis not in moved.values())
-    return dimshuffle(x, [moved[place] if place in moved else next(others) for place in range(x.ndim)])
+    return dimshuffle(x, [moved[position] if position in moved else next(others) for position in range(x.ndim)])
 
 
 def expand_dims(x: Operand, axis: int | Sequence[int]) -> TensorVariable:
-    """New axes that broadcast, at these places in the result."""
+    """New axes that broadcast, at these positions in the result."""
     x = as_tensor_variable(x)
     rank = x.ndim + (len(axis) if isinstance(axis, Sequence) else 1)
     return with_new_axes(x, axis_indices(axis, rank))
@@ -106,7 +106,7 @@ def shape_padright(t: Operand, n_ones: int = 1) -> TensorVariable:
 
 
 def squeeze(x: Operand, axis: Axes = None) -> TensorVariable:
-    """Without the given axes, which must have length 1, or else without all that are declared to broadcast."""
+    """Without the given axes, which must have size 1, or else without all that are declared to broadcast."""
     x = as_tensor_variable(x)
     if axis is None:
         axis = [index for index, broadcasts in enumerate(x.broadcastable) if broadcasts]
@@ -115,7 +115,7 @@ def squeeze(x: Operand, axis: Axes = None) -> TensorVariable:
 
 
 def patternbroadcast(x: Operand, broadcastable: Sequence[Any]) -> TensorVariable:
-    """`x` with this broadcast pattern. An axis that is declared to broadcast must have length 1."""
+    """`x` with this broadcast pattern. An axis that is declared to broadcast must have size 1."""
     x, pattern = as_tensor_variable(x), tuple(map(bool, broadcastable))
     if len(pattern) != x.ndim:
         raise ValueError(located(f"the pattern {pattern} does not fit the {x.ndim} dimensions of {x}"))
@@ -129,7 +129,7 @@ def _declare(x: Operand, axes: Sequence[int], broadcasts: bool) -> TensorVariabl
 
 
 def addbroadcast(x: Operand, *axes: int) -> TensorVariable:
-    """Declare that these axes, which must have length 1, broadcast."""
+    """Declare that these axes, which must have size 1, broadcast."""
     return _declare(x, axes, True)
 
 
@@ -139,12 +139,12 @@ def unbroadcast(x: Operand, *axes: int) -> TensorVariable:
 
 
 def broadcast_to(x: Operand, shape: Operand) -> TensorVariable:
-    """`x` stretched to `shape`, along new leading axes and those that are declared to broadcast."""
+    """`x` broadcast to `shape`, along new leading axes and those that are declared to broadcast."""
     return broadcast(as_tensor_variable(x), as_shape(shape))
 
 
 def broadcast_arrays(*arrays: Operand) -> list[TensorVariable]:
-    """Each operand stretched to the shape that they have together."""
+    """Each operand broadcast to the shape that they have together."""
     model = add(*(cast(each, "bool") for each in arrays))
     return [Broadcast(model.broadcastable)(padded(as_tensor_variable(x), model.ndim), *extents(model)) for x in arrays]
 
@@ -162,15 +162,15 @@ def atleast_2d(x: Operand) -> TensorVariable:
 
 
 def specify_shape(x: Operand, shape: Operand) -> TensorVariable:
-    """`x`, which must have this shape. None stands for any length."""
+    """`x`, which must have this shape. None stands for any size."""
     x = as_tensor_variable(x)
     if isinstance(shape, Sequence) and len(shape) == x.ndim:
         shape = [extent if size is None else size for size, extent in zip(shape, extents(x), strict=True)]
     return Broadcast(x.broadcastable)(unbroadcast(x, *range(x.ndim)), *as_shape(shape, x.ndim))
 
 
-def _share(x: TensorVariable, others: Sequence[TensorVariable]) -> TensorVariable:
-    """The size of `x` over the product of `others`. Its own extents cancel, so an empty batch keeps its width."""
+def _inferred_size(x: TensorVariable, others: Sequence[TensorVariable]) -> TensorVariable:
+    """The size of `x` over the product of `others`. Its own sizes cancel, so an empty batch keeps its width."""
     axes, divisors = list(range(x.ndim)), []
     for other in others:
         if isinstance(other.op, Extent) and other.inputs[0] is x and other.op.axis in axes:
@@ -182,18 +182,18 @@ def _share(x: TensorVariable, others: Sequence[TensorVariable]) -> TensorVariabl
 
 
 def reshape(x: Operand, newshape: Operand, ndim: int | None = None) -> TensorVariable:
-    """The elements in row-major order under a new shape, in which one -1 stands for what is left."""
+    """The elements in row-major order under a new shape, in which one size of -1 is inferred from the others."""
     x, sizes = as_tensor_variable(x), as_shape(newshape, ndim)
     pattern = pattern_of(sizes)
-    open_places = [place for place, size in enumerate(sizes) if size.known_value == -1]
-    if len(open_places) > 1:
+    inferred = [position for position, size in enumerate(sizes) if size.known_value == -1]
+    if len(inferred) > 1:
         raise ValueError(located("only one size in a shape can be -1"))
     resolved = list(sizes)
-    for place, size in enumerate(sizes):
-        if place in open_places:
-            resolved[place] = _share(x, sizes[:place] + sizes[place + 1 :])
-        elif not open_places and size.known_value is None and not never_negative(size):
-            resolved[place] = switch(eq(size, -1), _share(x, sizes[:place] + sizes[place + 1 :]), size)
+    for position, size in enumerate(sizes):
+        if position in inferred:
+            resolved[position] = _inferred_size(x, sizes[:position] + sizes[position + 1 :])
+        elif not inferred and size.known_value is None and not never_negative(size):
+            resolved[position] = switch(eq(size, -1), _inferred_size(x, sizes[:position] + sizes[position + 1 :]), size)
     return Reshape(pattern)(x, *resolved)
 
 

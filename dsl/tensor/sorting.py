@@ -47,10 +47,10 @@ __all__ = [
 ]  # fmt: skip
 
 
-_MOST_BITS = 40  # of a length
+_MOST_BITS = 40  # of an axis's size, which allows 2 ** 40 entries
 
-# In each layer, place i meets place i ^ mask, and the lower place takes the lesser entry. So a partner beyond the end
-# can be ignored, and the first k levels sort any length up to 2 ** k.
+# In each layer, entry i is compared with entry i ^ mask, and the lower index takes the lesser one. So a partner beyond
+# the end can be ignored, and the first k levels sort any size up to 2 ** k.
 _NETWORK = np.array(
     [
         mask
@@ -98,12 +98,12 @@ def argsort(
     keys = unbroadcast(moveaxis(x, axis, 0), 0)  # so that an exchange moves whole rows
 
     def exchange(mask: TensorVariable, own: TensorVariable, origin: TensorVariable) -> list[TensorVariable]:
-        place = Iota()(Extent(0)(own))
-        partner = switch((place ^ mask) < Extent(0)(own), place ^ mask, place)
+        index = Iota()(Extent(0)(own))
+        partner = switch((index ^ mask) < Extent(0)(own), index ^ mask, index)
         other, other_origin = own[partner], origin[partner]
         low, high = (own, other) if descending else (other, own)
         ahead = _precedes(low, high) | ((other_origin < origin) & ~_precedes(high, low))
-        swaps = ahead ^ shape_padright((place ^ mask) < place, own.ndim - 1)
+        swaps = ahead ^ shape_padright((index ^ mask) < index, own.ndim - 1)
         return [switch(swaps, other, own), switch(swaps, other_origin, origin)]
 
     levels = _bit_length(Extent(0)(keys) - 1)
@@ -130,7 +130,7 @@ def argtopk(
         order = switch(count < 0, argsort(x, axis), argsort(x, axis, descending=True))
     else:
         order = argsort(x, axis, descending=count.known_value >= 0)
-    with demanding("there must be as many entries as are asked for"):
+    with demanding("kth must not exceed the size of the axis"):
         length = Extent(axis)(x)
         count = length - checked_size(length - abs(count))
     return cast(cropped(order, axis, 0, count), idx_dtype)
@@ -141,8 +141,8 @@ def topk_and_argtopk(
 ) -> tuple[TensorVariable, TensorVariable]:
     """Both `topk` and `argtopk`."""
     x, axis = axis_or_flattened(x, axis)
-    places = argtopk(x, kth, axis)
-    return take_along_axis(x, places, axis), cast(places, idx_dtype)
+    indices = argtopk(x, kth, axis)
+    return take_along_axis(x, indices, axis), cast(indices, idx_dtype)
 
 
 def topk(x: Operand, kth: Operand, axis: int | None = -1, sorted: bool = True) -> TensorVariable:
@@ -152,10 +152,10 @@ def topk(x: Operand, kth: Operand, axis: int | None = -1, sorted: bool = True) -
 
 def median(a: Operand, axis: int | None = None, keepdims: bool = False) -> TensorVariable:
     """The middle entry along `axis`, or of all; of an even number, the mean of two. It is NaN if any entry is."""
-    x, place = axis_or_flattened(a, axis)
-    rising, length = sort(x, place), Extent(place)(x)
-    middle = mean(along(rising, place, slice((length - 1) // 2, length // 2 + 1)), place)
-    result = weak_like(switch(isnan(x).any(place), cast(math.nan, middle.dtype), middle), middle)
+    x, sorted_axis = axis_or_flattened(a, axis)
+    ascending, length = sort(x, sorted_axis), Extent(sorted_axis)(x)
+    middle = mean(along(ascending, sorted_axis, slice((length - 1) // 2, length // 2 + 1)), sorted_axis)
+    result = weak_like(switch(isnan(x).any(sorted_axis), cast(math.nan, middle.dtype), middle), middle)
     return expand_dims(result, axis_indices(axis, as_tensor_variable(a).ndim)) if keepdims else result
 
 
@@ -166,7 +166,7 @@ def searchsorted(x: Operand, v: Operand, side: str = "left", sorter: Operand = N
     x, v = promoted(x, v, use="comparison")
     if x.ndim != 1:
         raise TypeError(located(f"searchsorted searches a vector, but {x} has {x.ndim} dimensions"))
-    rising = pad(x if sorter is None else x[sorter], (1, 0))  # entry k is the last of the first k
+    ascending = pad(x if sorter is None else x[sorter], (1, 0))  # entry k is the last of the first k
 
     def bisect(
         stride: TensorVariable, count: TensorVariable, table: TensorVariable, sought: TensorVariable
@@ -175,18 +175,18 @@ def searchsorted(x: Operand, v: Operand, side: str = "left", sorter: Operand = N
         passes = _precedes(table[further], sought) if side == "left" else ~_precedes(sought, table[further])
         return [switch(passes, further, count)]
 
-    strides = 1 << Iota()(_bit_length(Extent(0)(rising) - 1))[::-1]
-    return _folded(bisect, strides, [zeros_like(v, "int64")], [rising, v])[0]
+    strides = 1 << Iota()(_bit_length(Extent(0)(ascending) - 1))[::-1]
+    return _folded(bisect, strides, [zeros_like(v, "int64")], [ascending, v])[0]
 
 
 def unique(x: Operand, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False) -> Any:
     """The distinct elements in order; on request also where each first occurs, which each element is, and how often."""
     x = flatten(x)
     order = argsort(x)
-    rising = x[order]
-    starts = concatenate([ones(minimum(Extent(0)(x), 1), "bool"), _precedes(rising[:-1], rising[1:])])
+    ascending = x[order]
+    starts = concatenate([ones(minimum(Extent(0)(x), 1), "bool"), _precedes(ascending[:-1], ascending[1:])])
     (firsts,) = starts.nonzero()
-    results = [rising[firsts]]
+    results = [ascending[firsts]]
     if return_index:
         results.append(order[firsts])
     if return_inverse:

@@ -62,12 +62,12 @@ def _as_index(item: Any) -> Index:
     if index.dtype == "bool":
         raise TypeError(located("a single truth value is not an index; use switch or ifelse"))
     if is_float(index.dtype):
-        raise TypeError(located(f"an index must hold integers, but {index} is of {index.dtype}"))
+        raise TypeError(located(f"an index must hold integers, but {index} has dtype {index.dtype}"))
     return index if index.ndim or (value := literal(index)) is None else int(value)
 
 
 def _bound(bound: Operand, extent: TensorVariable, low: int, high: TensorVariable | None) -> TensorVariable:
-    """A slice's bound, counted from the front and held within `low` and `high`."""
+    """A slice's bound, counted from the front and clamped between `low` and `high`."""
     bound = as_size(bound)
     inside = bound if high is None else minimum(bound, high)
     if never_negative(bound):
@@ -106,7 +106,7 @@ def _is_whole(item: Index) -> bool:
 
 
 def _without_masks(x: TensorVariable, key: Any) -> tuple[Any, ...]:
-    """`key` with the indices of each boolean mask's true elements in its place."""
+    """`key` with each boolean mask replaced by the indices of its true elements."""
     given = list(key) if isinstance(key, tuple) else [key]
     given = [as_tensor_variable(item) if _may_be_mask(item) else item for item in given]
     is_mask = [isinstance(item, TensorVariable) and item.dtype == "bool" and item.ndim > 0 for item in given]
@@ -132,12 +132,14 @@ def _may_be_mask(item: Any) -> bool:
 
 def _expand(x: TensorVariable, given: tuple[Any, ...]) -> tuple[list[Index], bool]:
     """An item for each axis and new axis, and whether the integers and tensors among them stand together."""
-    picking = [place for place, item in enumerate(given) if not (item is None or item is ... or type(item) is slice)]
-    ellipses = [place for place, item in enumerate(given) if item is ...]
+    picking = [
+        position for position, item in enumerate(given) if not (item is None or item is ... or type(item) is slice)
+    ]
+    ellipses = [position for position, item in enumerate(given) if item is ...]
     items = [_as_index(item) for item in given if item is not ...]
     spare = x.ndim - sum(item is not None for item in items)
-    place = ellipses[0] if ellipses else len(items)
-    items[place:place] = [slice(None)] * spare
+    position = ellipses[0] if ellipses else len(items)
+    items[position:position] = [slice(None)] * spare
     return items, not picking or picking[-1] - picking[0] < len(picking)
 
 
@@ -146,10 +148,10 @@ def _select(x: TensorVariable, key: Any) -> _Selection:
     slices: list[tuple[Slice, TensorVariable]] = []
     indices: dict[int, TensorVariable] = {}
     others: list[int | None] = []  # the axes of the sliced tensor that no tensor indexes, and new axes
-    axis = place = 0
+    axis = position = 0
     for item in items:
         if isinstance(item, TensorVariable):
-            indices[axis], place = item, len(others)
+            indices[axis], position = item, len(others)
         elif item is None:
             others.append(None)
         else:
@@ -162,8 +164,8 @@ def _select(x: TensorVariable, key: Any) -> _Selection:
     rank = max((index.ndim for index in indices.values()), default=0)
     rest = [axis for axis in others if axis is not None]
     order = [None if axis is None else rank + rest.index(axis) for axis in others]
-    place = place if together else 0  # NumPy's rule for where the indices' own axes go
-    order[place:place] = range(rank)
+    position = position if together else 0  # NumPy's rule for where the indices' own axes go
+    order[position:position] = range(rank)
     return _Selection(slices, x, [*indices, *rest], [padded(index, rank) for index in indices.values()], order)
 
 

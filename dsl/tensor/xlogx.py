@@ -10,7 +10,7 @@ from .operands import Operand
 def xlogy0(x: Operand, y: Operand) -> TensorVariable:
     """x * log(y), or 0 where x is 0."""
     logarithm = log(y)
-    # Where x is 0 and the logarithm is finite, the product is right already and has the right slope.
+    # Where x is 0 and the logarithm is finite, the product is right already and has the right gradient.
     return switch(eq(x, 0) & ~isfinite(logarithm), 0, mul(x, logarithm))
 
 

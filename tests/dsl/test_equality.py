@@ -51,7 +51,7 @@ def test_known_sizes_are_compared():
 
 def test_a_mistake_names_the_line_of_the_comparison():
     comparison = eval("a == b", {"a": T.constant(np.ones(2)), "b": np.ones(3)})
-    with pytest.raises(forno.ShapeError, match="<string>:1: the operands of eq have lengths 2 and 3"):
+    with pytest.raises(forno.ShapeError, match="<string>:1: the operands of eq have sizes 2 and 3"):
         comparison.eval()
 
 

@@ -13,7 +13,7 @@ VALUES = {x: np.ones((2, 3)), v: np.ones(4), y: [0, 3]}
 
 WHEN_BUILT = [
     (lambda: x.sum(2), ValueError, "axis 2 is out of range"),
-    (lambda: x.sum((0, -2)), ValueError, "hold a repeat"),
+    (lambda: x.sum((0, -2)), ValueError, "name one axis twice"),
     (lambda: T.median(x, (0, 1)), TypeError, "an axis must be one integer"),
     (lambda: T.diff(x, -1), ValueError, "-1 times"),
     (lambda: T.pad(x, 1, constant_values=[1, 2, 3]), ValueError, "constant_values is a scalar, a pair"),
@@ -29,7 +29,7 @@ WHEN_BUILT = [
     (lambda: bool(v > 0), TypeError, "use switch or ifelse"),
     (lambda: sum(v), TypeError, "did you mean tensor.sum"),
     (lambda: T.concatenate([x, v]), TypeError, "1 and 2 dimensions"),
-    (lambda: T.ones((2, 3)) @ T.ones((4, 5)), ShapeError, "length 3 with one of length 4"),
+    (lambda: T.ones((2, 3)) @ T.ones((4, 5)), ShapeError, "different sizes, 3 and 4"),
     (lambda: T.einsum("ij,j->k", x, v), ValueError, "must occur once, and in an operand"),
     (lambda: T.set_subtensor(x, 0), TypeError, "must be the result of indexing"),
     (lambda: T.grad(v, v), TypeError, "take its sum or mean"),
@@ -41,7 +41,7 @@ WHEN_BUILT = [
     (lambda: (x + v).eval({x: [[1]]}), forno.MissingInputError, "depends on v"),
 ]
 WHEN_COMPUTED = [
-    (lambda: x + v, ShapeError, "lengths 3 and 4 on axis 1.*'x' of shape \\(2, 3\\) and shape \\(1, 4\\) from 'v'"),
+    (lambda: x + v, ShapeError, "sizes 3 and 4 on axis 1.*'x' of shape \\(2, 3\\) and shape \\(1, 4\\) from 'v'"),
     (lambda: x.reshape((4, -1)), ShapeError, "cannot reshape 6 elements"),
     (lambda: x[:0].max(), ShapeError, "axis 0 is empty"),
     (lambda: x[2], IndexError, "index 2 is out of range"),
@@ -51,7 +51,7 @@ WHEN_COMPUTED = [
     (lambda: T.repeat(x, y - 1, 0), ShapeError, "no negative count"),
     (lambda: T.bincount(-y), IndexError, "no negative numbers"),
     (lambda: T.unravel_index(y, (1, 3))[0], IndexError, "index 3 is out of range"),
-    (lambda: T.topk(v, 5), ShapeError, "as many entries"),
+    (lambda: T.topk(v, 5), ShapeError, "must not exceed the size of the axis"),
     (lambda: extra_ops.to_one_hot(y - 1, 5), IndexError, "out of range"),
     (lambda: nnet.categorical_crossentropy(x, y), IndexError, "from 0 to the last class.*index 3"),
     (lambda: nnet.categorical_crossentropy(x, y - 1), IndexError, "from 0 to the last class"),

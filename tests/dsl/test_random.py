@@ -75,7 +75,7 @@ def test_edges_of_the_parameters():
     assert streams.normal((0, 3)).eval().shape == (0, 3)
     assert sorted(streams.choice([3], 4, replace=False, p=ODDS).eval()) == [0, 2, 3]
     assert sorted(streams.shuffle_row_elements(np.arange(50)).eval()) == list(range(50))
-    with pytest.raises(forno.ShapeError, match="as many entries"):
+    with pytest.raises(forno.ShapeError, match="must not exceed the size of the axis"):
         streams.choice([5], 4, replace=False)
 
 
