@@ -47,7 +47,7 @@ WHEN_COMPUTED = [
     (lambda: x[2], IndexError, "index 2 is out of range"),
     (lambda: x[y], IndexError, "index 3 is out of range"),
     (lambda: x[v > 0], ShapeError, "a mask must have the shape"),
-    (lambda: T.set_subtensor(x[0], v), ShapeError, "length 4, where 3"),
+    (lambda: T.set_subtensor(x[0], v), ShapeError, "size 4, but must have size 3"),
     (lambda: T.repeat(x, y - 1, 0), ShapeError, "no negative count"),
     (lambda: T.bincount(-y), IndexError, "no negative numbers"),
     (lambda: T.unravel_index(y, (1, 3))[0], IndexError, "index 3 is out of range"),

@@ -111,7 +111,7 @@ def test_a_damaged_matrix_changes_nothing(part, place, value, error, message):
 
 def test_mistakes_are_named_at_their_line():
     x, dense = sparse.csr_matrix("x"), T.matrix("dense")
-    with pytest.raises(forno.ShapeError, match=r"test_sparse\.py:\d+: a sparse matrix must fit.* 40, where 39"):
+    with pytest.raises(forno.ShapeError, match=r"test_sparse\.py:\d+: a sparse matrix must match.* 40, but .* 39"):
         product()[0](ROWS[:, :39])
     with pytest.raises(sparse.SparseError, match=r"test_sparse\.py:\d+: add cannot take a sparse matrix"):
         forno.function([x], (x + 1).sum())
