@@ -176,7 +176,7 @@ def test_ctrl_c_during_the_way_back_leaves_no_mixture(monkeypatch):
         (lambda model: {"validation": (X, Y)}, "validation must be a function and its data"),
         (lambda model: {"validation": X}, "validation must be a function and its data"),
         (lambda model: {"validation": (model.evaluate, X, Y[1:])}, "'x' has 110, 'y' has 109"),
-        (lambda model: {"validation": (model.evaluate, X[:, 1:], Y)}, "length 6"),
+        (lambda model: {"validation": (model.evaluate, X[:, 1:], Y)}, "sizes, 6 and"),
         (lambda model: {"validation": (model.evaluate, X, Y), "early_stopping": "los"}, "'loss', 'accuracy'"),
         (lambda model: {"early_stopping": "loss", "patience": 0}, "patience must be at least 1"),
         (lambda model: {"schedule": {forno.shared(0.1, "other"): [1]}}, "no scalar input or variable other"),
