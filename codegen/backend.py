@@ -31,7 +31,7 @@ class Backend[PlanT](Protocol):
 
     @property
     def expansions(self) -> Sequence[Expansion]:
-        """The algorithms that it may prefer to a composite op's own expansion, best first."""
+        """The algorithms that the back end may prefer to a composite op's own expansion, best first."""
 
     def cache_key(self, layouts: Layouts) -> str | None:
         """All that the code depends on besides the graph, or None if it must not be cached."""

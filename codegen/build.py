@@ -1,4 +1,4 @@
-"""What goes into a compile, and what comes out."""
+"""The inputs and results of a compilation."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class Code:
 
 @dataclass(frozen=True)
 class Build:
-    """Code, with what binds it to one graph."""
+    """Code, with the constants and messages of the particular graph that it runs for."""
 
     code: Code
     constants: tuple[Array, ...]
@@ -49,7 +49,7 @@ class Build:
 
 
 class DataDependentSize(Exception):
-    """A shape depends on an integer that only computing `node`, a node of `computation`, tells."""
+    """A shape depends on `node`, an integer in `computation` that is known only once it has been computed."""
 
     computation: Computation  # set by the specialiser, since its rewrites make nodes of their own
 
@@ -58,5 +58,5 @@ class DataDependentSize(Exception):
         self.node = node
 
     def split(self) -> tuple[Computation, Computation]:
-        """A computation of the size, and one that does the rest, given that as a last argument."""
+        """Two computations: one of the size, and one of the rest, which takes the size as its last argument."""
         return self.computation.split({self.node: self.node}, keep_inputs=True)

@@ -1,4 +1,4 @@
-"""The disk cache: one checksummed file an entry, renamed into place, so that processes share it with no lock.
+"""The disk cache. Each entry is one checksummed file that is renamed into place, so processes need no lock.
 
 A cache that cannot be read or written only costs time. Entries are run as machine code, so a folder or an entry that
 another user could write is never used.
@@ -19,10 +19,10 @@ from pathlib import Path
 
 from ..runtime.files import replace_file
 
-SUFFIX = ".forno"  # only these files and drafts are ever deleted, in case the folder is one of the user's own
+SUFFIX = ".forno"  # only entries and their temporary files are deleted, in case the folder holds the user's files too
 FOLDER_BYTES = 2 << 20  # each of 256 folders is trimmed by itself, so a store never lists the whole cache
 BLOCK_BYTES = 4096  # the least that a file takes on disk
-CHECKSUM_BYTES = 32
+CHECKSUM_BYTES = 32  # SHA-256
 
 Miss = tuple[str, str | None]  # a key, and what was wrong with its entry if there was one
 
@@ -30,18 +30,18 @@ _misses: ContextVar[list[Miss]] = ContextVar("misses")
 
 
 def key(*parts: str | bytes) -> str:
-    """A hex digest of `parts`, of forno's sources and of the versions of the libraries that shape machine code."""
+    """A hex digest of `parts`, of forno's sources and of the versions of the libraries that affect machine code."""
     return _digest([_toolchain(), *parts]).hex()
 
 
 def lasting_key(*parts: str | bytes) -> str:
-    """A hex digest of `parts` alone, for what holds no machine code."""
+    """A hex digest of `parts` alone, which stays the same across versions. It is not for machine code."""
     return _digest(parts).hex()
 
 
 @contextmanager
 def watching() -> Iterator[list[Miss]]:
-    """The loads that fail inside, in order."""
+    """Record the loads that miss inside the `with` block, in order."""
     token = _misses.set([])
     try:
         yield _misses.get()
@@ -55,7 +55,7 @@ def load(key: str) -> bytes | None:
         path = _path(key)
         with path.open("rb") as file:
             _require_private(path.parent.parent, path.parent)
-            if _others_can_write(os.fstat(file.fileno())):  # the open file, which nobody can exchange any more
+            if _others_can_write(os.fstat(file.fileno())):  # the open file, which can no longer be swapped
                 raise PermissionError(f"other users can write {path}")
             content = file.read()
     except OSError as error:
@@ -148,7 +148,7 @@ def _digest(parts: Iterable[str | bytes]) -> bytes:
 
 @cache
 def _toolchain() -> bytes:
-    """A digest of all the code that shapes machine code. Libraries are found, not imported: Numba is slow to load."""
+    """A digest of all the code that affects machine code. Libraries are found, not imported: Numba is slow to load."""
     root = __name__.partition(".")[0]
     files = [path for name in ("codegen", "dsl", "runtime") for path in sorted(_home(f"{root}.{name}").rglob("*.py"))]
     files += [_home("numba") / "_version.py", _home("llvmlite") / "_version.py", _home("numpy") / "version.py"]

@@ -14,7 +14,7 @@ from ..dsl.computation import Computation
 from ..dsl.graph import toposort
 from . import cache
 
-NOTES_FOR_A_LINE = 16
+NOTES_FOR_A_LINE = 16  # the newest that are kept; it only bounds the entry's size (not tuned)
 
 
 def report(computation: Computation, key: str, trouble: str | None, facts: Mapping[str, str]) -> None:
@@ -28,10 +28,10 @@ def report(computation: Computation, key: str, trouble: str | None, facts: Mappi
         **facts,
         "the hash of forno and its libraries": cache.key()[:6],
     }
-    place = cache.lasting_key("notes, format 1", origin.file, str(origin.line))
-    notes: dict[str, Mapping[str, str]] = json.loads(cache.load(place) or "{}")
+    notes_key = cache.lasting_key("notes, format 1", origin.file, str(origin.line))
+    notes: dict[str, Mapping[str, str]] = json.loads(cache.load(notes_key) or "{}")
     reason = trouble or _reason(key, facts, notes)
-    if failure := cache.store(place, json.dumps(dict([*notes.items(), (key, facts)][-NOTES_FOR_A_LINE:])).encode()):
+    if failure := cache.store(notes_key, json.dumps(dict([*notes.items(), (key, facts)][-NOTES_FOR_A_LINE:])).encode()):
         reason = f"the cache cannot be written: {failure}"
     logging.getLogger("forno").info("%s: compiled, because %s", origin, reason)
 

@@ -1,4 +1,4 @@
-"""Compiles one computation for the shapes that its calls bring, on any back end."""
+"""The top of the pipeline: compiles one computation for the shapes of its calls, on any back end."""
 
 from __future__ import annotations
 
@@ -24,8 +24,8 @@ _loaded: WeakValueDictionary[str, Code] = WeakValueDictionary()
 class Compiler[PlanT]:
     """The pipeline: specialise the graph for a call, look in the cache, and otherwise let the back end plan and emit.
 
-    An argument's first axis and those that scans step along, or else those that `varying` gives for it, may have any
-    size. Other sizes are built in until a call changes them.
+    `varying` gives the axes of each argument whose sizes stay symbolic. By default those are the first axis and any
+    that a scan steps along. Other sizes are compiled in as constants, until a call changes them.
     """
 
     tuned = True  # whether programs are made for size classes; if not, each varying size is either 0 or any other
@@ -43,7 +43,7 @@ class Compiler[PlanT]:
     def build(
         self, arguments: Sequence[Array], variables: Sequence[VariableState], variant: Backend[PlanT] | None = None
     ) -> Build:
-        """Code that serves this call and others like it. Raises the user's error if the shapes do not fit.
+        """Code that accepts this call and others like it. Raises the user's error if the shapes do not fit.
 
         `variant` is the compiler's back end with other settings, to use for this one program.
         """
@@ -69,17 +69,17 @@ class Compiler[PlanT]:
 
     @property
     def guards(self) -> ShapeGuards:
-        """The shape guards of the newest graph, or of as much of it as fitted its call."""
+        """The shape guards of the newest graph, as far as they were built before any shape error."""
         return self._specialiser.guards
 
     def example_arguments(self, variables: Sequence[VariableState]) -> list[Array]:
-        """Arrays of shapes that fit, which take no memory."""
+        """Arguments of plausible shapes. They are broadcast views, so they take no memory."""
         shapes = self._specialiser.infer_arguments(_variable_operands(variables))
         inputs = zip(self._specialiser.inputs, shapes, strict=True)
         return [np.broadcast_to(np.ones((), node.dtype), shape) for node, shape in inputs]
 
     def _operands(self, arguments: Sequence[Array], variables: Sequence[VariableState]) -> list[OperandState]:
-        """A size that differs from that of the last compiled call varies from now on."""
+        """The operands' shapes. A size that differs from the last compiled call's is symbolic from now on."""
         operands = [
             OperandState(each.shape, axes, int(each) if not each.ndim and each.dtype.kind != "f" else None)
             for each, axes in zip(arguments, self._varying, strict=True)

@@ -1,4 +1,4 @@
-"""What the reports of every back end say of nests and buffers."""
+"""The parts of `source`, `explain()` and `profile()` that all back ends share."""
 
 from __future__ import annotations
 
@@ -11,24 +11,24 @@ from .ir.index import Symbol
 from .ir.loops import Apply, Check, Nest, Reduction
 from .kernels.printer import Parameter
 
-LONGEST_NAME = 40
+LONGEST_NAME = 40  # characters of a model's name in an identifier; it only keeps the source readable
 
 
 def model_names() -> Callable[[Parameter], str]:
-    """Identifiers after the model's names, each of which stands for one buffer."""
+    """A function that gives each buffer a unique identifier, derived from its name in the model."""
     numbers: dict[Parameter, int] = {}
 
     def name(parameter: Parameter) -> str:
         if isinstance(parameter, Symbol):
             return parameter.name
         stem = re.sub(r"[^A-Za-z0-9]+|^(?=\d)", "_", parameter.name[:LONGEST_NAME])
-        return f"{stem}_{numbers.setdefault(parameter, len(numbers))}"  # no word of the language ends like this
+        return f"{stem}_{numbers.setdefault(parameter, len(numbers))}"  # no intrinsic's name ends like this
 
     return name
 
 
 def description(nest: Nest, schedule: object) -> list[str]:
-    """Three lines: what is made from what, by which ops, and where the user asked for it."""
+    """Three lines: the buffers written and read; the ops, loops and schedule; and the user's source lines."""
     made, read = (", ".join(dict.fromkeys(access.buffer.name for access in each)) for each in (nest.writes, nest.reads))
     names = Counter(
         each.name if isinstance(each, Apply) else each.kind if isinstance(each, Reduction) else "index check"
@@ -39,7 +39,7 @@ def description(nest: Nest, schedule: object) -> list[str]:
     loops, inner = (" x ".join(str(loop.extent) for loop in each) for each in (nest.loops, nest.inner_loops))
     lines = [
         f"{made} <- {read or 'nothing'}",
-        f"  {ops}; over {loops or 1}{f', reducing {inner}' if inner else ''}; {schedule}",
+        f"  {ops}; loops {loops or 1}{f', reduction {inner}' if inner else ''}; {schedule}",
         f"  {'; '.join(dict.fromkeys(map(str, nest.origins)))}",
     ]
     return ["".join(each if each.isprintable() else ascii(each)[1:-1] for each in line) for line in lines]

@@ -26,7 +26,7 @@ for job in pickle.load(sys.stdin.buffer):
 
 @contextmanager
 def run_aside(jobs: Sequence[Callable[[], object]], most: int) -> Iterator[None]:
-    """Deal `jobs` to at most `most` processes, which are killed on leaving."""
+    """Distribute `jobs` over at most `most` processes, which are killed when the `with` block ends."""
     # In a frozen or embedded program, sys.executable is that program.
     has_python = Path(sys.executable or "").name.startswith("python") and not getattr(sys, "frozen", False)
     count = min(most, MOST_PROCESSES, thread_count() - 1) if has_python else 0

@@ -1,1 +1,1 @@
-"""What only the CPU needs: schedules, parallel stages, the printing of kernel source, and the native driver."""
+"""What only the CPU needs: schedules, parallel stages, the kernel printer, and the native driver."""

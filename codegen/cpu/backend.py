@@ -17,8 +17,8 @@ from ..target import Target
 if TYPE_CHECKING:
     from .plan import Plan
 
-FEW_ROWS_PER_THREAD = 32  # threads share a smaller batch by columns, and a larger one by rows
-MANY_ROWS_FACTOR = 8  # schedules for a large batch assume this many times the largest small one
+FEW_ROWS_PER_THREAD = 32  # up to this batch size, threads divide the weights; above it, they divide the batch's rows
+MANY_ROWS_FACTOR = 8  # the size hint of a large batch is this many times the largest small batch (not tuned)
 
 
 @dataclass(frozen=True)

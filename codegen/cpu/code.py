@@ -1,4 +1,4 @@
-"""From a plan to machine code: one object for each distinct kernel, and one for the code round them."""
+"""From a plan to machine code: one object file for each distinct kernel, and one for the host code."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from .parallel.kernels import wants_unrolling
 from .plan import Plan
 from .profile import KernelCounters
 
-LONGEST_OPTIMISED_GLUE = 1 << 20  # characters; LLVM's time grows faster than a function's length
+LONGEST_OPTIMISED_HOST_CODE = 1 << 20  # characters of LLVM IR; optimising takes superlinear time in a function's length
 
 
 def make_code(name: str, graph: TermGraph, plan: Plan, target: Target, instrument: bool) -> Code:
@@ -37,8 +37,8 @@ def make_code(name: str, graph: TermGraph, plan: Plan, target: Target, instrumen
     write_run(host, calls)
     program = replace(host.program, private_words=len(host.words))
     module = str(host.module)
-    around = object_code(module, target, level=int(len(module) <= LONGEST_OPTIMISED_GLUE))
-    return Code(program, (around, *object_files(sources)), counters)
+    host_object = object_code(module, target, level=int(len(module) <= LONGEST_OPTIMISED_HOST_CODE))
+    return Code(program, (host_object, *object_files(sources)), counters)
 
 
 def _program(name: str, plan: Plan) -> CpuProgram:

@@ -12,13 +12,13 @@ from ..llvm.machine import object_code
 from ..target import Target
 from ..workers import run_aside
 
-LINES_PER_PROCESS = 200  # of kernel text; compiling fewer takes less time than starting Python and Numba
+LINES_PER_PROCESS = 200  # of kernel source; compiling fewer takes less time than starting Python and Numba
 
 
 @dataclass(frozen=True)
 class KernelSource:
     text: str
-    dtypes: tuple[str | None, ...]  # of the parameters; None for a word
+    dtypes: tuple[str | None, ...]  # of the parameters; None for an int64 scalar
     unrolled: bool
     target: Target
 
@@ -48,11 +48,11 @@ class KernelSource:
 
 
 def object_files(sources: Iterable[KernelSource]) -> list[bytes]:
-    """This process compiles from the shortest kernel up. Others fill the cache from the longest down."""
+    """Compile the missing kernels. This process starts at the shortest, and worker processes at the longest."""
     stored = {source: cache.load(source.key) for source in sources}
     missing = sorted((source for source, code in stored.items() if not code), key=lambda source: source.lines)
-    worth = sum(source.lines for source in missing) // LINES_PER_PROCESS
-    with run_aside([source.object for source in reversed(missing)], worth):
+    useful_workers = sum(source.lines for source in missing) // LINES_PER_PROCESS
+    with run_aside([source.object for source in reversed(missing)], useful_workers):
         made = {source: source.object() for source in missing}
     return [code or made[source] for source, code in stored.items()]
 

@@ -1,4 +1,4 @@
-"""All that is decided about a CPU program before any of it is written."""
+"""The CPU's pipeline of passes, and the plan that records their decisions before any code is emitted."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ from ..passes.fuse import fuse
 from ..passes.lower import lower
 from ..passes.memory import Arena, lifetimes, plan_arena
 from ..passes.order import order, samples_first
-from .host.stopping import needs_pieces, stoppable_stages
+from .host.stopping import needs_subdividing, stoppable_stages
 from .parallel.kernels import Kernel, Stage
 from .parallel.recompute import recomputed
-from .parallel.reductions import in_parts
+from .parallel.reductions import with_split_reductions
 from .parallel.scatters import with_accurate_scatters
 from .parallel.stages import plan_stages
 from .schedule.costs import CostModel
@@ -35,16 +35,17 @@ class Plan:
 
     @cached_property
     def longest_ranges(self) -> dict[Kernel, int | None]:
-        return {kernel: run.block for stage in self.stages for run in stage.runs for kernel in run.kernels}
+        """For each kernel, the most iterations of its parallel loop in one call, or None if there is no limit."""
+        return {kernel: group.block for stage in self.stages for group in stage.groups for kernel in group.kernels}
 
     @cached_property
     def stoppable(self) -> set[Stage]:
         return stoppable_stages(self.stages, self.scheduled)
 
     @cached_property
-    def in_pieces(self) -> set[Stage]:
-        """The stages whose tasks cut a long range into pieces, so that they can stop between two."""
-        return {stage for stage in self.stoppable if needs_pieces(stage, self.scheduled)}
+    def subdivided(self) -> set[Stage]:
+        """The stages whose tasks subdivide a long range, so that they can poll for Ctrl-C in between."""
+        return {stage for stage in self.stoppable if needs_subdividing(stage, self.scheduled)}
 
     @property
     def kernels(self) -> list[Kernel]:
@@ -58,10 +59,10 @@ def make_plan(graph: TermGraph, layouts: Mapping[int, Layout], costs: CostModel)
     program = after_pass("fuse", fuse(program))
     program = after_pass("samples first", samples_first(program))
     costs = replace(costs, shards=shard_axes(program, costs))
-    program = after_pass("split reductions", in_parts(program, costs))
+    program = after_pass("split reductions", with_split_reductions(program, costs))
     program = after_pass("order", order(program), ordered=True)
 
-    # Scheduling chooses layouts too, and adds the nests that pack operands. Those need their places in the order.
+    # Scheduling chooses layouts too, and adds the nests that pack operands. So the nests are ordered again.
     scheduled = schedule(program, {program.variables[number]: layout for number, layout in layouts.items()}, costs)
     program = after_pass("schedule", scheduled.loop_program, ordered=True)
     program = after_pass("order again", order(program), ordered=True)
@@ -69,40 +70,44 @@ def make_plan(graph: TermGraph, layouts: Mapping[int, Layout], costs: CostModel)
     scheduled = replace(scheduled, loop_program=program)
 
     stages = plan_stages(scheduled, costs)
-    if leaner := recomputed(scheduled, stages):
-        after_pass("recompute", leaner.loop_program, ordered=True)
-        scheduled, stages = leaner, plan_stages(leaner, costs)
+    if rematerialised := recomputed(scheduled, stages):
+        after_pass("recompute", rematerialised.loop_program, ordered=True)
+        scheduled, stages = rematerialised, plan_stages(rematerialised, costs)
     return Plan(scheduled, stages, *_arenas(scheduled, stages))
 
 
 def _arenas(scheduled: Scheduled, stages: list[Stage]) -> tuple[Arena, Arena]:
-    """Threads are at different places in a stage, so shared buffers live for all of it, and private ones need not."""
+    """The shared arena and each thread's private one.
+
+    Threads progress through a stage at different speeds, so a shared buffer is live for the whole stage. A private
+    buffer is live only between its first and last kernel.
+    """
     shared: dict[Buffer, Size] = {}
     private: dict[Buffer, Size] = {}
     for stage in stages:
         for buffer in (each for kernel in stage.kernels for each in kernel.buffers if each.is_scratch):
             if local := stage.local.get(buffer):
-                run = local.run or max(stage.runs, key=lambda each: each.block or 0)
-                # A sample of unbounded size, such as a sequence, gets no room for rows that the batch lacks.
-                is_open = sum(map(varies, buffer.shape)) > 1
+                group = local.group or max(stage.groups, key=lambda each: each.block or 0)
+                # If a sample's size is symbolic, as a sequence's is, allocate only the rows that this call has.
+                has_symbolic_sample = sum(map(varies, buffer.shape)) > 1
                 shape = [
                     *buffer.shape[: local.axis],
-                    run.rows.index if is_open else run.block,
+                    group.rows.index if has_symbolic_sample else group.block,
                     *buffer.shape[local.axis + 1 :],
                 ]
                 private[buffer] = scheduled.layouts[buffer].size(shape) * buffer.itemsize
             else:
                 shared[buffer] = scheduled.bytes(buffer)
-    in_turn = []
+    private_uses = []
     for stage in stages:
-        for run in stage.runs:
-            # What outlives one of the run's blocks must outlive them all.
-            touched = (buffer for kernel in run.kernels for buffer in kernel.buffers)
-            lasting = [buffer for buffer in touched if buffer in stage.local and not stage.local[buffer].run]
-            in_turn += [(kernel.within, [*kernel.buffers, *lasting]) for kernel in run.kernels]
-    together = [
+        for group in stage.groups:
+            # A buffer that several groups use must stay live across all the blocks of each group.
+            touched = (buffer for kernel in group.kernels for buffer in kernel.buffers)
+            lasting = [buffer for buffer in touched if buffer in stage.local and not stage.local[buffer].group]
+            private_uses += [(kernel.within, [*kernel.buffers, *lasting]) for kernel in group.kernels]
+    shared_uses = [
         (stage.within, [buffer for kernel in kernels for buffer in kernel.buffers])
         for stage in stages
         for kernels in ([[kernel] for kernel in stage.kernels] if stage.extent is None else [stage.kernels])
     ]
-    return plan_arena(lifetimes(together), shared), plan_arena(lifetimes(in_turn), private)
+    return plan_arena(lifetimes(shared_uses), shared), plan_arena(lifetimes(private_uses), private)

@@ -32,4 +32,4 @@ class KernelCounters:
             )
             for kernel, counts in zip(self._plan.kernels, self._counts / calls, strict=True)
         ]
-        return profile_table(kernels, "core us", has_flops=True)
+        return profile_table(kernels, "CPU us", has_flops=True)

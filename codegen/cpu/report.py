@@ -1,4 +1,4 @@
-"""A plan for people to read: the kernels' text, or a list of what each one does."""
+"""`f.source` and `f.explain()` for a CPU plan."""
 
 from __future__ import annotations
 
@@ -14,17 +14,17 @@ HEADING = "# Kernel source. Its intrinsics and types are defined in forno.codege
 
 def source(plan: Plan) -> str:
     name = model_names()
-    parts = [HEADING]
+    sections = [HEADING]
     for number, kernel in enumerate(plan.kernels, 1):
         comments = "".join(f"# {line}\n" for nest in kernel.nests for line in _description(nest, plan))
-        parts.append(comments + emit(kernel, plan, f"kernel{number}", name).source)
-    return "\n\n".join(parts)
+        sections.append(comments + emit(kernel, plan, f"kernel{number}", name).source)
+    return "\n\n".join(sections)
 
 
 def explain(plan: Plan) -> str:
     lines, number = [], 0
-    for place, stage in enumerate(plan.stages, 1):
-        lines.append(f"stage {place}{_steps(', in', stage.within)}: {_sharing(stage)}")
+    for stage_number, stage in enumerate(plan.stages, 1):
+        lines.append(f"stage {stage_number}{_steps(', inside', stage.within)}: {_parallelism(stage)}")
         lines[-1] += _steps("; each task runs", stage.kernels[0].within[len(stage.within) :])
         for kernel in stage.kernels:
             number += 1
@@ -35,19 +35,20 @@ def explain(plan: Plan) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _steps(opening: str, repeats: tuple[SequentialLoop, ...]) -> str:
-    return f"{opening} a loop of {' x '.join(str(repeat.steps) for repeat in repeats)} steps" if repeats else ""
+def _steps(opening: str, loops: tuple[SequentialLoop, ...]) -> str:
+    steps = " x ".join(str(loop.steps) for loop in loops)
+    return f"{opening} a sequential loop of {steps} steps" if loops else ""
 
 
 def _bytes(slots: tuple[Size, ...]) -> str:
     return f"{sum(slots)} bytes"
 
 
-def _sharing(stage: Stage) -> str:
+def _parallelism(stage: Stage) -> str:
     if stage.extent is None:
-        return "on the calling thread"
-    blocks = ", then ".join(str(run.block) for run in stage.runs)
-    return f"threads share a loop of {stage.extent}" + (f", in blocks of up to {blocks}" if stage.block else "")
+        return "serial"
+    blocks = ", then ".join(str(group.block) for group in stage.groups)
+    return f"parallel loop of {stage.extent}" + (f", in blocks of up to {blocks}" if stage.block else "")
 
 
 def _description(nest: Nest, plan: Plan) -> list[str]:

@@ -13,12 +13,12 @@ from .shapes import SymbolicSizes
 
 
 class Expansion(Protocol):
-    """Another algorithm for a composite op. It must be right for all shapes, since `pays` adds no shape guard."""
+    """Another algorithm for a composite op. It must be right for all shapes, since choosing it adds no shape guard."""
 
     def matches(self, node: TensorVariable) -> bool:
         """Whether the algorithm can compute this node, going by the graph alone."""
 
-    def pays(self, node: TensorVariable, sizes: SymbolicSizes) -> bool:
+    def is_profitable(self, node: TensorVariable, sizes: SymbolicSizes) -> bool:
         """Whether it is likely to be faster than the op's own expansion, given the shapes of the node's operands."""
 
     def expand(self, node: TensorVariable) -> TensorVariable:

@@ -14,7 +14,8 @@ from ...dsl.variable import TensorVariable
 from ..ir.index import product, size_hint
 from .shapes import SymbolicSizes
 
-# Each entry costs an address and runs along the channels, so it takes this much work to gain from leaving out zeros.
+# The sparse form computes an address for each entry and vectorises along the channels. Skipping zeros only repays that
+# with a pooling window, a channel count and a filter (channels x kernel positions) of at least these sizes.
 SMALLEST_WINDOW, FEWEST_CHANNELS, FEWEST_WEIGHTS = 4, 16, 128
 
 
@@ -27,7 +28,7 @@ class SparsePooledGradient:
         marked = _marked(node.inputs[1])
         return marked is not None and math.prod(_window(marked)) >= SMALLEST_WINDOW
 
-    def pays(self, node: TensorVariable, sizes: SymbolicSizes) -> bool:
+    def is_profitable(self, node: TensorVariable, sizes: SymbolicSizes) -> bool:
         other, _, *dimensions = node.inputs
         channels = size_hint(sizes.shape(other)[1])
         kernel_size = size_hint(product(map(sizes.value, dimensions[2::4])))
@@ -55,7 +56,7 @@ def _window(marked: TensorVariable) -> tuple[int, ...]:
 
 
 def _marked(g: TensorVariable, depth: int = 8) -> TensorVariable | None:
-    """The pool's gradient outside whose entries `g` is zero too, if it comes from one through an activation."""
+    """The max pool's gradient that `g` comes from through an activation, so that `g` is zero wherever that is."""
     if isinstance(g.op, OnePerWindow):
         return g
     name = g.op.name if isinstance(g.op, Elementwise) else "neg" if type(g.op) in (Declare, Identity) else None
@@ -68,7 +69,10 @@ def _marked(g: TensorVariable, depth: int = 8) -> TensorVariable | None:
 
 
 def _gathering_order(rank: int) -> list[int]:
-    """From the windows' (batch, channel, place, tap, place, tap, ...) to (batch, *places, channel, *taps)."""
+    """The transposition from (batch, channel, output, kernel, output, kernel, ...) to the order for gathering.
+
+    That is (batch, *output positions, channel, *kernel positions).
+    """
     return [0, *range(2, 2 + 2 * rank, 2), 1, *range(3, 2 + 2 * rank, 2)]
 
 
@@ -94,7 +98,7 @@ def _to_image(
     axes, order = op.axes(sizes), _gathering_order(len(op.strides))
     shape = [entries.shape[0], *(axis.output for axis in axes), filters.shape[1], *(axis.filters for axis in axes)]
     spread = filters.dimshuffle("x", 0, *"x" * len(axes), *range(1, filters.ndim))
-    # A place gets at most one entry from each filter.
+    # An element of the image gets at most one entry from each filter.
     result = Scatter("add", is_spread=True)(T.zeros(shape, filters.dtype), entries * spread, *indices)
     result = result.dimshuffle([order.index(axis) for axis in range(len(order))])
     for i, axis in enumerate(axes):

@@ -1,4 +1,4 @@
-"""A loop of the DSL as terms. Its body joins the graph around it, so what does not depend on the step leaves it."""
+"""Translates a `scan` to terms. Its body joins the enclosing graph, which hoists loop-invariant terms for free."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def loop_term(
     builder: TermBuilder,
     translate: Translate,
 ) -> Term:
-    """The term of a loop's handle, with only the states and outputs that `picks` need. `outer` has its operands."""
+    """The term of a Scan node, with only the states and outputs that `picks` need. `outer` holds its operands."""
     loop, counter = loop_of(node), builder.new_counter()
     sequences, initial, invariants = loop.split(outer.inputs)
     given = dict(zip(loop.invariants, invariants, strict=True))

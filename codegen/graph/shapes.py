@@ -1,4 +1,4 @@
-"""Extents as symbols: which ones vary between calls, how a call computes them, and what it must check of them."""
+"""Symbolic shape inference: which sizes vary between calls, how a call computes them, and their shape guards."""
 
 from __future__ import annotations
 
@@ -34,8 +34,8 @@ from ..ir.index import (
 
 LARGEST_EXTENT = 2**48  # keeps offsets far from overflow
 LARGEST_SIZE_VECTOR = 64  # integer tensors beyond this are data, not shapes
-FEW_ROWS_HINT = 24
-STEPS_HINT = 48
+FEW_ROWS_HINT = 24  # the size that schedules assume for a small batch, whose class ends at 32 on one thread (not tuned)
+STEPS_HINT = 48  # the length that schedules assume for a sequence (not tuned)
 
 
 class SizeClass(NamedTuple):
@@ -51,11 +51,11 @@ PLAIN_CLASSES = (SizeClass(2, LARGEST_EXTENT, FEW_ROWS_HINT),)  # for finding sh
 
 
 class SymbolicSizes(Sizes):
-    """Runs shape rules on symbols while knowing each one's value in the call at hand.
+    """Runs shape rules on symbols, while knowing each symbol's value in the current call.
 
-    A demand that this call breaks is the user's error. One that it meets becomes a test in the prologue, and an
-    equality also removes a symbol, so that extents that must agree have one form. A size below the first of
-    `size_classes` is built into its program.
+    A constraint that this call violates is the user's error. One that it satisfies becomes a shape guard. An equality
+    also eliminates a symbol, so that sizes that must agree are the same polynomial. A size below the first of
+    `size_classes` is compiled in as a constant.
     """
 
     def __init__(self, size_classes: Sequence[SizeClass]) -> None:
@@ -181,7 +181,7 @@ class SymbolicSizes(Sizes):
         return self._values[node]
 
     def _fold(self, node: TensorVariable) -> Any:
-        """The sizes that a small integer tensor holds, or None if only its data can tell."""
+        """The sizes that a small integer tensor holds, or None if they depend on data."""
         shape = self.shape(node)
         if is_float(node.dtype) or not all(isinstance(extent, int) for extent in shape):
             return None
@@ -214,13 +214,13 @@ class SymbolicSizes(Sizes):
                 return pick.reduce(inputs[0], axes)
             case ops.Reduce(kind=kind, axes=axes):
                 return getattr(np, kind)(inputs[0], axes)
-        # The other ops move values about, which their references do for objects too.
+        # The other ops only move values, which their NumPy references can do for arrays of objects too.
         moved = len(inputs) - len(node.op.size_inputs(node.inputs))
         moved = {ops.Gather: 1, ops.Scatter: 2}.get(type(node.op), moved)
-        places = [np.frompyfunc(self.resolve, 1, 1)(each) for each in inputs[moved:]]
-        if any(isinstance(place, Index) for each in places for place in np.asarray(each, object).flat):
+        positions = [np.frompyfunc(self.resolve, 1, 1)(each) for each in inputs[moved:]]
+        if any(isinstance(position, Index) for each in positions for position in np.asarray(each, object).flat):
             return None
-        return node.op.reference(*inputs[:moved], *(np.asarray(each, np.int64) for each in places))
+        return node.op.reference(*inputs[:moved], *(np.asarray(each, np.int64) for each in positions))
 
     def _apply(self, name: str, *operands: Size) -> Size:
         """A scalar op on sizes: a polynomial where that can be proved, else a new symbol."""
@@ -248,7 +248,7 @@ class SymbolicSizes(Sizes):
         return next((each for each in reversed(classes) if actual >= each.least), None)
 
     def _classed(self, definition: Read | Derived, actual: int, size_class: SizeClass) -> Size:
-        """A size that stays within its class. Schedules see the class, never this call's value."""
+        """A new symbol, guarded to stay within its size class. Schedules see the class, never this call's value."""
         symbol = self._symbol(definition, actual, *size_class)
         symbol.role = AxisRole.BATCH  # until a loop steps along it
         self._extents.add(symbol)
@@ -285,7 +285,7 @@ def apply_symbolically(name: str, *operands: Size) -> Size | None:
 
 
 def result_bounds(name: str, *operands: Size) -> tuple[int, ...]:
-    """Bounds of a derived symbol, where they are plain."""
+    """Bounds of a derived symbol, where they follow from its operands' bounds."""
     lows, highs = zip(*map(bounds, operands), strict=True)
     match name:
         case "maximum":

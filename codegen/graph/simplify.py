@@ -1,4 +1,4 @@
-"""Rewrites of terms. Each holds for NaN and infinity too, and none reorders arithmetic."""
+"""Algebraic simplification of terms. Each rewrite holds for NaN and infinity too, and none reorders arithmetic."""
 
 from __future__ import annotations
 
@@ -17,28 +17,28 @@ from ..scatter import has_wide_table
 from .shapes import LARGEST_EXTENT
 
 COMMUTATIVE = frozenset({"add", "mul", "eq", "neq", "and", "or", "xor"})
-LARGEST_UNROLLED_POWER = 4
-LARGEST_AHEAD = 2**17  # elements; it keeps a loop's memory bounded, and its rows in the second-level cache
-SMALLEST_AHEAD = 2**12  # elements of weights; a smaller product hides in the latency of the recurrence
+LARGEST_UNROLLED_POWER = 4  # three multiplications at most, each of which adds a rounding error
+LARGEST_HOISTED_RESULT = 2**17  # elements; it bounds a loop's memory, and keeps the rows in the L2 cache
+FEWEST_HOISTED_WEIGHTS = 2**12  # a smaller matmul hides in the latency of the recurrence
 
 
 class TermBuilder:
-    """Makes terms in their simplest form, and each only once."""
+    """Simplifies terms as they are made, and hash-conses them, which eliminates common subexpressions."""
 
     def __init__(self) -> None:
         self.constants: dict[Term, Array] = {}
         self._made: dict[Hashable, Term] = {}
-        self._ages: dict[Term, int] = {}
+        self._serials: dict[Term, int] = {}
 
     def add(self, term: Term) -> Term:
         inputs = term.inputs
         if isinstance(term.op, ops.Elementwise) and term.op.name in COMMUTATIVE:
-            inputs = tuple(sorted(inputs, key=self._ages.__getitem__))
+            inputs = tuple(sorted(inputs, key=self._serials.__getitem__))
         key = (term.op, inputs, term.dtype, term.shape, term.sizes)
         if key not in self._made:
             simpler = next(filter(None, (rule(self, term) for rule in RULES)), term)
             self._made[key] = simpler
-            self._ages.setdefault(simpler, len(self._ages))
+            self._serials.setdefault(simpler, len(self._serials))
         return self._made[key]
 
     def constant(self, term: Term, data: Array) -> Term:
@@ -102,7 +102,7 @@ def _counting_axis(term: Term) -> int | None:
     return None
 
 
-def idle_view(builder: TermBuilder, term: Term) -> Term | None:
+def identity_view(builder: TermBuilder, term: Term) -> Term | None:
     """A view or cast that changes nothing -> its input."""
     match term.op:
         case ops.Declare() | ops.Reshape() | ops.Broadcast() if term.shape == term.inputs[0].shape:
@@ -193,7 +193,7 @@ def small_power(builder: TermBuilder, term: Term) -> Term | None:
     return builder.broadcast(term, power)
 
 
-def nothing_to_sum(builder: TermBuilder, term: Term) -> Term | None:
+def reduction_of_one_element(builder: TermBuilder, term: Term) -> Term | None:
     """A reduction over one element is a view, and a contraction over one is an elementwise product."""
     match term.op:
         case ops.Reduce(axes=axes) if all(term.inputs[0].shape[axis] == 1 for axis in axes):
@@ -211,7 +211,7 @@ def nothing_to_sum(builder: TermBuilder, term: Term) -> Term | None:
 
 
 def checked_indices(builder: TermBuilder, term: Term) -> Term | None:
-    """Each index that is not plainly in range passes through a check."""
+    """Each index that is not provably in range gets a bounds check."""
     if not isinstance(term.op, ops.Gather | ops.Scatter):
         return None
     first = 1 if isinstance(term.op, ops.Gather) else 2
@@ -226,7 +226,7 @@ def checked_indices(builder: TermBuilder, term: Term) -> Term | None:
 
 
 def scatter_by_row(builder: TermBuilder, term: Term) -> Term | None:
-    """x[arange(n), y] += v -> where(column == y, x + v, x): no two rows meet, so each element finds its own value."""
+    """x[arange(n), y] += v -> where(column == y, x + v, x): each row has one entry, so no scatter is needed."""
     if not isinstance(term.op, ops.Scatter) or len(term.inputs) != 4 or len(term.shape) != 2:
         return None
     base, values, rows, columns = term.inputs
@@ -241,7 +241,7 @@ def scatter_by_row(builder: TermBuilder, term: Term) -> Term | None:
 
 
 def wide_table(builder: TermBuilder, term: Term) -> Term | None:
-    """A float32 scatter -> one in float64, where `passes/scatter.py` finds that the cheapest way to be accurate."""
+    """A float32 scatter -> one in float64, where `codegen/scatter.py` finds that the cheapest way to be accurate."""
     if term.op != ops.Scatter("add") or term.dtype != "float32":
         return None
     base, values, *indices = term.inputs
@@ -254,8 +254,8 @@ def wide_table(builder: TermBuilder, term: Term) -> Term | None:
     return builder.like(term, ops.Cast("float32"), builder.like(term, term.op, *wide, *indices, dtype="float64"))
 
 
-def reversed_whole(builder: TermBuilder, term: Term) -> Term | None:
-    """Putting back all of an axis in reverse, as a loop's gradient does, is a view."""
+def reversing_unslice(builder: TermBuilder, term: Term) -> Term | None:
+    """An Unslice that fills a whole axis in reverse, as in a scan's gradient -> a reversed view."""
     if not isinstance(term.op, ops.Unslice) or term.op.count != 1 or term.shape != term.inputs[0].shape:
         return None
     if term.sizes[:2] != (term.shape[term.op.axis] - 1, -1):
@@ -263,8 +263,8 @@ def reversed_whole(builder: TermBuilder, term: Term) -> Term | None:
     return builder.add(replace(term, op=ops.Slice(term.op.axis, (False,))))
 
 
-def parts_side_by_side(builder: TermBuilder, term: Term) -> Term | None:
-    """A sum of parts among zeros that together fill an axis, as the gradients of gates do -> their concatenation."""
+def padded_sum_to_concatenation(builder: TermBuilder, term: Term) -> Term | None:
+    """A sum of zero-padded slices that tile an axis, as the gradients of gates do -> their concatenation."""
     add = ops.Elementwise("add")
     if term.op != add or not any(isinstance(each.op, ops.Unslice) for each in term.inputs):
         return None
@@ -290,20 +290,20 @@ def parts_side_by_side(builder: TermBuilder, term: Term) -> Term | None:
     return builder.like(term, ops.Concatenate(op.axis), *(each.inputs[0] for each in parts))
 
 
-def products_of_all_rows(builder: TermBuilder, term: Term) -> Term | None:
+def hoist_matmul(builder: TermBuilder, term: Term) -> Term | None:
     """x[step] @ W -> (x @ W)[step] for a short sequence of single rows, so that W is read once and not at each step."""
     if not isinstance(op := term.op, ops.Contract) or (row := term.inputs[0]).op != ops.Slice(0, ()):
         return None
     (whole,), weights = row.inputs, term.inputs[1]
     is_single = all(size == 1 for label, size in zip(op.left, row.shape, strict=True) if label in op.out)
     shape = (whole.shape[0], *term.shape)
-    if not is_single or not _is_stepped(row) or bounds(product(shape))[1] > LARGEST_AHEAD:
+    if not is_single or not _is_stepped(row) or bounds(product(shape))[1] > LARGEST_HOISTED_RESULT:
         return None
-    if size_hint(product(weights.shape)) < SMALLEST_AHEAD or any(map(_is_stepped, in_order([whole, weights]))):
+    if size_hint(product(weights.shape)) < FEWEST_HOISTED_WEIGHTS or any(map(_is_stepped, in_order([whole, weights]))):
         return None
     label = max([*op.left, *op.right], default=0) + 1
-    ahead = builder.like(term, replace(op, left=(label, *op.left), out=(label, *op.out)), whole, weights, shape=shape)
-    return builder.add(replace(row, inputs=(ahead,), shape=term.shape, name=term.name))
+    hoisted = builder.like(term, replace(op, left=(label, *op.left), out=(label, *op.out)), whole, weights, shape=shape)
+    return builder.add(replace(row, inputs=(hoisted,), shape=term.shape, name=term.name))
 
 
 def _is_stepped(term: Term) -> bool:
@@ -312,18 +312,18 @@ def _is_stepped(term: Term) -> bool:
 
 
 RULES: tuple[Callable[[TermBuilder, Term], Term | None], ...] = (
-    idle_view,
+    identity_view,
     shuffle_inwards,
     broadcast_outwards,
     cast_of_integer,
     integer_arithmetic,
     neutral_operand,
     small_power,
-    nothing_to_sum,
+    reduction_of_one_element,
     checked_indices,
     scatter_by_row,
     wide_table,
-    reversed_whole,
-    parts_side_by_side,
-    products_of_all_rows,
+    reversing_unslice,
+    padded_sum_to_concatenation,
+    hoist_matmul,
 )

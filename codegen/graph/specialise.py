@@ -1,4 +1,4 @@
-"""From a DSL graph and the shapes of one call to terms that serve a whole family of shapes."""
+"""From a DSL graph and the shapes of one call to a term graph that is valid for a whole family of shapes."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ from .simplify import TermBuilder
 
 @dataclass(frozen=True)
 class OperandState:
-    """An argument or variable in the call at hand, and which of its extents the program must leave open."""
+    """An argument or variable in the current call, and the axes whose sizes must stay symbolic."""
 
     shape: tuple[int, ...]
     varying: frozenset[int]
@@ -38,7 +38,7 @@ class OperandState:
 
 
 class _Form:
-    """One form of the computation, with its nodes in order."""
+    """The computation before or after expansion, with its nodes in topological order."""
 
     def __init__(self, computation: Computation) -> None:
         self.computation = computation
@@ -57,28 +57,28 @@ class Specialiser:
         self.variables = tuple({node.storage: node for node in shared}.values())
         numbers = {node.storage: number for number, node in enumerate(self.variables)}
         self.updated = tuple(numbers[target.storage] for target, _ in computation.updates)
-        self.guards = ShapeGuards()  # of the newest call, as far as its shapes fitted
+        self.guards = ShapeGuards()  # of the newest call, up to any shape error
         self._candidates = [(node, each) for node in self._stable.nodes for each in expansions if each.matches(node)]
-        self._expanded: dict[tuple[bool, ...], _Form] = {}  # by which of the candidates pay
+        self._expanded: dict[tuple[bool, ...], _Form] = {}  # by which of the candidates are profitable
         self._stepped = [*self.stepped_axes, *[frozenset[int]()] * len(self.variables)]
         self._operands: dict[TensorVariable, int] = {node: number for number, node in enumerate(self.inputs)}
         self._operands |= {node: len(self.inputs) + numbers[node.storage] for node in shared}
 
     def specialise(self, operands: Sequence[OperandState], size_classes: Sequence[SizeClass]) -> TermGraph:
         """The graph for arguments and then variables like `operands`. Raises the user's error if they do not fit."""
-        paying: tuple[bool, ...] = ()
+        profitable: tuple[bool, ...] = ()
         if self._candidates:
             sizes = self._infer(self._stable, SymbolicSizes(size_classes), operands)
-            paying = tuple(expansion.pays(node, sizes) for node, expansion in self._candidates)
-        form = self._expand(paying)
+            profitable = tuple(expansion.is_profitable(node, sizes) for node, expansion in self._candidates)
+        form = self._expand(profitable)
         return self._terms(form, self._infer(form, SymbolicSizes(size_classes), operands))
 
-    def _expand(self, paying: tuple[bool, ...]) -> _Form:
-        if paying not in self._expanded:
-            chosen = dict(reversed(list(compress(self._candidates, paying))))  # a node's first candidate wins
+    def _expand(self, profitable: tuple[bool, ...]) -> _Form:
+        if profitable not in self._expanded:
+            chosen = dict(reversed(list(compress(self._candidates, profitable))))  # a node's first candidate wins
             stable = self._stable.computation
-            self._expanded[paying] = _Form(_with_roots(stable, expand(stable.roots, chosen)))
-        return self._expanded[paying]
+            self._expanded[profitable] = _Form(_with_roots(stable, expand(stable.roots, chosen)))
+        return self._expanded[profitable]
 
     def _terms(self, form: _Form, sizes: SymbolicSizes) -> TermGraph:
         builder = TermBuilder()
@@ -142,7 +142,7 @@ class Specialiser:
 
 
 class _GuessedSizes(SymbolicSizes):
-    """Takes every equality as a fact about extents that nobody gave."""
+    """Solves each equality for the sizes that were only guessed, where the base class would check it."""
 
     def equal(self, first: Size, second: Size) -> bool:
         self.unify(first, second)

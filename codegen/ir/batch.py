@@ -1,4 +1,4 @@
-"""Which axes and loops run over samples. Every schedule that treats the batch specially asks here."""
+"""Which axes and loops run over the batch. Every schedule that treats the batch specially uses these functions."""
 
 from __future__ import annotations
 

@@ -24,10 +24,11 @@ class Derived(NamedTuple):
 
 @dataclass
 class ShapeGuards:
-    """What a call does before any kernel: compute each symbol, then test that the program serves it."""
+    """What a call does before any kernel: compute each symbol, then test that the program accepts it."""
 
     symbols: dict[Symbol, Read | Derived] = field(default_factory=dict)
     fixed: dict[Read, int] = field(default_factory=dict)
     zero: dict[Size, None] = field(default_factory=dict)  # ordered sets
     not_negative: dict[Size, None] = field(default_factory=dict)
-    broken: tuple[Size, ...] = ()  # if the call at hand broke a demand: it is broken whenever one of these is negative
+    # If the current call violates a shape constraint: so does any call in which one of these is negative.
+    broken: tuple[Size, ...] = ()

@@ -22,7 +22,7 @@ _interned: WeakValueDictionary[tuple[Any, ...], Atom] = WeakValueDictionary()
 
 
 class Atom:
-    """A factor of a polynomial's terms. Atoms compare by identity, and sort by age."""
+    """A factor of a polynomial's terms. Atoms compare by identity, and sort in order of creation."""
 
     def __init__(self, low: int, high: int, *parts: Size) -> None:
         self.serial, self.low, self.high, self.parts = next(_serials), low, high, parts
@@ -33,7 +33,7 @@ class Atom:
         return Index({(self,): 1})
 
     def rebuilt(self, parts: tuple[Size, ...]) -> Size:
-        """This atom on other `parts`."""
+        """The same kind of atom, with other operands as its `parts`."""
         return self.index
 
 
@@ -45,7 +45,7 @@ class AxisRole(Enum):
 
 
 class Symbol(Atom):
-    """An integer that is fixed for a call. Schedules are made for its `size_hint`, and its `role` if it is a size."""
+    """An integer that is constant during a call. Schedules assume its `size_hint`, and its `role` if it has one."""
 
     def __init__(
         self,
@@ -94,7 +94,7 @@ class Quotient(Atom):
 
 
 def interned(kind: Callable[..., Atom], *arguments: Any) -> Index:
-    """The one atom `kind(*arguments)`."""
+    """`kind(*arguments)`, hash-consed so that equal arguments give the same atom."""
     key = (kind, *arguments)
     atom = _interned.get(key)
     if atom is None:
@@ -106,13 +106,13 @@ type Monomial = tuple[Atom, ...]
 
 
 class Index:
-    """A sum of products of atoms that is not constant. `==` compares forms."""
+    """A sum of products of atoms that is not constant. `==` is structural equality."""
 
     __slots__ = ("_hash", "leaves", "terms")
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms, self._hash = terms, hash(frozenset(terms.items()))
-        self.leaves: frozenset[Atom] | None = None  # once asked for
+        self.leaves: frozenset[Atom] | None = None  # cached by the function `leaves`
 
     def __hash__(self) -> int:
         return self._hash
@@ -257,7 +257,7 @@ def print_size(size: Size, name: Callable[[Atom], str]) -> str:
 
 
 def bounds(size: Size) -> tuple[int, int]:
-    """Numbers that `size` never leaves."""
+    """A lower and an upper bound of `size`, both inclusive."""
     if not isinstance(size, Index):
         return size, size
     least = most = 0
@@ -275,7 +275,7 @@ def never_above(low: Size, high: Size) -> bool:
     gap = high - low
     if bounds(gap)[0] >= 0:
         return True
-    # A loop that only ever narrows the gap is at its worst in its last turn, which relates it to its extent.
+    # If a loop's counter only narrows the gap, its last iteration is the worst case, so substitute `extent - 1`.
     widening = {atom for monomial, factor in terms(gap) if factor > 0 for atom in monomial}
     if any(atom.low < 0 or atom.parts for atom in atoms(gap)):
         return False
@@ -284,7 +284,7 @@ def never_above(low: Size, high: Size) -> bool:
 
 
 def size_hint(size: Size) -> int:
-    """The value that schedules assume: symbols at their nominal values, and anything else at its least."""
+    """The value that schedules assume: symbols take their hints, and other atoms their lower bounds."""
 
     def value(atom: Atom) -> int:
         if isinstance(atom, Quotient):
@@ -295,7 +295,7 @@ def size_hint(size: Size) -> int:
 
 
 def split_multiples(size: Size, divisor: Size) -> tuple[Size, Size]:
-    """`whole` and `rest` such that `size == whole * divisor + rest`, taking the terms that plainly divide."""
+    """`whole` and `rest` such that `size == whole * divisor + rest`, taking the terms that divide exactly."""
     if len(terms(divisor)) != 1:
         return (1, 0) if size == divisor else (0, size)
     [(needed, unit)] = terms(divisor)

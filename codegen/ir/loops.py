@@ -1,4 +1,4 @@
-"""Loop nests: what a program is between the graph and the emitted text, on every back end."""
+"""The loop IR: a program as a list of loop nests. All back ends share it."""
 
 from __future__ import annotations
 
@@ -19,8 +19,8 @@ class Buffer:
     """A tensor in memory. `kind` is argument, variable, constant or result, or for scratch memory one of these:
 
     - temporary: written, and then read.
-    - state: a loop's, with a first axis of 2. A step reads one half and writes the other.
-    - stop: a bool that ends a loop.
+    - state: carried by a sequential loop, with a first axis of 2. A step reads one half and writes the other.
+    - stop: a bool that ends a sequential loop early.
 
     If it is zero-padded, `support` has for each axis the range outside which it is all zero.
     """
@@ -53,7 +53,7 @@ class Access:
 
     @cached_property
     def loops(self) -> list[Loop]:
-        """Those that it depends on, axis by axis."""
+        """The loops that the index depends on, axis by axis."""
         found = (atom for position in self.index for atom in sorted(leaves(position), key=lambda each: each.serial))
         return list(dict.fromkeys(atom for atom in found if isinstance(atom, Loop)))
 
@@ -74,7 +74,7 @@ class IndirectIndex(Atom):
 
 @dataclass(frozen=True, eq=False)
 class Expression:
-    """A scalar in a nest."""
+    """A scalar expression in a nest."""
 
     dtype: str
     operands: tuple[Expression, ...]
@@ -82,7 +82,7 @@ class Expression:
 
 @dataclass(frozen=True, eq=False)
 class Number(Expression):
-    """An integer, a size or a loop's position, in any dtype."""
+    """An integer, a size or a loop's counter, converted to any dtype."""
 
     value: Size
 
@@ -101,7 +101,7 @@ class Apply(Expression):
 
 @dataclass(frozen=True, eq=False)
 class Check(Expression):
-    """An index brought within `extent`. One that is outside reports fault `number` and gives 0."""
+    """A bounds check of an index against `extent`. An index that is out of range reports fault `number` and gives 0."""
 
     extent: Size
     number: int
@@ -142,7 +142,7 @@ class Store:
 
 @dataclass(frozen=True, eq=False)
 class SequentialLoop:
-    """A loop round several nests. It ends early after a step that sets `stop`."""
+    """A loop around several nests, made from a `scan`. It ends early after a step that sets `stop`."""
 
     counter: Symbol
     steps: Size
@@ -151,18 +151,20 @@ class SequentialLoop:
 
 @dataclass(frozen=True)
 class SplitReduction:
-    """Says that tasks share out an inner loop, each keeping its own totals. `count` is how many there are."""
+    """Split-K: `count` tasks divide the inner loop `loop` among them, and each keeps its own partial results."""
 
     loop: Loop
     count: Symbol
-    over_batch: bool = True  # or else of weights
+    over_batch: bool = True  # if not, `loop` runs along the axis by which weights are sharded
 
 
 @dataclass(frozen=True, eq=False)
 class Nest:
-    """For each turn of `loops`: run `inner_loops` for the totals and `inner_stores`, then do `stores`.
+    """A loop nest, with at most one level of reductions.
 
-    Within a turn, every load comes before any store. Turns are independent, except along `ordered` loops.
+    Each iteration of `loops` first runs `inner_loops`, which compute the reductions and do `inner_stores`, and then
+    does `stores`. Within an iteration, every load comes before any store. Iterations are independent, except along the
+    loops in `ordered`.
     """
 
     loops: tuple[Loop, ...]
@@ -171,8 +173,8 @@ class Nest:
     inner_stores: tuple[Store, ...] = ()
     ordered: frozenset[Loop] = frozenset()
     updates_in_place: bool = False  # whether it changes part of a variable, and leaves the rest
-    is_spread: bool = False  # whether it is a scatter that is known to send few entries to each place
-    within: tuple[SequentialLoop, ...] = ()  # outermost first; the nests of a repeat stand together
+    is_spread: bool = False  # whether it is a scatter that is known to send few entries to each element
+    within: tuple[SequentialLoop, ...] = ()  # outermost first; the nests of one such loop are adjacent
     split: SplitReduction | None = None
     origins: tuple[Origin, ...] = ()
 
@@ -187,12 +189,12 @@ class Nest:
     @cached_property
     def body(self) -> list[Expression]:
         """What the inner loops compute."""
-        summed = (operand for total in self.reductions for operand in total.operands)
+        summed = (operand for reduction in self.reductions for operand in reduction.operands)
         return walk([*(store.value for store in self.inner_stores), *summed])
 
     @cached_property
     def epilogue(self) -> list[Expression]:
-        """What is computed after the inner loops, totals included."""
+        """What is computed after the inner loops, the reductions' results included."""
         return postorder(
             (store.value for store in self.stores), lambda e: () if isinstance(e, Reduction) else e.operands
         )
@@ -203,7 +205,7 @@ class Nest:
 
     @cached_property
     def lookups(self) -> list[Access]:
-        """Where indices are read from."""
+        """The accesses from which indirect indices are read."""
         sizes = [each.value for each in self.expressions if isinstance(each, Number)]
         sizes += [size for access in (*loads(self.expressions), *self.writes) for size in access.index]
         found = {atom for size in sizes for atom in leaves(size) if isinstance(atom, IndirectIndex)}
@@ -223,30 +225,32 @@ class Nest:
 
     @property
     def is_matmul(self) -> bool:
-        return any(total.kind == "dot" for total in self.reductions)
+        return any(reduction.kind == "dot" for reduction in self.reductions)
 
     @property
     def commits(self) -> bool:
+        """Whether the nest writes a shared variable."""
         return any(access.buffer.kind == "variable" for access in self.writes)
 
     @property
     def trip_count(self) -> Size:
+        """The number of iterations of the outer loops."""
         return product(loop.extent for loop in self.loops)
 
     @property
     def hinted_steps(self) -> int:
-        """How often it runs in a call."""
-        return max(size_hint(product(repeat.steps for repeat in self.within)), 1)
+        """How often the nest runs in one call, going by the size hints."""
+        return max(size_hint(product(sequential.steps for sequential in self.within)), 1)
 
-    def mapped(self, change: Callable[[Expression], Expression], place: Callable[[Access], Access]) -> Nest:
-        """A copy in which each expression, operands first, has passed through `change`, and each target `place`."""
+    def mapped(self, change: Callable[[Expression], Expression], retarget: Callable[[Access], Access]) -> Nest:
+        """A copy with `change` applied to each expression, operands first, and `retarget` to each store's access."""
         new: dict[Expression, Expression] = {}
         for each in self.expressions:
             operands = tuple(new[operand] for operand in each.operands)
             new[each] = change(each if operands == each.operands else replace(each, operands=operands))
 
         def moved(stores: Sequence[Store]) -> tuple[Store, ...]:
-            return tuple(Store(place(store.access), new[store.value]) for store in stores)
+            return tuple(Store(retarget(store.access), new[store.value]) for store in stores)
 
         return replace(self, stores=moved(self.stores), inner_stores=moved(self.inner_stores))
 
@@ -269,15 +273,20 @@ class Nest:
 
 
 def unrolled(nest: Nest, loop: Loop) -> Nest:
-    """A nest that does all the turns of an outer loop of constant extent at once, so that they share loads."""
-    turns = [nest.substituted({loop: turn}) for turn in range(bounds(loop.extent)[1])]
-    stores, inner_stores = (sum(each, ()) for each in zip(*((x.stores, x.inner_stores) for x in turns), strict=True))
+    """Unroll and jam an outer loop of constant extent, so that its iterations share loads."""
+    iterations = [nest.substituted({loop: iteration}) for iteration in range(bounds(loop.extent)[1])]
+    stores, inner_stores = (
+        sum(each, ()) for each in zip(*((x.stores, x.inner_stores) for x in iterations), strict=True)
+    )
     return replace(nest, loops=tuple(x for x in nest.loops if x is not loop), stores=stores, inner_stores=inner_stores)
 
 
 @dataclass(frozen=True)
 class LoopProgram:
-    """Nests in an order that is right if every variable keeps its old value until all have run."""
+    """The operands and nests of a program.
+
+    Until the pass `order` has run, a read of a variable means its old value, wherever the nest stands.
+    """
 
     arguments: tuple[Buffer, ...]
     variables: tuple[Buffer, ...]
@@ -300,13 +309,13 @@ def loads(expressions: Iterable[Expression]) -> Iterator[Access]:
 
 
 def open_loops(shape: Shape) -> tuple[tuple[Loop, ...], Shape]:
-    """Loops over a shape, and the index that they make. An axis of length 1 needs none."""
+    """New loops over a shape, and the index that they make. An axis of size 1 gets no loop."""
     loops = [None if extent == 1 else Loop(extent) for extent in shape]
     return tuple(filter(None, loops)), tuple(loop.index if loop else 0 for loop in loops)
 
 
 def axes_of(loops: Sequence[Loop]) -> tuple[Shape, Shape]:
-    """The shape and the index of a buffer that has an element for each turn."""
+    """The shape and the index of a buffer that has an element for each iteration of `loops`."""
     return tuple(loop.extent for loop in loops), tuple(loop.index for loop in loops)
 
 

@@ -45,19 +45,19 @@ def print_program(program: LoopProgram) -> str:
 
 
 class Printer:
-    """Buffers keep their names for the printer's life. Loops and values are numbered anew in each nest."""
+    """A buffer keeps its name for as long as the printer lives. Loops and values are numbered anew in each nest."""
 
     def __init__(self) -> None:
         self._buffers: dict[Buffer, str] = {}
-        self._namesakes: Counter[str] = Counter()
+        self._name_counts: Counter[str] = Counter()
         self._locals: dict[Hashable, str] = {}
         self._counts: Counter[str] = Counter()
 
     def buffer(self, buffer: Buffer) -> str:
         if buffer not in self._buffers:
             stem = re.sub(r"[^\w.]+", "_", buffer.name)
-            self._namesakes[stem] += 1
-            self._buffers[buffer] = stem if self._namesakes[stem] == 1 else f"{stem}'{self._namesakes[stem]}"
+            self._name_counts[stem] += 1
+            self._buffers[buffer] = stem if self._name_counts[stem] == 1 else f"{stem}'{self._name_counts[stem]}"
         return self._buffers[buffer]
 
     def declaration(self, buffer: Buffer) -> str:
@@ -130,7 +130,7 @@ class Printer:
             return f"({numerator} // {divisor})"
         if type(atom) is IndirectIndex:
             return self.access(atom.access)
-        if isinstance(atom, IndirectIndex):  # a back end's own, whose further operands follow the index in `parts`
+        if isinstance(atom, IndirectIndex):  # a back end's subclass; its other operands follow the index in `parts`
             operands = [self.access(atom.access), *map(self.size, atom.parts[len(atom.access.index) :])]
             return f"{type(atom).__name__}({', '.join(operands)})"
         return repr(atom)

@@ -1,4 +1,4 @@
-"""The graph as the compiler holds it: every shape known as a polynomial, and equal computations merged."""
+"""The graph IR. Its nodes are terms: every shape is a polynomial, and common subexpressions are merged."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from .index import Atom, Shape, Size, Symbol, leaves
 
 @dataclass(frozen=True)
 class Source:
-    """An argument, variable or constant array, by its place among its kind."""
+    """An argument, variable or constant array, numbered within its kind."""
 
     kind: str
     number: int
@@ -36,7 +36,7 @@ class InRange:
 
 
 class StepCounter(Symbol):
-    """The number of a loop's step. An inner loop's counter is younger than an outer one's."""
+    """The step number of a sequential loop. An inner loop's counter is created after an outer one's."""
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,10 @@ class CarriedState:
 
 @dataclass(frozen=True)
 class Iterate:
-    """A loop, whose one size is its number of steps. Only `Pick` reads it.
+    """A sequential loop. The term's one size is the number of steps, and only `Pick` reads the term.
 
-    It takes its states' first values, the states, their next values, the outputs numbered `stacks`, and perhaps a stop.
+    Its inputs are the states' initial values, the states, their next values, the outputs numbered in `stacks` and, if
+    it `stops`, the stop condition.
     """
 
     counter: StepCounter
@@ -90,7 +91,7 @@ class TermGraph:
 
     @cached_property
     def terms(self) -> list[Term]:
-        """All that results depend on, inputs first."""
+        """All the terms that the results depend on, in topological order."""
         return in_order(self.roots)
 
     @cached_property
@@ -115,9 +116,9 @@ class TermGraph:
         return [term for term in self.terms if isinstance(term.op, InRange)]
 
     def __str__(self) -> str:
-        """Everything that shapes the code, and no name or float."""
+        """Everything that the generated code depends on, without names or float constants. It keys the cache."""
         terms = dict.fromkeys([*self.arguments, *self.variables, *self.constants, *self.terms])
-        number = {term: place for place, term in enumerate(terms)}
+        number = {term: position for position, term in enumerate(terms)}
         lines = [
             f"{number[term]}: {term.dtype}{list(term.shape)} = {term.op}{[number[each] for each in term.inputs]}"
             f"{list(term.sizes) or ''}"

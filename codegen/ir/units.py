@@ -15,24 +15,24 @@ def _by_loop[Item](
     items: Iterable[Enclosed[Item]], depth: int
 ) -> Iterator[tuple[SequentialLoop | None, list[Enclosed[Item]]]]:
     """Neighbouring items that share their loop at `depth`, or that have none there."""
-    for deeper, run in groupby(items, lambda item: item[0][depth : depth + 1]):
-        yield (deeper[0] if deeper else None), list(run)
+    for deeper, neighbours in groupby(items, lambda item: item[0][depth : depth + 1]):
+        yield (deeper[0] if deeper else None), list(neighbours)
 
 
 def inside_loops[Item](
     items: Iterable[Enclosed[Item]], enter: Callable[[SequentialLoop], AbstractContextManager[None]], depth: int = 0
 ) -> Iterator[Item]:
     """Yield each item while `enter` holds its loops open. The outermost `depth` loops are open already."""
-    for loop, run in _by_loop(items, depth):
+    for loop, neighbours in _by_loop(items, depth):
         if loop is None:
-            yield from (item for _, item in run)
+            yield from (item for _, item in neighbours)
         else:
             with enter(loop):
-                yield from inside_loops(run, enter, depth + 1)
+                yield from inside_loops(neighbours, enter, depth + 1)
 
 
 class LoopBody:
-    """The nests of one sequential loop, which the nests around it see as one."""
+    """The nests of one sequential loop. Passes treat them as a single unit among the nests around them."""
 
     commits = False
 
@@ -50,41 +50,44 @@ Unit = Nest | LoopBody
 def units(nests: Iterable[Nest], depth: int = 0) -> list[Unit]:
     """Nests that lie within `depth` sequential loops, with those that lie deeper gathered into bodies."""
     found: list[Unit] = []
-    for loop, run in _by_loop(((nest.within, nest) for nest in nests), depth):
-        inside = [nest for _, nest in run]
+    for loop, neighbours in _by_loop(((nest.within, nest) for nest in nests), depth):
+        inside = [nest for _, nest in neighbours]
         found += [LoopBody(inside)] if loop else inside
     return found
 
 
-def flattened(parts: Iterable[Unit]) -> tuple[Nest, ...]:
-    return tuple(nest for unit in parts for nest in (unit.nests if isinstance(unit, LoopBody) else [unit]))
+def flattened(program_units: Iterable[Unit]) -> tuple[Nest, ...]:
+    return tuple(nest for unit in program_units for nest in (unit.nests if isinstance(unit, LoopBody) else [unit]))
 
 
-def prerequisites(parts: Sequence[Unit]) -> dict[Unit, list[Unit]]:
-    """For each unit, the earlier ones that last wrote what it touches. Reading a variable waits for nothing."""
+def prerequisites(program_units: Sequence[Unit]) -> dict[Unit, list[Unit]]:
+    """For each unit, the earlier units that last wrote the buffers it accesses.
+
+    Writes to variables do not count, because a read of a variable means its old value.
+    """
     writers: dict[Buffer, Unit] = {}
     needs = {}
-    for unit in parts:
+    for unit in program_units:
         needs[unit] = list(dict.fromkeys(writers[buffer] for buffer in unit.buffers if buffer in writers))
         writers |= {access.buffer: unit for access in unit.writes if access.buffer.kind != "variable"}
     return needs
 
 
 class Worklist:
-    """Hands out units as their prerequisites finish."""
+    """A topological traversal: a unit becomes ready when all its prerequisites have finished."""
 
-    def __init__(self, parts: Sequence[Unit]) -> None:
-        needs = prerequisites(parts)
-        self.position = {unit: position for position, unit in enumerate(parts)}
-        self.first = [unit for unit in parts if not needs[unit]]
-        self._waiting = {unit: len(needs[unit]) for unit in parts}
-        self._followers: dict[Unit, list[Unit]] = {unit: [] for unit in parts}
-        for unit in parts:
+    def __init__(self, program_units: Sequence[Unit]) -> None:
+        needs = prerequisites(program_units)
+        self.position = {unit: position for position, unit in enumerate(program_units)}
+        self.first = [unit for unit in program_units if not needs[unit]]
+        self._waiting = {unit: len(needs[unit]) for unit in program_units}
+        self._followers: dict[Unit, list[Unit]] = {unit: [] for unit in program_units}
+        for unit in program_units:
             for need in needs[unit]:
                 self._followers[need].append(unit)
 
     def finish(self, unit: Unit) -> list[Unit]:
-        """The units that were waiting for this one alone."""
+        """Mark `unit` as finished, and return the units that become ready."""
         for follower in self._followers[unit]:
             self._waiting[follower] -= 1
         return [follower for follower in self._followers[unit] if not self._waiting[follower]]

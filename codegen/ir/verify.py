@@ -104,7 +104,7 @@ def _result_dtype(name: str, given: list[str]) -> str | None:
 
 
 def loop_structure(program: LoopProgram) -> Violations:
-    """A nest opens each loop once, says things only of its own loops, and has one level of reductions."""
+    """A nest opens each loop once, marks only its own loops as ordered or split, and has one level of reductions."""
     for nest in program.nests:
         loops = (*nest.loops, *nest.inner_loops)
         if len(set(loops)) != len(loops):
@@ -149,7 +149,7 @@ def roles(program: LoopProgram) -> Violations:
 
 
 def sequential_loops(program: LoopProgram) -> Violations:
-    """The nests of a sequential loop stand together, inside the same outer loops."""
+    """The nests of a sequential loop are adjacent, and inside the same outer loops."""
     seen: set[SequentialLoop] = set()
     previous: tuple[SequentialLoop, ...] = ()
     for nest in program.nests:

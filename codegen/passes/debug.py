@@ -12,7 +12,7 @@ from ..ir.loops import LoopProgram
 
 
 def after_pass(name: str, program: LoopProgram, ordered: bool = False) -> LoopProgram:
-    """Hand on what the pass `name` has made. From the first `order` on, passes must keep a program `ordered`."""
+    """Check and return the result of the pass `name`. From the first `order` on, programs must stay `ordered`."""
     if mode := os.environ.get("FORNO_DEBUG_IR"):
         from ..ir.printer import print_program
         from ..ir.verify import verify

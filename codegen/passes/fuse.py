@@ -1,8 +1,8 @@
-"""Merges nests that run over the same elements, so that what one computes reaches the next in registers.
+"""Loop fusion: merges nests that run over the same elements, so that values pass between them in registers.
 
-Nests are taken as they become ready, the light ones first. By the time that a product is taken, all else that its
-readers need has therefore been computed, and they join it as its epilogue. A nest only ever joins the latest one, so
-merging makes no cycles.
+Nests are taken as they become ready, the cheapest kinds first. By the time that a matmul is taken, the other operands
+of its readers have therefore been computed, and the readers can join it as its epilogue. A nest only ever joins the
+latest one, so fusion creates no dependency cycles.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from ..ir.index import Loop, as_loop
 from ..ir.loops import Access, Buffer, Check, Expression, Load, LoopProgram, Nest, Store, loads, walk
 from ..ir.units import LoopBody, Unit, Worklist, flattened, units
 
-LARGEST_NEST = 200  # expressions; beyond this, Numba's time grows faster than the text
+LARGEST_NEST = 200  # expressions; beyond this, Numba's compile time grows faster than the source's length
 
 
 def fuse(loop_program: LoopProgram) -> LoopProgram:
@@ -24,20 +24,20 @@ def fuse(loop_program: LoopProgram) -> LoopProgram:
 
 
 def _fused(nests: Sequence[Nest], depth: int) -> tuple[Nest, ...]:
-    parts = [
+    program_units = [
         LoopBody(_fused(unit.nests, depth + 1)) if isinstance(unit, LoopBody) else unit for unit in units(nests, depth)
     ]
-    work = Worklist(parts)
+    work = Worklist(program_units)
     ready: list[tuple[int, int]] = []
     fused: list[Unit] = []
 
     def postpone(unit: Unit) -> None:
-        heapq.heappush(ready, (_weight(unit), work.position[unit]))
+        heapq.heappush(ready, (_rank(unit), work.position[unit]))
 
     for unit in work.first:
         postpone(unit)
     while ready:
-        candidates = [parts[heapq.heappop(ready)[1]]]
+        candidates = [program_units[heapq.heappop(ready)[1]]]
         for position, unit in enumerate(candidates):
             if fused and isinstance(last := fused[-1], Nest) and isinstance(unit, Nest) and (both := merge(last, unit)):
                 fused[-1] = both
@@ -50,14 +50,15 @@ def _fused(nests: Sequence[Nest], depth: int) -> tuple[Nest, ...]:
     return flattened(fused)
 
 
-def _weight(unit: Unit) -> int:
+def _rank(unit: Unit) -> int:
+    """The order in which ready units are taken: scalars, elementwise nests, reductions, matmuls, sequential loops."""
     if isinstance(unit, LoopBody):
         return 4
     return 0 if not unit.loops and not unit.inner_loops else 1 + bool(unit.inner_loops) + unit.is_matmul
 
 
 def merge(first: Nest, second: Nest) -> Nest | None:
-    """One nest that does both, if each element that `second` takes from `first` is made in the same turn."""
+    """The fused nest, or None. Each element that `second` reads from `first` must come from the same iteration."""
     if any(nest.ordered or nest.updates_in_place for nest in (first, second)):
         return None
     if len(first.expressions) + len(second.expressions) > LARGEST_NEST:
@@ -95,7 +96,7 @@ def merge(first: Nest, second: Nest) -> Nest | None:
 
 
 def _is_new(access: Access, written: set[Buffer]) -> bool:
-    """A read of a variable or a state sees its old value, whatever is stored to it."""
+    """Whether a load sees the value just stored. A variable or a loop's state is always read at its old value."""
     return access.buffer in written and access.buffer.kind not in ("variable", "state")
 
 
@@ -115,7 +116,7 @@ def _matching_loops(first: Nest, second: Nest) -> dict[Loop, Loop] | None:
 
 
 def without_unread_stores(nests: Sequence[Nest]) -> dict[Nest, Nest]:
-    """What is left of each nest that still stores anything."""
+    """Dead store elimination. Maps each nest that still stores anything to what is left of it."""
     readers = Counter(access.buffer for nest in nests for access in nest.reads)
 
     def is_read(store: Store) -> bool:

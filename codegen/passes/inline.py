@@ -1,4 +1,4 @@
-"""Which terms are stored, and which are computed wherever they are read."""
+"""Decides which terms are stored in buffers, and which are inlined wherever they are read."""
 
 from __future__ import annotations
 
@@ -14,41 +14,41 @@ VIEWS = ops.Shuffle | ops.Reshape | ops.Broadcast | ops.Slice
 POINTWISE = ops.Elementwise | ops.Cast | ops.Gather | ops.Iota | Known
 ONE_INSTRUCTION = frozenset({"add", "sub", "mul", "neg", "eq", "neq", "lt", "le", "where", "relu"})
 LARGEST_INLINED = 64  # ops in one expression tree; it also bounds the recursion of lowering
-LARGEST_RECOMPUTED = 8
+LARGEST_RECOMPUTED = 8  # ops; up to here, recomputing a term is taken to be cheaper than loading it (not tuned)
 
 
 def stored_terms(graph: TermGraph) -> set[Term]:
     """The terms that get a buffer and nests of their own."""
     readers, trivial = graph.readers, _trivial_terms(graph)
-    # A site is one way of reaching a term from a stored one. A term with a single site is computed once an element.
+    # A site is one path from a stored term to a term. Inlining a term with one site computes each element once.
     sites: defaultdict[Term, set[Hashable]] = defaultdict(set)
     for number, root in enumerate(graph.roots):
         sites[root].add(number)
-    repeated, addressed, stored = set(), set(), set()
+    repeated, matmul_operands, stored = set(), set(), set()
     for term in reversed(graph.terms):
         if isinstance(term.op, Source | CarriedState):
             continue
         if isinstance(term.op, VIEWS | ops.Pick):
             inlined = True
-        elif term in addressed or not isinstance(term.op, POINTWISE):
+        elif term in matmul_operands or not isinstance(term.op, POINTWISE):
             inlined = False
         else:
             once = len(sites[term]) == 1 or _rereads_stored(term, readers)
             inlined = term in trivial or (once and term not in repeated)
         if not inlined:
             stored.add(term)
-        for place, each in enumerate(term.inputs):
-            in_step = isinstance(term.op, ops.Elementwise | ops.Cast) and each.shape == term.shape
-            ways = islice(sites[term], 2) if inlined else [term]
-            sites[each].update(way if in_step else (term, place, way) for way in ways)
-            if _repeats(term, each, graph) or (inlined and term in repeated):
+        for position, each in enumerate(term.inputs):
+            same_index = isinstance(term.op, ops.Elementwise | ops.Cast) and each.shape == term.shape
+            paths = islice(sites[term], 2) if inlined else [term]
+            sites[each].update(path if same_index else (term, position, path) for path in paths)
+            if _rereads_elements(term, each, graph) or (inlined and term in repeated):
                 repeated.add(each)
-            if isinstance(term.op, ops.Contract) or (isinstance(term.op, VIEWS) and term in addressed):
-                addressed.add(each)
-    weights: dict[Term, int] = {}
+            if isinstance(term.op, ops.Contract) or (isinstance(term.op, VIEWS) and term in matmul_operands):
+                matmul_operands.add(each)
+    tree_sizes: dict[Term, int] = {}
     for term in graph.terms:
-        weights[term] = 1 + sum(weights[each] for each in set(term.inputs) if each not in stored)
-        if weights[term] > LARGEST_INLINED:
+        tree_sizes[term] = 1 + sum(tree_sizes[each] for each in set(term.inputs) if each not in stored)
+        if tree_sizes[term] > LARGEST_INLINED:
             stored.add(term)
     return stored
 
@@ -80,7 +80,7 @@ def _rereads_stored(term: Term, readers: Counter[Term]) -> bool:
     return len(large) <= 1 and all(readers[each] > 1 and not isinstance(each.op, Source) for each in large)
 
 
-def _repeats(term: Term, operand: Term, graph: TermGraph) -> bool:
+def _rereads_elements(term: Term, operand: Term, graph: TermGraph) -> bool:
     """Whether `term` reads elements of `operand` more than once."""
     if graph.counters[term] - graph.counters[operand] and not isinstance(term.op, ops.Slice | ops.Gather):
         return True

@@ -1,4 +1,8 @@
-"""From terms to loop nests. A term is a function from index to value, so views vanish and inlining is composing."""
+"""Lowers terms to loop nests.
+
+A term is treated as a function from an index to a value, so views become index arithmetic, and inlining is function
+composition.
+"""
 
 from __future__ import annotations
 
@@ -32,24 +36,26 @@ from ..ir.loops import (
 from ..ir.terms import CarriedState, InRange, Iterate, Known, Source, Term, TermGraph
 from ..kernels.names import COMBINERS
 from .inline import stored_terms
-from .padding import placements, placing, zeroing
+from .padding import padding_chain, storing_nest, zeroing
 from .views import broadcast_index, reshaped_index, shuffled_index, strided_index
 
 PIECEWISE = ops.Concatenate | ops.Unslice | ops.Scatter
-MOST_LOOPS = 16  # Python nests 20 loops at most, and a schedule adds a few
-LARGEST_UNROLLED_WINDOW = 9
+MOST_LOOPS = 16  # Python allows 20 nested blocks, and a schedule adds a few loops
+LARGEST_UNROLLED_WINDOW = 9  # elements; it covers 2 x 2 and 3 x 3 pooling windows
 
 
 def lower(graph: TermGraph) -> LoopProgram:
     lowering = _Lowering(graph)
     updates_in_place = {
-        number: term for number, term in graph.updates.items() if _is_patch(term, graph.variables[number], graph)
+        number: term
+        for number, term in graph.updates.items()
+        if _is_in_place_scatter(term, graph.variables[number], graph)
     }
     variables = tuple(lowering.buffers[term] for term in graph.variables)
     replaced = tuple(number for number, term in graph.updates.items() if term.shape != variables[number].shape)
     returned = [*graph.outputs, *(graph.updates[number] for number in replaced)]
     results = tuple(Buffer(term.name or "result", term.dtype, term.shape, "result") for term in returned)
-    # What takes several nests to make would not fuse with a copy into the result.
+    # A term that takes several nests cannot fuse with a copy into the result, so it is built there directly.
     direct = {
         x: buffer
         for x, buffer in zip(returned, results, strict=True)
@@ -63,7 +69,7 @@ def lower(graph: TermGraph) -> LoopProgram:
             lowering.write(buffer, term)
     for number, term in graph.updates.items():
         if number in updates_in_place:
-            lowering.patch(variables[number], term)
+            lowering.scatter_in_place(variables[number], term)
         elif number not in replaced:
             lowering.write(variables[number], term)
     arguments = tuple(lowering.buffers[term] for term in graph.arguments)
@@ -72,7 +78,7 @@ def lower(graph: TermGraph) -> LoopProgram:
     return LoopProgram(arguments, variables, constants, results, replaced, nests)
 
 
-def _is_patch(term: Term, variable: Term, graph: TermGraph) -> bool:
+def _is_in_place_scatter(term: Term, variable: Term, graph: TermGraph) -> bool:
     """Whether an update changes some rows of its variable, and can leave the others untouched."""
     return isinstance(term.op, ops.Scatter) and term.inputs[0] is variable and graph.readers[term] == 1
 
@@ -86,7 +92,7 @@ def _buffer_name(term: Term) -> str:
 class _Lowering:
     def __init__(self, graph: TermGraph) -> None:
         stored = stored_terms(graph)
-        self._chains = {term: placements(term, graph) for term in stored if isinstance(term.op, ops.Unslice)}
+        self._chains = {term: padding_chain(term, graph) for term in stored if isinstance(term.op, ops.Unslice)}
         absorbed = {term for chain in self._chains.values() for term in chain[1:]}
         self.stored: defaultdict[Atom | None, list[Term]] = defaultdict(list)  # by their innermost loop's counter
         for term in graph.terms:
@@ -101,7 +107,8 @@ class _Lowering:
         self._check_numbers = {term: number for number, term in enumerate(graph.checks, 1)}
         self._values: dict[tuple[Term, Shape], Expression] = {}
         self._within: tuple[SequentialLoop, ...] = ()
-        self._places: dict[object, Access] = {}  # where a loop's states and results lie, but for their own index
+        # Where a sequential loop's states and results are stored. An element's own index is appended to the access.
+        self._loop_storage: dict[object, Access] = {}
 
     def write(self, buffer: Buffer, term: Term, *before: Size) -> None:
         loops, index = open_loops(term.shape)
@@ -113,7 +120,7 @@ class _Lowering:
             case Iterate():
                 return self._iterate(term, term.op)
             case ops.Reduce() | ops.Contract():
-                self._total(buffer, term)
+                self._reduce(buffer, term)
             case ops.Concatenate(axis=axis):
                 start: Size = 0
                 for part in term.inputs:
@@ -130,18 +137,18 @@ class _Lowering:
                 self.write(buffer, term)
         self.buffers[term] = buffer
 
-    def patch(self, variable: Buffer, term: Term) -> None:
+    def scatter_in_place(self, variable: Buffer, term: Term) -> None:
         values = term.inputs[1]
-        held = Buffer("patch", values.dtype, values.shape)
-        self.write(held, values)
-        self._add(term, replace(self._scatter(variable, term, held), updates_in_place=True))
+        staged = Buffer("increment", values.dtype, values.shape)
+        self.write(staged, values)
+        self._add(term, replace(self._scatter(variable, term, staged), updates_in_place=True))
 
     def value(self, term: Term, index: Shape) -> Expression:
         if term in self.buffers:
             return load(Access(self.buffers[term], index))
         if isinstance(term.op, CarriedState | ops.Pick):
-            place = self._places[term.op if isinstance(term.op, CarriedState) else (term.inputs[0], term.op)]
-            return load(Access(place.buffer, (*place.index, *index)))
+            storage = self._loop_storage[term.op if isinstance(term.op, CarriedState) else (term.inputs[0], term.op)]
+            return load(Access(storage.buffer, (*storage.index, *index)))
         if (term, index) not in self._values:
             self._values[term, index] = self._compute(term, index)
         return self._values[term, index]
@@ -172,22 +179,22 @@ class _Lowering:
             case ops.Slice(axis=axis, pattern=pattern):
                 return strided_index(index, axis, len(pattern), term.sizes)
             case ops.Gather():
-                return self._looked_up(source.shape, term.inputs[1:], index)
+                return self._indirect_index(source.shape, term.inputs[1:], index)
         raise NotImplementedError(f"{term.origin}: the compiler has no rule for {term.op}")
 
-    def _looked_up(self, shape: Shape, indices: Sequence[Term], index: Shape) -> Shape:
+    def _indirect_index(self, shape: Shape, indices: Sequence[Term], index: Shape) -> Shape:
         rank = len(indices[0].shape)
-        places: list[Size] = []
+        positions: list[Size] = []
         for term, extent in zip(indices, shape, strict=False):
             position = self.value(term, broadcast_index(term, index[:rank]))
             if isinstance(position, Load):
-                places.append(interned(IndirectIndex, position.access, extent))
+                positions.append(interned(IndirectIndex, position.access, extent))
             else:
-                assert isinstance(position, Number), "an index is checked and stored, or counts"
-                places.append(position.value)
-        return (*places, *index[rank:])
+                assert isinstance(position, Number), "an index is either checked and stored, or an arange"
+                positions.append(position.value)
+        return (*positions, *index[rank:])
 
-    def _total(self, buffer: Buffer, term: Term) -> None:
+    def _reduce(self, buffer: Buffer, term: Term) -> None:
         loops, index = open_loops(term.shape)
         labels: tuple[tuple[int, ...], ...]
         if isinstance(term.op, ops.Contract):
@@ -199,29 +206,31 @@ class _Lowering:
         summed = {label: size for label, size in zip(labels[0], term.inputs[0].shape, strict=True) if label not in kept}
 
         def operands(inner_index: Sequence[Size]) -> tuple[Expression, ...]:
-            places = dict(zip([*kept, *summed], [*index, *inner_index], strict=True))
+            positions = dict(zip([*kept, *summed], [*index, *inner_index], strict=True))
             return tuple(
-                self.value(each, broadcast_index(each, [places[label] for label in own]))
+                self.value(each, broadcast_index(each, [positions[label] for label in own]))
                 for each, own in zip(term.inputs, labels, strict=True)
             )
 
-        turns = product(summed.values())
-        if kind != "dot" and len(loops) > 2 and turns in range(1, LARGEST_UNROLLED_WINDOW + 1):
+        trip_count = product(summed.values())
+        if kind != "dot" and len(loops) > 2 and trip_count in range(1, LARGEST_UNROLLED_WINDOW + 1):
             # Without a loop of its own, a small window fuses with all that reads it.
-            taps = (operands(tap)[0] for tap in combinations(*(range(bounds(n)[1]) for n in summed.values())))
-            value = reduce(lambda *pair: Apply(term.dtype, pair, COMBINERS[kind]), taps)
+            elements = (
+                operands(position)[0] for position in combinations(*(range(bounds(n)[1]) for n in summed.values()))
+            )
+            value = reduce(lambda *pair: Apply(term.dtype, pair, COMBINERS[kind]), elements)
             self._add(term, Nest(loops, (Store(Access(buffer, index), value),)))
             return
         inner_loops, inner_index = open_loops(tuple(summed.values()))
-        total = Reduction(term.dtype, operands(inner_index), kind)
-        match total.operands:
-            # A contraction would store what it gathers, so a product over gathered windows is written as a sum.
-            case [Apply(name="mul", operands=(Load(), Load()) as pair)] if kind == "sum" and _looks_up(pair):
-                total = Reduction(term.dtype, pair, "dot")
-        self._add(term, Nest(loops, (Store(Access(buffer, index), total),), inner_loops))
+        reduction = Reduction(term.dtype, operands(inner_index), kind)
+        match reduction.operands:
+            # A Contract would store its gathered operand, so a matmul over gathered windows arrives as a sum.
+            case [Apply(name="mul", operands=(Load(), Load()) as pair)] if kind == "sum" and _has_indirect_index(pair):
+                reduction = Reduction(term.dtype, pair, "dot")
+        self._add(term, Nest(loops, (Store(Access(buffer, index), reduction),), inner_loops))
 
     def _unslice(self, buffer: Buffer, term: Term) -> Buffer:
-        """Zeros, and then a strided region of them, added up where windows may overlap."""
+        """Zero the buffer, and write the values to a strided region of it, adding where windows may overlap."""
         chain = list(self._chains[term])
         is_spread = isinstance(chain[-1].op, ops.Scatter) and chain[-1].op.is_spread
         if isinstance(chain[-1].op, ops.Scatter):
@@ -238,37 +247,44 @@ class _Lowering:
             assert isinstance(each.op, ops.Unslice)
             axis, count = each.op.axis, each.op.count
             if count > 1 or (count == 1 and not (isinstance(each.sizes[1], int) and each.sizes[1])):
-                ordered |= {loop for loop in loops for place in target[axis : axis + count] if loop in leaves(place)}
+                ordered |= {
+                    loop for loop in loops for position in target[axis : axis + count] if loop in leaves(position)
+                }
                 overlaps = True
             target = strided_index(target, axis, count, each.sizes)
-        ranges = (bounds(place) if leaves(place) <= set(loops) else (0, 2**63) for place in target)
+        ranges = (bounds(position) if leaves(position) <= set(loops) else (0, 2**63) for position in target)
         if buffer.is_scratch:
             buffer = replace(buffer, support=tuple((low, high + 1) for low, high in ranges))
         for nest in zeroing(buffer, () if overlaps else target):
             self._add(term, nest)
         value = value or self.value(chain[-1].inputs[0], index)
-        self._add(term, replace(placing(loops, Access(buffer, target), value, ordered, overlaps), is_spread=is_spread))
+        self._add(
+            term, replace(storing_nest(loops, Access(buffer, target), value, ordered, overlaps), is_spread=is_spread)
+        )
         return buffer
 
     def _fill(self, buffer: Buffer, term: Term, value: Size = 0) -> None:
         loops, index = open_loops(buffer.shape)
         self._add(term, Nest(loops, (Store(Access(buffer, index), Number(buffer.dtype, (), value)),)))
 
-    def _scatter(self, buffer: Buffer, term: Term, held: Buffer | None = None) -> Nest:
-        loops, target, value, ordered = self._scattered(term, held)
-        return placing(loops, Access(buffer, target), value, ordered, term.op == ops.Scatter("add"))
+    def _scatter(self, buffer: Buffer, term: Term, staged: Buffer | None = None) -> Nest:
+        loops, target, value, ordered = self._scattered(term, staged)
+        return storing_nest(loops, Access(buffer, target), value, ordered, term.op == ops.Scatter("add"))
 
     def _scattered(
-        self, term: Term, held: Buffer | None = None
+        self, term: Term, staged: Buffer | None = None
     ) -> tuple[tuple[Loop, ...], Shape, Expression, set[Loop]]:
-        """A scatter's loops, its target, its value, which may be `held` in a buffer, and the loops that may collide."""
+        """A scatter's loops, its target index, its value, and the loops whose iterations may hit one element.
+
+        With `staged`, the value is loaded from that buffer.
+        """
         _, values, *indices = term.inputs
-        places = joint_shape(indices)
-        loops, index = open_loops((*places, *term.shape[len(indices) :]))
+        entries = joint_shape(indices)
+        loops, index = open_loops((*entries, *term.shape[len(indices) :]))
         source = broadcast_index(values, index)
-        value = load(Access(held, source)) if held else self.value(values, source)
-        ordered = {loop for loop in loops if loop.index in index[: len(places)]}
-        return loops, self._looked_up(term.shape, indices, index), value, ordered
+        value = load(Access(staged, source)) if staged else self.value(values, source)
+        ordered = {loop for loop in loops if loop.index in index[: len(entries)]}
+        return loops, self._indirect_index(term.shape, indices, index), value, ordered
 
     def _iterate(self, term: Term, op: Iterate) -> None:
         [steps], step = term.sizes, op.counter.index
@@ -279,14 +295,14 @@ class _Lowering:
         count, stop = Buffer("count", "int64", ()), Buffer("stop", "bool", (), "stop") if op.stops else None
         taken = interned(IndirectIndex, Access(count, ()), steps + 1) if stop else steps
         self._fill(count, term, 0 if stop else steps)
-        self._places[term, ops.Pick("count")] = Access(count, ())
+        self._loop_storage[term, ops.Pick("count")] = Access(count, ())
         for state, pair, value in zip(states, pairs, first, strict=True):
             assert isinstance(state.op, CarriedState)
             self.write(pair, value, 0)
-            self._places[state.op] = Access(pair, (step % 2,))
-            self._places[term, ops.Pick("final", state.op.number)] = Access(pair, (taken % 2,))
+            self._loop_storage[state.op] = Access(pair, (step % 2,))
+            self._loop_storage[term, ops.Pick("final", state.op.number)] = Access(pair, (taken % 2,))
         for number, stack in zip(op.stacks, stacks, strict=True):
-            self._places[term, ops.Pick("stack", number)] = Access(stack, ())
+            self._loop_storage[term, ops.Pick("stack", number)] = Access(stack, ())
             if stop:
                 self._fill(stack, term)
 
@@ -309,5 +325,5 @@ class _Lowering:
         self._values.clear()
 
 
-def _looks_up(expressions: Sequence[Expression]) -> bool:
+def _has_indirect_index(expressions: Sequence[Expression]) -> bool:
     return any(isinstance(atom, IndirectIndex) for access in loads(expressions) for atom in access.leaves)

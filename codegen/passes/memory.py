@@ -1,4 +1,4 @@
-"""Gives temporaries places in an arena. Those that are never alive together share a place."""
+"""Memory planning: gives each temporary a slot in an arena. Those whose lifetimes do not overlap may share one."""
 
 from __future__ import annotations
 
@@ -20,16 +20,19 @@ class Arena:
 
 
 def lifetimes(uses: Iterable[tuple[tuple[SequentialLoop, ...], list[Buffer]]]) -> list[list[Buffer]]:
-    """The steps for `plan_arena`, from each use and the repeats round it. What a repeat touches lives for all of it."""
+    """The `steps` for `plan_arena`, given each use of buffers with the sequential loops around it.
+
+    A whole sequential loop is one step, so a buffer that it accesses is live throughout the loop.
+    """
     steps = []
-    for repeat, run in groupby(uses, lambda use: use[0][:1]):
-        touched = [buffers for _, buffers in run]
-        steps += [[buffer for buffers in touched for buffer in buffers]] if repeat else touched
+    for outer_loop, neighbours in groupby(uses, lambda use: use[0][:1]):
+        touched = [buffers for _, buffers in neighbours]
+        steps += [[buffer for buffers in touched for buffer in buffers]] if outer_loop else touched
     return steps
 
 
 def plan_arena(steps: Sequence[Iterable[Buffer]], sizes: Mapping[Buffer, Size]) -> Arena:
-    """Places for the buffers in `sizes`. Each is alive from the first to the last of the steps that touch it."""
+    """Slots for the buffers in `sizes`. Each is live from the first to the last step that accesses it."""
     touched = [[buffer for buffer in dict.fromkeys(step) if buffer in sizes] for step in steps]
     last = {buffer: number for number, step in enumerate(touched) for buffer in step}
     free: defaultdict[Size, list[int]] = defaultdict(list)

@@ -1,4 +1,4 @@
-"""Orders nests so that a step computes and then commits, and variables are updated in place wherever that is safe."""
+"""Orders nests so that a call first computes and then updates its variables, in place wherever that is safe."""
 
 from __future__ import annotations
 
@@ -13,18 +13,19 @@ from ..ir.index import AxisRole, Loop, bounds, product, varies
 from ..ir.loops import Access, Buffer, LoopProgram, Nest, copy_nest, loads
 from ..ir.units import LoopBody, Unit, Worklist, flattened, units
 
-LONG_MATMUL = 1 << 32  # multiplications, which take a core some tenth of a second
+# Multiplications; they take a core about a tenth of a second, so Ctrl-C should be able to stop it.
+LONG_MATMUL = 1 << 32
 
 
 def order(loop_program: LoopProgram) -> LoopProgram:
-    """The routine with its nests in an order that is right as it stands.
+    """The program with its nests in an order in which they can run.
 
     A nest writes a variable only after every other reader of the old value, and after every point at which the call
     may end early. Where no order allows that, it writes a temporary, which is copied at the end.
     """
-    parts = units(loop_program.nests)
-    work = Worklist(parts)
-    commits = _Commits(parts)
+    program_units = units(loop_program.nests)
+    work = Worklist(program_units)
+    commits = _Commits(program_units)
     computing: list[tuple[int, int]] = []
     ordered: list[Unit] = []
     copies: list[Nest] = []
@@ -36,7 +37,7 @@ def order(loop_program: LoopProgram) -> LoopProgram:
             else:
                 heapq.heappush(computing, (_phase(unit), work.position[unit]))
         if computing:
-            unit = parts[heapq.heappop(computing)[1]]
+            unit = program_units[heapq.heappop(computing)[1]]
             ordered.append(unit)
         else:
             unit = commits.take()
@@ -50,37 +51,39 @@ def order(loop_program: LoopProgram) -> LoopProgram:
 
 
 class _Commits:
-    """The nests that are ready to write variables. One that must wait is looked at again only when that may change."""
+    """The nests that are ready to write variables. A blocked one is retested only when its blockers have run."""
 
-    def __init__(self, parts: Sequence[Unit]) -> None:
+    def __init__(self, program_units: Sequence[Unit]) -> None:
         self.waiting: OrderedDict[Nest, int] = OrderedDict()  # with their numbers in order of arrival
-        self._readers = Counter(buffer for unit in parts for buffer in _variables_read(unit))
-        self._exits = sum(map(_may_end_the_call, parts))
+        self._readers = Counter(buffer for unit in program_units for buffer in _variables_read(unit))
+        self._exits = sum(map(_may_end_the_call, program_units))
         self._arrived: list[Nest] = []
-        self._hopeful: list[int] = []
+        self._candidates: list[int] = []
         self._writers: defaultdict[Buffer, list[int]] = defaultdict(list)
 
     def add(self, nest: Nest) -> None:
         self.waiting[nest] = number = len(self._arrived)
         self._arrived.append(nest)
-        heapq.heappush(self._hopeful, number)
+        heapq.heappush(self._candidates, number)
         for access in nest.writes:
             self._writers[access.buffer].append(number)
 
     def unsafe(self, nest: Nest) -> list[Buffer]:
-        """The variables that it may not write now."""
+        """The variables that `nest` must not write yet."""
         targets, own = (target for target in nest.writes if target.buffer.kind == "variable"), _variables_read(nest)
         return [
-            x.buffer for x in targets if self._exits or self._readers[x.buffer] > (x.buffer in own) or _strays(nest, x)
+            x.buffer
+            for x in targets
+            if self._exits or self._readers[x.buffer] > (x.buffer in own) or _reads_other_elements(nest, x)
         ]
 
     def take(self) -> Nest:
-        """The first that is safe, or else the first that can write a copy."""
-        while self._hopeful:
-            if (nest := self._arrived[heapq.heappop(self._hopeful)]) in self.waiting and not self.unsafe(nest):
+        """The first nest that is safe, or else the first that can write to a temporary instead."""
+        while self._candidates:
+            if (nest := self._arrived[heapq.heappop(self._candidates)]) in self.waiting and not self.unsafe(nest):
                 break
         else:
-            # A patch reads no other variable and nothing waits for it, so it is safe once all else has run.
+            # An in-place scatter reads no other variable and has no dependants, so it is safe once all else has run.
             nest = next(each for each in self.waiting if not each.updates_in_place)
         del self.waiting[nest]
         return nest
@@ -91,13 +94,13 @@ class _Commits:
         self._exits -= (is_exit := _may_end_the_call(unit))
         freed = (number for buffer in read if self._readers[buffer] <= 1 for number in self._writers[buffer])
         for number in self.waiting.values() if is_exit and not self._exits else freed:
-            heapq.heappush(self._hopeful, number)
+            heapq.heappush(self._candidates, number)
 
 
 def delayed(nests: Sequence[Nest], movable: Collection[Nest]) -> Iterator[Nest]:
-    """Each movable nest goes just before the next other user of what it writes, which then finds that in the cache.
+    """Sink each movable nest to just before the next other user of its result, which then finds it in the cache.
 
-    It must write one buffer. It passes no write to what it reads, and enters no repeat.
+    A movable nest must write one buffer. It moves past no write to what it reads, and into no sequential loop.
     """
     held: defaultdict[Buffer, list[Nest]] = defaultdict(list)  # by what they write
     readers: defaultdict[Buffer, list[Buffer]] = defaultdict(list)
@@ -115,7 +118,7 @@ def delayed(nests: Sequence[Nest], movable: Collection[Nest]) -> Iterator[Nest]:
 
 
 def _fills(nests: Sequence[Nest]) -> set[Nest]:
-    """The nests that make zeros for each sample, and those that make a table of zeros and scatter into it."""
+    """The nests that zero a buffer with a batch axis, and those that zero a table and then scatter into it."""
     writers = defaultdict(list)
     for nest in nests:
         for buffer in dict.fromkeys(access.buffer for access in nest.writes if access.buffer.is_scratch):
@@ -131,7 +134,7 @@ def _fills(nests: Sequence[Nest]) -> set[Nest]:
 
 def samples_first(loop_program: LoopProgram) -> LoopProgram:
     """Where a nest runs over both a sequence and a batch, the batch comes first, and so is its `batch_loop`."""
-    steps = {repeat.steps for nest in loop_program.nests for repeat in nest.within}
+    steps = {sequential.steps for nest in loop_program.nests for sequential in nest.within}
 
     def arranged(loops: tuple[Loop, ...]) -> tuple[Loop, ...]:
         movable = batch_loops(loops)
@@ -147,15 +150,17 @@ def samples_first(loop_program: LoopProgram) -> LoopProgram:
 
 
 def _phase(unit: Unit) -> int:
-    """Work that needs no sample, then work within samples, then sums across them: the middle can run in row blocks.
+    """The priority of a ready unit; lower runs first.
 
-    Sums that run in those blocks too come as soon as they can, which ends their operands' lives.
+    Work that is independent of the batch (0) precedes work within samples (2), and reductions across samples (3) come
+    last. That keeps the work within samples together, so that it can run in blocks of rows. Split reductions (1) run in
+    those blocks too, as early as they can, which shortens their operands' lifetimes.
     """
     if isinstance(unit, LoopBody):
         return 2
     if unit.split or batch_loop(unit):
         return 1 if unit.split else 2
-    # A loop whose length is read from data, as along a scatter's sorted entries, crosses samples too.
+    # A loop whose trip count is read from data, as over a scatter's sorted entries, also reduces across samples.
     return 3 * any(varies(loop.extent) for loop in (*unit.loops, *unit.inner_loops))
 
 
@@ -171,8 +176,8 @@ def _variables_read(unit: Unit) -> list[Buffer]:
     return list(dict.fromkeys(access.buffer for access in unit.reads if access.buffer.kind == "variable"))
 
 
-def _strays(nest: Nest, target: Access) -> bool:
-    """Whether the nest reads its target elsewhere than where, and when, it writes it."""
+def _reads_other_elements(nest: Nest, target: Access) -> bool:
+    """Whether the nest reads its target buffer at another index, or inside its inner loops."""
     elsewhere = any(access.buffer is target.buffer and access != target for access in nest.reads)
     return elsewhere or any(access.buffer is target.buffer for access in loads(nest.body))
 

@@ -1,4 +1,4 @@
-"""Copies an operand into the order in which a nest reads it. Whether that pays is each back end's choice."""
+"""Operand packing: copies an operand into the order in which a nest reads it. Each back end decides when."""
 
 from __future__ import annotations
 

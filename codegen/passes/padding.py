@@ -1,4 +1,4 @@
-"""Nests that put values among zeros, or among other values."""
+"""Nests that zero a buffer and store values into a part of it, for padding, `Unslice` and scatters."""
 
 from __future__ import annotations
 
@@ -11,11 +11,13 @@ from ..ir.index import Loop, Shape, Size, as_loop, leaves, size_hint, substitute
 from ..ir.loops import Access, Apply, Buffer, Expression, Nest, Number, Store, load, open_loops
 from ..ir.terms import Term, TermGraph
 
-THIN_BORDERS = 0.15  # of the axes' lengths in all; thicker ones are not worth nests of their own
+# Borders are zeroed apart only if their shares of the axes add up to no more than this; beyond it, the extra nests cost
+# more than zeroing the whole buffer.
+THIN_BORDERS = 0.15
 
 
-def placements(term: Term, graph: TermGraph) -> list[Term]:
-    """An Unslice, and the terms below it that also only put values among zeros. Together they take one buffer."""
+def padding_chain(term: Term, graph: TermGraph) -> list[Term]:
+    """An Unslice, and the terms below it that also only put values among zeros. They share one buffer."""
     chain, shuffles = [term], []
     while graph.readers[term := term.inputs[0]] == 1 and graph.counters[term] == graph.counters[chain[0]]:
         if isinstance(term.op, ops.Shuffle):
@@ -28,7 +30,8 @@ def placements(term: Term, graph: TermGraph) -> list[Term]:
     return chain
 
 
-def placing(loops: tuple[Loop, ...], target: Access, value: Expression, ordered: set[Loop], adds: bool) -> Nest:
+def storing_nest(loops: tuple[Loop, ...], target: Access, value: Expression, ordered: set[Loop], adds: bool) -> Nest:
+    """A nest that stores `value` at `target`, or with `adds` accumulates it there."""
     if adds:
         value = Apply(value.dtype, (load(target), value), "or" if value.dtype == "bool" else "add")
     return Nest(loops, (Store(target, value),), ordered=frozenset(ordered - set(map(as_loop, target.index))))
@@ -37,7 +40,7 @@ def placing(loops: tuple[Loop, ...], target: Access, value: Expression, ordered:
 def zeroing(buffer: Buffer, covered: Shape) -> Iterator[Nest]:
     """Nests that zero a buffer, or only its borders if a large box, at the index `covered`, is written afterwards."""
     zero = Number(buffer.dtype, (), 0)
-    widths = [_border(place, extent) for place, extent in zip(covered, buffer.shape, strict=False)]
+    widths = [_border(position, extent) for position, extent in zip(covered, buffer.shape, strict=False)]
     if (
         not widths
         or sum(width / max(size_hint(n), 1) for width, n in zip(widths, buffer.shape, strict=True)) > THIN_BORDERS
@@ -51,10 +54,10 @@ def zeroing(buffer: Buffer, covered: Shape) -> Iterator[Nest]:
         yield Nest(loops, tuple(Store(Access(buffer, (*index[:axis], end, *index[axis + 1 :])), zero) for end in ends))
 
 
-def _border(place: Size, extent: Size) -> float:
-    """How many elements at either end of an axis `place` may miss, or infinity if that is not plain."""
-    start = substitute(place, dict.fromkeys((atom for atom in leaves(place) if isinstance(atom, Loop)), 0))
-    loop = as_loop(place - start)
-    length = loop.extent if loop else 1 if place == start else 0
+def _border(position: Size, extent: Size) -> float:
+    """How many elements at either end of an axis `position` may miss, or infinity if that is unknown."""
+    start = substitute(position, dict.fromkeys((atom for atom in leaves(position) if isinstance(atom, Loop)), 0))
+    loop = as_loop(position - start)
+    length = loop.extent if loop else 1 if position == start else 0
     after = extent - start - length
     return max(start, after) if length != 0 and isinstance(start, int) and isinstance(after, int) else math.inf

@@ -1,4 +1,4 @@
-"""Splits a nest's reductions into parts that run independently, and a nest that combines their results.
+"""Split-K: divides a nest's reductions into independent parts, and adds a nest that combines the partial results.
 
 Whether to split, into how many parts, and which iterations each part runs, is each back end's choice.
 """
@@ -29,7 +29,7 @@ def split_reductions(
     combined: dict[Expression, Expression] = {}
     for reduction in nest.reductions:
         kind, dtype = reduction.combining_kind, stored_dtype(reduction)
-        buffer = Buffer(f"part of a {kind}", dtype, (count, *shape))
+        buffer = Buffer(f"partial {kind}", dtype, (count, *shape))
         stores.append(Store(Access(buffer, (part, *index)), cast(reduction, dtype)))
         partial = load(Access(buffer, (over_parts.index, *index)))
         combined[reduction] = cast(Reduction(dtype, (partial,), kind), reduction.dtype)

@@ -1,4 +1,4 @@
-"""Where an element of a view lies in what it views."""
+"""Index maps of views: from an index into a view to the index into its source."""
 
 from __future__ import annotations
 
@@ -28,17 +28,17 @@ def reshaped_index(index: Shape, shape: Shape, source: Shape) -> Shape:
         flat = flat * shape[axis] + index[axis]
     middle = source[head : len(source) - tail]
     starts = [floor_divide(flat, product(middle[axis + 1 :])) for axis in range(len(middle))]
-    places = [start - before * extent for before, start, extent in zip([0, *starts], starts, middle, strict=False)]
-    return _without_units((*index[:head], *places, *index[len(index) - tail :]), source)
+    positions = [start - before * extent for before, start, extent in zip([0, *starts], starts, middle, strict=False)]
+    return _zero_on_unit_axes((*index[:head], *positions, *index[len(index) - tail :]), source)
 
 
-def _without_units(index: Shape, shape: Shape) -> Shape:
+def _zero_on_unit_axes(index: Shape, shape: Shape) -> Shape:
     return tuple(0 if extent == 1 else position for position, extent in zip(index, shape, strict=True))
 
 
 def strided_index(index: Shape, axis: int, count: int, sizes: Shape) -> Shape:
     """The index with `count` axes from `axis` on replaced by start + sum(step * position)."""
-    place = sizes[0]
+    offset = sizes[0]
     for step, position in zip(sizes[1 : 1 + count], index[axis : axis + count], strict=True):
-        place = place + step * position
-    return (*index[:axis], place, *index[axis + count :])
+        offset = offset + step * position
+    return (*index[:axis], offset, *index[axis + count :])

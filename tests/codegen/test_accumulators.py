@@ -49,7 +49,7 @@ def test_register_tiles_widen_their_operands(monkeypatch, family, dtype, accumul
     x, y = T.matrix(dtype=dtype), T.matrix(dtype=dtype)
     f = forno.function([x, y], matmul(x, y.T, accumulator), device="cpu")
     assert_same(f(a, b), a.astype(accumulator) @ b.T.astype(accumulator))
-    assert "tiles of" in f.explain(a, b)
+    assert "register tiles of" in f.explain(a, b)
     assert "cast" not in f.explain(a, b)
 
 
@@ -59,7 +59,7 @@ def test_a_split_reduction_keeps_wide_partial_sums(device, dtype, accumulator):
     a, x = values(dtype, 20_000, 3), T.matrix(dtype=dtype)
     f = forno.function([x], matmul(x.T, x, accumulator), device=device)
     assert_same(f(a), a.T.astype(accumulator) @ a.astype(accumulator))
-    assert "part of a sum" in f.explain(a)
+    assert "partial sum" in f.explain(a)
 
 
 def test_weights_that_a_float32_matmul_has_packed_serve_a_float64_sum():

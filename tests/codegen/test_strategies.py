@@ -141,8 +141,8 @@ def test_images_and_dense_layers_share_a_stage_with_blocks_of_their_own():
     features = T.nnet.pool_2d(T.nnet.conv2d(x, filters), (4, 4), ignore_border=True, mode="sum")
     loss = T.tanh(features.flatten(2) @ weights * 0.01).sum()
     plan = planned([loss], descent(loss, [filters, weights]), [{"n": 541}], 2)
-    [stage] = (stage for stage in plan.stages if len(stage.runs) > 1)
-    assert [run.needs_rows for run in stage.runs] == [False, True, False]
+    [stage] = (stage for stage in plan.stages if len(stage.groups) > 1)
+    assert [group.wants_large_blocks for group in stage.groups] == [False, True, False]
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -215,8 +215,8 @@ def test_a_long_sequence_takes_memory_for_its_own_rows_only():
     assert data.nbytes < peak < (6 + 2 * thread_count()) * data.nbytes
 
 
-def test_the_code_round_a_very_large_program_is_right_without_optimisation(monkeypatch, tmp_path):
-    monkeypatch.setattr(code, "LONGEST_OPTIMISED_GLUE", 0)
+def test_the_host_code_of_a_very_large_program_is_right_without_optimisation(monkeypatch, tmp_path):
+    monkeypatch.setattr(code, "LONGEST_OPTIMISED_HOST_CODE", 0)
     monkeypatch.setenv("FORNO_CACHE_DIR", str(tmp_path))
     x, w = argument("float32", ("n", 23)), variable("float32", (23, 19), 1)
     loss = T.tanh(x @ w).max(1).sum()

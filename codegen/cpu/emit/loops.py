@@ -1,4 +1,4 @@
-"""Spells a kernel in the kernel language. All that matters has been decided by now."""
+"""Prints a kernel in the kernel language. The plan has made all the decisions."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ from ..parallel.scatters import CROWDED, CountedScatter
 from ..plan import Plan
 from ..schedule.lanes import Lanes, Pattern, fitting_width, pattern
 from ..schedule.schedules import Tiling, Transposition, VectorLoop
+from .chunks import LONGEST_UNCUT_MATMUL, MATMUL_CHUNK, Ranges, nested_chunks
 from .printer import BEGIN, END, CpuPrinter
-from .runs import LONGEST_UNCUT_MATMUL, MATMUL_RUN, Ranges, nested_runs
 from .tiles import Tiles
 
-LONGEST_FLOAT32_SUM = 64
-FLOAT32_RUN = 8  # terms of a longer sum that are added in float32 before they join a float64 total
+LONGEST_FLOAT32_SUM = 64  # terms; rounding error grows with a sum's length, so a longer one gets a float64 total
+FLOAT32_CHUNK = 8  # terms of a longer sum that are added in float32 before they join a float64 total
 
 
 def emit(kernel: Kernel, plan: Plan, title: str, name: Callable[[Parameter], str]) -> KernelText:
@@ -37,7 +37,7 @@ def emit(kernel: Kernel, plan: Plan, title: str, name: Callable[[Parameter], str
         printer.lanes = schedule.lanes
         match schedule:
             case VectorLoop():
-                _sweep(printer, nest, plan.longest_ranges[kernel])
+                _vector_loop(printer, nest, plan.longest_ranges[kernel])
             case Tiling():
                 Tiles(printer, nest, schedule, plan.longest_ranges[kernel]).write()
             case Transposition():
@@ -46,7 +46,7 @@ def emit(kernel: Kernel, plan: Plan, title: str, name: Callable[[Parameter], str
     return printer.finished(title)
 
 
-def _sweep(printer: CpuPrinter, nest: Nest, longest_range: int | None) -> None:
+def _vector_loop(printer: CpuPrinter, nest: Nest, longest_range: int | None) -> None:
     lanes, loops, inner_loops = (
         printer.lanes,
         printer.by_stride(nest, nest.loops),
@@ -55,65 +55,70 @@ def _sweep(printer: CpuPrinter, nest: Nest, longest_range: int | None) -> None:
     nest = nest.substituted(lanes.values) if lanes else nest
     across = lanes is not None and lanes.loop in inner_loops
 
-    def most_turns(loop: Loop) -> int:
+    def largest_trip_count(loop: Loop) -> int:
         length = longest_range if loop is printer.split and longest_range else loop.extent
         return bounds(ceiling(length, lanes.width if lanes and loop is lanes.loop else 1))[1]
 
     for variant in _outer_loops(printer, nest, loops):
-        sums = _sums(printer, nest, {loop: most_turns(loop) for loop in inner_loops})
-        for total, (name, dtype) in sums.items():
-            text = f"{COMBINERS[total.kind]}_lanes({name})" if across else name
-            text = applied(total.dtype, text) if dtype != total.dtype else text
-            printer.known[total] = Printed(
+        sums = _sums(printer, nest, {loop: largest_trip_count(loop) for loop in inner_loops})
+        for reduction, (name, dtype) in sums.items():
+            text = f"{COMBINERS[reduction.kind]}_lanes({name})" if across else name
+            text = applied(reduction.dtype, text) if dtype != reduction.dtype else text
+            printer.known[reduction] = Printed(
                 name if text == name else printer.assign("t", text), bool(lanes) and not across
             )
         printer.statements(variant.epilogue, variant.stores)
 
 
 def _sums(
-    printer: CpuPrinter, nest: Nest, turns: dict[Loop, int], ranges: Ranges | None = None
+    printer: CpuPrinter, nest: Nest, trip_counts: dict[Loop, int], ranges: Ranges | None = None
 ) -> dict[Reduction, tuple[str, str]]:
-    """Write inner loops, which have at most `turns`. Returns each total's accumulator and its dtype."""
-    lanes, spread = printer.lanes, [printer.lanes] if printer.lanes else []
-    dtypes = {total: _accumulator_dtype(total, math.prod(turns.values())) for total in nest.reductions}
+    """Print the inner loops, given their largest trip counts. Returns each reduction's accumulator and its dtype."""
+    lanes, vectorised = printer.lanes, [printer.lanes] if printer.lanes else []
+    dtypes = {
+        reduction: _accumulator_dtype(reduction, math.prod(trip_counts.values())) for reduction in nest.reductions
+    }
     names = {x: printer.assign("total", printer.vector(Printed(neutral(x.kind, dtype)))) for x, dtype in dtypes.items()}
-    if kinds := {total.kind for total, dtype in dtypes.items() if total.dtype != dtype}:
-        with nested_runs(printer, turns, FLOAT32_RUN if "sum" in kinds else MATMUL_RUN) as (inside, ranges):
-            for total, (run, _) in _sums(printer, nest, inside, ranges).items():
-                widened = applied(dtypes[total], run)
-                printer.line(f"{names[total]} = {applied(COMBINERS[total.kind], names[total], widened)}")
+    if kinds := {reduction.kind for reduction, dtype in dtypes.items() if reduction.dtype != dtype}:
+        with nested_chunks(printer, trip_counts, FLOAT32_CHUNK if "sum" in kinds else MATMUL_CHUNK) as (inside, ranges):
+            for reduction, (chunk_sum, _) in _sums(printer, nest, inside, ranges).items():
+                widened = applied(dtypes[reduction], chunk_sum)
+                printer.line(f"{names[reduction]} = {applied(COMBINERS[reduction.kind], names[reduction], widened)}")
     elif nest.body:
-        with printer.loops(turns, spread, "k", ranges):
+        with printer.loops(trip_counts, vectorised, "k", ranges):
             printer.statements(nest.body, nest.inner_stores)
-            for total, name in names.items():
-                text = printer.accumulated(total, name, total.dtype)
+            for reduction, name in names.items():
+                text = printer.accumulated(reduction, name, reduction.dtype)
                 if lanes and lanes.loop in nest.inner_loops and lanes.has_tail:
                     text = f"first_lanes({printer.count(lanes)}, {text}, {name})"
                 printer.line(f"{name} = {text}")
-    return {total: (names[total], dtypes[total]) for total in nest.reductions}
+    return {reduction: (names[reduction], dtypes[reduction]) for reduction in nest.reductions}
 
 
-def _accumulator_dtype(total: Reduction, most_terms: int) -> str:
-    if (total.kind, total.dtype) == ("dot", "float32") and most_terms > LONGEST_UNCUT_MATMUL:
+def _accumulator_dtype(reduction: Reduction, most_terms: int) -> str:
+    if (reduction.kind, reduction.dtype) == ("dot", "float32") and most_terms > LONGEST_UNCUT_MATMUL:
         return "float64"
-    return accumulator_dtype(total, most_terms, LONGEST_FLOAT32_SUM)
+    return accumulator_dtype(reduction, most_terms, LONGEST_FLOAT32_SUM)
 
 
 def _outer_loops(printer: CpuPrinter, nest: Nest, loops: list[Loop]) -> Iterator[Nest]:
-    """Opens the loops and gives the nest to write inside; for a counted scatter, once in each of two branches."""
-    spread = [printer.lanes] if printer.lanes else []
+    """Open the loops, and yield the nest to print inside. A counted scatter yields one for each of two branches."""
+    vectorised = [printer.lanes] if printer.lanes else []
     with ExitStack() as stack:
         if isinstance(printer.split, Route):
             stack.enter_context(_routed(printer, printer.split, [loop for loop in loops if loop in nest.ordered]))
             loops = [loop for loop in loops if loop not in nest.ordered]
         if not isinstance(nest, CountedScatter):
-            stack.enter_context(printer.loops(loops, spread))
+            stack.enter_context(printer.loops(loops, vectorised))
             yield nest
             return
         cut = max((position for position, loop in enumerate(loops, 1) if loop in nest.entries), default=0)
-        stack.enter_context(printer.loops(loops[:cut], spread))
-        for header, variant in ((f"if {printer.load(nest.tally).text} < {CROWDED}", nest), ("else", nest.crowded())):
-            with printer.block(header), printer.loops(loops[cut:], spread):
+        stack.enter_context(printer.loops(loops[:cut], vectorised))
+        for header, variant in (
+            (f"if {printer.load(nest.row_count).text} < {CROWDED}", nest),
+            ("else", nest.crowded()),
+        ):
+            with printer.block(header), printer.loops(loops[cut:], vectorised):
                 yield variant
 
 
@@ -139,8 +144,8 @@ def _transposition(printer: CpuPrinter, nest: Nest, schedule: Transposition) -> 
     source, target = (each.substituted(along.values | across.values) for each in (*nest.reads, *nest.writes))
     others = [loop for loop in nest.loops if loop not in (along.loop, across.loop)]
     with printer.loops([*others, along.loop, across.loop], [along, across]):
-        written = printer.strips(target.buffer, printer.place(target, {along.lane: 0}), across.lane)
-        read = printer.strips(source.buffer, printer.place(source, {across.lane: 0}), along.lane)
+        written = printer.strips(target.buffer, printer.offset_at(target, {along.lane: 0}), across.lane)
+        read = printer.strips(source.buffer, printer.offset_at(source, {across.lane: 0}), along.lane)
         masked = pattern(source, printer.layouts[source.buffer], across) is Pattern.MASKED
         mask = f", {printer.count(across)}" if masked else ""
         printer.line(f"transpose({written}, {printer.count(across)}, {read}, {printer.count(along)}{mask})")

@@ -1,4 +1,4 @@
-"""Spells a product. A panel of the wide operand stays in the cache while all the rows that need it pass by."""
+"""Prints a register-tiled matmul. A panel of the vector operand stays in the cache while all rows use it."""
 
 from __future__ import annotations
 
@@ -13,22 +13,26 @@ from ...kernels.names import intrinsic_name
 from ...kernels.printer import Printed
 from ..schedule.lanes import offset
 from ..schedule.schedules import Tiling
-from .printer import CpuPrinter, is_far
-from .runs import LONGEST_UNCUT_MATMUL, MATMUL_RUN, Ranges, Runs
+from .chunks import LONGEST_UNCUT_MATMUL, MATMUL_CHUNK, Chunks, Ranges
+from .printer import CpuPrinter, exceeds_cache
 
-SHORTEST_PREFETCHED_SUM = 32
-COST_WORTH_TWO_LOOPS = 20_000  # a smaller product gains less from a loop for whole tiles than compiling it costs
-LITTLE_USED, TURNS_AHEAD = 32, 32  # with so few rows, a product waits for each element of the other operand
-BAND_TILES = 16  # tiles that go through a deep product together; their sums wait on the stack
+SHORTEST_PREFETCHED_SUM = 32  # terms; a shorter sum ends before the epilogue's prefetched operands could arrive
+COST_WORTH_TWO_LOOPS = 20_000  # below this, a separate loop for full tiles gains less than compiling it costs
+LITTLE_USED = 32  # with so few rows, a matmul stalls on loading the vector operand, unless it prefetches
+PREFETCH_DISTANCE = 32  # iterations of the reduction (not tuned)
+BAND_TILES = 16  # tiles that share each block of a deep matmul's vector operand; their sums wait on the stack
 
 
 class Tiles:
     def __init__(self, printer: CpuPrinter, nest: Nest, tiling: Tiling, longest_range: int | None) -> None:
         self.printer, self.tiling, self.lanes = printer, tiling, tiling.lanes
         self.nest = nest.substituted(self.lanes.values)
-        [self.total] = self.nest.reductions
-        operands = list(loads(self.total.operands))
-        self.wide, self.narrow = operands[tiling.wide], operands[1 - tiling.wide]
+        [self.reduction] = self.nest.reductions
+        operands = list(loads(self.reduction.operands))
+        self.vector_operand, self.broadcast_operand = (
+            operands[tiling.vector_operand],
+            operands[1 - tiling.vector_operand],
+        )
         self.row_loop = tiling.row_loop or Loop(1)
         self.others = printer.by_stride(nest, [x for x in nest.loops if x not in (self.row_loop, self.lanes.loop)])
         self.inner_loops = printer.by_stride(nest, nest.inner_loops)
@@ -42,67 +46,67 @@ class Tiles:
             loop: longest_range if loop is printer.split and longest_range else bounds(loop.extent)[1]
             for loop in self.inner_loops
         }
-        is_long = self.total.dtype == "float32" and math.prod(most.values()) > LONGEST_UNCUT_MATMUL
-        lengths = [length for length in (tiling.depth_block, MATMUL_RUN * is_long) if length]
-        self.runs = Runs(printer, most, min(lengths)) if lengths else None
+        is_long = self.reduction.dtype == "float32" and math.prod(most.values()) > LONGEST_UNCUT_MATMUL
+        lengths = [length for length in (tiling.depth_block, MATMUL_CHUNK * is_long) if length]
+        self.chunks = Chunks(printer, most, min(lengths)) if lengths else None
 
     def write(self) -> None:
         printer, tiling = self.printer, self.tiling
         size = tiling.rows * tiling.vectors * self.lanes.width * (BAND_TILES if tiling.depth_block else 1)
-        sums = printer.assign("sums", f"scratch({intrinsic_name(self.total.dtype)}, {size})")
+        sums = printer.assign("sums", f"scratch({intrinsic_name(self.reduction.dtype)}, {size})")
         start, stop = printer.limits(self.lanes.loop, self.lanes)
         with (
-            printer.loops([loop for loop in self.others if loop in self.wide.leaves]),
+            printer.loops([loop for loop in self.others if loop in self.vector_operand.leaves]),
             printer.counting(self.first_vector, start, stop, tiling.vectors, "column"),
         ):
-            is_whole = self.lanes.vector.extent % tiling.vectors == 0 and not tiling.ends_anywhere
-            self.vectors = self._share("vectors", self.first_vector, stop, tiling.vectors, is_whole)
-            with printer.loops([loop for loop in self.others if loop not in self.wide.leaves]):
-                if self.runs and tiling.depth_block:
-                    self._bands(sums, self.runs)
+            is_whole = self.lanes.vector.extent % tiling.vectors == 0 and not tiling.has_partial_tiles
+            self.vectors = self._valid_count("vectors", self.first_vector, stop, tiling.vectors, is_whole)
+            with printer.loops([loop for loop in self.others if loop not in self.vector_operand.leaves]):
+                if self.chunks and tiling.depth_block:
+                    self._bands(sums, self.chunks)
                     return
                 with self._rows(*printer.limits(self.row_loop)):
                     self._prefetch()
-                    with self.runs.loop() if self.runs else nullcontext(Ranges()) as ranges:
+                    with self.chunks.loop() if self.chunks else nullcontext(Ranges()) as ranges:
                         self._multiply(sums, ranges)
                     self._epilogue(sums)
 
-    def _bands(self, sums: str, runs: Runs) -> None:
-        """Each run of the wide operand serves a band of rows before the next is fetched."""
+    def _bands(self, sums: str, chunks: Chunks) -> None:
+        """Blocking along K: a band of rows uses each chunk of the vector operand before the next is loaded."""
         printer, tiling = self.printer, self.tiling
         (start, stop), height = printer.limits(self.row_loop), BAND_TILES * tiling.rows
         band = Loop(self.row_loop.extent)
         with (
             printer.counting(band, start, stop, height, "band"),
-            runs.loop() as ranges,
+            chunks.loop() as ranges,
             self._rows(band.index, f"minimum({printer.size(band.index + height)}, {printer.size(stop)})"),
         ):
             waiting = (self.first_row.index - band.index) * tiling.vectors * self.lanes.width
-            place = printer.assign("sums", f"{sums} + ({printer.size(waiting)})")
-            self._multiply(place, ranges)
-            with printer.block(f"if {runs.is_last}"):
-                self._epilogue(place)
+            position = printer.assign("sums", f"{sums} + ({printer.size(waiting)})")
+            self._multiply(position, ranges)
+            with printer.block(f"if {chunks.is_last}"):
+                self._epilogue(position)
 
     @contextmanager
     def _rows(self, start: Size, stop: Size | str) -> Iterator[None]:
         first, last = self.printer.limits(self.row_loop)
         with self.printer.counting(self.first_row, start, stop, self.tiling.rows, "row"):
-            self.rows = self._share(
+            self.rows = self._valid_count(
                 "rows", self.first_row, last, self.tiling.rows, (last - first) % self.tiling.rows == 0
             )
             yield
 
-    def _share(self, stem: str, first: Loop, stop: Size, most: int, is_whole: bool) -> str:
+    def _valid_count(self, stem: str, first: Loop, stop: Size, most: int, is_whole: bool) -> str:
         """How many of its `most` rows or vectors a tile really has."""
         printer = self.printer
         return str(most) if is_whole else printer.assign(stem, f"minimum({printer.size(stop - first.index)}, {most})")
 
     def _new_tile(self) -> str:
-        shape = f"{intrinsic_name(self.total.dtype)}, {self.tiling.rows}, {self.tiling.vectors}, {self.lanes.width}"
+        shape = f"{intrinsic_name(self.reduction.dtype)}, {self.tiling.rows}, {self.tiling.vectors}, {self.lanes.width}"
         return self.printer.assign("tile", f"zero_tile({shape})")
 
     def _multiply(self, sums: str, ranges: Ranges) -> None:
-        """Sum one run in registers, and leave the total so far in `sums`."""
+        """Sum one chunk in registers, and leave the total so far in `sums`."""
         printer, most, tile, ranges = self.printer, str(self.tiling.rows), self._new_tile(), dict(ranges)
         for clip in self.tiling.clips:
             start, stop = ranges.get(clip.loop) or map(printer.size, printer.limits(clip.loop))
@@ -115,14 +119,18 @@ class Tiles:
 
         def loop(rows: str) -> None:
             with printer.loops(self.inner_loops, stem="k", ranges=ranges):
-                left = printer.strips(self.narrow.buffer, printer.place(self.narrow, self.inside), self.row)
+                left = printer.strips(
+                    self.broadcast_operand.buffer, printer.offset_at(self.broadcast_operand, self.inside), self.row
+                )
                 right = printer.strips(
-                    self.wide.buffer, printer.place(self.wide, self.inside | {self.lanes.lane: 0}), self.vector
+                    self.vector_operand.buffer,
+                    printer.offset_at(self.vector_operand, self.inside | {self.lanes.lane: 0}),
+                    self.vector,
                 )
                 if ahead:
                     printer.line(f"prefetch({ahead} + {printer.size(self.inner_loops[0].index * self.lanes.width)}, 1)")
-                for buffer, place, elements in self._strided_needs():
-                    printer.line(f"prefetch({printer.pointer(buffer, place)}, {elements})")
+                for buffer, position, elements in self._strided_prefetches():
+                    printer.line(f"prefetch({printer.pointer(buffer, position)}, {elements})")
                 printer.line(f"add_outer({tile}, {left}, {rows}, {right}, {self.vectors})")
 
         if self.rows == most or self.tiling.cost < COST_WORTH_TWO_LOOPS:
@@ -132,16 +140,19 @@ class Tiles:
                 loop(most)
             with printer.block("else"):
                 loop(self.rows)
-        if self.runs:
-            with printer.block(f"if {self.runs.is_later}"):
+        if self.chunks:
+            with printer.block(f"if {self.chunks.is_later}"):
                 printer.line(f"add_spilled({tile}, {sums})")
         printer.line(f"spill({tile}, {sums})")
 
     def _next_panel(self) -> str | None:
-        """The strip of the next panel that this tile fetches as it goes, if the weights are too large to be near."""
-        printer, layout = self.printer, self.printer.layouts[self.wide.buffer]
+        """The strip of the next panel that this tile prefetches, if the weights are too large for the cache."""
+        printer, layout = self.printer, self.printer.layouts[self.vector_operand.buffer]
         if not (
-            layout.is_panelled and is_far(self.wide.buffer) and self.tiling.row_loop and len(self.inner_loops) == 1
+            layout.is_panelled
+            and exceeds_cache(self.vector_operand.buffer)
+            and self.tiling.row_loop
+            and len(self.inner_loops) == 1
         ):
             return None
         strip, tile = (
@@ -153,28 +164,39 @@ class Tiles:
         )
         later, last = Loop(self.lanes.vector.extent), printer.limits(self.lanes.loop, self.lanes)[1] - 1
         wanted = printer.size(self.first_vector.index + self.tiling.vectors + strip.index)
-        # A panel past this thread's last would be taken from the thread that is writing it.
+        # A panel past this thread's last would be pulled from the cache of the thread that is writing it.
         printer.known[later] = Printed(printer.assign("strip", f"minimum({wanted}, {printer.size(last)})"))
-        place = printer.place(self.wide, {self.lanes.vector: later.index, self.lanes.lane: 0, self.inner_loops[0]: 0})
-        return printer.assign("ahead", printer.pointer(self.wide.buffer, place))
+        position = printer.offset_at(
+            self.vector_operand, {self.lanes.vector: later.index, self.lanes.lane: 0, self.inner_loops[0]: 0}
+        )
+        return printer.assign("ahead", printer.pointer(self.vector_operand.buffer, position))
 
-    def _strided_needs(self) -> Iterator[tuple[Buffer, Size, int]]:
-        """What will soon be needed of a large operand in which each turn of the sum leaps to another line."""
-        layouts, narrow, wide = self.printer.layouts, self.narrow.buffer, self.wide.buffer
-        place = offset(self.narrow, layouts[narrow])
-        if is_far(narrow) and self.row_loop not in leaves(place - self.row_loop.index):
-            later = self.first_row.index + 2 * self.tiling.rows + ALIGNMENT // narrow.itemsize
-            yield narrow, substitute(place, {self.row_loop: later}), 1
+    def _strided_prefetches(self) -> Iterator[tuple[Buffer, Size, int]]:
+        """What to prefetch of a large operand in which each iteration of the reduction reads another cache line."""
+        layouts, broadcast_operand, vector_operand = (
+            self.printer.layouts,
+            self.broadcast_operand.buffer,
+            self.vector_operand.buffer,
+        )
+        position = offset(self.broadcast_operand, layouts[broadcast_operand])
+        if exceeds_cache(broadcast_operand) and self.row_loop not in leaves(position - self.row_loop.index):
+            later = self.first_row.index + 2 * self.tiling.rows + ALIGNMENT // broadcast_operand.itemsize
+            yield broadcast_operand, substitute(position, {self.row_loop: later}), 1
         is_little_used = hinted_trip_count([self.row_loop, *self.others]) <= LITTLE_USED
-        if is_far(wide) and not layouts[wide].is_panelled and is_little_used and len(self.inner_loops) == 1:
-            [turn], lanes = self.inner_loops, self.lanes
+        if (
+            exceeds_cache(vector_operand)
+            and not layouts[vector_operand].is_panelled
+            and is_little_used
+            and len(self.inner_loops) == 1
+        ):
+            [inner], lanes = self.inner_loops, self.lanes
             ahead: dict[Loop, Size] = {
                 lanes.vector: self.first_vector.index,
                 lanes.lane: 0,
-                turn: turn.index + TURNS_AHEAD,
+                inner: inner.index + PREFETCH_DISTANCE,
             }
-            place = self.printer.place(self.wide, ahead)
-            yield wide, place, self.tiling.vectors * self.lanes.width
+            position = self.printer.offset_at(self.vector_operand, ahead)
+            yield vector_operand, position, self.tiling.vectors * self.lanes.width
 
     @contextmanager
     def _each_vector(self) -> Iterator[None]:
@@ -188,17 +210,19 @@ class Tiles:
             yield
 
     def _prefetch(self) -> None:
-        """Ask for what the epilogue would wait for, if it has time to arrive while the tile is summed."""
+        """Prefetch what the epilogue accesses, if it has time to arrive while the tile is summed."""
         accesses = dict.fromkeys([*loads(self.nest.epilogue), *self.nest.writes])
-        far: list[Access] = [x for x in accesses if {self.row_loop, self.lanes.lane} <= x.leaves and is_far(x.buffer)]
-        if far and hinted_trip_count(self.inner_loops) >= SHORTEST_PREFETCHED_SUM:
+        uncached: list[Access] = [
+            x for x in accesses if {self.row_loop, self.lanes.lane} <= x.leaves and exceeds_cache(x.buffer)
+        ]
+        if uncached and hinted_trip_count(self.inner_loops) >= SHORTEST_PREFETCHED_SUM:
             with self._each_vector():
-                for access in far:
+                for access in uncached:
                     self.printer.prefetch(access)
 
     def _epilogue(self, sums: str) -> None:
         printer, width = self.printer, self.lanes.width
         with self._each_vector():
-            place = printer.size((self.row.index * self.tiling.vectors + self.vector.index) * width)
-            printer.known[self.total] = Printed(printer.assign("t", f"load({sums} + ({place}), {width})"), True)
+            position = printer.size((self.row.index * self.tiling.vectors + self.vector.index) * width)
+            printer.known[self.reduction] = Printed(printer.assign("t", f"load({sums} + ({position}), {width})"), True)
             printer.statements(self.nest.epilogue, self.nest.stores)

@@ -1,4 +1,4 @@
-"""What a program's `plan`, `run` and tasks share: the frame's words, and sizes as machine code."""
+"""What a program's `plan`, `run` and tasks share: the frame, an array of int64 words, and code that computes sizes."""
 
 from __future__ import annotations
 
@@ -22,18 +22,18 @@ TOO_MANY = 2**60  # stands for any count of bytes or nanoseconds that could over
 
 class KernelCounter(IntEnum):
     NANOSECONDS = 0
-    FLOPS = 1  # of products
+    FLOPS = 1  # of matmuls
 
 
 class HostModule:
-    """The module round a program's kernels."""
+    """The LLVM module of a program's host code."""
 
-    def __init__(self, program: CpuProgram, plan: Plan, target: Target, meters: int) -> None:
-        self.program, self.plan, self.target, self.meters = program, plan, target, meters
+    def __init__(self, program: CpuProgram, plan: Plan, target: Target, counters_address: int) -> None:
+        self.program, self.plan, self.target, self.counters_address = program, plan, target, counters_address
         self.module = ir.Module(program.name)
-        self.places = dict(zip(plan.scheduled.loop_program.operands, program.operand_words, strict=False))
+        self.operand_offsets = dict(zip(plan.scheduled.loop_program.operands, program.operand_words, strict=False))
         self.words: dict[Hashable, int] = {}  # the frame's private words
-        self.constants: dict[Hashable, int] = {}  # what needs no word
+        self.constants: dict[Hashable, int] = {}  # values that are known at compile time, and need no word
 
 
 class HostFunction(FunctionBuilder):
@@ -53,7 +53,7 @@ class HostFunction(FunctionBuilder):
         return self.word(constants[key]) if key in constants else self.frame[self.host.words[key]]
 
     def apply(self, name: str, *operands: Value | int) -> Value:
-        """A scalar op on words."""
+        """A scalar op on int64 values."""
         values = [self.word(each) for each in operands]
         if name == "where":
             values[0] = values[0] != 0

@@ -1,4 +1,7 @@
-"""A program's `plan`: whether it serves a call, and that call's sizes, memory and tasks. See `runtime.program`."""
+"""Emits a program's `plan`: it tests the shape guards, and computes a call's sizes, memory and tasks.
+
+`runtime/program.py` describes the interface.
+"""
 
 from __future__ import annotations
 
@@ -17,9 +20,9 @@ from ..parallel.kernels import Stage, cost_per_iteration, total_trip_count
 from ..schedule.schedules import COST_WORTH_THREADS, NANOSECONDS_PER_COST
 from .frame import TOO_MANY, HostFunction, HostModule
 
-COST_PER_TASK = 2_000_000  # a long stage has several tasks for each thread, so that a slow thread is helped out
-COST_PER_TOTAL = 100  # and fewer if each task keeps many totals
-MOST_TASKS_PER_THREAD = 4
+COST_PER_TASK = 2_000_000  # about 0.3 ms; a longer stage has several tasks for each thread, to balance the load
+COST_PER_PARTIAL_RESULT = 100  # each task of a split reduction adds results to store and combine, so it must be longer
+MOST_TASKS_PER_THREAD = 4  # it bounds the memory for partial results and the cost of scheduling (not tuned)
 
 
 def write_plan(host: HostModule, guards: ShapeGuards) -> None:
@@ -34,8 +37,8 @@ def write_plan(host: HostModule, guards: ShapeGuards) -> None:
         code.leave(1)
     for result in plan.scheduled.loop_program.results:
         for axis, extent in enumerate(result.shape):
-            frame[host.places[result] + 1 + axis] = code.size(extent)
-    frame[FrameField.WORK] = code.capped(_deal_all(code) * NANOSECONDS_PER_COST)
+            frame[host.operand_offsets[result] + 1 + axis] = code.size(extent)
+    frame[FrameField.WORK] = code.capped(_partition_stages(code) * NANOSECONDS_PER_COST)
     shared, private = _lay_out(code, "shared", plan.shared), _lay_out(code, "private", plan.private)
     frame[FrameField.ARENA_BYTES] = code.capped(shared + private * frame[FrameField.THREADS].convert("sitofp", DOUBLE))
     code.leave(0)
@@ -44,8 +47,8 @@ def write_plan(host: HostModule, guards: ShapeGuards) -> None:
 def _read(code: HostFunction, read: Read) -> Value:
     operand = code.host.plan.scheduled.loop_program.operands[read.operand]
     if read.axis is not None:
-        return code.frame[code.host.places[operand] + 1 + read.axis]
-    data = code.frame[code.host.places[operand]]
+        return code.frame[code.host.operand_offsets[operand] + 1 + read.axis]
+    data = code.frame[code.host.operand_offsets[operand]]
     value = data.load(BYTE) != 0 if operand.dtype == "bool" else data.load(maths.register_type(operand.dtype))
     return maths.cast(value, operand.dtype, "int64")
 
@@ -71,57 +74,59 @@ def _lay_out(code: HostFunction, name: str, arena: Arena) -> Value:
     return end
 
 
-def _deal_all(code: HostFunction) -> Value:
-    """Deal each stage in turn, since the work of one may depend on the tasks of another. Returns the time in slots."""
+def _partition_stages(code: HostFunction) -> Value:
+    """Partition the stages in order, since one's work may depend on another's tasks. Returns the elapsed cost."""
     stages = code.host.plan.stages
-    # Weights stay with their owners only if all the stages that use them are shared out, or none.
-    owning = [stage for stage in stages if stage.is_sharded]
+    # Shards stay in their threads' caches only if all the stages that use them are parallel, or none is.
+    sharded = [stage for stage in stages if stage.is_sharded]
     counts = {nest.split.count.index for stage in stages for nest in stage.nests if nest.split}
-    known = [x for stage in owning for x in stage.nests if counts.isdisjoint(loop.extent for loop in x.inner_loops)]
-    usual, total = _work(code, known, 0) / max(len(owning), 1), code.real(0)
+    known = [x for stage in sharded for x in stage.nests if counts.isdisjoint(loop.extent for loop in x.inner_loops)]
+    usual, total = _cost(code, known, 0) / max(len(sharded), 1), code.real(0)
     for stage in stages:
-        slots = _work(code, stage.nests, len(stage.within))
+        cost = _cost(code, stage.nests, len(stage.within))
         if stage.extent is not None:
-            tasks = _deal(code, stage, slots, usual if stage.is_sharded else slots)
+            tasks = _partition(code, stage, cost, usual if stage.is_sharded else cost)
             busy = tasks.intrinsic("smin", code.frame[FrameField.THREADS]).intrinsic("smax", 1)
-            slots = slots / busy.convert("sitofp", DOUBLE)
-            if stage in code.host.plan.in_pieces:
-                code.keep(("pieces", stage), code.capped(slots * (NANOSECONDS_PER_COST / LONG_CALL_NANOSECONDS)) + 1)
-        total = total + slots * code.real(product(repeat.steps for repeat in stage.within))
+            cost = cost / busy.convert("sitofp", DOUBLE)
+            if stage in code.host.plan.subdivided:
+                code.keep(
+                    ("subdivisions", stage), code.capped(cost * (NANOSECONDS_PER_COST / LONG_CALL_NANOSECONDS)) + 1
+                )
+        total = total + cost * code.real(product(sequential.steps for sequential in stage.within))
     return total
 
 
-def _work(code: HostFunction, nests: list[Nest], depth: int) -> Value:
-    """The slots that nests take in one step of their first `depth` repeats."""
-    schedules, slots = code.host.plan.scheduled.schedules, code.real(0)
+def _cost(code: HostFunction, nests: list[Nest], depth: int) -> Value:
+    """The cost of `nests` in one step of their outermost `depth` sequential loops."""
+    schedules, cost = code.host.plan.scheduled.schedules, code.real(0)
     for nest in nests:
-        steps = product(repeat.steps for repeat in nest.within[depth:])
-        slots = slots + code.real(total_trip_count(nest) * steps, cost_per_iteration(nest, schedules[nest]))
-    return slots
+        steps = product(sequential.steps for sequential in nest.within[depth:])
+        cost = cost + code.real(total_trip_count(nest) * steps, cost_per_iteration(nest, schedules[nest]))
+    return cost
 
 
-def _deal(code: HostFunction, stage: Stage, slots: Value, judged_slots: Value) -> Value:
-    """Decide into how many tasks a stage is cut. `judged_slots` settle whether threads are worth it at all."""
+def _partition(code: HostFunction, stage: Stage, cost: Value, deciding_cost: Value) -> Value:
+    """Compute a stage's number of tasks. `deciding_cost` determines whether threads are worth using at all."""
     assert stage.extent is not None
     threads, nests = code.frame[FrameField.THREADS], stage.nests
-    reductions = sum(hinted_trip_count(nest.loops) for nest in nests if nest.split)
-    each = code.capped(slots / (COST_PER_TASK + COST_PER_TOTAL * reductions)) // threads
+    partial_results = sum(hinted_trip_count(nest.loops) for nest in nests if nest.split)
+    each = code.capped(cost / (COST_PER_TASK + COST_PER_PARTIAL_RESULT * partial_results)) // threads
     most: Value | int = MOST_TASKS_PER_THREAD
     if stage.has_inner_loops:
         most = 1  # samples that go through the steps together share each step's fetch of the weights
     elif stage.is_sharded:
         most = 1
-    elif any(run.needs_rows for run in stage.runs):
+    elif any(group.wants_large_blocks for group in stage.groups):
         full_blocks = code.size(stage.extent) // (threads * FEWEST_ROWS_FOR_WEIGHTS)
         most = code.apply("minimum", code.apply("maximum", full_blocks, 1), most)
-    spread = threads * code.apply("minimum", code.apply("maximum", each, 1), most)
+    parallel_tasks = threads * code.apply("minimum", code.apply("maximum", each, 1), most)
     # Threads that scatter into the same rows pass cache lines back and forth, so they need more work to gain.
     least = COST_WORTH_THREADS * (8 if any(nest.ordered for nest in nests) else 1)
-    wanted = ((judged_slots > least) & (threads > 1)).select(spread, 1)
+    wanted = ((deciding_cost > least) & (threads > 1)).select(parallel_tasks, 1)
     tasks = code.apply("minimum", wanted, code.size(ceiling(stage.extent, stage.granule)))
-    for run in stage.runs if stage.block else ():
+    for group in stage.groups if stage.block else ():
         whole = code.size(ceiling(stage.extent, stage.granule) * stage.granule)
-        code.keep(run.rows, code.apply("minimum", whole, run.block or 0))
+        code.keep(group.rows, code.apply("minimum", whole, group.block or 0))
     for key in (stage, *(nest.split.count for nest in nests if nest.split)):
         code.keep(key, tasks)
     return tasks

@@ -1,4 +1,4 @@
-"""A program's `run`, and the task of each stage that threads share. See `runtime.program`."""
+"""Emits a program's `run`, and the task function of each parallel stage. See `runtime/program.py`."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from .frame import HostFunction, HostModule, KernelCounter
 from .stopping import leave_if_stopped
 
 Calls = Mapping[Kernel, tuple[str, Sequence[Parameter]]]  # each kernel's symbol and parameters
-Step = Enclosed[Callable[[], None]]  # something to write, inside sequential loops
+Step = Enclosed[Callable[[], None]]  # a callback that emits code, inside sequential loops
 
 _OUTER_BEGIN = Symbol("outer begin", 0)
 
@@ -36,13 +36,13 @@ def write_run(host: HostModule, calls: Calls) -> None:
         _stop_at_fault(code, kernel.checks)
 
     def run_stage(stage: Stage, number: int) -> None:
-        for repeat in stage.within:
-            code.keep(repeat.counter, code.values[repeat.counter])
+        for sequential in stage.within:
+            code.keep(sequential.counter, code.values[sequential.counter])
         task, count, frame = _write_task(host, calls, stage, f"stage{number}"), code.kept(stage), code.frame
-        with code.builder.if_else((count > 1).raw) as (spread, alone):
-            with spread:
+        with code.builder.if_else((count > 1).raw) as (parallel, serial):
+            with parallel:
                 code.call(frame[FrameField.PARALLEL], frame[FrameField.POOL], code.address_of(task), frame, count)
-            with alone, code.when(count == 1):
+            with serial, code.when(count == 1):
                 code.call(task, frame, 0, 0)
         _stop_at_fault(code, stage.checks)
 
@@ -94,25 +94,27 @@ def _write_task(host: HostModule, calls: Calls, stage: Stage, name: str) -> Host
         return [first + length // count * n + code.apply("minimum", n, length % count) for n in (number, number + 1)]
 
     @contextmanager
-    def blocks(first: Value, last: Value, block: int | None, in_pieces: bool = False) -> Iterator[list[Value]]:
-        if not block and not in_pieces:
+    def blocks(first: Value, last: Value, block: int | None, subdivided: bool = False) -> Iterator[list[Value]]:
+        if not block and not subdivided:
             yield [first, last]
             return
         count = (last - first - 1) // (block // stage.granule) + 1 if block else code.word(1)
-        if in_pieces:
-            count = code.apply("maximum", count, code.apply("minimum", code.kept(("pieces", stage)), last - first))
+        if subdivided:
+            count = code.apply(
+                "maximum", count, code.apply("minimum", code.kept(("subdivisions", stage)), last - first)
+            )
         with code.count(0, count) as number:
             yield share(first, last, count, number)
 
     own = share(code.word(0), code.size(ceiling(stage.extent, stage.granule)), code.kept(stage), number)
-    with blocks(own[0], own[1], stage.block, stage in host.plan.in_pieces) as outer:
-        for run in stage.runs:
-            with blocks(outer[0], outer[1], None if run.block == stage.block else run.block) as inner:
+    with blocks(own[0], own[1], stage.block, stage in host.plan.subdivided) as outer:
+        for group in stage.groups:
+            with blocks(outer[0], outer[1], None if group.block == stage.block else group.block) as inner:
                 code.values |= {PART: number, FRESH: code.apply("eq", inner[0], own[0])}
                 for symbol, granules in ((_OUTER_BEGIN, outer[0]), (BEGIN, inner[0]), (END, inner[1])):
                     code.values[symbol] = code.apply("minimum", granules * stage.granule, extent)
                 steps: list[Step] = []
-                for within, kernels in groupby(run.kernels, lambda kernel: kernel.within):
+                for within, kernels in groupby(group.kernels, lambda kernel: kernel.within):
                     steps += [(within, partial(_call, code, calls, stage, kernel)) for kernel in kernels]
                     if stage in host.plan.stoppable:
                         steps.append((within, partial(leave_if_stopped, code, code.frame, 0)))
@@ -123,16 +125,16 @@ def _write_task(host: HostModule, calls: Calls, stage: Stage, name: str) -> Host
 
 def _call(code: HostFunction, calls: Calls, stage: Stage, kernel: Kernel) -> None:
     name, parameters = calls[kernel]
-    start = code.nanoseconds() if code.host.meters else None
+    start = code.nanoseconds() if code.host.counters_address else None
     code.call(name, *(_argument(code, stage, parameter) for parameter in parameters))
     if start is not None:
-        row = code.word(code.host.meters + 8 * len(KernelCounter) * code.host.plan.kernels.index(kernel))
+        row = code.word(code.host.counters_address + 8 * len(KernelCounter) * code.host.plan.kernels.index(kernel))
         code.add_atomically(row + 8 * KernelCounter.NANOSECONDS, code.nanoseconds() - start)
         for nest in kernel.nests:
             lengths = (
                 END.index - BEGIN.index if x is kernel.split else x.extent for x in (*nest.loops, *nest.inner_loops)
             )
-            flops = 2 * sum(total.kind == "dot" for total in nest.reductions) * product(lengths)
+            flops = 2 * sum(reduction.kind == "dot" for reduction in nest.reductions) * product(lengths)
             code.add_atomically(row + 8 * KernelCounter.FLOPS, code.size(flops))
 
 
@@ -141,13 +143,13 @@ def _argument(code: HostFunction, stage: Stage, parameter: Parameter) -> Value:
         return code.atom(parameter)
     if parameter is FRAME:
         return code.frame
-    if parameter in code.host.places:
-        return code.frame[code.host.places[parameter]]
+    if parameter in code.host.operand_offsets:
+        return code.frame[code.host.operand_offsets[parameter]]
     if parameter not in stage.local:
         return _shared(code, parameter)
-    # The buffer holds one block. Kernels index it as if it were whole, so it is given as starting that much earlier.
+    # The buffer holds one block. Kernels index it as if it were whole, so the block's offset is subtracted.
     plan, local = code.host.plan, stage.local[parameter]
-    begin = BEGIN if local.run else _OUTER_BEGIN
+    begin = BEGIN if local.group else _OUTER_BEGIN
     index = (begin.index * (axis == local.axis) for axis in range(len(parameter.shape)))
     before = offset(Access(parameter, tuple(index)), plan.scheduled.layouts[parameter]) * parameter.itemsize
     own = code.frame[FrameField.ARENA] + code.kept("shared") + code.kept("private") * code.arguments[2]

@@ -1,4 +1,4 @@
-"""Where a long call looks whether it has been asked to stop. See `runtime.program`."""
+"""Where a long call polls for a request to stop, such as Ctrl-C. See `runtime/program.py`."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def stoppable_stages(stages: list[Stage], scheduled: Scheduled) -> set[Stage]:
     return set(takewhile(lambda stage: not any(nest.commits for nest in stage.nests), stages))
 
 
-def needs_pieces(stage: Stage, scheduled: Scheduled) -> bool:
+def needs_subdividing(stage: Stage, scheduled: Scheduled) -> bool:
     """Whether a task can be long, and has no loop between whose steps it could stop."""
     is_one_pass = stage.extent is not None and not stage.has_inner_loops
     return is_one_pass and _most_nanoseconds(stage, scheduled) >= LONG_CALL_NANOSECONDS
@@ -35,6 +35,6 @@ def leave_if_stopped(code: FunctionBuilder, frame: Value, result: int) -> None:
 def _most_nanoseconds(stage: Stage, scheduled: Scheduled) -> float:
     total = 0.0
     for nest in stage.nests:
-        iterations = bounds(total_trip_count(nest) * product(repeat.steps for repeat in nest.within))[1]
+        iterations = bounds(total_trip_count(nest) * product(sequential.steps for sequential in nest.within))[1]
         total += min(iterations, 2**63) * cost_per_iteration(nest, scheduled.schedules[nest]) * NANOSECONDS_PER_COST
     return total

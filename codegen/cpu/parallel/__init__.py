@@ -1,1 +1,1 @@
-"""How threads share the loop nests: stages, blocks of rows and split reductions."""
+"""How loop nests are divided among threads: stages, blocks of rows and split reductions."""

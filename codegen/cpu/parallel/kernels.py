@@ -11,15 +11,16 @@ from ...ir.loops import Buffer, Nest, Number, SequentialLoop, hinted_trip_count
 from ..schedule.schedules import Schedule, Tiling
 
 TINY_COST = 200  # such nests share a kernel, so that LLVM keeps what passes between them in registers
-LARGEST_WINDOW = 49
+# Unrolling is slow to compile, so it is kept to loops so short that their overhead matters.
+LARGEST_WINDOW = 49  # iterations: a 7 x 7 window
 SHORT_ROW = 8  # vectors
-SHORT_SUM = 16
-BARE_EXPRESSIONS = 3  # a scalar gather or scatter of so few spends much of its time on counting
+SHORT_SUM = 16  # terms
+FEW_EXPRESSIONS = 3  # a scalar gather or scatter with so few spends much of its time on loop overhead
 
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """One function. With `split`, it has one nest, and runs a range of that loop."""
+    """One compiled function. If `split`, its parallel loop, is set, it has one nest and runs a range of that loop."""
 
     nests: tuple[Nest, ...]
     split: Loop | None = None
@@ -27,7 +28,7 @@ class Kernel:
 
     @cached_property
     def buffers(self) -> list[Buffer]:
-        """Those that it is given."""
+        """The buffers that are passed to it as parameters."""
         touched = dict.fromkeys(buffer for nest in self.nests for buffer in nest.buffers)
         return [buffer for buffer in touched if buffer not in self.on_stack]
 
@@ -42,44 +43,47 @@ class Kernel:
 
 @dataclass(eq=False)
 class BlockGroup:
-    """Kernels that take turns on each block of a range. Without `block`, they take the range whole."""
+    """Kernels that all run on one block of a range before the next block. Without `block`, the range is one block."""
 
     kernels: list[Kernel] = field(default_factory=list)
-    needs_rows: bool | None = None  # whether its products want blocks of many samples, or of few
+    wants_large_blocks: bool | None = None  # whether its matmuls need many samples in a block, or few
     block: int | None = None
-    rows: Symbol = field(default_factory=lambda: Symbol("rows", 0))  # the most that a block has in the call at hand
+    rows: Symbol = field(default_factory=lambda: Symbol("rows", 0))  # the longest block in the current call
 
 
 class BlockLocal(NamedTuple):
-    """Says that a buffer has room along `axis` for only one block, of a run or else of the whole stage."""
+    """Marks a buffer that holds only one block along `axis`: a block of `group`, or with None of the whole stage."""
 
     axis: int
-    run: BlockGroup | None
+    group: BlockGroup | None
 
 
 @dataclass(eq=False)
 class Stage:
-    """Work that tasks share by ranges of `extent`, without meeting. With no extent, the calling thread does it all.
+    """A parallel region: tasks take ranges of `extent`, with no barrier until its end. With no extent, it is serial.
 
-    Ranges start at multiples of `granule`. A task cuts its range into the longest of the runs' blocks, and gives each
-    piece to all the runs in turn. `local` buffers lie in each thread's own arena.
-    The stage is started anew in each step of `within`. Any further repeats of its kernels run inside its tasks.
+    Ranges start at multiples of `granule`. A task cuts its range into blocks of the longest size among `groups`, and
+    passes each block to all the groups in order. The buffers in `local` lie in each thread's private arena.
+
+    The stage is started anew in each step of the sequential loops `within`. Any deeper sequential loops of its kernels
+    run inside its tasks.
     """
 
     within: tuple[SequentialLoop, ...]
     extent: Size | None = None
-    runs: list[BlockGroup] = field(default_factory=lambda: [BlockGroup()])
+    groups: list[BlockGroup] = field(default_factory=lambda: [BlockGroup()])
     granule: int = 1
     local: dict[Buffer, BlockLocal] = field(default_factory=dict)
     aligned: dict[Buffer, set[int]] = field(default_factory=dict)  # axes that every access indexes by the split loop
     written: set[Buffer] = field(default_factory=set)
     checks: bool = False
-    checks_empty: bool = False  # whether an axis may lack even the element 0 that stands in for a bad index
-    is_sharded: bool = False  # whether each thread works on the weights that it owns
+    # Whether a checked axis may be empty, so that even the 0 that replaces a bad index is out of range.
+    checks_empty: bool = False
+    is_sharded: bool = False  # whether each thread works on its own shard of the weights
 
     @property
     def kernels(self) -> list[Kernel]:
-        return [kernel for run in self.runs for kernel in run.kernels]
+        return [kernel for group in self.groups for kernel in group.kernels]
 
     @property
     def nests(self) -> list[Nest]:
@@ -87,12 +91,12 @@ class Stage:
 
     @property
     def has_inner_loops(self) -> bool:
-        """Whether each task goes through all the steps of a loop."""
+        """Whether each task runs all the steps of a sequential loop."""
         return any(kernel.within != self.within for kernel in self.kernels)
 
     @property
     def block(self) -> int | None:
-        return max(run.block or 0 for run in self.runs) or None
+        return max(group.block or 0 for group in self.groups) or None
 
 
 def cost_per_iteration(nest: Nest, schedule: Schedule) -> float:
@@ -115,7 +119,7 @@ def wants_unrolling(nest: Nest, schedule: Schedule) -> bool:
     is_short_row = lanes is not None and inner == (lanes.loop,) and 1 < bounds(lanes.vector.extent)[1] <= SHORT_ROW
     # Comparisons with the position in a short sum, as in a running sum, become constants.
     positions = (leaves(each.value) for each in nest.body if isinstance(each, Number))
-    is_counted = len(inner) == 1 and bounds(inner[0].extent)[1] <= SHORT_SUM and any(inner[0] in x for x in positions)
-    is_bare = lanes is None and bool(nest.lookups) and len(nest.expressions) <= BARE_EXPRESSIONS
-    is_short = is_window or is_short_row or is_counted or is_bare
+    uses_counter = len(inner) == 1 and bounds(inner[0].extent)[1] <= SHORT_SUM and any(inner[0] in x for x in positions)
+    is_small_gather = lanes is None and bool(nest.lookups) and len(nest.expressions) <= FEW_EXPRESSIONS
+    is_short = is_window or is_short_row or uses_counter or is_small_gather
     return is_tiny(nest, schedule) or (is_short and not isinstance(schedule, Tiling))

@@ -1,4 +1,4 @@
-"""Computes a large, cheap tensor again in a later stage, where storing it would send it through main memory."""
+"""Rematerialisation: recomputes a large, cheap tensor in a later stage, to save its trip through main memory."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from ..schedule.schedules import Schedule
 from ..schedule.search import Scheduled
 from .kernels import Kernel, Stage
 
-MOST_COST = 16  # for each vector; fetching one from afar costs about as much
+MOST_COST = 16  # for each vector; loading one from main memory costs about as much
 FEWEST_ELEMENTS = 4096  # in one sample; a batch of smaller ones stays in the cache
 
 
@@ -27,16 +27,16 @@ def recomputed(scheduled: Scheduled, stages: list[Stage]) -> Scheduled | None:
         nests = stage.nests
         committed |= {access.buffer for nest in nests for access in nest.writes if access.buffer.kind == "variable"}
         read = {access.buffer for nest in nests for access in nest.reads}
-        twins: dict[Buffer, Buffer] = {}
+        copies: dict[Buffer, Buffer] = {}
         for nest in nests:
             for buffer in (access.buffer for access in nest.reads if stage.block and not nest.within):
-                kernels = [] if buffer in twins else _makers(buffer, writers, stage, read)
+                kernels = [] if buffer in copies else _producers(buffer, writers, stage, read)
                 if kernels and all(committed.isdisjoint(kernel.buffers) for kernel in kernels):
                     made = {access.buffer for kernel in kernels for access in kernel.nests[0].writes}
-                    twins |= {each: replace(each) for each in made}
-                    layouts |= {twins[each]: layouts[each] for each in made}
-                    schedules |= {_moved(x.nests[0], twins): scheduled.schedules[x.nests[0]] for x in kernels}
-            schedules[_moved(nest, twins) if twins else nest] = scheduled.schedules[nest]
+                    copies |= {each: replace(each) for each in made}
+                    layouts |= {copies[each]: layouts[each] for each in made}
+                    schedules |= {_retargeted(x.nests[0], copies): scheduled.schedules[x.nests[0]] for x in kernels}
+            schedules[_retargeted(nest, copies) if copies else nest] = scheduled.schedules[nest]
         for kernel in stage.kernels:
             for buffer in dict.fromkeys(access.buffer for nest in kernel.nests for access in nest.writes):
                 writers[buffer].append(kernel)
@@ -46,7 +46,7 @@ def recomputed(scheduled: Scheduled, stages: list[Stage]) -> Scheduled | None:
     return Scheduled(replace(scheduled.loop_program, nests=tuple(pruned)), pruned, layouts)
 
 
-def _makers(buffer: Buffer, writers: dict[Buffer, list[Kernel]], stage: Stage, read: set[Buffer]) -> list[Kernel]:
+def _producers(buffer: Buffer, writers: dict[Buffer, list[Kernel]], stage: Stage, read: set[Buffer]) -> list[Kernel]:
     """The kernels to repeat in `stage` for `buffer`, or none if that would not pay."""
     if not writers[buffer] or not _is_large(buffer):
         return []
@@ -71,11 +71,11 @@ def _is_large(buffer: Buffer) -> bool:
     return size_hint(product(extent for extent in buffer.shape if not counts_samples(extent))) >= FEWEST_ELEMENTS
 
 
-def _moved(nest: Nest, twins: dict[Buffer, Buffer]) -> Nest:
-    def place(access: Access) -> Access:
-        return Access(twins.get(access.buffer, access.buffer), access.index)
+def _retargeted(nest: Nest, copies: dict[Buffer, Buffer]) -> Nest:
+    def retarget(access: Access) -> Access:
+        return Access(copies.get(access.buffer, access.buffer), access.index)
 
     def change(each: Expression) -> Expression:
-        return load(place(each.access)) if isinstance(each, Load) else each
+        return load(retarget(each.access)) if isinstance(each, Load) else each
 
-    return nest.mapped(change, place)
+    return nest.mapped(change, retarget)

@@ -1,6 +1,6 @@
-"""A scatter into a large table, shared out by its target: each block of rows picks out the entries that land in it.
+"""Parallelises a scatter into a large table by its target: each block of rows selects the entries that land in it.
 
-A block then stays in the cache from being zeroed to being read, and the table as a whole never exists.
+A block then stays in the cache from being zeroed to being read, and the whole table is never materialised.
 """
 
 from __future__ import annotations
@@ -8,16 +8,16 @@ from __future__ import annotations
 from ...ir.index import Loop, Size, leaves, terms
 from ...ir.loops import IndirectIndex, Nest
 
-MOST_BLOCKS = 128  # every block looks at every entry's index
-TESTED_AT_ONCE = 32  # indices
+MOST_BLOCKS = 128  # every block tests every entry's index, so this bounds the repeated work
+TESTED_AT_ONCE = 32  # indices; most miss the block, and one vector comparison rejects them together
 
 
 class Route(Loop):
-    """Stands for the first axis of a scatter's target. Nothing counts through it: `place` says where a turn lands."""
+    """A pseudo-loop over the first axis of a scatter's target. It has no counter: `row` is the entry's row."""
 
     def __init__(self, extent: Size, lookup: IndirectIndex) -> None:
         super().__init__(extent)
-        self.place, self.indices = lookup.index, lookup.access
+        self.row, self.indices = lookup.index, lookup.access
 
 
 def route(nest: Nest) -> Route | None:

@@ -1,4 +1,4 @@
-"""A loop spread over the lanes of a vector, and how an access then meets memory."""
+"""Vectorised loops, and the memory access patterns that they cause."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ from ....runtime.values.layout import Layout
 from ...ir.index import Loop, Size, bounds, ceiling, leaves, size_hint, split_multiples, substitute
 from ...ir.loops import Access, Buffer, IndirectIndex, Nest
 
-LONGEST_SHORT_STEP = 4
+LONGEST_SHORT_STEP = 4  # elements; up to this stride, contiguous loads and shuffles are cheaper than a gather
 
 
 @dataclass(frozen=True, eq=False)
 class Lanes:
-    """`loop` counts as `width * vector + lane`. Lanes beyond its extent hold garbage."""
+    """A vectorised loop: `loop` counts as `width * vector + lane`. Lanes beyond its extent hold garbage."""
 
     loop: Loop
     width: int
@@ -35,12 +35,12 @@ class Lanes:
 
     @cached_property
     def values(self) -> dict[Loop, Size]:
-        """The substitution that spreads the loop."""
+        """The substitution that vectorises the loop."""
         return {self.loop: self.first + self.lane.index}
 
     @cached_property
     def has_tail(self) -> bool:
-        """Whether the last vector may be short."""
+        """Whether the last vector may be partial."""
         return self.loop.extent % self.width != 0
 
 
@@ -52,28 +52,30 @@ def fitting_width(extent: Size, most: int) -> int:
 class Pattern(Enum):
     SAME = auto()  # one element for all lanes
     WHOLE = auto()  # consecutive elements, and the garbage lanes fall in padding
-    MASKED = auto()  # consecutive elements, and the garbage lanes must keep off
-    SCATTERED = auto()
+    MASKED = auto()  # consecutive elements, with the garbage lanes masked off
+    SCATTERED = auto()  # a gather or a scatter
 
 
 @lru_cache(1024)  # every option for a nest asks again
 def offset(access: Access, layout: Layout) -> Size:
-    place: Size = layout.offset(access.buffer.shape, access.index)
-    return place
+    position: Size = layout.offset(access.buffer.shape, access.index)
+    return position
 
 
 def stride(nest: Nest, loop: Loop, lanes: Lanes | None, layouts: Mapping[Buffer, Layout]) -> int:
-    """How many bytes one turn of `loop` moves a nest's accesses, all together. A looked-up index counts as 1."""
+    """The strides of a nest's accesses along `loop`, in bytes and summed. An indirect index counts as 1."""
     step, moved = lanes.width if lanes and loop is lanes.loop else 1, 0
     for access in (*nest.reads, *nest.writes):
-        place = offset(access, layouts[access.buffer])
-        moves = {atom: 1 for atom in leaves(place) if isinstance(atom, IndirectIndex) and loop in atom.leaves}
-        moved += abs(size_hint(substitute(place, moves | {loop: step})) - size_hint(place)) * access.buffer.itemsize
+        position = offset(access, layouts[access.buffer])
+        moves = {atom: 1 for atom in leaves(position) if isinstance(atom, IndirectIndex) and loop in atom.leaves}
+        moved += (
+            abs(size_hint(substitute(position, moves | {loop: step})) - size_hint(position)) * access.buffer.itemsize
+        )
     return moved
 
 
 def short_step(access: Access, layout: Layout, lanes: Lanes) -> int | None:
-    """The distance between scattered lanes, if it is so short that loading all between them beats a gather."""
+    """The stride between lanes, if it is so short that loading the whole span beats a gather."""
     step, rest = split_multiples(offset(access, layout), lanes.lane.index)
     return (
         step
@@ -83,7 +85,7 @@ def short_step(access: Access, layout: Layout, lanes: Lanes) -> int | None:
 
 
 def pattern(access: Access, layout: Layout, lanes: Lanes | None) -> Pattern:
-    """How lanes meet memory, in an access whose loop has been spread."""
+    """The pattern of an access to which `lanes.values` has been applied."""
     if lanes is None or lanes.lane not in access.leaves:
         return Pattern.SAME
     if lanes.lane in leaves(offset(access, layout) - lanes.lane.index):

@@ -1,4 +1,4 @@
-"""Layouts: those that follow from what a buffer is, and those that a nest would like."""
+"""Chooses layouts: the fixed ones of operands and weights, and those that a nest prefers for its temporaries."""
 
 from __future__ import annotations
 
@@ -15,20 +15,20 @@ from ...ir.loops import Access, Buffer, LoopProgram, Nest, loads
 from ...target import KIB, Target
 from .lanes import fitting_width
 
-SHORTEST_PADDED_ROW = 100  # of a matrix that is updated
+SHORTEST_PADDED_ROW = 100  # elements; an updated matrix's rows are padded to whole vectors only if that wastes little
 LARGEST_PADDED_VECTOR = 1 << 16  # a longer variable gains nothing from padding, and may be data that is only borrowed
 
 
 def fixed_layouts(loop_program: LoopProgram, given: Mapping[Buffer, Layout], target: Target) -> dict[Buffer, Layout]:
-    """The layouts of all operands, and of the temporaries that go element by element with a packed variable.
+    """The layouts of all operands, and of the temporaries that are combined elementwise with a packed variable.
 
-    None depends on the batch or the threads, so that every function of a model finds its weights as it wants them.
+    None depends on the batch or the threads, so that all the functions of a model agree on its weights' layouts.
     """
     layouts = {each: Layout.plain(len(each.shape)) for each in loop_program.operands if each.kind != "variable"}
     layouts |= given
     written = {access.buffer for nest in loop_program.nests for access in nest.writes}
     for nest in loop_program.nests:
-        if nest.is_matmul and (weights := product_weights(nest, written)):
+        if nest.is_matmul and (weights := matmul_weights(nest, written)):
             buffer, axis = weights
             sum_size = itemsize_of(nest.reductions[0].dtype)  # a panel is as wide as a vector of sums
             width = fitting_width(buffer.shape[axis], target.lanes(max(sum_size, 4)))
@@ -48,7 +48,7 @@ def fixed_layouts(loop_program: LoopProgram, given: Mapping[Buffer, Layout], tar
 def wanted_layout(access: Access, loop: Loop, width: int, samples: Loop | None) -> Layout | None:
     """The layout of a temporary in which `loop` walks through consecutive elements, if the access depends on it.
 
-    Each of the `samples` lies in one piece, so that threads keep to their own memory.
+    Each iteration of `samples` is contiguous, so that threads keep to their own memory.
     """
     layout = _along(access, loop, width)
     if layout is None or samples is None:
@@ -67,7 +67,7 @@ def _along(access: Access, loop: Loop, width: int) -> Layout | None:
     if as_loop(access.index[axis]) is not loop:
         return _with_fastest(buffer, axis, 1, panelled=False)
     if isinstance(extent, Index):  # no padding can be chosen for a size that varies
-        # Samples along the lanes come in panels, so that a block of them stays in one piece.
+        # A vectorised batch axis is stored in panels, so that a block of samples stays contiguous.
         is_batch = counts_samples(extent) and not any(map(counts_samples, buffer.shape[:axis]))
         return _with_fastest(buffer, axis, width, panelled=is_batch and product(buffer.shape) != extent)
     padded = -(-extent // width) * width
@@ -81,8 +81,8 @@ def _with_fastest(buffer: Buffer, axis: int, width: int, panelled: bool) -> Layo
     return Layout.panels(order, width) if panelled else Layout.padded(order, width)
 
 
-def product_weights(nest: Nest, written: set[Buffer]) -> tuple[Buffer, int] | None:
-    """The variable that a product multiplies by, and its longest axis that the other operand lacks."""
+def matmul_weights(nest: Nest, written: set[Buffer]) -> tuple[Buffer, int] | None:
+    """The variable that a matmul multiplies by, and its longest axis that the other operand lacks."""
     first, second = loads(nest.reductions[0].operands)
     found = []
     for position, (access, other) in enumerate(((first, second), (second, first))):

@@ -1,4 +1,4 @@
-"""The ways in which a nest could run with its lanes along one loop, and the layouts and copies that each would need."""
+"""The candidate schedules of a nest that is vectorised along one loop, with the layouts and copies that each needs."""
 
 from __future__ import annotations
 
@@ -19,9 +19,9 @@ from .layouts import wanted_layout
 from .packing import PackedCopy, Packer
 from .schedules import Schedule
 
-KERNEL_COST = 60  # to start a kernel
-MUCH_USED = 128  # times; so many uses of each element pay for copying it
-LONGEST_RAGGED = 40  # in a longer row, the last vector's idle lanes matter little
+KERNEL_COST = 60  # the overhead of calling a kernel
+MUCH_USED = 128  # uses of each element; so many amortise packing the operand
+LONGEST_COLLAPSED_ROW = 40  # in a longer row, the last vector's idle lanes matter little
 ACCUMULATORS = 4  # a long sum runs in vectors this many registers wide, which hides the latency of addition
 
 Layouts = dict[Buffer, Layout]
@@ -32,103 +32,112 @@ class Option:
     nest: Nest
     schedule: Schedule
     layouts: Layouts = field(default_factory=dict)  # of buffers that have none yet
-    repacks: tuple[PackedCopy, ...] = ()  # that have not been made yet
+    packed_copies: tuple[PackedCopy, ...] = ()  # that have not been made yet
 
     @property
     def cost(self) -> float:
-        kernels = [(self.nest, self.schedule), *((each.nest, each.schedule) for each in self.repacks)]
+        kernels = [(self.nest, self.schedule), *((each.nest, each.schedule) for each in self.packed_copies)]
         return sum((schedule.cost + KERNEL_COST) * nest.hinted_steps for nest, schedule in kernels)
 
 
 def options_along(nest: Nest, lanes: Lanes, known: Layouts, costs: CostModel, packer: Packer) -> Iterator[Option]:
     if isinstance(nest, CountedScatter) and lanes.loop in nest.entries:
         return  # each entry takes a branch of its own
-    open_accesses = (access for access in (*nest.reads, *nest.writes) if access.buffer not in known)
-    wishes = ((x.buffer, wanted_layout(x, lanes.loop, lanes.width, batch_loop(nest))) for x in open_accesses)
-    wanted = {buffer: layout for buffer, layout in wishes if layout}
-    yield from (Option(*each, wanted) for each in _sweeps(nest, lanes, ChainMap(wanted, known), costs))
+    undecided = (access for access in (*nest.reads, *nest.writes) if access.buffer not in known)
+    preferences = ((x.buffer, wanted_layout(x, lanes.loop, lanes.width, batch_loop(nest))) for x in undecided)
+    wanted = {buffer: layout for buffer, layout in preferences if layout}
+    yield from (Option(*each, wanted) for each in _vector_loops(nest, lanes, ChainMap(wanted, known), costs))
 
-    is_plain_product = nest.is_matmul and not nest.lookups and all(x.extent != 0 for x in nest.inner_loops)
-    operands = list(loads(nest.reductions[0].operands)) if is_plain_product else _copyable(nest)
-    spread = [number for number, access in enumerate(operands) if lanes.loop in access.leaves]
-    tiled = is_plain_product and len(spread) == 1 and lanes.loop in nest.loops
-    wanted, repacks, original = dict(wanted), list[PackedCopy](), nest
+    is_plain_matmul = nest.is_matmul and not nest.lookups and all(x.extent != 0 for x in nest.inner_loops)
+    operands = list(loads(nest.reductions[0].operands)) if is_plain_matmul else _copyable(nest)
+    vectorised = [number for number, access in enumerate(operands) if lanes.loop in access.leaves]
+    tiled = is_plain_matmul and len(vectorised) == 1 and lanes.loop in nest.loops
+    wanted, packed_copies, original = dict(wanted), list[PackedCopy](), nest
     layouts = ChainMap(wanted, known)
-    for access in dict.fromkeys(operands[number] for number in spread):
+    for access in dict.fromkeys(operands[number] for number in vectorised):
         found = pattern(access.substituted(lanes.values), layouts[access.buffer], lanes)
-        if found is Pattern.SCATTERED or (tiled and (found is not Pattern.WHOLE or _crowds(nest, access, layouts))):
-            packed, repack = packer.offer(nest, access, lanes, layouts)
-            nest, wanted[packed.buffer] = reading_packed(nest, access, packed), repack.layout
-            repacks += [repack] * (repack.key not in packer.made and repack not in repacks)
+        if found is Pattern.SCATTERED or (
+            tiled and (found is not Pattern.WHOLE or _has_bad_stride(nest, access, layouts))
+        ):
+            packed, packed_copy = packer.offer(nest, access, lanes, layouts)
+            nest, wanted[packed.buffer] = reading_packed(nest, access, packed), packed_copy.layout
+            packed_copies += [packed_copy] * (packed_copy.key not in packer.made and packed_copy not in packed_copies)
     if tiled:
-        yield from (Option(nest, x, wanted, tuple(repacks)) for x in costs.tilings(nest, lanes, spread[0], layouts))
+        yield from (
+            Option(nest, x, wanted, tuple(packed_copies)) for x in costs.tilings(nest, lanes, vectorised[0], layouts)
+        )
     if nest is not original:
-        yield from (Option(*each, wanted, tuple(repacks)) for each in _sweeps(nest, lanes, layouts, costs))
+        yield from (Option(*each, wanted, tuple(packed_copies)) for each in _vector_loops(nest, lanes, layouts, costs))
 
 
-def with_rows_joined(nest: Nest, known: Layouts, costs: CostModel) -> Nest | None:
-    """The nest with its two innermost loops as one, if the last is short and ragged and operands run across both."""
+def with_loops_collapsed(nest: Nest, known: Layouts, costs: CostModel) -> Nest | None:
+    """The nest with its two innermost loops collapsed into one, or None.
+
+    That needs a short last loop that leaves a partial vector, and operands that are contiguous across both loops.
+    """
     loops = nest.inner_loops or nest.loops
     if len(loops) < 2 or nest.is_matmul or nest.ordered:
         return None
     *outer, slow, fast = loops
-    if not isinstance(fast.extent, int) or fast.extent % costs.width(nest) == 0 or fast.extent > LONGEST_RAGGED:
+    if not isinstance(fast.extent, int) or fast.extent % costs.width(nest) == 0 or fast.extent > LONGEST_COLLAPSED_ROW:
         return None
     touched = [x for x in (*nest.reads, *nest.writes) if {slow, fast} & x.leaves]
     if any(x.buffer not in known for x in touched) or (nest.split and nest.split.loop in (slow, fast)):
         return None
     both = Loop(slow.extent * fast.extent)
     values = {slow: both.index // fast.extent, fast: both.index % fast.extent}
-    places = (offset(x.substituted(values), known[x.buffer]) for x in touched)
-    if any(both in leaves(place) and both in leaves(place - both.index) for place in places):
+    offsets = (offset(x.substituted(values), known[x.buffer]) for x in touched)
+    if any(both in leaves(position) and both in leaves(position - both.index) for position in offsets):
         return None
     flat = nest.substituted(values)
     return replace(flat, inner_loops=(*outer, both)) if nest.inner_loops else replace(flat, loops=(*outer, both))
 
 
-def _sweeps(
+def _vector_loops(
     nest: Nest, lanes: Lanes, layouts: Mapping[Buffer, Layout], costs: CostModel
 ) -> Iterator[tuple[Nest, Schedule]]:
-    """Sweeps in vectors of one register or several, and with short outer loops unrolled round a long sum."""
+    """Vector loops that are one or several registers wide, also with short outer loops unrolled and jammed."""
     widths, most = [lanes], ACCUMULATORS * lanes.width
     least = most if lanes.loop in nest.loops else 2 * most
     fills_several = hinted_trip_count([lanes.loop]) >= least or lanes.loop.extent in (most // 2, most)
-    moves_owners = (
+    shifts_shards = (
         lanes.loop.extent in costs.sharded_extents and size_hint(lanes.loop.extent) < 4 * most * costs.threads
     )
-    if fills_several and not moves_owners and (nest.inner_loops or nest.lookups):
+    if fills_several and not shifts_shards and (nest.inner_loops or nest.lookups):
         widths.append(Lanes(lanes.loop, fitting_width(lanes.loop.extent, most)))
     unrollable = [loop for loop in nest.loops if loop is not lanes.loop] if _is_untiled_sum(nest, lanes) else []
     for each in widths:
-        yield nest, costs.sweep(nest, each, layouts)
+        yield nest, costs.vector_loop(nest, each, layouts)
         jammed, registers = nest, each.width // lanes.width
         for loop in reversed(unrollable):
             registers *= bounds(loop.extent)[1]
             if not 0 < registers <= costs.target.isa.registers * 3 // 4:
                 break
             jammed = unrolled(jammed, loop)
-            yield jammed, costs.sweep(jammed, each, layouts)
+            yield jammed, costs.vector_loop(jammed, each, layouts)
 
 
 def _is_untiled_sum(nest: Nest, lanes: Lanes) -> bool:
-    """Whether a product sums across samples and fits no tile, as a depthwise filter's gradient does."""
+    """Whether a matmul sums across samples and fits no tile, as a depthwise filter's gradient does."""
     if not nest.split or not nest.split.over_batch or not nest.is_matmul:
         return False
     return bool(nest.lookups) or all(lanes.loop in access.leaves for access in loads(nest.reductions[0].operands))
 
 
-def _crowds(nest: Nest, wide: Access, layouts: Mapping[Buffer, Layout]) -> bool:
-    """Whether a much used operand's rows lie so that few cache sets, or many pages, would hold a panel of it."""
-    place = offset(wide, layouts[wide.buffer])
-    steps = (size_hint(substitute(place, {loop: 1}) - place) * wide.buffer.itemsize for loop in nest.inner_loops)
-    step, uses = min(map(abs, steps), default=0), hinted_trip_count(x for x in nest.loops if x not in wide.leaves)
+def _has_bad_stride(nest: Nest, operand: Access, layouts: Mapping[Buffer, Layout]) -> bool:
+    """Whether a much used operand's stride maps a panel of it to few cache sets, or spreads it over many pages."""
+    position = offset(operand, layouts[operand.buffer])
+    steps = (
+        size_hint(substitute(position, {loop: 1}) - position) * operand.buffer.itemsize for loop in nest.inner_loops
+    )
+    step, uses = min(map(abs, steps), default=0), hinted_trip_count(x for x in nest.loops if x not in operand.leaves)
     return (
         min(uses, hinted_trip_count(nest.inner_loops)) >= MUCH_USED and step > 0 and (step % KIB == 0 or step > 4 * KIB)
     )
 
 
 def _copyable(nest: Nest) -> list[Access]:
-    """What a nest could read from a copy in a better order."""
+    """The accesses that a packed copy could replace."""
     written = {access.buffer for access in nest.writes}
     plain = (x for x in loads(nest.expressions) if not any(isinstance(atom, IndirectIndex) for atom in x.leaves))
     return [x for x in plain if x.buffer not in written]

@@ -1,4 +1,4 @@
-"""Copies of an operand, in the order in which a nest reads it."""
+"""Operand packing on the CPU: copies into panels, in the order in which a nest reads them."""
 
 from __future__ import annotations
 
@@ -28,14 +28,15 @@ class PackedCopy:
 
 
 class Packer:
-    """Offers copies. One that has been `made` serves every nest that wants the same."""
+    """Offers packed copies. One that has been `made` is reused by every nest that needs the same."""
 
     def __init__(self, nests: Iterable[Nest], costs: CostModel) -> None:
         self.costs = costs
         self.made: dict[Hashable, PackedCopy] = {}
         self._offered: dict[Hashable, PackedCopy] = {}
-        self._stand_ins: dict[tuple[int, Size], Loop] = {}
-        self._changes: defaultdict[Buffer, set[SequentialLoop]] = defaultdict(set)  # the repeats that write each buffer
+        self._canonical_loops: dict[tuple[int, Size], Loop] = {}
+        # The sequential loops that write each buffer.
+        self._changes: defaultdict[Buffer, set[SequentialLoop]] = defaultdict(set)
         for nest in nests:
             for access in nest.writes:
                 self._changes[access.buffer].update(nest.within)
@@ -43,14 +44,16 @@ class Packer:
     def offer(
         self, nest: Nest, access: Access, lanes: Lanes, layouts: Mapping[Buffer, Layout]
     ) -> tuple[Access, PackedCopy]:
-        """Where the nest would find an operand in panels along its lanes, and the copy that puts it there."""
+        """The access to a copy of an operand in panels along `lanes`, and that copy."""
         used = access.loops
-        stand_ins = {x: self._stand_ins.setdefault((n, x.extent), Loop(x.extent)).index for n, x in enumerate(used)}
-        key = (access.substituted(stand_ins), used.index(lanes.loop), lanes.width)
+        canonical = {
+            x: self._canonical_loops.setdefault((n, x.extent), Loop(x.extent)).index for n, x in enumerate(used)
+        }
+        key = (access.substituted(canonical), used.index(lanes.loop), lanes.width)
         situation = key, nest.within, layouts[access.buffer]
-        if (repack := self.made.get(key) or self._offered.get(situation)) is None:
-            repack = self._offered[situation] = self._new(key, nest, access, lanes, layouts)
-        return Access(repack.buffer, tuple(loop.index for loop in used)), repack
+        if (packed_copy := self.made.get(key) or self._offered.get(situation)) is None:
+            packed_copy = self._offered[situation] = self._new(key, nest, access, lanes, layouts)
+        return Access(packed_copy.buffer, tuple(loop.index for loop in used)), packed_copy
 
     def _new(
         self, key: Hashable, nest: Nest, access: Access, lanes: Lanes, layouts: Mapping[Buffer, Layout]
@@ -65,23 +68,27 @@ class Packer:
         copy = packing_nest(source, loops, within, nest.origins)
         buffer = copy.writes[0].buffer
         along, source_layout = Lanes(loops[axis], lanes.width), layouts[access.buffer]
-        schedules: list[Schedule] = [self.costs.sweep(copy, along, {buffer: layout, access.buffer: source_layout})]
+        schedules: list[Schedule] = [
+            self.costs.vector_loop(copy, along, {buffer: layout, access.buffer: source_layout})
+        ]
         for across in (Lanes(loop, lanes.width) for loop in loops if loop is not along.loop):
             if pattern(source.substituted(across.values), source_layout, across) in (Pattern.WHOLE, Pattern.MASKED):
                 schedules.append(self.costs.transposition(copy, along, across))
         return PackedCopy(key, copy, min(schedules, key=lambda each: each.cost), layout)
 
     def inserted(self, schedules: Mapping[Nest, Schedule]) -> dict[Nest, Schedule]:
-        """The nests with each copy before its first reader, and outside the repeats that it need not be in."""
-        waiting = {repack.buffer: repack for repack in self.made.values()}
+        """The nests with each copy before its first reader, hoisted out of sequential loops where it is invariant."""
+        waiting = {packed_copy.buffer: packed_copy for packed_copy in self.made.values()}
         before: defaultdict[SequentialLoop | Nest, list[PackedCopy]] = defaultdict(list)
         for nest in schedules:
-            for repack in (waiting.pop(buffer) for buffer in nest.buffers if buffer in waiting):
-                places: tuple[SequentialLoop | Nest, ...] = (*nest.within, nest)
-                before[places[len(repack.nest.within)]].append(repack)
+            for packed_copy in (waiting.pop(buffer) for buffer in nest.buffers if buffer in waiting):
+                anchors: tuple[SequentialLoop | Nest, ...] = (*nest.within, nest)
+                before[anchors[len(packed_copy.nest.within)]].append(packed_copy)
         whole: dict[Nest, Schedule] = {}
         for nest, schedule in schedules.items():
-            places = (*nest.within, nest)
-            whole |= {repack.nest: repack.schedule for place in places for repack in before.pop(place, ())}
+            anchors = (*nest.within, nest)
+            whole |= {
+                packed_copy.nest: packed_copy.schedule for anchor in anchors for packed_copy in before.pop(anchor, ())
+            }
             whole[nest] = schedule
         return whole

@@ -1,4 +1,4 @@
-"""The ways in which a nest can run. `cost` is in slots, the time of one simple vector instruction, at nominal sizes."""
+"""The kinds of schedule. A `cost` counts the time of one simple vector instruction as 1, at the size hints."""
 
 from __future__ import annotations
 
@@ -8,40 +8,40 @@ from ...ir.index import Loop
 from .clipping import Clip
 from .lanes import Lanes
 
-NANOSECONDS_PER_COST = 0.15
+NANOSECONDS_PER_COST = 0.15  # as with two vector instructions a cycle at 3.3 GHz
 COST_WORTH_THREADS = 15_000  # below some 2 us, handing work to other threads costs more than it saves
 
 
 @dataclass(frozen=True)
 class VectorLoop:
-    """Plain loops, of which one, outer or inner, may be spread over lanes."""
+    """Plain loops, of which one, outer or inner, may be vectorised."""
 
     cost: float
     lanes: Lanes | None
 
     def __str__(self) -> str:
-        return f"{self.lanes.width} lanes along {self.lanes.loop.extent}" if self.lanes else "scalar"
+        return f"vectorised by {self.lanes.width} along {self.lanes.loop.extent}" if self.lanes else "scalar"
 
 
 @dataclass(frozen=True)
 class Tiling:
-    """A product, summed in a register tile of `rows` along `row_loop` by `vectors` along the lanes.
+    """A matmul, accumulated in a register tile of `rows` along `row_loop` by `vectors` along the lanes.
 
-    Operand number `wide` is loaded in vectors, and the other is broadcast one number at a time.
+    Operand number `vector_operand` is loaded in vectors, and the other is broadcast one element at a time.
     """
 
     cost: float
     lanes: Lanes
-    wide: int
+    vector_operand: int
     row_loop: Loop | None
     rows: int
     vectors: int
     clips: tuple[Clip, ...]
-    depth_block: int  # if not 0, the most turns of the inner loops that a tile takes at once
-    ends_anywhere: bool  # whether a thread's share may end within a tile's vectors
+    depth_block: int  # if not 0, the block size along the reduction (K)
+    has_partial_tiles: bool  # whether a thread's shard may end within a tile's vectors
 
     def __str__(self) -> str:
-        return f"tiles of {self.rows} x {self.vectors * self.lanes.width}"
+        return f"register tiles of {self.rows} x {self.vectors * self.lanes.width}"
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Transposition:
     source_lanes: Lanes
 
     def __str__(self) -> str:
-        return f"transposed in squares of {self.lanes.width}"
+        return f"transposed in blocks of {self.lanes.width} x {self.lanes.width}"
 
 
 Schedule = VectorLoop | Tiling | Transposition

@@ -10,15 +10,15 @@ from ...ir.batch import batch_loop
 from ...ir.index import Loop, Size
 from ...ir.loops import Buffer, LoopProgram, Nest, hinted_trip_count
 from ...passes.order import delayed
-from .costs import CostModel, places, shares_work_within
+from .costs import CostModel, has_large_samples, spatial_loops
 from .lanes import Lanes, fitting_width
 from .layouts import fixed_layouts
-from .options import Option, options_along, with_rows_joined
+from .options import Option, options_along, with_loops_collapsed
 from .packing import Packer
 from .schedules import Schedule
 
-HEAVY_SAMPLE = 50_000  # multiplications
-ROW_LANES_HANDICAP = 1.1  # the cost model is rough, and samples along the lanes waste more on an odd batch
+HEAVY_SAMPLE = 50_000  # multiplications; such samples are divided among threads one by one, and not in whole vectors
+BATCH_LANES_PENALTY = 1.1  # vectorising the batch must win by this factor: costs are rough, and odd batches waste lanes
 
 
 @dataclass(frozen=True)
@@ -38,18 +38,22 @@ class Scheduled:
 
 
 def schedule(loop_program: LoopProgram, given: Mapping[Buffer, Layout], costs: CostModel) -> Scheduled:
-    """Each nest takes what is cheapest for itself, which may cost later ones dear, so two habits compete."""
+    """Schedule all nests greedily, with and without vectorising the batch, and keep the cheaper result.
+
+    A greedy choice fixes layouts that may slow later nests down, which is why two searches compete. The second is
+    skipped if the first leaves few lanes idle.
+    """
     layouts = fixed_layouts(loop_program, given, costs.target)
-    plain = _Scheduler(loop_program, dict(layouts), costs, row_lanes=False).run()
+    plain = _Scheduler(loop_program, dict(layouts), costs, batch_lanes=False).run()
     idle = sum(x.cost * nest.hinted_steps * _idle_share(nest, x, costs) for nest, x in plain.schedules.items())
-    if idle * ROW_LANES_HANDICAP < plain.cost * (ROW_LANES_HANDICAP - 1):
+    if idle * BATCH_LANES_PENALTY < plain.cost * (BATCH_LANES_PENALTY - 1):
         return plain
-    free = _Scheduler(loop_program, layouts, costs, row_lanes=True).run()
-    return free if free.cost * ROW_LANES_HANDICAP < plain.cost else plain
+    free = _Scheduler(loop_program, layouts, costs, batch_lanes=True).run()
+    return free if free.cost * BATCH_LANES_PENALTY < plain.cost else plain
 
 
 def with_packing_delayed(program: LoopProgram, packing: frozenset[Nest], costs: CostModel) -> LoopProgram:
-    """Only a copy for work in row blocks must be made beforehand. Any other is best made just before it is read."""
+    """Sink packing nests to their readers, except where those run in blocks of rows or in a sequential loop."""
     early = {buffer for nest in program.nests if nest.within or costs.sample_loop(nest) for buffer in nest.buffers}
     late = {nest for nest in packing if nest.writes[0].buffer not in early}
     return replace(program, nests=tuple(delayed(program.nests, late)))
@@ -59,25 +63,25 @@ def _idle_share(nest: Nest, schedule: Schedule, costs: CostModel) -> float:
     """The share of a schedule's lanes that do nothing useful, which is about the most that another could gain."""
     if schedule.lanes is None:
         return 1
-    turns, width = hinted_trip_count([schedule.lanes.loop]), costs.width(nest)
-    return 1 - turns / (turns + -turns % width)
+    trip_count, width = hinted_trip_count([schedule.lanes.loop]), costs.width(nest)
+    return 1 - trip_count / (trip_count + -trip_count % width)
 
 
-def _is_heavy(product: Nest, samples: Loop) -> bool:
-    turns = hinted_trip_count(loop for loop in (*product.loops, *product.inner_loops) if loop is not samples)
-    return turns >= HEAVY_SAMPLE or shares_work_within(product, samples)
+def _is_heavy(matmul: Nest, samples: Loop) -> bool:
+    trip_count = hinted_trip_count(loop for loop in (*matmul.loops, *matmul.inner_loops) if loop is not samples)
+    return trip_count >= HEAVY_SAMPLE or has_large_samples(matmul, samples)
 
 
 class _Scheduler:
-    """`row_lanes` says whether lanes may run along samples, and in a product along the places within one."""
+    """One greedy search. `batch_lanes` allows vectorising the batch, and a matmul's spatial dimensions."""
 
     def __init__(
-        self, loop_program: LoopProgram, layouts: dict[Buffer, Layout], costs: CostModel, row_lanes: bool
+        self, loop_program: LoopProgram, layouts: dict[Buffer, Layout], costs: CostModel, batch_lanes: bool
     ) -> None:
-        self.loop_program, self.layouts, self.costs, self.row_lanes = loop_program, layouts, costs, row_lanes
+        self.loop_program, self.layouts, self.costs, self.batch_lanes = loop_program, layouts, costs, batch_lanes
         self.packer = Packer(loop_program.nests, costs)
         rows = ((nest, batch_loop(nest)) for nest in loop_program.nests if nest.is_matmul)
-        self.rich_extents = {loop.extent for nest, loop in rows if loop and _is_heavy(nest, loop)}
+        self.heavy_extents = {loop.extent for nest, loop in rows if loop and _is_heavy(nest, loop)}
 
     def run(self) -> Scheduled:
         nests = self.loop_program.nests
@@ -87,37 +91,37 @@ class _Scheduler:
         for nest in schedules:
             for buffer in nest.buffers:
                 self.layouts.setdefault(buffer, Layout.plain(len(buffer.shape)))
-        packing = frozenset(repack.nest for repack in self.packer.made.values())
+        packing = frozenset(packed_copy.nest for packed_copy in self.packer.made.values())
         return Scheduled(replace(self.loop_program, nests=tuple(schedules)), schedules, self.layouts, packing)
 
     def _is_guided(self, nest: Nest) -> bool:
-        """Whether the layouts so far say anything on which loop to spread. If not, the nest's readers choose first."""
+        """Whether the layouts so far favour some loop to vectorise. If not, the nest's readers choose first."""
         known = (access for access in (*nest.reads, *nest.writes) if access.buffer in self.layouts)
         return len(nest.loops) + len(nest.inner_loops) < 2 or any(len(access.loops) > 1 for access in known)
 
     def _choose(self, nest: Nest) -> Option:
         best = min(self._options(nest), key=lambda option: option.cost)
         self.layouts |= best.layouts
-        self.packer.made |= {repack.key: repack for repack in best.repacks}
+        self.packer.made |= {packed_copy.key: packed_copy for packed_copy in best.packed_copies}
         return best
 
     def _options(self, nest: Nest) -> Iterator[Option]:
-        yield Option(nest, self.costs.sweep(nest, None, self.layouts))
-        if joined := with_rows_joined(nest, self.layouts, self.costs):
-            yield from self._options(joined)
-        for loop in reversed(self._spreadable(nest)):
+        yield Option(nest, self.costs.vector_loop(nest, None, self.layouts))
+        if collapsed := with_loops_collapsed(nest, self.layouts, self.costs):
+            yield from self._options(collapsed)
+        for loop in reversed(self._vectorisable(nest)):
             lanes = Lanes(loop, fitting_width(loop.extent, self.costs.width(nest)))
             if loop.extent != 0 and lanes.width > 1:
                 yield from options_along(nest, lanes, self.layouts, self.costs, self.packer)
 
-    def _spreadable(self, nest: Nest) -> list[Loop]:
+    def _vectorisable(self, nest: Nest) -> list[Loop]:
         loops = [loop for loop in (*nest.loops, *nest.inner_loops) if loop not in nest.ordered]
         samples = nest.split.loop if nest.split and nest.split.over_batch else batch_loop(nest)
-        if samples is None or self.row_lanes:
+        if samples is None or self.batch_lanes:
             return loops
         sets_layouts = samples in nest.loops and any(buffer not in self.layouts for buffer in nest.buffers)
         if len(loops) > 1 and (nest.is_matmul or sets_layouts):
-            avoided = [samples, *(places(nest, samples) if nest.is_matmul else ())]
+            avoided = [samples, *(spatial_loops(nest, samples) if nest.is_matmul else ())]
             loops = [loop for loop in loops if loop not in avoided] or loops
-        # Samples that are each much work are shared out more finely than by the vector.
-        return [loop for loop in loops if loop is not samples or loop.extent not in self.rich_extents]
+        # Heavy samples are divided among threads more finely than by whole vectors.
+        return [loop for loop in loops if loop is not samples or loop.extent not in self.heavy_extents]

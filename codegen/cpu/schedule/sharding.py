@@ -1,4 +1,4 @@
-"""Shares out the weights of a small batch's step, so that each thread multiplies by the part that it updates.
+"""Shards the weights in a training step on a small batch, so that each thread multiplies by the part that it updates.
 
 Weights that one core writes and another reads would cross between their caches twice in every step.
 """
@@ -11,15 +11,15 @@ from ....dsl.graph import postorder
 from ...ir.index import as_loop
 from ...ir.loops import Buffer, LoopProgram, Nest
 from .costs import CostModel
-from .layouts import covers, product_weights, siblings
+from .layouts import covers, matmul_weights, siblings
 
-FEWEST_WEIGHTS = 4096
-SHORT_SIDE_PER_THREAD = 64  # a smaller matrix is less to pass between cores than a batch's partial results are
-COLUMNS_PER_THREAD, ROWS_PER_THREAD = 24, 16  # the fewest; columns come in whole vectors
+FEWEST_WEIGHTS = 4096  # a smaller matrix is too little work to divide among threads (not tuned)
+SHORT_SIDE_PER_THREAD = 64  # moving a smaller matrix between cores costs less than moving the partial results
+COLUMNS_PER_THREAD, ROWS_PER_THREAD = 24, 16  # the smallest shards; columns come in whole vectors, so need more
 
 
 def shard_axes(loop_program: LoopProgram, costs: CostModel) -> dict[Buffer, int]:
-    """The axis by which threads own each updated matrix, and all that goes with it element by element."""
+    """The sharded axis of each updated matrix, and of the buffers that are combined with it elementwise."""
     written = {access.buffer for nest in loop_program.nests for access in nest.writes}
     users: defaultdict[Buffer, list[Nest]] = defaultdict(list)
     for nest in loop_program.nests:
@@ -27,9 +27,9 @@ def shard_axes(loop_program: LoopProgram, costs: CostModel) -> dict[Buffer, int]
             users[buffer].append(nest)
     shards: dict[Buffer, int] = {}
     companions = siblings(loop_program)
-    products = [nest for nest in loop_program.nests if nest.is_matmul and costs.threads > 1]
-    # A matrix's first product says which axis its columns lie along, as it does for the layout.
-    matrices = dict(filter(None, (product_weights(nest, written) for nest in reversed(products))))
+    matmuls = [nest for nest in loop_program.nests if nest.is_matmul and costs.threads > 1]
+    # A matrix's first matmul says which axis its columns lie along, as it does for the layout.
+    matrices = dict(filter(None, (matmul_weights(nest, written) for nest in reversed(matmuls))))
     for matrix, columns in matrices.items():
         if matrix in written and matrix not in shards:
             group = postorder([matrix], companions.__getitem__)
@@ -48,7 +48,7 @@ def _is_plain(nest: Nest, matrix: Buffer, costs: CostModel) -> bool:
 
 
 def _axis(matrix: Buffer, axis_of_columns: int, users: list[Nest], threads: int) -> int | None:
-    """A product that sums along the owned axis leaves a partial result for each thread, so that one should be small."""
+    """The axis to shard, if any. A matmul that reduces along it leaves each thread a partial result to combine."""
     if len(matrix.shape) != 2:
         return None
     columns, rows = matrix.shape[axis_of_columns], matrix.shape[1 - axis_of_columns]

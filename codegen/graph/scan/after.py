@@ -1,6 +1,6 @@
-"""Work that no later step needs moves after the loop: products that make outputs, and totals such as gradients.
+"""Sinks work that no later step needs out of a scan: matmuls that make outputs, and sums such as gradients.
 
-What then stays in the loop treats each row of a batch on its own, so threads need not meet at each step.
+What then stays in the loop treats each row of a batch independently, so threads need no barrier at each step.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from ....runtime.values.origin import attributed_to
 from .all_steps import for_all_steps
 
 _ADD = ops.Elementwise("add")
-# None of these makes a tensor smaller, so a product beneath them takes no more memory than the output that it makes.
+# None of these makes a tensor smaller, so a matmul beneath them takes no more memory than the output that it makes.
 _OUTPUT_OPS = (
     ops.Cast
     | ops.Concatenate
@@ -36,16 +36,16 @@ _LINEAR_VIEWS = ops.Broadcast | ops.Declare | ops.Reshape | ops.Shuffle | ops.Sl
 
 
 def move_after(step: Step) -> tuple[TensorVariable, dict[ops.Pick, TensorVariable]]:
-    """The handle of the loop that remains, and what now stands for each result that has moved."""
-    varying, reductions = step.varying(), _totals(step)
+    """The Scan node that remains, and the replacement for each result that has moved out of it."""
+    varying, reductions = step.varying(), _accumulators(step)
     recurrence = [new for state, new in step.next_states.items() if state not in reductions]
-    candidates = _output_products(step, varying, set(toposort(recurrence)))
+    candidates = _output_matmuls(step, varying, set(toposort(recurrence)))
     staying = set(toposort([*recurrence, *(output for output in step.outputs if output not in candidates)]))
-    moving, summable = _output_products(step, varying, staying), _summable(varying, staying)
+    moving, summable = _output_matmuls(step, varying, staying), _summable(varying, staying)
     outputs = {ops.Pick("stack", index): output for index, output in enumerate(step.outputs) if output in moving}
     terms = {state: [term for term in each if term in summable] for state, each in reductions.items()}
-    parts = postorder([term for each in terms.values() for term in each], summable.__getitem__)
-    sums = [node for node in parts if not summable[node]]
+    summands = postorder([term for each in terms.values() for term in each], summable.__getitem__)
+    sums = [node for node in summands if not summable[node]]
 
     remaining = replace(step, next_states=dict(step.next_states), outputs=list(step.outputs))
     picks = {node: remaining.add_output(node) for node in _stored(step, [*sums, *moving], staying, moving)}
@@ -55,7 +55,7 @@ def move_after(step: Step) -> tuple[TensorVariable, dict[ops.Pick, TensorVariabl
 
     wanted = [*outputs.values(), *(each for node in sums for each in node.inputs if each in varying)]
     stacks = for_all_steps(step, wanted, {node: pick(handle) for node, pick in picks.items()})
-    results, summed = {pick: stacks[output] for pick, output in outputs.items()}, _summed(parts, summable, stacks)
+    results, summed = {pick: stacks[output] for pick, output in outputs.items()}, _summed(summands, summable, stacks)
     for state, each in terms.items():
         rest = step.initial[state] if remaining.next_states[state] is state else step.final(state)(handle)
         results[step.final(state)] = T.add(rest, *(summed[term] for term in each))
@@ -68,14 +68,14 @@ def _stored(
     """What the loop must store, so that `readers` can be computed after it."""
     varying = step.varying()
     needed = [each for node in readers for each in node.inputs if each in varying and each not in moving]
-    # A product reads its operands from memory, so one that the loop computes anyway is best stored as it is.
+    # A matmul reads its operands from memory, so one that the loop computes anyway is best stored as it is.
     operands = [beneath_views(each) for node in readers if isinstance(node.op, ops.Contract) for each in node.inputs]
     stored = [node for node in (*step.outputs, *operands) if node in varying and node in staying]
     stored += choose_stored(needed, varying, {*step.sequences, *stored})
     return [node for node in stored if node not in step.sequences]
 
 
-def _totals(step: Step) -> dict[TensorVariable, list[TensorVariable]]:
+def _accumulators(step: Step) -> dict[TensorVariable, list[TensorVariable]]:
     """The states that each step only adds to, and that nothing reads before the end, with the terms that it adds."""
     readers = Counter(each for node in step.varying() for each in node.inputs) + Counter(step.roots)
 
@@ -90,8 +90,8 @@ def _totals(step: Step) -> dict[TensorVariable, list[TensorVariable]]:
     return reductions
 
 
-def _output_products(step: Step, varying: Nodes, staying: Collection[TensorVariable]) -> Nodes:
-    """The products with fixed weights that only outputs need, and all between them and those outputs."""
+def _output_matmuls(step: Step, varying: Nodes, staying: Collection[TensorVariable]) -> Nodes:
+    """The matmuls with loop-invariant weights that only outputs need, and the nodes between them and those outputs."""
     found: Nodes = {}
     for node in varying:
         is_matmul = isinstance(node.op, ops.Contract) and not all(each in varying for each in node.inputs)
@@ -105,7 +105,7 @@ def _output_products(step: Step, varying: Nodes, staying: Collection[TensorVaria
 def _summable(varying: Nodes, staying: Collection[TensorVariable]) -> dict[TensorVariable, Sequence[TensorVariable]]:
     """The nodes whose sum over the steps needs no stack of them, each with the inputs in which it is linear.
 
-    Those with no such inputs add things up themselves, and can add up the steps as well.
+    Those with no such inputs are reductions, which can reduce over the steps as well.
     """
     found: dict[TensorVariable, Sequence[TensorVariable]] = {}
     for node in varying:
@@ -134,11 +134,13 @@ def _scatters_into_zeros(node: TensorVariable, varying: Nodes) -> bool:
 
 
 def _summed(
-    parts: Iterable[TensorVariable], summable: Mapping[TensorVariable, Sequence[TensorVariable]], stacks: Replacements
+    summands: Iterable[TensorVariable],
+    summable: Mapping[TensorVariable, Sequence[TensorVariable]],
+    stacks: Replacements,
 ) -> Replacements:
-    """The sum over all steps of each of `parts`, which come inputs first."""
+    """The sum over all steps of each of `summands`, which are in topological order."""
     summed: Replacements = {}
-    for node in parts:
+    for node in summands:
         with attributed_to(node.origin):
             if summable[node]:
                 summed[node] = node.with_inputs([summed.get(each, each) for each in node.inputs])

@@ -1,4 +1,4 @@
-"""A step's nodes for all steps at once, outside the loop."""
+"""Computes nodes of a scan's body for all steps at once, outside the loop."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from ....runtime.values.origin import attributed_to, demanding
 
 
 def for_all_steps(step: Step, nodes: Iterable[TensorVariable], stacks: Replacements | None = None) -> Replacements:
-    """Each of `nodes`, and what it is made of, with a first axis of steps: from the sequences and `stacks` alone."""
+    """`nodes` and their ancestors with a leading axis of steps, computed from the sequences and `stacks` alone."""
     new, varying = dict(stacks or {}), step.varying()
 
     def sources(node: TensorVariable) -> list[TensorVariable]:

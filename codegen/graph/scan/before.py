@@ -1,4 +1,4 @@
-"""Products that need no state move before the loop, where one large product does for all steps."""
+"""Hoists matmuls that need no state out of a scan, so that one large matmul does the work of all steps."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ from .all_steps import for_all_steps
 
 
 def move_before(step: Step) -> None:
-    """Elementwise work stays behind, where it costs no memory, unless it completes an output."""
+    """Elementwise work stays in the loop, where it costs no memory, unless it completes an output."""
     movable = _stateless(step)
-    products = [node for node in movable if isinstance(node.op, Contract) and not set(node.inputs) <= movable.keys()]
-    operands = [each for node in products for each in node.inputs if each in movable and each.inputs]
-    made = depending(step.outputs, set(products))
-    moved = dict.fromkeys([*products, *operands, *(node for node in step.outputs if node in movable and node in made)])
+    matmuls = [node for node in movable if isinstance(node.op, Contract) and not set(node.inputs) <= movable.keys()]
+    operands = [each for node in matmuls for each in node.inputs if each in movable and each.inputs]
+    made = depending(step.outputs, set(matmuls))
+    moved = dict.fromkeys([*matmuls, *operands, *(node for node in step.outputs if node in movable and node in made)])
     sequences = for_all_steps(step, moved)
     step.substitute({node: step.add_sequence(sequences[node]) for node in moved})
 

@@ -1,4 +1,4 @@
-"""Loops that take the same steps become one, as do the user's loop and its copy that stores for the gradient."""
+"""Merges scans with the same recurrence, such as the user's scan and the copy that stores values for its gradient."""
 
 from __future__ import annotations
 
@@ -10,11 +10,12 @@ from ....dsl.scan.step import Replacements, Step
 from ....dsl.variable import TensorVariable
 from ....runtime.values.origin import attributed_to
 
-_LARGEST_COMPARED = 64  # elements of a constant
+# Elements; it bounds the cost of comparing constants by value, and larger ones compare by identity.
+_LARGEST_COMPARED = 64
 
 
 def merge_loops(roots: Sequence[TensorVariable]) -> list[TensorVariable]:
-    """Copies of `roots` in which no two loops have the same states, and no two nodes are made in the same way."""
+    """Copies of `roots` in which no two loops have the same states, and common subexpressions are merged."""
     unique = _UniqueNodes()
     # Loops of one level cannot read each other's results, so merging them makes no cycle.
     for picks in _picks_by_level(roots):
@@ -25,7 +26,7 @@ def merge_loops(roots: Sequence[TensorVariable]) -> list[TensorVariable]:
 
 
 class _UniqueNodes:
-    """Gives one node for all that are made in the same way. What only marks a value for `grad` is dropped."""
+    """Common subexpression elimination. It also drops the identity ops that only mark a value for `grad`."""
 
     def __init__(self) -> None:
         self._made: dict[Hashable, TensorVariable] = {}
@@ -65,14 +66,14 @@ def _picks_by_level(roots: Sequence[TensorVariable]) -> list[list[TensorVariable
 def _merged(picks: Sequence[TensorVariable], unique: _UniqueNodes) -> Replacements:
     placeholders: dict[Hashable, TensorVariable] = {}
     merged: dict[Hashable, tuple[Step, TensorVariable]] = {}
-    places: dict[TensorVariable, tuple[Hashable, list[Pick]]] = {}
+    merged_into: dict[TensorVariable, tuple[Hashable, list[Pick]]] = {}
     for handle in dict.fromkeys(pick.inputs[0] for pick in picks):
         with attributed_to(handle.origin):
             step = _comparable(Step.of(handle), placeholders, unique)
         key = step.steps, tuple(step.next_states.items()), step.stop
         joint, _ = merged.setdefault(key, (step, handle))
         joint.sequences |= step.sequences
-        places[handle] = key, [joint.add_output(output) for output in list(step.outputs)]
+        merged_into[handle] = key, [joint.add_output(output) for output in list(step.outputs)]
     handles: dict[Hashable, TensorVariable] = {}
     for name, (step, first) in merged.items():
         with attributed_to(first.origin):
@@ -80,7 +81,7 @@ def _merged(picks: Sequence[TensorVariable], unique: _UniqueNodes) -> Replacemen
     replacements = {}
     for pick in picks:
         assert isinstance(pick.op, Pick)
-        name, stacks = places[pick.inputs[0]]
+        name, stacks = merged_into[pick.inputs[0]]
         op = stacks[pick.op.index] if pick.op.kind == "stack" else pick.op
         replacements[pick] = op.apply((handles[name],), pick.origin)
         replacements[pick].name = pick.name
@@ -90,8 +91,8 @@ def _merged(picks: Sequence[TensorVariable], unique: _UniqueNodes) -> Replacemen
 def _comparable(step: Step, placeholders: dict[Hashable, TensorVariable], unique: _UniqueNodes) -> Step:
     """`step` on the placeholders that all loops use for the same sequences and initial states."""
     new = {row: placeholders.setdefault(sequence, row.clone()) for row, sequence in step.sequences.items()}
-    for place, (state, first) in enumerate(step.initial.items()):
-        new[state] = placeholders.setdefault((place, first), state.clone())
+    for position, (state, first) in enumerate(step.initial.items()):
+        new[state] = placeholders.setdefault((position, first), state.clone())
     step.roots = unique.versions(substitute(step.roots, new))
     step.sequences, step.initial, step.next_states = (
         {new[old]: value for old, value in table.items()} for table in (step.sequences, step.initial, step.next_states)

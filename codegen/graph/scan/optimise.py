@@ -1,4 +1,4 @@
-"""The rewrites of loops, in order. None of them knows any particular cell."""
+"""The pipeline of scan rewrites. None of them is specific to a kind of recurrent layer."""
 
 from __future__ import annotations
 
@@ -23,19 +23,19 @@ from .after import move_after
 from .all_steps import for_all_steps
 from .before import move_before
 from .duplicates import merge_loops
-from .matmuls import merge_products
+from .matmuls import merge_matmuls
 
 Variables = Sequence[TensorVariable]
-Rewritten = tuple[Replacements, Replacements]  # what replaces each result of a loop, and what its stand-ins stand for
+Rewritten = tuple[Replacements, Replacements]  # the replacement of each result, and the node behind each placeholder
 
 
 def optimise_loops(roots: Variables) -> list[TensorVariable]:
-    """Copies of `roots` with the same values and faster loops. They are for compiling, and no longer for `grad`."""
+    """Copies of `roots` with the same values and faster loops. They can be compiled, but not differentiated."""
     if not has_loops(roots):
         return list(roots)
     roots = merge_loops(without_last_rows(roots))
     order = toposort(roots)
-    loops, needed = _each_alone(order, roots)
+    loops, needed = _optimise_each(order, roots)
     new: Replacements = {}
     for node in order:
         if node in loops:
@@ -47,7 +47,7 @@ def optimise_loops(roots: Variables) -> list[TensorVariable]:
     return [new[root] for root in roots]
 
 
-def _each_alone(order: Variables, roots: Variables) -> tuple[dict[TensorVariable, Rewritten], set[TensorVariable]]:
+def _optimise_each(order: Variables, roots: Variables) -> tuple[dict[TensorVariable, Rewritten], set[TensorVariable]]:
     """Each loop rewritten, and the nodes that are then still needed.
 
     Later loops go first, so that each loop knows which of its results are still read.
@@ -59,7 +59,7 @@ def _each_alone(order: Variables, roots: Variables) -> tuple[dict[TensorVariable
     for node in reversed(order):
         if node in picks:
             with attributed_to(node.origin):
-                results, outer = loops[node] = _optimise_alone(node, picks[node], after_stacks)
+                results, outer = loops[node] = _optimise_isolated(node, picks[node], after_stacks)
             asked = needs(Need(results[pick], elements) for pick, elements in picks[node])
             needed.update(Need(outer[each], elements) for each, elements in asked if each in outer)
         elif (need := Need(node, Need(node, True) in needed)) in needed:
@@ -70,10 +70,10 @@ def _each_alone(order: Variables, roots: Variables) -> tuple[dict[TensorVariable
     return loops, {node for node, _ in needed}
 
 
-def _optimise_alone(handle: TensorVariable, picks: Sequence[Need], after_stacks: Nodes) -> Rewritten:
+def _optimise_isolated(handle: TensorVariable, picks: Sequence[Need], after_stacks: Nodes) -> Rewritten:
     alone, outer = isolated(handle)
     read = [pick for pick, elements in picks if elements]
-    results = {pick: _shape_alone(pick.with_inputs([alone])) for pick, elements in picks if not elements}
+    results = {pick: _zeros_of_shape(pick.with_inputs([alone])) for pick, elements in picks if not elements}
     if read:
         late = {each for each, old in outer.items() if old in after_stacks}
         results.update(zip(read, _optimise(alone, [pick.with_inputs([alone]) for pick in read], late), strict=True))
@@ -83,8 +83,8 @@ def _optimise_alone(handle: TensorVariable, picks: Sequence[Need], after_stacks:
 
 
 def _checked_zero(step: Step) -> TensorVariable:
-    """A scalar whose shape rules make the demands of a loop that is never run."""
-    holds = reduce(and_, _demands_of_unread(step, ()), step.steps >= 0)
+    """A scalar zero whose shape rule checks the constraints of a loop that has been eliminated."""
+    holds = reduce(and_, _constraints_of_unread(step, ()), step.steps >= 0)
     with demanding("a loop needs a row of each sequence for each step, and states that keep their shapes"):
         return T.zeros((T.switch(holds, 0, -1),)).sum()
 
@@ -94,12 +94,12 @@ def _optimise(handle: TensorVariable, roots: Variables, after_stacks: set[Tensor
     step = Step.of(_with_inner_loops_optimised(handle))
     step.lift_lengths()
     step.check_sizes()
-    # Work outside takes memory for every step, even for those after a stop. A loop that needed none keeps it that way.
+    # Hoisted work takes memory for every step, even after a stop. So a loop that stores nothing per step is left alone.
     if step.stop is None and (step.outputs or depending(step.sequences.values(), after_stacks)):
         move_before(step)
         handle, roots = _pruned(*_replaced(handle, roots, *move_after(step)))
         step = Step.of(handle)
-    merge_products(step)
+    merge_matmuls(step)
     return _replaced(handle, roots, step.close(), {})[1]
 
 
@@ -135,8 +135,8 @@ def _pruned(
         {inner: value for inner, value in table.items() if inner in live}
         for table in (old.sequences, old.initial, old.next_states)
     )
-    for demand in _demands_of_unread(old, live) if check_unread else ():
-        old.steps = T.switch(demand, old.steps, -1)  # which no loop or axis accepts
+    for constraint in _constraints_of_unread(old, live) if check_unread else ():
+        old.steps = T.switch(constraint, old.steps, -1)  # which no loop or axis accepts
     step = Step(old.steps, sequences, initial, next_states, [], old.stop)
     picks = {op: step.add_output(output) for op, output in outputs.items()}
     picks |= {op: step.final(state) for op, state in finals.items()}
@@ -146,11 +146,11 @@ def _pruned(
     moved = {op: pick(new) for op, pick in picks.items()} | {op: rows[row] for op, row in copied.items()}
     for node, op in _picks(handle, toposort(roots)).items():
         if op not in moved and op.kind != "count":
-            moved[op] = _shape_alone(node)
+            moved[op] = _zeros_of_shape(node)
     return _replaced(handle, roots, new, moved)
 
 
-def _demands_of_unread(step: Step, live: Collection[TensorVariable]) -> Iterator[TensorVariable]:
+def _constraints_of_unread(step: Step, live: Collection[TensorVariable]) -> Iterator[TensorVariable]:
     """A sequence that is dropped must still be long enough, and a state must still keep its shape."""
     yield from (step.steps <= Extent(0)(sequence) for row, sequence in step.sequences.items() if row not in live)
     if unread := [state for state in step.initial if state not in live]:
@@ -161,7 +161,7 @@ def _demands_of_unread(step: Step, live: Collection[TensorVariable]) -> Iterator
                     yield T.eq(old, new)
 
 
-def _shape_alone(pick: TensorVariable) -> TensorVariable:
+def _zeros_of_shape(pick: TensorVariable) -> TensorVariable:
     """Zeros in the place of a result of which only the shape is read."""
     return Broadcast(pick.broadcastable)(T.zeros((1,) * pick.ndim, pick.dtype), *result_lengths(pick))
 

@@ -23,7 +23,7 @@ def choose_at_random(patch, seed):
         return [rng.choice(list(options(scheduler, nest)))]
 
     patch.setattr(search._Scheduler, "_options", one_option)
-    patch.setattr(search, "ROW_LANES_HANDICAP", rng.choice([1e-9, 1e9]))
+    patch.setattr(search, "BATCH_LANES_PENALTY", rng.choice([1e-9, 1e9]))
     patch.setattr(CpuBackend, "cache_key", lambda *_: None)
 
 
