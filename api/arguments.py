@@ -32,7 +32,7 @@ class In(Versioned):
     allow_downcast : bool, optional
         Overrides the function's `allow_input_downcast` for this input.
     autoname : bool, default True
-        Whether the variable's name serves as the keyword if `name` is not given.
+        Whether the variable's name is the keyword if `name` is not given.
 
     Examples
     --------
@@ -83,7 +83,7 @@ def Param(
     allow_downcast: bool | None = None,
     borrow: bool | None = None,
 ) -> In:
-    """The older spelling of `In`."""
+    """Theano's older name for `In`."""
     return In(variable, name, default, strict=strict, allow_downcast=allow_downcast)
 
 
@@ -110,8 +110,8 @@ class Out(Versioned):
 
 def signature(title: str, inputs: Sequence[In], allow_downcast: bool | None) -> Signature:
     parameters = []
-    for place, each in enumerate(inputs, 1):
+    for position, each in enumerate(inputs, 1):
         downcast = allow_downcast if each.allow_downcast is None else each.allow_downcast
         rules = each.value, downcast, each.strict, each.sparse
-        parameters.append(parameter(each.variable.type, each.name, place, *rules))
+        parameters.append(parameter(each.variable.type, each.name, position, *rules))
     return Signature(title, parameters)

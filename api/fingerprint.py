@@ -27,16 +27,16 @@ def fingerprint(computation: Computation) -> tuple[Fingerprint, list[SharedVaria
     roots = [*computation.outputs, *(node for pair in computation.updates for node in pair)]
     nodes = postorder(roots, _operands)
     variables = {node.storage: node for node in nodes if isinstance(node, SharedVariable)}
-    places = {storage: place for place, storage in enumerate(variables)}
-    digester = _Digester(places)
+    positions = {storage: position for position, storage in enumerate(variables)}
+    digester = _Digester(positions)
     graph = digester.digest(roots, computation.inputs, len(computation.outputs))
     fed = set(computation.inputs)
     for node in nodes:
         if not fed.isdisjoint(node.inputs):
             fed.add(node)
-    # Such as a rate that decays with each step. Unlike a weight's, its first value is the user's choice.
+    # A setting is, for example, a rate that decays with each step. Unlike a weight, it starts where the user chose.
     settings = [
-        places[variable.storage]
+        positions[variable.storage]
         for variable, value in computation.updates
         if not variable.ndim and is_float(variable.dtype) and value not in fed
     ]
@@ -49,15 +49,15 @@ def fingerprint(computation: Computation) -> tuple[Fingerprint, list[SharedVaria
 class _Digester:
     """Digests the form of graphs, and lists their constants."""
 
-    def __init__(self, places: Mapping[VariableStorage, int]) -> None:
-        self._places = places
+    def __init__(self, positions: Mapping[VariableStorage, int]) -> None:
+        self._positions = positions
         self.constants: list[TensorConstant] = []
 
     def digest(self, roots: Sequence[TensorVariable], inputs: Sequence[TensorVariable], note: object) -> str:
-        digests = {node: _hash("input", place, node.dtype, node.ndim) for place, node in enumerate(inputs)}
+        digests = {node: _hash("input", position, node.dtype, node.ndim) for position, node in enumerate(inputs)}
         for node in postorder(roots, _operands):
             if isinstance(node, SharedVariable):
-                digests[node] = _hash("variable", self._places[node.storage], node.dtype, node.ndim)
+                digests[node] = _hash("variable", self._positions[node.storage], node.dtype, node.ndim)
             elif isinstance(node, TensorConstant):
                 digests[node] = _hash("constant", len(self.constants), node.dtype, node.data.shape)
                 self.constants.append(node)
@@ -72,7 +72,7 @@ class _Digester:
             return self.digest(op.roots, op.placeholders, [len(op.sequences), len(op.states), len(op.outputs)])
         # A field that has its default is left out, so that an op can gain one.
         values = [(getattr(op, field.name), field.default) for field in fields(op)]
-        return [(place, value) for place, (value, default) in enumerate(values) if value != default]
+        return [(position, value) for position, (value, default) in enumerate(values) if value != default]
 
 
 def _operands(node: TensorVariable) -> Sequence[TensorVariable]:

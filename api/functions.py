@@ -40,7 +40,7 @@ __all__ = ["Function", "In", "Out", "Param", "function", "to_device"]
 
 @dataclass(frozen=True)
 class Definition(Versioned):
-    """All that there is to a function but its machine code."""
+    """Everything that defines a function, apart from its machine code."""
 
     computation: Computation
     inputs: tuple[In, ...]
@@ -48,9 +48,8 @@ class Definition(Versioned):
     keys: tuple[Hashable, ...] | None
     name: str | None
     allow_downcast: bool | None
-    stand_ins: tuple[
-        tuple[VariableStorage, VariableStorage], ...
-    ] = ()  # variables that were swapped in, and the vacancies that they fill
+    # Each variable that `copy(swap=...)` put in, with a placeholder for the one that it replaced.
+    stand_ins: tuple[tuple[VariableStorage, VariableStorage], ...] = ()
 
 
 def function(
@@ -209,7 +208,7 @@ def _labels(definition: Definition) -> list[str]:
     if definition.keys is not None:
         return [str(key) for key in definition.keys]
     outputs = enumerate(definition.computation.outputs, 1)
-    return [output.name or ("output" if definition.single else f"output {place}") for place, output in outputs]
+    return [output.name or ("output" if definition.single else f"output {position}") for position, output in outputs]
 
 
 class Function(NativeFunction):
@@ -384,9 +383,9 @@ class Function(NativeFunction):
         outputs, pairs = roots[: len(old.outputs)], roots[len(old.outputs) :]
         updates = [] if delete_updates else list(zip(pairs[::2], pairs[1::2], strict=True))
         computation = prepare(old.inputs, outputs, updates, None, True, "ignore")
-        places = dict(self.definition.stand_ins)
-        places |= {new.storage: places.get(gone) or gone.vacancy() for gone, new in by_storage.items()}
-        kept = tuple(places.items())
+        replaced = dict(self.definition.stand_ins)
+        replaced |= {new.storage: replaced.get(gone) or gone.placeholder() for gone, new in by_storage.items()}
+        kept = tuple(replaced.items())
         changed = replace(self.definition, computation=computation, name=name or self.name, stand_ins=kept)
         return define(changed, self.device)
 

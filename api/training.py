@@ -141,7 +141,7 @@ def load_npz(network: Layers, path: Filename, **tags: bool) -> None:
     with open(path, "rb") as file:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-                values = [archive[f"arr_{place}"] for place in range(len(archive))]
+                values = [archive[f"arr_{position}"] for position in range(len(archive))]
         except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError) as error:
             raise ValueError(f"{name} is cut short, or is no list of arrays as np.savez writes: {error}") from None
     try:

@@ -26,14 +26,14 @@ def short_hash(*parts: object) -> str:
 
 
 def group_of(variable: SharedVariable) -> str:
-    """What the variables that could trade values have in common."""
+    """What the variables that could be mistaken for each other have in common."""
     return short_hash(str(variable.name or "variable"), variable.dtype, variable.storage.shape)
 
 
 def marks_of(
     computation: Computation, orders: Mapping[VariableStorage, Order]
 ) -> Iterator[tuple[VariableStorage, str]]:
-    """They depend on the graph's structure, and not on its constants or on the names of its results."""
+    """Each variable's marks. They depend on the graph's structure, and not on its constants or its results' names."""
     nodes = toposort([*computation.roots, *(target for target, _ in computation.updates)])
     hashes = _structure(nodes)
     for output in computation.outputs[:MARKED_OUTPUTS]:
@@ -41,7 +41,7 @@ def marks_of(
             yield storage, OUTPUT + role
     for storage, operations in _operations(toposort(computation.outputs), hashes).items():
         yield from ((storage, OPERATION + each) for each in sorted(operations)[:MARKED_OPERATIONS])
-    roots = [(output, str(place)) for place, output in enumerate(computation.outputs)]
+    roots = [(output, str(position)) for position, output in enumerate(computation.outputs)]
     for target, value in computation.updates:
         roots += [(target, hashes[value]), (value, hashes[target])]
     roles, count = _roles(nodes, roots, hashes), len(computation.outputs)
@@ -75,15 +75,15 @@ def _roles(
     roles = defaultdict(list)
     for node in reversed(nodes):
         role = short_hash(hashes[node], sorted(uses[node]))
-        for place, source in enumerate(node.inputs):
-            uses[source].append(role if node.op.label in COMMUTATIVE else f"{role}{place}")
+        for position, source in enumerate(node.inputs):
+            uses[source].append(role if node.op.label in COMMUTATIVE else f"{role}{position}")
         if isinstance(node, SharedVariable):
             roles[node.storage].append(role)
     return {storage: short_hash(sorted(each)) for storage, each in roles.items()}
 
 
 def _operations(nodes: Sequence[TensorVariable], hashes: Hashes) -> dict[VariableStorage, set[str]]:
-    """For each variable, the expressions in which it meets the function's inputs."""
+    """For each variable, the first expressions that combine it with the function's inputs."""
     fed = set()
     for node in nodes:
         if isinstance(node.op, Input) or any(source in fed for source in node.inputs):

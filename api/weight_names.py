@@ -24,7 +24,7 @@ Variables = Mapping[str, SharedVariable]
 
 
 class Identified(NamedTuple):
-    """Variables, and what finds them in a file, by name."""
+    """Variables, and the identities by which a file's tensors are matched to them, both by name."""
 
     variables: dict[str, SharedVariable]
     identities: dict[str, WeightIdentity]
@@ -62,21 +62,21 @@ def identify(functions: Iterable[Function]) -> Identified:
     for name, variable in variables.items():
         group, storage = groups[name], variable.storage
         seen[group] += 1
-        # With the count of the name, so that a model with another number of layers needs marks to find a place.
-        place = f"{seen[group]}/{sizes[group]}/{stems[_stem(variable)]}"
-        record, earlier = " ".join([group, place, *sorted(marks[storage])]), by_position[storage]
+        # It includes how many have this name, so that a model with another number of layers must be matched by marks.
+        position = f"{seen[group]}/{sizes[group]}/{stems[_stem(variable)]}"
+        record, earlier = " ".join([group, position, *sorted(marks[storage])]), by_position[storage]
         identities[name] = WeightIdentity(record, is_random(variable), earlier, alone.get(storage, earlier))
     return Identified(variables, identities)
 
 
 def _orders(functions: Sequence[Function]) -> dict[VariableStorage, Order]:
-    """A variable that the functions have only by a swap takes the place of the one that it replaced."""
+    """A variable that the functions have only by a swap takes the order of the one that it replaced."""
     own, taken = {}, {}
     for function in functions:
-        vacancies = dict(function.definition.stand_ins)
+        placeholders = dict(function.definition.stand_ins)
         for storage in (each.storage for each in function.get_shared()):
-            if storage in vacancies:
-                taken[storage] = vacancies[storage].order
+            if storage in placeholders:
+                taken[storage] = placeholders[storage].order
             else:
                 own[storage] = storage.order
     replaced = set(own.values())
@@ -84,7 +84,7 @@ def _orders(functions: Sequence[Function]) -> dict[VariableStorage, Order]:
 
 
 def _names_by_position(functions: Sequence[Function]) -> dict[VariableStorage, str]:
-    """The names of format 1: numbered as the data meets the variables, first in the functions that update least."""
+    """The names of format 1: numbered as the data reaches the variables, first in the functions with fewest updates."""
     fed: dict[TensorVariable, None] = {}
     others: list[SharedVariable] = []
     for function in sorted(functions, key=lambda each: len(each.computation.updates)):
@@ -133,6 +133,6 @@ def were_set(variables: Variables) -> bool:
 
 
 def _weights_among(variables: Variables) -> list[SharedVariable]:
-    """A learning rate is no weight."""
+    """Leaves out scalars, such as a learning rate, unless there is nothing else."""
     weights = [each for each in variables.values() if each.ndim and is_float(each.dtype)]
     return weights or list(variables.values())

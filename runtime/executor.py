@@ -23,8 +23,8 @@ class Executor(Protocol):
 
     variables: Variables
     output_count: int
-    single: bool  # whether a call returns its one output bare, and not in a list
-    native_entry: NativeEntry | None  # through which the usual calls need no Python frame
+    single: bool  # whether a call returns its one output itself, and not in a list
+    native_entry: NativeEntry | None  # the fast path, on which a call runs no Python code
 
     @property
     def program_count(self) -> int:
@@ -37,13 +37,13 @@ class Executor(Protocol):
         """
 
     def run_steps(self, data: Dataset, job: Array, order: Array, totals: Array) -> None:
-        """Make some of the training steps that a `Job` asks for, or none if they need calls."""
+        """Run some of the training steps that a `Job` asks for. It runs none if each step needs a `call`."""
 
     def shuffle(self, order: Array, keys: Array) -> None:
         """Fill `order` with the permutation that two 64-bit keys stand for. It is the same on every device."""
 
     def snapshot(self, purpose: str) -> Snapshot:
-        """The values of the variables that it updates, kept where that costs least."""
+        """A copy of the variables that it updates, kept on its own device."""
 
 
 def variables_of(storages: Iterable[VariableStorage], updated: Iterable[bool]) -> Variables:
@@ -87,7 +87,7 @@ class ProgramCache[Candidate: GuardedProgram, Loaded]:
                 return None
             if not program.accepts(arguments, storages):
                 shapes = [argument.shape for argument in arguments]
-                raise RuntimeError(f"a fault in forno: the program compiled for shapes {shapes} refuses them")
+                raise RuntimeError(f"a bug in forno: the program compiled for shapes {shapes} refuses them")
             self.loaded[program] = self._load(program)
         return self.loaded[program]
 

@@ -10,7 +10,7 @@ from functools import partial
 from .values.memory import require
 
 Filename = str | os.PathLike[str]
-DRAFT_SUFFIX = ".forno-draft"
+TEMPORARY_SUFFIX = ".forno-draft"  # packages that are already deployed clean up files by this suffix too
 
 
 def read_whole(path: Filename) -> bytes:
@@ -20,7 +20,7 @@ def read_whole(path: Filename) -> bytes:
 
 
 def write_atomically(path: Filename, content: Iterable[bytes | memoryview]) -> None:
-    """A write that fails leaves the old file whole. Links, permissions and devices count as they do for `open`."""
+    """A write that fails leaves the old file whole. Links, permissions and devices behave as with `open`."""
     name = os.fsdecode(path)
     try:
         if name.endswith(os.sep) or (os.path.exists(name) and not os.path.isfile(name)):
@@ -42,40 +42,40 @@ def _overwrite(path: str, content: Iterable[bytes | memoryview]) -> None:
 def replace_file(
     path: Filename, content: Iterable[bytes | memoryview], *, sync: bool, mode: int, umask: bool = True
 ) -> None:
-    """Write a draft and rename it to `path`, so that a reader sees the old file or the new one, whole.
+    """Write a temporary file and rename it to `path`, so that a reader sees the old file or the new one, whole.
 
     With `sync` that holds after a power cut too. The file's permissions are `mode`, less the umask if `umask` is true.
     """
     import fcntl  # here, so that a package that only predicts starts sooner
 
-    _remove_drafts(path)
+    _remove_abandoned_files(path)
     while True:
-        draft = os.path.join(os.path.dirname(path), f".{os.urandom(8).hex()}{DRAFT_SUFFIX}")
+        temporary = os.path.join(os.path.dirname(path), f".{os.urandom(8).hex()}{TEMPORARY_SUFFIX}")
         try:
-            with open(draft, "xb", opener=partial(os.open, mode=mode)) as file:
+            with open(temporary, "xb", opener=partial(os.open, mode=mode)) as file:
                 with suppress(OSError):  # some file systems have no locks
                     fcntl.flock(file, fcntl.LOCK_EX)
-                if not os.path.exists(draft):  # another save removed it before it was locked
+                if not os.path.exists(temporary):  # another save removed it before it was locked
                     continue
                 if not umask:
-                    with suppress(OSError):  # or no permissions
-                        os.chmod(draft, mode)
+                    with suppress(OSError):  # some have no permissions either
+                        os.chmod(temporary, mode)
                 file.writelines(content)
                 file.flush()
                 if sync:
                     os.fsync(file.fileno())
-                return os.replace(draft, path)
+                return os.replace(temporary, path)
         finally:
             with suppress(FileNotFoundError):
-                os.remove(draft)
+                os.remove(temporary)
 
 
-def _remove_drafts(path: Filename) -> None:
-    """Remove the drafts that killed saves left beside `path`. A save that is still going on holds a lock on its own."""
+def _remove_abandoned_files(path: Filename) -> None:
+    """Remove the temporary files that killed saves left beside `path`. A running save holds a lock on its file."""
     import fcntl
 
     with suppress(OSError), os.scandir(os.path.dirname(os.path.realpath(path))) as entries:
-        for draft in (each for each in entries if each.name.endswith(DRAFT_SUFFIX)):
-            with suppress(OSError), open(os.open(draft, os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "wb") as file:
+        for temporary in (each for each in entries if each.name.endswith(TEMPORARY_SUFFIX)):
+            with suppress(OSError), open(os.open(temporary, os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "wb") as file:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                os.remove(draft)
+                os.remove(temporary)

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class NativeFunction(partial[Any]):
-    """Calls go from `partial`, which is written in C, straight to the native entry: no Python frame stands between.
+    """A `partial`, since that is written in C and so reaches the native entry point with no Python frame.
 
     With `keys`, the outputs come as a dict. `labels` name the outputs in the progress bar.
     """
@@ -40,7 +40,7 @@ class NativeFunction(partial[Any]):
     def around(
         cls, executor: Executor, signature: Signature, keys: Sequence[Hashable] | None, labels: Sequence[str]
     ) -> Self:
-        # These closures do not refer to the function, so it and its memory go as soon as the last user lets go.
+        # These closures do not refer to the function, so it and its memory are freed with the last reference.
         def converting(*positional: Any, **named: Any) -> Any:
             if attempt and (named or len(positional) < len(signature.inputs)):
                 positional, named = tuple(signature.match(positional, named)), {}
@@ -61,7 +61,7 @@ class NativeFunction(partial[Any]):
         return function
 
     def __get__(self, instance: object, owner: type | None = None) -> Self:
-        """As a class's attribute it stays a plain function, though newer Pythons bind a `partial` as a method."""
+        """Do not bind `self` when it is a class attribute, as a plain `partial` would."""
         return self
 
     @property
@@ -118,16 +118,16 @@ class NativeFunction(partial[Any]):
             takes the epoch, from 0, and returns one.
         validation : tuple, optional
             A function with no updates and its data, such as `(evaluate, X_val, y_val)`. It runs after each epoch, and
-            its figures are what it would return on the whole set, whatever the batch size.
+            its metrics are what it would return on the whole set, whatever the batch size.
         early_stopping : str, optional
-            The name of the output to watch, which is one of the validation function's if there is one. At the end,
+            The name of the output to monitor, which is one of the validation function's if there is one. At the end,
             every updated variable goes back to its value in the best epoch.
         patience : int, default 5
             Training ends after this many epochs with no improvement.
         min_delta : float, default 0.0
             A change must exceed this to count as an improvement.
         maximize : bool, optional
-            Whether higher is better. It may be left out for a name that settles it, such as "loss" or "accuracy".
+            Whether higher is better. It may be left out for a name that implies it, such as "loss" or "accuracy".
         schedule : dict, optional
             Values to set before each epoch. A key is a scalar shared variable, its name, or the name of a scalar input.
             A value is a function of the epoch, from 0, or a list whose last entry holds from then on.
@@ -193,7 +193,7 @@ class NativeFunction(partial[Any]):
 
     def _named_storages(self) -> dict[str, VariableStorage]:
         """Its variables, under the names that weight files use."""
-        return {f"variable.{place}": storage for place, storage in enumerate(self._executor.variables, 1)}
+        return {f"variable.{position}": storage for position, storage in enumerate(self._executor.variables, 1)}
 
     def _identities(self) -> dict[str, WeightIdentity]:
         """What weight files record of its variables, by the same names."""
@@ -209,7 +209,7 @@ class NativeFunction(partial[Any]):
         raise NotImplementedError
 
     def _fingerprint(self) -> tuple[Fingerprint, Sequence[VariableStorage]]:
-        """Its fingerprint, and the variables that this numbers."""
+        """Its fingerprint, and its variables in the order in which the fingerprint numbers them."""
         raise NotImplementedError
 
     def _draw_seed(self) -> int:

@@ -1,7 +1,7 @@
 """Which tensor of a weight file belongs to which variable. `native/identity.c` follows the same rules.
 
 Variables of one name, dtype and shape form a group, in which the order of creation tells them apart. A file also holds
-marks, which are hashes of how the saved functions use each variable. They show when that order has changed, and they
+"marks", which are hashes of how the saved functions use each variable. They show when that order has changed, and they
 pick out the variables of some functions from a file of more.
 """
 
@@ -11,18 +11,18 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
-# A mark's first letter gives its kind. These are in order of trust.
-OUTPUT = "o"  # the variable's part in one output's expression
-OPERATION = "p"  # the expression in which it meets the data
-FUNCTION = "f"  # its part in a whole function, with its outputs in order
+# A mark's first letter gives its kind. The kinds are listed from the most reliable to the least.
+OUTPUT = "o"  # the variable's role in one output's expression
+OPERATION = "p"  # the first expression that combines it with the data
+FUNCTION = "f"  # its role in a whole function, with its outputs in order
 SPACING = "s"  # the same, with the number of variables that were created between the function's first and this one
 KINDS = OUTPUT + OPERATION + FUNCTION + SPACING
 
-TRADED = (
+SWAPPED = (
     "may belong to another variable of the same name and shape. Create the layers in the order that they had when the "
     "file was saved, and pass the same functions. Layers with names of their own can be created in any order"
 )
-UNCLEAR = (
+AMBIGUOUS = (
     "is one of several variables of its name, and the file has another number of those. If it is of this model, pass "
     "all the functions that were saved. Layers with names of their own need no such care"
 )
@@ -31,8 +31,8 @@ UNCLEAR = (
 class WeightIdentity(NamedTuple):
     """What a reader knows of a variable besides its name."""
 
-    record: str  # as a file holds it: its group, its place in the group, and its marks
-    random: bool  # whether it is the state of a random stream, which may follow its marks to any place
+    record: str  # as a file holds it: its group, its position in the group, and its marks
+    random: bool  # whether it is the state of a random stream, which may match a record at any position
     by_position: str  # its name in a file of format 1 with no records
     by_position_alone: str  # and in such a checkpoint, if the training function wrote that by itself
 
@@ -54,18 +54,18 @@ def match(identities: Mapping[str, WeightIdentity], records: Mapping[str, str], 
 
 class _Record(NamedTuple):
     name: str
-    place: str
+    position: str
     marks: frozenset[str]
 
 
-_Group = Mapping[str, _Record]  # by place
+_Group = Mapping[str, _Record]  # by position
 
 
 def _groups(records: Mapping[str, str]) -> Mapping[str, _Group]:
     groups: dict[str, dict[str, _Record]] = defaultdict(dict)
     for name, record in records.items():
-        group, place, *marks = [*record.split(" "), ""]
-        groups[group].setdefault(place, _Record(name, place, frozenset(marks) - {""}))
+        group, position, *marks = [*record.split(" "), ""]
+        groups[group].setdefault(position, _Record(name, position, frozenset(marks) - {""}))
     return groups
 
 
@@ -76,24 +76,26 @@ def _score(own: _Record | None, stored: _Record, kinds: str = KINDS) -> list[int
 
 
 def _choose(own: _Record, random: bool, members: _Group, stored: _Group) -> _Record | str:
-    """A variable's record in the file, or a complaint."""
-    if in_place := stored.get(own.place):
-        if in_place.marks == own.marks:
-            return in_place
-        # A rival fits this variable better than its own record does, and better than it fits the variable in its place.
+    """A variable's record in the file, or an error message."""
+    if positional := stored.get(own.position):
+        if positional.marks == own.marks:
+            return positional
+        # A rival is a record that fits this variable better than `positional` does, and better than it fits the
+        # variable at the rival's own position.
         # Spacing does not count here, since it changes with every layer that is added.
         kinds = KINDS.removesuffix(SPACING)
         rivals = [
             each
-            for place, each in stored.items()
-            if _score(own, each, kinds) > max(_score(own, in_place, kinds), _score(members.get(place), each, kinds))
+            for position, each in stored.items()
+            if _score(own, each, kinds)
+            > max(_score(own, positional, kinds), _score(members.get(position), each, kinds))
         ]
         if rivals and not random:
-            return TRADED
-        return rivals[0] if len(rivals) == 1 else in_place
+            return SWAPPED
+        return rivals[0] if len(rivals) == 1 else positional
     best, *others = sorted(stored.values(), key=lambda each: _score(own, each), reverse=True)
     if not any(_score(own, best)) or (others and _score(own, others[0]) == _score(own, best)):
-        return UNCLEAR
+        return AMBIGUOUS
     # Of variables that the same operation reads, such as twin heads, only the very same function can pick one.
     has_twins = sum(any(_score(own, each, OPERATION)) for each in stored.values()) > 1
-    return UNCLEAR if has_twins and not any(_score(own, best, SPACING)) else best
+    return AMBIGUOUS if has_twins and not any(_score(own, best, SPACING)) else best

@@ -19,14 +19,14 @@ from .values.origin import located
 def parameter(
     type: ArrayType,
     name: str | None,
-    place: int,
+    position: int,
     default: Any = None,
     allow_downcast: bool | None = None,
     strict: bool = False,
     sparse: bool = False,
 ) -> Parameter:
-    """The input at `place`, from 1."""
-    label = repr(name) if name else f"input {place}"
+    """The input at `position`, which counts from 1."""
+    label = repr(name) if name else f"input {position}"
     converter = partial(_convert, type, name or label, allow_downcast, strict)
     default = None if default is None else np.array(converter(default, type.extents), order="C")
     accepts = Accepts.NOTHING if strict else _accepts(type.dtype, allow_downcast)

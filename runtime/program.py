@@ -2,8 +2,8 @@
 
 A CPU program's machine code exports two C functions that take a frame, an array of 64-bit words:
 
-- `plan(frame)` reads the operands' extents (and the values of integer scalars that shapes depend on). It returns 0 if
-  the program accepts them, and has then filled in the results' extents, `ARENA_BYTES`, `WORK` and its own words.
+- `plan(frame)` reads the operands' shapes (and the values of integer scalars that shapes depend on). It returns 0 if
+  the program accepts them, and has then filled in the results' shapes, `ARENA_BYTES`, `WORK` and its own words.
 - `run(frame)` computes. It reads data pointers afresh, so it may run many times after one `plan`. It returns 0, or the
   number (from 1) of the index check that failed, or `STOPPED`. Unless it returns 0, no variable has changed.
 
@@ -28,7 +28,7 @@ STOPPED = -1
 
 
 class FrameField(IntEnum):
-    """The frame's first words. Each operand follows, as its data pointer and then its extents."""
+    """The frame's first words. Each operand follows, as its data pointer and then its shape."""
 
     THREADS = 0  # set before `plan`
     ARENA_BYTES = 1

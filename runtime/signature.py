@@ -11,9 +11,9 @@ import numpy as np
 from .cpu.records import Accepts
 from .values.arrays import Array
 from .values.memory import require
-from .values.sparse import HEIGHT, SparseRows, input_places
+from .values.sparse import HEIGHT, SparseRows, input_positions
 
-Extents = tuple[int | None, ...]  # one for each axis, with None for any length
+Extents = tuple[int | None, ...]  # a size for each axis, or None if any size is allowed
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +55,7 @@ class Signature:
 
     def __init__(self, title: str, parameters: Sequence[Parameter]) -> None:
         self.title, self.parameters = title, tuple(parameters)
-        self.inputs = tuple(parameters[place] for place in input_places([each.sparse for each in parameters]))
+        self.inputs = tuple(parameters[position] for position in input_positions([each.sparse for each in parameters]))
 
     def arrays(self, positional: Sequence[Any], named: Mapping[str, Any]) -> list[Array]:
         """A call's arguments, converted."""
@@ -68,10 +68,10 @@ class Signature:
         return arrays
 
     def row_count(self, arrays: Sequence[Array]) -> int:
-        """The length of the first input that has one, among a call's converted arguments; or else 1."""
-        for place, parameter in enumerate(self.parameters):
+        """The number of rows in the first of a call's converted arguments that is not a scalar, or 1 if all are."""
+        for position, parameter in enumerate(self.parameters):
             if parameter.extents:
-                return len(arrays[place + HEIGHT if parameter.sparse else place])
+                return len(arrays[position + HEIGHT if parameter.sparse else position])
         return 1
 
     def match(self, positional: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
@@ -83,17 +83,17 @@ class Signature:
             raise self._error(f"got {len(positional)} arguments")
         values = dict(enumerate(positional))
         for name, value in named.items():
-            places = [place for place, parameter in enumerate(parameters) if parameter.name == name]
-            if len(places) != 1:
-                raise self._error(f"has {len(places) or 'no'} inputs named {name!r}")
-            if places[0] in values:
+            positions = [position for position, parameter in enumerate(parameters) if parameter.name == name]
+            if len(positions) != 1:
+                raise self._error(f"has {len(positions) or 'no'} inputs named {name!r}")
+            if positions[0] in values:
                 raise self._error(f"got two values for {name!r}")
-            values[places[0]] = value
-        for place, parameter in enumerate(parameters):
-            if place not in values and parameter.default is None:
+            values[positions[0]] = value
+        for position, parameter in enumerate(parameters):
+            if position not in values and parameter.default is None:
                 raise self._error(f"got no value for {parameter.label}")
-        return [values.get(place, parameter.default) for place, parameter in enumerate(parameters)]
+        return [values.get(position, parameter.default) for position, parameter in enumerate(parameters)]
 
-    def _error(self, complaint: str) -> TypeError:
+    def _error(self, problem: str) -> TypeError:
         labels = ", ".join(parameter.label for parameter in self.inputs)
-        return TypeError(f"{self.title} {complaint}; it takes {labels or 'none'}")
+        return TypeError(f"{self.title} {problem}; it takes {labels or 'none'}")

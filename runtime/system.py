@@ -24,11 +24,11 @@ def cpu_quotas() -> Iterator[int]:
 def memory_left() -> int | None:
     """The bytes that the machine and every cgroup can still give, or None if the system does not tell.
 
-    The cache of files counts as free, since the kernel drops it before it kills.
+    The page cache counts as free, since the kernel drops it before it kills a process.
     """
     try:
-        figures = _read(os.path.join(ROOT, "proc/meminfo"))
-        total, left = 1024 * _sum(figures, b"MemTotal:"), 1024 * _sum(figures, b"MemAvailable:", b"SwapFree:")
+        meminfo = _read(os.path.join(ROOT, "proc/meminfo"))
+        total, left = 1024 * _sum(meminfo, b"MemTotal:"), 1024 * _sum(meminfo, b"MemAvailable:", b"SwapFree:")
     except OSError, ValueError:
         return None
     for folder, version in _cgroups(ROOT, "memory"):
@@ -60,7 +60,7 @@ def _read(path: str) -> bytes:
 
 
 def _sum(table: bytes, *names: bytes) -> int:
-    """Of the numbers on the lines that begin so. Only the first line must be there."""
+    """The sum of the numbers on the lines that begin with these names. Only the first name must be present."""
     rests = [(b"\n" + table).partition(b"\n" + name)[2].split(None, 1) for name in names]
     if not rests[0]:
         raise ValueError(names[0])

@@ -18,14 +18,14 @@ from .values.dtypes import itemsize_of
 
 METADATA = "__metadata__"
 FORMAT_KEY, CHECKPOINT_KEY, RECORD_PREFIX = "forno_format", "forno_checkpoint", "forno_variable."
-# Format 1 numbers like-named variables as the data meets them, and format 2 as they were created. A file in which both
-# agree is of format 1, so that every reader takes it.
+# Format 1 numbers variables of the same name in the order in which the data reaches them, and format 2 in the order of
+# creation. A file in which both agree is of format 1, so that every reader takes it.
 BY_POSITION, BY_CREATION = "1", "2"
-# A header that starts so goes on with the CRC-32, in 8 hex digits, of all the bytes after those. Other writers put no
+# In a header, CHECKSUM_PREFIX is followed by the CRC-32, in 8 hex digits, of all later bytes. Other writers put no
 # space after the brace, so a checksum that one of them has copied into an edited file does not count.
 CHECKSUM_KEY = "forno_checksum"
-SEAL = f'{{ "{METADATA}":{{"{CHECKSUM_KEY}":"'.encode()
-SEALED_FROM = 8 + len(SEAL) + 8
+CHECKSUM_PREFIX = f'{{ "{METADATA}":{{"{CHECKSUM_KEY}":"'.encode()
+CHECKSUM_END = 8 + len(CHECKSUM_PREFIX) + 8
 LONGEST_HEADER = 100_000_000  # as in the safetensors library
 CODES = {
     "bool": "BOOL",
@@ -62,13 +62,13 @@ def pieces(
     arrays: Mapping[str, Array], identities: Identities, notes: Mapping[str, str] | None = None
 ) -> Iterator[bytes | memoryview]:
     start = header(arrays, identities, notes)
-    sealed: list[bytes | memoryview] = [start[SEALED_FROM:]]
-    sealed += [array.ravel().view(np.uint8).data for array in arrays.values()]
+    covered: list[bytes | memoryview] = [start[CHECKSUM_END:]]
+    covered += [array.ravel().view(np.uint8).data for array in arrays.values()]
     checksum = 0
-    for piece in sealed:
+    for piece in covered:
         checksum = zlib.crc32(piece, checksum)
-    yield start[: SEALED_FROM - 8] + b"%08x" % checksum
-    yield from sealed
+    yield start[: CHECKSUM_END - 8] + b"%08x" % checksum
+    yield from covered
 
 
 def write(path: Filename, arrays: Mapping[str, Array], identities: Identities) -> None:
@@ -103,14 +103,14 @@ class WeightFile:
         end = 0
         for key, entry in sorted(self._entries.items(), key=lambda item: item[1][2:]):
             if entry.start != end or 8 * (entry.end - entry.start) != math.prod(entry.shape) * BITS[entry.code]:
-                raise ValueError(f"{name} gives a wrong place for {key!r}")
+                raise ValueError(f"{name} gives wrong data offsets for {key!r}")
             end = entry.end
         if len(content) != self._start + end:
             raise ValueError(f"{name} is cut short, or is not a safetensors file")
         if (version := self.notes.get(FORMAT_KEY)) not in (None, BY_POSITION, BY_CREATION):
             raise ValueError(f"{name} has weights of format {version}, but this model reads formats 1 and 2")
-        digits, sealed = content[SEALED_FROM - 8 : SEALED_FROM], memoryview(content)[SEALED_FROM:]
-        if content.startswith(SEAL, 8) and b"%08x" % zlib.crc32(sealed) != digits:
+        digits, covered = content[CHECKSUM_END - 8 : CHECKSUM_END], memoryview(content)[CHECKSUM_END:]
+        if content.startswith(CHECKSUM_PREFIX, 8) and b"%08x" % zlib.crc32(covered) != digits:
             raise ValueError(f"{name} is damaged: its checksum does not match its content")
 
     def arrays(self, models: Models, identities: Identities, prefix: str = "") -> dict[str, Array]:
@@ -128,7 +128,7 @@ class WeightFile:
                 given = f"{entries[0].code} of shape {entries[0].shape}"
                 raise ValueError(f"{key!r} is {CODES[dtype]} of shape {shape}, but {self._name} has {given}")
             if len(fitting) > 1:
-                raise ValueError(f"{self._name} does not fit: {key!r} {self._doubt()}")
+                raise ValueError(f"{self._name} does not fit: {key!r} {self._ambiguity()}")
             offset = self._start + fitting[0].start
             arrays[key] = np.frombuffer(self._content, dtype, math.prod(shape), offset).reshape(shape)
         return arrays
@@ -139,14 +139,14 @@ class WeightFile:
             return [name] if version else [name, identity.by_position]
         return [identity.by_position, identity.by_position_alone][: 1 + (CHECKPOINT_KEY in self.notes)]
 
-    def _doubt(self) -> str:
+    def _ambiguity(self) -> str:
         return OLD_CHECKPOINT if FORMAT_KEY in self.notes else NO_FORMAT
 
 
 OLD_CHECKPOINT = "could be either of two of its tensors. Load this checkpoint into the function that wrote it, alone"
 NO_FORMAT = (
     f"could be either of two of its tensors. Set {FORMAT_KEY} in its metadata: to 2 if its variables are numbered as "
-    "they were created, or to 1 if as the data meets them"
+    "they were created, or to 1 if as the data reaches them"
 )
 
 

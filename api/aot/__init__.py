@@ -1,1 +1,1 @@
-"""Ahead-of-time builds. `model` and `manifest` travel with each package; the rest makes packages."""
+"""Builds packages ahead of time. The code that runs inside a package is in `runtime/package/`."""

@@ -43,7 +43,7 @@ ANY_MACHINE = "any"  # for a package whose code is all a GPU's
 
 class Weights(NamedTuple):
     values: dict[str, Array]
-    story: str  # where they came from
+    provenance: str  # where they came from
     in_place: bool = False  # whether they are in a file that the user put in the folder
 
 
@@ -116,26 +116,26 @@ def compile(
         raise ValueError(f"{parallel[0]!r} averages across MPI ranks, which a compiled package cannot do")
     machine, targets = _targets(target)
     for_gpu = machine == ANY_MACHINE
-    compiler, place = [] if for_gpu else find_compiler(machine), Folder(Path(os.path.abspath(folder)))
-    wheel_file = None if wheel_version is None else wheel_name(place.path.name, wheel_version, machine)
+    compiler, destination = [] if for_gpu else find_compiler(machine), Folder(Path(os.path.abspath(folder)))
+    wheel_file = None if wheel_version is None else wheel_name(destination.path.name, wheel_version, machine)
     if threads is not None and (not isinstance(threads, int) or threads < 1):
         raise ValueError(f"threads must be a whole number from 1 up, not {threads!r}")
     fitted = estimator and weights is None
-    state = Weights(values_of(variables), "the estimator's") if fitted else _weights(identified, weights, place)
+    state = Weights(values_of(variables), "the estimator's") if fitted else _weights(identified, weights, destination)
 
-    def tell(line: str) -> None:
+    def report(line: str) -> None:
         if not quiet:
             print(line, flush=True)
 
     found = families(chosen, shapes or {})
     splits = Splits(chosen, found)
     found |= splits.families
-    code = compile_targets(found, targets, threads or max(thread_count(), 2), tell, GpuMaker if for_gpu else None)
+    code = compile_targets(found, targets, threads or max(thread_count(), 2), report, GpuMaker if for_gpu else None)
     numbers = {variable.storage: number for number, variable in enumerate(variables.values())}
     manifest = Manifest(
         format=FORMAT,
         forno=__version__,
-        prefix=c_prefix(place.path.name),
+        prefix=c_prefix(destination.path.name),
         build="",
         targets=targets,
         variables=[_entry(name, state.values[name], each) for name, each in identities.items()],
@@ -166,17 +166,18 @@ def compile(
     manifest["checksum"] = manifest_checksum(manifest)
     files[MANIFEST] = json.dumps(manifest).encode()
 
-    place.install(files, weight_file[WEIGHTS])
+    destination.install(files, weight_file[WEIGHTS])
     lines = [f"Built {folder}: {built}, for {', '.join(targets)}"]
     lines += [f"  {each['takes']}{_renamed(each['name'], each['identifier'])}" for each in manifest["functions"]]
-    lines += [f"Weights: {state.story}", *(f"Kept the old {old} as {new}" for old, new in place.kept.items())]
-    if python_identifier(place.path.name.lstrip("_")) != place.path.name.lstrip("_"):
-        lines.append(f"An import statement cannot name {place.path.name!r}; use importlib.import_module")
+    lines.append(f"Weights: {state.provenance}")
+    lines += [f"Kept the old {old} as {new}" for old, new in destination.kept.items()]
+    if python_identifier(destination.path.name.lstrip("_")) != destination.path.name.lstrip("_"):
+        lines.append(f"An import statement cannot name {destination.path.name!r}; use importlib.import_module")
     if wheel_file:
-        write_atomically(place.path.with_name(wheel_file), [wheel(wheel_file, files | weight_file)])
-        lines.append(f"Wheel: {place.path.with_name(wheel_file)}")
-    tell("\n".join(lines))
-    return place.path
+        write_atomically(destination.path.with_name(wheel_file), [wheel(wheel_file, files | weight_file)])
+        lines.append(f"Wheel: {destination.path.with_name(wheel_file)}")
+    report("\n".join(lines))
+    return destination.path
 
 
 def choose(functions: Mapping[str, Function], names: Iterable[str] | None) -> tuple[dict[str, Function], Identified]:
@@ -233,8 +234,8 @@ def _weights(identified: Identified, path: Filename | None, folder: Folder) -> W
             return Weights(values, f"left as they were saved in {folder.path / WEIGHTS}", in_place=True)
     if were_set(variables):
         return Weights(values_of(variables), "the live values, as set or loaded before the functions were made")
-    story = "UNTRAINED: they are the values that the variables were made with"
-    return Weights(values_of(variables), story)
+    provenance = "UNTRAINED: they are the values that the variables were made with"
+    return Weights(values_of(variables), provenance)
 
 
 def _library_parts(

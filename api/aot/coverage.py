@@ -1,4 +1,4 @@
-"""Finds the calls that no program serves yet, by running the programs' tests of sizes on many calls at once."""
+"""Finds the calls that no program accepts yet, by running the programs' shape guards on many calls at once."""
 
 from __future__ import annotations
 
@@ -18,9 +18,9 @@ from ..dsl.primitives import Elementwise
 from ..dsl.shared import SharedVariable
 from .shapes import Family, Point, limits_of
 
-LARGEST_PROBE = 1 << 20  # no class of sizes starts beyond this
-SAMPLES = 40_000  # of each kind
-SMALL = 4
+LARGEST_PROBE = 1 << 20  # no size class starts beyond this
+SAMPLES = 40_000  # of each kind that `_sample` draws; not tuned
+SMALL = 4  # sizes below this, which include the special cases 0 and 1, are sampled densely
 
 
 class Coverage:
@@ -31,10 +31,10 @@ class Coverage:
         family: Family,
         arity: int,
         variables: Sequence[tuple[SharedVariable, VariableState]],
-        prologues: Sequence[ShapeGuards],
+        all_guards: Sequence[ShapeGuards],
     ) -> None:
         self._family, self._arity, self._variables = family, arity, variables
-        points = _sample(family, _landmarks(prologues))
+        points = _sample(family, _thresholds(all_guards))
         extents = dict(zip(family.free, points.T.astype(float), strict=False))
         possible = np.ones(len(points), bool)
         for shape in family.arguments:
@@ -42,8 +42,8 @@ class Coverage:
             possible &= reduce(np.minimum, lengths, 0) >= 0
             possible &= reduce(np.multiply, [np.maximum(each, 1) for each in lengths], 1) < LARGEST_EXTENT
         self._points = points[possible]
-        for prologue in prologues:
-            self.remove(prologue)
+        for guards in all_guards:
+            self.remove(guards)
 
     def take(self) -> Point | None:
         """The smallest call that is left."""
@@ -52,24 +52,24 @@ class Coverage:
         first, self._points = self._points[0], self._points[1:]
         return tuple(first.tolist())
 
-    def remove(self, prologue: ShapeGuards) -> None:
-        """Remove the calls that a program serves or, if its shape rules failed, those that fail in the same way."""
+    def remove(self, guards: ShapeGuards) -> None:
+        """Remove the calls that a program accepts or, if its shape rules failed, those that fail in the same way."""
         values: dict[Atom, Any] = {}
 
         def value(size: Size) -> Array:
             return np.asarray(evaluate(size, values.__getitem__), np.int64)
 
         with np.errstate(all="ignore"):
-            for symbol, source in prologue.symbols.items():
+            for symbol, source in guards.symbols.items():
                 if isinstance(source, Read):
                     values[symbol] = self._read(source)
                 else:
                     operands = [value(each) for each in source.operands]
                     result = operands[0] if source.name == "copy" else Elementwise(source.name).reference(*operands)
                     values[symbol] = result.astype(np.int64)
-            tests = [self._read(read) == extent for read, extent in prologue.fixed.items()]
-            tests += [value(size) == 0 for size in prologue.zero] + [value(size) >= 0 for size in prologue.not_negative]
-            tests += [reduce(np.logical_or, (value(x) < 0 for x in prologue.broken))] if prologue.broken else []
+            tests = [self._read(read) == extent for read, extent in guards.fixed.items()]
+            tests += [value(size) == 0 for size in guards.zero] + [value(size) >= 0 for size in guards.not_negative]
+            tests += [reduce(np.logical_or, (value(x) < 0 for x in guards.broken))] if guards.broken else []
         self._points = self._points[~reduce(np.logical_and, tests, np.ones(len(self._points), bool))]
 
     def _read(self, read: Read) -> Any:
@@ -86,26 +86,26 @@ class Coverage:
         return state.shape[read.axis]
 
 
-def _landmarks(prologues: Sequence[ShapeGuards]) -> list[int]:
+def _thresholds(all_guards: Sequence[ShapeGuards]) -> list[int]:
     """The numbers in the programs' arithmetic, and their quotients: sizes can change class around them."""
     sizes: list[Size] = []
-    for prologue in prologues:
-        sizes += [*prologue.fixed.values(), *prologue.zero, *prologue.not_negative]
-        sizes += [x for each in prologue.symbols.values() if not isinstance(each, Read) for x in each.operands]
+    for guards in all_guards:
+        sizes += [*guards.fixed.values(), *guards.zero, *guards.not_negative]
+        sizes += [x for each in guards.symbols.values() if not isinstance(each, Read) for x in each.operands]
     parts = [(bool(monomial), abs(factor)) for size in set(sizes) for monomial, factor in terms(size) if factor]
     numbers, factors = {0, *(each for _, each in parts)}, {1, *(each for is_factor, each in parts if is_factor)}
     return sorted({number // factor for number in numbers for factor in factors if number < LARGEST_EXTENT // 2})
 
 
-def _sample(family: Family, landmarks: Sequence[int]) -> Array:
+def _sample(family: Family, thresholds: Sequence[int]) -> Array:
     """Points in order of size. The same family always gets the same ones, so builds can be repeated."""
     random, free = np.random.default_rng(0), len(family.free)
     shape = SAMPLES, len(family.usual)
     small = random.integers(0, SMALL, shape)
-    near = random.choice(landmarks, shape) + random.integers(-2, 3, shape)
+    near = random.choice(thresholds, shape) + random.integers(-2, 3, shape)
     spread = (LARGEST_PROBE ** random.random(shape)).astype(np.int64)
     mixed = np.choose(random.integers(0, 4, shape), [small, near, spread, np.broadcast_to(family.usual, shape)])
-    # Some coordinates lie at a landmark's distance from another, or at a multiple of it.
+    # Some coordinates lie at a threshold's distance from another, or at a multiple of it.
     related = mixed.copy()
     for axis, other in itertools.permutations(range(shape[1]), 2):
         choices = [

@@ -31,7 +31,7 @@ def describe_functions(
     code: Mapping[str, TargetCode],
     numbers: Mapping[VariableStorage, int],
 ) -> list[FunctionEntry]:
-    """`numbers` gives each variable's place in the manifest."""
+    """`numbers` gives each variable's position in the manifest."""
     in_python = identifiers(functions, python_identifier, RESERVED)
     in_c = identifiers(functions, c_identifier, (*COMMON_FUNCTIONS, "model"))
     entries = []
@@ -70,7 +70,7 @@ def _inputs(function: Function, family: Family) -> list[InputEntry]:
             name=given.name,
             dtype=given.variable.dtype,
             extents=list(parameter.extents),
-            shape=[family.spelt(size) for size in shape],
+            shape=[family.print_size(size) for size in shape],
             default=None if parameter.default is None else (parameter.default.tolist(), parameter.default.shape),
             allow_downcast=usual if given.allow_downcast is None else given.allow_downcast,
             strict=given.strict,
@@ -84,7 +84,7 @@ def _inputs(function: Function, family: Family) -> list[InputEntry]:
 
 def _outputs(function: Function, family: Family) -> list[OutputEntry]:
     return [
-        OutputEntry(label=label, dtype=node.dtype, shape=[family.spelt(size) for size in shape])
+        OutputEntry(label=label, dtype=node.dtype, shape=[family.print_size(size) for size in shape])
         for label, node, shape in zip(function.labels, function.computation.outputs, family.outputs, strict=True)
     ]
 

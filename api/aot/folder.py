@@ -30,7 +30,7 @@ with open(__path__[0] + "/{INIT}", "rb") as _file:
 
 
 def is_bytecode(name: str) -> bool:
-    """Python may write such a file again, so it is nobody's."""
+    """Python may write such a file again, so it belongs neither to the build nor to the user."""
     return Path(name).parent.name == "__pycache__"
 
 
@@ -45,7 +45,7 @@ class Folder:
         self._written: dict[str, str] = {}
         if path.exists():
             with self._locked():
-                self._settle()
+                self._finish_or_discard()
         if not self._written:
             for name in (INIT, MANIFEST):
                 if os.path.lexists(path / name):
@@ -63,7 +63,7 @@ class Folder:
         existed = self.path.exists()
         self.path.mkdir(parents=True, exist_ok=True)
         with self._locked():
-            self._settle()
+            self._finish_or_discard()
             try:
                 _write_all(self._work / "whole", {**files, WEIGHTS: weights})
                 _write_all(self._work, {"stub": STUB} | {f"parts/{name}": content for name, content in files.items()})
@@ -72,16 +72,16 @@ class Folder:
                 if self.is_users(INIT):
                     self._keep(INIT)
                 os.replace(self._work / "stub", self.path / INIT)
-                self._settle()
+                self._finish_or_discard()
             except BaseException:
-                self._settle()
+                self._finish_or_discard()
                 if not existed and not self._written:
                     shutil.rmtree(self.path, ignore_errors=True)
                 raise
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        """Builds into one folder take turns."""
+        """Makes builds into one folder run one at a time."""
         descriptor = os.open(self.path, os.O_RDONLY)
         try:
             with suppress(OSError):  # some file systems have no locks
@@ -90,7 +90,7 @@ class Folder:
         finally:
             os.close(descriptor)
 
-    def _settle(self) -> None:
+    def _finish_or_discard(self) -> None:
         """Finish a build that was committed, or discard one that was not."""
         self._written = _written_in(self.path)
         if (self._work / "parts" / INIT).exists() and not (self._work / "stub").exists() and self._has_stub():
@@ -112,8 +112,8 @@ class Folder:
         for name in [*sorted(new.keys() - {INIT}), MANIFEST, INIT]:
             part, file = self._work / "parts" / name, self.path / name
             if part.exists():
-                is_precious = os.path.lexists(file) if name == WEIGHTS else name != INIT and self.is_users(name)
-                if is_precious and not _are_alike(part, file):
+                must_keep = os.path.lexists(file) if name == WEIGHTS else name != INIT and self.is_users(name)
+                if must_keep and not _are_alike(part, file):
                     self._keep(name)
                 file.parent.mkdir(parents=True, exist_ok=True)
                 os.replace(part, file)

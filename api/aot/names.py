@@ -1,4 +1,4 @@
-"""Users' names as Python and C can spell them. Whatever a name holds, it stays text."""
+"""Turns users' names into Python and C identifiers. Whatever a name holds, it stays text."""
 
 from __future__ import annotations
 
@@ -14,31 +14,31 @@ def unused(name: str, taken: Collection[str]) -> str:
     return name
 
 
-def identifiers(names: Iterable[str], spell: Callable[[str], str], reserved: Iterable[str] = ()) -> list[str]:
+def identifiers(names: Iterable[str], sanitise: Callable[[str], str], reserved: Iterable[str] = ()) -> list[str]:
     """A different identifier for each name. Those that need no change have first choice."""
     listed, taken, chosen = list(names), set(reserved), {}
-    for place, name in sorted(enumerate(listed), key=lambda pair: spell(pair[1]) != pair[1]):
-        chosen[place] = unused(spell(name), taken)
-        taken.add(chosen[place])
-    return [chosen[place] for place in range(len(listed))]
+    for position, name in sorted(enumerate(listed), key=lambda pair: sanitise(pair[1]) != pair[1]):
+        chosen[position] = unused(sanitise(name), taken)
+        taken.add(chosen[position])
+    return [chosen[position] for position in range(len(listed))]
 
 
 def python_identifier(name: str) -> str:
-    """A public one: names that begin with an underscore are the package's own."""
+    """A public identifier, since names that begin with an underscore are the package's own."""
     text = "".join(each if f"_{each}".isidentifier() else "_" for each in unicodedata.normalize("NFKC", name))
     text = text if text.isidentifier() and not text.startswith("_") else f"f{text}"
     return f"{text}_" if keyword.iskeyword(text) else text
 
 
 def c_identifier(name: str) -> str:
-    """It may be a keyword, so it needs a prefix or a suffix."""
+    """The result may be a C keyword, so it needs a prefix or a suffix."""
     letters = (each for each in unicodedata.normalize("NFKD", name) if not unicodedata.combining(each))
     text = re.sub(r"[^A-Za-z0-9]", "_", "".join(letters))
     return text if text[:1].isalpha() else f"f{text}"
 
 
 def c_prefix(name: str) -> str:
-    """For a library's names, which must differ from the system's, such as `X_OK` and `timer_create`."""
+    """The prefix of a library's names, which must differ from the system's, such as `X_OK` and `timer_create`."""
     prefix = c_identifier(name)
     return f"{prefix}_net" if prefix.upper() in ("F", "R", "W", "X") or prefix in _SYSTEM_PREFIXES else prefix
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from .. import runtime
 from ..runtime.package.manifest import FunctionEntry, Manifest
-from ..runtime.values.sparse import input_places
+from ..runtime.values.sparse import input_positions
 from .folder import is_bytecode
 from .names import identifiers, python_identifier
 
@@ -74,7 +74,7 @@ FIT_OPTIONS = (
 
 
 def python_files(manifest: Manifest, for_gpu: bool) -> dict[str, bytes]:
-    """With bytecode, so that the first import is quick even from a folder that cannot be written."""
+    """The package's sources, with bytecode, so that the first import is quick even from a read-only folder."""
     files = {"__init__.py": _init(manifest, "cuda" if for_gpu else "cpu").encode()} | _carried(for_gpu)
     bytecode = {importlib.util.cache_from_source(name): _bytecode(name, source) for name, source in files.items()}
     bytecode = {name: content for name, content in bytecode.items() if is_bytecode(name)}
@@ -117,15 +117,17 @@ def _stub(manifest: Manifest) -> str:
 
 
 def _function_stub(name: str, function: FunctionEntry) -> str:
-    inputs = [function["inputs"][place] for place in input_places([each["sparse"] for each in function["inputs"]])]
-    given = [each["name"] or f"input{place}" for place, each in enumerate(inputs, 1)]
-    spelt = identifiers(given, python_identifier, ["self", *re.findall(r"(\w+):", FIT_OPTIONS)])
+    inputs = [
+        function["inputs"][position] for position in input_positions([each["sparse"] for each in function["inputs"]])
+    ]
+    given = [each["name"] or f"input{position}" for position, each in enumerate(inputs, 1)]
+    names = identifiers(given, python_identifier, ["self", *re.findall(r"(\w+):", FIT_OPTIONS)])
     parameters = ["self"]
-    for place, each in enumerate(spelt):
-        kind = "_t.Any" if inputs[place]["sparse"] else "_npt.ArrayLike"
-        optional = all(later["default"] is not None for later in inputs[place:])
+    for position, each in enumerate(names):
+        kind = "_t.Any" if inputs[position]["sparse"] else "_npt.ArrayLike"
+        optional = all(later["default"] is not None for later in inputs[position:])
         parameters.append(f"{each}: {kind}" + (" = ..." if optional else ""))
-    if by_position := [place for place, each in enumerate(inputs) if each["name"] != spelt[place]]:
+    if by_position := [position for position, each in enumerate(inputs) if each["name"] != names[position]]:
         parameters.insert(by_position[-1] + 2, "/")
     container = "{}" if function["single"] else "_b.list[{}]" if function["keys"] is None else "_b.dict[_t.Any, {}]"
     result = f"_npt.NDArray[_np.{function['outputs'][0]['dtype']}]" if function["single"] else "_Array"

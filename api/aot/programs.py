@@ -21,11 +21,11 @@ from ..runtime.values.storage import VariableStorage
 from .coverage import LARGEST_PROBE, Coverage
 from .shapes import ADVICE, Family, Point
 
-MOST_PROGRAMS = 160  # for one stage, of each kind; each free extent multiplies the tuned ones by three
+MOST_PROGRAMS = 160  # for one stage, of each kind; each free size multiplies the tuned ones by three
 
 
 class Example(NamedTuple):
-    """A call that a program serves. A tuned program has size classes, and a general one only tells 0 from the rest."""
+    """A call that a program accepts. A tuned program has size classes, and a general one only tells 0 from the rest."""
 
     point: Point
     tuned: bool
@@ -33,7 +33,7 @@ class Example(NamedTuple):
 
 @dataclass(frozen=True)
 class CompiledFunction:
-    """A program, with its source and the shapes of one call that it serves."""
+    """A program, with its source and the shapes of one call that it accepts."""
 
     build: Build
     source: str
@@ -58,7 +58,7 @@ def compile_targets(
     families: Mapping[str, Family],
     targets: Sequence[str],
     threads: int,
-    tell: Callable[[str], object],
+    report: Callable[[str], object],
     kind: type[Maker] | None = None,
 ) -> dict[str, TargetCode]:
     """Which programs are needed does not depend on the CPU, so the first target finds that out for all."""
@@ -67,7 +67,7 @@ def compile_targets(
         code = TargetCode({}, {})
         # Training sees the optimiser's state beside the weights, so it chooses the layouts.
         for name in sorted(families, key=lambda each: -len(families[each].stages[-1].updates)):
-            tell(f"Compiling {name!r} for {target}")
+            report(f"Compiling {name!r} for {target}")
             code.functions[name] = []
             for number in range(len(families[name].stages)):
                 maker = (kind or Maker)(name, families[name], number, target, threads, code.layouts)
@@ -88,7 +88,7 @@ class Maker:
         self._arity = len(family.stages[number].inputs)
         self._compiler = Compiler(family.stages[number], self._backend(target), family.varying[: self._arity])
         self._storages = [variable.storage for variable in self._compiler.variables]
-        self._prologues: dict[Point, ShapeGuards] = {}
+        self._guards: dict[Point, ShapeGuards] = {}
 
     def stage(self, examples: list[Example]) -> CompiledSegment:
         programs: list[CompiledFunction] = []
@@ -97,9 +97,9 @@ class Maker:
         return CompiledSegment(self._storages, self._compiler.updated, examples, programs)
 
     def cover(self) -> list[Example]:
-        """An example for each program that is needed. The tuned ones lead, since a call takes the first that fits."""
+        """An example for each program that is needed. A call takes the first that fits, so the tuned ones go first."""
         tuned = self._tuned_points()
-        general = self._general_points([self._prologues[point] for point in tuned])
+        general = self._general_points([self._guards[point] for point in tuned])
         return [Example(point, True) for point in tuned] + [Example(point, False) for point in general]
 
     def _programs(self, point: Point) -> list[CompiledFunction]:
@@ -108,7 +108,7 @@ class Maker:
         return [CompiledFunction(build, source, [argument.shape for argument in arguments])]
 
     def _general_points(self, tuned: Sequence[ShapeGuards]) -> list[Point]:
-        """One for each set of extents that can be 0 together, among the calls that no tuned program serves."""
+        """One for each set of sizes that can be 0 together, among the calls that no tuned program accepts."""
         if not self._family.usual:
             return []
         variables = list(zip(self._compiler.variables, self._states(self._family.usual), strict=True))
@@ -118,12 +118,12 @@ class Maker:
             if self._program_at(point):
                 points.append(point)
             if len(points) > MOST_PROGRAMS:
-                raise ShapeError(f"{self._name!r} has too many free extents to compile for all their sizes. {ADVICE}")
+                raise ShapeError(f"{self._name!r} has too many free sizes to compile for all their values. {ADVICE}")
             coverage.remove(self._compiler.guards)
         return points
 
     def _tuned_points(self) -> list[Point]:
-        """Found by moving each extent and integer through its range."""
+        """One for each tuned program. They are found by moving each free size and integer through its range."""
         usual, program_at = self._family.usual, cache(self._program_at)
         if replaced := self._build(usual).code.program.replaced:
             raise ShapeError(
@@ -147,7 +147,7 @@ class Maker:
             else:
                 line = along([axis], least=0) + along([axis], least=1, sign=-1)
             choices.append({program_at(point): point[axis] for point in reversed(line)}.values())
-        while math.prod(map(len, choices)) > MOST_PROGRAMS:  # general programs serve the rest
+        while math.prod(map(len, choices)) > MOST_PROGRAMS:  # general programs take the rest
             axis = max(axis for axis, values in enumerate(choices) if len(values) > 1)
             choices[axis] = [usual[axis]]
         together = along(range(len(usual)), 0) if len(usual) > 1 else []
@@ -160,12 +160,12 @@ class Maker:
         return CpuBackend(named_target(target), self._threads)
 
     def _program_at(self, point: Point) -> str | None:
-        """Its name, or None if the function does not take such arguments."""
+        """The name of the program for a call, or None if the function does not take such arguments."""
         try:
             program = self._build(point).code.program
         except ShapeError, IndexError, DataDependentSize:
             return None
-        self._prologues[point] = self._compiler.guards
+        self._guards[point] = self._compiler.guards
         return None if program.replaced else program.name
 
     def _build(self, point: Point) -> Build:

@@ -1,4 +1,4 @@
-"""The shapes that a function takes, found with no call: which extents are free, and how the others follow."""
+"""The shapes that a function takes, found with no call: which sizes are free, and how the others follow."""
 
 from __future__ import annotations
 
@@ -21,14 +21,14 @@ from ..runtime.signature import Extents
 from ..runtime.values.dtypes import kind_of
 from ..runtime.values.errors import ShapeError
 
-Shapes = Mapping[str, Sequence[int | None]]  # by an input's name, or by "FUNCTION.PLACE" with places from 1
-Point = tuple[int, ...]  # a value for each of a family's free extents, and then for each of its integers
+Shapes = Mapping[str, Sequence[int | None]]  # by an input's name, or by "FUNCTION.POSITION", counting from 1
+Point = tuple[int, ...]  # a value for each of a family's free sizes, and then for each of its integers
 ADVICE = "Give the shapes of its inputs, as in --shape x=_,784 or shapes={'x': (None, 784)}"
 
 
 @dataclass(frozen=True)
 class Family:
-    """A function's stages, and its shapes as polynomials of its free extents.
+    """A function's stages, and its shapes as polynomials of its free sizes.
 
     Each stage but the last computes one size that depends on data, which those after it take as a further input.
     """
@@ -42,12 +42,12 @@ class Family:
 
     @property
     def varying(self) -> list[frozenset[int]]:
-        """The axes to leave open. A first axis always is, as it is just in time, so that both get the same programs."""
+        """The axes of dynamic size. They include every first axis, as just in time, so both get the same programs."""
         free = ([axis for axis, size in enumerate(each) if isinstance(size, Index)] for each in self.arguments)
         return [frozenset([0, *axes]) for axes in free]
 
     def counts_rows(self, number: int) -> bool:
-        """Whether a free extent is some input's first. Only those get tuned programs for a length of 0."""
+        """Whether a free size is some input's first. Only those get tuned programs for a length of 0."""
         return any(list(self.free)[number] in leaves(shape[0]) for shape in self.arguments if shape)
 
     def integers_at(self, point: Point) -> dict[TensorVariable, int]:
@@ -55,7 +55,7 @@ class Family:
         return {node: min(max(value, limits_of(node)[0]), limits_of(node)[1]) for node, value in pairs}
 
     def at(self, point: Point) -> list[Array]:
-        """Arguments with the shapes and integers that a point stands for, in no memory."""
+        """Arguments with the shapes and integers that a point stands for. They take no memory."""
         extents, values = dict(zip(self.free, point, strict=False)), self.integers_at(point)
         arrays = []
         for node, shape in zip(self.stages[-1].inputs, self.arguments, strict=True):
@@ -63,12 +63,12 @@ class Family:
             arrays.append(np.broadcast_to(element, [evaluate(size, extents.__getitem__) for size in shape]))
         return arrays
 
-    def spelt(self, size: Size) -> str:
-        """As both C and Python read it, or "?" if only a call will tell."""
+    def print_size(self, size: Size) -> str:
+        """An expression that both C and Python can read, or "?" if the size is known only during a call."""
         return print_size(size, self.free.__getitem__) if leaves(size) <= self.free.keys() else "?"
 
     def shown(self, shape: Shape) -> str:
-        return f"({', '.join(map(self.spelt, shape))}{',' if len(shape) == 1 else ''})"
+        return f"({', '.join(map(self.print_size, shape))}{',' if len(shape) == 1 else ''})"
 
 
 def families(functions: Mapping[str, Function], shapes: Shapes) -> dict[str, Family]:
@@ -76,9 +76,9 @@ def families(functions: Mapping[str, Function], shapes: Shapes) -> dict[str, Fam
     found, keys = {}, set()
     for name, function in functions.items():
         given: list[Extents | None] = []
-        for place, each in enumerate(function.definition.inputs, 1):
-            keys |= {each.name, f"{name}.{place}"}
-            key = f"{name}.{place}" if f"{name}.{place}" in shapes else each.name
+        for position, each in enumerate(function.definition.inputs, 1):
+            keys |= {each.name, f"{name}.{position}"}
+            key = f"{name}.{position}" if f"{name}.{position}" in shapes else each.name
             given.append(_checked(key, shapes[key], each.variable) if key in shapes and key else None)
         found[name] = _family(name, function, given)
     if unknown := [key for key in shapes if key not in keys]:
@@ -88,7 +88,7 @@ def families(functions: Mapping[str, Function], shapes: Shapes) -> dict[str, Fam
 
 def _checked(key: str, shape: Sequence[int | None], node: TensorVariable) -> Extents:
     if len(shape) != node.ndim or not all(each is None or (int(each) == each and each > 0) for each in shape):
-        raise ValueError(f"the shape of {key!r} needs {node.ndim} extents, each free or positive, not {tuple(shape)}")
+        raise ValueError(f"the shape of {key!r} needs {node.ndim} sizes, each free or positive, not {tuple(shape)}")
     return tuple(each and int(each) for each in shape)
 
 
@@ -157,7 +157,7 @@ def _solve(stages: Sequence[Computation], integer: int) -> Family:
     free = {symbol: f"n{number}" if number > 1 else "n" for number, symbol in enumerate(usual, 1)}
     arguments = tuple(term.shape for term in graph.arguments)
     if not all(leaves(size) <= free.keys() for shape in arguments for size in shape):
-        raise ShapeError("the extents of its inputs depend on its integer scalars")
+        raise ShapeError("the sizes of its inputs depend on its integer scalars")
     integers = {node: min(integer, limits_of(node)[1]) for node in last.inputs if _is_integer(node)}
     integers |= {node: node.storage.integer or 0 for node in specialiser.variables if _is_integer(node)}
     outputs = tuple(term.shape for term in graph.outputs[: len(last.outputs)])
@@ -165,9 +165,9 @@ def _solve(stages: Sequence[Computation], integer: int) -> Family:
 
 
 def _operands(specialiser: Specialiser, integer: int) -> list[OperandState]:
-    """Plausible arguments, with every extent open that no hint pins, and then the variables as they are."""
-    cells = (variable.storage for variable in specialiser.variables)
-    variables = [OperandState(cell.shape, frozenset(), cell.integer) for cell in cells]
+    """Plausible arguments, with every size dynamic unless a hint fixes it, and then the variables as they are."""
+    storages = (variable.storage for variable in specialiser.variables)
+    variables = [OperandState(storage.shape, frozenset(), storage.integer) for storage in storages]
     arguments = []
     for node, guess in zip(specialiser.inputs, specialiser.infer_arguments(variables), strict=True):
         pinned = getattr(node.tag, "expected_shape", ())

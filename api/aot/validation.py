@@ -13,7 +13,7 @@ from ..runtime.training.validation import usual_feeds
 from ..runtime.values.errors import ShapeError
 from .shapes import Family, families
 
-MOST_FREE = 3  # extents of a pass, which may lack the op that ties the inputs' lengths together
+MOST_FREE = 3  # free sizes of a pass, which may lack the op that ties the inputs' lengths together
 
 
 class Splits:
@@ -51,21 +51,21 @@ class Splits:
 
 
 def _families(split: Split, passes: Mapping[str, Function], whole: Family, arity: int) -> dict[str, Family] | None:
-    """None if the passes would need too many programs, as they do for all the sizes of a total with no fixed shape."""
+    """None if the passes would need too many programs, as they do for all the sizes of a result with no fixed shape."""
     shapes = [_pinned(shape) for shape in whole.arguments[:arity]]
     found: dict[str, Family] = {}
     for (name, function), each in zip(passes.items(), split.passes, strict=True):
-        given = {f"{name}.{number}": shapes[place] for number, place in enumerate(each.operands, 1)}
+        given = {f"{name}.{number}": shapes[position] for number, position in enumerate(each.operands, 1)}
         try:
             found |= families({name: function}, given)
         except ShapeError:
             return None
-        totals = [_pinned(shape) for shape in found[name].outputs]
-        if any(rule == "join" for rule, _ in each.rules) or not all(map(all, totals)):
+        results = [_pinned(shape) for shape in found[name].outputs]
+        if any(rule == "join" for rule, _ in each.rules) or not all(map(all, results)):
             return None
         if len(found[name].free) > max(len(whole.free), MOST_FREE):
             return None
-        shapes += totals
+        shapes += results
     return found
 
 

@@ -28,8 +28,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     )
     run.add_argument("--py2", action="store_true", help="translate the script and your own modules from Python 2")
     # As one list, everything after the script reaches it untouched, `--` included.
-    run.add_argument("words", nargs=argparse.REMAINDER, metavar="script", help="the script, then its own arguments")
-    run.set_defaults(action=lambda options: _run(run, options.words, options.py2))
+    run.add_argument("command", nargs=argparse.REMAINDER, metavar="script", help="the script, then its own arguments")
+    run.set_defaults(action=lambda options: _run(run, options.command, options.py2))
 
     add_commands(commands)
 
@@ -37,15 +37,15 @@ def main(arguments: Sequence[str] | None = None) -> None:
     options.action(options)
 
 
-def _run(parser: argparse.ArgumentParser, words: list[str], py2: bool) -> NoReturn:
-    words = words[1:] if words[:1] == ["--"] else words
-    if not words:
+def _run(parser: argparse.ArgumentParser, command: list[str], py2: bool) -> NoReturn:
+    command = command[1:] if command[:1] == ["--"] else command
+    if not command:
         parser.error("name the script to run")
-    if not os.path.exists(words[0]):
-        parser.error(f"cannot find the script {words[0]!r}")
+    if not os.path.exists(command[0]):
+        parser.error(f"cannot find the script {command[0]!r}")
     if py2 and find_spec("fissix") is None:
         parser.error("--py2 needs fissix: pip install fissix")
     offer_to_children()
-    os.environ[PY2_SCRIPT] = os.path.realpath(words[0]) if py2 else ""
+    os.environ[PY2_SCRIPT] = os.path.realpath(command[0]) if py2 else ""
     # Python itself takes over, so __main__, tracebacks, signals and the exit status are all as the script expects.
-    os.execv(sys.executable, [sys.executable, *(PY2_RUNNER if py2 else ["--"]), *words])
+    os.execv(sys.executable, [sys.executable, *(PY2_RUNNER if py2 else ["--"]), *command])

@@ -63,13 +63,13 @@ def _command(
         default=[],
         type=_shape,
         metavar="INPUT=_,784",
-        help="an input's shape, with _ for a free extent, where the model does not tell; may be repeated",
+        help="an input's shape, with _ for a free size, where the model does not tell; may be repeated",
     )
-    parser.set_defaults(action=partial(_carry_out, parser.prog, action))
+    parser.set_defaults(action=partial(_run_command, parser.prog, action))
     return parser.add_argument
 
 
-def _carry_out(title: str, action: Callable[[ModelFile, argparse.Namespace], None], options: Any) -> None:
+def _run_command(title: str, action: Callable[[ModelFile, argparse.Namespace], None], options: Any) -> None:
     """A failure ends the process with status 1 and one message."""
     for name in ("output", "weights", "picture"):  # the model file may change the working folder
         if (path := getattr(options, name, None)) is not None:

@@ -22,7 +22,7 @@ Row = Sequence[object]
 def explanation(
     functions: Mapping[str, Function], layers: Sequence[Layer], variables: Variables, shapes: Shapes, batch: int | None
 ) -> str:
-    """`batch` is the value of each function's first free extent."""
+    """`batch` is the value of each function's first free size."""
     sections = [_layers(layers)] if layers else []
     sections += [_variables(variables)] if variables else []
     for name, family in families(functions, shapes).items():

@@ -54,10 +54,10 @@ def _layers_in(value: Any) -> list[Layer]:
 def _failure(path: str, error: BaseException) -> str:
     """The cause, after the innermost line that is the user's own."""
     libraries = tuple(sysconfig.get_path(kind) + os.sep for kind in ("stdlib", "purelib", "platlib"))
-    place = path
+    location = path
     for frame, line in traceback.walk_tb(error.__traceback__):
         file, package = frame.f_code.co_filename, frame.f_globals.get("__name__", "").partition(".")[0]
         if file == path or not (package in ("forno", "theano", "lasagne") or file.startswith(("<", *libraries))):
-            place = f"{file}:{line}"
-    cause = str(error).removeprefix(f"{os.path.basename(place)}: ")
-    return f"{place}: {type(error).__name__}" + (f": {cause}" if cause else "")
+            location = f"{file}:{line}"
+    cause = str(error).removeprefix(f"{os.path.basename(location)}: ")
+    return f"{location}: {type(error).__name__}" + (f": {cause}" if cause else "")

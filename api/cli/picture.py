@@ -54,7 +54,7 @@ def _graph(prefix: str, function: Function) -> Iterator[str]:
     layers: defaultdict[tuple[str, int] | None, list[str]] = defaultdict(list)
     for node in nodes:
         layer = (node.origin.layer, node.origin.line) if node.origin.layer else None
-        layers[layer].append(f"{names[node]} [{_looks(node)}]")
+        layers[layer].append(f"{names[node]} [{_attributes(node)}]")
     yield from layers.pop(None, [])
     for number, (layer, boxes) in enumerate(layers.items()):
         yield from (f"subgraph cluster{prefix}l{number} {{", f"label={_quoted(layer[0] if layer else '')}", *boxes, "}")
@@ -66,7 +66,7 @@ def _graph(prefix: str, function: Function) -> Iterator[str]:
 
 
 def _shown(node: TensorVariable) -> TensorVariable:
-    """Passes over the ops that compute nothing, such as those that line up axes."""
+    """Skips the ops that compute nothing, such as those that line up axes."""
     while isinstance(node.op, Declare | Identity) or (isinstance(node.op, Shuffle) and None in node.op.order):
         node = node.inputs[0]
     return node
@@ -82,7 +82,7 @@ def _is_given(node: TensorVariable) -> bool:
     return isinstance(node, SharedVariable) or isinstance(node.op, Input)
 
 
-def _looks(node: TensorVariable) -> str:
+def _attributes(node: TensorVariable) -> str:
     if isinstance(node, SharedVariable):
         label = _quoted(f"{node.name or 'variable'} {node.storage.shape}")
         return f"label={label}, shape=cylinder, style=filled, fillcolor=lightblue"

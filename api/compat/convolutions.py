@@ -1,4 +1,4 @@
-"""The many spellings that convolution and pooling had in Theano. All run on the ordinary ops."""
+"""The many interfaces that convolution and pooling had in Theano. All run on the ordinary ops."""
 
 from __future__ import annotations
 
@@ -63,11 +63,11 @@ def get_conv_output_shape(
     pads = [border_mode] * count if isinstance(border_mode, str) else as_tuple(border_mode, count)
     lengths: list[Any] = []
     for axis, (pad, stride, gap) in enumerate(zip(pads, subsample, as_tuple(filter_dilation or 1, count), strict=True)):
-        length, taps = image_shape[2 + axis], kernel_shape[2 + axis]
-        if length is None or taps is None:
+        length, kernel_size = image_shape[2 + axis], kernel_shape[2 + axis]
+        if length is None or kernel_size is None:
             lengths.append(None)
             continue
-        span = (taps - 1) * gap + 1
+        span = (kernel_size - 1) * gap + 1
         zeros = {"valid": 0, "half": span // 2, "full": span - 1}[pad] if isinstance(pad, str) else pad
         lengths.append(conv_output_length(length + sum(as_tuple(zeros, 2)), span, stride))
     return (image_shape[0], kernel_shape[0], *lengths)

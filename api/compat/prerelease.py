@@ -1,4 +1,4 @@
-"""Spellings from before Lasagne's first release, which early tutorials use."""
+"""Names from before Lasagne's first release, which early tutorials use."""
 
 from __future__ import annotations
 

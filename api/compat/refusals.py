@@ -62,20 +62,20 @@ def refusals(package: str) -> list[dict[str, Names]]:
 
 
 def refuse_internals(function_class: type) -> None:
-    """Refuse what no name of a module leads to: a function's `maker`, and pickles that Theano wrote."""
+    """Refuse what is not reached through a module: a function's `maker`, and pickles that Theano wrote."""
 
     def maker(function: object) -> NoReturn:
         raise _NoAttribute(located(f"forno has no Function.maker. {_COMPILER}"))
 
     # forno's own objects are pickled under forno's names, so any class from `theano` marks one of Theano's.
-    def watch_pickles(event: str, arguments: tuple[Any, ...]) -> None:
+    def audit_pickles(event: str, arguments: tuple[Any, ...]) -> None:
         if event == "pickle.find_class" and arguments[0].partition(".")[0] == "theano":
             raise UnsupportedError(
                 located(f"forno cannot load Theano's own objects, such as {arguments[1]}. {_PICKLES}")
             )
 
     setattr(function_class, "maker", property(maker))  # noqa: B010
-    sys.addaudithook(watch_pickles)
+    sys.addaudithook(audit_pickles)
 
 
 class _NoAttribute(UnsupportedError, AttributeError):

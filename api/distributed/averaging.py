@@ -14,25 +14,25 @@ from ..dsl.shared import SharedVariable
 from ..jit.executor import JitDevice, JitExecutor, Report
 from ..runtime.executor import Executor
 from ..weight_names import is_random
-from .world import WORLD, Errand
+from .world import WORLD, Collective
 
 
 class Averaging:
     """The `Exchange` between two executors, on any device. What passes between them does so on the host.
 
-    Only the second updates variables, so a step that fails on any rank changes nothing on all.
+    Only the second updates variables, so a step that fails on any rank changes nothing anywhere.
     """
 
     def __init__(self, computation: Computation, device: JitDevice, single: bool) -> None:
         first, second, self._count = cut_at_averages(computation)
         self.executors = JitExecutor(_with_own_noise(first), device, single=False), JitExecutor(second, device, single)
         self._noise_key = np.random.SeedSequence(WORLD.rank).generate_state(2)
-        self._aligned = False
+        self._has_broadcast = False
 
     def begin(self, chain: Executor, arguments: Sequence[Array]) -> Sequence[Array]:
-        if not self._aligned:
-            WORLD.align(chain)
-            self._aligned = True
+        if not self._has_broadcast:
+            WORLD.broadcast_variables(chain)
+            self._has_broadcast = True
         return [*arguments, self._noise_key]
 
     def advance(self, executor: Executor, arguments: Sequence[Array], weight: float) -> Sequence[Array]:
@@ -64,13 +64,13 @@ def _with_own_noise(computation: Computation) -> Computation:
 
 
 def _averaged(arrays: list[Array], weight: float) -> list[Array]:
-    """The arrays travel as one, in the widest of their dtypes."""
-    weights = WORLD.meet(Errand.STEP, sum(array.size for array in arrays), weight)
+    """The arrays are sent as one buffer, in the widest of their dtypes."""
+    weights = WORLD.synchronise(Collective.STEP, sum(array.size for array in arrays), weight)
     joined = np.concatenate(arrays, axis=None)
     if weight:
         joined *= float(weight / weights.sum())
     else:
         joined[:] = 0
-    WORLD.add_up(joined)
+    WORLD.all_reduce_in_place(joined)
     pieces = np.split(joined, np.cumsum([array.size for array in arrays[:-1]], dtype=int))
     return [piece.reshape(old.shape).astype(old.dtype, copy=False) for piece, old in zip(pieces, arrays, strict=True)]

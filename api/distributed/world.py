@@ -1,4 +1,4 @@
-"""The job's ranks, through mpi4py. No rank waits for good on one that has failed or left."""
+"""The job's ranks, through mpi4py. No rank waits forever on one that has failed or left."""
 
 from __future__ import annotations
 
@@ -26,8 +26,8 @@ except (ImportError, RuntimeError) as error:  # the second, if mpi4py finds no M
     ) from error
 
 
-class Errand(IntEnum):
-    """What a rank has come to do."""
+class Collective(IntEnum):
+    """The collective operation that a rank is about to take part in."""
 
     STEP = 0
     SUM = 1
@@ -38,25 +38,25 @@ class Errand(IntEnum):
 
 
 class World(ProcessGroup):
-    """Every exchange begins with a roll call, at which ranks that are out of step find that out."""
+    """Every exchange begins with a handshake, which detects ranks that are out of step."""
 
     def __init__(self) -> None:
-        self._ranks = MPI.COMM_WORLD.Dup()  # so that the user's own messages never meet ours
+        self._ranks = MPI.COMM_WORLD.Dup()  # so that the user's own messages never mix with ours
         self.rank, self.size = self._ranks.rank, self._ranks.size
         if self.size > 1:
             self._share_cpus()
             self._abort_on_error()
             atexit.register(self._leave, os.getpid())
 
-    def meet(self, errand: Errand, count: int, note: float = 0) -> Array:
-        """Every rank's `note`, once all have come to exchange `count` elements for the same reason."""
-        table = self._roll_call(errand, count, note)
+    def synchronise(self, collective: Collective, count: int, note: float = 0) -> Array:
+        """Every rank's `note`, once all have reached the same collective, with the same `count` of elements."""
+        table = self._handshake(collective, count, note)
         for rank, (theirs, their_count, _) in enumerate(table.tolist()):
-            if theirs == Errand.FAIL:
+            if theirs == Collective.FAIL:
                 raise RuntimeError(f"the step failed on rank {rank}, so no rank has made it")
-            if theirs == Errand.LEAVE:
+            if theirs == Collective.LEAVE:
                 raise RuntimeError(f"rank {rank} has left the job, while rank {self.rank} still needs it")
-            if (theirs, their_count) != (errand, count):
+            if (theirs, their_count) != (collective, count):
                 raise RuntimeError(
                     f"ranks {self.rank} and {rank} are out of step. All ranks must build the same function, and call "
                     "it and its fit in the same way"
@@ -64,44 +64,44 @@ class World(ProcessGroup):
         return table[:, 2]
 
     def report_failure(self) -> None:
-        self._roll_call(Errand.FAIL, 0, 0)
+        self._handshake(Collective.FAIL, 0, 0)
 
-    def add_up(self, values: Array) -> None:
-        """In place, after a `meet`."""
+    def all_reduce_in_place(self, values: Array) -> None:
+        """Sum over all ranks. The caller has called `synchronise`."""
         self._ranks.Allreduce(MPI.IN_PLACE, values)
 
-    def total(self, values: Array) -> Array:
-        self.meet(Errand.SUM, values.size)
-        self.add_up(values := values.copy())
+    def all_reduce(self, values: Array) -> Array:
+        self.synchronise(Collective.SUM, values.size)
+        self.all_reduce_in_place(values := values.copy())
         return values
 
-    def gather(self, value: Any) -> list[Any]:
-        self.meet(Errand.GATHER, -1)
+    def all_gather(self, value: Any) -> list[Any]:
+        self.synchronise(Collective.GATHER, -1)
         return self._ranks.allgather(value)
 
-    def lead(self, content: bytes) -> bytes:
-        length = int(self.meet(Errand.BROADCAST, -1, len(content))[0])
+    def broadcast(self, content: bytes) -> bytes:
+        length = int(self.synchronise(Collective.BROADCAST, -1, len(content))[0])
         buffer = bytearray(content) if self.rank == 0 else bytearray(length)
         self._ranks.Bcast(buffer)
         return bytes(buffer)
 
-    def align(self, executor: Executor) -> None:
+    def broadcast_variables(self, executor: Executor) -> None:
         values = {storage: storage.read(borrow=False) for storage in executor.variables}
         for value in values.values():
-            self.meet(Errand.BROADCAST, value.nbytes)
+            self.synchronise(Collective.BROADCAST, value.nbytes)
             self._ranks.Bcast(value.reshape(-1).view(np.uint8))
         if self.rank:
             write_together(values)
 
-    def _roll_call(self, errand: Errand, count: int, note: float) -> Array:
+    def _handshake(self, collective: Collective, count: int, note: float) -> Array:
         table = np.empty((self.size, 3))
-        self._ranks.Allgather(np.array([errand, count, note], np.float64), table)
+        self._ranks.Allgather(np.array([collective, count, note], np.float64), table)
         return table
 
     def _leave(self, process: int) -> None:
-        """Answer roll calls until all are leaving. MPI's own farewell would wait on a rank that is waiting on us."""
+        """Answer handshakes until all ranks are leaving. `MPI_Finalize` would wait on a rank that is waiting on us."""
         if os.getpid() == process and not MPI.Is_finalized():
-            while (self._roll_call(Errand.LEAVE, 0, 0)[:, 0] != Errand.LEAVE).any():
+            while (self._handshake(Collective.LEAVE, 0, 0)[:, 0] != Collective.LEAVE).any():
                 pass
 
     def _abort_on_error(self) -> None:
@@ -120,10 +120,10 @@ class World(ProcessGroup):
         """Ranks that may run on the same CPUs divide them, unless the user has said otherwise."""
         mine = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
         machine = self._ranks.Split_type(MPI.COMM_TYPE_SHARED)
-        rivals = sum(not mine.isdisjoint(theirs) for theirs in machine.allgather(mine))
+        sharers = sum(not mine.isdisjoint(theirs) for theirs in machine.allgather(mine))
         machine.Free()
         if not os.environ.get("FORNO_NUM_THREADS") and not os.environ.get("OMP_NUM_THREADS"):
-            os.environ["FORNO_NUM_THREADS"] = str(max(1, thread_count() // rivals))
+            os.environ["FORNO_NUM_THREADS"] = str(max(1, thread_count() // sharers))
 
 
 WORLD = World()

@@ -25,7 +25,7 @@ from ..runtime.values.sparse import is_sparse
 from .model import Graph, Model
 from .targets import Targets
 
-PREDICTED_ROWS = 8192  # at a time, which bounds the memory of any conversion
+PREDICTED_ROWS = 8192  # at a time, which bounds the memory of any conversion; not tuned
 SEED_LIMIT = 2**31 - 1
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
@@ -159,7 +159,7 @@ class Estimator(Versioned, BaseEstimator):  # type: ignore[misc]
     def _result(self, method: str, X: Any) -> Array:
         model, pieces = self._current_model(), []
         for parts in self._pieces(X):
-            function, data = model.arguments("results", model.thinned("results", parts))
+            function, data = model.arguments("results", model.sparsified("results", parts))
             pieces.append(function(*data)[method])
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 

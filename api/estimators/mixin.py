@@ -1,4 +1,4 @@
-"""What a mixin may count on."""
+"""The attributes of `Network` that a mixin may use."""
 
 from __future__ import annotations
 

@@ -184,10 +184,10 @@ class Network(Estimator):
         targets, model = self._targets.encode(self._checked_y(X, y)), self._model
         if not self._takes_slices or self._has_own_batches():  # such batches need not join into one set
             return float(self._runner("loss", X, [targets], shuffle=False)(epochs=1, guard=False)[0])
-        function, data = model.arguments("loss", model.thinned("loss", parts_of(X)))
+        function, data = model.arguments("loss", model.sparsified("loss", parts_of(X)))
         trainable = function._trainable()
         rows = Dataset(trainable.signature.inputs, [*data, targets], self.batch_size)
-        return Validation(trainable, rows, trainable.group).figures(0)[0]
+        return Validation(trainable, rows, trainable.group).metrics(0)[0]
 
     def get_Xy_dim(self, X: Any, y: Array) -> tuple[Any, int]:
         """Find the sizes that `create_layers` receives. `fit` calls it, and a subclass may override it.
@@ -322,7 +322,7 @@ class Network(Estimator):
         """The `fit` of the named function, with its data. `others` are the targets and any weights."""
         model, weighted, count = self._model, len(others) > 1, len(self._model.inputs)
         if self._takes_slices and not self._has_own_batches():
-            function, data = model.arguments(name, model.thinned(name, parts_of(X), weighted), weighted)
+            function, data = model.arguments(name, model.sparsified(name, parts_of(X), weighted), weighted)
             if shuffle:
                 model.trained_sparse = tuple(map(is_sparse, parts_of(X)))
             options: dict[str, Any] = {"batch_size": self.batch_size, "shuffle": shuffle}
@@ -378,7 +378,7 @@ class Network(Estimator):
 
 
 def _parameters_of(cls: type) -> list[inspect.Parameter]:
-    """Those of every constructor among the bases."""
+    """The parameters of every constructor among the bases."""
     found: dict[str, inspect.Parameter] = {}
     for base in cls.__mro__[:-1]:
         if "__init__" in vars(base):

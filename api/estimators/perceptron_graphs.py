@@ -78,7 +78,7 @@ class Perceptron(Model):
         self.graphs["results"] = Graph([], targets.results(output))
 
     def restart(self, values: Sequence[Array], options: Mapping[str, Any]) -> None:
-        """Become as if newly made of these."""
+        """Reset the model to the state that the constructor would give it for these values and options."""
         for variable in self._optimiser_state:
             variable.zero()
         self.assign("coefs", values[::2])

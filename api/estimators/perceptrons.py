@@ -17,7 +17,7 @@ from ..dsl.graph import Array
 from ..runtime.training.history import EpochReport
 from ..runtime.values.sparse import is_sparse
 from .base import SEED_LIMIT, Estimator, checked_weights, generator
-from .model import is_thin
+from .model import is_mostly_zeros
 from .perceptron_graphs import ACTIVATIONS, Perceptron, Tags, initial_values
 from .recycling import perceptron
 from .targets import Classes, Flags, Numbers, Targets, distinct_labels
@@ -90,7 +90,7 @@ class _MLP(Estimator):
         self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
 
     def _new_targets(self, y: Array, classes: Any) -> tuple[Targets, str]:
-        """With the name of the output's activation."""
+        """The kind of targets, and the name of the output's activation."""
         raise NotImplementedError
 
     def _check_targets(self, y: Array, incremental: bool) -> None:
@@ -134,11 +134,11 @@ class _MLP(Estimator):
             rows, held_out = self._split(rows) if self.early_stopping else (rows, None)
             weighted, size = weights is not None, AUTO_BATCH_SIZE if self.batch_size == "auto" else self.batch_size
             if values:
-                first_batch = min(size, len(rows[1])), is_sparse(X) or is_thin(rows[0]), weighted
+                first_batch = min(size, len(rows[1])), is_sparse(X) or is_mostly_zeros(rows[0]), weighted
                 self._model = perceptron(values, self._targets, self.out_activation_, self.get_params(), first_batch)
                 self._rate = self.learning_rate_init
             model = self._current_model()
-            function, data = model.arguments("train", model.thinned("train", rows[:1], weighted), weighted)
+            function, data = model.arguments("train", model.sparsified("train", rows[:1], weighted), weighted)
             data += [self._targets.encode(rows[1]), *rows[2:]]
         model.change({"alpha": self.alpha})
         model.trained_sparse, self.n_iter_, monitor = (is_sparse(X),), 0, _ConvergenceMonitor(self, len(y), held_out)

@@ -1,9 +1,9 @@
-"""Passes a dead perceptron's graphs and functions on to the next of its kind.
+"""Reuses the graphs and functions of a garbage-collected perceptron for the next one of the same architecture.
 
-A search fits one architecture again and again. Building its graphs and finding their programs in the cache takes about
-14 ms each time, which on small data is as long as 25 epochs. On one core, a search of 36 fits of 20 epochs on
-scikit-learn's digits takes 0.44 s of CPU time with this module and 0.95 s without it. With 200 epochs the gain is
-under 10%.
+A grid search fits one architecture many times, and on small data the setup takes as long as the training. On one core,
+36 fits of 20 epochs on scikit-learn's digits take 0.8 s of CPU time with this module and 1.7 s without it. A cache in
+the compiler could not replace it: specialising graphs and finding their programs is only 0.4 s of the difference, and
+the rest is spent building the graphs and making functions of them.
 
 A model is reused only once nothing refers to it, so no estimator sees its weights change. A finaliser cannot keep the
 model itself, so it keeps the model's attributes.
@@ -23,13 +23,13 @@ from .targets import Targets
 
 MAX_WEIGHTS = 1 << 20  # a larger model would gain little, and hold on to much memory
 
-_spare: dict[Hashable, dict[str, Any]] = {}  # the attributes of the last model to die, under its kind
+_spare: dict[Hashable, dict[str, Any]] = {}  # the attributes of the last model collected, by its architecture
 
 
 def perceptron(
     values: Sequence[Array], targets: Targets, last: str, options: Mapping[str, Any], first_batch: Hashable
 ) -> Perceptron:
-    """As `Perceptron(...)`. `first_batch` tells the form of the first step, which decides the weights' layouts."""
+    """A new or reused `Perceptron`. `first_batch` describes the first step, which decides the weights' layouts."""
     structure = [options[name] for name in ("activation", "solver", "nesterovs_momentum")]
     arrays = [(value.dtype, value.shape) for value in values]
     kind = (*structure, *arrays, last, type(targets), first_batch, thread_count(), config.device)

@@ -50,11 +50,11 @@ class JitExecutor:
         self.unsplit = self._current = device.executor(self.loader, accepts, single)
         self.variables, self.native_entry = self.unsplit.variables, self.unsplit.native_entry
         self.output_count, self.single = self.unsplit.output_count, single
-        self._parts: tuple[JitExecutor, ...] = ()
+        self._segments: tuple[JitExecutor, ...] = ()
 
     @property
     def program_count(self) -> int:
-        return self.unsplit.program_count + sum(part.program_count for part in self._parts)
+        return self.unsplit.program_count + sum(each.program_count for each in self._segments)
 
     def call(self, arguments: Sequence[Array], weight: float = 1) -> Any:
         try:
@@ -78,11 +78,11 @@ class JitExecutor:
     @property
     def segments(self) -> list[JitExecutor]:
         """The executors that are not split themselves, in the order in which they run."""
-        return [segment for part in self._parts for segment in part.segments] or [self]
+        return [segment for each in self._segments for segment in each.segments] or [self]
 
     @property
     def newest_shapes(self) -> list[tuple[int, ...]] | None:
-        """Those of the arguments for which it last needed a program."""
+        """The shapes of the arguments for which it last needed a program."""
         newest = self.segments[0].loader.newest_arguments
         return None if newest is None else [argument.shape for argument in newest]
 
@@ -90,19 +90,19 @@ class JitExecutor:
         """One of the compiler's reports, for these arguments or else for the usual ones."""
         loader = self.loader
         try:
-            if not self._parts:
+            if not self._segments:
                 with preparing:
                     given = loader.usual_arguments() if arguments is None else arguments
                     return str(getattr(loader.compiler, report)(given, loader.states()))
         except DataDependentSize as error:
             self._split(error)
-        sizer, rest = self._parts
+        sizer, rest = self._segments
         extended = None if arguments is None else [*arguments, sizer.call(arguments)]
         return f"{sizer.describe(report, arguments)}\n{rest.describe(report, extended)}"
 
     def _split(self, error: DataDependentSize) -> None:
         with preparing:
-            if not self._parts:
+            if not self._segments:
                 sizer, rest = error.split()
-                parts = JitExecutor(sizer, self._device, single=True), JitExecutor(rest, self._device, self.single)
-                self._parts, self._current = parts, Chain(parts, SizeExchange())
+                segments = JitExecutor(sizer, self._device, single=True), JitExecutor(rest, self._device, self.single)
+                self._segments, self._current = segments, Chain(segments, SizeExchange())

@@ -33,7 +33,7 @@ class Loader:
         """A program that accepts these arguments. If the cache lacked it, the log says why."""
         with cache.watching() as missed:
             build = self.compiler.build(arguments, self.states(), variant)
-        self.newest_code, self.newest_arguments = build.code, [_outline(argument) for argument in arguments]
+        self.newest_code, self.newest_arguments = build.code, [_without_data(argument) for argument in arguments]
         if missed:
             from ..codegen.cache_misses import report
 
@@ -60,6 +60,6 @@ class Loader:
         }
 
 
-def _outline(array: Array) -> Array:
-    """All that a compile looks at, which is a scalar's value or an array's shape, in no memory."""
+def _without_data(array: Array) -> Array:
+    """Keeps only what compiling needs, which is a scalar's value or an array's shape, and so takes no memory."""
     return np.broadcast_to(np.zeros((), array.dtype), array.shape) if array.ndim else array.copy()

@@ -30,15 +30,15 @@ def profile(computation: Computation, arguments: Sequence[Array], seconds: float
 
 
 def _measure(
-    executor: JitExecutor, arguments: Sequence[Array], seconds: float, watch: Callable[[JitExecutor], Table] | None
+    executor: JitExecutor, arguments: Sequence[Array], seconds: float, instrument: Callable[[JitExecutor], Table] | None
 ) -> tuple[str, list[str]]:
-    """The time of a call, and a table for each segment. `watch` starts to measure a segment's newest program.
+    """The time of a call, and a table for each segment. `instrument` starts to measure a segment's newest program.
 
     No program is measured in its first call, which finds every cache cold.
     """
 
     def restart() -> tuple[int, list[Table], int]:
-        return executor.program_count, list(map(watch, executor.segments)) if watch else [], 0
+        return executor.program_count, list(map(instrument, executor.segments)) if instrument else [], 0
 
     executor.call(arguments)
     programs, tables, measured = restart()

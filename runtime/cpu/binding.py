@@ -19,7 +19,7 @@ from .records import Accepts, BindingRecord, OperandRecord, Record, record, word
 
 _Plan = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 
-NATIVE_FLOATS = ("float32", "float64")  # those that the driver can convert to, total and check for NaN
+NATIVE_FLOATS = ("float32", "float64")  # those that the driver can convert to, sum and check for NaN
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +51,7 @@ class Executable:
         return frame
 
     def accepts(self, arguments: Sequence[Array], storages: Sequence[VariableStorage]) -> bool:
-        """Whether it can run on these, once the variables that have no layout yet are given its own."""
+        """Whether the shape guards and the layouts match. A variable with no layout yet will get the program's."""
         for variable, storage in zip(self.program.variables, storages, strict=True):
             if variable.layout and storage.layout and variable.layout != storage.layout:
                 return False
@@ -67,26 +67,26 @@ class Executable:
 
 
 class Binding:
-    """The owner of a `BindingRecord` record and of all that it points to."""
+    """Owns a `BindingRecord` and everything that it points to."""
 
     def __init__(self, executable: Executable, accepts: Sequence[Accepts], storages: Sequence[VariableStorage]) -> None:
         program = executable.program
         frame = executable.new_frame()
-        places = [address(frame) + 8 * start for start in program.operand_words[:-1]]
-        del places[len(accepts) + len(storages) : len(places) - len(program.results)]
+        addresses = [address(frame) + 8 * start for start in program.operand_words[:-1]]
+        del addresses[len(accepts) + len(storages) : len(addresses) - len(program.results)]
 
-        slots = [_describe(operand) for operand in (*program.arguments, *program.variables, *program.results)]
-        for slot, accepted in zip(slots, accepts, strict=False):
-            slot[OperandRecord.ACCEPTS] = accepted
-        for slot, variable, storage in zip(slots[len(accepts) :], program.variables, storages, strict=False):
-            slot[OperandRecord.STATE], slot[OperandRecord.WRITTEN] = address(storage.words), variable.written
-            slot[OperandRecord.LAYOUT] = layout_numbers[variable.layout] if variable.layout else ANY_LAYOUT
-        slots.append({})
-        places.append(address(frame) + 8 * FrameField.ARENA)
-        holders: list[list[Array | None]] = [[None] for _ in slots]
-        for slot, place, holder in zip(slots, places, holders, strict=True):
-            slot |= {OperandRecord.PLACE: place, OperandRecord.HOLDER: id(holder), OperandRecord.CAPACITY: -1}
-        table = np.array([words(OperandRecord, slot) for slot in slots], np.int64)
+        records = [_describe(operand) for operand in (*program.arguments, *program.variables, *program.results)]
+        for fields, accepted in zip(records, accepts, strict=False):
+            fields[OperandRecord.ACCEPTS] = accepted
+        for fields, variable, storage in zip(records[len(accepts) :], program.variables, storages, strict=False):
+            fields[OperandRecord.STATE], fields[OperandRecord.WRITTEN] = address(storage.words), variable.written
+            fields[OperandRecord.LAYOUT] = layout_numbers[variable.layout] if variable.layout else ANY_LAYOUT
+        records.append({})
+        addresses.append(address(frame) + 8 * FrameField.ARENA)
+        holders: list[list[Array | None]] = [[None] for _ in records]
+        for fields, start, holder in zip(records, addresses, holders, strict=True):
+            fields |= {OperandRecord.PLACE: start, OperandRecord.HOLDER: id(holder), OperandRecord.CAPACITY: -1}
+        table = np.array([words(OperandRecord, fields) for fields in records], np.int64)
 
         on_fault = partial(_raise_fault, frame, executable.checks)
         inputs = (*program.arguments, *program.variables)

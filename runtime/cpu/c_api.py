@@ -6,7 +6,7 @@ from typing import Any
 
 
 def _c_function(name: str, result: Any, *arguments: Any) -> Any:
-    """A function of CPython, with a prototype of our own: those on `ctypes.pythonapi` are everyone's."""
+    """A function of CPython, with a private prototype, since other libraries share those on `ctypes.pythonapi`."""
     return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
 
 
@@ -15,4 +15,4 @@ new_builtin = _c_function("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p
 capsule_pointer = _c_function("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
 
 keep_forever: Callable[[object], None] = _c_function("Py_IncRef", None, ctypes.py_object)
-"""Save an object from being freed, even at exit, when other threads may still be using its memory."""
+"""Keep an object from being freed, even at exit, when other threads may still be using its memory."""

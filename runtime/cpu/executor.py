@@ -1,4 +1,4 @@
-"""Calls of one function on the CPU: the native entry, and the Python path that makes ready what the entry refuses."""
+"""Calls of one function on the CPU: a fast path in machine code, and a slow path in Python for the other calls."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ class NativeEntry:
     def entry_point(
         self, otherwise: Callable[..., Any] | None = None, locked: bool = False, stop: Array | None = None
     ) -> Callable[..., Any]:
-        """A builtin that makes the usual calls natively. The rest go to `otherwise`, or return None.
+        """A builtin for the fast path. It passes the calls that it refuses to `otherwise`, or else returns None.
 
         `locked` says that its caller has locked the variables. It makes long calls only if it has a `stop` flag.
         """
@@ -67,7 +67,7 @@ class NativeEntry:
         return self._driver.steps.bind(self._record, self._kept)
 
     def bind(self, executable: Executable) -> Executable:
-        """Give a program a frame, or one more, so that as many calls can run it at once."""
+        """Allocate another frame for a program. Each concurrent call of the program needs its own."""
         binding = Binding(executable, self._accepts, self._storages)
         with preparing:
             self._bindings.append(binding)
@@ -111,7 +111,7 @@ class CpuExecutor:
                 while (results := self._run(arguments)) is False:
                     self._entry.bind(executable)
                 if results is None:
-                    raise RuntimeError("a fault in forno: the native entry refused arguments that were made for it")
+                    raise RuntimeError("a bug in forno: the native entry refused arguments that were made for it")
         return results[0] if self.single else results[: self.output_count]
 
     def run_steps(self, data: Dataset, job: Array, order: Array, totals: Array) -> None:
@@ -128,7 +128,11 @@ class CpuExecutor:
         return Snapshot(updated_variables(self), purpose, self._driver)
 
     def _run(self, arguments: Sequence[Array]) -> Any:
-        """Under the lock: the results and `Program.replaced`, False if all frames are busy, or None if refused."""
+        """Try a call while holding the lock.
+
+        Returns the results followed by `Program.replaced`, False if all frames are busy, or None if no program accepts
+        the arguments. The entry point answers True for a long call, which is then made interruptibly.
+        """
         if (results := self._run_through(self._attempt_locked, arguments)) is not True:
             return results
         from .interrupts import run_interruptibly  # here, so that a package whose calls are short starts sooner

@@ -11,7 +11,7 @@ SECONDS_BETWEEN_CHECKS = 0.05  # a signal that another thread receives does not 
 
 
 def run_interruptibly[Result](work: Callable[[], Result], stop: Callable[[], None]) -> Result:
-    """The result of `work`. If a signal handler raises meanwhile, `stop` is called, and `work` ends before we do."""
+    """The result of `work`. If a signal handler raises meanwhile, this calls `stop` and waits for `work` to end."""
     if threading.current_thread() is not threading.main_thread():
         return work()
     future: Future[Result] = Future()

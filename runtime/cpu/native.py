@@ -1,4 +1,4 @@
-"""Joins the driver's machine code to this interpreter."""
+"""Exposes the native driver's machine code as Python builtins."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from .structs import verify_structs
 Symbols = Callable[[str], int]  # the address of an exported name
 
 METH_FASTCALL_WITH_KEYWORDS = 0x82
-NEW_FROM_DESCR = 94  # the place of PyArray_NewFromDescr in NumPy's C API
+NEW_FROM_DESCR = 94  # the index of PyArray_NewFromDescr in NumPy's C API
 
 
 @cache
@@ -102,9 +102,9 @@ class NativeDriver:
 
     @cached_property
     def guard(self) -> Callable[..., Any]:
-        """`guard(arrays, targets)` copies, and `guard(arrays)` tests for finite numbers. Failure gives False."""
-        team = np.array([self.parallel, pool(threads := thread_count()), threads], np.int64)
-        return Method(self._load("finite"), "forno_check_finite").bind(team, None)
+        """`guard(arrays, targets)` copies arrays, and `guard(arrays)` checks that they are finite. False is failure."""
+        threading_record = np.array([self.parallel, pool(threads := thread_count()), threads], np.int64)
+        return Method(self._load("finite"), "forno_check_finite").bind(threading_record, None)
 
     @cached_property
     def _fit(self) -> Symbols:

@@ -36,7 +36,7 @@ def _own_quotas() -> tuple[int, ...]:
 
 
 def pool(threads: int) -> int:
-    """The address of the process's pool of this size. Its workers start when there are first tasks for them."""
+    """The address of the process's pool of this size. Its workers start when they first get a task."""
     if threads not in _pools:
         memory = aligned_zeros(((1 + threads) * SHARE_WORDS,), np.dtype(np.int64), 8 * LINE_WORDS)
         memory[PoolRecord.THREADS] = threads

@@ -44,21 +44,21 @@ class Api(Fields):
 
 
 class EntryPoint(Fields):
-    """One builtin through which a function is entered."""
+    """The settings of one builtin that calls a function."""
 
     ENTRY = auto()
     OTHERWISE = auto()  # the callable that gets the calls that are refused; with 0, they return None
     LOCKED = auto()  # whether the caller holds the lock on the variables
-    STOP = auto()  # for the frame's word of that name; with 0, long calls are refused
+    STOP = auto()  # the address to put in `FrameField.STOP`; with 0, long calls are refused
 
 
 class FunctionRecord(Fields):
-    """A function."""
+    """A function's operands, and the head of the linked list of its `BindingRecord`s."""
 
     FIRST_BINDING = auto()
     ARGUMENT_COUNT = auto()
     OUTPUT_COUNT = auto()
-    SINGLE = auto()  # whether it returns its one output bare
+    SINGLE = auto()  # whether it returns its one output itself, and not in a list
     USE_COUNT = auto()
     USES = auto()  # for each variable, the address of its `StorageRecord`, and READER or WRITER
 
@@ -68,7 +68,7 @@ class BindingRecord(Fields):
 
     NEXT = auto()
     BUSY = auto()
-    VERDICT = auto()
+    VERDICT = auto()  # a cached `GuardResult`
     PLAN = auto()
     RUN = auto()
     FRAME = auto()
@@ -76,17 +76,17 @@ class BindingRecord(Fields):
     ON_FAULT = auto()  # a callable that raises the error that the frame describes
     REPLACED = auto()  # the tuple `Program.replaced`, or 0 if that is empty
     ARENA_USED = auto()  # the most bytes of the arena that a call has needed
-    ARGUMENTS = auto()  # this word and the next three bound three runs of `OperandRecord` records
+    ARGUMENTS = auto()  # this field and the next three delimit three consecutive arrays of `OperandRecord`s
     VARIABLES = auto()
     RESULTS = auto()
-    ARENA = auto()  # a last slot, which has only a buffer
+    ARENA = auto()  # a last `OperandRecord`, which only holds the scratch buffer
 
 
 class GuardResult(Fields):
-    """What `plan` said of the extents that are now in the frame."""
+    """The result of the shape guards for the sizes that are now in the frame."""
 
     UNKNOWN = auto()
-    SERVES = auto()
+    ACCEPTS = auto()
     REFUSES = auto()
 
 
@@ -121,13 +121,13 @@ class Accepts(IntFlag):
 
 
 class Job(Fields):
-    """A run of minibatches of one size."""
+    """A request to the native loop for consecutive minibatches of one size."""
 
     POSITION = auto()  # the first row to feed
     STOP = auto()
     ROWS = auto()
     SHUFFLED = auto()
-    WATCHED = auto()  # whether to stop once the first output's total is NaN or infinite
+    WATCHED = auto()  # whether to stop once the first output's running sum is NaN or infinite
     NANOSECONDS = auto()  # how long to go on before returning to Python
 
 

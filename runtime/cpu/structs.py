@@ -76,11 +76,11 @@ def _assumptions(numpy_api: Any) -> Iterator[tuple[str, bool]]:
     yield "the byte order", sys.byteorder == "little" and _read(np.dtype(">f4"), DTYPE_BYTE_ORDER) == ord(">")
 
 
-def _read(subject: object, field: StructField) -> int:
-    return int.from_bytes(ctypes.string_at(id(subject) + field.offset, field.size), "little", signed=True)
+def _read(instance: object, field: StructField) -> int:
+    return int.from_bytes(ctypes.string_at(id(instance) + field.offset, field.size), "little", signed=True)
 
 
-def _points_to(subject: object, field: StructField, expected: list[int]) -> bool:
-    pointer = _read(subject, field)
-    is_address = pointer >= 1 << 16 and pointer % 8 == 0  # and not a count that has moved into its place
+def _points_to(instance: object, field: StructField, expected: list[int]) -> bool:
+    pointer = _read(instance, field)
+    is_address = pointer >= 1 << 16 and pointer % 8 == 0  # and not a count that another version keeps at this offset
     return is_address and list((ctypes.c_int64 * len(expected)).from_address(pointer)) == expected

@@ -24,7 +24,7 @@ from .reading import program_of
 if TYPE_CHECKING:
     from .manifest import FunctionEntry, ProgramEntry, StageEntry, TensorEntry
 
-MOST_REBUILDS = 1000  # that one process can follow
+MOST_REBUILDS = 1000  # of one folder, that a single process can load; not tuned
 
 
 class CpuPackage(Package):
@@ -32,7 +32,7 @@ class CpuPackage(Package):
         super().__init__(folder)
         prefix, targets = self.manifest["prefix"], " or ".join(self.manifest["targets"])
         self.read_checked(f"lib{prefix}.so")  # the system's loader would run a damaged one, or crash
-        # A path that was loaded before a rebuild gives the old library, but another spelling of it gives the new one.
+        # A path that was loaded before a rebuild gives the old library, but adding "/." to it gives the new one.
         for dots in range(MOST_REBUILDS):
             try:
                 library = ctypes.CDLL(f"{self.folder}{'/.' * dots}/lib{prefix}.so")

@@ -1,4 +1,4 @@
-"""The methods of a compiled estimator. They travel with its package, and need NumPy alone."""
+"""The methods of a compiled estimator. They are copied into its package, and need NumPy alone."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def members(entry: EstimatorEntry, functions: dict[str, Any]) -> dict[str, Any]:
-    """What the package offers in place of its bare functions, and beside them."""
+    """The estimator's methods, which wrap the package's functions, and its attributes."""
     classes = None if entry["classes"] is None else np.array(entry["classes"])
     names = entry["feature_names"]
 

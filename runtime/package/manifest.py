@@ -17,13 +17,13 @@ FORMAT = 2  # a package reads its manifest with its own copy of the runtime
 
 
 class TensorEntry(TypedDict):
-    name: str  # of a constant, its symbol
+    name: str  # for a constant, this is its symbol in the library
     dtype: str
     shape: list[int]
 
 
 class VariableEntry(TensorEntry):
-    """With the fields of its `WeightIdentity`."""
+    """A variable, with the fields of its `WeightIdentity`."""
 
     record: str
     random: bool
@@ -49,7 +49,7 @@ class InputEntry(TypedDict):
     name: str | None
     dtype: str
     extents: list[int | None]  # those of its type
-    shape: list[str]  # what was compiled: each extent as a formula of the free ones
+    shape: list[str]  # what was compiled: each size as a formula of the free sizes
     default: tuple[Any, Sequence[int]] | None  # as nested lists, and its shape, which empty lists lose
     allow_downcast: bool | None
     strict: bool
@@ -64,10 +64,10 @@ class OutputEntry(TypedDict):
 
 class FunctionEntry(TypedDict):
     name: str
-    identifier: str  # the name as Python can spell it
-    symbol: str  # and as C can
+    identifier: str  # the name as a Python identifier
+    symbol: str  # the name as a C identifier
     takes: str  # the shapes that it accepts, in words
-    free: list[str]  # the names of its free extents
+    free: list[str]  # the names of its free sizes
     inputs: list[InputEntry]
     outputs: list[OutputEntry]
     single: bool
@@ -95,7 +95,7 @@ class SplitEntry(TypedDict):
 
 class EstimatorEntry(TypedDict):
     classes: list[Any] | None
-    labelled: bool  # whether the function "predict" gives places among the classes
+    labelled: bool  # whether the function "predict" gives indices into the classes
     feature_names: list[str] | None
 
 

@@ -1,4 +1,4 @@
-"""The Python side of a compiled package. It travels with the package, and needs NumPy alone."""
+"""The Python side of a compiled package. It is copied into the package, and needs NumPy alone."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from ..training.validation import ValidationPlan
     from .manifest import FunctionEntry, StageEntry
 
-WORD = (1 << 64) - 1
+MASK_64 = (1 << 64) - 1
 GOLDEN = 0x9E3779B97F4A7C15
 
 Operands = tuple[Variables, int, bool]  # an executor's `variables`, `output_count` and `single`
@@ -76,19 +76,19 @@ class Seeds:
     """The SplitMix64 generator, from which the C library also seeds its random streams."""
 
     def __init__(self) -> None:
-        self.state: int | None = None  # None stands for entropy
+        self.state: int | None = None  # with None, numbers come from the operating system
 
     def draw(self) -> int:
         if self.state is None:
             return int.from_bytes(os.urandom(8))
-        self.state = (self.state + GOLDEN) & WORD
+        self.state = (self.state + GOLDEN) & MASK_64
         return int(mixed(self.state))
 
 
 def mixed(bits: Any) -> Any:
     """SplitMix64's output, for a state or an array of them."""
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        bits = (bits ^ bits >> shift) * factor & WORD
+        bits = (bits ^ bits >> shift) * factor & MASK_64
     return bits ^ bits >> 31
 
 
@@ -153,7 +153,7 @@ class ModelState:
             vars(self).update(members(estimator, self.functions))
         if seed is not None:
             self.seed(seed)
-        elif next(self.package.states):  # only the first goes on from the file, or all would draw the same noise
+        elif next(self.package.states):  # only the first continues the file's streams, or all would draw the same noise
             self._restart_streams()
         _models.add(self)
 
@@ -181,7 +181,7 @@ class ModelState:
 
     def seed(self, value: int) -> None:
         """Restart the random streams, and fix the shuffling of `fit`."""
-        self._seeds.state = operator.index(value) & WORD
+        self._seeds.state = operator.index(value) & MASK_64
         self._restart_streams()
 
     def _restart_streams(self) -> None:
@@ -194,11 +194,11 @@ class ModelState:
 
     def _function(self, entry: FunctionEntry) -> PackageFunction:
         parameters = []
-        for place, each in enumerate(entry["inputs"], 1):
+        for position, each in enumerate(entry["inputs"], 1):
             type = ArrayType(each["dtype"], each["extents"])
             default = each["default"] and np.array(each["default"][0], each["dtype"]).reshape(each["default"][1])
             rules = default, each["allow_downcast"], each["strict"], each["sparse"]
-            parameters.append(parameter(type, each["name"], place, *rules))
+            parameters.append(parameter(type, each["name"], position, *rules))
         executor = self._executor(entry, [each.accepts for each in parameters])
         labels = [each["label"] for each in entry["outputs"]]
         signature = self.package.signature(Signature(f"function {entry['name']!r}", parameters))

@@ -52,7 +52,7 @@ def program_of(entry: ProgramEntry) -> CpuProgram:
 
 
 def program_fields(entry: ProgramEntry) -> dict[str, Any]:
-    """Those that every `Program` has get their types back. The others stay as JSON gave them."""
+    """The fields that all `Program`s share get their Python types back. The others stay as JSON gave them."""
     fields = entry["program"]
     variables = []
     for each in fields["variables"]:

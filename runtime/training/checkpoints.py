@@ -21,28 +21,28 @@ BEST = "__best__."  # before the names of the values that early stopping would r
 
 
 @dataclass(frozen=True)
-class Place:
-    """How far a run has come."""
+class RunPosition:
+    """How far a run has come. Checkpoints store these fields by name."""
 
     seed: int
-    figures: list[list[float]]  # of each finished epoch
-    steps: int  # this and the next two are of the unfinished one
+    figures: list[list[float]]  # the metrics of each finished epoch
+    steps: int  # this field and the next two describe the unfinished epoch
     rows: int
     totals: list[float]
     has_best: bool
-    fingerprint: int | None = None  # in format 1, of some rows of the data
+    fingerprint: int | None = None  # format 1 only: a checksum of some rows of the data
 
 
 @dataclass(frozen=True)
-class Saved:
-    place: Place
+class SavedRun:
+    position: RunPosition
     values: dict[VariableStorage, Array]
     best: dict[VariableStorage, Array]
     provenance: dict[str, Any] | None
 
 
 class Checkpoint:
-    """The file of a run with these `settings`, which another run must share to go on from it."""
+    """The file of a run with these `settings`, which another run must share to resume from it."""
 
     def __init__(
         self,
@@ -61,7 +61,7 @@ class Checkpoint:
         if group.rank == 0 and not os.access(folder, os.W_OK | os.X_OK):
             raise FileNotFoundError(f"cannot write the checkpoint {self._path}: {folder} is missing or read-only")
 
-    def save(self, place: Place, best: Mapping[VariableStorage, Array], provenance: Mapping[str, Any]) -> None:
+    def save(self, position: RunPosition, best: Mapping[VariableStorage, Array], provenance: Mapping[str, Any]) -> None:
         if self._group.rank == 0:
             arrays = read_together(self._storages)
             arrays |= {BEST + name: best[storage] for name, storage in self._storages.items() if storage in best}
@@ -69,21 +69,21 @@ class Checkpoint:
                 "format": FORMAT,
                 "settings": self._settings,
                 "variables": list(self._storages),
-                "place": asdict(place),
+                "place": asdict(position),
             }
             run["provenance"] = provenance
             write_atomically(self._file, weights.pieces(arrays, self._identities, {KEY: json.dumps(run)}))
 
-    def load(self, updated: list[VariableStorage]) -> Saved | None:
+    def load(self, updated: list[VariableStorage]) -> SavedRun | None:
         """What the file holds, if there is one. Nothing is changed."""
         if (content := self._content()) is None:
             return None
         path = self._path
         file = weights.WeightFile(content, path)
-        place, provenance = self._place(file.notes)
+        position, provenance = self._parse_notes(file.notes)
         models = {name: (storage.dtype.name, storage.shape) for name, storage in self._storages.items()}
         restored = {
-            name: models[name] for name, storage in self._storages.items() if place.has_best and storage in updated
+            name: models[name] for name, storage in self._storages.items() if position.has_best and storage in updated
         }
         try:
             values, best = file.arrays(models, self._identities), file.arrays(restored, self._identities, BEST)
@@ -91,8 +91,8 @@ class Checkpoint:
             self.refuse([str(error)])
         require(sum(array.nbytes for array in best.values()), f"the best values in {path}")
         by_storage = {self._storages[name]: array for name, array in values.items()}
-        return Saved(
-            place, by_storage, {self._storages[name]: array.copy() for name, array in best.items()}, provenance
+        return SavedRun(
+            position, by_storage, {self._storages[name]: array.copy() for name, array in best.items()}, provenance
         )
 
     def refuse(self, differences: Sequence[str]) -> NoReturn:
@@ -102,37 +102,37 @@ class Checkpoint:
             "with a function that only predicts, which leaves out the optimiser and its settings"
         ) from None
 
-    def announce(self, place: Place, finished: bool) -> None:
-        """Say on standard error that the run goes on from the file."""
+    def announce(self, position: RunPosition, finished: bool) -> None:
+        """Say on standard error that the run resumes from the file."""
         if self._group.rank == 0:
-            epochs = len(place.figures)
-            where = f"batch {place.steps} of epoch {epochs + 1}" if place.steps else f"epoch {epochs}"
+            epochs = len(position.figures)
+            where = f"batch {position.steps} of epoch {epochs + 1}" if position.steps else f"epoch {epochs}"
             rest = " That run is finished, so nothing is left to train." if finished else ""
             print(f"fit resumes from {self._path}, after {where}.{rest}", file=sys.stderr, flush=True)
 
     def _content(self) -> bytes | None:
         """The first rank's file, if it has one. Other ranks need not see it."""
         exists = self._group.rank == 0 and os.path.exists(self._file)
-        if not self._group.lead(b"+" if exists else b""):
+        if not self._group.broadcast(b"+" if exists else b""):
             return None
-        return self._group.lead(read_whole(self._file) if exists else b"")
+        return self._group.broadcast(read_whole(self._file) if exists else b"")
 
-    def _place(self, notes: Mapping[str, str]) -> tuple[Place, dict[str, Any] | None]:
+    def _parse_notes(self, notes: Mapping[str, str]) -> tuple[RunPosition, dict[str, Any] | None]:
         path = self._path
         if KEY not in notes:
             raise ValueError(f"{path} holds weights, but is no checkpoint. Load them with load_weights")
         try:
             run = json.loads(notes[KEY])
             if (version := run["format"]) in (1, FORMAT):
-                place, settings, names = Place(**run["place"]), dict(run["settings"]), set(run["variables"])
+                position, settings, names = RunPosition(**run["place"]), dict(run["settings"]), set(run["variables"])
                 provenance = None if version == 1 else dict(run["provenance"])
         except ValueError, TypeError, KeyError:
             raise ValueError(f"{path} is a damaged checkpoint") from None
         if version not in (1, FORMAT):
             raise ValueError(f"{path} is a checkpoint of format {version}, but this forno reads formats 1 and {FORMAT}")
-        if odd := sorted(names ^ set(self._storages)):
-            self.refuse([f"it is of another function, and only one of the two has {odd[0]!r}"])
+        if unmatched := sorted(names ^ set(self._storages)):
+            self.refuse([f"it is of another function, and only one of the two has {unmatched[0]!r}"])
         changed = {name: value for name, value in self._settings.items() if settings.get(name) != value}
         if changed:
             self.refuse([f"it has {x}={settings.get(x)!r}, but this one has {value!r}" for x, value in changed.items()])
-        return place, provenance
+        return position, provenance

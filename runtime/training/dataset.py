@@ -14,8 +14,8 @@ from ..signature import Extents, Parameter
 from ..values.arrays import Array
 from ..values.sparse import SparseRows
 
-USUAL_BATCH_SIZE = 20
-SAMPLED_ROWS = 16
+USUAL_BATCH_SIZE = 20  # the documented default of `fit`
+SAMPLED_ROWS = 16  # fixed by checkpoints of format 1
 CHECKED_BYTES, CHECKED_SPARSE_ROWS = 1 << 20, 4096  # converted at a time for a checksum
 
 
@@ -28,7 +28,7 @@ class Feed(IntEnum):
 
 
 class MappedRows:
-    """A memory-mapped array that programs cannot read as it lies. It may be huge, so only batches are converted."""
+    """A memory-mapped array that programs cannot read directly. It may be huge, so only batches are converted."""
 
     def __init__(self, array: Array, parameter: Parameter, extents: Extents, feed: Feed) -> None:
         self._array, self._parameter, self._extents, self._feed = array, parameter, extents, feed
@@ -88,9 +88,9 @@ class Dataset:
         fed = sum(each.nbytes for each, feed in pairs if feed is Feed.BATCH and isinstance(each, np.ndarray))
         return 8 * self.rows + (fed * min(self.batch_size, self.rows) // self.rows if copied else 0)
 
-    def summary(self, place: int) -> str:
+    def summary(self, position: int) -> str:
         """The `summary` of all that one input gets, which for a dense input does not depend on how it is stored."""
-        source = self.sources[place]
+        source = self.sources[position]
         if isinstance(source, MappedRows):
             return f"{checksum(source.pieces()):08x}"
         if isinstance(source, SparseRows):
@@ -185,7 +185,7 @@ def _common_length(lengths: dict[Parameter, int]) -> int:
 
 
 def _rank(value: Any) -> int:
-    """Without converting, which is where a bad value gets its proper message."""
+    """The number of dimensions. It does not convert the value, since conversion reports bad values properly."""
     depth = 0
     while isinstance(value, list | tuple | range):
         depth, value = depth + 1, value[0] if len(value) else None

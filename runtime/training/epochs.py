@@ -1,4 +1,4 @@
-"""One pass over the data. It can stop and go on between any two steps."""
+"""One pass over the data. It can stop and resume between any two steps."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ from .dataset import Dataset
 from .process_group import ProcessGroup
 from .stream import Stream
 
-TURN_NANOSECONDS = 50_000_000  # how often Python gets to move the progress bar and to see Ctrl-C
+TIME_SLICE_NANOSECONDS = 50_000_000  # how often Python gets to move the progress bar and to see Ctrl-C
 
 
 class Epoch(ABC):
-    """Its counts are those of the whole group."""
+    """The state of an epoch. Its counts cover all ranks."""
 
     def __init__(self, executor: Executor, group: ProcessGroup) -> None:
         self._executor, self._group = executor, group
@@ -47,14 +47,14 @@ class Epoch(ABC):
         return self.step()
 
     def skip(self, steps: int, rows: int, totals: Sequence[float]) -> None:
-        """Go to where an earlier run was."""
+        """Resume at the step that an earlier run had reached."""
         self.steps, self.rows, self.totals[:] = steps, rows, totals
 
     def _call(self, arguments: Sequence[Array], rows: int) -> None:
-        """A rank that has no rows of its own takes part with a stand-in, which counts as 0."""
+        """A rank that has no rows of its own takes part with a dummy batch, whose weight is 0."""
         result = self._executor.call(arguments, rows)
         means = [mean_of(output) for output in ([result] if self._executor.single else result)]
-        sums = self._group.total(np.array([*(rows * mean if rows else 0.0 for mean in means), rows], np.float64))
+        sums = self._group.all_reduce(np.array([*(rows * mean if rows else 0.0 for mean in means), rows], np.float64))
         self.totals += sums[:-1]
         self.steps, self.rows = self.steps + 1, self.rows + int(sums[-1])
         self.latest = (sums[:-1] / sums[-1]).tolist()
@@ -63,14 +63,14 @@ class Epoch(ABC):
 class RowEpoch(Epoch):
     """`keys` are two unsigned 64-bit numbers that fix the order of the rows; with None, they go in the order given.
 
-    If `watched`, `advance` returns as soon as the first output has been NaN or infinite.
+    With `stops_on_nan`, `advance` returns as soon as the first output has been NaN or infinite.
     """
 
     def __init__(
-        self, executor: Executor, group: ProcessGroup, data: Dataset, keys: tuple[int, int] | None, watched: bool
+        self, executor: Executor, group: ProcessGroup, data: Dataset, keys: tuple[int, int] | None, stops_on_nan: bool
     ) -> None:
         super().__init__(executor, group)
-        self._data, self._watched, self._shuffled = data, watched, keys is not None
+        self._data, self._stops_on_nan, self._shuffled = data, stops_on_nan, keys is not None
         if keys is None:
             self._order = np.arange(data.rows)
         else:
@@ -95,16 +95,16 @@ class RowEpoch(Epoch):
         if start < data.rows and self._group.size == 1:
             stop = data.rows if most is None else min(data.rows, start + most * data.batch_size)
             size = min(data.batch_size, stop - start)
-            job = np.array((start, stop, size, self._shuffled, self._watched, TURN_NANOSECONDS))
+            job = np.array((start, stop, size, self._shuffled, self._stops_on_nan, TIME_SLICE_NANOSECONDS))
             self._executor.run_steps(data, job, self._order, self.totals)
             self.rows = job.item(Job.POSITION)
             self.steps += (self.rows - start) // size
-        # A call makes the step that the native loop would not: it compiles, waits its turn, or raises a fault.
+        # A call makes the step that the native loop would not: it compiles, waits for a lock, or raises an error.
         return self.rows > start or self.step()
 
 
 class StreamEpoch(Epoch):
-    """The ranks take the batches in turn."""
+    """An epoch over the user's own batches, which are dealt round-robin to the ranks."""
 
     def __init__(self, executor: Executor, group: ProcessGroup, stream: Stream, number: int) -> None:
         super().__init__(executor, group)
@@ -118,12 +118,12 @@ class StreamEpoch(Epoch):
     def step(self) -> bool:
         # Copied, since a generator may fill the same memory again for the next rank.
         rank, size, own = self._group.rank, self._group.size, None
-        for place, batch in enumerate(islice(self._batches, size)):
-            if place in (0, rank):
+        for position, batch in enumerate(islice(self._batches, size)):
+            if position in (0, rank):
                 arguments, rows = self._stream.take(batch)
                 if not rows:
                     raise ValueError(f"fit got a batch with no rows in epoch {self._number + 1}")
-                own = [each.copy() for each in arguments] if size > 1 else arguments, rows if place == rank else 0
+                own = [each.copy() for each in arguments] if size > 1 else arguments, rows if position == rank else 0
         if own is None and not self.steps:
             raise ValueError(f"fit got no batches for epoch {self._number + 1}")
         if own is not None:

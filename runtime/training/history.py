@@ -1,4 +1,4 @@
-"""What `fit` tells of its course."""
+"""The history that `fit` returns, and the reports that it passes to callbacks."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ VALIDATION = "validation "
 
 
 class Outputs(NamedTuple):
-    """A function's labels, and the way from a list of its outputs' means to the form that a call returns."""
+    """A function's labels, and a function that arranges its outputs' means in the form that a call returns."""
 
     labels: Sequence[str]
     arrange: Callable[[list[float]], Any]
@@ -18,7 +18,7 @@ class Outputs(NamedTuple):
 class History(list[Any]):
     """An entry for each finished epoch: the outputs' means, as floats in the form that a call returns.
 
-    `validation` is such a list for the validation function. `curves` has every figure's list under its label.
+    `validation` is such a list for the validation function. `curves` has every metric's list under its label.
     `best_epoch`, from 1, is the one whose state early stopping chose.
     """
 
@@ -36,7 +36,7 @@ class History(list[Any]):
         Parameters
         ----------
         figures : list of float
-            The epoch's figures, in the order of `labels`.
+            The epoch's metrics, in the order of `labels`.
         """
         count = len(self._trained.labels)
         self.figures.append(figures)
@@ -47,8 +47,9 @@ class History(list[Any]):
     @property
     def curves(self) -> dict[str, list[float]]:
         curves: dict[str, list[float]] = {}
-        for place, label in enumerate(self.labels):
-            curves[f"{label} ({place + 1})" if label in curves else label] = [each[place] for each in self.figures]
+        for position, label in enumerate(self.labels):
+            key = f"{label} ({position + 1})" if label in curves else label
+            curves[key] = [each[position] for each in self.figures]
         return curves
 
     def plot(self, axes: Any = None) -> Any:
@@ -113,7 +114,7 @@ class EpochReport(NamedTuple):
     outputs : float, list or dict
         The mean of each output over the epoch, in the form of the function's outputs.
     validation : float, list, dict or None
-        The validation function's figures, if there is one.
+        The validation function's metrics, if there is one.
     history : History
         All epochs so far, this one included.
 

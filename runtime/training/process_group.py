@@ -9,21 +9,21 @@ from ..values.arrays import Array
 
 
 class ProcessGroup:
-    """A group of one. In a larger one, every rank must make the same calls of these methods."""
+    """A group of one process. In a subclass with more, every rank must make the same calls of these methods."""
 
     rank, size = 0, 1
 
-    def total(self, values: Array) -> Array:
+    def all_reduce(self, values: Array) -> Array:
         """The sum of all the ranks' arrays."""
         return values
 
-    def gather(self, value: Any) -> list[Any]:
-        """Every rank's value, in their order."""
+    def all_gather(self, value: Any) -> list[Any]:
+        """Every rank's value, in order of rank."""
         return [value]
 
-    def lead(self, content: bytes) -> bytes:
-        """What the first rank gave."""
+    def broadcast(self, content: bytes) -> bytes:
+        """The first rank's `content`."""
         return content
 
-    def align(self, executor: Executor) -> None:
+    def broadcast_variables(self, executor: Executor) -> None:
         """Give a function's variables the first rank's values."""

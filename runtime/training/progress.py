@@ -8,8 +8,8 @@ import time
 from collections.abc import Mapping
 
 BAR_WIDTH = 20
-REDRAW_SECONDS = 0.1
-LOG_SECONDS = 10.0  # a file or a pipe gets whole lines, and so far fewer
+REDRAW_SECONDS = 0.1  # not tuned
+LOG_SECONDS = 10.0  # a file or a pipe gets whole lines, so it gets far fewer updates
 
 
 class Progress:
@@ -41,8 +41,8 @@ class Progress:
         done, spent = (epoch + fraction) / self._epochs if self._epochs else fraction, self._drawn - self._started
         bar = ("#" * int(done * BAR_WIDTH)).ljust(BAR_WIDTH, ".")
         left = f", {spent * (1 - done) / done:.0f} s left" if self._epochs and 0 < done < 1 else ""
-        figures = "".join(f"  {label} {mean:.4g}" for label, mean in means.items())
-        line = f"epoch {epoch + 1}/{self._epochs or '?'} [{bar}] {done:4.0%}{figures}  {spent:.1f} s{left}"
+        metrics = "".join(f"  {label} {mean:.4g}" for label, mean in means.items())
+        line = f"epoch {epoch + 1}/{self._epochs or '?'} [{bar}] {done:4.0%}{metrics}  {spent:.1f} s{left}"
         if self._redraws:
             line = line.ljust(self._width)[: shutil.get_terminal_size().columns - 1]
             self._width = len(line)

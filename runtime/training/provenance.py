@@ -1,4 +1,4 @@
-"""What makes a run the one that wrote a checkpoint: its graphs, constants, starting hyperparameters and data."""
+"""Checks that a run matches its checkpoint: in its graphs, constants, starting hyperparameters and data."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 from ..executor import updated_variables
 from ..values.arrays import Array
 from ..values.storage import VariableStorage
-from .checkpoints import Place, Saved
+from .checkpoints import RunPosition, SavedRun
 from .dataset import Dataset, summary
 from .process_group import ProcessGroup
 from .schedules import Schedule
@@ -20,11 +20,11 @@ from .stream import Stream
 from .trainable import Trainable
 from .validation import Validation
 
-MOST_NUMBERS = 4  # in a message
+MOST_NUMBERS = 4  # of the changed constants that a message lists
 
 
 class Provenance:
-    """Making one reads all of the data that comes as arrays, and the variables that training does not update."""
+    """The constructor reads all of the data that comes as arrays, and the variables that training does not update."""
 
     def __init__(
         self,
@@ -40,11 +40,13 @@ class Provenance:
             self._names[each] if isinstance(each, VariableStorage) else each for each in schedule.targets
         ]
         self._scheduled_storages = [each for each in schedule.targets if isinstance(each, VariableStorage)]
-        self._starts = {"training": _Start("training", function, data, schedule.arguments, self._scheduled_storages)}
+        self._starts = {
+            "training": _InitialState("training", function, data, schedule.arguments, self._scheduled_storages)
+        }
         sources = {"training": data}
         if validation:
             validator, sources["validation"] = validation.function, validation.data
-            self._starts["validation"] = _Start(
+            self._starts["validation"] = _InitialState(
                 "validation", validator, validation.data, (), list(function.executor.variables)
             )
         self._streams = {role: source for role, source in sources.items() if isinstance(source, Stream)}
@@ -56,25 +58,28 @@ class Provenance:
         """What a checkpoint keeps of the run so far."""
         applied = self._schedule.applied.items()
         schedule = {
-            name: [[epoch, values[place]] for epoch, values in applied] for place, name in enumerate(self._scheduled)
+            name: [[epoch, values[position]] for epoch, values in applied]
+            for position, name in enumerate(self._scheduled)
         }
         batches = {role: stream.checksums for role, stream in self._streams.items()}
         return {"starts": self._records, "schedule": schedule, "batches": batches}
 
-    def follow(self, saved: Saved, finished: bool, has_callbacks: bool) -> list[str]:
+    def follow(self, saved: SavedRun, finished: bool, has_callbacks: bool) -> list[str]:
         """How this run differs from the saved one. If it does not, it takes over that run's record.
 
-        Batches are made again, up to the saved place. No variable changes.
+        The user's batches are generated again, up to the saved position. No variable changes.
         """
         old = saved.provenance
         found = self._follow_record(old, saved, finished) if old else self._check_format_1(saved, has_callbacks)
-        return self._verdict(found) or self._verdict(self._replay(saved.place, old["batches"] if old else {}))
+        if differences := self._of_first_rank(found):
+            return differences
+        return self._of_first_rank(self._replay(saved.position, old["batches"] if old else {}))
 
-    def _verdict(self, differences: Iterator[str]) -> list[str]:
-        """The first rank's, whose variables all ranks take."""
-        return list(json.loads(self._group.lead(json.dumps(list(differences)).encode())))
+    def _of_first_rank(self, differences: Iterator[str]) -> list[str]:
+        """The differences that the first rank found. They decide, since all ranks take its variables."""
+        return list(json.loads(self._group.broadcast(json.dumps(list(differences)).encode())))
 
-    def _follow_record(self, old: Mapping[str, Any], saved: Saved, finished: bool) -> Iterator[str]:
+    def _follow_record(self, old: Mapping[str, Any], saved: SavedRun, finished: bool) -> Iterator[str]:
         if old["starts"].keys() != self._starts.keys():
             yield "only one of the two has a validation function"
             return
@@ -85,8 +90,8 @@ class Provenance:
 
     def _follow_schedule(self, old: Mapping[str, Sequence[tuple[int, float]]], finished: bool) -> Iterator[str]:
         """A run that is made longer may stretch its schedule, so then only the first values must agree."""
-        if odd := sorted(old.keys() ^ set(self._scheduled)):
-            yield f"only one of the two has a schedule for {odd[0]!r}"
+        if unmatched := sorted(old.keys() ^ set(self._scheduled)):
+            yield f"only one of the two has a schedule for {unmatched[0]!r}"
             return
         for pairs in zip(*(old[name] for name in self._scheduled), strict=True):
             epoch = pairs[0][0]
@@ -97,9 +102,9 @@ class Provenance:
                         yield f"the schedule of {name!r} gave {then:g} in epoch {epoch + 1}, but gives {now:g} now"
                         return
 
-    def _replay(self, place: Place, old: Mapping[str, Sequence[int | None]]) -> Iterator[str]:
-        for number in range(len(place.figures) + bool(place.steps)):
-            count = None if number < len(place.figures) else place.steps * self._group.size
+    def _replay(self, position: RunPosition, old: Mapping[str, Sequence[int | None]]) -> Iterator[str]:
+        for number in range(len(position.figures) + bool(position.steps)):
+            count = None if number < len(position.figures) else position.steps * self._group.size
             for role, stream in self._streams.items():
                 then = next(iter(old.get(role, ())[number:]), None)
                 if then is not None or (count and role == "training"):
@@ -108,9 +113,9 @@ class Provenance:
                         yield f"the {role} batches of epoch {number + 1} differ, or come in another order"
                         return
 
-    def _check_format_1(self, saved: Saved, has_callbacks: bool) -> Iterator[str]:
-        """Such a file has no starting values, so a scalar that differs may be a callback's work."""
-        if isinstance(self._data, Dataset) and saved.place.fingerprint not in (None, self._data.sample_checksum()):
+    def _check_format_1(self, saved: SavedRun, has_callbacks: bool) -> Iterator[str]:
+        """Such a file has no starting values, so a scalar that differs may have been set by a callback."""
+        if isinstance(self._data, Dataset) and saved.position.fingerprint not in (None, self._data.sample_checksum()):
             yield "the training data differs"
         exempt = {*updated_variables(self._function.executor), *self._scheduled_storages}
         for storage, value in saved.values.items():
@@ -122,8 +127,8 @@ def holds(storage: VariableStorage, value: Array) -> bool:
     return bool(np.array_equal(storage.read(borrow=False), value, equal_nan=True))
 
 
-class _Start:
-    """How one function and its data stand as a run begins. `record` is what a checkpoint keeps of that.
+class _InitialState:
+    """The state of one function and its data as a run begins. `record` is what a checkpoint keeps of that.
 
     `role` is "training" or "validation". The `scheduled` inputs and the `exempt` variables are checked elsewhere.
     """
@@ -139,7 +144,9 @@ class _Start:
         self._role, self._function = role, function
         fingerprint, self._storages = function.fingerprint()
         # Weights may start anywhere, as they do when a script has no seed.
-        settings = {self._storages[place] for place in fingerprint["settings"] if not self._storages[place].changed}
+        settings = {
+            self._storages[position] for position in fingerprint["settings"] if not self._storages[position].changed
+        }
         unchecked = {*updated_variables(function.executor)} - settings | {*exempt}
         variables = [
             None if storage in unchecked else summary(storage.read(borrow=False)) for storage in self._storages
@@ -147,11 +154,11 @@ class _Start:
         arrays = None
         if isinstance(data, Dataset):
             inputs = enumerate(function.signature.inputs)
-            arrays = [None if each.name in scheduled else data.summary(place) for place, each in inputs]
+            arrays = [None if each.name in scheduled else data.summary(position) for position, each in inputs]
         self.record: dict[str, Any] = {**fingerprint, "variables": variables, "data": arrays}
 
     def differences(self, old: Mapping[str, Any], saved: Mapping[VariableStorage, Array]) -> Iterator[str]:
-        """How it differs from the `old` record. A variable may also hold its `saved` value, if training goes on."""
+        """How it differs from the `old` record. A variable may also hold its `saved` value, if training continues."""
         new, role = self.record, self._role
         if old["graph"] != new["graph"]:
             yield f"the {role} function's graph differs"

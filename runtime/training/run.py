@@ -13,7 +13,7 @@ from ..executor import updated_variables
 from ..values.arrays import Array
 from ..values.memory import require
 from ..values.storage import VariableStorage, adopt_together, read_together, write_together
-from .checkpoints import Checkpoint, Place, Saved
+from .checkpoints import Checkpoint, RunPosition, SavedRun
 from .dataset import USUAL_BATCH_SIZE, Dataset
 from .epochs import Epoch, RowEpoch, StreamEpoch
 from .history import BatchReport, EpochReport, History
@@ -29,7 +29,7 @@ SEED_LIMIT = 1 << 64
 
 
 class TrainingRun:
-    """Making one checks the whole request and changes nothing."""
+    """The constructor checks the whole request and changes nothing."""
 
     def __init__(
         self,
@@ -54,9 +54,9 @@ class TrainingRun:
 
             self._validation = Validation(validator, _validation_data(validator, held_out, options), self._group)
         self.history = function.history_type(function.outputs, validator and validator.outputs)
-        self._watch = None
+        self._early_stopping = None
         if (name := options.early_stopping) is not None:
-            self._watch = EarlyStopping(
+            self._early_stopping = EarlyStopping(
                 name, self.history.labels, options.patience, options.min_delta, options.maximize
             )
         self._checkpoint = self._provenance = None
@@ -66,9 +66,9 @@ class TrainingRun:
             variables = function.storages(), function.identities()
             self._checkpoint = Checkpoint(options.checkpoint, *variables, self._settings(), self._group)
             self._provenance = Provenance(function, self._data, self._validation, self._schedule, self._group)
-        self._seed, self._resumed = 0, Place(0, [], 0, 0, [], False)
+        self._seed, self._resumed = 0, RunPosition(0, [], 0, 0, [], False)
         self._best: dict[VariableStorage, Array] = {}
-        self._safe: Snapshot | None = None
+        self._snapshot: Snapshot | None = None
         self._bar = Progress(options.epochs) if options.progress and self._group.rank == 0 else None
 
     def train(self) -> History:
@@ -84,15 +84,17 @@ class TrainingRun:
         return self.history
 
     def _is_finished(self) -> bool:
-        epochs = self._options.epochs
-        return (epochs is not None and len(self.history) >= epochs) or bool(self._watch and self._watch.exhausted)
+        epochs, stopping = self._options.epochs, self._early_stopping
+        return (epochs is not None and len(self.history) >= epochs) or bool(stopping and stopping.exhausted)
 
     def _settings(self) -> dict[str, Any]:
         options, data = self._options, self._data
         rows = {"rows": data.rows, "batch_size": data.batch_size} if isinstance(data, Dataset) else {"rows": None}
-        watched = [options.early_stopping, float(options.min_delta), self._watch.maximize] if self._watch else None
+        stopping = None
+        if self._early_stopping:
+            stopping = [options.early_stopping, float(options.min_delta), self._early_stopping.maximize]
         order = {"shuffle": bool(options.shuffle), "seed": options.seed, "ranks": self._group.size}
-        return rows | order | {"outputs": self.history.labels, "early_stopping": watched}
+        return rows | order | {"outputs": self.history.labels, "early_stopping": stopping}
 
     def _begin(self) -> None:
         """Bring every rank to the same state: that of the checkpoint, if there is one."""
@@ -101,27 +103,27 @@ class TrainingRun:
             self._validation.check()
         if saved:
             self._accept(saved)
-        self._group.align(self._function.executor)
+        self._group.broadcast_variables(self._function.executor)
         if options.shuffle and isinstance(self._data, Dataset):
             seed = self._function.draw_seed() if options.seed is None else options.seed % SEED_LIMIT
-            self._seed = int.from_bytes(self._group.lead(seed.to_bytes(8)))
+            self._seed = int.from_bytes(self._group.broadcast(seed.to_bytes(8)))
         if saved:
             from .provenance import holds
 
-            self._resumed, self._seed, self._best = saved.place, saved.place.seed, saved.best
+            self._resumed, self._seed, self._best = saved.position, saved.position.seed, saved.best
             # The others started as they did in the saved run, so one differs only if a schedule or callback set it.
             write_together({x: new for x, new in saved.values.items() if x in self._updated or not holds(x, new)})
 
-    def _accept(self, saved: Saved) -> None:
+    def _accept(self, saved: SavedRun) -> None:
         """Take over the saved run's history, or refuse the file."""
         assert self._checkpoint
         assert self._provenance
-        for figures in saved.place.figures:
+        for figures in saved.position.figures:
             self._record(figures)
         has_callbacks = bool(self._options.on_epoch or self._options.on_batch)
         if differences := self._provenance.follow(saved, self._is_finished(), has_callbacks):
             self._checkpoint.refuse(differences)
-        self._checkpoint.announce(saved.place, self._is_finished())
+        self._checkpoint.announce(saved.position, self._is_finished())
 
     def _train_epoch(self, number: int) -> bool:
         """Returns False if a callback asked to stop."""
@@ -133,29 +135,29 @@ class TrainingRun:
             self._schedule.apply(number, variables=False)
         else:
             self._schedule.apply(number)
-        if self._safe:
-            self._safe.take()
+        if self._snapshot:
+            self._snapshot.take()
         elif options.guard and self._updated:
-            purpose = "the guard's copy of the variables, which guard=False spares,"
-            self._safe = self._function.executor.snapshot(purpose)
-        if number == len(resumed.figures) and (self._checkpoint or (self._watch and not self._best)):
-            # Now, and not after an epoch that may take hours.
+            purpose = "the guard's copy of the variables, which guard=False avoids,"
+            self._snapshot = self._function.executor.snapshot(purpose)
+        if number == len(resumed.figures) and (self._checkpoint or (self._early_stopping and not self._best)):
+            # Check the memory now, and not after an epoch that may take hours.
             size = sum(math.prod(storage.shape) * storage.dtype.itemsize for storage in self._updated)
             require(size, "a copy of the variables, for early stopping or the checkpoint,")
         if not self._train_batches(epoch, number):
             return False
         self._check_variables(epoch, number)
-        if self._record(epoch.means + (self._validation.figures(number) if self._validation else [])):
+        if self._record(epoch.means + (self._validation.metrics(number) if self._validation else [])):
             self._best.clear()  # first, so that the two need not fit in memory together
             self._best = read_together({storage: storage for storage in self._updated})
         if self._bar:
             self._bar.update(number, 1, dict(zip(self.history.labels, self.history.figures[-1], strict=True)))
-        going, history = True, self.history
+        continues, history = True, self.history
         if options.on_epoch:
             validation = history.validation[-1] if self._validation else None
-            going = self._goes_on(options.on_epoch, EpochReport(number + 1, history[-1], validation, history))
+            continues = self._run_callback(options.on_epoch, EpochReport(number + 1, history[-1], validation, history))
         self._save(epoch, number, finished=True)
-        return going
+        return continues
 
     def _train_batches(self, epoch: Epoch, number: int) -> bool:
         options, labels = self._options, self._function.outputs.labels
@@ -164,10 +166,11 @@ class TrainingRun:
             if self._bar:
                 self._bar.update(number, epoch.fraction, dict(zip(labels, epoch.means, strict=True)))
             if options.guard and labels and not math.isfinite(total := epoch.totals.item(0)):
-                self._give_up(f"{labels[0]} turned {'NaN' if math.isnan(total) else 'infinite'} in", epoch, number)
+                kind = "NaN" if math.isnan(total) else "infinite"
+                self._raise_divergence(f"{labels[0]} turned {kind} in", epoch, number)
             if on_batch:
                 report = BatchReport(number + 1, epoch.steps, self._function.outputs.arrange(epoch.latest))
-                if not self._goes_on(on_batch, report):
+                if not self._run_callback(on_batch, report):
                     self._check_variables(epoch, number)
                     self._save(epoch, number, finished=False)
                     return False
@@ -180,41 +183,41 @@ class TrainingRun:
         if isinstance(self._data, Stream):
             return StreamEpoch(function.executor, self._group, self._data, number)
         keys = (self._seed, number) if options.shuffle else None
-        watched = options.guard and bool(function.outputs.labels)
-        return RowEpoch(function.executor, self._group, self._data, keys, watched)
+        stops_on_nan = options.guard and bool(function.outputs.labels)
+        return RowEpoch(function.executor, self._group, self._data, keys, stops_on_nan)
 
     def _record(self, figures: list[float]) -> bool:
         """Add an epoch to the history, and say whether it is early stopping's best."""
         self.history.add(figures)
-        if is_best := bool(self._watch and self._watch.improves(figures)):
+        if is_best := bool(self._early_stopping and self._early_stopping.improves(figures)):
             self.history.best_epoch = len(self.history)
         return is_best
 
-    def _goes_on(self, callback: Callable[[Any], object], report: object) -> bool:
-        """All ranks stop if one does."""
+    def _run_callback(self, callback: Callable[[Any], object], report: object) -> bool:
+        """Returns whether training continues. All ranks stop if one does."""
         try:
             callback(report)
             stops = 0.0
         except StopIteration:
             stops = 1.0
-        return not self._group.total(np.array([stops])).item()
+        return not self._group.all_reduce(np.array([stops])).item()
 
     def _save(self, epoch: Epoch, number: int, finished: bool) -> None:
         if self._checkpoint and self._provenance:
             self._check_variables(epoch, number)
             within = (0, 0, []) if finished else (epoch.steps, epoch.rows, epoch.totals.tolist())
-            place = Place(self._seed, self.history.figures, *within, bool(self._best))
-            self._checkpoint.save(place, self._best, self._provenance.record())
+            position = RunPosition(self._seed, self.history.figures, *within, bool(self._best))
+            self._checkpoint.save(position, self._best, self._provenance.record())
 
     def _check_variables(self, epoch: Epoch, number: int) -> None:
-        if self._safe and (spoilt := self._safe.first_non_finite()):
-            name = next(name for name, storage in self._function.storages().items() if storage is spoilt)
-            self._give_up(f"the variable {name!r} held NaN or infinity after", epoch, number)
+        if self._snapshot and (non_finite := self._snapshot.first_non_finite()):
+            name = next(name for name, storage in self._function.storages().items() if storage is non_finite)
+            self._raise_divergence(f"the variable {name!r} held NaN or infinity after", epoch, number)
 
-    def _give_up(self, finding: str, epoch: Epoch, number: int) -> NoReturn:
-        if self._safe:
-            self._safe.restore()
-        undone = " That epoch is undone." if self._safe else ""
+    def _raise_divergence(self, finding: str, epoch: Epoch, number: int) -> NoReturn:
+        if self._snapshot:
+            self._snapshot.restore()
+        undone = " That epoch is undone." if self._snapshot else ""
         raise FloatingPointError(
             f"fit stopped: {finding} batch {epoch.steps} of epoch {number + 1}.{undone} "
             "Look for NaN in the data, scale it, or lower the learning rate"

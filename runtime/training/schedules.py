@@ -44,7 +44,7 @@ class Schedule:
         return [_value(key, rule, epoch, target.dtype) for key, rule, target in self._rules]
 
     def apply(self, epoch: int, variables: bool = True) -> None:
-        """Set the values of the epoch with this number, from 0, or if one of them is refused, none."""
+        """Set the values of the epoch with this number, from 0, or none of them if one is invalid."""
         if not self._rules:
             return
         values = self.values(epoch)
@@ -57,7 +57,7 @@ class Schedule:
 
 
 def _value(key: Any, rule: Rule, epoch: int, dtype: np.dtype[Any]) -> Array:
-    """A list's last value holds for good."""
+    """A list's last value holds for all later epochs."""
     given = rule(epoch) if callable(rule) else rule[min(epoch, len(rule) - 1)]
     if not (number := np.asarray(given)).ndim and number.dtype.kind in "biuf":
         with np.errstate(all="ignore"):

@@ -1,4 +1,4 @@
-"""Copies of variables as they lie in memory, to go back to."""
+"""Copies of variables in their stored layouts, from which a diverged epoch is undone."""
 
 from __future__ import annotations
 
@@ -31,26 +31,26 @@ class Snapshot:
         with ReadWriteLock(dict.fromkeys(self._storages, READER)):
             originals = [storage.contents for storage in self._storages]
             if not self._copies or not all(map(is_, originals, self._originals, strict=False)):
-                self._make_room(originals)
+                self._allocate(originals)
             sources, targets = ([each.array for each in group] for group in (originals, self._copies.values()))
             if not self._driver or self._driver.guard(sources, targets) is False:
                 for source, target in zip(sources, targets, strict=True):
                     target[...] = source
 
-    def _make_room(self, originals: list[Contents]) -> None:
+    def _allocate(self, originals: list[Contents]) -> None:
         copies, wanted = {}, 0
         for storage, (array, shape, layout, lent) in zip(self._storages, originals, strict=True):
             if (old := self._copies.get(storage)) and old.array.shape == array.shape:
-                room = old.array
+                buffer = old.array
             else:
-                room = aligned_empty(array.shape, array.dtype)
+                buffer = aligned_empty(array.shape, array.dtype)
                 wanted += array.nbytes
-            copies[storage] = Contents(room, shape, layout, None if lent is None else room)
+            copies[storage] = Contents(buffer, shape, layout, None if lent is None else buffer)
         require(wanted, self._purpose)  # no page of them has been written yet
         self._copies, self._originals = copies, originals
 
     def restore(self) -> None:
-        """Hand the copies themselves to the storages, so that going back needs no memory. That empties the snapshot."""
+        """Hand the copies themselves to the storages, so that restoring needs no memory. That empties the snapshot."""
         copies, self._copies = self._copies, {}
         adopt_together(
             {storage: x if x.lent is None else storage.prepared(x.lent, True) for storage, x in copies.items()}
@@ -58,14 +58,14 @@ class Snapshot:
 
     def first_non_finite(self) -> VariableStorage | None:
         """A storage that now holds NaN, or an infinity that it did not hold before."""
-        # A look at the memory settles the usual case. It also sees padding, so only the value can convict.
+        # Scanning the raw memory settles the usual case. It includes padding, so a hit must be confirmed on the value.
         if self._looks_finite(self._storages):
             return None
         for storage, copy in self._copies.items():
             if not self._looks_finite([storage]):
                 now, before = storage.read(borrow=False), copy.value()
-                excused = now == before if now.shape == before.shape else False
-                if not (np.isfinite(now) | excused).all():
+                unchanged = now == before if now.shape == before.shape else False
+                if not (np.isfinite(now) | unchanged).all():
                     return storage
         return None
 

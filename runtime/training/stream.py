@@ -1,4 +1,4 @@
-"""Batches that the user makes, for data that is no array."""
+"""Batches that the user supplies, for data that is not held in arrays."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class Stream:
         self.checksums, self._unchecked = [], list(scheduled)
 
     def replay(self, number: int, count: int | None) -> None:
-        """Pass over an epoch's first `count` batches, or all, as an earlier run did."""
+        """Skip an epoch's first `count` batches, or all, as an earlier run did."""
         batches = self.of_epoch(number)
         for _ in islice(batches, count):
             pass

@@ -18,12 +18,12 @@ if TYPE_CHECKING:
 
 
 class Fingerprint(TypedDict):
-    """What tells a function from another. It numbers the function's variables in the order of their first use."""
+    """What identifies a function in a checkpoint. It numbers the variables in the order of their first use."""
 
     graph: str  # a digest, which leaves out the constants' values
     constants: str
     numbers: list[str]  # the scalars among the constants, for messages
-    settings: list[int]  # the updated scalars that do not follow the data
+    settings: list[int]  # the updated scalars that do not depend on the data
 
 
 class Trainable(NamedTuple):

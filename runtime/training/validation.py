@@ -25,7 +25,7 @@ PENDING_BATCHES, PENDING_BYTES = 256, 1 << 20  # results wait to be combined, wh
 
 
 class Pass(NamedTuple):
-    """`operands` are the places of its inputs among a batch's arguments, followed by the earlier passes' totals."""
+    """One pass over the data. `operands` index a batch's arguments, followed by the earlier passes' results."""
 
     executor: Executor
     operands: Sequence[int]
@@ -48,7 +48,7 @@ def usual_feeds(inputs: Sequence[Parameter]) -> list[Feed]:
 
 
 class Validation:
-    """Making one checks the request, and calls nothing."""
+    """The constructor checks the request, and calls nothing."""
 
     def __init__(self, function: Trainable, data: Dataset | Stream, group: ProcessGroup) -> None:
         self.function, self.data, self._group = function, data, group
@@ -74,7 +74,7 @@ class Validation:
         executor, arguments = self.function.executor, data.span(0, data.batch_size)
         if self._plan.passes:
             first = self._plan.passes[0]
-            executor, arguments = first.executor, [arguments[place] for place in first.operands]
+            executor, arguments = first.executor, [arguments[position] for position in first.operands]
         if self._plan.method != "whole":
             try:
                 executor.call(arguments)
@@ -85,7 +85,7 @@ class Validation:
         self.function.executor.call(data.span(0, data.rows))
         self._plan = ValidationPlan("whole")
 
-    def figures(self, number: int) -> list[float]:
+    def metrics(self, number: int) -> list[float]:
         """The mean of each output's elements on the whole set, after the epoch with this number, from 0."""
         executor = self.function.executor
         if self._plan.method == "mean":
@@ -94,11 +94,12 @@ class Validation:
             result = executor.call(self._all_rows(number))
             return [mean_of(output) for output in ([result] if executor.single else result)]
         *passes, last = self._plan.passes
-        totals: list[Array] = []
+        reductions: list[Array] = []
         for each in passes:
-            totals += self._totals(each, totals, number)
+            reductions += self._run_pass(each, reductions, number)
         first = len(self.function.signature.parameters)
-        return [mean_of(output) for output in last.executor.call([totals[place - first] for place in last.operands])]
+        outputs = last.executor.call([reductions[position - first] for position in last.operands])
+        return [mean_of(output) for output in outputs]
 
     def _means(self, number: int) -> list[float]:
         executor = self.function.executor
@@ -112,7 +113,7 @@ class Validation:
         return epoch.means
 
     def _batches(self, number: int, rank: int = 0, size: int = 1) -> Iterator[list[Array]]:
-        """The arguments of one rank's batches. The ranks take them in turn."""
+        """The arguments of one rank's batches. They are dealt round-robin to the ranks."""
         if isinstance(data := self.data, Dataset):
             for start in range(rank * data.batch_size, data.rows, size * data.batch_size):
                 yield data.span(start, start + data.batch_size)
@@ -123,14 +124,14 @@ class Validation:
                 raise ValueError(f"fit got a validation batch with no rows in epoch {number + 1}")
             yield arguments
 
-    def _totals(self, step: Pass, earlier: list[Array], number: int) -> list[Array]:
-        parts = [_Parts(*rule) for rule in step.rules]
+    def _run_pass(self, step: Pass, earlier: list[Array], number: int) -> list[Array]:
+        partials = [_PartialResults(*rule) for rule in step.rules]
         for arguments in self._batches(number, self._group.rank, self._group.size):
             arguments += earlier
-            results = step.executor.call([arguments[place] for place in step.operands])
-            for each, result in zip(parts, results, strict=True):
+            results = step.executor.call([arguments[position] for position in step.operands])
+            for each, result in zip(partials, results, strict=True):
                 each.add(np.asarray(result))
-        ranks = self._group.gather(parts)
+        ranks = self._group.all_gather(partials)
         if not ranks[0][0].arrays:
             raise ValueError(f"fit got no validation batches for epoch {number + 1}")
         return [_combined(shares) for shares in zip(*ranks, strict=True)]
@@ -155,7 +156,7 @@ class Validation:
         return arguments
 
 
-class _Parts:
+class _PartialResults:
     """One output of a pass, on the batches so far."""
 
     def __init__(self, rule: str, axis: int) -> None:
@@ -176,13 +177,13 @@ class _Parts:
             return np.asarray(REDUCTIONS[self.rule].reduce(arrays, 0, "f8" if self.dtype.kind == "f" else self.dtype))
 
 
-def _combined(shares: Sequence[_Parts]) -> Array:
-    """The total of all ranks' parts, in the order of their batches."""
+def _combined(shares: Sequence[_PartialResults]) -> Array:
+    """Combines the partial results of all ranks, in the order of their batches."""
     first = shares[0]
-    arrays = [array for turn in zip_longest(*(each.arrays for each in shares)) for array in turn if array is not None]
+    arrays = [array for group in zip_longest(*(each.arrays for each in shares)) for array in group if array is not None]
     with np.errstate(all="ignore"):
-        total = _joined(arrays, first.axis) if first.rule == "join" else first.reduced(arrays)
-        return np.asarray(total, first.dtype, order="C")
+        result = _joined(arrays, first.axis) if first.rule == "join" else first.reduced(arrays)
+        return np.asarray(result, first.dtype, order="C")
 
 
 def _joined(arrays: Sequence[Array], axis: int) -> Array:

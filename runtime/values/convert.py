@@ -1,4 +1,4 @@
-"""The one place that turns a user's value into an array of a given type."""
+"""Converts a user's value into an array of a given type."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ SMALL_FRAME = 2048  # elements: converting so many one by one costs about as muc
 
 
 class ArrayType:
-    """What an array must be like: its dtype, the axes that broadcast, and whatever extents are known."""
+    """What an array must be like: its dtype, the axes that broadcast, and the sizes that are known."""
 
     __slots__ = ("broadcastable", "dtype", "extents")
 
@@ -37,25 +37,25 @@ def convert(value: Any, type: ArrayType, name: str | None, allow_downcast: bool 
     """`value` as an array of `type`, which is `value` itself if that will do. `name` is the variable's, for errors.
 
     Floats narrow as needed, but an integer type takes only values that it holds exactly. With `config.strict`, or
-    `allow_downcast=False`, nothing may be lost, and an array may only widen. With `allow_downcast=True` anything goes.
+    `allow_downcast=False`, nothing may be lost, and an array may only widen. `allow_downcast=True` allows any cast.
     """
-    subject = repr(name) if name else f"a variable of {type}"
-    array = numbers(value, subject)
-    _check_shape(array.shape, type, subject)
+    label = repr(name) if name else f"a variable of {type}"
+    array = numbers(value, label)
+    _check_shape(array.shape, type, label)
     dtype = storage_dtype(type.dtype)
     if dtype.kind != kind_of(type.dtype):  # NumPy would convert to the storage's bits, not to the dtype
-        raise NotImplementedError(located(f"{subject} takes {type.dtype}, to which no value can be converted"))
+        raise NotImplementedError(located(f"{label} takes {type.dtype}, to which no value can be converted"))
     if array.dtype == dtype:
         return array
     exact = allow_downcast is False or (config.strict and not allow_downcast)
     if exact and isinstance(value, np.ndarray) and not np.can_cast(array.dtype, dtype):
         raise TypeError(
             located(
-                f"{subject} takes {type.dtype}, but got an array of {array.dtype}, which might lose precision. "
+                f"{label} takes {type.dtype}, but got an array of {array.dtype}, which might lose precision. "
                 f"Convert it with .astype({type.dtype!r}), or pass allow_input_downcast=True to function"
             )
         )
-    require(array.size * dtype.itemsize, f"converting {subject} to {type.dtype}")
+    require(array.size * dtype.itemsize, f"converting {label} to {type.dtype}")
     if dtype.kind == "f" and not exact:  # only an overflow is refused, and the cast itself finds that
         with suppress(FloatingPointError), np.errstate(all="ignore", over="raise"):
             return array.astype(dtype, "C")
@@ -70,30 +70,30 @@ def convert(value: Any, type: ArrayType, name: str | None, allow_downcast: bool 
     elif (lost := np.isinf(converted)).any():
         lost &= np.isfinite(array)
     if lost.any():
-        raise TypeError(located(f"{subject} takes {type.dtype}, which cannot hold the value {array[lost][0]}"))
+        raise TypeError(located(f"{label} takes {type.dtype}, which cannot hold the value {array[lost][0]}"))
     return converted
 
 
-def numbers(value: Any, subject: str) -> Array:
+def numbers(value: Any, label: str) -> Array:
     """`value` as an array of real numbers, of whichever dtype it has."""
     if hasattr(value.__class__, "iloc"):  # on the class, since pandas looks for a missing attribute among its labels
         array = _of_pandas(value)
         if array.dtype.kind in "biuf":
             return array
     if isinstance(getattr(value, "type", None), ArrayType):
-        raise TypeError(located(f"{subject} takes numbers, but got the symbolic variable {value}"))
+        raise TypeError(located(f"{label} takes numbers, but got the symbolic variable {value}"))
     if value.__class__ is not np.ndarray and isinstance(value, np.ndarray) and np.ma.is_masked(value):
-        raise TypeError(located(f"{subject} cannot take masked values; fill them in first"))
+        raise TypeError(located(f"{label} cannot take masked values; fill them in first"))
     if hasattr(value, "tocsr"):
-        raise TypeError(located(f"{subject} got a sparse matrix, which only a function's csr_matrix input takes"))
+        raise TypeError(located(f"{label} got a sparse matrix, which only a function's csr_matrix input takes"))
     try:
         array = np.asarray(value)
         if array.dtype == object:
             array = np.array(array.tolist()).reshape(array.shape)
     except ValueError as error:
-        raise ValueError(located(f"{subject} takes a rectangular array, but got rows of unequal length")) from error
+        raise ValueError(located(f"{label} takes a rectangular array, but got rows of unequal length")) from error
     if array.dtype.kind not in "biuf":
-        raise TypeError(located(f"{subject} takes real numbers, but got {type(value).__name__} of {array.dtype.name}"))
+        raise TypeError(located(f"{label} takes real numbers, but got {type(value).__name__} of {array.dtype.name}"))
     return array
 
 
@@ -106,10 +106,10 @@ def _of_pandas(value: Any) -> Array:
     return np.asarray(value) if array is None else array
 
 
-def _check_shape(shape: tuple[int, ...], type: ArrayType, subject: str) -> None:
+def _check_shape(shape: tuple[int, ...], type: ArrayType, label: str) -> None:
     if len(shape) != type.ndim:
-        raise TypeError(located(f"{subject} takes {type.ndim} dimensions, but got {len(shape)}, of shape {shape}"))
+        raise TypeError(located(f"{label} takes {type.ndim} dimensions, but got {len(shape)}, of shape {shape}"))
     for axis, (given, wanted) in enumerate(zip(shape, type.extents, strict=True)):
         if wanted is not None and given != wanted:
             error = TypeError if type.broadcastable[axis] else ShapeError
-            raise error(located(f"{subject} takes length {wanted} on axis {axis}, but got shape {shape}"))
+            raise error(located(f"{label} takes length {wanted} on axis {axis}, but got shape {shape}"))

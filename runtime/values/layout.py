@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 
 class Dimension(NamedTuple):
-    """A dimension of the stored array. An element's position in it is `index[axis] // step`, modulo its extent."""
+    """A dimension of the stored array. An element's position in it is `index[axis] // step`, modulo its size."""
 
     axis: int
     step: int
-    block: int  # its extent or, if it is the outer one of its axis, the number that its extent is a multiple of
+    block: int  # its size; for the outer dimension of an axis, a number of which its size is a multiple
     is_outer: bool
 
 
@@ -24,7 +24,7 @@ class Layout:
 
     `blocks` gives a tile's dimensions, slowest first, each as an axis and a size. `order` lists every axis, slowest
     first, as the tiles are arranged. An axis is padded to a whole number of tiles, and padding holds no meaningful
-    values. Extents and indices may be ints or the compiler's symbols. For a matrix of K x N:
+    values. Sizes and indices may be ints or the compiler's symbols. For a matrix of K x N:
 
     - `Layout((0, 1), ((1, 16),))` has rows that are padded to a multiple of 16.
     - `Layout((1, 0), ((1, 16),))` has panels of 16 columns.
@@ -64,7 +64,7 @@ class Layout:
 
     @cached_property
     def dimensions(self) -> tuple[Dimension, ...]:
-        """Those of the stored array, slowest first."""
+        """The dimensions of the stored array, slowest first."""
         steps = {axis: self.tile_extent(axis) for axis in self.order}
         found = [Dimension(axis, steps[axis], 1, True) for axis in self.order]
         for axis, size in self.blocks:

@@ -1,7 +1,7 @@
-"""Turns on variables: many readers or one writer, served in order of arrival.
+"""Locks on variables: many readers or one writer, granted in order of arrival.
 
-The native entry takes no lock. Under the GIL it looks at each variable's counts, and leaves any conflict to Python,
-which queues here. A claim shows in the counts while it still waits, so a stream of native calls cannot starve it.
+The native entry takes no lock. Under the GIL it checks each variable's counts, and leaves any conflict to Python,
+which queues here. A lock shows in the counts while it still waits, so a stream of native calls cannot starve it.
 """
 
 from __future__ import annotations
@@ -18,13 +18,13 @@ from typing import Any
 from .arrays import Array
 from .records import READER, WRITER, StorageRecord
 
-SHORTEST_WAIT, LONGEST_WAIT = 2e-5, 1e-3  # seconds between looks; native calls do not signal their end
+SHORTEST_WAIT, LONGEST_WAIT = 2e-5, 1e-3  # seconds between polls, as native calls do not signal their end; not tuned
 
 preparing = threading.RLock()
-"""Held, inside a claim, to compile or to lay a variable out: readers do that too, and they share their turn."""
+"""Held, inside a `ReadWriteLock`, to compile or to lay a variable out. Concurrent readers may both need to do so."""
 
 device_locks: list[threading.RLock] = []
-"""Calls on a device hold its lock in place of a claim. It is taken after `preparing`, and joins this list under it."""
+"""Calls on a device hold its lock, not a `ReadWriteLock`. It is taken after `preparing`, which guards this list."""
 
 bookkeeping = threading.RLock()
 """Held briefly, to change the queue or make a record. It is re-entrant, because a signal handler may use variables."""
@@ -76,32 +76,32 @@ class ReadWriteLock:
 
     @property
     def __exit__(self) -> Callable[..., None]:
-        """Ctrl-C can end a method before its first line. `with` then drops this callable, which ends the claim too."""
+        """Ctrl-C can end a method before its first line. `with` then drops this callable, which also unlocks."""
         leave = partial(self._leave)
-        self._watch: object = weakref.ref(leave, self._leave)
+        self._finaliser: object = weakref.ref(leave, self._leave)
         return leave
 
     def _leave(self, *_: object) -> None:
         with bookkeeping:
-            _queue[:] = [claim for claim in _queue if claim is not self]
+            _queue[:] = [request for request in _queue if request is not self]
             self._publish()
-        self._watch = None
+        self._finaliser = None
 
     def _publish(self) -> None:
         for guarded in self._uses:
             count = 0
-            for claim in _queue:
-                count += claim._uses.get(guarded, 0)
+            for request in _queue:
+                count += request._uses.get(guarded, 0)
             guarded.words[StorageRecord.LOCKED] = count
 
     def _grant(self) -> bool:
         with bookkeeping:
             earlier = _queue[: _queue.index(self)]
-            # Those that wait may be waiting for an outer claim of this very thread, so an inner one passes them.
-            waits_its_turn = all(claim._thread != self._thread for claim in earlier)
-            for claim in _queue:
-                ahead = claim._granted or (waits_its_turn and claim in earlier)
-                if ahead and claim._thread != self._thread and self._conflicts_with(claim):
+            # Earlier requests may be waiting for an outer lock of this same thread, so a nested lock skips the queue.
+            is_outermost = all(request._thread != self._thread for request in earlier)
+            for request in _queue:
+                ahead = request._granted or (is_outermost and request in earlier)
+                if ahead and request._thread != self._thread and self._conflicts_with(request):
                     return False
             for guarded, use in self._uses.items():
                 if _conflict(use, guarded.words.item(StorageRecord.RUNNING)):
@@ -123,8 +123,8 @@ _forks: dict[int, ReadWriteLock] = {}
 def _before_fork() -> None:
     """Wait for other threads' steps and compiles, so that the child inherits whole values and free locks."""
     with bookkeeping:
-        claim = _forks[threading.get_ident()] = ReadWriteLock(dict.fromkeys(_everything, READER))
-    claim.__enter__()
+        request = _forks[threading.get_ident()] = ReadWriteLock(dict.fromkeys(_everything, READER))
+    request.__enter__()
     preparing.acquire()
     for lock in device_locks:
         lock.acquire()
@@ -140,7 +140,7 @@ def _after_fork() -> None:
 
 
 def _after_fork_in_child() -> None:
-    _queue[:] = [claim for claim in _queue if claim._thread == threading.get_ident()]
+    _queue[:] = [request for request in _queue if request._thread == threading.get_ident()]
     for guarded in _everything:
         guarded.words[StorageRecord.RUNNING] = 0
     _after_fork()

@@ -1,6 +1,6 @@
 """Refuses what memory cannot hold. Linux grants almost any request, and kills the process once the pages are written.
 
-A look at what is left takes some tens of microseconds, so each one grants an allowance, which later requests draw on.
+Checking the free memory takes tens of microseconds, so each check grants an allowance, which later requests draw on.
 """
 
 from __future__ import annotations
@@ -9,11 +9,11 @@ import numpy as np
 
 from ..system import memory_left
 
-LARGEST_ALLOWANCE = 64 << 20  # bytes: writing them takes a hundred times as long as a look
+LARGEST_ALLOWANCE = 64 << 20  # bytes: writing them takes a hundred times as long as a check
 COUNTED_BYTES = 1 << 20  # a smaller request is always granted
 
 allowance = np.zeros(1, np.int64)
-"""The bytes that may be taken before the next look. The native entry draws on it too."""
+"""The bytes that may be taken before the next check. The native entry draws on it too."""
 
 
 def require(size: int, purpose: str) -> None:
@@ -25,7 +25,7 @@ def require(size: int, purpose: str) -> None:
 
 
 def grant(size: int, purpose: str) -> None:
-    """Look, and make the allowance cover `size` bytes or else raise MemoryError."""
+    """Check the free memory, and make the allowance cover `size` bytes or else raise MemoryError."""
     left = memory_left()
     if left is not None and size > left:
         allowance[0] = 0

@@ -21,8 +21,8 @@ class Origin(NamedTuple):
     layer: str | None = None
 
     def __str__(self) -> str:
-        place = f"{os.path.basename(self.file)}:{self.line}"
-        return f"{place}: {self.layer}" if self.layer else place
+        location = f"{os.path.basename(self.file)}:{self.line}"
+        return f"{location}: {self.layer}" if self.layer else location
 
 
 _attributed: ContextVar[Origin | None] = ContextVar("origin", default=None)
@@ -54,7 +54,7 @@ def attributed_to(origin: Origin) -> Iterator[None]:
 
 
 def demanding(rule: str) -> AbstractContextManager[None]:
-    """Make any complaint about the nodes made inside begin with `rule`, in the user's words."""
+    """Make any error message about the nodes made inside begin with `rule`, in the user's words."""
     origin = current_origin()
     return attributed_to(origin._replace(layer=f"{origin.layer}: {rule}" if origin.layer else rule))
 

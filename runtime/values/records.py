@@ -26,4 +26,4 @@ class StorageRecord(Fields):
     LAYOUT = auto()
     OWNED = auto()  # whether it may be written in place: no user can see its memory
     DATA = auto()
-    EXTENTS = auto()  # the first of them
+    EXTENTS = auto()  # the first word of the shape

@@ -19,9 +19,11 @@ def is_sparse(value: Any) -> bool:
     return hasattr(value, "tocsr")
 
 
-def input_places(sparse: Sequence[bool]) -> list[int]:
-    """The places of the arguments that begin an input, given which ones begin a sparse matrix."""
-    return [place for place in range(len(sparse)) if not any(sparse[max(place - PART_COUNT + 1, 0) : place])]
+def input_positions(sparse: Sequence[bool]) -> list[int]:
+    """The positions of the arguments that begin an input, given which ones begin a sparse matrix."""
+    return [
+        position for position in range(len(sparse)) if not any(sparse[max(position - PART_COUNT + 1, 0) : position])
+    ]
 
 
 class SparseRows:
@@ -50,15 +52,16 @@ class SparseRows:
             rows = np.zeros(len(self._values), INDEX)
         else:
             rows = np.arange(self._height, dtype=INDEX).repeat(self._starts[1:] - self._starts[:-1])
-        return [self._values, self._columns, rows, _ruler(self._height), _ruler(self._width)]
+        return [self._values, self._columns, rows, _vector_of_length(self._height), _vector_of_length(self._width)]
 
     def take(self, chosen: Array) -> list[Array]:
         """The arguments that stand for these rows."""
         starts = self._starts[chosen]
         counts = self._starts[chosen + 1] - starts
         rows = np.arange(len(chosen), dtype=INDEX).repeat(counts)
-        places = np.arange(len(rows)) + (starts - counts.cumsum() + counts).repeat(counts)
-        return [self._values[places], self._columns[places], rows, _ruler(len(chosen)), _ruler(self._width)]
+        positions = np.arange(len(rows)) + (starts - counts.cumsum() + counts).repeat(counts)
+        shape = _vector_of_length(len(chosen)), _vector_of_length(self._width)
+        return [self._values[positions], self._columns[positions], rows, *shape]
 
 
 def compressed(matrix: Any) -> tuple[Array, Array, Array]:
@@ -80,5 +83,5 @@ def _indices(columns: Array, label: str) -> Array:
 
 
 @lru_cache(64)
-def _ruler(length: int) -> Array:
+def _vector_of_length(length: int) -> Array:
     return np.zeros(length, np.uint8)

@@ -44,8 +44,8 @@ def _copy(value: Array) -> Array:
     return value.copy()
 
 
-def _loan(value: Array, layout: Layout | None) -> Contents:
-    """Holds a view, as a user may reshape `value` in place. Every new variable comes here, hence the quicker call."""
+def _borrowed(value: Array, layout: Layout | None) -> Contents:
+    """Holds a view, as a user may reshape `value` in place. `tuple.__new__` makes creating a variable faster."""
     return tuple.__new__(Contents, (value.view(), value.shape, layout, value))
 
 
@@ -84,25 +84,26 @@ class VariableStorage(Lockable):
         self, value: Array, borrow: bool = True, was_set: bool = False, arrival: int = 0, order: Order = ()
     ) -> None:
         """It keeps the dtype and rank of `value` for good. Pickles pass these arguments by position."""
-        self._contents = _loan(value if borrow else _copy(value), None)
+        self._contents = _borrowed(value if borrow else _copy(value), None)
         self.was_set = was_set  # whether it has been set at any time, even before it was pickled
         self.serial = next(self.serials)  # tells `scan` which variables its step has made
-        # Sorts variables by creation, which is how weight files tell like-named ones apart. The variables of a pickle
+        # Sorts variables by creation, which is how weight files tell those of one name apart. The variables of a pickle
         # or a deep copy count as created when it is made, in the order that they had.
         self.order: Order = (arrival, *order) if order else (self.serial,)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return VariableStorage, (self.read(borrow=False), True, self.was_set or self.changed, _ARRIVAL, self.order)
+        was_set = self.was_set or self.changed
+        return VariableStorage, (self.read(borrow=False), True, was_set, _UNPICKLING_SERIAL, self.order)
 
-    def vacancy(self) -> VariableStorage:
-        """An empty storage that has this one's place in the order of creation, and keeps it in a pickle."""
+    def placeholder(self) -> VariableStorage:
+        """An empty storage that has this one's position in the order of creation, and keeps it in a pickle."""
         empty = VariableStorage(np.zeros(0))
         empty.order = self.order
         return empty
 
     @property
     def contents(self) -> Contents:
-        """The memory itself, to look at."""
+        """The memory itself, for reading only."""
         self.recall()
         return self._contents
 
@@ -136,7 +137,7 @@ class VariableStorage(Lockable):
                 return contents.lent
             value = contents.value()
             if borrow:
-                self._hold(_loan(value, contents.layout))
+                self._hold(_borrowed(value, contents.layout))
             return value
 
     def write(self, array: Array, borrow: bool) -> None:
@@ -151,7 +152,7 @@ class VariableStorage(Lockable):
             self.install(array, borrow)
 
     def install(self, array: Array, borrow: bool) -> None:
-        """`write`, for one who holds a claim."""
+        """`write`, for a caller that already holds the lock."""
         self.adopt(self.prepared(array, borrow))
 
     def prepared(self, array: Array, borrow: bool) -> Contents:
@@ -163,25 +164,27 @@ class VariableStorage(Lockable):
                 f"an array of {array.dtype} and rank {array.ndim}"
             )
         layout = old.layout if array.shape == old.shape else None
-        return _loan(array if borrow else _copy(array), layout) if borrow or layout is None else _packed(array, layout)
+        if borrow or layout is None:
+            return _borrowed(array if borrow else _copy(array), layout)
+        return _packed(array, layout)
 
     def adopt(self, contents: Contents) -> None:
-        """The rest of `install`."""
+        """The part of `install` that changes the value, and cannot fail."""
         self.changed = self.was_set = True
         self._hold(contents)
         self._expire()
 
     def lay_out(self, layout: Layout, written: bool) -> None:
-        """Make the value ready for a program that wants it so. The caller holds a claim."""
+        """Make the value ready for a program that needs this layout. The caller holds the lock."""
         contents, self.changed = self.contents, self.changed or written
         if written:
             self._expire()
         if contents.lent is not None:
-            stays = not written and _lies_as(contents.array, layout)
+            stays = not written and _is_laid_out(contents.array, layout)
             self._hold(contents._replace(layout=layout) if stays else _packed(contents.array, layout))
 
     def replicate(self, replica: Replica, written: bool) -> None:
-        """Make the value ready for a program on a device. The caller holds a claim, and `preparing`."""
+        """Make the value ready for a program on a device. The caller holds the lock, and `preparing`."""
         if replica is not self.replica or not self._replicated:
             contents = self.contents
             self._expire()
@@ -197,7 +200,7 @@ class VariableStorage(Lockable):
                 if self._stale and self.replica:
                     require(math.prod(self.shape) * self.dtype.itemsize, COPYING)
                     self.replica.download(value := np.empty(self.shape, self.dtype))
-                    self._hold(_loan(value, self.layout))
+                    self._hold(_borrowed(value, self.layout))
                     self._stale = False
                     self._hold(self._contents)
 
@@ -210,7 +213,7 @@ class VariableStorage(Lockable):
 
     def _hold(self, contents: Contents) -> None:
         record, words = self.words, self._described(contents)
-        # No call stands between these two, so neither a signal nor another thread can.
+        # There is no call between these two statements, so neither a signal handler nor another thread can run there.
         record[StorageRecord.LAYOUT :] = words
         self._contents = contents
 
@@ -220,12 +223,12 @@ class VariableStorage(Lockable):
     def _described(self, contents: Contents) -> tuple[int, ...]:
         """The record's words from `LAYOUT` on."""
         array, shape, layout, lent = contents
-        ready = layout is not None and not self._stale and (lent is None or _lies_as(array, layout))
+        ready = layout is not None and not self._stale and (lent is None or _is_laid_out(array, layout))
         owned = lent is None and not self._replicated
         return layout_numbers[layout] if layout and ready else NO_LAYOUT, owned, address(array), *shape
 
 
-class _Arrival:
+class _UnpicklingSerial:
     """Unpickles as a new serial number. A pickle holds an object once, so all its variables get the same one."""
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -236,7 +239,7 @@ def _new_serial() -> int:
     return next(VariableStorage.serials)
 
 
-_ARRIVAL = _Arrival()
+_UNPICKLING_SERIAL = _UnpicklingSerial()
 
 
 def read_together[Key](storages: Mapping[Key, VariableStorage]) -> dict[Key, Array]:
@@ -252,7 +255,7 @@ def write_together(values: Mapping[VariableStorage, Array]) -> None:
 
 
 def adopt_together(contents: Mapping[VariableStorage, Contents]) -> None:
-    """All of them, even if Ctrl-C comes halfway."""
+    """Set all the values, even if Ctrl-C arrives halfway."""
     with ReadWriteLock(dict.fromkeys(contents, WRITER)):
         try:
             for storage, each in contents.items():
@@ -262,5 +265,5 @@ def adopt_together(contents: Mapping[VariableStorage, Contents]) -> None:
             raise
 
 
-def _lies_as(array: Array, layout: Layout) -> bool:
+def _is_laid_out(array: Array, layout: Layout) -> bool:
     return layout == Layout.plain(array.ndim) and array.flags.c_contiguous and array.flags.aligned

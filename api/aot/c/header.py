@@ -26,7 +26,7 @@ def c_type(dtype: str) -> str:
 
 
 def parameters(function: FunctionEntry) -> Parameters:
-    inputs = [each["name"] or f"input{place}" for place, each in enumerate(function["inputs"], 1)]
+    inputs = [each["name"] or f"input{position}" for position, each in enumerate(function["inputs"], 1)]
     outputs = [each["label"] for each in function["outputs"]]
     return Parameters(identifiers(inputs, c_identifier), identifiers(outputs, c_identifier))
 

@@ -10,7 +10,7 @@ from ...dsl.graph import Array
 from ...runtime import identity
 from ...runtime import weights as files
 from ...runtime.cpu.records import LINE_WORDS, SHARE_WORDS, PoolRecord
-from ...runtime.files import DRAFT_SUFFIX
+from ...runtime.files import TEMPORARY_SUFFIX
 from ...runtime.package.manifest import FunctionEntry, Manifest, ProgramEntry, StageEntry
 from ...runtime.package.reading import identities_in, program_of
 from ...runtime.program import FrameField
@@ -24,7 +24,7 @@ from .header import COMMON_FUNCTIONS, NATIVE, header, parameters, prototype
 INCLUDES = "dirent errno fcntl limits pthread sched stdarg stdio stdlib string sys/file sys/stat time unistd"
 SOURCES = ("limits", "cpu", "machine", "calls", "identity", "safetensors", "packing", "weights", "interface")
 FILE_TEXTS = (
-    *("FORMAT_KEY", "CHECKPOINT_KEY", "RECORD_PREFIX", "BY_POSITION", "BY_CREATION", "SEAL"),
+    *("FORMAT_KEY", "CHECKPOINT_KEY", "RECORD_PREFIX", "BY_POSITION", "BY_CREATION", "CHECKSUM_PREFIX"),
     *("OLD_CHECKPOINT", "NO_FORMAT"),
 )
 ERRORS = ("ARGUMENT", "SHAPE", "INDEX", "CAPACITY", "FILE", "MEMORY", "CPU")
@@ -71,7 +71,7 @@ def _settings(manifest: Manifest, values: Mapping[str, Array]) -> dict[str, obje
         **{f"ERROR_{name}": f"{prefix.upper()}_ERROR_{name}" for name in ERRORS},
         **{f"WORD_{word.name}": word.value for word in FrameField},
         "WORD_COUNT": len(FrameField),
-        "TEAM_THREADS": PoolRecord.THREADS.value,
+        "POOL_THREADS": PoolRecord.THREADS.value,
         "LINE_WORDS": LINE_WORDS,
         "SHARE_WORDS": SHARE_WORDS,
         "COUNTED_BYTES": COUNTED_BYTES,
@@ -84,12 +84,12 @@ def _settings(manifest: Manifest, values: Mapping[str, Array]) -> dict[str, obje
         "VARIABLE_COUNT": len(values),
         **cpu_settings(manifest["targets"]),
         **{name: c_string(getattr(files, name)) for name in FILE_TEXTS},
-        "DRAFT_SUFFIX": c_string(DRAFT_SUFFIX),
-        "SEALED_FROM": files.SEALED_FROM,
+        "TEMPORARY_SUFFIX": c_string(TEMPORARY_SUFFIX),
+        "CHECKSUM_END": files.CHECKSUM_END,
         "LONGEST_HEADER": files.LONGEST_HEADER,
         "MARK_KINDS": c_string(identity.KINDS),
-        "TRADED": c_string(identity.TRADED),
-        "UNCLEAR": c_string(identity.UNCLEAR),
+        "SWAPPED": c_string(identity.SWAPPED),
+        "AMBIGUOUS": c_string(identity.AMBIGUOUS),
         "WEIGHT_BYTES": sum(value.nbytes for value in values.values()),
     }
 
@@ -165,8 +165,8 @@ def layout_initialiser(layout: Layout, shape: tuple[int, ...]) -> str:
 
 def _extents_routine(number: int, function: FunctionEntry) -> str:
     extents = [extent for each in function["inputs"] for extent in each["shape"]]
-    lines = [f"int64_t {name} = free_extents[{place}];" for place, name in enumerate(function["free"])]
-    lines += [f"extents[{place}] = {extent};" for place, extent in enumerate(extents)]
+    lines = [f"int64_t {name} = free_extents[{position}];" for position, name in enumerate(function["free"])]
+    lines += [f"extents[{position}] = {extent};" for position, extent in enumerate(extents)]
     return f"static void extents{number}(const int64_t *free_extents, int64_t *extents) {{ {' '.join(lines)} }}"
 
 
@@ -198,7 +198,7 @@ def _entry_point(prefix: str, number: int, function: FunctionEntry) -> str:
 
 
 def _name(name: str) -> str:
-    """As the reader of headers decodes it."""
+    """A name as the C library's JSON reader decodes it, with a zero byte in two bytes."""
     return c_string(name.encode(errors="surrogatepass").replace(b"\0", b"\xc0\x80"))
 
 

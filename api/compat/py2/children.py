@@ -48,11 +48,11 @@ def restart_if_main_is_own() -> None:
         if by_library or text.startswith("from multiprocessing.") or not options[-1:] or not options[-1].endswith("c"):
             return
         # The option may end a group, as in -uc.
-        options, words = [*options[:-1], *([] if options[-1] == "-c" else [options[-1][:-1]])], ["-c", text, *rest]
+        options, command = [*options[:-1], *([] if options[-1] == "-c" else [options[-1][:-1]])], ["-c", text, *rest]
     elif first in ("", "-") and not by_library and not os.isatty(0):
-        words = ["-", *rest]
+        command = ["-", *rest]
     elif os.path.isfile(first) and is_own(first):
-        words = sys.argv
+        command = sys.argv
     else:
         return
-    os.execv(sys.executable, [sys.executable, *(each for each in options if each != "--"), *PY2_RUNNER, *words])
+    os.execv(sys.executable, [sys.executable, *(each for each in options if each != "--"), *PY2_RUNNER, *command])

@@ -42,7 +42,7 @@ def _module_code(source: bytes | str, path: str, name: str) -> CodeType:
 
 
 def _hook_source_files() -> None:
-    """Serves `import`, `importlib` and `runpy.run_module`, whichever finder found the file."""
+    """Covers `import`, `importlib` and `runpy.run_module`, whichever finder found the file."""
     plain = SourceFileLoader.get_code
 
     def get_code(self: SourceFileLoader, fullname: str) -> CodeType | None:
@@ -70,7 +70,7 @@ def _hook_zip_files() -> None:
 
 
 def _hook_compile() -> None:
-    """Serves whatever reads a file and compiles it, as `runpy.run_path`, a spawned process and a profiler do."""
+    """Covers whatever reads a file and compiles it, as `runpy.run_path`, a spawned process and a profiler do."""
     plain = builtins.compile
 
     @functools.wraps(plain)

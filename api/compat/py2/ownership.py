@@ -1,6 +1,6 @@
 """Tells the user's own files, which are translated, from those of Python, of forno and of installed libraries.
 
-Only a file's place counts, so the answer does not depend on how the file was found.
+Only a file's location counts, so the answer does not depend on how the file was found.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ _FORNO = ("forno", "forno.codegen", "forno.dsl", "forno.runtime")  # a checkout 
 def is_own(path: str) -> bool:
     """Whether the file at `path`, which may lead into a zip file, is the user's."""
     file = Path(os.path.realpath(path))
-    own_files, library_folders = _known_places()
+    own_files, library_folders = _known_locations()
     if file in own_files:
         return True
     if {"site-packages", "dist-packages"} & set(file.parts) or library_folders & set(file.parents):
@@ -32,7 +32,7 @@ def is_own(path: str) -> bool:
 
 
 @cache
-def _known_places() -> tuple[set[Path], set[Path]]:
+def _known_locations() -> tuple[set[Path], set[Path]]:
     """The files of projects that the user installed from a folder, and folders in which nothing else is the user's."""
     folders = [sysconfig.get_path(name) for name in ("stdlib", "scripts")]
     folders += [os.path.dirname(spec.origin) for name in _FORNO if (spec := find_spec(name)) and spec.origin]

@@ -64,7 +64,7 @@ def _tool(print_function: bool) -> Any:
 
 
 class _OldBuiltins(ast.NodeTransformer):
-    """`file` gets no place among the built-in names, because libraries look there to tell Python 2 from Python 3."""
+    """`file` is not added to the built-in names, because libraries look there to tell Python 2 from Python 3."""
 
     def __init__(self, tree: ast.AST) -> None:
         definitions = ast.FunctionDef | ast.ClassDef | ast.alias

@@ -39,7 +39,7 @@ def power(writer: GraphWriter, x: TensorVariable, y: TensorVariable) -> TensorVa
 
 
 def shifted(writer: GraphWriter, name: str, x: TensorVariable, y: TensorVariable) -> TensorVariable:
-    """ONNX shifts only unsigned integers, and by fewer places than they have bits."""
+    """ONNX shifts only unsigned integers, and by less than their width in bits."""
     wide, count = T.cast(x, "int64"), T.cast(y, "int64")
     keeps_sign = name == "shift_right" and kind_of(x.dtype) == "i"
     fill = -T.cast(wide < 0, "int64") if keeps_sign else number(0, wide)

@@ -44,7 +44,7 @@ def model_of(definition: Definition) -> ModelProto:
 
 
 def _frozen(computation: Computation) -> tuple[list[TensorVariable], list[TensorVariable]]:
-    """The inputs and outputs of a graph that has constants for weights, and knows all the extents that are fixed."""
+    """The inputs and outputs of a graph that has constants for weights, and knows all the sizes that are fixed."""
     outputs = stabilise(computation.outputs)
     inputs = [_sized(node) for node in computation.inputs]
     replacements = dict(zip(computation.inputs, inputs, strict=True))

@@ -1,4 +1,4 @@
-"""How each primitive is said in ONNX. A rule gives a name, an expression of other primitives, or None if it cannot."""
+"""Translates each primitive to ONNX. A rule gives a name, an expression of other primitives, or None if it cannot."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def _shuffle(writer: GraphWriter, op: ops.Shuffle, node: TensorVariable) -> Oper
     if dropped := [axis for axis in range(node.inputs[0].ndim) if axis not in kept]:
         result = writer.add("Squeeze", result, writer.vector(dropped))
     result = _transposed(writer, result, sorted(kept), kept)
-    added = [place for place, axis in enumerate(op.order) if axis is None]
+    added = [position for position, axis in enumerate(op.order) if axis is None]
     return writer.add("Unsqueeze", result, writer.vector(added)) if added else result
 
 
@@ -89,9 +89,9 @@ def _exact_reduction(writer: GraphWriter, op: ops.Reduce, node: TensorVariable) 
     (x,) = node.inputs
     kept, shape = [axis for axis in range(x.ndim) if axis not in op.axes], T.extents(x)
     start = (T.zeros if op.kind == "sum" else T.ones)([1, *(shape[axis] for axis in kept)], x.dtype)
-    places = T.zeros([*(shape[axis] for axis in op.axes), 1], "int64")
+    targets = T.zeros([*(shape[axis] for axis in op.axes), 1], "int64")
     reduction = "add" if op.kind == "sum" else "mul"
-    result = writer.add("ScatterND", start, places, x.dimshuffle(*op.axes, *kept), reduction=reduction)
+    result = writer.add("ScatterND", start, targets, x.dimshuffle(*op.axes, *kept), reduction=reduction)
     return writer.add("Squeeze", result, writer.vector([0]))
 
 
@@ -109,13 +109,13 @@ def _contract(writer: GraphWriter, op: ops.Contract, node: TensorVariable) -> Op
         right = _transposed(writer, b, op.right, batch + summed + columns)
         return _transposed(writer, writer.add("MatMul", left, right), batch + rows + columns, op.out)
     letters = dict(zip(dict.fromkeys(op.left + op.right), ascii_lowercase, strict=False))
-    words = ("".join(letters[label] for label in labels) for labels in (op.left, op.right, op.out))
-    return writer.add("Einsum", a, b, equation="{},{}->{}".format(*words))
+    subscripts = ("".join(letters[label] for label in labels) for labels in (op.left, op.right, op.out))
+    return writer.add("Einsum", a, b, equation="{},{}->{}".format(*subscripts))
 
 
 def _positions(start: TensorVariable, steps: Sequence[TensorVariable], lengths: Sequence[Any]) -> TensorVariable:
-    for place, (step, length) in enumerate(zip(steps, lengths, strict=True)):
-        start = start + step * T.shape_padright(ops.Iota()(length), len(steps) - 1 - place)
+    for position, (step, length) in enumerate(zip(steps, lengths, strict=True)):
+        start = start + step * T.shape_padright(ops.Iota()(length), len(steps) - 1 - position)
     return start
 
 
@@ -136,9 +136,9 @@ def _unslice(writer: GraphWriter, op: ops.Unslice, node: TensorVariable) -> Oper
         pads = [*zeros[: op.axis], start, *zeros, extent - start - shape[op.axis], *zeros[op.axis :]]
         return writer.add("Pad", y, writer.vector(pads))
     others = [axis for axis in range(y.ndim) if axis not in axes]
-    canvas = T.zeros([extent, *(shape[axis] for axis in others)], y.dtype)
-    places = _positions(start, steps, [shape[axis] for axis in axes])
-    return T.moveaxis(ops.Scatter("add")(canvas, y.dimshuffle(*axes, *others), places), 0, op.axis)
+    base = T.zeros([extent, *(shape[axis] for axis in others)], y.dtype)
+    targets = _positions(start, steps, [shape[axis] for axis in axes])
+    return T.moveaxis(ops.Scatter("add")(base, y.dimshuffle(*axes, *others), targets), 0, op.axis)
 
 
 def _signed(index: TensorVariable) -> TensorVariable:
@@ -163,24 +163,24 @@ def _gather(writer: GraphWriter, op: ops.Gather, node: TensorVariable) -> Operan
 
 def _scatter(writer: GraphWriter, op: ops.Scatter, node: TensorVariable) -> Operand:
     base, values, *indices = node.inputs
-    places = _coordinates(indices)
-    shape = T.extents(places)[:-1]
+    targets = _coordinates(indices)
+    shape = T.extents(targets)[:-1]
     values = T.broadcast_to(values, [*shape, *T.extents(base)[len(indices) :]])
     if op.mode == "add":
-        return writer.add("ScatterND", base, places, values, reduction="add")
+        return writer.add("ScatterND", base, targets, values, reduction="add")
     if not shape:
-        return writer.add("ScatterND", base, places, values)
-    # ONNX does not say which of several writes to one place wins, so each of them brings the last one's value.
-    turns = T.arange(count := math.prod(shape[1:], start=shape[0])).reshape(shape)
-    last = writer.add("ScatterND", T.zeros(T.extents(base)[: len(indices)], "int64"), places, turns, reduction="max")
+        return writer.add("ScatterND", base, targets, values)
+    # ONNX does not say which of several writes to one element wins, so each of them brings the last one's value.
+    order = T.arange(count := math.prod(shape[1:], start=shape[0])).reshape(shape)
+    last = writer.add("ScatterND", T.zeros(T.extents(base)[: len(indices)], "int64"), targets, order, reduction="max")
     listed = values.reshape([count, *T.extents(base)[len(indices) :]])
-    return writer.add("ScatterND", base, places, writer.add("Gather", listed, writer.add("GatherND", last, places)))
+    return writer.add("ScatterND", base, targets, writer.add("Gather", listed, writer.add("GatherND", last, targets)))
 
 
 def _convolution(writer: GraphWriter, op: ops.Convolution, node: TensorVariable) -> Operand | None:
-    """Runtimes have these operators for float32 alone. Other cases expand into windows and a product."""
+    """Runtimes have these operators for float32 alone. Other cases expand into windows and a matmul."""
     a, b, *sizes = node.inputs
-    before, image, taps, output = (sizes[start::4] for start in range(4))
+    before, image, kernel, output = (sizes[start::4] for start in range(4))
     if op.result == "filters" or node.dtype != "float32":
         return None
     filters, data = (b, a) if op.result == "output" else (a, b)
@@ -188,8 +188,8 @@ def _convolution(writer: GraphWriter, op: ops.Convolution, node: TensorVariable)
     options = {"strides": op.strides, "dilations": op.dilations, "group": op.groups}
     # How far the last window reaches past the end of the image.
     beyond = [
-        (output[i] - 1) * op.strides[i] + (taps[i] - 1) * op.dilations[i] + 1 - before[i] - image[i]
-        for i in range(len(taps))
+        (output[i] - 1) * op.strides[i] + (kernel[i] - 1) * op.dilations[i] + 1 - before[i] - image[i]
+        for i in range(len(kernel))
     ]
     after = [T.maximum(length, 0) for length in beyond]
     pads = [size.known_value for size in (*before, *after)]

@@ -1,4 +1,4 @@
-"""An ONNX graph in the making."""
+"""Builds an ONNX graph, node by node."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _SMALL = 1024  # a constant of this many elements is stored, however little it w
 
 
 class GraphWriter:
-    """Gives each variable a name in the graph. `translate` says a node in ONNX's operators, or in other variables."""
+    """Gives each variable a name in the graph. `translate` rewrites a node as ONNX operators or other nodes."""
 
     def __init__(self, translate: Callable[[GraphWriter, TensorVariable], Operand]) -> None:
         self.nodes: list[NodeProto] = []
@@ -66,7 +66,7 @@ class GraphWriter:
         return self.names[operand]
 
     def value(self, variable: TensorVariable) -> Array | None:
-        """The value, if no input has a part in it and storing it takes no more room than its operands."""
+        """The value, if it depends on no input and storing it takes no more room than its operands."""
         for node in postorder([variable], lambda node: () if node in self._values else node.inputs):
             if node not in self._values:
                 self._values[node] = self._folded(node)
@@ -116,7 +116,7 @@ class GraphWriter:
 
 
 def described(nodes: Iterable[TensorVariable], names: Sequence[str]) -> list[ValueInfoProto]:
-    """Their types under these names. An extent that may vary has a name of its own."""
+    """Their types under these names. A size that may vary has a name of its own."""
     return [
         helper.make_tensor_value_info(
             name,

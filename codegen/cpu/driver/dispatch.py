@@ -155,8 +155,8 @@ class Dispatch:
                 (binding[BindingRecord.VERDICT] == GuardResult.UNKNOWN) | (binding[BindingRecord.READS_VALUES] != 0)
             ):
                 refuses = code.call(binding[BindingRecord.PLAN], frame) != 0
-                binding[BindingRecord.VERDICT] = refuses.select(int(GuardResult.REFUSES), int(GuardResult.SERVES))
-            code.leave_if(binding[BindingRecord.VERDICT] != GuardResult.SERVES, REFUSED)
+                binding[BindingRecord.VERDICT] = refuses.select(int(GuardResult.REFUSES), int(GuardResult.ACCEPTS))
+            code.leave_if(binding[BindingRecord.VERDICT] != GuardResult.ACCEPTS, REFUSED)
             code.leave_if((frame[FrameField.WORK] >= LONG_CALL_NANOSECONDS) & (stop == 0), TOO_LONG)
             store_if_changed(code, frame + 8 * FrameField.STOP, stop)
             with (

@@ -108,7 +108,7 @@ def test_every_reader_takes_and_refuses_the_same_files(folder, tmp_path):
         (save(twos | {TABLE: np.zeros((512, 4), "float32")}), "has F32 of shape (512, 4)"),
         (save(twos | {TABLE: np.zeros((4, 512))}), "has F64 of shape (4, 512)"),
         (save({TABLE: twos[TABLE]}), "has no value for 'random_state'"),
-        (misplaced(good), "gives a wrong place"),
+        (misplaced(good), "gives wrong data offsets"),
         *((good[:length], cut) for length in (0, 5, 8, 30, 200, len(good) - 1)),
         (good + b"\0", cut),
         (b"<html>" * 9, cut),

@@ -35,28 +35,28 @@ static int64_t element_count(int rank, const int64_t *shape) {
     return count;
 }
 
-static int64_t *enter(int64_t *word, Argument operand) {
+static int64_t *put_operand(int64_t *word, Argument operand) {
     *word++ = (int64_t)operand.data;
     for (int axis = 0; axis < operand.rank; axis++) *word++ = operand.shape[axis];
     return word;
 }
 
-/* The program that serves the arguments, planned, or NULL. `results` is set to the frame's word for its first result. */
+/* Plans the program that accepts the arguments, or gives NULL. `results` gets the frame's word for its first result. */
 static const Program *plan(Model *model, const Stage *stage, const Argument *arguments, int count, int64_t **results) {
     int64_t *frame = model->frame, *word = frame + WORD_COUNT;
     frame[WORD_THREADS] = model->threads;
     frame[WORD_PARALLEL] = (int64_t)forno_parallel;
     frame[WORD_POOL] = (int64_t)model->pool;
     frame[WORD_FAULT] = 0;
-    for (int number = 0; number < count; number++) word = enter(word, arguments[number]);
-    for (int place = 0; place < stage->variable_count; place++) {
-        int64_t number = stage->variables[place];
-        word = enter(word, (Argument){model->variables[number], VARIABLES[number].rank, VARIABLES[number].shape});
+    for (int number = 0; number < count; number++) word = put_operand(word, arguments[number]);
+    for (int position = 0; position < stage->variable_count; position++) {
+        int64_t number = stage->variables[position];
+        word = put_operand(word, (Argument){model->variables[number], VARIABLES[number].rank, VARIABLES[number].shape});
     }
     for (int number = 0; number < stage->program_counts[model->target]; number++) {
         const Program *program = &stage->programs[model->target][number];
         *results = word;
-        for (int each = 0; each < program->constant_count; each++) *results = enter(*results, program->constants[each]);
+        for (int each = 0; each < program->constant_count; each++) *results = put_operand(*results, program->constants[each]);
         if (!program->plan(frame)) return program;
     }
     return NULL;
@@ -104,7 +104,7 @@ static int run_stage(Model *model, const Function *function, const Stage *stage,
                 program->checks[fault - 1], (long long)frame[WORD_FAULT_INDEX], (long long)frame[WORD_FAULT_EXTENT]);
 }
 
-/* Give the arguments the shapes that follow from the free extents. Those beyond the function's own are scalars. */
+/* Give the arguments the shapes that follow from the free sizes. Those beyond the function's own are scalars. */
 static void shape_arguments(const Function *function, const int64_t *free_extents, int64_t *extents,
                             Argument *arguments) {
     function->extents(free_extents, extents);
@@ -137,9 +137,9 @@ static int call(Model *model, const Function *function, const int64_t *free_exte
     return run_stage(model, function, stage, arguments, count, results, function->result_count);
 }
 
-/* Grow the arena for the calls in which each free extent is `rows` or 1, and each scalar is `rows` or 0. */
+/* Grow the arena for the calls in which each free size is `rows` or 1, and each scalar is `rows` or 0. */
 static int reserve_batch(Model *model, const Function *function, int64_t rows) {
-    enum { MOST_CHOICES = 6 }; /* beyond so many, they share choices */
+    enum { MOST_CHOICES = 6 }; /* bounds the number of patterns; further operands reuse the earlier ones' bits */
     Argument arguments[MOST_ARGUMENTS];
     int64_t free_extents[MOST_FREE], extents[FRAME_WORDS], *unused, scalars[] = {rows, 0};
     for (int pattern = 0, choices = 0; pattern < 1 << (choices < MOST_CHOICES ? choices : MOST_CHOICES); pattern++) {

@@ -4,7 +4,7 @@ typedef struct {
     const char *name, *text;
 } Record;
 
-/* A record's words are its group, its place and its marks. Returns the one after `word`, or "". */
+/* A record is a list of words: its group, its position and its marks. Returns the one after `word`, or "". */
 static const char *next_word(const char *word) {
     word += strcspn(word, " ");
     return word + (*word == ' ');
@@ -15,7 +15,7 @@ static int same_word(const char *first, const char *second) {
     return length == strcspn(second, " ") && !memcmp(first, second, length);
 }
 
-/* How many marks of each kind two records share, in 16 bits a kind, the most trusted highest. */
+/* How many marks of each kind two records share, in 16 bits a kind, with the most reliable kind in the highest bits. */
 static uint64_t shared_marks(const char *own, const char *other) {
     uint64_t score = 0;
     for (const char *mark = next_word(next_word(own)); *mark; mark = next_word(mark)) {
@@ -26,31 +26,31 @@ static uint64_t shared_marks(const char *own, const char *other) {
     return score;
 }
 
-static int same_place(const char *first, const char *second) {
+static int same_position(const char *first, const char *second) {
     return same_word(first, second) && same_word(next_word(first), next_word(second));
 }
 
-/* Whether a record fits a variable better than its own does, and better than it fits the variable in its place. */
-static int is_rival(const Variable *variable, const Record *in_place, const Record *record) {
+/* Whether a record fits a variable better than its own does, and better than it fits the variable at its position. */
+static int is_rival(const Variable *variable, const Record *positional, const Record *record) {
     uint64_t score = shared_marks(variable->record, record->text) >> 16;
-    if (score <= shared_marks(variable->record, in_place->text) >> 16) return 0;
+    if (score <= shared_marks(variable->record, positional->text) >> 16) return 0;
     for (const Variable *other = VARIABLES; other < VARIABLES + VARIABLE_COUNT; other++)
-        if (same_place(other->record, record->text)) return score > shared_marks(other->record, record->text) >> 16;
+        if (same_position(other->record, record->text)) return score > shared_marks(other->record, record->text) >> 16;
     return 1;
 }
 
-/* Set `chosen` to the variable's record, or to NULL if the file does not know its group. Returns a complaint or NULL. */
+/* Set `chosen` to the variable's record, or to NULL if the file does not know its group. Returns an error or NULL. */
 static const char *choose(const Variable *variable, const Record *records, int64_t count, const Record **chosen) {
-    const Record *best = NULL, *in_place = NULL, *each;
+    const Record *best = NULL, *positional = NULL, *each;
     uint64_t highest = 0;
     int64_t rivals = 0, ties = 0, twins = 0;
-    for (each = records; !in_place && each < records + count; each++)
-        if (same_place(variable->record, each->text)) in_place = each;
-    if ((*chosen = in_place) && !strcmp(variable->record, in_place->text)) return NULL;
+    for (each = records; !positional && each < records + count; each++)
+        if (same_position(variable->record, each->text)) positional = each;
+    if ((*chosen = positional) && !strcmp(variable->record, positional->text)) return NULL;
     for (each = records; each < records + count; each++) {
         if (!same_word(variable->record, each->text)) continue;
-        if (in_place) {
-            if (is_rival(variable, in_place, each)) *chosen = rivals++ ? in_place : each;
+        if (positional) {
+            if (is_rival(variable, positional, each)) *chosen = rivals++ ? positional : each;
             continue;
         }
         uint64_t score = shared_marks(variable->record, each->text);
@@ -58,6 +58,6 @@ static const char *choose(const Variable *variable, const Record *records, int64
         ties += score == highest;
         twins += (score >> 32 & 0xFFFF) != 0;
     }
-    if (in_place) return rivals && !variable->random ? TRADED : NULL;
-    return best && (!highest || ties > 1 || (twins > 1 && !(highest & 0xFFFF))) ? UNCLEAR : NULL;
+    if (positional) return rivals && !variable->random ? SWAPPED : NULL;
+    return best && (!highest || ties > 1 || (twins > 1 && !(highest & 0xFFFF))) ? AMBIGUOUS : NULL;
 }

@@ -21,7 +21,7 @@ static int prepare(Model *model, const char *weights, int threads, int64_t large
         if (!model->variables[number]) return fail(model, ERROR_MEMORY, "there is no memory for '%s'", variable->name);
     }
     if ((status = load(model, weights))) return status;
-    static int has_state; /* only the first goes on from the file, or all would draw the same noise */
+    static int has_state; /* only the first model continues the file's random streams, or all would draw the same noise */
     if (__atomic_exchange_n(&has_state, 1, __ATOMIC_RELAXED)) restart_streams(model, entropy());
     /* Within a program the arena grows with the batch, but a program for fewer rows may need more. */
     for (int64_t rows = largest_batch; largest_batch && rows >= 0; rows = rows > FEW_ROWS ? rows / 2 : rows - 1)
@@ -55,7 +55,7 @@ static int use_file(Model *model, const char *path, int (*action)(Model *, const
 int API(load)(Model *model, const char *path) { return use_file(model, path, load); }
 int API(save)(Model *model, const char *path) { return use_file(model, path, save); }
 
-/* SplitMix64, as in model.py. */
+/* SplitMix64, as in runtime/package/model.py. */
 static void restart_streams(Model *model, uint64_t seed) {
     model->fork_entropy = fork_entropy;
     for (int number = 0; number < VARIABLE_COUNT; number++) {

@@ -18,7 +18,7 @@ static int64_t number_after(const char *text, const char *label) {
     return found ? atoll(found + strlen(label)) : 0;
 }
 
-/* The least of `most` and of what each cgroup that holds this process `allows`, given its folder and version. */
+/* The minimum of `most` and of `allows(folder, version)` over the cgroups that hold this process. */
 static int64_t least_allowed(const char *controller, int64_t (*allows)(const char *, int), int64_t most) {
     char memberships[TEXT_BYTES], folder[PATH_BYTES], wanted[32], *rest = memberships;
     read_text("/proc/self", "cgroup", memberships);
@@ -65,7 +65,7 @@ static int64_t memory_left(void) {
     return least_allowed("memory", group_memory, strstr(text, "\nMemAvailable:") ? left : INT64_MAX);
 }
 
-/* The count from 1 up that `text` holds between spaces, before its end or `separator`; or 0. */
+/* The positive integer that `text` holds before its end or `separator`, ignoring white space; or 0 if there is none. */
 static int count_in(const char *text, char separator) {
     char *end;
     text += strspn(text, SPACES);

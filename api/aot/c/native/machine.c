@@ -21,7 +21,7 @@ static size_t pool_bytes(int threads) { return 8 * SHARE_WORDS * (1 + (size_t)th
 static void lock_pools(void) { pthread_mutex_lock(&pools_lock); }
 static void unlock_pools(void) { pthread_mutex_unlock(&pools_lock); }
 
-/* Bits that no other call gives, in this process or another. */
+/* A seed that differs from call to call, and from process to process. */
 static uint64_t entropy(void) {
     static uint64_t calls;
     struct timespec now;
@@ -36,12 +36,14 @@ static void forget_workers(void) {
     fork_entropy = entropy();
     for (Pool *pool = pools; pool; pool = pool->next) {
         memset(pool->words, 0, pool_bytes(pool->threads));
-        pool->words[TEAM_THREADS] = pool->threads;
+        pool->words[POOL_THREADS] = pool->threads;
     }
     unlock_pools();
 }
 
-__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(lock_pools, unlock_pools, forget_workers); }
+__attribute__((constructor)) static void register_fork_handlers(void) {
+    pthread_atfork(lock_pools, unlock_pools, forget_workers);
+}
 
 static int64_t *pool_of(int threads) {
     lock_pools();
@@ -49,7 +51,7 @@ static int64_t *pool_of(int threads) {
     while (pool && pool->threads != threads) pool = pool->next;
     int64_t *words = pool ? pool->words : allocate(pool_bytes(threads) + sizeof(Pool));
     if (!pool && words) {
-        words[TEAM_THREADS] = threads;
+        words[POOL_THREADS] = threads;
         pool = (Pool *)((char *)words + pool_bytes(threads));
         *pool = (Pool){pools, words, threads};
         pools = pool;

@@ -1,6 +1,6 @@
 /* Copies a variable into its layout and out of it, as runtime/values/packing.py does. */
 
-/* Padding included. */
+/* The number of stored elements, padding included. */
 static int64_t stored_count(const Layout *layout) {
     int64_t count = 1;
     for (int number = 0; number < layout->dimension_count; number++) count *= layout->dimensions[number].extent;

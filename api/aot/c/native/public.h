@@ -24,7 +24,7 @@ typedef struct ${prefix}_model ${prefix}_model;
 enum {
     ${PREFIX}_OK = 0,
     ${PREFIX}_ERROR_ARGUMENT = 1, /* a NULL pointer or a negative count */
-    ${PREFIX}_ERROR_SHAPE = 2,    /* extents that the function does not take */
+    ${PREFIX}_ERROR_SHAPE = 2,    /* sizes that the function does not take */
     ${PREFIX}_ERROR_INDEX = 3,    /* an index or a label out of range */
     ${PREFIX}_ERROR_CAPACITY = 4, /* too little room for an output */
     ${PREFIX}_ERROR_FILE = 5,     /* a file that cannot be read or written, or that does not fit */
@@ -36,7 +36,7 @@ enum {
  *
  * threads: 0 stands for FORNO_NUM_THREADS, or else the CPUs that the process may use, at most OMP_NUM_THREADS.
  * largest_batch: with 0, scratch memory grows as calls need it. Otherwise it is reserved now, for calls in which no
- * free extent is larger, and never grows. Then, with one thread, the model's own functions (at the end of this file)
+ * free size is larger, and never grows. Then, with one thread, the model's own functions (at the end of this file)
  * never allocate, lock or make a system call.
  */
 int ${prefix}_create(${prefix}_model **model, const char *weights, int threads, int64_t largest_batch);
@@ -51,7 +51,7 @@ const char *${prefix}_error(const ${prefix}_model *model);
 int ${prefix}_load(${prefix}_model *model, const char *path);
 int ${prefix}_save(${prefix}_model *model, const char *path);
 
-/* Restart the model's random streams. Without that, a process's first model goes on from the state in its file, and
+/* Restart the model's random streams. Without that, a process's first model continues from the state in its file, and
  * each later model and each forked child draws numbers of its own. Loading a file always restores its streams.
  */
 int ${prefix}_seed(${prefix}_model *model, uint64_t seed);
@@ -59,11 +59,11 @@ int ${prefix}_seed(${prefix}_model *model, uint64_t seed);
 /* The target whose code runs on this CPU, or NULL. FORNO_CPU can name another. */
 const char *${prefix}_target(void);
 
-/* The model's functions take the free extents (n, n2...), then the inputs, then the outputs.
+/* The model's functions take the free sizes (n, n2...), then the inputs, then the outputs.
  *
  * Arrays are in C order, and no output may overlap an input. An array output comes with its capacity, in elements, and
- * a place for its shape, which may be NULL. The shape is filled in even if the capacity is too small, and nothing runs
- * in that case: so a call with capacity 0 asks for an extent that is shown as ? here. Booleans are 0 or 1.
+ * an array for its shape, which may be NULL. The shape is filled in even if the capacity is too small, and nothing runs
+ * in that case: so a call with capacity 0 asks for a size that is shown as ? here. Booleans are 0 or 1.
  */
 
 $functions

@@ -11,7 +11,7 @@ static uint32_t checksum(const char *content, size_t size) {
     for (uint64_t word; size >= 8; size -= 8, content += 8) {
         memcpy(&word, content, 8);
         word ^= crc;
-#define BYTE(place) tables[7 - place][word >> 8 * place & 0xFF]
+#define BYTE(position) tables[7 - position][word >> 8 * position & 0xFF]
         crc = BYTE(0) ^ BYTE(1) ^ BYTE(2) ^ BYTE(3) ^ BYTE(4) ^ BYTE(5) ^ BYTE(6) ^ BYTE(7);
 #undef BYTE
     }
@@ -19,10 +19,10 @@ static uint32_t checksum(const char *content, size_t size) {
     return ~crc;
 }
 
-/* Spell the checksum of a file that starts with the seal. */
-static void spell_checksum(const char *content, size_t size, char digits[8]) {
-    uint32_t crc = checksum(content + SEALED_FROM, size - SEALED_FROM);
-    for (int place = 0; place < 8; place++) digits[place] = "0123456789abcdef"[crc >> 4 * (7 - place) & 15];
+/* Print, in hex, the checksum of a file whose header starts with CHECKSUM_PREFIX. */
+static void print_checksum(const char *content, size_t size, char digits[8]) {
+    uint32_t crc = checksum(content + CHECKSUM_END, size - CHECKSUM_END);
+    for (int position = 0; position < 8; position++) digits[position] = "0123456789abcdef"[crc >> 4 * (7 - position) & 15];
 }
 
 /* A reader of JSON. Once `at` is NULL, it has failed for good. */
@@ -30,13 +30,13 @@ typedef struct {
     char *at, *end;
 } Reader;
 
-/* Take the next letter if it is one of these. */
-static int take_any(Reader *reader, const char *letters) {
-    if (!reader->at || reader->at == reader->end || !*reader->at || !strchr(letters, *reader->at)) return 0;
+/* Take the next character if it is one of these. */
+static int take_any(Reader *reader, const char *characters) {
+    if (!reader->at || reader->at == reader->end || !*reader->at || !strchr(characters, *reader->at)) return 0;
     return *reader->at++;
 }
 
-/* The letter after any white space, which is passed over. */
+/* The character after any white space, which is skipped. */
 static char peek(Reader *reader) {
     while (take_any(reader, " \t\r\n")) {}
     return reader->at && reader->at < reader->end ? *reader->at : 0;
@@ -49,57 +49,57 @@ static int take(Reader *reader, const char *word) {
     return 1;
 }
 
-static void demand(Reader *reader, int holds) {
+static void expect(Reader *reader, int holds) {
     if (!holds) reader->at = NULL;
 }
 
 /* Whether an item follows in a list or object, which opens here if no item has been `seen`. */
 static int more(Reader *reader, int64_t seen, const char *opening, const char *closing) {
-    if (!seen) demand(reader, take(reader, opening));
+    if (!seen) expect(reader, take(reader, opening));
     if (take(reader, closing)) return 0;
-    if (seen) demand(reader, take(reader, ","));
+    if (seen) expect(reader, take(reader, ","));
     return reader->at != NULL;
 }
 
 static unsigned code_unit(Reader *reader) {
     unsigned unit = 0;
-    for (int place = 0; place < 4; place++) {
+    for (int position = 0; position < 4; position++) {
         int digit = take_any(reader, "0123456789abcdefABCDEF");
-        demand(reader, digit);
+        expect(reader, digit);
         unit = unit << 4 | ((digit & 15) + 9 * (digit > '9'));
     }
     return unit;
 }
 
-/* Pass on a character of UTF-8 that is not ASCII, and return the end of the output. */
+/* Copy a character of UTF-8 that is not ASCII, and return the end of the output. */
 static char *wide_character(Reader *reader, char *out) {
     unsigned lead = (unsigned char)*reader->at, following = (lead >= 0xC2) + (lead >= 0xE0) + (lead >= 0xF0);
     unsigned point = lead & 0x7F >> following;
     int valid = following && reader->end - reader->at > following;
     *out++ = *reader->at++;
-    for (unsigned place = 0; valid && place < following; place++) {
+    for (unsigned position = 0; valid && position < following; position++) {
         valid = (*reader->at & 0xC0) == 0x80;
         point = point << 6 | (*reader->at & 0x3F);
         *out++ = *reader->at++;
     }
-    demand(reader, valid && point >= 2u << 5 * following && point <= 0x10FFFF && point >> 11 != 0x1B);
+    expect(reader, valid && point >= 2u << 5 * following && point <= 0x10FFFF && point >> 11 != 0x1B);
     return out;
 }
 
-/* A string, decoded where it lies: no escape is shorter than its UTF-8. A zero takes two bytes, and ends nothing. */
+/* A string, decoded in place, as no escape is shorter than its UTF-8. A zero becomes two bytes, so it cannot end it. */
 static const char *text(Reader *reader) {
-    demand(reader, take(reader, "\""));
+    expect(reader, take(reader, "\""));
     char *start = reader->at, *out = start;
     while (reader->at && reader->at < reader->end && *reader->at != '"') {
-        int letter = (unsigned char)*reader->at;
-        if (letter >= 0x80) {
+        int character = (unsigned char)*reader->at;
+        if (character >= 0x80) {
             out = wide_character(reader, out);
         } else if (!take_any(reader, "\\")) {
             *out++ = *reader->at++;
-            demand(reader, letter >= ' ');
-        } else if ((letter = take_any(reader, "bfnrt\"\\/u")) != 'u') {
-            *out++ = "\b\f\n\r\t\"\\/"[strcspn("bfnrt\"\\/", (char[]){(char)letter, 0})];
-            demand(reader, letter);
+            expect(reader, character >= ' ');
+        } else if ((character = take_any(reader, "bfnrt\"\\/u")) != 'u') {
+            *out++ = "\b\f\n\r\t\"\\/"[strcspn("bfnrt\"\\/", (char[]){(char)character, 0})];
+            expect(reader, character);
         } else {
             unsigned point = code_unit(reader);
             Reader pair = *reader;
@@ -113,7 +113,7 @@ static const char *text(Reader *reader) {
             while (following--) *out++ = (char)(0x80 | (point >> 6 * following & 0x3F));
         }
     }
-    demand(reader, take_any(reader, "\""));
+    expect(reader, take_any(reader, "\""));
     if (!reader->at) return "";
     *out = 0;
     return start;
@@ -121,18 +121,18 @@ static const char *text(Reader *reader) {
 
 static const char *key(Reader *reader) {
     const char *name = text(reader);
-    demand(reader, take(reader, ":"));
+    expect(reader, take(reader, ":"));
     return name;
 }
 
 static void skip_digits(Reader *reader) {
-    demand(reader, take_any(reader, "0123456789"));
+    expect(reader, take_any(reader, "0123456789"));
     while (take_any(reader, "0123456789")) {}
 }
 
 static void skip_value(Reader *reader, int depth) {
     char first = peek(reader);
-    demand(reader, depth < 128);
+    expect(reader, depth < 128);
     if (first == '"') {
         text(reader);
     } else if (first == '[') {
@@ -147,15 +147,15 @@ static void skip_value(Reader *reader, int depth) {
     }
 }
 
-/* A list of sizes, of which the first `room` are kept. Returns their number. A `product` that overflows is the largest. */
+/* A list of sizes, of which the first `room` are kept. Returns their number. The `product` saturates on overflow. */
 static int sizes(Reader *reader, int64_t *values, int room, uint64_t *product) {
     int count = 0;
     for (*product = 1; more(reader, count, "[", "]"); count++) {
         uint64_t value = 0;
-        demand(reader, peek(reader) >= '0' && peek(reader) <= '9');
+        expect(reader, peek(reader) >= '0' && peek(reader) <= '9');
         if (!take_any(reader, "0"))
             for (int digit; (digit = take_any(reader, "0123456789"));)
-                demand(reader, !__builtin_mul_overflow(value, 10, &value) && !__builtin_add_overflow(value, digit - '0', &value));
+                expect(reader, !__builtin_mul_overflow(value, 10, &value) && !__builtin_add_overflow(value, digit - '0', &value));
         if (__builtin_mul_overflow(*product, value, product)) *product = UINT64_MAX;
         if (count < room) values[count] = (int64_t)value;
     }
@@ -190,7 +190,7 @@ static void read_tensor(Reader *reader, const char *name, Tensor *tensor) {
     }
     for (size_t number = 0; number < sizeof DTYPES / sizeof *DTYPES; number++)
         if (!strcmp(tensor->dtype, DTYPES[number].code)) bits = DTYPES[number].bits;
-    demand(reader, bits && tensor->rank >= 0 && offsets == 2);
+    expect(reader, bits && tensor->rank >= 0 && offsets == 2);
     tensor->whole = !__builtin_mul_overflow(count, bits, &bits) && bits % 8 == 0 &&
                     bits / 8 == (uint64_t)tensor->span[1] - (uint64_t)tensor->span[0];
 }
@@ -207,8 +207,8 @@ static void read_metadata(Reader *reader, Contents *contents) {
 
 static int by_span(const void *first, const void *second) {
     const int64_t *one = ((const Tensor *)first)->span, *other = ((const Tensor *)second)->span;
-    int place = one[0] == other[0];
-    return ((uint64_t)one[place] > (uint64_t)other[place]) - ((uint64_t)one[place] < (uint64_t)other[place]);
+    int position = one[0] == other[0];
+    return ((uint64_t)one[position] > (uint64_t)other[position]) - ((uint64_t)one[position] < (uint64_t)other[position]);
 }
 
 static Tensor *tensor_named(const Contents *contents, const char *name) {
@@ -224,9 +224,9 @@ static int parse(Model *model, const char *path, char *content, uint64_t size, C
     if (size >= 8) memcpy(&length, content, 8);
     if (size < 8 || length > size - 8 || length > LONGEST_HEADER) return fail(model, ERROR_FILE, cut, path);
     char digits[8];
-    int sealed = size >= SEALED_FROM && !memcmp(content + 8, SEAL, sizeof SEAL - 1);
-    if (sealed) spell_checksum(content, size, digits);
-    int damaged = sealed && memcmp(digits, content + SEALED_FROM - 8, 8);
+    int has_checksum = size >= CHECKSUM_END && !memcmp(content + 8, CHECKSUM_PREFIX, sizeof CHECKSUM_PREFIX - 1);
+    if (has_checksum) print_checksum(content, size, digits);
+    int damaged = has_checksum && memcmp(digits, content + CHECKSUM_END - 8, 8);
 
     /* No tensor takes fewer than 40 bytes of the header, and no record fewer than its prefix. */
     contents->tensors = allocate((length / 40 + 1) * sizeof(Tensor));
@@ -247,7 +247,7 @@ static int parse(Model *model, const char *path, char *content, uint64_t size, C
     qsort(contents->tensors, contents->tensor_count, sizeof(Tensor), by_span);
     for (const Tensor *each = contents->tensors; each < contents->tensors + contents->tensor_count; each++) {
         if ((uint64_t)each->span[0] != end || (uint64_t)each->span[1] < end || !each->whole)
-            return fail(model, ERROR_FILE, "%s gives a wrong place for '%s'", path, each->name);
+            return fail(model, ERROR_FILE, "%s gives wrong data offsets for '%s'", path, each->name);
         end = each->span[1];
     }
     if (end != size - 8 - length) return fail(model, ERROR_FILE, cut, path);

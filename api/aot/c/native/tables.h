@@ -1,4 +1,4 @@
-/* The types of the tables that describe a model. They mirror manifest.py and runtime/program.py. */
+/* The types of the tables that describe a model. They mirror runtime/package/manifest.py and runtime/program.py. */
 
 typedef int64_t (*Entry)(int64_t *frame);
 

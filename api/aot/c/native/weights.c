@@ -1,4 +1,4 @@
-/* Loading and saving safetensors files, as weights.py does. */
+/* Loading and saving safetensors files, as runtime/weights.py does. */
 
 static int fits(const Tensor *tensor, const Variable *variable) {
     return tensor && !strcmp(tensor->dtype, variable->dtype) && tensor->rank == variable->rank &&
@@ -7,10 +7,10 @@ static int fits(const Tensor *tensor, const Variable *variable) {
 
 /* Find a variable's tensor, as WeightFile.arrays does. */
 static int locate(Model *model, const char *path, const Contents *contents, const Variable *variable, const Tensor **found) {
-    const char *name = variable->name, *other_name = NULL, *doubt = NULL;
+    const char *name = variable->name, *other_name = NULL, *ambiguity = NULL;
     if (contents->record_count) {
         const Record *record;
-        doubt = choose(variable, contents->records, contents->record_count, &record);
+        ambiguity = choose(variable, contents->records, contents->record_count, &record);
         if (record) name = record->name;
     } else if (!contents->format) {
         other_name = variable->by_position;
@@ -19,8 +19,8 @@ static int locate(Model *model, const char *path, const Contents *contents, cons
     }
     const Tensor *tensor = tensor_named(contents, name), *other = other_name ? tensor_named(contents, other_name) : NULL;
     if (tensor != other && fits(tensor, variable) && fits(other, variable))
-        doubt = contents->format ? OLD_CHECKPOINT : NO_FORMAT;
-    if (doubt) return fail(model, ERROR_FILE, "%s does not fit: '%s' %s", path, variable->name, doubt);
+        ambiguity = contents->format ? OLD_CHECKPOINT : NO_FORMAT;
+    if (ambiguity) return fail(model, ERROR_FILE, "%s does not fit: '%s' %s", path, variable->name, ambiguity);
     *found = tensor = !tensor || fits(other, variable) ? other : tensor;
     if (!tensor) return fail(model, ERROR_FILE, "%s has no value for '%s'", path, variable->name);
     if (fits(tensor, variable)) return OK;
@@ -59,31 +59,31 @@ static int load(Model *model, const char *path) {
     return status;
 }
 
-/* With its last slash. */
+/* The length of a path's folder, with its last slash. */
 static size_t folder_length(const char *path) {
     const char *slash = strrchr(path, '/');
     return slash ? slash + 1 - path : 0;
 }
 
 /* Saving follows runtime/files.py. `folder` is empty or ends with a slash. */
-static void remove_drafts(const char *folder) {
+static void remove_abandoned_files(const char *folder) {
     DIR *entries = opendir(*folder ? folder : ".");
     for (struct dirent *each; entries && (each = readdir(entries));) {
         const char *suffix = strrchr(each->d_name, '.');
-        if (!suffix || strcmp(suffix, DRAFT_SUFFIX)) continue;
-        int draft = openat(dirfd(entries), each->d_name, O_WRONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
-        if (draft < 0) continue;
-        if (!flock(draft, LOCK_EX | LOCK_NB)) unlinkat(dirfd(entries), each->d_name, 0);
-        close(draft);
+        if (!suffix || strcmp(suffix, TEMPORARY_SUFFIX)) continue;
+        int temporary = openat(dirfd(entries), each->d_name, O_WRONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
+        if (temporary < 0) continue;
+        if (!flock(temporary, LOCK_EX | LOCK_NB)) unlinkat(dirfd(entries), each->d_name, 0);
+        close(temporary);
     }
     if (entries) closedir(entries);
 }
 
 /* A new and locked file. Its name is added to `name`, which holds the folder's. */
-static FILE *open_draft(char *name) {
+static FILE *open_temporary_file(char *name) {
     char *end = name + strlen(name);
-    for (unsigned turn = 0;; turn++) {
-        sprintf(end, ".%x-%llx-%x" DRAFT_SUFFIX, (unsigned)getpid(), (unsigned long long)name, turn);
+    for (unsigned attempt = 0;; attempt++) {
+        sprintf(end, ".%x-%llx-%x" TEMPORARY_SUFFIX, (unsigned)getpid(), (unsigned long long)name, attempt);
         FILE *file = fopen(name, "wbxe");
         if (!file && errno == EEXIST) continue;
         if (!file) return NULL;
@@ -111,15 +111,15 @@ static int follow_links(const char *path, char target[PATH_MAX]) {
 static int write_atomically(const char *path, const char *content, size_t size) {
     struct stat old;
     int exists = !stat(path, &old), in_place = exists && !S_ISREG(old.st_mode);
-    char target[PATH_MAX], draft[PATH_MAX + 64] = {0};
+    char target[PATH_MAX], temporary[PATH_MAX + 64] = {0};
     if ((exists && access(path, W_OK)) || follow_links(path, target)) return -1;
-    memcpy(draft, target, folder_length(target));
-    if (!in_place) remove_drafts(draft);
-    FILE *file = in_place ? fopen(path, "wbe") : open_draft(draft);
+    memcpy(temporary, target, folder_length(target));
+    if (!in_place) remove_abandoned_files(temporary);
+    FILE *file = in_place ? fopen(path, "wbe") : open_temporary_file(temporary);
     if (file && exists && !in_place) fchmod(fileno(file), old.st_mode & 0777);
     int written = file && fwrite(content, 1, size, file) == size && !fflush(file);
-    int failed = !written || (!in_place && (fsync(fileno(file)) || rename(draft, target))), cause = errno;
-    if (file && failed && !in_place) unlink(draft);
+    int failed = !written || (!in_place && (fsync(fileno(file)) || rename(temporary, target))), cause = errno;
+    if (file && failed && !in_place) unlink(temporary);
     if (file) fclose(file);
     errno = cause;
     return -failed;
@@ -135,7 +135,7 @@ static int save(Model *model, const char *path) {
         transfer(variable, &LAYOUTS[model->target][number], model->variables[number], content + size, 0);
         size += element_count(variable->rank, variable->shape) * variable->itemsize;
     }
-    spell_checksum(content, size, content + SEALED_FROM - 8);
+    print_checksum(content, size, content + CHECKSUM_END - 8);
     int status = OK;
     if (write_atomically(path, content, size))
         status = fail(model, ERROR_FILE, "cannot write %s: %s", path, strerror(errno));
