@@ -118,7 +118,9 @@ class Maker:
             if self._program_at(point):
                 points.append(point)
             if len(points) > MOST_PROGRAMS:
-                raise ShapeError(f"{self._name!r} has too many free sizes to compile for all their values. {ADVICE}")
+                raise ShapeError(
+                    f"{self._name!r} has too many free dimensions for all their sizes to compile. {ADVICE}"
+                )
             coverage.remove(self._compiler.guards)
         return points
 

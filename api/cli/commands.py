@@ -63,7 +63,7 @@ def _command(
         default=[],
         type=_shape,
         metavar="INPUT=_,784",
-        help="an input's shape, with _ for a free size, where the model does not tell; may be repeated",
+        help="an input's shape, with _ for a free dimension, where the model does not tell; may be repeated",
     )
     parser.set_defaults(action=partial(_run_command, parser.prog, action))
     return parser.add_argument

@@ -36,7 +36,7 @@ enum {
  *
  * threads: 0 stands for FORNO_NUM_THREADS, or else the CPUs that the process may use, at most OMP_NUM_THREADS.
  * largest_batch: with 0, scratch memory grows as calls need it. Otherwise it is reserved now, for calls in which no
- * free size is larger, and never grows. Then, with one thread, the model's own functions (at the end of this file)
+ * free dimension is larger, and never grows. Then, with one thread, the model's own functions (at the end of this file)
  * never allocate, lock or make a system call.
  */
 int ${prefix}_create(${prefix}_model **model, const char *weights, int threads, int64_t largest_batch);
@@ -59,7 +59,7 @@ int ${prefix}_seed(${prefix}_model *model, uint64_t seed);
 /* The target whose code runs on this CPU, or NULL. FORNO_CPU can name another. */
 const char *${prefix}_target(void);
 
-/* The model's functions take the free sizes (n, n2...), then the inputs, then the outputs.
+/* The model's functions take the sizes of the free dimensions (n, n2...), then the inputs, then the outputs.
  *
  * Arrays are in C order, and no output may overlap an input. An array output comes with its capacity, in elements, and
  * an array for its shape, which may be NULL. The shape is filled in even if the capacity is too small, and nothing runs
