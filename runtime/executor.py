@@ -11,11 +11,17 @@ from .values.records import READER, WRITER
 from .values.storage import VariableStorage
 
 if TYPE_CHECKING:
-    from .cpu.executor import NativeEntry
     from .training.dataset import Dataset
     from .training.snapshots import Snapshot
 
 Variables = Mapping[VariableStorage, int]  # READER or WRITER for each, in the order in which programs take them
+
+
+class FastEntry(Protocol):
+    """Makes the usual calls without the general conversion of arguments."""
+
+    def entry_point(self, otherwise: Callable[..., Any] | None = None) -> Callable[..., Any]:
+        """A function that makes those calls. It passes the rest to `otherwise`, or else returns None for them."""
 
 
 class Executor(Protocol):
@@ -24,7 +30,7 @@ class Executor(Protocol):
     variables: Variables
     output_count: int
     single: bool  # whether a call returns its one output itself, and not in a list
-    native_entry: NativeEntry | None  # the fast path, on which a call runs no Python code
+    native_entry: FastEntry | None  # the fast path, on which a call on the CPU runs no Python code
 
     @property
     def program_count(self) -> int:
@@ -120,7 +126,7 @@ class Chain:
         self._exchange = exchange
         self.variables: Variables = {storage: use for each in executors for storage, use in each.variables.items()}
         self.output_count, self.single = self._last.output_count, self._last.single
-        self.native_entry: NativeEntry | None = None
+        self.native_entry: FastEntry | None = None
 
     @property
     def program_count(self) -> int:

@@ -9,7 +9,6 @@ from ..codegen.cuda.report import table
 from ..dsl.computation import Computation
 from ..dsl.graph import Array
 from ..runtime.cuda.executor import CudaExecutor
-from ..runtime.cuda.recording import KernelTimer
 from .cpu import CpuJit
 from .cuda import CudaJit
 from .executor import JitExecutor
@@ -60,7 +59,6 @@ def _count_kernels(segment: JitExecutor) -> Table:
 
 def _time_launches(segment: JitExecutor) -> Table:
     assert isinstance(segment.unsplit, CudaExecutor)
-    step, loader = next(reversed(segment.unsplit.calls.loaded.values())).step, segment.loader
-    step.recording = timer = KernelTimer(step.device, step.program.kernels, step.recording.launches)
+    timer, loader = next(reversed(segment.unsplit.calls.loaded.values())).time_kernels(), segment.loader
     plan = loader.compiler.plan(loader.usual_arguments(), loader.states())
     return lambda calls: table(plan, [seconds / calls for seconds in timer.seconds])

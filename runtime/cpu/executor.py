@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..executor import ProgramCache, Variables, updated_variables
+from ..executor import FastEntry, ProgramCache, Variables, updated_variables
 from ..values.arrays import Array, address
 from ..values.locks import ReadWriteLock, preparing
 from ..values.memory import grant
@@ -93,7 +93,7 @@ class CpuExecutor:
         self.variables, self.output_count, self.single = variables, output_count, single
         self._driver, self._storages = driver, list(variables)
         self._entry = entry = NativeEntry(driver, accepts, variables, output_count, single)
-        self.native_entry: NativeEntry | None = entry
+        self.native_entry: FastEntry | None = entry
         self._programs = ProgramCache(find_program, entry.bind)
         self._attempt, self._attempt_locked = entry.entry_point(), entry.entry_point(locked=True)
 

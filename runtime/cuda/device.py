@@ -35,15 +35,23 @@ class Memory:
 
 
 class CudaGraph(ABC):
-    """Launches that start together, and wait for each other as `recording.dependencies` says."""
+    """Kernel launches that are submitted together. Each waits for those that `recording.dependencies` names."""
 
     @abstractmethod
     def change(self, number: int, launch: Launch) -> None:
-        """Give a launch other blocks and arguments from now on."""
+        """Give a launch another number of blocks and other arguments from now on."""
+
+    @abstractmethod
+    def redirect(self, uses: Sequence[tuple[int, int]], span: Span) -> None:
+        """Pass `span` from now on in each of `uses`: the number of a launch, and that of one of its parameters."""
 
     @abstractmethod
     def start(self) -> None:
         """Returns at once. The work runs after all that the device was given before."""
+
+    @abstractmethod
+    def run(self) -> None:
+        """Start, and wait until all work is done. The caller needs the device's lock, but not `with device`."""
 
 
 class Device(ABC):
@@ -54,16 +62,16 @@ class Device(ABC):
     card: Card = H100  # a real GPU gives its own once it has been entered
 
     def __init__(self) -> None:
-        self.changes = 0  # counts the times that the host has taken a variable back
-        self._lock = threading.RLock()
+        self.changes = 0  # goes up whenever the host fetches or replaces a variable that is on the device
+        self.lock = threading.RLock()
         with preparing:
-            device_locks.append(self._lock)
+            device_locks.append(self.lock)
 
     def __enter__(self) -> None:
-        self._lock.acquire()
+        self.lock.acquire()
 
     def __exit__(self, *_: object) -> None:
-        self._lock.release()
+        self.lock.release()
 
     @abstractmethod
     def allocate(self, size: int, pinned: bool = False) -> Memory:
@@ -74,11 +82,11 @@ class Device(ABC):
 
     @abstractmethod
     def upload(self, target: int, array: Array) -> None:
-        """From a C-contiguous array, which must not change until the next `wait` or `download`."""
+        """Start to copy a C-contiguous array to the device. It must not change until the next `wait` or `download`."""
 
     @abstractmethod
     def download(self, array: Array, source: int) -> None:
-        """Into a C-contiguous array, after all earlier work."""
+        """Wait for all earlier work, and copy from the device into a C-contiguous array."""
 
     @abstractmethod
     def copy(self, target: int, source: Span) -> None: ...
@@ -92,16 +100,16 @@ class Device(ABC):
 
     @abstractmethod
     def wait(self) -> None:
-        """Until all work is done."""
+        """Wait until all work is done."""
 
     def fetched(self, source: int, shape: Shape, dtype: DTypeLike) -> Array:
-        """A new array on the host."""
+        """A copy of device memory, in a new array on the host."""
         require(math.prod(shape) * np.dtype(dtype).itemsize, f"an array of shape {shape} from the GPU")
         self.download(array := np.empty(shape, dtype), source)
         return array
 
     def holding(self, array: Array) -> Memory:
-        """A copy of a C-contiguous array."""
+        """New device memory that holds a copy of a C-contiguous array."""
         memory = self.allocate(array.nbytes)
         self.upload(memory.address, array)
         return memory

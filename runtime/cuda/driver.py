@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable
 from ctypes import POINTER, c_char_p, c_float, c_int, c_size_t, c_uint, c_uint64, c_void_p
-from typing import Any
+from typing import Any, NoReturn
 
 from .device import DeviceError
 
@@ -21,6 +21,7 @@ CARD_ATTRIBUTES = {  # in the order of the fields of `Card`
 }
 MAX_DYNAMIC_SHARED_BYTES = 8
 STREAM_NON_BLOCKING = 1
+EVENT_WITHOUT_TIMING = 2
 PINNED_FOR_ALL = 3  # portable, and mapped for kernels
 JIT_ERROR_LOG = (5, 6)  # the options for the buffer and its size
 
@@ -53,6 +54,8 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "cuDeviceGet": (POINTER(c_int), c_int),
     "cuDeviceGetAttribute": (POINTER(c_int), c_int, c_int),
     "cuDevicePrimaryCtxRetain": (_HANDLE, c_int),
+    "cuCtxGetCurrent": (_HANDLE,),
+    "cuCtxSetCurrent": (c_void_p,),
     "cuCtxPushCurrent_v2": (c_void_p,),
     "cuCtxPopCurrent_v2": (_HANDLE,),
     "cuStreamCreate": (_HANDLE, c_uint),
@@ -69,6 +72,8 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "cuModuleGetFunction": (_HANDLE, c_void_p, c_char_p),
     "cuFuncSetAttribute": (c_void_p, c_int, c_int),
     "cuEventCreate": (_HANDLE, c_uint),
+    "cuEventRecord": (c_void_p, c_void_p),
+    "cuEventSynchronize": (c_void_p,),
     "cuEventElapsedTime": (POINTER(c_float), c_void_p, c_void_p),
     "cuGraphCreate": (_HANDLE, c_uint),
     "cuGraphAddKernelNode_v2": (_HANDLE, c_void_p, _HANDLE, c_size_t, POINTER(KernelNode)),
@@ -110,14 +115,24 @@ class CudaDriver:
         setattr(self, name, function)
         return function
 
+    def unchecked(self, name: str) -> Callable[..., int]:
+        """A function without the cost of ctypes' conversions and callback.
+
+        Its arguments must be ctypes objects of the prototype's types. Pass a status other than 0 to `fail`.
+        """
+        return self._library[name]
+
     @staticmethod
     def new(kind: Any, function: Callable[..., Any], *arguments: Any) -> int:
-        """What a function leaves in its first argument."""
+        """Call a function, and return what it stores through its first parameter."""
         function(ctypes.byref(result := kind()), *arguments)
         return int(result.value)
 
+    def fail(self, status: int, function: Any) -> NoReturn:
+        self._library["cuGetErrorName"](status, ctypes.byref(name := c_char_p()))
+        problem = f"{function.__name__} failed with {name.value.decode() if name.value else status}"
+        raise MemoryError(problem) if status == OUT_OF_MEMORY else DeviceError(problem)
+
     def _check(self, status: int, function: Any, _: object) -> None:
         if status:
-            self._library["cuGetErrorName"](status, ctypes.byref(name := c_char_p()))
-            problem = f"{function.__name__} failed with {name.value.decode() if name.value else status}"
-            raise MemoryError(problem) if status == OUT_OF_MEMORY else DeviceError(problem)
+            self.fail(status, function)

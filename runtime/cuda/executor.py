@@ -5,41 +5,38 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ..cpu.records import Job
-from ..executor import ProgramCache, Variables, updated_variables
+from ..executor import FastEntry, ProgramCache, Variables, updated_variables
 from ..training.dataset import Dataset, Feed
 from ..training.snapshots import Snapshot
 from ..values.arrays import Array
 from ..values.locks import ReadWriteLock, preparing
 from ..values.storage import VariableStorage
-from .calls import Calls
+from .calls import CallEntry, Calls
 from .device import Device
 from .dlpack import DeviceArray
-from .fit import Fitting, Supply
-from .program import CudaBuild, CudaProgram, Feeding, Span, planned, sizing_values
+from .fit import Fitting, PlannedStep, Supply
+from .program import CudaBuild, Feeding, Span, planned, sizing_values
 from .replica import on_device
 from .snapshots import DeviceSnapshot
 from .step import LoadedProgram
 
-if TYPE_CHECKING:
-    from ..cpu.executor import NativeEntry
-
-
 FindBuild = Callable[[Feeding | None, Sequence[Array], Sequence[VariableStorage]], CudaBuild | None]
 """Gives a program for calls or, with a `Feeding`, for the steps of `fit`. Only `fit` can do without one."""
 
-SNAPSHOT_SHARE = 1 / 8  # of the free memory, which may yet have to take the variables, their gradients and the data
+SNAPSHOT_SHARE = 1 / 8  # of the free memory, which may still have to hold the variables, their gradients and the data
 
 
 class CudaExecutor:
     """The `Executor` for GPUs. The order of the rows is made on the host, by `shuffle`.
 
-    A call locks its variables only to bring them to the device, and needs no lock until the host takes one back.
+    A call locks its variables only to bring them to the device. From then on the device's lock is enough, until the
+    host fetches or replaces one.
     """
 
     def __init__(
@@ -52,43 +49,59 @@ class CudaExecutor:
         single: bool,
     ) -> None:
         self.variables, self.output_count, self.single = variables, output_count, single
-        self.native_entry: NativeEntry | None = None
+        self._entry = CallEntry(device, single)
+        self.native_entry: FastEntry | None = self._entry
         self._device, self._find_program, self._shuffle = device, find_program, shuffle
         self._storages = list(variables)
+        self._variable_shapes: list[tuple[int, ...]] = []
         self.calls = self._cache(None, partial(Calls, storages=self._storages))
         self.fittings: dict[Feeding, ProgramCache[CudaBuild, Fitting]] = {}
         self._supplies: WeakKeyDictionary[Dataset, Supply] = WeakKeyDictionary()
-        self._newest: Calls | None = None
-        self._changes = -1  # the device's count when the newest program's variables were in place
 
     @property
     def program_count(self) -> int:
         return len(self.calls.loaded) + sum(len(each.loaded) for each in self.fittings.values())
 
     def call(self, arguments: Sequence[Array], weight: float = 1) -> Any:
-        with self._device:
-            calls = self._newest if self._changes == self._device.changes else None
-            results = calls.run(arguments) if calls else None
+        results = None
+        with self._device.lock:
+            self._entry.forget_latest()
+            for calls in self._entry.ready:
+                if calls.step.changes == self._device.changes and (results := calls.run(arguments)) is not None:
+                    break
         if results is None:
             with ReadWriteLock(self.variables), preparing:
                 results = self._call_locked(arguments)
         return results[0] if self.single else results[: self.output_count]
 
     def run_steps(self, data: Dataset, job: Array, order: Array, totals: Array) -> None:
+        rows, watched, device = job.item(Job.ROWS), bool(job[Job.WATCHED]), self._device
+        with device.lock:
+            supply = self._supplies.get(data)
+            if supply and (known := supply.fittings.get((rows, watched))) and known[0].step.changes == device.changes:
+                with device:
+                    return known[0].run(known[1], supply, job, order, totals)
         if not all(isinstance(source, np.ndarray | DeviceArray) for source in data.sources):
             return
-        feeding = Feeding(tuple(data.feeds), bool(job[Job.WATCHED]))
-        samples = [_outline(*each, job.item(Job.ROWS)) for each in zip(data.sources, data.feeds, strict=True)]
+        feeding = Feeding(tuple(data.feeds), watched)
+        samples = [_placeholder(*each, rows) for each in zip(data.sources, data.feeds, strict=True)]
         with ReadWriteLock(self.variables), preparing:
             if feeding not in self.fittings:
                 self.fittings[feeding] = self._cache(feeding, Fitting)
             fitting = self.fittings[feeding].find(samples, self._storages)
-            if fitting and fitting.can_run and (plan := planned(fitting.step.program, samples, self._storages)):
-                with self._device:
-                    variables = self._spans(fitting.step.program)
-                    if data not in self._supplies:
-                        self._supplies[data] = Supply(self._device, data)
-                    fitting.run(plan, self._supplies[data], variables, job, order, totals)
+            if fitting and fitting.can_run:
+                program = fitting.step.program
+                values = sizing_values(program, samples, self._storages)
+                plan = planned(program, samples, self._storages, values)
+                assert plan is not None
+                shapes = (each.shape for each in (*samples, *self._storages))
+                step = PlannedStep(plan, (*shapes, *values.values()))
+                with device:
+                    self._bring_variables(fitting.step)
+                    supply = self._supplies[data] = supply or Supply(device, data)
+                    if not values and all(each.layout for each in program.variables):
+                        supply.fittings[rows, watched] = fitting, step
+                    fitting.run(step, supply, job, order, totals)
 
     def shuffle(self, order: Array, keys: Array) -> None:
         self._shuffle(order, keys)
@@ -103,7 +116,7 @@ class CudaExecutor:
     def _cache[Runner: (Calls, Fitting)](
         self, feeding: Feeding | None, runner: Callable[[LoadedProgram], Runner]
     ) -> ProgramCache[CudaBuild, Runner]:
-        device = self._device  # with no reference to the executor, whose memory then goes without the collector
+        device = self._device  # `load` must not refer to the executor, or only the collector would free its memory
 
         def load(build: CudaBuild) -> Runner:
             with device:
@@ -116,25 +129,32 @@ class CudaExecutor:
         assert calls is not None
         values = sizing_values(calls.step.program, arguments, self._storages)
         with self._device:
-            self._newest = None
-            calls.use(self._spans(calls.step.program))
-            self._newest, self._changes = None if calls.needs_lock else calls, self._device.changes
+            self._entry.forget_latest()
+            self._bring_variables(calls.step)
+            if not calls.needs_lock:
+                self._entry.ready = [calls, *(each for each in self._entry.ready if each is not calls)]
             results = calls.run(arguments, values)
         assert results is not None
         for number, value in zip(calls.step.program.replaced, results[self.output_count :], strict=True):
             self._storages[number].install(value, borrow=True)
         return results
 
-    def _spans(self, program: CudaProgram) -> list[Span]:
-        """Where the variables lie on the device."""
-        return [
+    def _bring_variables(self, step: LoadedProgram) -> None:
+        """Copy to the device those variables that its kernels use, and that are not there yet."""
+        spans = [
             on_device(storage, self._device, variable.written) if variable.layout else Span(0, 0)
-            for storage, variable in zip(self._storages, program.variables, strict=True)
+            for storage, variable in zip(self._storages, step.program.variables, strict=True)
         ]
+        shapes = [storage.shape for storage in self._storages]
+        if shapes != self._variable_shapes:  # the plans that were made for other shapes no longer hold
+            self._variable_shapes = shapes
+            for supply in self._supplies.values():
+                supply.fittings.clear()
+        step.use(spans, shapes)
 
 
-def _outline(source: Any, feed: Feed, rows: int) -> Any:
-    """All that a plan looks at in a step's argument."""
+def _placeholder(source: Any, feed: Feed, rows: int) -> Any:
+    """An array with the shape of a step's argument and, if that is a scalar, a value. A plan looks at nothing else."""
     if feed is Feed.WHOLE:
         return source
     shape = (rows, *source.shape[1:])[feed is Feed.ROW :]

@@ -1,4 +1,4 @@
-"""A real GPU, with one stream in the context that other libraries in the process use too."""
+"""A real GPU. It has one stream in the primary context, which other libraries in the process use too."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from . import driver
 from .card import Card
 from .device import CudaGraph, Device, DeviceError, Memory
 from .program import ENTRY, CudaKernel, Launch, Span
+from .staging import CHUNK_BYTES, StagingBuffer
 
 OLDEST_CAPABILITY = (8, 0)
 MIB = 1 << 20
@@ -33,27 +34,47 @@ class Gpu(Device):
     def __init__(self, ordinal: int, assemble: Assembler) -> None:
         super().__init__()
         self.ordinal, self._assemble = ordinal, assemble
-        self._process: int | None = None  # that opened it
+        self._is_open = self._is_inherited = False  # the second in a process that was forked after it was opened
+        self._context = 0
         self._functions: dict[CudaKernel, int] = {}
-        self.queued: list[object] = []  # what the stream may not have finished with, such as an array to upload
+        self.uploading: list[Array] = []  # keeps the arrays alive that the stream may still read
+        self._staging: StagingBuffer | None = None
         self._events: list[int] = []
-        self._popped = byref(c_void_p())
+        self._pushed: list[bool] = []  # for each `with` that is open, whether it had to push the context
+        self._found_context = c_void_p()  # guarded by the lock
+        self._found_context_pointer, self._popped = byref(self._found_context), byref(c_void_p())
 
     def __enter__(self) -> None:
-        if self._process != os.getpid():
+        if not self._is_open:
             self._open()
-        self._lock.acquire()
+        self.lock.acquire()
         try:
-            self.cu.cuCtxPushCurrent_v2(self._context)
+            if must_push := not self.has_current_context():
+                self.cu.cuCtxPushCurrent_v2(self._context)
+            self._pushed.append(must_push)
         except BaseException:
-            self._lock.release()
+            self.lock.release()
             raise
 
     def __exit__(self, *_: object) -> None:
         try:
-            self.cu.cuCtxPopCurrent_v2(self._popped)
+            if self._pushed.pop():
+                self.cu.cuCtxPopCurrent_v2(self._popped)
         finally:
-            self._lock.release()
+            self.lock.release()
+
+    def has_current_context(self) -> bool:
+        """Whether this thread's context is ours. It asks every time, since other libraries change it too.
+
+        A thread that has no context gets that of GPU 0 for good, as it would from CUDA's runtime library. That of
+        another GPU is never left current, because it would change the default device of PyTorch and CuPy.
+        """
+        if status := self._get_context(self._found_context_pointer):
+            self.cu.fail(status, self._get_context)
+        found = self._found_context.value
+        if found is None and self.ordinal == 0:
+            self.cu.cuCtxSetCurrent(found := self._context)
+        return found == self._context
 
     def allocate(self, size: int, pinned: bool = False) -> Memory:
         cu = self.cu
@@ -76,8 +97,11 @@ class Gpu(Device):
         return self.cu.new(c_size_t, self.cu.cuMemGetInfo_v2, byref(c_size_t()))
 
     def upload(self, target: int, array: Array) -> None:
-        if array.size:
-            self.queued.append(array)
+        if array.nbytes > CHUNK_BYTES:
+            self._staging = self._staging or StagingBuffer(self, self.cu)
+            self._staging.upload(target, array)
+        elif array.size:
+            self.uploading.append(array)
             self.cu.cuMemcpyHtoDAsync_v2(target, address(array), array.nbytes, self.stream)
 
     def download(self, array: Array, source: int) -> None:
@@ -87,14 +111,13 @@ class Gpu(Device):
 
     def copy(self, target: int, source: Span) -> None:
         if source.size:
-            self.queued.append(source)
             self.cu.cuMemcpyDtoDAsync_v2(target, *source, self.stream)
 
     def graph(self, launches: Sequence[Launch], needs: Sequence[Sequence[int]]) -> CudaGraph:
         return _Graph(self, launches, needs)
 
     def timed(self, launches: Sequence[Launch]) -> list[float]:
-        """Events stand between the launches of one graph, so the host's pace does not count."""
+        """Events stand between the launches of one graph, so the time that the host takes to launch does not count."""
         cu, events, milliseconds, seconds = self.cu, self._events, c_float(), []
         events += [cu.new(c_void_p, cu.cuEventCreate, 0) for _ in range(len(events), len(launches) + 1)]
         nodes: list[Launch | int] = [events[0]]
@@ -110,40 +133,46 @@ class Gpu(Device):
 
     def wait(self) -> None:
         self.cu.cuStreamSynchronize(self.stream)
-        self.queued.clear()
+        self.uploading.clear()
 
     def node(self, launch: Launch) -> driver.KernelNode:
-        """A launch as the driver takes it. The structure keeps the arguments that it points to."""
+        """A launch as the driver takes it. Its attribute `values` holds the arguments that it points to."""
         kernel, blocks, arguments = launch
-        words = (c_uint64 * len(arguments))(*(each.address if isinstance(each, Span) else each for each in arguments))
-        places = (c_void_p * len(words))(*range(start := ctypes.addressof(words), start + 8 * len(words), 8))
+        values = (c_uint64 * len(arguments))(*(each.address if isinstance(each, Span) else each for each in arguments))
+        pointers = (c_void_p * len(values))(*range(start := ctypes.addressof(values), start + 8 * len(values), 8))
         shape = blocks, 1, 1, kernel.threads, 1, 1, kernel.shared_bytes
-        node = driver.KernelNode(self._function(kernel), *shape, ctypes.addressof(places))
-        node.kept = words, places
+        node = driver.KernelNode(self._function(kernel), *shape, ctypes.addressof(pointers))
+        node.values, node.pointers = values, pointers
         return node
 
     def release_with(self, owner: object, function: Callable[..., Any], handle: int) -> None:
         """Call `function` once `owner` is collected. That may be on any thread, and needs no lock."""
 
         def release() -> None:
-            if os.getpid() == self._process:
+            if not self._is_inherited:
                 with suppress(DeviceError), self._current():  # a broken context has already been reported
-                    if self.queued:  # after Ctrl-C, say; the driver does not promise to wait
-                        self.cu.cuStreamSynchronize(self.stream)
+                    # Work may still be running after Ctrl-C, and the driver does not promise to wait for it.
+                    self.cu.cuStreamSynchronize(self.stream)
                     function(handle)
 
         weakref.finalize(owner, release).atexit = False
 
+    def close_after_fork(self) -> None:
+        self._is_open, self._is_inherited = False, True
+        self.changes += 1  # so that no prepared call is replayed
+
     def _open(self) -> None:
-        if self._process not in (None, os.getpid()):
+        if self._is_inherited:
             raise DeviceError('a GPU cannot be used after a fork. Start processes with the "spawn" method')
-        with self._lock:
-            if self._process is None:
+        with self.lock:
+            if not self.stream:
                 self.cu = cu = driver.CudaDriver()
+                self._get_context = cu.unchecked("cuCtxGetCurrent")
                 self._context = cu.new(c_void_p, cu.cuDevicePrimaryCtxRetain, self._find_card())
+                _opened.add(self)
                 with self._current():
                     self.stream = cu.new(c_void_p, cu.cuStreamCreate, driver.STREAM_NON_BLOCKING)
-                self._process = os.getpid()
+            self._is_open = True
 
     def _find_card(self) -> int:
         cu = self.cu
@@ -182,6 +211,17 @@ class Gpu(Device):
         return self._functions[kernel]
 
 
+_opened: weakref.WeakSet[Gpu] = weakref.WeakSet()
+
+
+def _after_fork_in_child() -> None:
+    for gpu in _opened:
+        gpu.close_after_fork()
+
+
+os.register_at_fork(after_in_child=_after_fork_in_child)
+
+
 class _Graph(CudaGraph):
     """A node is a launch, or an event to record."""
 
@@ -189,20 +229,46 @@ class _Graph(CudaGraph):
         self._gpu, cu = gpu, gpu.cu
         graph = cu.new(c_void_p, cu.cuGraphCreate, 0)
         gpu.release_with(self, cu.cuGraphDestroy, graph)
-        self._nodes: list[int] = []
-        for node, earlier in zip(nodes, needs, strict=True):
-            before = (c_void_p * len(earlier))(*(self._nodes[number] for number in earlier)) if earlier else None
+        self._handles: list[c_void_p] = []
+        self._parameters: dict[int, driver.KernelNode] = {}
+        for number, (node, earlier) in enumerate(zip(nodes, needs, strict=True)):
+            before = (c_void_p * len(earlier))(*(self._handles[each] for each in earlier)) if earlier else None
             if isinstance(node, Launch):
-                made = cu.new(c_void_p, cu.cuGraphAddKernelNode_v2, graph, before, len(earlier), gpu.node(node))
+                self._parameters[number] = parameters = gpu.node(node)
+                made = cu.new(c_void_p, cu.cuGraphAddKernelNode_v2, graph, before, len(earlier), parameters)
             else:
                 made = cu.new(c_void_p, cu.cuGraphAddEventRecordNode, graph, before, len(earlier), node)
-            self._nodes.append(made)
-        self._executable = cu.new(c_void_p, cu.cuGraphInstantiateWithFlags, graph, 0)
-        gpu.release_with(self, cu.cuGraphExecDestroy, self._executable)
+            self._handles.append(c_void_p(made))
+        executable = cu.new(c_void_p, cu.cuGraphInstantiateWithFlags, graph, 0)
+        gpu.release_with(self, cu.cuGraphExecDestroy, executable)
+        self._executable, self._stream = c_void_p(executable), c_void_p(gpu.stream)
+        self._launch, self._wait, self._update = map(
+            cu.unchecked, ("cuGraphLaunch", "cuStreamSynchronize", "cuGraphExecKernelNodeSetParams_v2")
+        )
 
     def change(self, number: int, launch: Launch) -> None:
-        self._gpu.cu.cuGraphExecKernelNodeSetParams_v2(self._executable, self._nodes[number], self._gpu.node(launch))
+        self._parameters[number] = parameters = self._gpu.node(launch)
+        self._gpu.cu.cuGraphExecKernelNodeSetParams_v2(self._executable, self._handles[number], parameters)
+
+    def redirect(self, uses: Sequence[tuple[int, int]], span: Span) -> None:
+        for number, position in uses:
+            parameters = self._parameters[number]
+            parameters.values[position] = span.address
+            if status := self._update(self._executable, self._handles[number], byref(parameters)):
+                self._gpu.cu.fail(status, self._update)
 
     def start(self) -> None:
-        self._gpu.queued.append(self._executable)
-        self._gpu.cu.cuGraphLaunch(self._executable, self._gpu.stream)
+        if status := self._launch(self._executable, self._stream):
+            self._gpu.cu.fail(status, self._launch)
+
+    def run(self) -> None:
+        gpu = self._gpu
+        if not gpu.has_current_context():
+            with gpu:
+                self.start()
+                return gpu.wait()
+        if status := self._launch(self._executable, self._stream):
+            gpu.cu.fail(status, self._launch)
+        if status := self._wait(self._stream):
+            gpu.cu.fail(status, self._wait)
+        gpu.uploading.clear()

@@ -1,9 +1,10 @@
-"""A program with its memory on a device, and the graph that runs it."""
+"""A program with its memory on a device, and the graphs that run it."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,57 +15,81 @@ from .device import Device, Memory
 from .program import HALTED, CudaBuild, Launch, LaunchPlan, Report, Shape, Span
 from .recording import Recording
 
+# The driver keeps host and device memory for every node of a graph. None of these limits is tuned.
 MOST_LAUNCHES = 8192  # in one graph
+MOST_CACHED_SHAPES, MOST_CACHED_LAUNCHES = 64, 8 * MOST_LAUNCHES  # for one program
+
+OUTDATED = -1
 
 
 class LoadedProgram:
-    """Its buffers only grow, so that other shapes cost little."""
+    """All shapes share its buffers, which only grow."""
 
     def __init__(self, device: Device, compiled: CudaBuild) -> None:
         self.device, self.program, self._checks = device, compiled.program, compiled.checks
+        self.version = 0  # goes up when a buffer or variable moves, which outdates every recorded graph
+        self.changes = OUTDATED  # `device.changes` when the variables were last known to be on the device
+        self.unsettled = False  # whether work may still be running, or the fault flag may be set
+        self._variables: list[Span] = []
+        self._variable_shapes: list[Shape] = []
         self._constants = [device.holding(np.asarray(each, order="C")) for each in compiled.constants]
         self._fault = device.holding(np.zeros((), np.int64))
-        self._rooms: dict[object, Memory] = {}
-        self._report_span, self._report = self.room("report", (len(Report),), "int64", pinned=True)
+        self._buffers: dict[object, Memory] = {}
+        self._report_span, self._report = self.buffer("report", (len(Report),), "int64", pinned=True)
         self._report[:] = 0
-        self.recording = Recording(device)
-        self._unsettled = False  # whether work may be running, or a fault be standing
+        self._failed_check = self._report[Report.CHECK :].data  # a memoryview is quicker to index than an array
 
-    def room(self, key: object, shape: Shape, dtype: DTypeLike, pinned: bool = False) -> tuple[Span, Array]:
-        """Memory for a tensor, and an array: a view of that if it is pinned, and else a mere outline."""
-        size = math.prod(shape) * np.dtype(dtype).itemsize
-        if (key, pinned) not in self._rooms or self._rooms[key, pinned].size < size:
-            self._rooms.pop((key, pinned), None)
-            self._rooms[key, pinned] = self.device.allocate(size, pinned)
-        memory = self._rooms[key, pinned]
+    def use(self, variables: list[Span], shapes: list[Shape]) -> None:
+        """Say where the variables are. They stay there until `device.changes` next goes up."""
+        if (variables, shapes) != (self._variables, self._variable_shapes):
+            self.version += 1
+            self._variables, self._variable_shapes = variables, shapes
+        self.changes = self.device.changes
+
+    def buffer(self, key: object, shape: Shape, dtype: DTypeLike, pinned: bool = False) -> tuple[Span, Array]:
+        """Memory for a tensor, and an array of its shape and dtype, which is a view of that memory if it is pinned."""
+        size, memory = math.prod(shape) * np.dtype(dtype).itemsize, self._buffers.get((key, pinned))
+        if memory is not None and memory.size < size:
+            self.version += 1
+            del self._buffers[key, pinned]
+            memory = None  # freed first, so that the two need not fit together
+        if memory is None:
+            memory = self._buffers[key, pinned] = self.device.allocate(size, pinned)
         array = np.broadcast_to(np.zeros((), dtype), shape) if memory.host is None else memory.host[:size].view(dtype)
         return memory.span(size), array.reshape(shape)
 
     def settle(self) -> None:
-        """Undo what an interrupted or failed run has left, before the host touches this step's memory."""
-        if self._unsettled:
-            self.device.upload(self._fault.address, np.zeros((), np.int64))
-            self.device.wait()
+        """Clean up after an interrupted or failed run. This comes before the host touches the program's memory."""
+        if self.unsettled:
+            with self.device:
+                self.device.upload(self._fault.address, np.zeros((), np.int64))
+                self.device.wait()
             self._report[:] = 0
-            self._unsettled = False
+            self.unsettled = False
 
-    def arrange(
-        self, plan: LaunchPlan, inputs: Sequence[Span], results: Sequence[Span], extras: Sequence[Span] = ()
+    def record(
+        self,
+        recording: Recording,
+        plan: LaunchPlan,
+        arguments: Sequence[Span],
+        results: Sequence[Span],
+        extras: Sequence[Span] = (),
+        movable: Sequence[Span] = (),
     ) -> bool:
-        """Make ready to `start`, and say whether that can be done again and again.
+        """Record the plan's launches, and say whether the recording holds them all, so that it can be replayed.
 
-        It cannot if a loop may stop early or is too long for one graph. All but the last launches have then been run.
+        It does not if a loop may stop early or is too long for one graph. All but the last launches have then been run.
         """
-        slots = [self.room(number, (size,), "uint8")[0] for number, size in enumerate(plan.slot_bytes)]
+        scratch = [self.buffer(number, (size,), "uint8")[0] for number, size in enumerate(plan.slot_bytes)]
         constants = (each.span() for each in self._constants)
-        operands = [*inputs, *constants, *results, self._fault.span(), self._report_span, *extras]
+        operands = [*arguments, *self._variables, *constants, *results, self._fault.span(), self._report_span, *extras]
         launches: list[Launch] = []
         whole = True
 
         def flush() -> None:
             nonlocal whole
-            self.recording.record(launches)
-            self.start()
+            recording.record(launches)
+            self.start(recording)
             whole = False
             launches.clear()
 
@@ -72,22 +97,58 @@ class LoadedProgram:
             flush()
             return bool(self.device.fetched(flag.address, (), bool))
 
-        for fields in plan.launches(self.program.kernels, operands, slots, stopped):
+        for fields in plan.launches(self.program.kernels, operands, scratch, stopped):
             if len(launches) == MOST_LAUNCHES:
                 flush()
             launches.append(Launch(*fields))
-        self.recording.record(launches)
+        recording.record(launches, movable if whole else ())
         return whole
 
-    def start(self, recording: Recording | None = None) -> None:
-        """Once, or as often as another `recording` repeats this step's own."""
-        self._unsettled = True
-        (recording or self.recording).start()
+    def start(self, recording: Recording) -> None:
+        self.unsettled = True
+        recording.start()
 
-    def finish(self) -> None:
-        """Wait for all that was started. After an index that was out of range, no step has changed anything."""
-        self.device.wait()
-        number, index, extent = self._report.tolist()
-        self._unsettled = bool(number)
-        if number and number != HALTED:
-            raise index_fault(self._checks[number - 1], index, extent)
+    def check(self) -> None:
+        """Once all work is done, raise the error of a failed index check. No variable has changed since it failed."""
+        if not self._failed_check[0]:
+            self.unsettled = False
+            return
+        number, index, size = self._report.tolist()
+        if number != HALTED:
+            raise index_fault(self._checks[number - 1], index, size)
+
+
+class Prepared:
+    """What is kept of a program for one set of shapes. It can be replayed while `version` is the program's."""
+
+    def __init__(self, step: LoadedProgram) -> None:
+        self.step, self.recording, self.version = step, Recording(step.device), OUTDATED
+
+
+class ShapeCache[Entry: Prepared]:
+    """Keeps the entries that were used most recently."""
+
+    def __init__(self, new_entry: Callable[[], Entry]) -> None:
+        self._new_entry = new_entry
+        self._entries: OrderedDict[Hashable, Entry] = OrderedDict()
+
+    def find(self, key: Hashable) -> Entry | None:
+        """The entry for `key`, if there is one that can be replayed."""
+        entry = self._entries.get(key)
+        if entry is None or entry.version != entry.step.version:
+            return None
+        self._entries.move_to_end(key)
+        return entry
+
+    def to_prepare(self, key: Hashable) -> Entry:
+        """An entry to record anew. A full cache reuses its oldest: updating a graph costs less than making one."""
+        entries = self._entries
+        entry = entries.pop(key, None)
+        launches = sum(len(each.recording.launches) for each in entries.values())
+        while len(entries) >= MOST_CACHED_SHAPES or launches > MOST_CACHED_LAUNCHES:
+            _, oldest = entries.popitem(last=False)
+            entry, launches = entry or oldest, launches - len(oldest.recording.launches)
+        entry = entry or self._new_entry()
+        entry.version = OUTDATED
+        entries[key] = entry
+        return entry

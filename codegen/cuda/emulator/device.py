@@ -114,9 +114,17 @@ class _EmulatedGraph(CudaGraph):
     def change(self, number: int, launch: Launch) -> None:
         self._launches[number] = launch
 
+    def redirect(self, uses: Sequence[tuple[int, int]], span: Span) -> None:
+        for number, position in uses:
+            kernel, blocks, arguments = self._launches[number]
+            self._launches[number] = Launch(kernel, blocks, (*arguments[:position], span, *arguments[position + 1 :]))
+
     def start(self) -> None:
         for number in self._order:
             self._device.launch(self._launches[number])
+
+    def run(self) -> None:
+        self.start()
 
 
 def _run(source: str, blocks: Blocks, values: Sequence[EmulatedPointer | int]) -> None:

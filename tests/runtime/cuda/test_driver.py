@@ -1,6 +1,7 @@
 """What forno asks of NVIDIA's driver, and what it makes of the answers."""
 
 import ctypes
+import multiprocessing
 import os
 import re
 import subprocess
@@ -14,7 +15,6 @@ import forno.tensor as T
 from forno.codegen.cuda.ptx import toolkit_file
 from forno.runtime.cuda import dlpack, driver
 from forno.runtime.cuda.device import DeviceError
-from tests.support.cuda.classifier import Classifier, data
 from tests.support.cuda.mock_driver import STREAM
 
 
@@ -46,22 +46,10 @@ def test_prototypes_and_constants_are_those_of_nvidias_header():
     assert value("CUDA_ERROR_OUT_OF_MEMORY") == driver.OUT_OF_MEMORY
     assert value("CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES") == driver.MAX_DYNAMIC_SHARED_BYTES
     assert value("CU_STREAM_NON_BLOCKING") == driver.STREAM_NON_BLOCKING
+    assert value("CU_EVENT_DISABLE_TIMING") == driver.EVENT_WITHOUT_TIMING
     assert value("CU_MEMHOSTALLOC_PORTABLE") | value("CU_MEMHOSTALLOC_DEVICEMAP") == driver.PINNED_FOR_ALL
     assert (value("CU_JIT_ERROR_LOG_BUFFER"), value("CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES")) == driver.JIT_ERROR_LOG
     assert {name: value(f"CU_DEVICE_ATTRIBUTE_{name}") for name in driver.CARD_ATTRIBUTES} == driver.CARD_ATTRIBUTES
-
-
-def test_a_step_is_one_graph_and_its_state_stays_on_the_device(mock):
-    model = Classifier("cuda")
-    model.train(*data(7))
-    mock.calls.clear()
-    model.train(*data(7))
-    assert mock.calls == dict.fromkeys(
-        ["cuCtxPushCurrent_v2", "cuGraphLaunch", "cuStreamSynchronize", "cuCtxPopCurrent_v2"], 1
-    )
-    model.train(*data(5))
-    assert mock.calls["cuGraphExecKernelNodeSetParams_v2"]
-    assert not mock.calls["cuGraphCreate"] + mock.calls["cuMemAlloc_v2"] + mock.calls["bytes uploaded"]
 
 
 @pytest.mark.parametrize(
@@ -98,12 +86,19 @@ def test_exhausted_memory_is_an_error_after_which_smaller_calls_work(mock):
     assert double([[1, 2]]).tolist() == [[2, 4]]
 
 
-def test_a_forked_child_is_told_why_it_has_no_gpu(mock, monkeypatch):
-    double = doubler()
-    double([[1]])
-    with monkeypatch.context() as patch, pytest.raises(DeviceError, match="after a fork"):
-        patch.setattr(os, "getpid", lambda: -1)
-        double([[1]])
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_is_told_why_it_has_no_gpu(mock):
+    def child():
+        with pytest.raises(DeviceError, match="after a fork"):
+            double(values)
+
+    double, values = doubler(), np.ones((1, 1), "float32")
+    double(values), double(values)
+    process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+    process.start()
+    process.join(120)
+    assert process.exitcode == 0
+    assert double(values) == 2
 
 
 def test_functions_on_the_cpu_import_nothing_of_the_gpus():

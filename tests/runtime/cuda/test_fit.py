@@ -1,12 +1,14 @@
 """`fit` on a device."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 import forno
 import forno.tensor as T
 from forno.codegen.cuda.schedule import grouping
-from forno.runtime.cuda import step
+from forno.runtime.cuda import fit, step
 from tests.support.cuda.classifier import Classifier, assert_close, data
 from tests.support.plans import GPU, plan_of
 
@@ -39,12 +41,52 @@ def test_data_crosses_once_and_the_host_does_not_wait_for_each_step(mock):
     x, total, rows = T.matrix(), forno.shared(np.zeros(100, "float32")), np.ones((32, 100), "float32")
     add = forno.function([x], updates={total: total + x.sum(0)}, device="cuda")
     add.fit(rows, batch_size=2, epochs=1, progress=False, guard=False)
-    assert mock.calls["cuGraphLaunch"] == 2
-    assert mock.calls["cuStreamSynchronize"] <= 3
+    assert mock.calls["cuGraphLaunch"] == 1
     before = mock.calls["bytes uploaded"]
     add.fit(rows, batch_size=2, epochs=2, progress=False, guard=False)
     assert rows.nbytes < mock.calls["bytes uploaded"] - before < 1.5 * rows.nbytes
     assert total.get_value().tolist() == [96] * 100
+
+
+def test_a_later_epoch_records_nothing_and_waits_once_for_each_batch_size_and_for_the_guard(mock, monkeypatch):
+    monkeypatch.setattr(fit, "time", SimpleNamespace(monotonic_ns=lambda: 0))  # the mock is slow
+    counts = []
+    Classifier("cuda").train.fit(
+        *data(14), **OPTIONS | {"epochs": 3}, on_epoch=lambda _: counts.append(mock.calls.copy())
+    )
+    last = counts[2] - counts[1]
+    assert {name: count for name, count in last.items() if name.startswith("cu") and "Ctx" not in name} == {
+        "cuGraphLaunch": 5,  # the guard's copy; two steps, one step and the short batch; the guard's check
+        "cuMemcpyHtoDAsync_v2": 3,  # the order, and the counters for each batch size
+        "cuMemcpyDtoHAsync_v2": 2,
+        "cuStreamSynchronize": 3,
+    }
+
+
+def test_a_graph_holds_as_many_steps_as_their_launches_allow(mock, monkeypatch):
+    x, total = T.matrix(), forno.shared(np.zeros(2, "float32"))
+    add, rows = forno.function([x], updates={total: total + x.sum(0)}, device="cuda"), np.ones((30, 2), "float32")
+    add.fit(rows[:2], batch_size=2, epochs=1, progress=False, guard=False)
+    monkeypatch.setattr(fit, "LONGEST_GRAPH", 5 * mock.kernels_run)
+    monkeypatch.setattr(fit, "time", SimpleNamespace(monotonic_ns=lambda: 0))
+    add.fit(rows[:2], batch_size=2, epochs=1, progress=False, guard=False)
+    mock.calls.clear()
+    add.fit(rows, batch_size=2, epochs=1, progress=False, guard=False)
+    assert mock.calls["cuGraphLaunch"] == len([4, 4, 4, 2, 1])
+    assert total.get_value().tolist() == [34, 34]
+
+
+def test_one_function_fits_other_data_and_a_callback_may_replace_its_variables(device):
+    def grow(report):
+        total.set_value(np.append(total.get_value(), 0))
+
+    x, total = T.vector(), forno.shared(np.zeros(2, "float32"))
+    add = forno.function([x], updates={total: total + x.sum()}, device=device)
+    ones, twos = (forno.to_device(np.full(rows, value, "float32"), device) for rows, value in ((5, 1), (9, 2)))
+    for rows in (ones, twos, ones):
+        add.fit(rows, batch_size=2, epochs=1, progress=False)
+    add.fit(ones, batch_size=2, epochs=2, progress=False, on_epoch=grow)
+    assert total.get_value().tolist() == [38, 38, 5, 0]
 
 
 def test_data_that_does_not_fit_passes_through_a_window(mock):
@@ -56,10 +98,10 @@ def test_data_that_does_not_fit_passes_through_a_window(mock):
     np.testing.assert_array_equal(total.get_value(), rows.sum(0))
 
 
-@pytest.mark.parametrize(("spoilt", "value", "error"), [(1, 7, IndexError), (0, np.nan, FloatingPointError)])
-def test_a_bad_batch_stops_the_steps_that_were_already_queued(device, spoilt, value, error):
+@pytest.mark.parametrize(("argument", "value", "error"), [(1, 7, IndexError), (0, np.nan, FloatingPointError)])
+def test_a_bad_batch_stops_the_steps_that_were_already_queued(device, argument, value, error):
     arrays, outcomes = data(40), []
-    arrays[spoilt][9] = value
+    arrays[argument][9] = value
     for model in (Classifier(device), Classifier("cpu")):
         with pytest.raises(error) as caught:
             model.train.fit(*arrays, **OPTIONS, shuffle=False)
@@ -82,7 +124,7 @@ def test_the_guards_copy_stays_on_the_device_if_there_is_room(mock):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_the_guard_names_a_spoilt_variable_and_undoes_the_epoch(device, dtype):
+def test_the_guard_names_a_non_finite_variable_and_undoes_the_epoch(device, dtype):
     x, count, start = T.vector(), forno.shared(0), np.array([*[1] * 299, -np.inf], dtype)
     old, new = forno.shared(start, "old"), forno.shared(np.ones(300, dtype), "new")
     steps = {count: count + 1, old: old + x[0], new: T.set_subtensor(new[-1], new[-1] / (3 - count).astype(dtype))}
@@ -97,8 +139,10 @@ def test_single_samples_scheduled_scalars_and_validation():
         x, rate, w = T.vector("x"), T.scalar("rate"), forno.shared(np.zeros(6, "float32"))
         loss = T.sqr(x - w).sum()
         train = forno.function([x, rate], loss, updates={w: w - rate * forno.grad(loss, w)}, device=device)
-        judge = forno.function([x], loss, device=device), data(3, seed=1)[0]
-        return train.fit(data(5)[0], epochs=2, seed=0, progress=False, schedule={"rate": [0.1, 0.01]}, validation=judge)
+        validator = forno.function([x], loss, device=device), data(3, seed=1)[0]
+        return train.fit(
+            data(5)[0], epochs=2, seed=0, progress=False, schedule={"rate": [0.1, 0.01]}, validation=validator
+        )
 
     assert_close(history("cuda-emulator").figures, history("cpu").figures)
 

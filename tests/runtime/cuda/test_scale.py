@@ -51,14 +51,14 @@ def test_denormal_numbers_are_kept(device):
 
 
 def test_the_cache_tells_constants_and_precisions_apart_and_heals(monkeypatch, tmp_path):
-    def product(factor, precision):
+    def matmul(factor, precision):
         monkeypatch.setattr(forno.config, "precision", precision)
         x = T.matrix()
         return forno.function([x], x @ x.T * factor)(np.full((64, 512), 1 + 2**-12))[0, 0] / 512
 
     monkeypatch.setenv("FORNO_CACHE_DIR", str(tmp_path))
     for _ in range(2):
-        assert [product(2.0, "float32"), product(2.0, "tf32"), product(3.0, "tf32")] == [2 + 2**-10, 2, 3]
+        assert [matmul(2.0, "float32"), matmul(2.0, "tf32"), matmul(3.0, "tf32")] == [2 + 2**-10, 2, 3]
         entries = list(tmp_path.rglob("*.forno"))
         assert entries
         for entry in entries:
@@ -103,7 +103,7 @@ def test_ctrl_c_leaves_whole_steps_and_training_goes_on(device, monkeypatch):
         patch.setattr(LoadedProgram, "start", interrupted)
         model.train.fit(x, y, batch_size=4, shuffle=False, progress=False)
     gc.collect()
-    twin.train(x[:4], y[:4])
+    twin.train(x[:4], y[:4]), twin.train(x[4:], y[4:])  # one graph held both steps
     for each in (model, twin):
         each.train.fit(x, y, batch_size=4, epochs=1, shuffle=False, progress=False)
     assert_close(model.weights, twin.weights)

@@ -8,7 +8,7 @@ import ctypes
 import itertools
 import threading
 import traceback
-from collections import Counter
+from collections import Counter, defaultdict
 from functools import cache
 
 import numpy as np
@@ -19,7 +19,7 @@ from forno.runtime.cuda.driver import LIBRARY, PROTOTYPES
 from tests.support.cuda.ptx_machine import Launch, Module, Trap
 
 ERRORS = {2: b"CUDA_ERROR_OUT_OF_MEMORY", 100: b"CUDA_ERROR_NO_DEVICE", 218: b"CUDA_ERROR_INVALID_PTX", 999: b"UNKNOWN"}
-NEED_NO_CONTEXT = ("cuGet", "cuInit", "cuDriver", "cuDevice", "cuCtxPush")
+NEED_NO_CONTEXT = ("cuGet", "cuInit", "cuDriver", "cuDevice", "cuCtxPush", "cuCtxGet", "cuCtxSet")
 CONTEXT, STREAM = 0xC0, 0x5E
 ROOM = 1 << 28
 
@@ -41,14 +41,14 @@ class MockDriver:
         self._bytes, self._valid = np.zeros(ROOM, "u1"), np.zeros(ROOM, bool)
         self._base = self._bytes.ctypes.data
         self._end = -self._base % 256
-        self._contexts = Counter()  # by thread
+        self._contexts = defaultdict(list)  # each thread's stack
         self._objects, self._numbers, self._queue = {}, itertools.count(1), []
 
     def __getitem__(self, name):
         def call(*arguments):
             self.calls[name] += 1
             try:
-                assert name.startswith(NEED_NO_CONTEXT) or self._contexts[threading.get_ident()], "no current context"
+                assert name.startswith(NEED_NO_CONTEXT) or self.contexts[-1:] == [CONTEXT], "the context is not current"
                 return getattr(self, "_" + name.removesuffix("_v2"))(*arguments) or 0
             except Exception:
                 self.complaints.append(traceback.format_exc())
@@ -57,6 +57,11 @@ class MockDriver:
         function = ctypes.CFUNCTYPE(ctypes.c_int, *PROTOTYPES[name])(call)
         function.__name__ = name
         return function
+
+    @property
+    def contexts(self):
+        """This thread's stack. A test may put another library's context on it."""
+        return self._contexts[threading.get_ident()]
 
     def view(self, address, size):
         start = address - self._base
@@ -96,10 +101,16 @@ class MockDriver:
 
     def _cuCtxPushCurrent(self, context):
         assert context == CONTEXT
-        self._contexts[threading.get_ident()] += 1
+        self.contexts.append(context)
+
+    def _cuCtxGetCurrent(self, context):
+        context[0] = self.contexts[-1] if self.contexts else None
+
+    def _cuCtxSetCurrent(self, context):
+        self.contexts[-1:] = [context]
 
     def _cuCtxPopCurrent(self, context):
-        self._contexts[threading.get_ident()] -= 1
+        context[0] = self.contexts.pop()
 
     def _cuStreamCreate(self, stream, flags):
         stream[0] = STREAM
@@ -164,6 +175,14 @@ class MockDriver:
 
     def _cuEventCreate(self, handle, flags):
         self._new(handle, {})
+
+    def _cuEventRecord(self, event, stream):
+        self._objects[event]["marker"] = marker = lambda: None
+        self._queue.append(marker)
+
+    def _cuEventSynchronize(self, event):
+        while self._objects[event].get("marker") in self._queue:
+            self._queue.pop(0)()
 
     def _cuEventElapsedTime(self, milliseconds, start, end):
         assert not self._queue
