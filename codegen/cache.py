@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-import stat
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -17,6 +16,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
+from ..runtime.cache_folder import folder, others_can_write, require_private
 from ..runtime.files import replace_file
 
 SUFFIX = ".forno"  # only entries and their temporary files are deleted, in case the folder holds the user's files too
@@ -54,8 +54,8 @@ def load(key: str) -> bytes | None:
     try:
         path = _path(key)
         with path.open("rb") as file:
-            _require_private(path.parent.parent, path.parent)
-            if _others_can_write(os.fstat(file.fileno())):  # the open file, which can no longer be swapped
+            require_private(path.parent.parent, path.parent)
+            if others_can_write(os.fstat(file.fileno())):  # the open file, which can no longer be swapped
                 raise PermissionError(f"other users can write {path}")
             content = file.read()
     except OSError as error:
@@ -76,7 +76,7 @@ def store(key: str, data: bytes) -> OSError | None:
         path = _path(key)
         for level in (path.parent.parent, path.parent):
             level.mkdir(mode=0o700, parents=True, exist_ok=True)
-            _require_private(level)
+            require_private(level)
         # The checksum finds an entry that a power cut has damaged, so it need not wait for the disk.
         replace_file(path, [_digest([key, data]), data], sync=False, mode=0o644)
     except OSError as error:
@@ -84,43 +84,6 @@ def store(key: str, data: bytes) -> OSError | None:
     with suppress(OSError):  # another process may be trimming too
         _trim(path)
     return None
-
-
-def folder() -> Path:
-    """`FORNO_CACHE_DIR`, else forno's place in the user's cache folder."""
-    if asked := os.environ.get("FORNO_CACHE_DIR"):
-        return Path(os.path.expanduser(asked))
-    usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
-    base = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser(usual))
-    if not base.is_absolute():
-        raise FileNotFoundError("this user has no cache folder")
-    return base / "forno"
-
-
-def _require_private(*folders: Path) -> None:
-    for each in folders:
-        if _others_can_write(each.stat()):
-            raise PermissionError(f"other users can write to {each}. Use `chmod go-w`, or set FORNO_CACHE_DIR")
-
-
-def _others_can_write(status: os.stat_result) -> bool:
-    if status.st_uid not in (os.geteuid(), 0) or status.st_mode & stat.S_IWOTH:
-        return True
-    return bool(status.st_mode & stat.S_IWGRP) and not _is_own_group(status.st_gid)
-
-
-@cache
-def _is_own_group(number: int) -> bool:
-    """Whether the group is this user's alone. Many systems make one, and let it write every new folder."""
-    import grp
-    import pwd
-
-    try:
-        group, user = grp.getgrgid(number), pwd.getpwuid(os.geteuid())
-    except KeyError:
-        return False
-    is_named_alike = (group.gr_gid, group.gr_name) == (user.pw_gid, user.pw_name)
-    return is_named_alike and number != 0 and set(group.gr_mem) <= {user.pw_name}  # containers put users in group 0
 
 
 def _path(key: str) -> Path:

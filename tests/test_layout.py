@@ -23,6 +23,7 @@ ALLOWED = {
         "llvmlite",
         "forno.dsl",
         "forno.runtime.values",
+        "forno.runtime.cache_folder",
         "forno.runtime.cpu.pool",
         "forno.runtime.files",
         *DESCRIPTION,
