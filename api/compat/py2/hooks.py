@@ -58,12 +58,12 @@ def _hook_zip_files() -> None:
     """A zip importer compiles a module even to find it, so no public method comes early enough."""
     plain = vars(zipimport)["_get_module_code"]
 
-    def get_module_code(importer: zipimport.zipimporter, name: str) -> Any:
+    def get_module_code(importer: zipimport.zipimporter, name: str, **options: Any) -> Any:
         is_package = importer.is_package(name)
         stem = os.path.join(importer.archive, importer.prefix, name.rpartition(".")[2])
         path = os.path.join(stem, "__init__.py") if is_package else f"{stem}.py"
         if not is_own(path) or importer.get_source(name) is None:
-            return plain(importer, name)
+            return plain(importer, name, **options)
         return _module_code(importer.get_data(path), path, name), is_package, path
 
     vars(zipimport)["_get_module_code"] = get_module_code
