@@ -5,6 +5,10 @@ import tempfile
 import pytest
 
 
+def pytest_addoption(parser):
+    parser.addoption("--other-python", help="an interpreter of another version, for tests/test_python_versions.py")
+
+
 def pytest_configure(config):
     """Each run has a cache of its own, which child processes share, unless FORNO_CACHE_DIR names one."""
     os.environ.setdefault("FORNO_DEBUG_IR", "verify")  # after every pass of every compile

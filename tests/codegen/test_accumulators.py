@@ -10,6 +10,7 @@ from forno.codegen.target import host_families
 from forno.dsl.batching import batched
 from forno.dsl.evaluate import evaluate
 from forno.dsl.primitives import Contract
+from tests.support.onnx_runtime import inference_session
 
 PAIRS = [("int8", "int32"), ("float32", "float64")]
 DEVICES = ["cpu", "cuda-emulator"]
@@ -105,10 +106,9 @@ def test_gradients_have_the_operands_dtype_and_are_summed_wide():
 
 @pytest.mark.parametrize(("dtype", "accumulator"), PAIRS)
 def test_onnx_export_keeps_the_accumulator(tmp_path, dtype, accumulator):
-    runtime = pytest.importorskip("onnxruntime")
     a, b, x = values(dtype, 3, 50), values(dtype, 50, 4), T.matrix("x", dtype)
     forno.export_onnx(forno.function([x], matmul(x, forno.shared(b), accumulator)), tmp_path / "model.onnx")
-    [result] = runtime.InferenceSession(tmp_path / "model.onnx").run(None, {"x": a})
+    [result] = inference_session(tmp_path / "model.onnx").run(None, {"x": a})
     assert_same(result, a.astype(accumulator) @ b.astype(accumulator))
 
 

@@ -1,12 +1,12 @@
 """Exported models give in ONNX Runtime what the reference evaluator gives."""
 
 import numpy as np
-import onnxruntime
 import pytest
 
 import forno
 import forno.tensor as T
 from forno import layers, nonlinearities
+from tests.support.onnx_runtime import inference_session
 
 RNG = np.random.default_rng(0)
 
@@ -17,7 +17,7 @@ def normal(*shape, dtype="float32"):
 
 def assert_exports(inputs, output, *calls):
     model = forno.export_onnx(forno.function(inputs, output))
-    session = onnxruntime.InferenceSession(model.SerializeToString())
+    session = inference_session(model.SerializeToString())
     for values in calls:
         (got,) = session.run(None, {each.name: value for each, value in zip(session.get_inputs(), values, strict=True)})
         expected = output.eval(dict(zip(inputs, values, strict=True)))
@@ -41,7 +41,7 @@ def test_a_perceptron_is_written_to_a_file_with_its_names(tmp_path):
     predict = forno.function([x], {"scores": scores, "label": scores.argmax(axis=1)})
     model = forno.export_onnx(predict, tmp_path / "model.onnx")
     assert "out.W" in [each.name for each in model.graph.initializer]
-    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    session = inference_session(tmp_path / "model.onnx")
     for rows in (0, 1, 7):
         batch = normal(rows, 4)
         got, expected = session.run(["scores", "label"], {"pixels": batch}), predict(batch)

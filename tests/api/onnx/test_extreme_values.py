@@ -3,7 +3,6 @@
 import itertools
 
 import numpy as np
-import onnxruntime
 import pytest
 
 import forno
@@ -12,6 +11,7 @@ from forno import layers, nonlinearities, objectives
 from forno.dsl.primitives import SCALAR_OPS, Elementwise
 from forno.runtime.values.dtypes import DTYPES, is_float, kind_of
 from forno.tensor import nnet
+from tests.support.onnx_runtime import inference_session
 
 FLOATS = ("float32", "float64")
 
@@ -39,7 +39,7 @@ def assert_same(build, *values, units=16):
     """To within `units` in the last place. A denormal number counts as zero, and a zero may have either sign."""
     inputs = [T.TensorType(each.dtype, [False] * each.ndim)() for each in values]
     output = build(*inputs)
-    session = onnxruntime.InferenceSession(forno.export_onnx(forno.function(inputs, output)).SerializeToString())
+    session = inference_session(forno.export_onnx(forno.function(inputs, output)).SerializeToString())
     (got,) = session.run(None, {x.name: value.copy() for x, value in zip(session.get_inputs(), values, strict=True)})
     expected = output.eval(dict(zip(inputs, values, strict=True)))
     assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
