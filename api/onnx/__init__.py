@@ -1,9 +1,10 @@
-"""Export of prediction functions to ONNX."""
+"""Import of models from ONNX, and export of prediction functions to it."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..functions import Function
 from ..runtime.files import Filename, write_atomically
@@ -12,7 +13,51 @@ from ..runtime.values.origin import located
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-__all__ = ["export_onnx"]
+    from .importer.model import ImportedModel
+
+__all__ = ["export_onnx", "import_onnx"]
+
+
+def import_onnx(
+    source: Filename | ModelProto,
+    *,
+    shapes: Mapping[str, Sequence[int | str | None]] | None = None,
+    constants: Mapping[str, Any] | None = None,
+) -> ImportedModel:
+    """Convert an ONNX model to expressions and shared variables. This needs the `onnx` package.
+
+    The result is an ordinary graph, which can be compiled, differentiated and built into a larger network. If the model
+    has ops, dtypes or attributes that are not supported, a `NotImplementedError` lists them all.
+
+    Parameters
+    ----------
+    source : str, path or onnx.ModelProto
+        The model. Any external data must be in the folder of its file.
+    shapes : dict from str to tuple, optional
+        Shapes to take in place of those that the file declares for its inputs, such as `{"x": (None, 3, 224, 224)}`.
+        None is a free size, and so is a name, which makes equal all the sizes that have it.
+    constants : dict from str to array-like, optional
+        Fixed values for some inputs, which then are no longer inputs.
+
+    Returns
+    -------
+    ImportedModel
+        It has `inputs` (variables), `outputs` (expressions) and `params` (shared variables by name). `model[name]` is
+        any inner tensor, and `model(*expressions)` builds the model again on other inputs.
+
+    Examples
+    --------
+    >>> x = T.matrix("x")
+    >>> W = forno.shared(np.ones((3, 2), "float32"), "W")
+    >>> model = forno.import_onnx(forno.export_onnx(forno.function([x], x @ W)))
+    >>> forno.function(model.inputs, model.outputs)([[1, 2, 3]])
+    [array([[6., 6.]], dtype=float32)]
+    """
+    _require_onnx("import_onnx")
+    from .importer.loading import load
+    from .importer.model import ImportedModel
+
+    return ImportedModel(*load(source), shapes or {}, constants or {})
 
 
 def export_onnx(function: Function, path: Filename | None = None) -> ModelProto:
@@ -38,8 +83,7 @@ def export_onnx(function: Function, path: Filename | None = None) -> ModelProto:
     >>> [each.name for each in model.graph.input]
     ['x']
     """
-    if find_spec("onnx") is None:
-        raise ModuleNotFoundError("export_onnx needs the onnx package: pip install onnx", name="onnx")
+    _require_onnx("export_onnx")
     if not isinstance(function, Function):
         raise TypeError(located(f"export_onnx takes what forno.function returns, not {type(function).__name__}"))
     if function.computation.updates:
@@ -61,3 +105,8 @@ def export_onnx(function: Function, path: Filename | None = None) -> ModelProto:
     if path is not None:
         write_atomically(path, [model.SerializeToString()])
     return model
+
+
+def _require_onnx(user: str) -> None:
+    if find_spec("onnx") is None:
+        raise ModuleNotFoundError(f"{user} needs the onnx package: pip install onnx", name="onnx")
