@@ -8,6 +8,7 @@ from ..codegen.build import Build
 from ..codegen.cuda.backend import CudaBackend
 from ..codegen.cuda.ptx import ptx
 from ..runtime.cuda.program import CudaProgram, Feed, Feeding
+from ..runtime.cuda.self_test import SELF_TEST
 from ..runtime.cuda.snapshots import SNAPSHOT_KERNELS
 from ..runtime.package.cuda import constant_file, kernel_file
 from ..runtime.values.config import config
@@ -41,7 +42,7 @@ class GpuMaker(Maker):
 
 def gpu_files(code: Mapping[str, TargetCode]) -> Iterator[tuple[str, bytes]]:
     [(target, own)] = code.items()
-    yield from ((kernel_file(kernel), ptx(kernel, target)) for kernel in SNAPSHOT_KERNELS)
+    yield from ((kernel_file(kernel), ptx(kernel, target)) for kernel in (SELF_TEST, *SNAPSHOT_KERNELS))
     for each in (program for stages in own.functions.values() for stage in stages for program in stage.programs):
         program = each.build.code.program
         assert isinstance(program, CudaProgram)

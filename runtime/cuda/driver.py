@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 from .device import DeviceError
 
 LIBRARY = "libcuda.so.1"
+RELEASE_FILE = "/proc/driver/nvidia/version"  # the library itself tells only its version of CUDA
 OLDEST_VERSION = 12000  # CUDA 12.0
 OUT_OF_MEMORY = 2
 CARD_ATTRIBUTES = {  # in the order of the fields of `Card`
@@ -53,6 +54,8 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "cuDeviceGetCount": (POINTER(c_int),),
     "cuDeviceGet": (POINTER(c_int), c_int),
     "cuDeviceGetAttribute": (POINTER(c_int), c_int, c_int),
+    "cuDeviceGetName": (c_void_p, c_int, c_int),
+    "cuDeviceGetUuid_v2": (c_void_p, c_int),
     "cuDevicePrimaryCtxRetain": (_HANDLE, c_int),
     "cuCtxGetCurrent": (_HANDLE,),
     "cuCtxSetCurrent": (c_void_p,),
@@ -98,14 +101,19 @@ class CudaDriver:
             self._library = _load()
         except OSError as error:
             raise DeviceError(f'no NVIDIA driver was found ({error}). Install one, or use device="cpu"') from None
-        version = self.new(c_int, self.cuDriverGetVersion)
+        self.version = version = self.new(c_int, self.cuDriverGetVersion)
         if version < OLDEST_VERSION:
-            known = f"{version // 1000}.{version % 1000 // 10}"
+            known = self.version_name
             raise DeviceError(f"the NVIDIA driver is for CUDA {known}, and forno needs 12.0 or newer (driver 525)")
         try:
             self.cuInit(0)
         except DeviceError as error:
             raise DeviceError(f'the NVIDIA driver found no GPU that it can use ({error}). Use device="cpu"') from None
+
+    @property
+    def version_name(self) -> str:
+        """That of the newest CUDA that the driver supports, such as "12.4"."""
+        return f"{self.version // 1000}.{self.version % 1000 // 10}"
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name not in PROTOTYPES:

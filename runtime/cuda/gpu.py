@@ -14,10 +14,12 @@ from typing import Any
 import numpy as np
 
 from ..values.arrays import Array, address
+from ..values.locks import preparing
 from . import driver
 from .card import Card
 from .device import CudaGraph, Device, DeviceError, Memory
 from .program import ENTRY, CudaKernel, Launch, Span
+from .self_test import SELF_TEST, verify
 from .staging import CHUNK_BYTES, StagingBuffer
 
 OLDEST_CAPABILITY = (8, 0)
@@ -164,15 +166,29 @@ class Gpu(Device):
     def _open(self) -> None:
         if self._is_inherited:
             raise DeviceError('a GPU cannot be used after a fork. Start processes with the "spawn" method')
-        with self.lock:
+        with preparing, self.lock:
             if not self.stream:
                 self.cu = cu = driver.CudaDriver()
                 self._get_context = cu.unchecked("cuCtxGetCurrent")
-                self._context = cu.new(c_void_p, cu.cuDevicePrimaryCtxRetain, self._find_card())
+                self._handle = self._find_card()
+                self._context = cu.new(c_void_p, cu.cuDevicePrimaryCtxRetain, self._handle)
                 _opened.add(self)
                 with self._current():
                     self.stream = cu.new(c_void_p, cu.cuStreamCreate, driver.STREAM_NON_BLOCKING)
-            self._is_open = True
+            if not self._is_open:
+                with self._current():
+                    verify(self, self.description(), self._assemble(SELF_TEST, self.card.capability))
+                self._is_open = True
+
+    def description(self) -> str:
+        """A line that tells this card and its driver from all others."""
+        name, uuid, release = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16), ""
+        self.cu.cuDeviceGetName(name, len(name), self._handle)
+        self.cu.cuDeviceGetUuid_v2(uuid, self._handle)
+        with suppress(OSError), open(driver.RELEASE_FILE, errors="replace") as file:
+            release = f" ({' '.join(file.readline().split())})"
+        card = "{}, sm_{}{}".format(name.value.decode(errors="replace"), *self.card.capability)
+        return f"{card}, UUID {uuid.raw.hex()}, driver for CUDA {self.cu.version_name}{release}"
 
     def _find_card(self) -> int:
         cu = self.cu

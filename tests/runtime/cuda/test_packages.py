@@ -52,6 +52,16 @@ def test_a_package_trains_as_the_cpu_does(folder, monkeypatch, real):
         package.train(*data(4, width=7))
 
 
+def test_a_package_tests_a_card_when_it_first_meets_it(folder, monkeypatch, tmp_path):
+    monkeypatch.setenv("FORNO_CACHE_DIR", str(tmp_path))
+    broken = MockDriver()
+    broken._cuGraphExecKernelNodeSetParams = lambda *_: None
+    with pytest.raises(RuntimeError, match="graph updates: 64 of 128 values are wrong"):
+        imported(folder, monkeypatch, broken).positive([1, 2, 3])
+    assert imported(folder, monkeypatch, MockDriver()).positive([2, -1, 4]).tolist() == [3, 6]
+    assert len(list(tmp_path.glob("*.passed"))) == 1
+
+
 def test_an_older_card_is_refused(folder, monkeypatch):
     with pytest.raises(RuntimeError, match="is built for sm_90, but this GPU is sm_86"):
         imported(folder, monkeypatch, MockDriver(capability=(8, 6))).train(*data(4))

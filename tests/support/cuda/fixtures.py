@@ -5,7 +5,7 @@ from functools import cache
 import pytest
 
 from forno.jit import cuda
-from forno.runtime.cuda import driver
+from forno.runtime.cuda import driver, gpu
 from tests.support.cuda.mock_driver import MockDriver, has_gpu
 
 
@@ -21,8 +21,9 @@ def device(request):
 
 @pytest.fixture
 def mock(monkeypatch):
-    """Makes "cuda" a new GPU behind a mock driver."""
+    """Makes "cuda" a new GPU behind a mock driver. It skips the self-test, whose calls would disturb the counts."""
     made = MockDriver()
+    monkeypatch.setattr(gpu, "verify", lambda *_: None)
     monkeypatch.setattr(driver, "_load", lambda: made)
     monkeypatch.setattr(cuda, "_gpu", cache(cuda._gpu.__wrapped__))
     yield made

@@ -15,7 +15,7 @@ import numpy as np
 
 import forno
 from forno.dsl.graph import postorder
-from forno.runtime.cuda.driver import LIBRARY, PROTOTYPES
+from forno.runtime.cuda.driver import LIBRARY, PROTOTYPES, KernelNode
 from tests.support.cuda.ptx_machine import Launch, Module, Trap
 
 ERRORS = {2: b"CUDA_ERROR_OUT_OF_MEMORY", 100: b"CUDA_ERROR_NO_DEVICE", 218: b"CUDA_ERROR_INVALID_PTX", 999: b"UNKNOWN"}
@@ -54,7 +54,9 @@ class MockDriver:
                 self.complaints.append(traceback.format_exc())
                 return 999
 
-        function = ctypes.CFUNCTYPE(ctypes.c_int, *PROTOTYPES[name])(call)
+        # A package has its own copy of the class `KernelNode`.
+        kinds = (ctypes.c_void_p if each is ctypes.POINTER(KernelNode) else each for each in PROTOTYPES[name])
+        function = ctypes.CFUNCTYPE(ctypes.c_int, *kinds)(call)
         function.__name__ = name
         return function
 
@@ -95,6 +97,12 @@ class MockDriver:
 
     def _cuDeviceGetAttribute(self, value, attribute, card):
         value[0] = {75: self.capability[0], 76: self.capability[1], 16: 132, 39: 2048, 81: 228 << 10}[attribute]
+
+    def _cuDeviceGetName(self, name, length, card):
+        ctypes.memmove(name, b"Mock GPU\0", 9)
+
+    def _cuDeviceGetUuid(self, uuid, card):
+        ctypes.memset(uuid, card, 16)
 
     def _cuDevicePrimaryCtxRetain(self, context, card):
         context[0] = CONTEXT
@@ -195,7 +203,7 @@ class MockDriver:
         self._new(handle, {})
 
     def _cuGraphAddKernelNode(self, handle, graph, needs, count, node):
-        self._add_node(handle, graph, needs, count, self._launch(node[0]))
+        self._add_node(handle, graph, needs, count, self._launch(KernelNode.from_address(node)))
 
     def _add_node(self, handle, graph, needs, count, work):
         self._new(handle, None)
@@ -206,7 +214,7 @@ class MockDriver:
 
     def _cuGraphExecKernelNodeSetParams(self, executable, number, node):
         nodes = self._objects[executable]
-        nodes[number] = self._launch(node[0]), nodes[number][1]
+        nodes[number] = self._launch(KernelNode.from_address(node)), nodes[number][1]
 
     def _cuGraphLaunch(self, executable, stream):
         nodes = self._objects[executable]
