@@ -20,7 +20,7 @@ INTERPRETER_TESTS = tests/test_python_versions.py tests/runtime/cpu tests/codege
 	tests/dsl/test_equality.py tests/dsl/test_errors.py tests/released/test_stored.py tests/api/test_names.py \
 	tests/api/compat/test_run.py tests/api/function tests/api/cli tests/test_packaging.py
 
-.PHONY: demo test test-slow test-gpu test-oldest-numba test-newest-python lint types benchmark
+.PHONY: demo test test-slow test-gpu gpu-check test-oldest-numba test-newest-python lint types benchmark
 .PRECIOUS: .venv/installed-%
 
 # The file that records the installation of an extra, if the environment is ours.
@@ -44,6 +44,10 @@ test-oldest-numba: .venv-oldest-numba/installed
 test-newest-python: .venv-newest-python/installed $(call extra,test)
 	.venv-newest-python/bin/python -m pytest $(PARALLEL) --other-python="$(abspath $(VENV))/bin/python" \
 		$(INTERPRETER_TESTS) $(ARGS)
+
+# This one installs nothing, and uses $(PYTHON) as it is.
+gpu-check:
+	$(PYTHON) scripts/gpu_check.py $(ARGS)
 
 lint: $(call extra,lint)
 	"$(VENV)/bin/python" -m ruff check .
