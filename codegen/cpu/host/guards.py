@@ -22,6 +22,7 @@ from .frame import TOO_MANY, HostFunction, HostModule
 
 COST_PER_TASK = 2_000_000  # about 0.3 ms; a longer stage has several tasks for each thread, to balance the load
 COST_PER_PARTIAL_RESULT = 100  # each task of a split reduction adds results to store and combine, so it must be longer
+SCATTER_WORK_FACTOR = 8  # see `_partition` (not tuned)
 MOST_TASKS_PER_THREAD = 4  # it bounds the memory for partial results and the cost of scheduling (not tuned)
 
 
@@ -121,7 +122,7 @@ def _partition(code: HostFunction, stage: Stage, cost: Value, deciding_cost: Val
         most = code.apply("minimum", code.apply("maximum", full_blocks, 1), most)
     parallel_tasks = threads * code.apply("minimum", code.apply("maximum", each, 1), most)
     # Threads that scatter into the same rows pass cache lines back and forth, so they need more work to gain.
-    least = COST_WORTH_THREADS * (8 if any(nest.ordered for nest in nests) else 1)
+    least = COST_WORTH_THREADS * (SCATTER_WORK_FACTOR if any(nest.ordered for nest in nests) else 1)
     wanted = ((deciding_cost > least) & (threads > 1)).select(parallel_tasks, 1)
     tasks = code.apply("minimum", wanted, code.size(ceiling(stage.extent, stage.granule)))
     for group in stage.groups if stage.block else ():

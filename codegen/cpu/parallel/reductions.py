@@ -30,6 +30,7 @@ PART = Symbol("part", 0)  # the task's number
 FRESH = Symbol("fresh", 0, 1)  # whether this is the task's first block
 MOST_PARTS = 1 << 20  # only a bound for the symbol, far above any number of tasks
 FEW_RESULTS = 1 << 14  # elements; a copy of so few for each task costs next to nothing
+FEWEST_PARALLEL_RESULTS = 64  # fewer are only a few vectors, too few to divide among threads
 LONG_SUM = 1 << 16  # terms; such a sum is worth splitting even without a batch axis, and has float64 partial results
 
 
@@ -54,7 +55,7 @@ def _loop_to_split(nest: Nest, costs: CostModel) -> Loop | None:
     results = hinted_trip_count(nest.loops)
     loop = next(iter(batch_loops(nest.inner_loops)), None)
     if loop is None:
-        is_long = results < 64 and hinted_trip_count(nest.inner_loops) >= LONG_SUM
+        is_long = results < FEWEST_PARALLEL_RESULTS and hinted_trip_count(nest.inner_loops) >= LONG_SUM
         return max(nest.inner_loops, key=lambda each: size_hint(each.extent)) if is_long else None
     if has_large_samples(nest, loop):
         return loop if results * 4 <= costs.target.level2_bytes else None

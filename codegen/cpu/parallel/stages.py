@@ -23,6 +23,12 @@ from .routing import Route, route
 LARGEST_JOINT_KERNEL = 300  # expressions; it bounds Numba's compile time, which is superlinear in a kernel's length
 SHALLOW_MATMUL = 8  # terms in each sum; see `parallel_loops`
 LARGEST_ON_STACK = 1024  # bytes; on the stack, LLVM can promote a small temporary to registers
+# Estimates for choosing the parallel loop; they are not tuned. A balance is the threads' average utilisation.
+TRANSPOSITION_WEIGHT = 8  # its cost leaves out the traffic between cores, so threads gain from it sooner
+BALANCE_TO_JOIN = 0.8  # of the best balance; joining a stage saves a barrier, which is worth that loss
+GOOD_BALANCE = 0.9  # loops that reach this tie, and their strides decide
+SHARDED_BALANCE = 0.75  # down to this, it is better to follow the weights' shards
+COLUMNS_BONUS = 1.3  # for keeping weights in one thread's cache
 
 
 class _Planner:
@@ -59,7 +65,7 @@ class _Planner:
         is_sharded = bool(parallel_loops) and parallel_loops[0] is self.costs.sharded_loop(nest)
         most_cost = cost_per_iteration(nest, schedule) * bounds(total_trip_count(nest))[1]
         # A transposition reads weights from other cores' caches. Each thread should transpose the part it will use.
-        large = most_cost * (8 if isinstance(schedule, Transposition) else 1) > COST_WORTH_THREADS
+        large = most_cost * (TRANSPOSITION_WEIGHT if isinstance(schedule, Transposition) else 1) > COST_WORTH_THREADS
         needs_best_loop = is_sharded or bool(self.costs.sample_loop(nest)) or (large and isinstance(schedule, Tiling))
         joinable = parallel_loops[:1] if needs_best_loop else parallel_loops
         if (
@@ -69,10 +75,8 @@ class _Planner:
             and not self.costs.sample_loop(nest)
             and schedule.cost > COST_WORTH_THREADS
         ):
-            best = self.load_balance(nest, parallel_loops[0]) if parallel_loops else 0
-            joinable = [
-                loop for loop in parallel_loops[:1] if self.load_balance(nest, loop, last.granule) >= 0.8 * best
-            ]
+            least = BALANCE_TO_JOIN * self.load_balance(nest, parallel_loops[0]) if parallel_loops else 0
+            joinable = [loop for loop in parallel_loops[:1] if self.load_balance(nest, loop, last.granule) >= least]
         if last and (by_target := route(nest)) and self.is_table_of(last, nest.writes[0].buffer):
             joinable = [by_target, *joinable]
         if not last or not any(self.join(last, nest, loop) for loop in joinable):
@@ -140,11 +144,12 @@ class _Planner:
             by_columns = (
                 not isinstance(schedule, VectorLoop) and loop is schedule.lanes.loop and not counts_samples(loop.extent)
             )
-            balance = min(self.load_balance(nest, loop), 0.9) * (1.3 if by_columns and not is_shallow else 1)
+            balance = min(self.load_balance(nest, loop), GOOD_BALANCE)
+            balance *= COLUMNS_BONUS if by_columns and not is_shallow else 1
             return (
                 loop is self.costs.sample_loop(nest),
                 loop is self.costs.sharded_loop(nest),
-                loop.extent in self.costs.sharded_extents and self.load_balance(nest, loop) >= 0.75,
+                loop.extent in self.costs.sharded_extents and self.load_balance(nest, loop) >= SHARDED_BALANCE,
                 balance,
                 stride(nest, loop, schedule.lanes, self.scheduled.layouts),
             )

@@ -37,6 +37,7 @@ MOST_SHARDED_VECTORS = 2  # with more panels in a tile, the CPU prefetches from 
 LARGE_SAMPLES_PER_BLOCK = 2  # the block that is assumed for large samples, few of which fit the cache
 LEAST_REUSE = 16  # spatial positions in a sample that use each weight; so many amortise loading it from memory
 SMALLEST_LARGE_SAMPLE = 1024  # elements, as in a 32 x 32 image (not tuned)
+WORST_IMBALANCE = 1.3  # beyond it, threads can divide the rows instead of the columns (not tuned)
 MOST_ROW_POINTERS = 8  # rows that are no fixed distance apart each take an integer register
 
 
@@ -117,12 +118,14 @@ class CostModel:
                 most = LARGE_SAMPLES_PER_BLOCK if has_few_rows else MOST_TILE_ROWS if regular else MOST_ROW_POINTERS
                 row_tiles = math.ceil(height / min(rows_that_fit, most))
                 rows, column_tiles = math.ceil(height / row_tiles), shard_count * math.ceil(share / vectors)
+                # A block along K fills an eighth of the L2 cache. Blocking pays only for a sum of several blocks.
                 block = self.target.level2_bytes // (8 * vectors * self.target.isa.vector_bytes)
                 is_deep = most_depth > 4 * block and row_tiles > 1 and not clipped and not nest.split
                 cached = (
                     row_tiles > 1 and depth * vectors * self.target.isa.vector_bytes < self.target.level1_bytes // 2
                 )
                 fetch = rows + vectors * (1 if cached else LEVEL2_COST)
+                # An iteration is bound by its FMAs, its loads or their latency, and overlaps most other work.
                 step = max(rows * vectors, fetch, ADDITION_LATENCY) + (fetch + LOOP_COST) / 8
                 cost = (
                     outer_trip_count * row_tiles * column_tiles * (depth * step + 3 * rows * vectors + 10 * LOOP_COST)
@@ -152,7 +155,7 @@ class CostModel:
         """The factor by which a matmul slows down if its column panels do not divide evenly among the threads."""
         if cost < COST_WORTH_THREADS or self.sample_loop(nest) or self.sharded_loop(nest):
             return 1
-        return min(math.ceil(panels / self.threads) * self.threads / panels, 1.3)
+        return min(math.ceil(panels / self.threads) * self.threads / panels, WORST_IMBALANCE)
 
     def _statements(
         self,
