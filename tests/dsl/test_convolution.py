@@ -12,7 +12,8 @@ from forno.dsl.graph import toposort
 from forno.dsl.primitives import Contract, Unslice
 from forno.dsl.tensor import nnet
 from forno.runtime.values.errors import ShapeError
-from tests.support.cases import expanded, symbol
+from tests.support.cases import symbol
+from tests.support.expansion import expanded
 
 rng = np.random.default_rng(0)
 

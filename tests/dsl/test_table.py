@@ -9,7 +9,8 @@ from forno.dsl.evaluate import evaluate
 from forno.dsl.graph import Op, toposort
 from forno.dsl.stability import stabilise
 from forno.gradient import grad, verify_grad
-from tests.support.cases import CASES, expanded
+from tests.support.cases import CASES
+from tests.support.expansion import expanded
 
 
 def is_float(x):

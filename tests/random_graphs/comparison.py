@@ -16,7 +16,7 @@ from forno.dsl import primitives as ops
 from forno.dsl.evaluate import evaluate
 from forno.dsl.graph import toposort
 from forno.dsl.stability import stabilise
-from tests.support.cases import expanded
+from tests.support.expansion import expanded
 
 from .bad_indices import bad_indices_are_dead, junk_for_bad_indices
 from .fences import fenced, fenced_copy

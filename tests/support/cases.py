@@ -12,7 +12,6 @@ from scipy import signal, special
 import forno
 import forno.tensor as T
 from forno import gradient
-from forno.dsl.graph import Composite, rewrite
 from forno.objectives import aggregate
 from forno.tensor import extra_ops, linalg, nnet
 
@@ -41,11 +40,6 @@ class Case:
 def symbol(array, name=None):
     """An input that takes `array`, of which it knows no length."""
     return T.TensorType(array.dtype, (False,) * array.ndim)(name)
-
-
-def expanded(outputs):
-    """The graph as the compiler gets it."""
-    return rewrite(outputs, lambda node: node.op.expand(*node.inputs) if isinstance(node.op, Composite) else None)
 
 
 CASES = []

@@ -13,7 +13,8 @@ from forno.dsl.collective import Average
 from forno.dsl.evaluate import evaluate
 from forno.dsl.graph import toposort
 from forno.dsl.stability import stabilise
-from tests.support.cases import CASES, expanded
+from tests.support.cases import CASES
+from tests.support.expansion import expanded
 from tests.support.packages import BEST, build, c_program, imported, output_of, scaler, with_numpy_alone
 
 pytestmark = pytest.mark.cpu
