@@ -1,4 +1,4 @@
-"""Arguments that already lie on the GPU, such as CuPy's and PyTorch's, taken through DLPack."""
+"""Arguments that are already on the GPU, such as CuPy's and PyTorch's, taken through DLPack."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class Tensor(ctypes.Structure):
 
 @dataclass(eq=False)
 class DeviceArray:
-    """A C-contiguous array on a device. It has what the runtime asks of an argument before a program reads it."""
+    """A C-contiguous array on a device. It has those attributes of a NumPy array that the runtime needs."""
 
     device: Device
     address: int
@@ -93,8 +93,8 @@ class DeviceParameter(Parameter):
 
     def take(self, value: Any, extents: Extents) -> Any:
         if type(value) is not np.ndarray:
-            if hasattr(value, "__dlpack_device__") and (place := value.__dlpack_device__())[0] in CUDA_KINDS:
-                value = self._borrowed(value, place[1])
+            if hasattr(value, "__dlpack_device__") and (location := value.__dlpack_device__())[0] in CUDA_KINDS:
+                value = self._borrowed(value, location[1])
             if isinstance(value, DeviceArray):
                 if (
                     value.device is self.device
@@ -109,7 +109,7 @@ class DeviceParameter(Parameter):
     def _borrowed(self, value: Any, ordinal: int) -> DeviceArray | Array:
         if ordinal != self.device.ordinal:
             raise ValueError(f"{self.label} lies on GPU {ordinal}, which is not the device of this function")
-        # The producer makes our stream wait for its work. Left unconsumed, the capsule frees the tensor itself.
+        # The producer makes our stream wait for its work. The capsule is not consumed, so it frees the tensor itself.
         with self.device:
             capsule = value.__dlpack__(stream=self.device.stream)
         tensor = Tensor.from_address(capsule_pointer(capsule, b"dltensor"))
@@ -126,9 +126,9 @@ class DeviceParameter(Parameter):
 
 
 def _strided(array: DeviceArray, strides: Sequence[int]) -> Array:
-    """On the host, the elements that lie so many bytes apart from the array's address on."""
-    reaches = [(extent - 1) * stride for extent, stride in zip(array.shape, strides, strict=True)]
-    before, size = -sum(min(reach, 0) for reach in reaches), sum(map(abs, reaches)) + array.dtype.itemsize
+    """A copy on the host of an array that is not contiguous. `strides` are in bytes, and may be negative."""
+    offsets = [(size - 1) * stride for size, stride in zip(array.shape, strides, strict=True)]
+    before, size = -sum(min(offset, 0) for offset in offsets), sum(map(abs, offsets)) + array.dtype.itemsize
     with array.device:
         raw = array.device.fetched(array.address - before, (size,), np.uint8)
     return np.ndarray(array.shape, array.dtype, raw, before, strides)

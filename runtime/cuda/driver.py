@@ -23,7 +23,7 @@ CARD_ATTRIBUTES = {  # in the order of the fields of `Card`
 MAX_DYNAMIC_SHARED_BYTES = 8
 STREAM_NON_BLOCKING = 1
 EVENT_WITHOUT_TIMING = 2
-PINNED_FOR_ALL = 3  # portable, and mapped for kernels
+PINNED_FOR_ALL = 3  # portable between contexts, and mapped so that kernels can access it
 JIT_ERROR_LOG = (5, 6)  # the options for the buffer and its size
 
 

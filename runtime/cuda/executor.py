@@ -29,7 +29,8 @@ from .step import LoadedProgram
 FindBuild = Callable[[Feeding | None, Sequence[Array], Sequence[VariableStorage]], CudaBuild | None]
 """Gives a program for calls or, with a `Feeding`, for the steps of `fit`. Only `fit` can do without one."""
 
-SNAPSHOT_SHARE = 1 / 8  # of the free memory, which may still have to hold the variables, their gradients and the data
+# Of the free memory, which may still have to hold the variables, their gradients and the data. It is not tuned.
+SNAPSHOT_SHARE = 1 / 8
 
 
 class CudaExecutor:
@@ -110,8 +111,8 @@ class CudaExecutor:
         updated = updated_variables(self)
         size = sum(math.prod(storage.shape) * storage.dtype.itemsize for storage in updated)
         with self._device:
-            has_room = size <= SNAPSHOT_SHARE * self._device.free_bytes()
-        return DeviceSnapshot(self._device, updated) if has_room else Snapshot(updated, purpose)
+            fits = size <= SNAPSHOT_SHARE * self._device.free_bytes()
+        return DeviceSnapshot(self._device, updated) if fits else Snapshot(updated, purpose)
 
     def _cache[Runner: (Calls, Fitting)](
         self, feeding: Feeding | None, runner: Callable[[LoadedProgram], Runner]

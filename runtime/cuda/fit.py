@@ -22,8 +22,8 @@ from .step import LoadedProgram, Prepared, ShapeCache
 RESIDENT_SHARE = 0.5
 WINDOW_SHARE, LARGEST_WINDOW = 0.25, 1 << 28  # bytes
 # A short step takes little longer than launching its graph, so one graph holds several steps: up to so many launches.
-LONGEST_GRAPH = 256
-FIRST_STEP_COUNT = 16  # how many steps run before their speed is known
+LONGEST_GRAPH = 256  # not tuned
+FIRST_STEP_COUNT = 16  # how many steps run before their speed is known; not tuned
 
 
 class PlannedStep(NamedTuple):

@@ -1,6 +1,6 @@
-"""The description of a program for a GPU: kernels, and the Python text that says how a call launches them.
+"""The description of a program for a GPU: kernels, and Python source that says how a call launches them.
 
-That text defines `plan(shapes, values)`, which takes the shape of each argument and variable, and the values of the
+That source defines `plan(shapes, values)`, which takes the shape of each argument and variable, and the values of the
 integer scalars in `CudaProgram.sized_by`. It returns None if the program does not accept them, and else a `LaunchPlan`.
 """
 
@@ -17,8 +17,8 @@ from ..training.dataset import Feed as Feed
 from ..values.arrays import Array
 from ..values.storage import VariableStorage
 
-ENTRY = "kernel"  # the name of the one function in a kernel's text, and in its module
-ALIGNMENT = 16  # bytes: kernels count on it for every buffer
+ENTRY = "kernel"  # the name of the one function in a kernel's source, and in its module
+ALIGNMENT = 16  # bytes; kernels assume it of every buffer, for their widest `cp.async`
 HALTED = -1  # in place of a check's number: `fit` has seen its first output turn NaN or infinite
 
 
@@ -28,11 +28,11 @@ class Role(IntEnum):
     NUMBER = auto()
     READ = auto()
     UPDATE = auto()
-    CREATE = auto()  # it writes, and what was there before means nothing
+    CREATE = auto()  # it writes, and does not need the old contents
 
 
 class Report(IntEnum):
-    """The words in which the first index check that fails describes itself."""
+    """The 64-bit fields that the first index check to fail fills in."""
 
     CHECK = 0
     INDEX = 1
@@ -51,7 +51,7 @@ class CudaKernel:
 
 
 class Span(NamedTuple):
-    """Some bytes that kernels can reach."""
+    """A range of memory that kernels can access."""
 
     address: int
     size: int
@@ -69,10 +69,12 @@ Shape = tuple[int, ...]
 class LaunchPlan(NamedTuple):
     """`launches(kernels, operands, slots, stopped)` yields the fields of each `Launch`.
 
-    The operands are the arguments, variables, constants and results, then a word that is not 0 once a check has
+    The operands are the arguments, variables, constants and results, then a flag that is not 0 once a check has
     failed, and a `Report`. A program for `fit` takes whole data sets as arguments and has no results; it takes three
-    more operands: the order of the rows, the position in it, and each output's total. `stopped(span)` must run all
-    that has been yielded, and return the bool in that span.
+    more operands: the order of the rows, the position in it, and each output's sum. `slots` are the scratch buffers.
+    `stopped(span)` must run all that has been yielded, and return the bool in that span.
+
+    A launch must hold the very `Span` objects of `operands`: that is how the runtime finds an argument's readers.
     """
 
     results: Sequence[Shape]
@@ -95,17 +97,17 @@ class CudaProgram(Program):
     """Its variables are in C order, or have no layout if no kernel touches them."""
 
     feeding: Feeding | None  # None for calls
-    sized_by: tuple[int, ...]
+    sized_by: tuple[int, ...]  # the integer scalars that shapes depend on; arguments are numbered before variables
     staged: tuple[bool, ...]  # for each argument, whether it is read only once, and so can stay in the host's memory
     kernels: tuple[CudaKernel, ...]
-    host: str
+    host: str  # the source that defines `plan`
 
     @property
     def planner(self) -> Planner:
         return _planner(self.host)
 
 
-@lru_cache(1024)
+@lru_cache(1024)  # not tuned
 def _planner(text: str) -> Planner:
     namespace: dict[str, Any] = {"Plan": LaunchPlan}
     exec(compile(text, "<plan>", "exec"), namespace)
@@ -116,7 +118,7 @@ def _planner(text: str) -> Planner:
 def sizing_values(
     program: CudaProgram, arguments: Sequence[Array], storages: Sequence[VariableStorage]
 ) -> dict[int, int]:
-    """The integer scalars that shapes depend on. Reading a variable takes it back from the device."""
+    """The integer scalars that shapes depend on. Reading a variable fetches it from the device."""
     count = len(arguments)
     return {n: int(arguments[n] if n < count else storages[n - count].contents.array) for n in program.sized_by}
 
@@ -127,6 +129,7 @@ def planned(
     storages: Sequence[VariableStorage],
     values: Mapping[int, int] | None = None,
 ) -> LaunchPlan | None:
+    """The plan for these shapes, or None if the program does not accept them."""
     shapes = [each.shape for each in arguments] + [each.shape for each in storages]
     return program.planner(shapes, sizing_values(program, arguments, storages) if values is None else values)
 

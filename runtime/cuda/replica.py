@@ -11,7 +11,7 @@ from .program import Span
 
 
 class DeviceReplica:
-    """Its memory outlives a change of value, so that graphs keep their addresses."""
+    """A new value of the same size goes into the same memory, so that recorded graphs stay valid."""
 
     def __init__(self, device: Device) -> None:
         self.device = device
@@ -35,7 +35,7 @@ class DeviceReplica:
 
 
 def on_device(storage: VariableStorage, device: Device, written: bool) -> Span:
-    """Where a program finds the variable's value, until `device.changes` next moves. The caller holds its lock."""
+    """The variable's memory on the device, valid until `device.changes` goes up. The caller has locked the variable."""
     known = storage.replica
     replica = known if isinstance(known, DeviceReplica) and known.device is device else DeviceReplica(device)
     storage.replicate(replica, written)

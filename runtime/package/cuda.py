@@ -83,8 +83,8 @@ def shuffle(order: Array, keys: Array) -> None:
 
 
 def _program(entry: ProgramEntry) -> CudaProgram:
-    own = program_fields(entry)
-    kernels = (x | {"dtypes": tuple(x["dtypes"]), "roles": tuple(map(Role, x["roles"]))} for x in own["kernels"])
-    own["kernels"] = tuple(CudaKernel(**each) for each in kernels)
-    own["feeding"] = own["feeding"] and Feeding(tuple(map(Feed, own["feeding"][0])), own["feeding"][1])
-    return CudaProgram(**own)
+    fields = program_fields(entry)
+    kernels = (x | {"dtypes": tuple(x["dtypes"]), "roles": tuple(map(Role, x["roles"]))} for x in fields["kernels"])
+    fields["kernels"] = tuple(CudaKernel(**each) for each in kernels)
+    fields["feeding"] = fields["feeding"] and Feeding(tuple(map(Feed, fields["feeding"][0])), fields["feeding"][1])
+    return CudaProgram(**fields)

@@ -26,7 +26,7 @@ def test_training_with_dropout_follows_the_cpu(device):
     assert_close(*runs)
 
 
-def test_devices_take_turns_with_the_same_variables(device):
+def test_devices_alternate_on_the_same_variables(device):
     w = forno.shared(np.zeros((3, 4), "float32"))
     add, double = (forno.function([], updates={w: new}, device=at) for new, at in ((w + 1, device), (w * 2, "cpu")))
     reads = [forno.function([], w.sum(), device=at) for at in (device, "cpu")]
@@ -98,10 +98,10 @@ def test_a_bad_label_changes_nothing_and_the_device_goes_on(device):
 
 
 def test_an_index_into_an_empty_axis_touches_no_memory(device):
-    x, places = T.vector(), T.ivector()
+    x, indices = T.vector(), T.ivector()
     with pytest.raises(IndexError, match="length 0"):
-        forno.function([x, places], x[places], device=device)([], [0, 0])
-    rest = forno.function([x, places], x[3:][places], device=device)
+        forno.function([x, indices], x[indices], device=device)([], [0, 0])
+    rest = forno.function([x, indices], x[3:][indices], device=device)
     assert rest([1, 2, 3, 4], [0, 0]).tolist() == [4, 4]
     with pytest.raises(IndexError, match="length 0"):
         rest([1, 2, 3], [0, 0])
@@ -160,7 +160,7 @@ def test_a_profile_has_every_kernel_and_leaves_the_model_alone(device):
     np.testing.assert_array_equal(model.weights, before)
 
 
-def test_a_profile_counts_each_launch_of_a_loop_and_covers_both_halves_of_a_cut(mock):
+def test_a_profile_counts_each_launch_of_a_loop_and_covers_both_segments_of_a_split_function(mock):
     x = T.vector("x")
     powers, _ = forno.scan(lambda p: (p * 2, forno.until(p > 3)), outputs_info=x.sum(), n_steps=9)
     report = forno.function([x], powers, device="cuda").profile([1], seconds=0)

@@ -78,15 +78,15 @@ def within_half_a_warp(original, frame, name, target, x, distance, *rest):
 
 
 def with_a_stale_copy_of_pinned_memory(original, driver, addresses, size):
-    memory, places = original(driver, addresses, size)
+    memory, indices = original(driver, addresses, size)
     if addresses[0] == min(driver.pinned):  # the input
-        return vars(driver).setdefault("stale", memory[: places.max() + 1].copy()), places
-    return memory, places
+        return vars(driver).setdefault("stale", memory[: indices.max() + 1].copy()), indices
+    return memory, indices
 
 
 def losing_writes_to_pinned_memory(original, driver, addresses, size):
-    memory, places = original(driver, addresses, size)
-    return (memory[: places.max() + 1].copy() if addresses[0] == max(driver.pinned) else memory), places
+    memory, indices = original(driver, addresses, size)
+    return (memory[: indices.max() + 1].copy() if addresses[0] == max(driver.pinned) else memory), indices
 
 
 def updating_queued_launches_too(original, driver, executable, number, node):

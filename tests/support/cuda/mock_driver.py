@@ -21,7 +21,7 @@ from tests.support.cuda.ptx_machine import Launch, Module, Trap
 ERRORS = {2: b"CUDA_ERROR_OUT_OF_MEMORY", 100: b"CUDA_ERROR_NO_DEVICE", 218: b"CUDA_ERROR_INVALID_PTX", 999: b"UNKNOWN"}
 NEED_NO_CONTEXT = ("cuGet", "cuInit", "cuDriver", "cuDevice", "cuCtxPush", "cuCtxGet", "cuCtxSet")
 CONTEXT, STREAM = 0xC0, 0x5E
-ROOM = 1 << 28
+ARENA_BYTES = 1 << 28
 
 
 @cache
@@ -34,11 +34,11 @@ def has_gpu():
 
 
 class MockDriver:
-    def __init__(self, capability=(9, 0), version=12040, cards=1, capacity=ROOM // 2):
+    def __init__(self, capability=(9, 0), version=12040, cards=1, capacity=ARENA_BYTES // 2):
         self.capability, self.version, self.cards, self.capacity = capability, version, cards, capacity
         self.calls, self.complaints, self.kernels_run = Counter(), [], 0
         self.allocations, self.pinned = {}, set()
-        self._bytes, self._valid = np.zeros(ROOM, "u1"), np.zeros(ROOM, bool)
+        self._bytes, self._valid = np.zeros(ARENA_BYTES, "u1"), np.zeros(ARENA_BYTES, bool)
         self._base = self._bytes.ctypes.data
         self._end = -self._base % 256
         self._contexts = defaultdict(list)  # each thread's stack
@@ -67,14 +67,14 @@ class MockDriver:
 
     def view(self, address, size):
         start = address - self._base
-        assert 0 <= start <= ROOM - size and self._valid[start : start + size].all(), "not within an allocation"
+        assert 0 <= start <= ARENA_BYTES - size and self._valid[start : start + size].all(), "not within an allocation"
         return self._bytes[start : start + size]
 
     def _locate(self, addresses, size):
-        places = (addresses - self._base)[:, None] + np.arange(size)
-        if ((places < 0) | (places >= ROOM)).any() or not self._valid[places].all():
+        indices = (addresses - self._base)[:, None] + np.arange(size)
+        if ((indices < 0) | (indices >= ARENA_BYTES)).any() or not self._valid[indices].all():
             raise Trap("a kernel reaches outside every allocation")
-        return self._bytes, places
+        return self._bytes, indices
 
     def _new(self, handle, value):
         handle[0] = number = next(self._numbers)
@@ -232,8 +232,8 @@ class MockDriver:
         assert (
             node.gridDimX and node.blockDimX <= module.most_threads and node.sharedMemBytes <= function["shared bytes"]
         )
-        places = (ctypes.c_void_p * len(module.functions[name].parameters)).from_address(node.kernelParams)
-        words = [ctypes.c_uint64.from_address(place).value for place in places]
+        pointers = (ctypes.c_void_p * len(module.functions[name].parameters)).from_address(node.kernelParams)
+        words = [ctypes.c_uint64.from_address(pointer).value for pointer in pointers]
 
         def run():
             self.kernels_run += 1
