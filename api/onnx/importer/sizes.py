@@ -7,7 +7,7 @@ which are constants, and lets each size be written again as a short expression o
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -25,10 +25,12 @@ from ...dsl.scan.lengths import result_lengths
 from ...dsl.shared import SharedVariable
 from ...dsl.sizes import Sizes
 from ...dsl.variable import TensorVariable
+from ...runtime.values.dtypes import is_float
 from .errors import Unsupported
+from .ratios import Ratio, apply_to_ratios, ratio_of, rounded
 
 _MOVES = (ops.Broadcast, ops.Concatenate, ops.Declare, ops.Gather, ops.Identity, ops.Reshape, ops.Shuffle, ops.Slice)
-_FOLDED_DTYPES = ("int64", "int32", "bool")  # narrower integers wrap, which polynomials do not
+_FOLDED_DTYPES = ("int64", "int32", "bool", "float32", "float64")  # narrower integers wrap, which polynomials do not
 
 
 class FreeSizes(Sizes):
@@ -36,7 +38,7 @@ class FreeSizes(Sizes):
 
     def __init__(self) -> None:
         self._shapes: dict[TensorVariable, Shape] = {}
-        self._entries: dict[TensorVariable, Array | None] = {}  # of small integer tensors, as objects
+        self._entries: dict[TensorVariable, Array | None] = {}  # of small tensors: sizes, or for floats ratios
         self._constant: set[TensorVariable] = set()
         self._expressions: dict[Size, TensorVariable] = {}
         self._derived: dict[tuple[Any, ...], Size] = {}
@@ -224,13 +226,13 @@ class FreeSizes(Sizes):
         self._entries[expression] = np.array(size, object)
 
     def _folded_value(self, x: TensorVariable) -> Array | None:
-        entries = self._folded(x)
+        entries = None if is_float(x.dtype) else self._folded(x)
         if entries is None or any(isinstance(each, Index) for each in entries.flat):
             return None
         return entries.astype("int64").astype(x.dtype)
 
     def _folded(self, x: TensorVariable) -> Array | None:
-        """The sizes that a small integer tensor holds, or None if only data can tell."""
+        """The sizes that a small tensor holds, or None if only data can tell."""
 
         def needed(node: TensorVariable) -> Sequence[TensorVariable]:
             is_end = node in self._entries or isinstance(node.op, ops.Extent) or not self._may_hold_sizes(node)
@@ -239,7 +241,8 @@ class FreeSizes(Sizes):
         for node in postorder([x], needed):
             if node not in self._entries:
                 entries = self._fold(node) if self._may_hold_sizes(node) else None
-                self._entries[node] = None if entries is None else np.asarray(entries, object)
+                entries = np.asarray(entries, object)
+                self._entries[node] = None if any(each is None for each in entries.flat) else entries
         return self._entries[x]
 
     def _may_hold_sizes(self, x: TensorVariable) -> bool:
@@ -251,10 +254,13 @@ class FreeSizes(Sizes):
         if isinstance(node.op, ops.Extent):
             return self.shape(node.inputs[0])[node.op.axis]
         if node in self._constant:
-            return self._evaluated(node).astype("int64").astype(object)
+            value = self._evaluated(node)
+            return np.frompyfunc(ratio_of if is_float(node.dtype) else int, 1, 1)(value.astype(object))
         inputs: list[Any] = [self._entries[each] for each in node.inputs]
         if not inputs or any(each is None for each in inputs):
             return None
+        if any(is_float(each.dtype) for each in (node, *node.inputs)) and not isinstance(node.op, _MOVES):
+            return self._fold_floats(node, inputs)
         match node.op:
             case ops.Cast(dtype="bool"):
                 return self._each("neq", inputs[0], 0)
@@ -275,6 +281,21 @@ class FreeSizes(Sizes):
         if not isinstance(node.op, _MOVES) or any(isinstance(n, Index) for each in inputs[moved:] for n in each.flat):
             return None
         return node.op.reference(*inputs[:moved], *(each.astype("int64") for each in inputs[moved:]))
+
+    def _fold_floats(self, node: TensorVariable, inputs: Sequence[Array]) -> Any:
+        function: Callable[..., Any]
+        match node.op, is_float(node.inputs[0].dtype), is_float(node.dtype):
+            case ops.Cast(), False, True:
+                function = Ratio
+            case ops.Cast(), True, True:
+                return inputs[0]
+            case ops.Cast(dtype="int32" | "int64"), True, False:
+                function = partial(rounded, self.apply, "trunc")
+            case ops.Elementwise(name=name), True, True:
+                function = partial(apply_to_ratios, self.apply, name)
+            case _:
+                return None
+        return np.frompyfunc(function, len(inputs), 1)(*inputs)
 
     def _each(self, name: str, *operands: Any) -> Any:
         return np.frompyfunc(partial(self.apply, name), len(operands), 1)(*operands)

@@ -19,6 +19,7 @@ from . import (
     resampling,
     sequences,
     shaping,
+    signals,
 )
 
 SUBJECTS = {
@@ -31,6 +32,7 @@ SUBJECTS = {
     "Pooling": pooling.RULES,
     "Normalisation": normalization.RULES,
     "Resampling": resampling.RULES,
+    "Signals": signals.RULES,
     "Recurrent": recurrent.RULES,
     "Control flow": control.RULES,
     "Sequences": sequences.RULES,
