@@ -31,7 +31,7 @@ from .dsl.random import seed
 from .dsl.scan.looping import foldl, foldr, map, reduce, scan, until
 from .dsl.shared import SharedVariable, shared
 from .functions import Function, In, Out, function, to_device
-from .onnx import export_onnx, import_onnx
+from .onnx import export_onnx, import_onnx, import_torch
 from .runtime.values.config import config
 from .runtime.values.errors import DisconnectedInputError, MissingInputError, ShapeError, UnusedInputError
 
@@ -68,7 +68,7 @@ old_pickles.install()
 __all__ = [
     "DisconnectedInputError", "Function", "In", "MissingInputError", "Out", "ShapeError", "SharedVariable",
     "UnusedInputError", "clone", "compat", "config", "export_onnx", "foldl", "foldr", "function", "grad",
-    "gradient", "ifelse", "import_onnx", "init", "layers", "load_weights", "map", "nonlinearities", "objectives", "pp",
-    "printing", "random", "reduce", "regularization", "save_weights", "scan", "seed", "shared", "sparse", "tensor",
-    "to_device", "training", "until", "updates", "utils",
+    "gradient", "ifelse", "import_onnx", "import_torch", "init", "layers", "load_weights", "map", "nonlinearities",
+    "objectives", "pp", "printing", "random", "reduce", "regularization", "save_weights", "scan", "seed", "shared",
+    "sparse", "tensor", "to_device", "training", "until", "updates", "utils",
 ]  # fmt: skip

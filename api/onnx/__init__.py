@@ -14,8 +14,9 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
     from .importer.model import ImportedModel
+    from .importer.pytorch import TorchModel
 
-__all__ = ["export_onnx", "import_onnx"]
+__all__ = ["export_onnx", "import_onnx", "import_torch"]
 
 
 def import_onnx(
@@ -53,11 +54,42 @@ def import_onnx(
     >>> forno.function(model.inputs, model.outputs)([[1, 2, 3]])
     [array([[6., 6.]], dtype=float32)]
     """
-    _require_onnx("import_onnx")
+    _require("import_onnx", "onnx")
     from .importer.loading import load
     from .importer.model import ImportedModel
 
     return ImportedModel(*load(source), shapes or {}, constants or {})
+
+
+def import_torch(module: Any, example_inputs: Any) -> TorchModel:
+    """Convert a PyTorch module to expressions and shared variables. This needs `torch`, `onnx` and `onnxscript`.
+
+    PyTorch's ONNX exporter traces the module, in the mode that it is in. So call `module.train()` first to keep dropout
+    and batch normalisation's updates; `model(x, deterministic=True)` then predicts. The module itself does not change.
+
+    Parameters
+    ----------
+    module : torch.nn.Module
+        The module, which `torch.export` must be able to trace.
+    example_inputs : torch.Tensor, or a tuple or dict of them
+        Arguments to call the module with. Each size stays free, unless the module fixes it or it is 0 or 1 here.
+
+    Returns
+    -------
+    TorchModel
+        What `import_onnx` gives, where `params` has copies of the parameters that require gradients, under PyTorch's
+        names. After training, `module.load_state_dict(model.state_dict())` puts the values back.
+
+    Examples
+    --------
+    >>> model = forno.import_torch(torch.nn.Linear(3, 2), torch.ones(5, 3))  # doctest: +SKIP
+    >>> list(model.params)  # doctest: +SKIP
+    ['weight', 'bias']
+    """
+    _require("import_torch", "torch", "onnx", "onnxscript")
+    from .importer.pytorch import TorchModel
+
+    return TorchModel(module, example_inputs)
 
 
 def export_onnx(function: Function, path: Filename | None = None) -> ModelProto:
@@ -83,7 +115,7 @@ def export_onnx(function: Function, path: Filename | None = None) -> ModelProto:
     >>> [each.name for each in model.graph.input]
     ['x']
     """
-    _require_onnx("export_onnx")
+    _require("export_onnx", "onnx")
     if not isinstance(function, Function):
         raise TypeError(located(f"export_onnx takes what forno.function returns, not {type(function).__name__}"))
     if function.computation.updates:
@@ -107,6 +139,7 @@ def export_onnx(function: Function, path: Filename | None = None) -> ModelProto:
     return model
 
 
-def _require_onnx(user: str) -> None:
-    if find_spec("onnx") is None:
-        raise ModuleNotFoundError(f"{user} needs the onnx package: pip install onnx", name="onnx")
+def _require(user: str, *packages: str) -> None:
+    for name in packages:
+        if find_spec(name) is None:
+            raise ModuleNotFoundError(f"{user} needs the {name} package: pip install {name}", name=name)

@@ -89,7 +89,7 @@ def read_graph(proto: GraphProto, opsets: Opsets, model_path: Path | None = None
             unreadable[name] = str(error)
             continue
         is_weight = name in initializers and array.dtype.kind == "f" and array.ndim > 0 and array.size > 0
-        variable = _shared(array, name) if is_weight or array.size > LARGEST_CONSTANT else None
+        variable = stored_variable(array, name) if is_weight or array.size > LARGEST_CONSTANT else None
         stored[name] = TensorConstant(array) if variable is None else variable
         weights += [variable] if is_weight and variable is not None else []
     return Graph(
@@ -106,7 +106,7 @@ def _domain(name: str) -> str:
     return "" if name == "ai.onnx" else name
 
 
-def _shared(array: Array, name: str) -> SharedVariable:
+def stored_variable(array: Array, name: str) -> SharedVariable:
     """The graph is built for the variable's shape, so its type holds that shape."""
     type = TensorType(array.dtype, [size == 1 for size in array.shape], extents=array.shape)
     return SharedVariable(type, VariableStorage(array), name)

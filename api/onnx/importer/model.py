@@ -70,7 +70,7 @@ class ImportedModel:
                 self._add_input(name, declared, shapes.get(name), constants)
             except Unsupported as error:
                 translation.refuse(f"the input {name!r}", error)
-        self.tensors = self._build(translation, dict(zip(self._shapes, self.inputs, strict=True)))
+        self.tensors = self._build(translation, graph, dict(zip(self._shapes, self.inputs, strict=True)))
         self._use_every_input()
         self.outputs = [self.tensors[name] for name in graph.outputs]
         self.params, self.buffers = _variables(graph, self.outputs)
@@ -99,9 +99,10 @@ class ImportedModel:
             got = list(given) if by_name else len(inputs)
             raise TypeError(located(f"the model takes the inputs {list(self._shapes)}, but got {got}"))
         fitted = {name: _fitted(given[name], own) for name, own in zip(self._shapes, self.inputs, strict=True)}
-        tensors = self._build(Translation(deterministic), fitted)
+        graph = self._graph_for(deterministic)
+        tensors = self._build(Translation(deterministic), graph, fitted)
         if outputs is None:
-            outputs = self.output_names if len(self.output_names) > 1 else self.output_names[0]
+            outputs = graph.outputs if len(graph.outputs) > 1 else graph.outputs[0]
         return _find(tensors, outputs) if isinstance(outputs, str) else [_find(tensors, name) for name in outputs]
 
     def __getitem__(self, name: str) -> TensorVariable:
@@ -110,6 +111,9 @@ class ImportedModel:
     def __repr__(self) -> str:
         inputs = ", ".join(f"{x.name!r}: {x.dtype}{list(self._shapes[x.name or ''])}" for x in self.inputs)
         return f"<ImportedModel ({inputs}) -> {self.output_names}, {len(self.params)} parameter tensors>"
+
+    def _graph_for(self, deterministic: bool) -> Graph:
+        return self._graph
 
     def _add_input(
         self, name: str, declared: InputType, shape: Sequence[Dimension] | None, constants: Mapping[str, Any]
@@ -131,9 +135,11 @@ class ImportedModel:
             self._shapes[name] = tuple(shape)
             self.inputs.append(type(name))
 
-    def _build(self, translation: Translation, inputs: Mapping[str, TensorVariable]) -> dict[str, TensorVariable]:
+    def _build(
+        self, translation: Translation, graph: Graph, inputs: Mapping[str, TensorVariable]
+    ) -> dict[str, TensorVariable]:
         """Every tensor by name. Each input is first held to its fixed sizes, and to the free sizes that it shares."""
-        values: dict[str, TensorVariable | None] = dict.fromkeys(self._graph.inputs) | self._constants
+        values: dict[str, TensorVariable | None] = dict.fromkeys(graph.inputs) | self._constants
         sizes, named = translation.sizes, {}
         for name, x in inputs.items():
             own = sizes.shape(x)
@@ -153,7 +159,7 @@ class ImportedModel:
                     x, [mine if isinstance(mine, int) else size for mine, size in zip(own, wanted, strict=True)]
                 )
             values[name] = sizes.settled(x)
-        return translation.translate(self._graph, values)
+        return translation.translate(graph, values)
 
     def _use_every_input(self) -> None:
         """ONNX allows an input that no output needs, and `function` does not. So it rides along with another."""
@@ -214,6 +220,7 @@ def _variables(
         weights = set(each.weights)
         for name, variable in each.stored.items():
             if isinstance(variable, SharedVariable) and variable.storage in read:
+                read.remove(variable.storage)  # tied weights have several names
                 unique, count = name, 1
                 while unique in params or unique in buffers:
                     unique = f"{name}.{(count := count + 1)}"

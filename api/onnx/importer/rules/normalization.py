@@ -104,15 +104,19 @@ def batch_normalization(
     epsilon: float = EPSILON,
     momentum: float = 0.9,
     training_mode: int = 0,
+    variance_ddof: int = 0,
 ) -> tuple[Tensor, ...]:
-    """In training, a function that reads the result also moves stored statistics, as it does for a layer."""
+    """In training, a function that reads the result also moves stored statistics, as it does for a layer.
+
+    `variance_ddof` is no attribute of ONNX's. It is 1 for a PyTorch module, which stores the unbiased variance.
+    """
     if context.node.opset < 14 and len(context.node.outputs) > 1:
         raise Unsupported("training mode is supported from opset 14")
     if not training_mode or context.deterministic:
         centred = x - T.cast(per_channel(mean, x.ndim), x.dtype)
         return _scaled(centred, scale / T.sqrt(variance + T.cast(epsilon, variance.dtype)), bias), mean, variance
     axes = (0, *range(2, x.ndim))
-    pairs = (mean, T.mean(x, axes)), (variance, T.var(x, axes))
+    pairs = (mean, T.mean(x, axes)), (variance, T.var(x, axes, variance_ddof))
     running = [old + T.cast(1 - momentum, old.dtype) * (ZeroGrad()(T.cast(new, old.dtype)) - old) for old, new in pairs]
     y = _scaled(standardised(x, axes, epsilon), scale, bias)
     updated = []
