@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from ..codegen.build import Build
 from ..codegen.cuda.backend import CudaBackend
 from ..codegen.cuda.ptx import ptx
+from ..runtime.cuda.card import A100, H100, LEAST_SHARED_BYTES
 from ..runtime.cuda.program import CudaProgram, Feed, Feeding
 from ..runtime.cuda.self_test import SELF_TEST
 from ..runtime.cuda.snapshots import SNAPSHOT_KERNELS
@@ -33,11 +35,15 @@ class GpuMaker(Maker):
         return programs
 
     def _backend(self, target: str) -> CudaBackend:
-        return CudaBackend(config.precision)
+        """A package also runs on newer cards than its target, some of which have less shared memory."""
+        card = {"sm_80": A100, "sm_90": H100}[target]
+        return CudaBackend(config.precision, card=card._replace(shared_bytes=LEAST_SHARED_BYTES))
 
     def _build(self, point: Point, feeding: Feeding | None = None) -> Build:
         arguments = self._family.at(point)[: self._arity]
-        return self._compiler.build(arguments, self._states(point), CudaBackend(config.precision, feeding))
+        backend = self._compiler.backend
+        assert isinstance(backend, CudaBackend)
+        return self._compiler.build(arguments, self._states(point), replace(backend, feeding=feeding))
 
 
 def gpu_files(code: Mapping[str, TargetCode]) -> Iterator[tuple[str, bytes]]:

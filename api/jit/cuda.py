@@ -37,7 +37,9 @@ class CudaJit:
 
     def executor(self, loader: Loader, accepts: Sequence[Accepts], single: bool) -> CudaExecutor:
         def find_program(feeding: Feeding | None, arguments: Sequence[Array], _: object) -> CudaBuild:
-            build = loader.build(arguments, replace(self.backend, feeding=feeding))
+            with self.device:  # which opens it; until then, `explain` shows the schedules for the default card
+                loader.compiler.backend = backend = replace(self.backend, card=self.device.card)
+            build = loader.build(arguments, replace(backend, feeding=feeding))
             assert isinstance(build.code.program, CudaProgram)
             return CudaBuild(build.code.program, build.constants, build.checks)
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from ...runtime.cuda.card import H100, Card
 from ...runtime.cuda.program import Feeding
 from ..backend import Layouts
 from ..build import Code
@@ -21,16 +22,18 @@ SIZE_CLASSES = (
     SizeClass(2, 32, FEW_ROWS_HINT),
     SizeClass(33, 160, 128),
     SizeClass(161, 1024, 512),
-    SizeClass(1025, LARGEST_EXTENT, 8192),
+    SizeClass(1025, 1 << 16, 8192),
+    SizeClass((1 << 16) + 1, LARGEST_EXTENT, 1 << 22),  # a reduction of this size is split to fill any card
 )
 
 
 @dataclass(frozen=True)
 class CudaBackend:
-    """Compiles matmuls in `precision`. With `feeding`, a program is a step of `fit`, and otherwise it serves calls."""
+    """Schedules for `card`, with matmuls in `precision`. With `feeding`, a program is a step of `fit`, not a call."""
 
     precision: str
     feeding: Feeding | None = None
+    card: Card = H100
 
     @property
     def description(self) -> str:
@@ -52,7 +55,7 @@ class CudaBackend:
     def plan(self, graph: TermGraph, layouts: Layouts) -> CudaPlan:
         from .plan import CudaPlan
 
-        return CudaPlan(graph, self.feeding, self.precision)
+        return CudaPlan(graph, self.feeding, self.precision, self.card)
 
     def emit(self, name: str, graph: TermGraph, plan: CudaPlan) -> Code:
         return Code(plan.program(name), ())

@@ -51,13 +51,13 @@ def plan_text(
     return "def plan(shapes, values):\n" + "".join(f"    {line}".rstrip() + "\n" for line in lines)
 
 
-def launch_text(number: int, blocks: Size, parameters: Sequence[Parameter], places: Mapping[Buffer, str]) -> str:
-    arguments = (each.name if isinstance(each, Symbol) else places[each] for each in parameters)
+def launch_text(number: int, blocks: Size, parameters: Sequence[Parameter], locations: Mapping[Buffer, str]) -> str:
+    arguments = (each.name if isinstance(each, Symbol) else locations[each] for each in parameters)
     count = max(blocks, 1) if isinstance(blocks, int) else f"max({size_text(blocks)}, 1)"
     return f"yield kernels[{number}], {count}, {_tuple(arguments)}"
 
 
-def repeated(launches: Iterable[Enclosed[str]], places: Mapping[Buffer, str]) -> list[str]:
+def repeated(launches: Iterable[Enclosed[str]], locations: Mapping[Buffer, str]) -> list[str]:
     """The lines that make the launches, inside their loops."""
     blocks: list[list[str]] = [[]]  # the lines of each block that is open
 
@@ -65,7 +65,7 @@ def repeated(launches: Iterable[Enclosed[str]], places: Mapping[Buffer, str]) ->
     def enter(loop: SequentialLoop) -> Iterator[None]:
         blocks.append([])
         yield
-        body = blocks.pop() + ([f"if stopped({places[loop.stop]}):", "    break"] if loop.stop else [])
+        body = blocks.pop() + ([f"if stopped({locations[loop.stop]}):", "    break"] if loop.stop else [])
         blocks[-1] += [f"for {loop.counter.name} in range({size_text(loop.steps)}):", *(f"    {line}" for line in body)]
 
     for launch in inside_loops(launches, enter):

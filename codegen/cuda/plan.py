@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from ...runtime.cuda.card import Card
 from ...runtime.cuda.program import ENTRY, CudaKernel, CudaProgram, Feeding, Role
 from ...runtime.program import Operand, Variable
 from ...runtime.values.layout import Layout
@@ -20,25 +21,27 @@ from ..passes.memory import lifetimes, plan_arena
 from ..passes.order import order
 from .emit.loops import Emitted, emit
 from .host import launch_text, plan_text, repeated
-from .schedule.grouping import FAULT, REPORT, Group, group
+from .schedule.context import ScheduleContext
+from .schedule.grouping import group
+from .schedule.groups import FAULT, REPORT, Group
 from .schedule.layouts import Layouts
 from .schedule.scatters import with_sorted_scatters
 from .transfers import for_calls, for_fit
 
-SMALLEST_REUSED = 1 << 20  # bytes; kernels that share a place must wait for each other, which small gains do not repay
+SMALLEST_REUSED = 1 << 20  # bytes; kernels that share memory must wait for each other, which small gains do not repay
 
 
 class CudaPlan:
     """All decisions on one graph. With `feeding`, they are for a step of `fit`."""
 
-    def __init__(self, graph: TermGraph, feeding: Feeding | None, precision: str) -> None:
+    def __init__(self, graph: TermGraph, feeding: Feeding | None, precision: str, card: Card) -> None:
         """The GPU's pipeline."""
         loop_program = after_pass("lower", lower(graph))
         loop_program = after_pass("sorted scatters", with_sorted_scatters(loop_program, graph.guards))
         loop_program = after_pass("fuse", fuse(loop_program))
         loop_program = after_pass("order", order(loop_program), ordered=True)
 
-        self._prologue, self._routine, self._feeding = graph.guards, loop_program, feeding
+        self._guards, self._loop_program, self._feeding = graph.guards, loop_program, feeding
         self._transfers = transfers = for_calls(loop_program) if feeding is None else for_fit(loop_program, feeding)
         after_pass("transfers", self._whole([*transfers.before, *loop_program.nests, *transfers.after]), ordered=True)
         inputs = (*transfers.arguments, *loop_program.variables, *loop_program.constants)
@@ -47,7 +50,8 @@ class CudaPlan:
 
         # Grouping schedules the nests, splits some of them, and gathers them into kernels.
         self._layouts = Layouts(loop_program.nests)
-        self.groups = group(transfers.before, loop_program.nests, transfers.after, self._layouts, precision)
+        context = ScheduleContext(self._layouts, card, precision)
+        self.groups = group(transfers.before, loop_program.nests, transfers.after, context)
         after_pass("group", self._whole([phase.nest for each in self.groups for phase in each.phases]), ordered=True)
 
         steps = lifetimes(
@@ -59,8 +63,8 @@ class CudaPlan:
         self.arena = plan_arena([small, *steps, small], sizes)
 
     def program(self, name: str) -> CudaProgram:
-        places = {buffer: f"operands[{number}]" for number, buffer in enumerate(self._operands)}
-        places |= {buffer: f"slots[{slot}]" for buffer, slot in self.arena.slots.items()}
+        locations = {buffer: f"operands[{number}]" for number, buffer in enumerate(self._operands)}
+        locations |= {buffer: f"slots[{slot}]" for buffer, slot in self.arena.slots.items()}
         unwritten = {*self.arena.slots, *self._transfers.results}
         kernels, launches = [], []
         for number, each in enumerate(self.groups):
@@ -70,8 +74,8 @@ class CudaPlan:
             roles = tuple(_role(parameter, each, unwritten) for parameter in parameters)
             unwritten -= each.uses.written
             kernels.append(CudaKernel(emitted.text.source, dtypes, roles, emitted.threads, emitted.shared_bytes))
-            launches.append((each.launched_within, launch_text(number, emitted.blocks, parameters, places)))
-        loop_program, definitions = self._routine, self._prologue.symbols.values()
+            launches.append((each.launched_within, launch_text(number, emitted.blocks, parameters, locations)))
+        loop_program, definitions = self._loop_program, self._guards.symbols.values()
         return CudaProgram(
             name,
             _described(loop_program.arguments),
@@ -83,7 +87,7 @@ class CudaPlan:
             tuple(each.operand for each in definitions if isinstance(each, Read) and each.axis is None),
             self._transfers.staged,
             tuple(kernels),
-            plan_text(self._prologue, self._transfers.results, self.arena.slot_bytes, repeated(launches, places)),
+            plan_text(self._guards, self._transfers.results, self.arena.slot_bytes, repeated(launches, locations)),
         )
 
     def emitted(self, kernel: Group, title: str = ENTRY, name: Callable[[Parameter], str] | None = None) -> Emitted:
@@ -91,8 +95,8 @@ class CudaPlan:
 
     def _whole(self, nests: Sequence[Nest]) -> LoopProgram:
         """The program of nests that include the transfers, and so take the operands that the host gives."""
-        variables = (*self._routine.variables, *self._transfers.extras)
-        return replace(self._routine, arguments=self._transfers.arguments, variables=variables, nests=tuple(nests))
+        variables = (*self._loop_program.variables, *self._transfers.extras)
+        return replace(self._loop_program, arguments=self._transfers.arguments, variables=variables, nests=tuple(nests))
 
     def _variable(self, buffer: Buffer) -> Variable:
         written = any(buffer in each.uses.written for each in self.groups)

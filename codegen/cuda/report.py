@@ -7,35 +7,35 @@ from collections.abc import Sequence
 from ..report import KernelProfile, description, model_names, profile_table
 from .host import size_text
 from .plan import CudaPlan
-from .schedule.grouping import Group
+from .schedule.groups import Group
 
 HEADING = "# Kernel source for a GPU. Its intrinsics and types are defined in forno.codegen.cuda.intrinsics.\n"
 
 
-def source(backend: CudaPlan) -> str:
+def source(plan: CudaPlan) -> str:
     parts, name = [HEADING], model_names()
-    for number, each in enumerate(backend.groups, 1):
+    for number, each in enumerate(plan.groups, 1):
         comments = "".join(f"# {line}\n" for line in _description(each))
-        parts.append(comments + backend.emitted(each, f"kernel{number}", name).text.source)
+        parts.append(comments + plan.emitted(each, f"kernel{number}", name).text.source)
     return "\n\n".join(parts)
 
 
-def explain(backend: CudaPlan) -> str:
+def explain(plan: CudaPlan) -> str:
     lines = []
-    for number, each in enumerate(backend.groups, 1):
-        emitted = backend.emitted(each)
+    for number, each in enumerate(plan.groups, 1):
+        emitted = plan.emitted(each)
         blocks = "one block" if emitted.blocks == 1 else f"{size_text(emitted.blocks)} blocks"
-        repeats = "".join(f", for each of {size_text(repeat.steps)} steps" for repeat in each.launched_within)
-        repeats += f", which make all {size_text(each.repeat.steps)} steps" if each.repeat else ""
+        repeats = "".join(f", for each of {size_text(loop.steps)} steps" for loop in each.launched_within)
+        repeats += f", which run all {size_text(each.loop.steps)} steps" if each.loop else ""
         lines.append(f"kernel {number}: {blocks} of {emitted.threads} threads{repeats}")
         lines += [f"  {line}" for line in _description(each)]
-    return "\n".join([*lines, f"scratch memory: {sum(backend.arena.slot_bytes)} bytes\n"])
+    return "\n".join([*lines, f"scratch memory: {sum(plan.arena.slot_bytes)} bytes\n"])
 
 
-def table(backend: CudaPlan, seconds: Sequence[float]) -> str:
+def table(plan: CudaPlan, seconds: Sequence[float]) -> str:
     """A row for each kernel, the slowest first, given the time that each takes in a call."""
     kernels = []
-    for group, time in zip(backend.groups, seconds, strict=True):
+    for group, time in zip(plan.groups, seconds, strict=True):
         phases = sorted(group.phases, key=lambda phase: -phase.schedule.cycles)
         kernels.append(KernelProfile([(phase.nest, phase.schedule) for phase in phases], time))
     return profile_table(kernels, "us", has_flops=False)

@@ -29,7 +29,7 @@ LARGEST_STAGED = 1 << 19  # bytes; the copy engine is slower to start than a ker
 
 @dataclass(frozen=True)
 class Transfers:
-    """`arguments`, `results` and `extras` are the operands that the host gives, in place of the routine's own."""
+    """`arguments`, `results` and `extras` are the operands that the host gives, in place of the loop program's own."""
 
     before: list[Nest]
     after: list[Nest]

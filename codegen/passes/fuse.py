@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import heapq
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ..ir.index import Loop, as_loop
@@ -65,9 +65,6 @@ def merge(first: Nest, second: Nest) -> Nest | None:
         return None
     if second.is_matmul or (first.is_matmul and second.inner_loops):
         return None
-    written = {access.buffer for access in first.writes}
-    if any(access.buffer in written for access in (*second.lookups, *second.writes)):
-        return None
     pairs = _matching_loops(first, second)
     if pairs is None:
         return None
@@ -77,6 +74,14 @@ def merge(first: Nest, second: Nest) -> Nest | None:
             return None
         first = replace(first, loops=tuple(loops), stores=(), inner_loops=tuple(inner_loops), inner_stores=first.stores)
     if set(loops) != set(first.loops) or (inner_loops and set(inner_loops) != set(first.inner_loops)):
+        return None
+    return joined(first, second, pairs)
+
+
+def joined(first: Nest, second: Nest, pairs: Mapping[Loop, Loop]) -> Nest | None:
+    """One nest with the loops of `first`, which `pairs` gives for those of `second`, if its dependences allow it."""
+    written = {access.buffer for access in first.writes}
+    if any(access.buffer in written for access in (*second.lookups, *second.writes)):
         return None
     second = second.substituted({old: new.index for old, new in pairs.items()})
     inner = {store.access: store.value for store in first.inner_stores}

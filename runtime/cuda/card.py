@@ -16,3 +16,4 @@ class Card(NamedTuple):
 
 A100 = Card((8, 0), 108, 2048, 164 << 10)
 H100 = Card((9, 0), 132, 2048, 228 << 10)
+LEAST_SHARED_BYTES = 100 << 10  # of any card since sm_80

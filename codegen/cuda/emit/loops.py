@@ -1,22 +1,26 @@
-"""Spells a kernel in the kernel language. All that matters has been decided by now."""
+"""Prints a kernel in the kernel language. All that matters has been decided by now."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from ...ir.index import Loop, Size, bounds, ceiling, product
-from ...ir.loops import Access, Nest, SequentialLoop
-from ...kernels.names import COMBINERS
+from ...ir.loops import Access, SequentialLoop
+from ...kernels.names import COMBINERS, intrinsic_name
 from ...kernels.printer import KernelText, Parameter, Printed, accumulator_dtype, applied, neutral
-from ..schedule.grouping import FAULT, Group, Phase
+from ..hardware import WIDEST_COPY
+from ..schedule.groups import FAULT, Group, Phase
 from ..schedule.layouts import Layouts
+from ..schedule.recurrences import iterations_per_thread
 from ..schedule.sorting import Merge
 from ..schedule.threads import ThreadMapping
-from .matmul import emit_product
+from .matmul import emit_matmul
 from .merge import emit_merge
 from .printer import CudaPrinter
+
+VECTOR = WIDEST_COPY // 4  # the float32 values of one wide load
 
 
 @dataclass(frozen=True)
@@ -34,91 +38,157 @@ def emit(group: Group, layouts: Layouts, guarded: bool, title: str, name: Callab
     for access in accesses + [Access(FAULT, ())] * (guarded and FAULT in group.uses.read):
         if not access.index and access.buffer not in group.uses.written:
             printer.load(access)  # once, and with no mask
-    with _steps(printer, group.repeat):
-        for phase, waits in zip(group.phases, group.waits(), strict=True):
-            if waits:
+    resident = [_load_resident(printer, phase) for phase in group.phases]
+    with _steps(printer, group.loop):
+        for phase, arrays, needs_barrier in zip(group.phases, resident, group.barriers(), strict=True):
+            if needs_barrier:
                 printer.line("barrier()")
             with printer.scope():
-                blocks = _phase(printer, phase)
+                blocks = _phase(printer, phase, arrays)
     return Emitted(printer.finished(title), blocks, threads, printer.shared_bytes)
 
 
 @contextmanager
-def _steps(printer: CudaPrinter, repeat: SequentialLoop | None) -> Iterator[None]:
-    if repeat is None:
+def _steps(printer: CudaPrinter, loop: SequentialLoop | None) -> Iterator[None]:
+    if loop is None:
         yield
         return
-    with printer.repeated(repeat.steps, "step") as step:
-        printer.known[repeat.counter] = Printed(printer.size(step))
+    with printer.repeated(loop.steps, "step") as step:
+        printer.known[loop.counter] = Printed(printer.size(step))
         yield
         printer.line("barrier()")
 
 
-def _phase(printer: CudaPrinter, phase: Phase) -> Size:
+def _load_resident(printer: CudaPrinter, phase: Phase) -> dict[Access, str]:
+    """Load each thread's share of the resident operands, and return the arrays that hold it."""
+    if not phase.resident:
+        return {}
+    assert isinstance(phase.schedule, ThreadMapping)
+    count, arrays = bounds(product(iterations_per_thread(phase.schedule)))[1], {}
+    for access, residence in phase.resident.items():
+        if residence == "registers":
+            arrays[access] = printer.assign("weights", f"scratch({intrinsic_name(access.buffer.dtype)}, {count})")
+        else:
+            arrays[access] = printer.shared(access.buffer.dtype, count * printer.threads, owner=object())
+    with (
+        printer.scope(),
+        _outer_iterations(printer, phase, phase.schedule) as (current, member),
+        _inner_iterations(printer, phase, phase.schedule, member) as step,
+    ):
+        for access, pointer in _resident_pointers(printer, phase, arrays, current, step):
+            printer.line(f"write({pointer}, {printer.load(access).text})")
+    return arrays
+
+
+def _resident_pointers(
+    printer: CudaPrinter, phase: Phase, arrays: Mapping[Access, str], current: Size, step: Size
+) -> Iterator[tuple[Access, str]]:
+    """Where this thread keeps the element of each resident operand that it reads in a round and a step."""
+    for access, array in arrays.items():
+        assert isinstance(phase.schedule, ThreadMapping)
+        item = current * iterations_per_thread(phase.schedule)[1] + step
+        in_registers = phase.resident[access] == "registers"
+        yield access, printer.at(array, item if in_registers else item * printer.threads + printer.thread)
+
+
+def _phase(printer: CudaPrinter, phase: Phase, resident: Mapping[Access, str]) -> Size:
     """Returns the number of blocks."""
-    if isinstance(phase.nest, Merge):
-        return emit_merge(printer, phase.nest)
-    return (
-        _sweep(printer, phase, phase.schedule)
-        if isinstance(phase.schedule, ThreadMapping)
-        else emit_product(printer, phase)
-    )
+    nest, mapping = phase.nest, phase.schedule
+    if isinstance(nest, Merge):
+        return emit_merge(printer, nest)
+    if not isinstance(mapping, ThreadMapping):
+        return emit_matmul(printer, phase)
+    with _outer_iterations(printer, phase, mapping) as (current, member), printer.nested(mapping.serial, "j"):
+        if nest.body:
+            _reduce(printer, phase, mapping, member, resident, current)
+        printer.below(member, 1)
+        printer.statements(nest.epilogue, nest.stores)
+    return mapping.blocks if mapping.in_block else _round_count(phase, mapping)
 
 
-def _sweep(printer: CudaPrinter, phase: Phase, sweep: ThreadMapping) -> Size:
-    nest, teams = phase.nest, sweep.threads // sweep.team
-    loops = [*filter(None, [phase.part]), *sweep.loops]
-    rounds = ceiling(product(loop.extent for loop in loops), teams)
-    if sweep.adjacent:
-        team, member = printer.divided(printer.thread, sweep.team, "member")
-    else:
-        member, team = printer.divided(printer.thread, teams, "team")
-    with _rounds(printer, rounds, sweep) as current:
-        printer.unravel(current * teams + team, loops)
-        with printer.nested(sweep.serial, "j"):
-            if nest.body:
-                _reduce(printer, nest, sweep, member, phase.part.index if phase.part else 0)
-            printer.below(member, 1)
-            printer.statements(nest.epilogue, nest.stores)
-    return sweep.blocks if sweep.in_block else rounds
+def _outer_loops(phase: Phase, mapping: ThreadMapping) -> list[Loop]:
+    return [*filter(None, [phase.part]), *mapping.loops]
+
+
+def _round_count(phase: Phase, mapping: ThreadMapping) -> Size:
+    return ceiling(product(loop.extent for loop in _outer_loops(phase, mapping)), mapping.threads // mapping.team)
 
 
 @contextmanager
-def _rounds(printer: CudaPrinter, count: Size, sweep: ThreadMapping) -> Iterator[Size]:
-    """One block takes the rounds in turn, or each block takes one. Even with no round, there is a block."""
-    if not sweep.in_block:
+def _outer_iterations(printer: CudaPrinter, phase: Phase, mapping: ThreadMapping) -> Iterator[tuple[Size, Size]]:
+    """Give each team an iteration of the outer loops. Yields the round, and the thread's number in its team."""
+    teams = mapping.threads // mapping.team
+    if mapping.adjacent:
+        team, member = printer.divided(printer.thread, mapping.team, "member")
+    else:
+        member, team = printer.divided(printer.thread, teams, "team")
+    with _rounds(printer, _round_count(phase, mapping), mapping, unrolled=bool(phase.resident)) as current:
+        printer.unravel(current * teams + team, _outer_loops(phase, mapping))
+        yield current, member
+
+
+@contextmanager
+def _rounds(printer: CudaPrinter, count: Size, mapping: ThreadMapping, unrolled: bool) -> Iterator[Size]:
+    """One block takes all the rounds, or each block takes one. Even with no round, there is a block."""
+    if not mapping.in_block:
         yield printer.counter("block", "block_number()", max(bounds(count)[1], 1))
         return
-    if sweep.row:
-        least, most = bounds(sweep.blocks)
-        printer.unravel(printer.counter("row", "block_number()", sweep.blocks if least > 0 else most + 1), [sweep.row])
-    with printer.repeated(1 if bounds(count)[1] <= 1 else count, "round") as current:
+    if mapping.row:
+        least, most = bounds(mapping.blocks)
+        row = printer.counter("row", "block_number()", mapping.blocks if least > 0 else most + 1)
+        printer.unravel(row, [mapping.row])
+    with printer.repeated(1 if bounds(count)[1] <= 1 else count, "round", unrolled) as current:
         yield current
 
 
-def _reduce(printer: CudaPrinter, nest: Nest, sweep: ThreadMapping, member: Size, part: Size) -> None:
-    """Run the inner loops, and leave the totals with each team's first member."""
-    sharers = sweep.team * sweep.parts
-    steps = ceiling(product(loop.extent for loop in sweep.inner_loops), sharers)
+def _step_count(mapping: ThreadMapping) -> Size:
+    return ceiling(product(loop.extent for loop in mapping.inner_loops), mapping.team * mapping.parts)
+
+
+@contextmanager
+def _inner_iterations(printer: CudaPrinter, phase: Phase, mapping: ThreadMapping, member: Size) -> Iterator[Size]:
+    """Run through this thread's share of the inner loops. Yields the step, if there are resident operands."""
+    if mapping.team * mapping.parts == 1 and not phase.resident:
+        with printer.nested(mapping.inner_loops, "k"):
+            yield 0
+        return
+    steps, part = _step_count(mapping), phase.part.index if phase.part else 0
+    # In an unrolled loop, LLVM merges a thread's loads of neighbouring elements.
+    run = VECTOR if phase.resident and steps % VECTOR == 0 else 1
+    with printer.scope(), printer.repeated(steps, "k", unrolled=bool(phase.resident)) as step:
+        position = (part * steps + step // run * run) * mapping.team + member * run + step % run
+        printer.unravel(position, mapping.inner_loops, "k")
+        yield step
+
+
+def _reduce(
+    printer: CudaPrinter,
+    phase: Phase,
+    mapping: ThreadMapping,
+    member: Size,
+    resident: Mapping[Access, str],
+    current: Size,
+) -> None:
+    """Run the inner loops, and leave the reductions' results with each team's first member."""
+    nest, most_steps = phase.nest, bounds(_step_count(mapping))[1]
     # A long sum of products runs in float64 just as any other long sum does.
-    as_sums = {total: replace(total, kind=total.combining_kind) for total in nest.reductions}
-    dtypes = {total: accumulator_dtype(as_sums[total], bounds(steps)[1]) for total in nest.reductions}
-    names = {total: printer.assign("total", neutral(total.kind, dtype)) for total, dtype in dtypes.items()}
-    outer_mask, step = printer.mask, Loop(steps)
-    with printer.nested([step] if sharers > 1 else sweep.inner_loops, "k"):
-        if sharers > 1:
-            printer.unravel((part * steps + step.index) * sweep.team + member, sweep.inner_loops, "k")
+    dtypes = {x: accumulator_dtype(replace(x, kind=x.combining_kind), most_steps) for x in nest.reductions}
+    names = {x: printer.assign("total", neutral(x.kind, dtype)) for x, dtype in dtypes.items()}
+    outer_mask = printer.mask
+    with _inner_iterations(printer, phase, mapping, member) as step:
+        for access, pointer in _resident_pointers(printer, phase, resident, current, step):
+            printer.known[access] = Printed(printer.assign("x", f"read({pointer})"))
         printer.statements(nest.body, nest.inner_stores)
-        for total, name in names.items():
-            if total.kind == "dot" and dtypes[total] != total.dtype:
-                term = applied("mul", *printer.widened_operands(total, total.dtype))
-                text = applied("add", applied(dtypes[total], term), name)
+        for reduction, name in names.items():
+            if reduction.kind == "dot" and dtypes[reduction] != reduction.dtype:
+                term = applied("mul", *printer.widened_operands(reduction, reduction.dtype))
+                text = applied("add", applied(dtypes[reduction], term), name)
             else:
-                text = printer.accumulated(total, name, dtypes[total])
+                text = printer.accumulated(reduction, name, dtypes[reduction])
             if printer.mask and printer.mask != outer_mask:
                 text = applied("where", printer.mask, text, name)
             printer.line(f"{name} = {text}")
-    for total, name in names.items():
-        printer.join_team(name, dtypes[total], COMBINERS[total.kind], sweep.team, sweep.adjacent)
-        text = name if dtypes[total] == total.dtype else printer.assign("t", applied(total.dtype, name))
-        printer.known[total] = Printed(text)
+    for reduction, name in names.items():
+        printer.reduce_team(name, dtypes[reduction], COMBINERS[reduction.kind], mapping.team, mapping.adjacent)
+        text = name if dtypes[reduction] == reduction.dtype else printer.assign("t", applied(reduction.dtype, name))
+        printer.known[reduction] = Printed(text)

@@ -1,4 +1,4 @@
-"""Spells a pass of a sort. A key's new place is the sum of its ranks in the stretches that the pass merges."""
+"""Prints a pass of a sort. A key's new position is the sum of its ranks in the stretches that the pass merges."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""How a GPU kernel's text spells positions, accesses and expressions.
+"""How a GPU kernel's text prints positions, accesses and expressions.
 
 All threads of a grid take the same path through the text. One that has no work is switched off by a mask, which every
 load, store and check takes; so a barrier is always reached by all, and the emulator can run the threads in step. Only
@@ -16,7 +16,7 @@ from ...ir.loops import Access, Check, IndirectIndex, Store
 from ...kernels.names import intrinsic_name
 from ...kernels.printer import Parameter, Printed, SourcePrinter, applied
 from ..hardware import WARP, WIDEST_COPY
-from ..schedule.grouping import FAULT, REPORT
+from ..schedule.groups import FAULT, REPORT
 from ..schedule.layouts import Layouts
 from ..schedule.sorting import Rank, lengths
 
@@ -29,7 +29,7 @@ class CudaPrinter(SourcePrinter):
     def __init__(self, layouts: Layouts, name: Callable[[Parameter], str], threads: int, guarded: bool) -> None:
         super().__init__(name)
         self.layouts, self.threads, self.guarded, self.shared_bytes = layouts, threads, guarded, 0
-        self._shared: dict[tuple[str, int], int] = {}
+        self._shared: dict[tuple[str, int, object], int] = {}
         self.thread = self.counter("thread", "thread_number()", threads)
 
     def counter(self, stem: str, text: str, extent: Size) -> Size:
@@ -49,10 +49,10 @@ class CudaPrinter(SourcePrinter):
         return size // divisor, self.named(stem, size % divisor, divisor)
 
     def unravel(self, flat: Size, loops: Sequence[Loop], stem: str = "i") -> None:
-        """Give `loops` their positions in turn number `flat`, and switch off the threads that are beyond the last."""
+        """Give `loops` their positions in iteration number `flat`, and switch off the threads beyond the last."""
         self.below(flat, product(loop.extent for loop in loops))
         if len(loops) > 1:
-            flat = self.named("turn", flat, bounds(flat)[1] + 1)
+            flat = self.named("flat", flat, bounds(flat)[1] + 1)
         for number, loop in reversed(list(enumerate(loops))):
             flat, position = self.divided(flat, loop.extent, stem) if number else (0, flat)
             text = self.size(position)
@@ -94,7 +94,7 @@ class CudaPrinter(SourcePrinter):
 
     @property
     def masking(self) -> str:
-        """The last argument of a word that takes a mask."""
+        """The last argument of an intrinsic that takes a mask."""
         return f", {self.mask}" if self.mask else ""
 
     def only(self, condition: str) -> None:
@@ -105,28 +105,28 @@ class CudaPrinter(SourcePrinter):
         if not never_above(size + 1, limit):
             self.only(f"{self.size(size)} < {self.size(limit)}")
 
-    def shared(self, dtype: str, count: int) -> str:
-        """An array in the block's shared memory. Those who ask for the same kind get the same one."""
-        if (dtype, count) not in self._shared:
-            self._shared[dtype, count] = self.shared_bytes
+    def shared(self, dtype: str, count: int, owner: object = None) -> str:
+        """An array in the block's shared memory. Calls with equal arguments get the same one."""
+        if (key := (dtype, count, owner)) not in self._shared:
+            self._shared[key] = self.shared_bytes
             self.shared_bytes += -(-count * itemsize_of(dtype) // WIDEST_COPY) * WIDEST_COPY
-        return self.assign("room", f"shared({intrinsic_name(dtype)}, {count}, {self._shared[dtype, count]})")
+        return self.assign("array", f"shared({intrinsic_name(dtype)}, {count}, {self._shared[key]})")
 
-    def join_team(self, name: str, dtype: str, combiner: str, team: int, adjacent: bool) -> None:
-        """Combine the members' `name` in the first. Those of one warp meet in registers, and warps in shared memory."""
+    def reduce_team(self, name: str, dtype: str, combiner: str, team: int, adjacent: bool) -> None:
+        """Reduce `name` into a team's first thread: by shuffles within a warp, and then through shared memory."""
         spacing = 1 if adjacent else self.threads // team
         reach = spacing * team
         while spacing < min(reach, WARP):
             self.line(f"{name} = {applied(combiner, name, f'exchange({name}, {spacing})')}")
             spacing *= 2
         if spacing < reach:
-            room = self.shared(dtype, self.threads)
-            self.line(f"write({self.at(room, self.thread)}, {name})")
+            array = self.shared(dtype, self.threads)
+            self.line(f"write({self.at(array, self.thread)}, {name})")
             self.line("barrier()")
             with self.repeated(reach // spacing - 1, "other", unrolled=True) as other:
-                place = self.at(room, self.thread + (other + 1) * spacing)
+                position = self.at(array, self.thread + (other + 1) * spacing)
                 first = f"{self.size(self.thread % reach)} < {spacing}"
-                self.line(f"{name} = {applied(combiner, name, f'read({place}, {first})')}")
+                self.line(f"{name} = {applied(combiner, name, f'read({position}, {first})')}")
             self.line("barrier()")
 
     def rank(self, keys: str, count: str, bits: Size, key: str) -> str:
@@ -140,8 +140,8 @@ class CudaPrinter(SourcePrinter):
             self.line(f"{rank} = where({self.mask}, {probe}, {rank})")
         return rank
 
-    def at(self, array: str, place: Size) -> str:
-        return array if place == 0 else f"{array} + ({self.size(place)})"
+    def at(self, array: str, position: Size) -> str:
+        return array if position == 0 else f"{array} + ({self.size(position)})"
 
     def address(self, access: Access) -> str:
         return self.pointer(access.buffer, self.layouts.offset(access))
@@ -176,8 +176,10 @@ class CudaPrinter(SourcePrinter):
     def _atom(self, atom: Atom) -> str:
         if isinstance(atom, Quotient) and atom not in self.known:
             top, bottom = map(self.size, atom.parts)
-            word = "quotient" if bounds(atom.parts[0])[0] >= 0 else "floordiv"
-            self.known[atom] = Printed(self.assign("q", f"{word}({top}, {bottom})"))
+            least, most = bounds(atom.parts[0])
+            is_short = max(most, bounds(atom.parts[1])[1]) < 2**32
+            division = "floordiv" if least < 0 else "short_quotient" if is_short else "quotient"
+            self.known[atom] = Printed(self.assign("q", f"{division}({top}, {bottom})"))
         elif isinstance(atom, Rank) and atom not in self.known:
             count, key = self.size(atom.access.buffer.shape[1]), self.size(atom.key)
             self.known[atom] = Printed(self.rank(self.address(atom.access), count, atom.bits, key))

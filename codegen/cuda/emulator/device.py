@@ -16,7 +16,7 @@ import numpy as np
 from ....dsl.graph import Array, postorder
 from ....runtime.cuda.device import CudaGraph, Device, Memory
 from ....runtime.cuda.program import ALIGNMENT, ENTRY, Launch, Role, Span
-from ..hardware import MOST_BLOCKS, MOST_PARAMETERS, SHARED_BYTES
+from ..hardware import MOST_BLOCKS, MOST_PARAMETERS, shared_bytes_per_block
 from .intrinsics import PURE_INTRINSICS, Blocks
 from .memory import EmulatedPointer, KernelFault, Region
 
@@ -72,7 +72,7 @@ class Emulator(Device):
 
     def launch(self, launch: Launch) -> None:
         kernel, blocks, arguments = launch
-        if kernel.shared_bytes > SHARED_BYTES or not 0 < blocks <= MOST_BLOCKS:
+        if kernel.shared_bytes > shared_bytes_per_block(self.card) or not 0 < blocks <= MOST_BLOCKS:
             raise KernelFault(f"no GPU runs {blocks} blocks with {kernel.shared_bytes} bytes of shared memory")
         if len(arguments) > MOST_PARAMETERS:
             raise KernelFault(f"no GPU runs a kernel with {len(arguments)} parameters")

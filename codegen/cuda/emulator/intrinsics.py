@@ -48,6 +48,10 @@ def _quotient(top: Any, bottom: Any) -> Any:
     return (np.atleast_1d(top).astype(np.uint64) // np.uint64(max(np.max(bottom), 1))).astype(np.int64)
 
 
+def _short_quotient(top: Any, bottom: Any) -> Any:
+    return _quotient(np.atleast_1d(top) & 0xFFFFFFFF, bottom)
+
+
 def _range(stop: Any) -> range:
     if np.size(stop) > 1:
         raise KernelFault("threads may disagree on the length of a loop")
@@ -63,6 +67,7 @@ PURE_INTRINSICS: dict[str, Callable[..., Any]] = {
     "multiply_add": _multiply_add,
     "quotient": _quotient,
     "range": _range,
+    "short_quotient": _short_quotient,
     "unrolled": range,
 }
 
@@ -149,14 +154,16 @@ class Blocks:
         """For each warp, its sums and their corrections."""
         return np.zeros((2, len(self._all) // WARP, rows, columns), kind.dtype)
 
-    def add_product(self, sums: Array, *arguments: Any) -> None:
+    def add_matmul_fma(self, sums: Array, *arguments: Any) -> None:
         left, right = self._operands(sums, arguments)
-        if sums.dtype == np.float32:
-            (left, left_rest), (right, right_rest) = _split(left), _split(right)
-            sums[1] += left_rest @ right + left @ right_rest
         sums[0] += left @ right
 
-    def add_tf32_product(self, sums: Array, *arguments: Any) -> None:
+    def add_matmul_tf32x3(self, sums: Array, *arguments: Any) -> None:
+        (left, left_rest), (right, right_rest) = map(_split, self._operands(sums, arguments))
+        sums[1] += left_rest @ right + left @ right_rest
+        sums[0] += left @ right
+
+    def add_matmul_tf32(self, sums: Array, *arguments: Any) -> None:
         (left, _), (right, _) = map(_split, self._operands(sums, arguments))
         sums[0] += left @ right
 

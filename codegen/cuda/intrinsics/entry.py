@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from llvmlite import ir
 
-from ....runtime.cuda.program import ENTRY, CudaKernel, Role
+from ....runtime.cuda.program import ALIGNMENT, ENTRY, CudaKernel, Role
 from ...kernels.numba_frontend import lowered
 from ...llvm.builder import INT32, VOID
 from ...target import Target
@@ -24,6 +24,8 @@ def llvm_text(kernel: CudaKernel, target: Target) -> str:
         function.attributes.add("convergent")
     # Other threads reach what a kernel writes, which `noalias` would let LLVM move across a barrier.
     for parameter, role in zip(entry.args, kernel.roles, strict=True):
+        if role is not Role.NUMBER:
+            parameter.attributes.align = ALIGNMENT
         if role is Role.READ:
             parameter.attributes.add("noalias")
     builder = ir.IRBuilder(entry.append_basic_block())

@@ -5,7 +5,7 @@ Sums are kept in fragments of 16 x 8. In each, the thread numbered 4 * group + m
 
 Tensor cores read 11 bits of a float32. So each operand is split into a high part and the rest, and three matmuls make
 up for that. Tensor cores also round sums towards zero, so the main matmul's result is accumulated outside them after
-each tile. Plain TF32 does neither.
+each tile. Plain TF32 does neither. Plain multiply-adds also sum each tile from zero, which keeps a long sum accurate.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from llvmlite import ir
 from ...kernels.intrinsics import memory as plain
 from ...kernels.maths.floats import magnitude
 from ...kernels.types import POINTER, KernelType, Pointer, Site, TypedValue, intrinsic, memory_type, nothing
-from ...llvm.builder import FLOAT, INT32, WORD, Value, call_named, constant
+from ...llvm.builder import FLOAT, INT32, WORD, Value, call_named
 from ..hardware import TF32_HALF, TF32_KEPT, TF32_TOP, WARP
 from .threads import special
 
@@ -57,26 +57,31 @@ def zero_sums(site: Site, *arguments: TypedValue) -> TypedValue:
 
 
 @intrinsic(nothing)
-def add_product(site: Site, sums: TypedValue, *arguments: TypedValue) -> None:
-    """`add_product(sums, left, row_stride, depth_stride, right, column_stride, depth_stride, depth)`."""
-    totals, corrections = _load_sums(site, sums)
-    if sums.dtype == "float32":
-        fresh = dict.fromkeys(totals, Value(site.builder, constant(FLOAT, 0)))
-        matmuls = (corrections, REST, HIGH), (fresh, HIGH, HIGH), (corrections, HIGH, REST)
-        _on_tensor_cores(site, sums.kind, *_operands(site, arguments), matmuls)
-        totals = {element: total + fresh[element] for element, total in totals.items()}
-    else:
-        (left, right, depth), (group, member) = _operands(site, arguments), _position_in_warp(site)
-        for level in range(depth):
-            rows = {row: left.at(group, row, 0, level) for row, _ in totals}
-            columns = {column: right.at(member * 2, column, 0, level) for _, column in totals}
-            totals = {(r, c): rows[r].intrinsic("fma", columns[c], total) for (r, c), total in totals.items()}
-    _store_sums(site, sums, [*totals.values(), *corrections.values()])
+def add_matmul_fma(site: Site, sums: TypedValue, *arguments: TypedValue) -> None:
+    """`add_matmul_fma(sums, left, row_stride, depth_stride, right, column_stride, depth_stride, depth)`."""
+    totals, _ = _load_sums(site, sums)
+    (left, right, depth), (group, member) = _operands(site, arguments), _position_in_warp(site)
+    tile = {element: total.like(0) for element, total in totals.items()}
+    for level in range(depth):
+        rows = {row: left.at(group, row, 0, level) for row in sorted({row for row, _ in totals})}
+        columns = {column: right.at(member * 2, column, 0, level) for column in sorted({x for _, x in totals})}
+        tile = {(r, c): rows[r].intrinsic("fma", columns[c], partial) for (r, c), partial in tile.items()}
+    _store_sums(site, sums, (total + tile[element] for element, total in totals.items()))
 
 
 @intrinsic(nothing)
-def add_tf32_product(site: Site, sums: TypedValue, *arguments: TypedValue) -> None:
-    """As `add_product`, with the high parts alone."""
+def add_matmul_tf32x3(site: Site, sums: TypedValue, *arguments: TypedValue) -> None:
+    """As `add_matmul_fma`, on tensor cores."""
+    totals, corrections = _load_sums(site, sums)
+    tile = {element: total.like(0) for element, total in totals.items()}
+    matmuls = (corrections, REST, HIGH), (tile, HIGH, HIGH), (corrections, HIGH, REST)
+    _on_tensor_cores(site, sums.kind, *_operands(site, arguments), matmuls)
+    _store_sums(site, sums, [*(total + tile[element] for element, total in totals.items()), *corrections.values()])
+
+
+@intrinsic(nothing)
+def add_matmul_tf32(site: Site, sums: TypedValue, *arguments: TypedValue) -> None:
+    """As `add_matmul_tf32x3`, with the high parts alone."""
     totals, _ = _load_sums(site, sums)
     _on_tensor_cores(site, sums.kind, *_operands(site, arguments), [(totals, HIGH, HIGH)])
     _store_sums(site, sums, totals.values())

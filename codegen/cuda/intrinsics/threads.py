@@ -34,6 +34,13 @@ def quotient(site: Site, top: TypedValue, bottom: TypedValue) -> Value:
     return site.value(top).instruction("udiv", site.value(bottom).intrinsic("umax", 1))
 
 
+@intrinsic(lambda top, bottom: vector("int64"))
+def short_quotient(site: Site, top: TypedValue, bottom: TypedValue) -> Value:
+    """`quotient` of numbers below 2**32, which takes a fraction of the instructions."""
+    dividend, divisor = (site.value(each).convert("trunc", INT32) for each in (top, bottom))
+    return dividend.instruction("udiv", divisor.intrinsic("umax", 1)).convert("zext", WORD)
+
+
 @intrinsic(lambda count: vector("int64"))
 def longest(site: Site, count: TypedValue) -> Value:
     """The trip count of a loop in which each thread has its own `count`. On a GPU, a thread just leaves it early."""

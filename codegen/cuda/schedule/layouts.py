@@ -15,13 +15,13 @@ class Layouts:
 
     def __init__(self, nests: Sequence[Nest]) -> None:
         self._fastest: dict[Buffer, int] = {}
-        products = [(nest, list(loads(nest.body))) for nest in nests if nest.is_matmul]
-        for nest, operands in products:
+        matmuls = [(nest, list(loads(nest.body))) for nest in nests if nest.is_matmul]
+        for nest, operands in matmuls:
             for image in filter(_has_windows, operands):
                 self._put_last([image], [loop for loop in map(as_loop, image.index) if loop])
                 filters = [loop for loop in nest.loops if loop not in image.leaves]
                 self._put_last([*operands, *nest.writes], filters)
-        for access in (access for _, operands in products for access in operands):
+        for access in (access for _, operands in matmuls for access in operands):
             if any(isinstance(atom, Quotient) for atom in access.leaves):  # flattened, and contiguous only in C order
                 self._fastest.setdefault(access.buffer, len(access.index) - 1)
         settled = -1
@@ -35,17 +35,17 @@ class Layouts:
         rank = len(access.index)
         last = self._fastest.get(access.buffer, rank - 1)
         layout = Layout(tuple(sorted(range(rank), key=lambda axis: axis == last)))
-        place: Size = layout.offset(access.buffer.shape, access.index)
-        return place
+        offset: Size = layout.offset(access.buffer.shape, access.index)
+        return offset
 
     def stride(self, access: Access, loop: Loop) -> int:
-        """The bytes between a loop's first two turns. Where an index is looked up, they may be far apart."""
+        """The bytes between a loop's first two iterations. Where an index is looked up, they may be far apart."""
         if loop not in access.leaves:
             return 0
         if any(isinstance(atom, IndirectIndex) and loop in atom.leaves for atom in access.leaves):
             return SECTOR_BYTES
-        place = self.offset(access)
-        return abs(size_hint(substitute(place, {loop: 1})) - size_hint(place)) * access.buffer.itemsize
+        offset = self.offset(access)
+        return abs(size_hint(substitute(offset, {loop: 1})) - size_hint(offset)) * access.buffer.itemsize
 
     def _moved_loop(self, access: Access) -> Loop | None:
         axis = self._fastest.get(access.buffer)

@@ -30,12 +30,12 @@ from ...ir.loops import (
 from ...passes.views import reshaped_index
 from .sorting import MERGED_BITS, AlongRuns, Length, Merge, Rank, bits_of
 
-FEW_ENTRIES = 32  # that a thread applies in turn sooner than they could be sorted
+FEW_ENTRIES = 32  # that a thread applies one by one sooner than they could be sorted
 CHUNK = 64  # entries; runs are cut at its multiples, so that many threads share a long one, such as a padding word's
 
 
 def with_sorted_scatters(loop_program: LoopProgram, guards: ShapeGuards) -> LoopProgram:
-    """Takes nests as lowering leaves them, and adds to the prologue what the sorts need."""
+    """Takes nests as lowering leaves them, and adds to the shape guards what the sorts need."""
     nests: list[Nest] = []
     for nest in loop_program.nests:
         if bounds(product(loop.extent for loop in nest.ordered))[1] <= FEW_ENTRIES:
@@ -90,41 +90,43 @@ class _Scatter:
 
     def apply_in_place(self) -> None:
         """Only the targets that entries name are touched, each by the first entry of its run or else by the last."""
-        place, store, columns = Loop(self._count), self._store, {loop: loop.index for loop in self._columns.values()}
-        start, stop = self._run(self._key(place.index) // self._count)
-        acts = _apply("eq", stop - 1 if self.addend is None else start, place.index)
+        position, store, columns = Loop(self._count), self._store, {loop: loop.index for loop in self._columns.values()}
+        start, stop = self._run(self._key(position.index) // self._count)
+        acts = _apply("eq", stop - 1 if self.addend is None else start, position.index)
         if self.addend is not None:
-            end = _apply("where", acts, stop, place.index)
-            step, total = self._sum(place, place.index, end, place.index, columns, 1)
-            store = Store(store.access, self._plus(load(store.access), load(self._kept("sums", place, total, step))))
-        once, chosen = self._along(self._table(place, place.index, _apply("where", acts, 1, 0)), place.index, 0, 1)
+            end = _apply("where", acts, stop, position.index)
+            step, total = self._sum(position, position.index, end, position.index, columns, 1)
+            store = Store(store.access, self._plus(load(store.access), load(self._kept("sums", position, total, step))))
+        once, chosen = self._along(
+            self._table(position, position.index, _apply("where", acts, 1, 0)), position.index, 0, 1
+        )
         [store] = replace(self._nest, stores=(store,)).substituted(self._entry(chosen)).stores
-        self._add((place, once, *columns), {store.access: store.value})
+        self._add((position, once, *columns), {store.access: store.value})
         self.nests[-1] = replace(
             self.nests[-1], ordered=frozenset([once]), updates_in_place=self._nest.updates_in_place
         )
 
     def _sort(self) -> None:
-        count, place, counter = self._count, Loop(self._count), Symbol("merges", 0, 64)
+        count, position, counter = self._count, Loop(self._count), Symbol("merges", 0, 64)
         [entry] = reshaped_index(tuple(loop.index for loop in self._loops), self._extents, (count,))
         key = self._target(self._store.access.index) * count + entry
         self._add(self._loops, {Access(self._keys, (0, entry)): _number(key)})
-        source, target = (Access(self._keys, (half % 2, place.index)) for half in (counter.index, counter.index + 1))
+        source, target = (Access(self._keys, (half % 2, position.index)) for half in (counter.index, counter.index + 1))
         within, copy = (*self._nest.within, SequentialLoop(counter, self._passes, None)), Store(target, load(source))
-        merge = Merge((place,), (copy,), ordered=frozenset([place]), within=within, origins=self._nest.origins)
+        merge = Merge((position,), (copy,), ordered=frozenset([position]), within=within, origins=self._nest.origins)
         self.nests.append(merge)
-        self._add([place], {Access(self._entries, (place.index,)): _number(self._key(place.index) % count)})
+        self._add([position], {Access(self._entries, (position.index,)): _number(self._key(position.index) % count)})
 
     def _sum(
         self, runs: Loop, start: Size, stop: Size | Expression, number: Size, columns: Mapping[Loop, Size], usual: int
     ) -> tuple[Loop, Expression]:
-        """An inner loop, and by it the sum of run `number`. `start` and `stop` are those of each turn of `runs`."""
+        """An inner loop, and the sum of run `number` along it. `start` and `stop` depend on the loop `runs`."""
         rests, following = self._rests(), start // CHUNK + 1
         length = _apply("sub", _apply("minimum", stop, following * CHUNK), start)
         table = self._table(runs, start, length, _apply("where", _apply("lt", following * CHUNK, stop), following, 0))
-        step, place = self._along(table, number, 0, min(usual, CHUNK // 2))
+        step, position = self._along(table, number, 0, min(usual, CHUNK // 2))
         rest = interned(IndirectIndex, Access(table, (number, 2)), rests.shape[0])
-        own = self._total(self._addend_at(place, columns))
+        own = self._total(self._addend_at(position, columns))
         return step, self._plus(own, load(Access(rests, (rest, *columns.values()))))
 
     def _rests(self) -> Buffer:
@@ -134,10 +136,10 @@ class _Scatter:
         start, stop = self._run(self._key(first) // self._count)
         following = _apply("where", _apply("eq", start // CHUNK + 1, chunk.index), ceiling(stop - first, CHUNK), 0)
         table = self._table(chunk, first, _apply("minimum", stop - first, CHUNK), chunk.index, following)
-        step, place = self._along(table, chunk.index, 0, CHUNK // 2)
-        pieces = self._kept("pieces", chunk, self._total(self._addend_at(place, {})), step)
-        step, place = self._along(table, chunk.index, 2, 8)
-        return self._kept("rests", chunk, self._total(load(pieces.substituted({chunk: place}))), step).buffer
+        step, position = self._along(table, chunk.index, 0, CHUNK // 2)
+        pieces = self._kept("pieces", chunk, self._total(self._addend_at(position, {})), step)
+        step, position = self._along(table, chunk.index, 2, 8)
+        return self._kept("rests", chunk, self._total(load(pieces.substituted({chunk: position}))), step).buffer
 
     def _without_columns(self, sizes: Shape) -> Shape:
         return tuple(size for axis, size in enumerate(sizes) if axis not in self._columns)
@@ -146,8 +148,8 @@ class _Scatter:
         shape = self._without_columns(self._store.access.buffer.shape)
         return reshaped_index(self._without_columns(index), shape, (self._targets,))[0]
 
-    def _key(self, place: Size) -> Size:
-        return interned(IndirectIndex, Access(self._keys, (self._passes % 2, place)), self._targets * self._count)
+    def _key(self, position: Size) -> Size:
+        return interned(IndirectIndex, Access(self._keys, (self._passes % 2, position)), self._targets * self._count)
 
     def _run(self, target: Size) -> tuple[Size, Size]:
         """Where a target's entries start and stop, once they are sorted."""
@@ -155,13 +157,13 @@ class _Scatter:
         start, stop = (interned(Rank, row, self._bits, (target + more) * self._count) for more in (0, 1))
         return start, stop
 
-    def _entry(self, place: Size) -> dict[Loop, Size]:
-        """The positions of the scatter's own loops, for a place in the sorted order."""
-        entry = interned(IndirectIndex, Access(self._entries, (place,)), self._count)
+    def _entry(self, position: Size) -> dict[Loop, Size]:
+        """The positions of the scatter's own loops, for a position in the sorted order."""
+        entry = interned(IndirectIndex, Access(self._entries, (position,)), self._count)
         return dict(zip(self._loops, reshaped_index((entry,), (self._count,), self._extents), strict=True))
 
-    def _addend_at(self, place: Size, columns: Mapping[Loop, Size]) -> Expression:
-        return self._nest.substituted({**self._entry(place), **columns}).stores[0].value.operands[1]
+    def _addend_at(self, position: Size, columns: Mapping[Loop, Size]) -> Expression:
+        return self._nest.substituted({**self._entry(position), **columns}).stores[0].value.operands[1]
 
     def _plus(self, *operands: Expression) -> Expression:
         return replace(self._store.value, operands=operands)
@@ -175,7 +177,7 @@ class _Scatter:
         return table
 
     def _along(self, table: Buffer, number: Size, field: int, usual: int) -> tuple[Loop, Size]:
-        """A loop along what starts as a table's `field` says and is as long as the next says, and the place in that."""
+        """A loop over the entries whose start is in a table's `field` and whose count follows, and its position."""
         step = Loop(Length(Access(table, (number, field + 1)), self._count, usual).index)
         return step, interned(IndirectIndex, Access(table, (number, field)), self._count + 1) + step.index
 

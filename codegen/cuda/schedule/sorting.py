@@ -16,7 +16,7 @@ MERGED_BITS = 4  # a pass of the sort merges 2**4 sorted stretches into one
 
 @dataclass(frozen=True, eq=False)
 class Merge(Nest):
-    """A pass of the sort. It is written as a copy, but each key goes to its place in a longer sorted stretch."""
+    """A pass of the sort. It is written as a copy, but each key goes to its position in a longer sorted stretch."""
 
 
 class Merging:

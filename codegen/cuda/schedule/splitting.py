@@ -12,11 +12,11 @@ from ...passes.split_reduction import split_reductions
 from .layouts import Layouts
 from .tiling import BlockTiling, is_scattered
 
-READS_WORTH_PACKING = 128
+READS_WORTH_PACKING = 128  # of each element, which is by several tiles; not tuned
 
 
-def in_parts(nest: Nest, parts: int, loops: Sequence[Loop]) -> tuple[Nest, Nest]:
-    """A nest that stores each part's totals, in the order of `loops`, and one that joins them and does the epilogue."""
+def split_k(nest: Nest, parts: int, loops: Sequence[Loop]) -> tuple[Nest, Nest]:
+    """A nest that stores each part's results, in the order of `loops`, and one that combines them."""
     part = Loop(parts)
     stores, combining = split_reductions(nest, loops, part.index, parts)
     return replace(nest, loops=(part, *nest.loops), stores=stores), combining
@@ -30,7 +30,7 @@ def detached(nest: Nest) -> tuple[Nest, Nest]:
 
 
 def packed(nest: Nest, tiling: BlockTiling, layouts: Layouts) -> tuple[Nest, Nest] | None:
-    """A copy of an operand that many tiles would gather from, in the order that they want, and the product on that."""
+    """A copy of an operand that many tiles would gather from, in the order that they want, and the matmul on that."""
     for side, other in ((tiling.left, tiling.right), (tiling.right, tiling.left)):
         source = side.access
         loops = tuple(loop for loop in (*tiling.batch, *side.loops, *tiling.inner_loops) if loop in source.leaves)

@@ -23,8 +23,8 @@ def choose_at_random(patch, seed):
 
         return bearable
 
-    patch.setattr(threads, "_sweeps", shuffled(threads._sweeps, rng.choice([1e3, 1e5])))
-    patch.setattr(tiling, "_tilings", shuffled(tiling._tilings, 1))
+    patch.setattr(threads, "mappings", shuffled(threads.mappings, rng.choice([1e3, 1e5])))
+    patch.setattr(tiling, "tilings", shuffled(tiling.tilings, 1))
     patch.setattr(cache, "load", lambda key: None)
     patch.setattr(cache, "store", lambda key, data: None)
 

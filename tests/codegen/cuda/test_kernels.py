@@ -80,7 +80,7 @@ def gathers(plan):
 
 
 def two_whole_scans(plan):
-    return sum(bool(group.repeat) for group in plan.groups) == 2
+    return sum(bool(group.loop) for group in plan.groups) == 2
 
 
 def arctan2(plan):
@@ -145,7 +145,7 @@ def test_kernels_assemble_without_spills(name, architecture):
         if "functions" not in name:  # libdevice keeps arrays of its own
             assert re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores", log) == [("0", "0")]
         assert not re.search(rb"(mul|add|sub)\.f(32|64)", text) or "functions" in name  # which the driver may fuse
-        assert (b"mma.sync" in text) == ("zero_sums(float32" in kernel.source)
+        assert (b"mma.sync" in text) == ("add_matmul_tf32" in kernel.source)
 
 
 @pytest.mark.parametrize(("precision", "least", "most"), [("float32", 0, 4e-7), ("tf32", 1e-5, 2e-4)])

@@ -20,9 +20,9 @@ rng = np.random.default_rng(0)
 @pytest.fixture
 def unshared(monkeypatch):
     """Leaves only schedules that do not share out a sum, as are chosen for results too large to emulate."""
-    sweeps, tilings = threads._sweeps, tiling._tilings
-    monkeypatch.setattr(threads, "_sweeps", lambda *x: (each for each in sweeps(*x) if each.team * each.parts == 1))
-    monkeypatch.setattr(tiling, "_tilings", lambda *x: (each for each in tilings(*x) if each.layers * each.parts == 1))
+    mappings, tilings = threads.mappings, tiling.tilings
+    monkeypatch.setattr(threads, "mappings", lambda *x: (each for each in mappings(*x) if each.team * each.parts == 1))
+    monkeypatch.setattr(tiling, "tilings", lambda *x: (each for each in tilings(*x) if each.layers * each.parts == 1))
     monkeypatch.setattr(cache, "load", lambda key: None)
     monkeypatch.setattr(cache, "store", lambda key, data: None)
 

@@ -178,7 +178,7 @@ class MockDriver:
         self._new(handle, {"module": self._objects[module], "name": name.decode(), "shared bytes": 48 << 10})
 
     def _cuFuncSetAttribute(self, function, attribute, value):
-        assert attribute == 8 and value <= 99 << 10
+        assert attribute == 8 and value <= 227 << 10
         self._objects[function]["shared bytes"] = value
 
     def _cuEventCreate(self, handle, flags):
