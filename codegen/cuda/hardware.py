@@ -17,10 +17,10 @@ WIDEST_COPY = 16  # bytes
 LAUNCH_CYCLES = 2500  # from the end of a kernel to the start of one that waits for it
 LOAD_CYCLES = 300  # from the L2 cache
 
-# Adding the first to the bits of a float32 and keeping those of the second rounds it to what a tensor core reads.
-TF32_HALF, TF32_KEPT = 1 << 12, -1 << 13
-# From here on nothing is added: the carry would make a number infinite, and the GPU's own NaN zero.
-TF32_TOP = (2 - 2**-11) * 2**127
+TF32_BITS = -1 << 13  # those of a float32 that a tensor core reads
+# Growing a number by this share of itself adds 0.34 to 0.69 units of TF32's last place, so that dropping the other bits
+# then rounds it to about the nearest. That takes one multiply-add, which cannot overflow if it rounds towards zero.
+TF32_ROUNDING = 11 * 2.0**-15
 
 
 class Rates(NamedTuple):

@@ -21,7 +21,7 @@ def emit_merge(printer: CudaPrinter, nest: Merge) -> Size:
     first = printer.assign("first", f"shift_left(shift_right({printer.size(loop.index)}, {merged}), {merged})")
     start = printer.assign("start", f"{first} + shift_left({printer.size(stretch)}, {printer.size(bits)})")
     rank = printer.rank(f"{source} + {start}", f"{printer.size(loop.extent)} - {start}", bits, key)
-    printer.join_team(rank, "int64", "add", stretches, adjacent=False)
+    printer.reduce_team(rank, "int64", "add", stretches, adjacent=False)
     printer.below(stretch, 1)
     printer.line(f"write({target} + ({first} + {rank}), {key}{printer.masking})")
     return blocks

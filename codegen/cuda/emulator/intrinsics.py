@@ -14,7 +14,7 @@ from ....dsl.primitives import SCALAR_OPS, Elementwise, references
 from ....runtime.cuda.program import CudaKernel, Report
 from ....runtime.values.dtypes import DTYPES, itemsize_of, kind_of
 from ...kernels.names import intrinsic_name
-from ..hardware import TF32_HALF, TF32_KEPT, TF32_TOP, WARP
+from ..hardware import TF32_BITS, TF32_ROUNDING, WARP
 from .memory import ATOMICALLY, SEVERAL, EmulatedPointer, KernelFault, Region
 
 
@@ -198,6 +198,9 @@ class Blocks:
 
 def _split(x: Array) -> tuple[Array, Array]:
     """The high part and the rest, as tensor cores read them, in float64."""
-    high = ((x.view(np.int32) + np.int32(TF32_HALF) * (abs(x) < TF32_TOP)) & TF32_KEPT).view(np.float32)
-    rest = ((x - high).view(np.int32) & TF32_KEPT).view(np.float32)
+    exact = x.astype(np.float64) * (1 + TF32_ROUNDING)
+    nearest = exact.astype(np.float32)
+    towards_zero = nearest.view(np.int32) - (abs(nearest) > abs(exact))
+    high = (towards_zero & TF32_BITS).view(np.float32)
+    rest = ((x - high).view(np.int32) & TF32_BITS).view(np.float32)
     return high.astype(np.float64), rest.astype(np.float64)

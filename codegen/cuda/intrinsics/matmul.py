@@ -20,7 +20,7 @@ from ...kernels.intrinsics import memory as plain
 from ...kernels.maths.floats import magnitude
 from ...kernels.types import POINTER, KernelType, Pointer, Site, TypedValue, intrinsic, memory_type, nothing
 from ...llvm.builder import FLOAT, INT32, WORD, Value, call_named
-from ..hardware import TF32_HALF, TF32_KEPT, TF32_TOP, WARP
+from ..hardware import TF32_BITS, TF32_ROUNDING, WARP
 from .threads import special
 
 Element = tuple[int, int]  # a row and a column, counted from the thread's first
@@ -162,8 +162,11 @@ def _on_tensor_cores(
 
 def _split(values: list[Value]) -> tuple[list[Value], list[Value]]:
     """The bits of each value rounded to TF32, and those of the rest."""
-    pairs = ((value, value.convert("bitcast", INT32)) for value in values)
-    highs = [(magnitude(value) < TF32_TOP).select(bits + TF32_HALF, bits) & TF32_KEPT for value, bits in pairs]
+    grown = (
+        Value(x.builder, call_named(x.builder, "llvm.nvvm.fma.rz.f", FLOAT, [x.raw, FLOAT(TF32_ROUNDING), x.raw]))
+        for x in values
+    )
+    highs = [value.convert("bitcast", INT32) & TF32_BITS for value in grown]
     rests = (value - high.convert("bitcast", FLOAT) for value, high in zip(values, highs, strict=True))
     return highs, [rest.convert("bitcast", INT32) for rest in rests]
 
