@@ -34,8 +34,8 @@ SOURCE = f"""def kernel(given, matmul, copies, shuffles, pinned_in, pinned_out, 
         write(tile + part * {WARP} + thread, read(given + part * {WARP} + thread))
     barrier()
     sums = zero_sums(float32, {ROWS}, {COLUMNS})
-    add_tf32_product(sums, tile, {DEPTH}, 1, tile + {LEFT}, 1, {COLUMNS}, {DEPTH})
-    add_tf32_product(sums, tile, {DEPTH}, 1, tile + {LEFT}, 1, {COLUMNS}, {DEPTH})
+    add_matmul_tf32(sums, tile, {DEPTH}, 1, tile + {LEFT}, 1, {COLUMNS}, {DEPTH})
+    add_matmul_tf32(sums, tile, {DEPTH}, 1, tile + {LEFT}, 1, {COLUMNS}, {DEPTH})
     spill_sums(sums, result, {COLUMNS}, 1)
     barrier()
     for part in range({ROWS * COLUMNS // WARP}):

@@ -115,7 +115,9 @@ def mappings(
                 steps, rounds = -(-inner // (team * parts)), -(-outer * parts * team // threads)
                 stalls = 1 if resident else bool(inside) * -(-steps // LOADS_IN_FLIGHT)
                 waiting = LOAD_CYCLES * (1 + stalls) + meeting
-                working = (steps * step + last + meeting / 30) * max(min(outer * parts * team, threads) / WARP / 2, 4)
+                working = (steps * step + last + meeting / 30) * max(
+                    min(outer * parts * team, threads) / WARP / 2, 4 * bool(resident)
+                )
                 blocks, in_turn = (hinted_trip_count(filter(None, [row])), rounds) if in_block else (rounds, 1)
                 waves = -(-blocks // (card.multiprocessors * (1 if resident else card.threads // threads)))
                 cycles = in_turn * (waves * waiting + -(-blocks // card.multiprocessors) * working)

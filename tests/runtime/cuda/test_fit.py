@@ -149,7 +149,7 @@ def test_single_samples_scheduled_scalars_and_validation():
 
 def test_a_loop_too_long_for_one_graph_runs_in_several(device, monkeypatch, tmp_path):
     monkeypatch.setattr(step, "MOST_LAUNCHES", 3)
-    monkeypatch.setattr(grouping, "_looping", lambda *_: ())
+    monkeypatch.setattr(grouping, "persistent_kernels", lambda *_: ())
     monkeypatch.setenv("FORNO_CACHE_DIR", str(tmp_path))
     x, total, rows = T.matrix(), forno.shared(np.zeros(2, "float32")), np.arange(16, dtype="float32").reshape(8, 2)
     doubled, _ = forno.scan(lambda value: value * 2, outputs_info=x.sum(0), n_steps=7)
