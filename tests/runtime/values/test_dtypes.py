@@ -1,10 +1,12 @@
 """The table of dtypes, and what happens to a row that nothing else knows."""
 
+import re
+import sys
+
 import numpy as np
 import pytest
 from llvmlite import ir
 
-import forno
 import forno.tensor as T
 from forno.codegen.kernels.maths import register_type
 from forno.codegen.kernels.maths.floats import format_of
@@ -14,6 +16,7 @@ from forno.runtime.cpu.binding import _describe
 from forno.runtime.program import Operand
 from forno.runtime.values.convert import ArrayType, convert
 from forno.runtime.values.dtypes import DTYPES, DType, is_float, itemsize_of, kind_of
+from tests.support.packages import run
 
 
 @pytest.fixture
@@ -47,10 +50,18 @@ def test_a_new_float_is_not_taken_for_its_storage(new_float):
             use()
 
 
-def test_a_function_of_a_new_float_fails_with_its_name(new_float):
-    x = T.vector("x")
-    with pytest.raises((NotImplementedError, TypeError), match=new_float):
-        forno.function([x], T.cast(T.cast(x, new_float), "float32"))([1.5])
+def test_a_function_of_a_new_float_fails_with_its_name():
+    """In a new process, since the kernel language reads the table when it is imported."""
+    script = """
+import numpy as np
+from forno.runtime.values.dtypes import DTYPES, DType
+DTYPES["narrow"] = DType("narrow", "f", 2, np.dtype(np.uint16))
+import forno, forno.tensor as T
+x = T.vector("x")
+forno.function([x], T.cast(T.cast(x, "narrow"), "float32"))([1.5])
+"""
+    last_line = run(sys.executable, "-c", script).stderr.splitlines()[-1]
+    assert re.match(r"(NotImplementedError|TypeError): .*narrow", last_line), last_line
 
 
 @pytest.mark.parametrize("use", [format_of, lambda x: libm("exp", x)])
