@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from safetensors.numpy import load_file
 
 import forno
 import forno.tensor as T
@@ -61,6 +60,8 @@ def c_program(source, packages, program, machine=None):
 
 def loader_in_c(package):
     """A function that has the C library load files. For each it gives the error, or the weights as C saves them."""
+    from safetensors.numpy import load_file  # here, so that `make gpu-check` does not need it
+
     source, program = package.with_name(f"{package.name}-loader.c"), package.with_name(f"{package.name}-loader")
     source.write_text((HERE / "loader.c").read_text().replace("PACKAGE", package.name))
     c_program(source, [package], program)
