@@ -13,6 +13,7 @@ from tests.support.cases import CASES
 
 TOLERANCES = {"float32": 2e-5, "float64": 1e-12}
 BOTH_WIDTHS = {"maths", "nan", "reductions", "products", "nnet"}  # the random programs take the rest to float64
+QUICK = {"maths", "integers", "reductions", "products", "views", "indexing", "inc", "data_unique"}
 
 
 def with_gradients(case, floats):
@@ -36,7 +37,7 @@ def compiled(group, floats):
 
 @pytest.mark.parametrize(
     ("case", "floats"),
-    [(case, "float32") for case in CASES]
+    [pytest.param(case, "float32", marks=() if case.group in QUICK else pytest.mark.slow) for case in CASES]
     + [pytest.param(case, "float64", marks=pytest.mark.slow) for case in CASES if case.group in BOTH_WIDTHS],
     ids=str,
 )

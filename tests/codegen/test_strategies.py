@@ -13,6 +13,7 @@ from forno.codegen.cpu.schedule.schedules import Tiling, Transposition
 from forno.codegen.target import host_families
 from forno.runtime.cpu.pool import thread_count
 from tests.random_graphs import argument, compare, variable
+from tests.support.marks import slow_except
 from tests.support.plans import cpu, descent, extents, nests_of, ops_of, plan_for, schedules_of, written
 
 pytestmark = pytest.mark.cpu
@@ -54,6 +55,7 @@ def test_a_long_float32_sum_keeps_its_digits():
     assert abs(mean - np.float32(0.1)) <= np.spacing(np.float32(0.1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "options", "window"),
     [
@@ -78,6 +80,7 @@ def test_windows_leave_out_their_padding(stride):
     assert any(tiling.clips for tiling in schedules_of(plan, Tiling))
 
 
+@pytest.mark.slow
 def test_a_normalised_image_is_computed_again_for_the_backward_pass():
     forno.seed(0)
     x = argument("float32", ("n", 2, 18, 18))
@@ -135,6 +138,7 @@ def test_a_large_table_meets_its_gradient_block_by_block(threads):
     assert any(stage.extent == 9000 and stage.block for stage in plan.stages)
 
 
+@pytest.mark.slow
 def test_images_and_dense_layers_share_a_stage_with_blocks_of_their_own():
     x, filters = argument("float32", ("n", 1, 20, 20)), variable("float32", (16, 1, 5, 5), 1)
     weights = variable("float32", (256, 70), 2)
@@ -238,7 +242,7 @@ def test_many_small_steps_into_one_row_of_a_variable_all_count(shape):
     np.testing.assert_array_equal(table.get_value(), expected)
 
 
-@pytest.mark.parametrize("rows", [1, 9])
+@pytest.mark.parametrize("rows", slow_except([1], [1, 9]))
 @pytest.mark.parametrize("threads", [2, 3])
 def test_threads_keep_to_the_weights_that_they_update(rows, threads):
     x, sizes = argument("float32", ("n", 300)), [(300, 20), (20, 250), (250, 270), (270, 90)]

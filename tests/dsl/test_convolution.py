@@ -111,6 +111,7 @@ def test_random_pools(seed):
             np.testing.assert_allclose(got, wanted, atol=1e-12, strict=True)
 
 
+@pytest.mark.slow
 def test_second_derivatives():
     def slopes(x, w):
         y = nnet.pool_2d(T.tanh(nnet.conv2d(x, w, border_mode="half", subsample=(2, 1))), 2, stride=1)

@@ -9,6 +9,7 @@ from forno import layers, objectives
 from forno.dsl.evaluate import evaluate
 from forno.dsl.graph import toposort
 from forno.dsl.stability import stabilise
+from tests.support.marks import slow_except
 
 BATCH, STEPS, WIDTH = 3, 5, 4
 X, PRESENT = T.dtensor3("x"), T.dmatrix("present")
@@ -141,7 +142,7 @@ def spoilt(clean, rng):
     return np.where(MASK[..., None], clean, rng.choice([np.nan, np.inf, -np.inf, 1, 2, 3], clean.shape))
 
 
-@pytest.mark.parametrize("seed", range(4 * len(STEP_KINDS)))
+@pytest.mark.parametrize("seed", slow_except(range(len(STEP_KINDS)), range(4 * len(STEP_KINDS))))
 def test_padding_reaches_no_gradient(seed):
     cost, params, rng = build(seed)
     cost, *gradients = stabilise([cost, *forno.grad(cost, [X, *params])])
@@ -158,7 +159,7 @@ def test_padding_reaches_no_gradient(seed):
     assert np.isnan(gradient).any() == np.isnan(value)
 
 
-@pytest.mark.parametrize("seed", [0, 8, 14])
+@pytest.mark.parametrize("seed", slow_except([0], [0, 8, 14]))
 def test_compiled_gradients_ignore_padding(seed):
     cost, params, rng = build(seed)
     gradient = forno.grad(cost, params[0])
@@ -212,6 +213,7 @@ def test_an_activation_written_with_switch_is_not_searched_for_rows():
     assert not any(node.op.label == "sum" and node.dtype == "int64" for node in toposort(gradients))
 
 
+@pytest.mark.slow
 def test_masked_pixels_reach_no_filter_through_strides():
     model, images, present = Model(0), T.dtensor4(), T.dtensor3()
     net = layers.Conv2DLayer(

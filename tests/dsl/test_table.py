@@ -46,6 +46,7 @@ def test_gradient(case):
     verify_grad(lambda *xs: case.build(*undeclared(xs)), case.arguments, n_tests=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", SMOOTH, ids=str)
 def test_second_gradient(case):
     """Along one random direction, which takes two evaluations instead of two for each element."""

@@ -87,6 +87,7 @@ def test_an_earlier_call_of_another_width_changes_the_code(monkeypatch):
     assert varies(second)
 
 
+@pytest.mark.slow
 @pytest.mark.cpu
 def test_a_generated_program_as_a_package():
     next(each for each in map(generate, range(200)) if each.options.get("package") and each.updates).run()

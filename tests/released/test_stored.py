@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 from safetensors.numpy import load_file
 
@@ -69,6 +70,7 @@ def test_weights_that_were_numbered_by_position():
     assert_allclose(predict(ROWS), [hidden @ stored[f"W.{n}of3"] + stored[f"b.{n}of3"] for n in (2, 3)], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_resumes(tmp_path):
     train, predict = model()
     path = shutil.copyfile(FOLDER / "checkpoint.safetensors", tmp_path / "run.safetensors")

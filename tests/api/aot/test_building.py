@@ -55,6 +55,7 @@ def test_untrained_weights_never_replace_trained_ones_for_good(tmp_path, capsys)
     assert package.get_weights()["w"].tolist() == [1, 2, 3]
 
 
+@pytest.mark.slow
 def test_a_rebuild_keeps_all_weights_that_differ_once_each(tmp_path):
     for steps in (2, 1, 1, 2, 0):
         functions = scaler()
@@ -72,6 +73,7 @@ def test_a_folder_that_is_another_package_is_refused(tmp_path):
     assert contents(tmp_path) == {tmp_path / "__init__.py": b"mine"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["x", "timer"])
 def test_a_folder_may_have_a_name_that_the_c_library_uses(tmp_path, name):
     assert build(scaler(), tmp_path / name).scale([1, 1, 2]).tolist() == [0, 1, 4]
@@ -99,6 +101,7 @@ def test_a_failed_build_leaves_the_old_one_whole(tmp_path, monkeypatch):
     assert contents(tmp_path) == before
 
 
+@pytest.mark.slow
 def test_zig_links_when_there_is_no_cc_and_else_the_message_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", "")
     monkeypatch.delenv("CC", raising=False)
@@ -119,6 +122,7 @@ def test_a_file_in_the_place_of_a_folder_stops_a_build_before_it_changes_anythin
     assert contents(folder) == before
 
 
+@pytest.mark.slow
 def test_a_build_does_not_call_loaded_weights_untrained(tmp_path, capsys):
     def story(w):
         forno.compile({"total": forno.function([], w.sum())}, tmp_path / "model", target=host_families()[0])

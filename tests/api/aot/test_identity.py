@@ -139,6 +139,7 @@ def test_a_file_with_no_records_keeps_its_meaning(writers, metadata, readers, me
         assert_loaded(model, pick(model, readers))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("readers", ["train predict", "predict", "spread"])
 def test_a_package_and_its_c_library_decide_as_forno_does(readers, tmp_path):
     functions = dict(zip(readers.split(), pick(twins(), readers), strict=True))

@@ -93,6 +93,7 @@ def test_sizes_that_follow_from_extents_integers_and_data(tmp_path):
     assert [package.batch(each).tolist() for each in (-1, -3)] == [[], [0]]
 
 
+@pytest.mark.slow
 def test_shapes_come_from_the_user_or_from_a_call_when_the_graph_does_not_tell(tmp_path):
     x = T.matrix("x")
     functions = {"f": forno.function([x], (2 * x).reshape((x.shape[0], 5, 7)).sum(axis=2) / 2)}

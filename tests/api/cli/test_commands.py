@@ -27,6 +27,7 @@ def command(*words, cwd):
     return run(sys.executable, "-m", "forno", *words, cwd=cwd)
 
 
+@pytest.mark.slow
 def test_a_theano_file_with_chosen_functions_and_trained_weights(tmp_path):
     (tmp_path / "src").mkdir()
     (tmp_path / "src/model.py").write_text(THEANO_MODEL)

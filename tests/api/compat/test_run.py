@@ -49,6 +49,7 @@ def test_help_and_version(python):
     assert "--py2" in python("-m", "forno", "run", "--help").stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "message"), [([], "COMMAND"), (["run"], "name the script"), (["run", "absent.py"], "'absent.py'")]
 )
@@ -131,6 +132,7 @@ def test_python_2_code_and_its_local_imports_are_translated(printed, tmp_path):
     assert not list(tmp_path.rglob("*.pyc"))
 
 
+@pytest.mark.slow
 def test_a_syntax_error_in_python_2_code_names_its_line(python):
     process = python("-m", "forno", "run", "--py2", "script.py", script="print 'a'\nx = = 1\n")
     assert 'script.py", line 2' in process.stderr
@@ -192,11 +194,13 @@ def test_own_code_is_translated_however_it_is_loaded(printed, tmp_path):
     assert " ".join(printed(script, "--py2", environment={"PYTHONPATH": "on_path"})).split() == ["3"] * 16
 
 
+@pytest.mark.slow
 def test_translated_code_reaches_no_bytecode_file(printed, python):
     assert printed("import py_compile; py_compile.compile('own.py')", "--py2", own=HALF) == []
     assert python("-c", "import own; print(own.half)").stdout == "3.5\n"
 
 
+@pytest.mark.slow
 def test_text_inherits_the_future_imports_and_builtins_can_be_shadowed(printed):
     script = """
         from __future__ import division, print_function
@@ -209,6 +213,7 @@ def test_text_inherits_the_future_imports_and_builtins_can_be_shadowed(printed):
     assert printed(script, "--py2") == ["3.5 3.5 3", "script.py"]
 
 
+@pytest.mark.slow
 def test_libraries_are_not_translated_but_own_projects_are_even_if_installed(printed, tmp_path):
     site = tmp_path / "env" / "site-packages"
     write(site, {f"{name}.py": HALF for name in ("library", "built", "project")} | {"old.pth": "../../linked"})
@@ -230,6 +235,7 @@ def test_libraries_are_not_translated_but_own_projects_are_even_if_installed(pri
     assert lines == ["3.5 3.5 3.5 3.5 3.5 3.5", "3 3 3.5"]
 
 
+@pytest.mark.slow
 def test_forno_is_not_translated_for_a_script_in_its_own_checkout(python):
     code = """
 import forno.codegen, forno.dsl, forno.runtime

@@ -135,6 +135,7 @@ def test_regression_ignores_rows_of_no_weight():
     assert network.score(X, NUMBERS) > 0.9
 
 
+@pytest.mark.slow
 def test_several_inputs_with_dropout_and_scaling_on_a_sparse_one():
     def create_layers(self, X_dim, y_dim, random_state):
         words, score = (layers.InputLayer((None, width)) for width in X_dim)
@@ -233,6 +234,7 @@ def test_a_pooled_network_learns_word_order():
     assert quick(Pooled, batch_size=5).fit(features, y, sample_weight=np.arange(20)).score(features, y) == 1
 
 
+@pytest.mark.slow
 def test_forno_run_offers_the_old_names(tmp_path):
     (tmp_path / "old.py").write_text(
         "import kitchen.text, theano.sparse\nfrom kitchen.init import GlorotUniform\n"

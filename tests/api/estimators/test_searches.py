@@ -105,6 +105,7 @@ def test_a_compiled_estimator_keeps_its_labels_and_feature_names(tmp_path, monke
         package.predict(FRAME.assign(a=np.nan))
 
 
+@pytest.mark.slow
 def test_one_that_was_fitted_to_sparse_rows_takes_them(tmp_path, monkeypatch):
     rows = scipy.sparse.csr_matrix(X)
     model = quick().fit(rows, Y)

@@ -23,6 +23,7 @@ def finish(process):
     return process.communicate()[0].decode().strip()
 
 
+@pytest.mark.slow
 @pytest.mark.cpu
 def test_cold_starts_share_a_cache_that_heals_and_spares_later_ones_numba(tmp_path):
     assert [finish(each).split()[0] for each in [start(tmp_path) for _ in range(3)]] == ["7.5"] * 3

@@ -49,7 +49,7 @@ def test_a_training_step(seed, rows, monkeypatch):
     compare(*training_step(), [{"n": rows}], threads=2, fence=True)
 
 
-@pytest.mark.parametrize("seed", slow_except(range(100, 103), range(100, 112)))
+@pytest.mark.parametrize("seed", slow_except([100], range(100, 112)))
 def test_a_random_program(seed, monkeypatch):
     choose_at_random(monkeypatch, seed)
     print(program := generate(seed))

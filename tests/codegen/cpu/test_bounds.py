@@ -46,6 +46,7 @@ for shifted in "argument", "variable", "result", "shared", "private":
 """
 
 
+@pytest.mark.slow
 def test_one_element_past_either_end_of_any_kind_of_buffer_is_caught():
     process = subprocess.run([sys.executable, "-c", SHIFTING], cwd=ROOT, capture_output=True)
     assert list(map(int, process.stdout.split())) == [-signal.SIGSEGV] * 10, process.stderr.decode()
@@ -59,6 +60,7 @@ def test_a_read_of_unwritten_scratch_is_caught(monkeypatch):
         compare([x + (x - x).sum()], fence=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("width", "cpu"), list(zip([17, 7, 1], host_families() * 3, strict=False)))
 def test_the_tails_of_a_training_step(width, cpu):
     x, w = argument("float32", ("n", 3, 6, width)), variable("float32", (width, 3, 3, 3), 1)

@@ -36,6 +36,7 @@ def test_a_long_sum_for_each_of_several_rows():
     np.testing.assert_allclose(result, (values.astype("float64") ** 2).sum(0), rtol=TOLERANCE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shapes", [[(3, 40_000, 7)], [(5, 6, 7), (3, 5, 4), (70, 900, 3), (2, 3, 70_001), (0, 3, 3)]])
 def test_a_sum_over_several_axes(shapes):
     a, b = T.ftensor4("a"), T.ftensor4("b")

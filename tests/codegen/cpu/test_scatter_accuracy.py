@@ -64,6 +64,7 @@ def test_the_gradient_of_a_large_embedding_stays_routed(threads):
     assert scatter.writes[0].buffer in last.local, "the gradient exists for one block of rows at a time"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("transposed", [False, True])
 def test_a_long_row_or_column_of_a_sparse_matrix(threads, transposed):
     x, dense = forno.sparse.csr_matrix(dtype="float32"), T.fmatrix()
@@ -115,6 +116,7 @@ def test_a_bad_index_is_refused_before_it_is_counted():
         add([0] * 999 + [10**10], positive(1000, 40))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", host_families())
 @pytest.mark.parametrize("places", [("n",), ("n", 3), (45, "n")])
 def test_each_block_of_rows_finds_its_own_entries(family, places):

@@ -336,6 +336,7 @@ def test_denormal_arguments_count_as_zero(dtype, family):
         np.testing.assert_allclose(found, at_zero[name], rtol=0, atol=limits.tiny, err_msg=name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("family", "lanes"), [*((each, 0) for each in host_families()), (host_families()[0], 35)])
 @every_float
 def test_lane_count_changes_no_bit(dtype, family, lanes):

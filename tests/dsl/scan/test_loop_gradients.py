@@ -13,6 +13,7 @@ from forno.dsl.stability import stabilise
 from forno.gradient import Rop, hessian, jacobian, verify_grad
 from tests.dsl.scan.loop_models import MODELS, cost_of, looped, operands, unrolled
 from tests.dsl.scan.random_steps import random_model
+from tests.support.marks import slow_except
 
 
 def derivatives(name, loop, inputs, order):
@@ -31,7 +32,12 @@ def assert_same(got, wanted):
 
 # A clipped gradient is no derivative, so what a second one gives depends on where its parts are added up.
 @pytest.mark.parametrize(
-    ("name", "order"), [case for case in product([*MODELS, *range(15), 184], range(3)) if case != ("clipped", 2)]
+    ("name", "order"),
+    [
+        pytest.param(name, order, marks=pytest.mark.slow if order == 2 else ())
+        for name, order in product([*MODELS, *range(15), 184], range(3))
+        if (name, order) != ("clipped", 2)
+    ],
 )
 def test_as_built_and_as_rewritten(name, order):
     values = operands()
@@ -43,7 +49,10 @@ def test_as_built_and_as_rewritten(name, order):
         assert_same(evaluate(optimise_loops(roots), values), wanted)
 
 
-@pytest.mark.parametrize("name", ["sliced_gates", "softmax_head", "totals", "lookups", "swapped_states", "nested"])
+@pytest.mark.parametrize(
+    "name",
+    slow_except(["sliced_gates"], ["sliced_gates", "softmax_head", "totals", "lookups", "swapped_states", "nested"]),
+)
 def test_as_compiled(name):
     values = operands()
     wanted = evaluate(stabilise(derivatives(name, unrolled, list(values), 1)), values)

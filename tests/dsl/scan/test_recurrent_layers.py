@@ -12,6 +12,7 @@ KINDS = [layers.RecurrentLayer, layers.LSTMLayer, layers.GRULayer]
 X = np.random.default_rng(0).normal(size=(2, 5, 3))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("backwards", [False, True])
 def test_padding_under_a_mask_counts_for_nothing(kind, backwards):

@@ -134,6 +134,7 @@ def test_a_missing_folder_is_found_before_training(tmp_path):
         fit(learner(), X, Y, checkpoint=f"{tmp_path}/absent/", on_batch=pytest.fail)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_is_a_weight_file_and_a_package_goes_on_from_it(tmp_path, monkeypatch):
     model, loaded, path = learner(plain=True), learner(seed=1, plain=True), tmp_path / "run"
     fit(model, X, Y, epochs=2, checkpoint=path, schedule={model.rate: [0.02]})
