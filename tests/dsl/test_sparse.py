@@ -37,7 +37,8 @@ def test_each_op_and_its_gradient():
 
     def results(x):
         outputs = [x @ w, sparse.dot(w.T, x.T), T.dot(x, v), T.dot(u, x), T.tensordot(x, full, 2), (x * v).sum(0)]
-        outputs += [(-x / (2 + full**2)).mean(1), T.switch(full > 0, x, 0).sum(), sparse.dense_from_sparse(x.T) + 1]
+        outputs += [(-x / (2 + full**2)).mean(1), sparse.dense_from_sparse(x.T) + 1]
+        outputs += [T.switch(full > 0, x, 0).sum(dtype="float64")]  # in float32, the order of its terms would show
         outputs += [T.einsum("ij,k->kji", x, u)[:2]]
         return [*outputs, x.shape, *T.grad(sum(T.sqr(each).sum() for each in outputs), [w, v, u])]
 
