@@ -20,6 +20,7 @@ from forno.jit import cuda
 
 ROOT = Path(__file__).resolve().parents[2]
 RUN_ELSEWHERE = {"layers", "scan", "tensors"}  # with the tests of their subjects
+QUICK = {"functions", "gpu", "tutorial"}
 X, LABELS = np.random.default_rng(0).random((40, 784), "float32"), np.arange(40) % 10
 
 
@@ -117,7 +118,12 @@ def run(page):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if page.stem not in RUN_ELSEWHERE and blocks(page)], ids=lambda page: page.stem
+    "page",
+    [
+        pytest.param(page, id=page.stem, marks=() if page.stem in QUICK else pytest.mark.slow)
+        for page in PAGES
+        if page.stem not in RUN_ELSEWHERE and blocks(page)
+    ],
 )
 def test_page(page, tmp_path):
     """Each has a process of its own, since one starts MPI and others import what they build."""

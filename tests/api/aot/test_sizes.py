@@ -13,7 +13,7 @@ from forno.aot import programs
 from forno.dsl.evaluate import evaluate
 from tests.support.packages import build, c_program, output_of
 
-pytestmark = pytest.mark.cpu
+pytestmark = [pytest.mark.cpu, pytest.mark.slow]
 
 LENGTHS = (0, 1, 2, 7, 64, 65, 131)
 INTEGERS = (-200, -65, -3, -1, 0, 1, 2, 7, 64, 65, 130, 131, 200)

@@ -32,7 +32,7 @@ def on_two_ranks(*arguments):
     )
 
 
-@pytest.mark.parametrize("device", [forno.config.device, "cuda-emulator"])
+@pytest.mark.parametrize("device", [forno.config.device, pytest.param("cuda-emulator", marks=pytest.mark.slow)])
 def test_two_ranks_match_one_process_at_twice_the_batch(tmp_path, monkeypatch, device):
     monkeypatch.setenv("FORNO_DEVICE", device)
     result = on_two_ranks("-m", SCRIPT, "train", tmp_path)

@@ -17,11 +17,13 @@ def failures(estimator):
     return {each["check_name"]: each["exception"] for each in results if each["status"] == "failed"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [MLPClassifier, MLPRegressor])
 def test_perceptrons_pass(kind):
     assert failures(kind(max_iter=100)) == {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [Classifier, Binary, Regressor])
 def test_networks_pass(kind):
     network = kind(n_epochs=50, learning_rate=0.02)
