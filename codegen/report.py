@@ -37,9 +37,10 @@ def description(nest: Nest, schedule: object) -> list[str]:
     )
     ops = ", ".join(name if count == 1 else f"{name} x{count}" for name, count in names.items()) or "copy"
     loops, inner = (" x ".join(str(loop.extent) for loop in each) for each in (nest.loops, nest.inner_loops))
+    when = "; only if the call ends early" if nest.undoes else ""
     lines = [
         f"{made} <- {read or 'nothing'}",
-        f"  {ops}; loops {loops or 1}{f', reduction {inner}' if inner else ''}; {schedule}",
+        f"  {ops}; loops {loops or 1}{f', reduction {inner}' if inner else ''}; {schedule}{when}",
         f"  {'; '.join(dict.fromkeys(map(str, nest.origins)))}",
     ]
     return ["".join(each if each.isprintable() else ascii(each)[1:-1] for each in line) for line in lines]

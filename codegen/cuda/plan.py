@@ -12,7 +12,7 @@ from ...runtime.values.layout import Layout
 from ..ir.guards import Read
 from ..ir.index import product, size_hint
 from ..ir.loops import Buffer, LoopProgram, Nest
-from ..ir.terms import TermGraph
+from ..ir.terms import Iterate, TermGraph
 from ..kernels.printer import Parameter, anonymous_names
 from ..passes.debug import after_pass
 from ..passes.fuse import fuse
@@ -36,7 +36,9 @@ class CudaPlan:
 
     def __init__(self, graph: TermGraph, feeding: Feeding | None, precision: str, card: Card) -> None:
         """The GPU's pipeline."""
-        loop_program = after_pass("lower", lower(graph))
+        # Ctrl-C can stop the host between the launches of a loop, and no kernel would then undo an overwrite.
+        can_undo = not any(isinstance(term.op, Iterate) for term in graph.terms)
+        loop_program = after_pass("lower", lower(graph, can_undo))
         loop_program = after_pass("sorted scatters", with_sorted_scatters(loop_program, graph.guards))
         loop_program = after_pass("fuse", fuse(loop_program))
         loop_program = after_pass("order", order(loop_program), ordered=True)

@@ -23,6 +23,8 @@ class Buffer:
     - stop: a bool that ends a sequential loop early.
 
     If it is zero-padded, `support` has for each axis the range outside which it is all zero.
+
+    A `mutable` variable or temporary is overwritten in part between reads, each of which sees the writes before it.
     """
 
     name: str
@@ -30,6 +32,12 @@ class Buffer:
     shape: Shape
     kind: str = "temporary"
     support: tuple[tuple[Size, Size], ...] = ()
+    mutable: bool = False
+
+    @property
+    def is_committed(self) -> bool:
+        """Whether it is a variable that keeps its old value until nothing can end the call early."""
+        return self.kind == "variable" and not self.mutable
 
     @property
     def is_scratch(self) -> bool:
@@ -172,7 +180,8 @@ class Nest:
     inner_loops: tuple[Loop, ...] = ()
     inner_stores: tuple[Store, ...] = ()
     ordered: frozenset[Loop] = frozenset()
-    updates_in_place: bool = False  # whether it changes part of a variable, and leaves the rest
+    updates_in_place: bool = False  # whether it changes part of a variable or a loop's state, and leaves the rest
+    undoes: bool = False  # whether it restores part of a mutable variable, and so runs only if the call ends early
     is_spread: bool = False  # whether it is a scatter that is known to send few entries to each element
     within: tuple[SequentialLoop, ...] = ()  # outermost first; the nests of one such loop are adjacent
     split: SplitReduction | None = None
@@ -229,8 +238,13 @@ class Nest:
 
     @property
     def commits(self) -> bool:
-        """Whether the nest writes a shared variable."""
-        return any(access.buffer.kind == "variable" for access in self.writes)
+        """Whether the nest writes a shared variable for good."""
+        return any(access.buffer.is_committed for access in self.writes)
+
+    @property
+    def can_be_undone(self) -> bool:
+        """Whether the nest writes a mutable variable, which another nest restores if the call ends early."""
+        return not self.undoes and any(x.buffer.kind == "variable" and x.buffer.mutable for x in self.writes)
 
     @property
     def trip_count(self) -> Size:
@@ -261,6 +275,14 @@ class Nest:
             new[each] = given.get(each) or replace(each, operands=tuple(new[operand] for operand in each.operands))
         return replace(self, stores=tuple(Store(x.access, new[x.value]) for x in self.stores), inner_stores=())
 
+    def retargeted(self, buffers: Mapping[Buffer, Buffer]) -> Nest:
+        """A copy that loads from and stores to other buffers in the place of some."""
+
+        def retarget(access: Access) -> Access:
+            return Access(buffers.get(access.buffer, access.buffer), access.index)
+
+        return self.mapped(lambda each: load(retarget(each.access)) if isinstance(each, Load) else each, retarget)
+
     def substituted(self, values: Mapping[Loop, Size]) -> Nest:
         """A copy whose indices have some loops replaced. Its lists of loops stay as they are."""
 
@@ -285,7 +307,7 @@ def unrolled(nest: Nest, loop: Loop) -> Nest:
 class LoopProgram:
     """The operands and nests of a program.
 
-    Until the pass `order` has run, a read of a variable means its old value, wherever the nest stands.
+    Until the pass `order` has run, a read of a variable that is not mutable means its old value, wherever it stands.
     """
 
     arguments: tuple[Buffer, ...]

@@ -61,7 +61,8 @@ class Printer:
         return self._buffers[buffer]
 
     def declaration(self, buffer: Buffer) -> str:
-        return f"{buffer.kind} {self.buffer(buffer)}: {buffer.dtype}[{self._sizes(buffer.shape)}]"
+        kind = f"mutable {buffer.kind}" if buffer.mutable else buffer.kind
+        return f"{kind} {self.buffer(buffer)}: {buffer.dtype}[{self._sizes(buffer.shape)}]"
 
     def access(self, access: Access) -> str:
         return f"{self.buffer(access.buffer)}[{self._sizes(access.index)}]"
@@ -87,6 +88,7 @@ class Printer:
         self._counts.clear()
         notes = [type(nest).__name__] if type(nest) is not Nest else []
         notes += ["in place"] if nest.updates_in_place else []
+        notes += ["only if the call ends early"] if nest.undoes else []
         yield self._header(nest, nest.loops, "i") + (f"  # {', '.join(notes)}" if notes else "")
         if nest.inner_loops or nest.inner_stores or nest.reductions:
             yield INDENT + self._header(nest, nest.inner_loops, "k")

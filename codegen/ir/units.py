@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from itertools import groupby
@@ -61,15 +62,19 @@ def flattened(program_units: Iterable[Unit]) -> tuple[Nest, ...]:
 
 
 def prerequisites(program_units: Sequence[Unit]) -> dict[Unit, list[Unit]]:
-    """For each unit, the earlier units that last wrote the buffers it accesses.
+    """For each unit, the earlier ones that last wrote what it accesses, and that read a mutable buffer that it writes.
 
-    Writes to variables do not count, because a read of a variable means its old value.
+    Commits do not count, because a read of such a variable means its old value.
     """
     writers: dict[Buffer, Unit] = {}
+    readers: defaultdict[Buffer, list[Unit]] = defaultdict(list)  # since the last write
     needs = {}
     for unit in program_units:
-        needs[unit] = list(dict.fromkeys(writers[buffer] for buffer in unit.buffers if buffer in writers))
-        writers |= {access.buffer: unit for access in unit.writes if access.buffer.kind != "variable"}
+        outdated = [reader for access in unit.writes for reader in readers.pop(access.buffer, ())]
+        needs[unit] = list(dict.fromkeys([*(writers[x] for x in unit.buffers if x in writers), *outdated]))
+        writers |= {access.buffer: unit for access in unit.writes if not access.buffer.is_committed}
+        for buffer in (each for each in unit.buffers if each.mutable):
+            readers[buffer].append(unit)
     return needs
 
 

@@ -191,7 +191,7 @@ def _initialises(nest: Nest, buffer: Buffer, users: int) -> bool:
 
 def updates_follow_readers(program: LoopProgram) -> Violations:
     """Every read of a variable sees its old value: it comes before the update, or in the iteration that makes it."""
-    updated: dict[Buffer, list[Access]] = {variable: [] for variable in program.variables}
+    updated: dict[Buffer, list[Access]] = {variable: [] for variable in program.variables if not variable.mutable}
     for nest in program.nests:
         own = [access for access in nest.writes if access.buffer in updated]
         for read in (access for access in nest.reads if access.buffer in updated):
@@ -214,11 +214,25 @@ def updates_follow_exits(program: LoopProgram) -> Violations:
     """A call that ends early changes nothing. An index check may end it, and so may Ctrl-C in a sequential loop."""
     updated = None
     for nest in program.nests:
-        updated = updated or next((access.buffer for access in nest.writes if access.buffer.kind == "variable"), None)
+        updated = updated or next((access.buffer for access in nest.writes if access.buffer.is_committed), None)
         if updated and (nest.checks or nest.within):
             what = "an index check" if nest.checks else "a sequential loop"
             yield nest, f"{what} does not come before the update of {updated.name!r}"
 
 
+def overwrites_are_undone(program: LoopProgram) -> Violations:
+    """Each write to a mutable variable has a nest that undoes it, after every point at which the call may end early."""
+    open_writes: Counter[Buffer] = Counter()
+    is_undoing = False
+    for nest in program.nests:
+        is_undoing |= nest.undoes
+        if is_undoing and (nest.checks or nest.within):
+            yield nest, "an index check or a sequential loop comes after a nest that undoes an overwrite"
+        if nest.can_be_undone or nest.undoes:
+            open_writes[nest.writes[0].buffer] += -1 if nest.undoes else 1
+    for buffer in (each for each, count in open_writes.items() if count):
+        yield None, f"the writes to the variable {buffer.name!r} are not undone one for one"
+
+
 RULES: tuple[Rule, ...] = (ranks, dtypes, loop_structure, scopes, roles, sequential_loops, definitions)
-ORDERED_RULES: tuple[Rule, ...] = (updates_follow_readers, updates_follow_exits)
+ORDERED_RULES: tuple[Rule, ...] = (updates_follow_readers, updates_follow_exits, overwrites_are_undone)

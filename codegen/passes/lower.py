@@ -29,28 +29,29 @@ from ..ir.loops import (
     Reduction,
     SequentialLoop,
     Store,
+    axes_of,
     load,
     loads,
     open_loops,
 )
 from ..ir.terms import CarriedState, InRange, Iterate, Known, Source, Term, TermGraph
 from ..kernels.names import COMBINERS
+from .in_place import in_place
 from .inline import stored_terms
+from .overwrites import Overwrite, overwritten, with_overwrites
 from .padding import padding_chain, storing_nest, zeroing
-from .views import broadcast_index, reshaped_index, shuffled_index, strided_index
+from .views import broadcast_index, index_in_source, shuffled_index, strided_index
 
 PIECEWISE = ops.Concatenate | ops.Unslice | ops.Scatter
 MOST_LOOPS = 16  # Python allows 20 nested blocks, and a schedule adds a few loops
 LARGEST_UNROLLED_WINDOW = 9  # elements; it covers 2 x 2 and 3 x 3 pooling windows
 
 
-def lower(graph: TermGraph) -> LoopProgram:
-    lowering = _Lowering(graph)
-    updates_in_place = {
-        number: term
-        for number, term in graph.updates.items()
-        if _is_in_place_scatter(term, graph.variables[number], graph)
-    }
+def lower(graph: TermGraph, can_undo: bool = True) -> LoopProgram:
+    """`can_undo` says whether the back end runs the nests that undo overwrites, however a call ends early."""
+    checks = graph.checks
+    graph, rewritten = with_overwrites(graph, can_undo)
+    lowering = _Lowering(graph, {rewritten[term]: number for number, term in enumerate(checks, 1)})
     variables = tuple(lowering.buffers[term] for term in graph.variables)
     replaced = tuple(number for number, term in graph.updates.items() if term.shape != variables[number].shape)
     returned = [*graph.outputs, *(graph.updates[number] for number in replaced)]
@@ -62,25 +63,27 @@ def lower(graph: TermGraph) -> LoopProgram:
         if graph.readers[x] == 1 and isinstance(x.op, PIECEWISE)
     }
     for term in lowering.stored[None]:
-        if term not in updates_in_place.values():
-            lowering.realise(term, direct.get(term))
+        lowering.realise(term, direct.get(term))
     for term, buffer in zip(returned, results, strict=True):
         if term not in direct:
             lowering.write(buffer, term)
     for number, term in graph.updates.items():
-        if number in updates_in_place:
-            lowering.scatter_in_place(variables[number], term)
-        elif number not in replaced:
+        if number not in replaced and overwritten(term) is not graph.variables[number]:
             lowering.write(variables[number], term)
     arguments = tuple(lowering.buffers[term] for term in graph.arguments)
     constants = tuple(lowering.buffers[term] for term in graph.constants)
-    nests = tuple(nest for nest in lowering.nests if nest.trip_count != 0)
-    return LoopProgram(arguments, variables, constants, results, replaced, nests)
+    nests = (*in_place(lowering.nests, lowering.previous), *reversed(lowering.undoing))
+    return LoopProgram(arguments, variables, constants, results, replaced, tuple(x for x in nests if x.trip_count != 0))
 
 
-def _is_in_place_scatter(term: Term, variable: Term, graph: TermGraph) -> bool:
-    """Whether an update changes some rows of its variable, and can leave the others untouched."""
-    return isinstance(term.op, ops.Scatter) and term.inputs[0] is variable and graph.readers[term] == 1
+def _mutable_variables(graph: TermGraph) -> set[Term]:
+    """The variables that are overwritten before the call ends, because it reads what has been written."""
+    return {
+        variable
+        for number, term in graph.updates.items()
+        if overwritten(term) is (variable := graph.variables[number])
+        and (term.inputs[0] is not variable or graph.readers[term] > 1)
+    }
 
 
 def _buffer_name(term: Term) -> str:
@@ -90,7 +93,7 @@ def _buffer_name(term: Term) -> str:
 
 
 class _Lowering:
-    def __init__(self, graph: TermGraph) -> None:
+    def __init__(self, graph: TermGraph, check_numbers: dict[Term, int]) -> None:
         stored = stored_terms(graph)
         self._chains = {term: padding_chain(term, graph) for term in stored if isinstance(term.op, ops.Unslice)}
         absorbed = {term for chain in self._chains.values() for term in chain[1:]}
@@ -99,12 +102,15 @@ class _Lowering:
             if term in stored and term not in absorbed:
                 self.stored[max(graph.counters[term], key=lambda each: each.serial, default=None)].append(term)
         self.nests: list[Nest] = []
+        self.undoing: list[Nest] = []
+        self.previous: dict[Buffer, Buffer] = {}  # for each version of a mutable buffer, the one that it overwrites
+        mutable = _mutable_variables(graph)
         self.buffers = {
-            term: Buffer(_buffer_name(term), term.dtype, term.shape, term.op.kind)
+            term: Buffer(_buffer_name(term), term.dtype, term.shape, term.op.kind, mutable=term in mutable)
             for term in (*graph.arguments, *graph.variables, *graph.constants)
             if isinstance(term.op, Source)
         }
-        self._check_numbers = {term: number for number, term in enumerate(graph.checks, 1)}
+        self._check_numbers = check_numbers
         self._values: dict[tuple[Term, Shape], Expression] = {}
         self._within: tuple[SequentialLoop, ...] = ()
         # Where a sequential loop's states and results are stored. An element's own index is appended to the access.
@@ -119,6 +125,8 @@ class _Lowering:
         match term.op:
             case Iterate():
                 return self._iterate(term, term.op)
+            case Overwrite():
+                return self._overwrite(buffer, term, term.op)
             case ops.Reduce() | ops.Contract():
                 self._reduce(buffer, term)
             case ops.Concatenate(axis=axis):
@@ -132,16 +140,11 @@ class _Lowering:
                 buffer = self._unslice(buffer, term)
             case ops.Scatter():
                 self.write(buffer, term.inputs[0])
-                self._add(term, self._scatter(buffer, term))
+                loops, target, value, ordered = self._scattered(term, term.shape)
+                self._add(term, storing_nest(loops, Access(buffer, target), value, ordered, term.op.mode == "add"))
             case _:
                 self.write(buffer, term)
         self.buffers[term] = buffer
-
-    def scatter_in_place(self, variable: Buffer, term: Term) -> None:
-        values = term.inputs[1]
-        staged = Buffer("increment", values.dtype, values.shape)
-        self.write(staged, values)
-        self._add(term, replace(self._scatter(variable, term, staged), updates_in_place=True))
 
     def value(self, term: Term, index: Shape) -> Expression:
         if term in self.buffers:
@@ -164,26 +167,12 @@ class _Lowering:
                 return Apply(term.dtype, operands, getattr(term.op, "name", "cast"))
             case InRange():
                 return Check(term.dtype, (self.value(term.inputs[0], index),), term.sizes[0], self._check_numbers[term])
-        return self.value(term.inputs[0], self._source_index(term, index))
-
-    def _source_index(self, term: Term, index: Shape) -> Shape:
-        """Where the element at `index` of a view or gather lies in its first input."""
-        source = term.inputs[0]
-        match term.op:
-            case ops.Shuffle(order=order):
-                return tuple(index[order.index(axis)] if axis in order else 0 for axis in range(len(source.shape)))
-            case ops.Broadcast():
-                return broadcast_index(source, index)
-            case ops.Reshape():
-                return reshaped_index(index, term.shape, source.shape)
-            case ops.Slice(axis=axis, pattern=pattern):
-                return strided_index(index, axis, len(pattern), term.sizes)
             case ops.Gather():
-                return self._indirect_index(source.shape, term.inputs[1:], index)
-        raise NotImplementedError(f"{term.origin}: the compiler has no rule for {term.op}")
+                return self.value(term.inputs[0], self._indirect_index(term.inputs[0].shape, term.inputs[1:], index))
+        return self.value(term.inputs[0], index_in_source(term, index))
 
     def _indirect_index(self, shape: Shape, indices: Sequence[Term], index: Shape) -> Shape:
-        rank = len(indices[0].shape)
+        rank = len(joint_shape(indices))
         positions: list[Size] = []
         for term, extent in zip(indices, shape, strict=False):
             position = self.value(term, broadcast_index(term, index[:rank]))
@@ -234,7 +223,8 @@ class _Lowering:
         chain = list(self._chains[term])
         is_spread = isinstance(chain[-1].op, ops.Scatter) and chain[-1].op.is_spread
         if isinstance(chain[-1].op, ops.Scatter):
-            loops, target, value, ordered = self._scattered(chain.pop())
+            scatter = chain.pop()
+            loops, target, value, ordered = self._scattered(scatter, scatter.shape)
             overlaps = True
         else:
             loops, target = open_loops(chain[-1].inputs[0].shape)
@@ -267,40 +257,60 @@ class _Lowering:
         loops, index = open_loops(buffer.shape)
         self._add(term, Nest(loops, (Store(Access(buffer, index), Number(buffer.dtype, (), value)),)))
 
-    def _scatter(self, buffer: Buffer, term: Term, staged: Buffer | None = None) -> Nest:
-        loops, target, value, ordered = self._scattered(term, staged)
-        return storing_nest(loops, Access(buffer, target), value, ordered, term.op == ops.Scatter("add"))
+    def _overwrite(self, version: Buffer, term: Term, op: Overwrite) -> None:
+        """Write the part that changes. The values are stored first, as they may come from the same memory."""
+        base, values, memory = self.buffers[term.inputs[0]], term.inputs[1], self.buffers[overwritten(term)]
+        staged = Buffer("increment" if op.mode == "add" else "new part", values.dtype, values.shape)
+        self.write(staged, values)
+        if not memory.is_committed:
+            self.buffers[term], self.previous[version] = version, base
+        if memory.kind == "variable" and memory.mutable:
+            loops, target, _, _ = self._scattered(term, op.part_shape, staged)
+            saved = Access(Buffer(f"old {memory.name}", memory.dtype, axes_of(loops)[0]), axes_of(loops)[1])
+            self._add(term, Nest(loops, (Store(saved, load(Access(base, op.locate(target)))),)))
+            restore = Store(Access(memory, op.locate(target)), load(saved))
+            self.undoing.append(Nest(loops, (restore,), updates_in_place=True, undoes=True, origins=(term.origin,)))
+        loops, target, value, ordered = self._scattered(term, op.part_shape, staged)
+        changed = Access(memory if memory.is_committed else version, op.locate(target))
+        self._add(term, replace(storing_nest(loops, changed, value, ordered, op.mode == "add"), updates_in_place=True))
 
     def _scattered(
-        self, term: Term, staged: Buffer | None = None
+        self, term: Term, shape: Shape, staged: Buffer | None = None
     ) -> tuple[tuple[Loop, ...], Shape, Expression, set[Loop]]:
-        """A scatter's loops, its target index, its value, and the loops whose iterations may hit one element.
+        """The loops of a scatter into `shape`, its target index, its value, and the loops that may hit one element.
 
         With `staged`, the value is loaded from that buffer.
         """
         _, values, *indices = term.inputs
         entries = joint_shape(indices)
-        loops, index = open_loops((*entries, *term.shape[len(indices) :]))
+        loops, index = open_loops((*entries, *shape[len(indices) :]))
         source = broadcast_index(values, index)
         value = load(Access(staged, source)) if staged else self.value(values, source)
         ordered = {loop for loop in loops if loop.index in index[: len(entries)]}
-        return loops, self._indirect_index(term.shape, indices, index), value, ordered
+        return loops, self._indirect_index(shape, indices, index), value, ordered
 
     def _iterate(self, term: Term, op: Iterate) -> None:
         [steps], step = term.sizes, op.counter.index
         first, states, following = (term.inputs[n * op.states : (n + 1) * op.states] for n in range(3))
         outputs = term.inputs[3 * op.states :][: len(op.stacks)]
-        pairs = [Buffer(each.name or "state", each.dtype, (2, *each.shape), "state") for each in states]
+        pairs = {}  # of the states that are not overwritten in place
         stacks = [Buffer(each.name or "stack", each.dtype, (steps, *each.shape)) for each in outputs]
         count, stop = Buffer("count", "int64", ()), Buffer("stop", "bool", (), "stop") if op.stops else None
         taken = interned(IndirectIndex, Access(count, ()), steps + 1) if stop else steps
         self._fill(count, term, 0 if stop else steps)
         self._loop_storage[term, ops.Pick("count")] = Access(count, ())
-        for state, pair, value in zip(states, pairs, first, strict=True):
+        for state, value, new in zip(states, first, following, strict=True):
             assert isinstance(state.op, CarriedState)
-            self.write(pair, value, 0)
-            self._loop_storage[state.op] = Access(pair, (step % 2,))
-            self._loop_storage[term, ops.Pick("final", state.op.number)] = Access(pair, (taken % 2,))
+            name, final = state.name or "state", (term, ops.Pick("final", state.op.number))
+            if new is not state and overwritten(new) is state:
+                self.buffers[state] = Buffer(name, state.dtype, state.shape, mutable=True)
+                self.write(self.buffers[state], value)
+                self._loop_storage[final] = Access(self.buffers[state], ())
+            else:
+                pairs[pair := Buffer(name, state.dtype, (2, *state.shape), "state")] = new
+                self.write(pair, value, 0)
+                self._loop_storage[state.op] = Access(pair, (step % 2,))
+                self._loop_storage[final] = Access(pair, (taken % 2,))
         for number, stack in zip(op.stacks, stacks, strict=True):
             self._loop_storage[term, ops.Pick("stack", number)] = Access(stack, ())
             if stop:
@@ -311,7 +321,7 @@ class _Lowering:
             self.realise(each)
         for stack, value in zip(stacks, outputs, strict=True):
             self.write(stack, value, step)
-        for pair, value in zip(pairs, following, strict=True):
+        for pair, value in pairs.items():
             self.write(pair, value, 1 - step % 2)
         if stop:
             self.write(stop, term.inputs[-1])

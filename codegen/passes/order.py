@@ -21,9 +21,10 @@ def order(loop_program: LoopProgram) -> LoopProgram:
     """The program with its nests in an order in which they can run.
 
     A nest writes a variable only after every other reader of the old value, and after every point at which the call
-    may end early. Where no order allows that, it writes a temporary, which is copied at the end.
+    may end early. Where no order allows that, it writes a temporary, which is copied at the end. A mutable
+    variable does not wait: the nests that undo its writes come last.
     """
-    program_units = units(loop_program.nests)
+    program_units = units(nest for nest in loop_program.nests if not nest.undoes)
     work = Worklist(program_units)
     commits = _Commits(program_units)
     computing: list[tuple[int, int]] = []
@@ -47,7 +48,8 @@ def order(loop_program: LoopProgram) -> LoopProgram:
         commits.note_run(unit)
         ready = work.finish(unit)
     nests = flattened([*ordered, *copies])
-    return replace(loop_program, nests=tuple(delayed(nests, _fills(nests))))
+    undoing = (nest for nest in loop_program.nests if nest.undoes)
+    return replace(loop_program, nests=(*delayed(nests, _fills(nests)), *undoing))
 
 
 class _Commits:
@@ -70,7 +72,7 @@ class _Commits:
 
     def unsafe(self, nest: Nest) -> list[Buffer]:
         """The variables that `nest` must not write yet."""
-        targets, own = (target for target in nest.writes if target.buffer.kind == "variable"), _variables_read(nest)
+        targets, own = (target for target in nest.writes if target.buffer.is_committed), _variables_read(nest)
         return [
             x.buffer
             for x in targets
@@ -121,7 +123,7 @@ def _fills(nests: Sequence[Nest]) -> set[Nest]:
     """The nests that zero a buffer with a batch axis, and those that zero a table and then scatter into it."""
     writers = defaultdict(list)
     for nest in nests:
-        for buffer in dict.fromkeys(access.buffer for access in nest.writes if access.buffer.is_scratch):
+        for buffer in dict.fromkeys(access.buffer for access in nest.writes if _is_filled_once(access.buffer)):
             writers[buffer].append(nest)
     found = []
     for buffer, making in writers.items():
@@ -130,6 +132,10 @@ def _fills(nests: Sequence[Nest]) -> set[Nest]:
         elif making[-1].ordered and not making[0].reads:
             found += making
     return {nest for nest in found if not nest.checks and len({access.buffer for access in nest.writes}) == 1}
+
+
+def _is_filled_once(buffer: Buffer) -> bool:
+    return buffer.is_scratch and not buffer.mutable
 
 
 def samples_first(loop_program: LoopProgram) -> LoopProgram:
@@ -173,7 +179,7 @@ def _may_end_the_call(unit: Unit) -> bool:
 
 
 def _variables_read(unit: Unit) -> list[Buffer]:
-    return list(dict.fromkeys(access.buffer for access in unit.reads if access.buffer.kind == "variable"))
+    return list(dict.fromkeys(access.buffer for access in unit.reads if access.buffer.is_committed))
 
 
 def _reads_other_elements(nest: Nest, target: Access) -> bool:

@@ -4,8 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ...dsl import primitives as ops
 from ..ir.index import Shape, Size, floor_divide, product
 from ..ir.terms import Term
+
+
+def index_in_source(view: Term, index: Shape) -> Shape:
+    """Where the element at `index` of a view lies in its input."""
+    source = view.inputs[0]
+    match view.op:
+        case ops.Shuffle(order=order):
+            return tuple(index[order.index(axis)] if axis in order else 0 for axis in range(len(source.shape)))
+        case ops.Broadcast():
+            return broadcast_index(source, index)
+        case ops.Reshape():
+            return reshaped_index(index, view.shape, source.shape)
+        case ops.Slice(axis=axis, pattern=pattern):
+            return strided_index(index, axis, len(pattern), view.sizes)
+    raise NotImplementedError(f"{view.origin}: the compiler has no rule for {view.op}")
 
 
 def shuffled_index(index: Shape, order: Sequence[int | None]) -> Shape:

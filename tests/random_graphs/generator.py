@@ -44,6 +44,8 @@ class _Generator(Draft):
         is_network = self.chance(0.4)
         network += [self.loop]
         general += [self.loop]
+        self.caches = {}  # the newest version of each variable that is overwritten in part
+        has_state = self.chance(0.3)
         self.steps = network * 6 + general if is_network else general * 3 + network
         if self.chance(0.2):  # views whose indices divide evenly into vectors, and so simplify in many ways
             views = [self.reshape, self.reshape, self.shuffle, self.slice, self.pad, self.repeat, self.repeat]
@@ -58,6 +60,8 @@ class _Generator(Draft):
                 self.running,
             ]
             self.lengths, is_network = WHOLE_LENGTHS, False
+        if has_state:
+            self.steps += [self.cache, self.cache, self.loop] * (len(self.steps) // 10)
         while not self.values:
             self.attempt(self.images if self.chance(0.4 if is_network else 0.1) else self.start)
         for _ in range(self.between(2, self.pick([6, 9, 9, 24]))):
@@ -66,7 +70,11 @@ class _Generator(Draft):
         if self.chance(0.9 if is_network else 0.5):
             self.attempt(lambda: self.train(outputs, updates))
         for target in self.variables:
-            if self.chance(0.3) and not any(f"{target}:" in text or f"{target}," in text for text in updates):
+            if any(f"{target}:" in text or f"{target}," in text for text in updates):
+                continue
+            if target in self.caches:
+                updates.append(f"{{{target}: {self.caches[target]}}}")
+            elif self.chance(0.3):
                 self.attempt(lambda target=target: updates.append(f"{{{target}: {self.new_value(target)}}}"))
         outputs += [self.pick(self.values).name for _ in range(self.pick([0, 0, 1, 2]))]
         options = {"threads": self.pick([1, 2, 2, 3]), "cpu": self.pick(["", *host_families()])}
@@ -189,6 +197,33 @@ class _Generator(Draft):
         part = self.let(f"{x}[{self.pick([self.key, self.tensor_key])(x)}]")
         new = f"{part} * 2" if self.chance(0.2) else self.partner(part.shape, x.dtype)
         return self.let(f"T.{self.pick(['set', 'inc'])}_subtensor({part}, {new})")
+
+    def cache(self):
+        """A variable is overwritten in part, and read before and after."""
+        self.need(not self.depth)
+        if self.caches and self.chance(0.5):
+            target = self.pick(list(self.caches))
+        else:
+            target = self.new([self.length() for _ in range(self.pick([1, 2, 2, 3, 4]))], source="variable")
+        self.caches[target] = self.overwritten(self.caches.get(target, target))
+
+    def overwritten(self, old):
+        """`old` with a part changed, by values that may come from itself. The newest value reads either or both."""
+        position = self.index_argument((), old.shape[axis := self.axis(old)] or 1)
+        start = self.let(f"{position} % 100")  # a bound cannot then overflow its dtype
+        item = self.pick([f"{position}"] * 3 + [f"{start}:{start} + {self.between(1, 3)}"] * 2)
+        before = [self.pick([":", ":", ":", ":", "0", "1:"]) for _ in range(axis)]
+        part = self.let(f"{old}[{', '.join([*before, item])}]")
+        if self.chance(0.3):
+            new = self.change(old)
+        else:
+            values = self.pick([f"{self.partner(part.shape, old.dtype)}", f"{self.some()}.sum()", f"{part} * 2"])
+            new = self.let(f"T.{self.pick(['set', 'set', 'inc'])}_subtensor({part}, ({values}).astype({old.dtype!r}))")
+        filled = f"[{':, ' * axis}:{start} + 1]"
+        readers = [f"{new}{filled}", f"{new}{filled}", f"{new}.T", f"{new}[{self.key(new)}]", f"{new} - {old}"]
+        readers += [f"{part} + {new}.sum()", f"{old}{filled} * {new}{filled}", f"{old}.sum() + {new}{filled}"]
+        self.let(self.pick(readers))
+        return new
 
     def join(self):
         x = self.some(1)
@@ -326,12 +361,23 @@ class _Generator(Draft):
         outside, row = len(self.values), self.let(f"{sequence}[0]")
         states = [self.let(f"+{self.partner(row.shape, row.dtype, False)}") for _ in range(self.pick([0, 1, 1, 1, 2]))]
         self.let(self.pick(BINARY[:3]).format(row, states[0]) if states else f"-{row}")
+        versions = {}  # the newest version of each state that is overwritten in part
+
+        def overwrite():
+            self.need(states and row.shape and "?" not in row.shape)
+            state = self.pick(states)
+            versions[state] = self.overwritten(versions.get(state, state))
+
         self.depth += 1
         for _ in range(self.between(0, 4)):
-            self.attempt(self.pick([step for step in self.steps if step != self.dropout]))
+            steps = [step for step in self.steps if step != self.dropout]
+            self.attempt(overwrite if self.cache in steps and self.chance(0.5) else self.pick(steps))
         self.depth -= 1
         last, results = self.values[-1], []
         for state in states:
+            if state in versions:
+                results.append(versions[state].name)
+                continue
             new = self.pick([x for x in self.values[outside:] if x.shape == state.shape][-3:])
             mixed = self.pick([f"{new}", f"T.tanh({new})", f"T.tanh({new} + {last}.mean())"])
             results.append(f"{mixed}.astype({state.dtype!r})")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -27,12 +28,34 @@ _OUTER_BEGIN = Symbol("outer begin", 0)
 
 
 def write_run(host: HostModule, calls: Calls) -> None:
-    code = HostFunction(host, host.program.name + "_run", 1)
+    name, undoing = host.program.name + "_run", [kernel for kernel in host.plan.kernels if kernel.undoes]
+    if not undoing:
+        _write_stages(host, calls, name)
+        return
+    code = HostFunction(host, name, 1)
+    remaining = Counter(kernel.nests[0].writes[0].buffer for kernel in undoing)
+    for variable in remaining:
+        code.keep(("overwrites", variable), 0)
+    result = code.call(_write_stages(host, calls, "stages"), code.frame)
+    with code.when(result != 0, likely=False):
+        for kernel in undoing:  # each variable's last write comes first
+            variable = kernel.nests[0].writes[0].buffer
+            with code.when(code.kept(("overwrites", variable)) >= remaining[variable]):
+                _call(code, calls, Stage(()), kernel)
+            remaining[variable] -= 1
+    code.leave(result)
+
+
+def _write_stages(host: HostModule, calls: Calls, name: str) -> HostFunction:
+    """All of `run` but the undoing of overwrites, for which it counts those that it has made to each variable."""
+    code = HostFunction(host, name, 1)
     if any(kernel.checks for kernel in calls):
         code.frame[FrameField.FAULT] = 0
 
     def run_kernel(stage: Stage, kernel: Kernel) -> None:
         _call(code, calls, stage, kernel)
+        for key in (("overwrites", nest.writes[0].buffer) for nest in kernel.nests if nest.can_be_undone):
+            code.keep(key, code.kept(key) + 1)
         _stop_at_fault(code, kernel.checks)
 
     def run_stage(stage: Stage, number: int) -> None:
@@ -49,13 +72,14 @@ def write_run(host: HostModule, calls: Calls) -> None:
     steps: list[Step] = []
     for number, stage in enumerate(host.plan.stages):
         if stage.extent is None:
-            steps += [(stage.within, partial(run_kernel, stage, kernel)) for kernel in stage.kernels]
+            steps += [(stage.within, partial(run_kernel, stage, x)) for x in stage.kernels if not x.undoes]
         else:
             steps.append((stage.within, partial(run_stage, stage, number)))
         if stage in host.plan.stoppable:
             steps.append((stage.within, partial(leave_if_stopped, code, code.frame, STOPPED)))
     _write_steps(code, steps, 0)
     code.leave(0)
+    return code
 
 
 def _write_steps(code: HostFunction, steps: Sequence[Step], depth: int) -> None:

@@ -37,6 +37,11 @@ class Kernel:
         return any(nest.checks for nest in self.nests)
 
     @property
+    def undoes(self) -> bool:
+        """Whether it runs only if the call ends early. It then has one nest."""
+        return self.nests[0].undoes
+
+    @property
     def within(self) -> tuple[SequentialLoop, ...]:
         return self.nests[0].within
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ...ir.batch import counts_samples
 from ...ir.index import product, size_hint
-from ...ir.loops import Access, Apply, Buffer, Expression, Load, Nest, load
+from ...ir.loops import Apply, Buffer, Nest
 from ...passes.fuse import without_unread_stores
 from ..schedule.costs import OP_COST, ROUTINE_COST
 from ..schedule.schedules import Schedule
@@ -35,8 +35,8 @@ def recomputed(scheduled: Scheduled, stages: list[Stage]) -> Scheduled | None:
                     made = {access.buffer for kernel in kernels for access in kernel.nests[0].writes}
                     copies |= {each: replace(each) for each in made}
                     layouts |= {copies[each]: layouts[each] for each in made}
-                    schedules |= {_retargeted(x.nests[0], copies): scheduled.schedules[x.nests[0]] for x in kernels}
-            schedules[_retargeted(nest, copies) if copies else nest] = scheduled.schedules[nest]
+                    schedules |= {x.nests[0].retargeted(copies): scheduled.schedules[x.nests[0]] for x in kernels}
+            schedules[nest.retargeted(copies) if copies else nest] = scheduled.schedules[nest]
         for kernel in stage.kernels:
             for buffer in dict.fromkeys(access.buffer for nest in kernel.nests for access in nest.writes):
                 writers[buffer].append(kernel)
@@ -69,13 +69,3 @@ def _producers(buffer: Buffer, writers: dict[Buffer, list[Kernel]], stage: Stage
 
 def _is_large(buffer: Buffer) -> bool:
     return size_hint(product(extent for extent in buffer.shape if not counts_samples(extent))) >= FEWEST_ELEMENTS
-
-
-def _retargeted(nest: Nest, copies: dict[Buffer, Buffer]) -> Nest:
-    def retarget(access: Access) -> Access:
-        return Access(copies.get(access.buffer, access.buffer), access.index)
-
-    def change(each: Expression) -> Expression:
-        return load(retarget(each.access)) if isinstance(each, Load) else each
-
-    return nest.mapped(change, retarget)

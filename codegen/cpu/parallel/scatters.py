@@ -69,7 +69,7 @@ def with_accurate_scatters(loop_program: LoopProgram) -> LoopProgram:
     for nest in loop_program.nests:
         addend = _float32_addend(nest)
         if addend and nest.updates_in_place and sums_before_update(_colliding(nest)):
-            nests += (replace(each, origins=nest.origins) for each in _summed_first(nest, addend))
+            nests += (replace(x, within=nest.within, origins=nest.origins) for x in _summed_first(nest, addend))
         elif addend and not nest.is_spread and may_crowd(_colliding(nest)):
             *counting, scatter = (replace(x, within=nest.within, origins=nest.origins) for x in _counted(nest))
             # Routing needs the scatter to follow the nest that fills its table.

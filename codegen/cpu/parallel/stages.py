@@ -154,6 +154,8 @@ class _Planner:
                 stride(nest, loop, schedule.lanes, self.scheduled.layouts),
             )
 
+        if nest.can_be_undone or nest.undoes:  # a serial kernel is never stopped halfway
+            return []
         free = [nest.split.loop] if nest.split else [loop for loop in nest.loops if loop not in nest.ordered]
         return sorted(free, key=rank, reverse=True)
 
@@ -202,7 +204,7 @@ def _joined(nests: Sequence[Nest], uses: Counter[Buffer], scheduled: Scheduled) 
     joint: list[list[Nest]] = []
     budget = 0
     for nest in nests:
-        tiny = is_tiny(nest, scheduled.schedules[nest])
+        tiny = is_tiny(nest, scheduled.schedules[nest]) and not nest.undoes
         if not tiny or len(nest.expressions) > budget:
             joint.append([])
             budget = LARGEST_JOINT_KERNEL

@@ -138,6 +138,8 @@ def _has_bad_stride(nest: Nest, operand: Access, layouts: Mapping[Buffer, Layout
 
 def _copyable(nest: Nest) -> list[Access]:
     """The accesses that a packed copy could replace."""
+    if nest.undoes:  # it runs when a call ends early, and no other nest does then
+        return []
     written = {access.buffer for access in nest.writes}
     plain = (x for x in loads(nest.expressions) if not any(isinstance(atom, IndirectIndex) for atom in x.leaves))
     return [x for x in plain if x.buffer not in written]

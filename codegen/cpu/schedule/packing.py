@@ -49,7 +49,8 @@ class Packer:
         canonical = {
             x: self._canonical_loops.setdefault((n, x.extent), Loop(x.extent)).index for n, x in enumerate(used)
         }
-        key = (access.substituted(canonical), used.index(lanes.loop), lanes.width)
+        # Another nest may read another version of a mutable buffer.
+        key = (access.substituted(canonical), used.index(lanes.loop), lanes.width, access.buffer.mutable and nest)
         situation = key, nest.within, layouts[access.buffer]
         if (packed_copy := self.made.get(key) or self._offered.get(situation)) is None:
             packed_copy = self._offered[situation] = self._new(key, nest, access, lanes, layouts)

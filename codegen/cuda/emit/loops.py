@@ -44,6 +44,8 @@ def emit(group: Group, layouts: Layouts, guarded: bool, title: str, name: Callab
             if needs_barrier:
                 printer.line("barrier()")
             with printer.scope():
+                if phase.nest.undoes:
+                    printer.only(f"{printer.load(Access(FAULT, ())).text} != 0")
                 blocks = _phase(printer, phase, arrays)
     return Emitted(printer.finished(title), blocks, threads, printer.shared_bytes)
 

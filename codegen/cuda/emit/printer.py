@@ -157,7 +157,7 @@ class CudaPrinter(SourcePrinter):
 
     def _store(self, stores: Sequence[Store]) -> None:
         for store, address in [(store, self.address(store.access)) for store in stores]:
-            is_commit = self.guarded and store.access.buffer.kind == "variable"
+            is_commit = self.guarded and store.access.buffer.is_committed
             fault = self.load(Access(FAULT, ())).text if is_commit else None
             with self.scope():
                 if fault:

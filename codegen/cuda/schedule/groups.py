@@ -49,7 +49,8 @@ class Uses:
     @staticmethod
     def of(nest: Nest) -> Uses:
         read, written = ({access.buffer for access in each} for each in (nest.reads, nest.writes))
-        return Uses(read | ({FAULT} if nest.commits else set()), written | ({FAULT, REPORT} if nest.checks else set()))
+        read |= {FAULT} if nest.commits or nest.undoes else set()
+        return Uses(read, written | ({FAULT, REPORT} if nest.checks else set()))
 
     def __or__(self, other: Uses) -> Uses:
         return Uses(self.read | other.read, self.written | other.written)
@@ -109,7 +110,7 @@ class Group:
 def joint_mappings(nest: Nest, context: ScheduleContext) -> list[ThreadMapping]:
     """The schedules that can share a kernel, best first: a block for each sample, or one for all."""
     mappings = []
-    for row in [None, *filter(None, [None if nest.commits else batch_loop(nest)])]:
+    for row in [None, *filter(None, [None if nest.commits or nest.undoes else batch_loop(nest)])]:
         work = product(loop.extent for loop in (*nest.loops, *nest.inner_loops) if loop is not row)
         is_bounded = bounds(work)[1] <= LOOSEST_BOUND * max(size_hint(work), 1)
         if is_bounded and (not row or bounds(row.extent)[1] < MOST_BLOCKS):

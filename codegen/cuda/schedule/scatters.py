@@ -197,7 +197,7 @@ class _Scatter:
 def _fills(nest: Nest, table: Buffer) -> bool:
     """Whether all that a nest does is to give each element of the table its first value."""
     is_plain = not nest.ordered and not nest.inner_loops and nest.trip_count == product(table.shape)
-    return is_plain and [access.buffer for access in nest.writes] == [table]
+    return is_plain and not nest.updates_in_place and [access.buffer for access in nest.writes] == [table]
 
 
 def _number(value: Size | Expression) -> Expression:

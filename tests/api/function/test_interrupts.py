@@ -91,3 +91,12 @@ def test_a_long_call_gives_the_results_and_errors_of_a_short_one():
     np.testing.assert_allclose(f(values, places)[::300], np.tanh(values[::300, None] - values).sum(1), atol=0.01)
     with pytest.raises(IndexError, match="index 30000 is out of range"):
         f(values, places + 1)
+
+
+def test_a_variable_that_was_overwritten_before_the_stop_is_restored():
+    keys, count = forno.shared(np.zeros((4, 2), "float32")), T.lscalar()
+    written = T.inc_subtensor(keys[1], 1)
+    f = forno.function([count], repeated(T.cos, written.sum(), count), updates={keys: written})
+    f(1)
+    interrupt(f, 10**11)
+    assert keys.get_value().tolist() == [[0, 0], [1, 1], [0, 0], [0, 0]]

@@ -65,6 +65,9 @@ WIDE, BYTE = Number("float64", (), 1), Number("int8", (), 1)
 signed = Loop(Symbol("offset", -4, 4, role=AxisRole.BATCH).index)
 
 # For each rule, programs that break it and a part of the message.
+CACHE = Buffer("cache", "float32", (4,), "variable", mutable=True)
+overwrite, undo = nest(x, CACHE), nest(x, CACHE, undoes=True)
+
 BROKEN = {
     verifier.ranks: [
         (program(nest(at(X, i, 0))), "'x' has rank 1, but its index has rank 2"),
@@ -133,6 +136,10 @@ BROKEN = {
         (program(update, check), "an index check does not come before the update of 'w'"),
         (program(replace(update, stores=update.stores + check.stores)), "an index check does not come before"),
         (program(update, nest(x, within=(SCAN,))), "a sequential loop does not come before the update of 'w'"),
+    ],
+    verifier.overwrites_are_undone: [
+        (replace(program(overwrite), variables=(CACHE,)), "the variable 'cache' are not undone one for one"),
+        (replace(program(overwrite, undo, check), variables=(CACHE,)), "comes after a nest that undoes an overwrite"),
     ],
 }
 
