@@ -263,6 +263,36 @@ class Function(NativeFunction):
         """The kernel source of the newest program or, before any call, of one for plausible shapes."""
         return self._reporter.describe("source", None)
 
+    def prepare(self, *shapes: Any, **named: Any) -> None:
+        """Compile now for all the calls whose sizes lie in stated ranges, so that none of them waits for the compiler.
+
+        No call is made, and no variable changes. Combinations of sizes that the function refuses, such as inputs with
+        different batch sizes, are passed over.
+
+        Parameters
+        ----------
+        *shapes, **named : tuple of int or range
+            The shape of each input, by position or by name as in a call, with a size or a `range` of sizes for each
+            axis. For an integer scalar, give its value or a `range` of values. For any other scalar, give `()`.
+
+        Examples
+        --------
+        >>> x = T.matrix("x")
+        >>> total = forno.function([x], x.sum(axis=1))
+        >>> total.prepare((range(1, 9), 3))
+        >>> count = total.compile_count
+        >>> total(np.ones((5, 3))).shape, total.compile_count == count
+        ((5,), True)
+        """
+        from .jit.executor import JitExecutor
+        from .shapes.preparation import prepare
+
+        inputs = self._signature.inputs
+        if not isinstance(self._reporter, JitExecutor) or any(each.sparse for each in inputs):
+            raise NotImplementedError(located("prepare takes functions of dense inputs that run in one process"))
+        given = self._signature.match(shapes, named)
+        prepare(self, self._reporter, [(each.label, shape) for each, shape in zip(inputs, given, strict=True)])
+
     def explain(self, *arguments: Any, **named: Any) -> str:
         """Describe the compiled program: its kernels, the ops fused into each, and how threads share them.
 

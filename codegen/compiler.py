@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -25,7 +25,8 @@ class Compiler[PlanT]:
     """The pipeline: specialise the graph for a call, look in the cache, and otherwise let the back end plan and emit.
 
     `varying` gives the axes of each argument whose sizes stay symbolic. By default those are the first axis and any
-    that a scan steps along. Other sizes are compiled in as constants, until a call changes them.
+    that a scan steps along. Those that are declared free always do. Other sizes are compiled in as constants, until a
+    call changes them.
     """
 
     tuned = True  # whether programs are made for size classes; if not, each varying size is either 0 or any other
@@ -51,6 +52,11 @@ class Compiler[PlanT]:
         self._seen = self._operands(arguments, variables)
         code = _code(variant or self.backend, graph, _layouts(variables))
         return Build(code, tuple(graph.constants.values()), tuple(map(_check_message, graph.checks)))
+
+    def declare_free(self, axes: Sequence[Set[int]]) -> None:
+        """From now on, programs take any size along these axes of each argument."""
+        for declared, more in zip(self._specialiser.free_axes, axes, strict=True):
+            declared.update(more)
 
     def plan(self, arguments: Sequence[Array], variables: Sequence[VariableState]) -> PlanT:
         """All that `build` would decide."""
@@ -81,8 +87,8 @@ class Compiler[PlanT]:
     def _operands(self, arguments: Sequence[Array], variables: Sequence[VariableState]) -> list[OperandState]:
         """The operands' shapes. A size that differs from the last compiled call's is symbolic from now on."""
         operands = [
-            OperandState(each.shape, axes, int(each) if not each.ndim and each.dtype.kind != "f" else None)
-            for each, axes in zip(arguments, self._varying, strict=True)
+            OperandState(x.shape, axes | free, int(x) if not x.ndim and x.dtype.kind != "f" else None)
+            for x, axes, free in zip(arguments, self._varying, self._specialiser.free_axes, strict=True)
         ]
         operands += _variable_operands(variables)
         return [

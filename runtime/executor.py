@@ -42,6 +42,9 @@ class Executor(Protocol):
         `weight` is this process's share in any average that the computation takes across processes.
         """
 
+    def prepare(self, arguments: Sequence[Array]) -> None:
+        """Load a program for arguments with these shapes and integer scalars, without running it."""
+
     def run_steps(self, data: Dataset, job: Array, order: Array, totals: Array) -> None:
         """Run some of the training steps that a `Job` asks for. It runs none if each step needs a `call`."""
 
@@ -138,6 +141,9 @@ class Chain:
             for executor in self._earlier:
                 arguments = self._exchange.advance(executor, arguments, weight)
             return self._last.call(arguments)
+
+    def prepare(self, arguments: Sequence[Array]) -> None:
+        raise TypeError("a chain cannot be prepared, since only a call gives the arguments of its later executors")
 
     def run_steps(self, data: Dataset, job: Array, order: Array, totals: Array) -> None:
         """The exchange runs in Python, so each step needs a call."""

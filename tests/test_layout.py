@@ -12,7 +12,7 @@ from tests.support import ROOT
 # The modules in which the runtime says what a program is, and how the native driver is called.
 DESCRIPTION = [
     f"forno.runtime.{name}"
-    for name in ("cpu.native", "cpu.records", "cpu.structs", "cuda.device", "cuda.program", "program")
+    for name in ("cpu.native", "cpu.records", "cpu.structs", "cuda.card", "cuda.device", "cuda.program", "program")
 ]
 # Beside the standard library and itself. `api/` may import anything.
 ALLOWED = {

@@ -24,6 +24,7 @@ from ..runtime.identity import WeightIdentity
 from ..runtime.package.manifest import FORMAT, EstimatorEntry, Manifest, VariableEntry, build_digest, digest
 from ..runtime.package.reading import MANIFEST, WEIGHTS, checksum, manifest_checksum
 from ..runtime.values.layout import Layout
+from ..shapes.family import Shapes, families
 from ..weight_names import Identified, Variables, are_trained, identify, values_of, were_set
 from .c.header import header
 from .c.library import exports, library_source
@@ -34,7 +35,6 @@ from .gpu_programs import GpuMaker, gpu_files
 from .names import c_prefix, python_identifier
 from .package import python_files, wheel, wheel_name
 from .programs import CompiledFunction, TargetCode, compile_targets
-from .shapes import Shapes, families
 from .validation import Splits
 
 TARGETS = families_by_architecture()

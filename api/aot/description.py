@@ -18,11 +18,11 @@ from ..runtime.package.manifest import (
     digest,
 )
 from ..runtime.values.storage import VariableStorage
+from ..shapes.family import Family
 from .c.header import COMMON_FUNCTIONS
 from .names import c_identifier, identifiers, python_identifier
 from .package import RESERVED
 from .programs import CompiledFunction, TargetCode
-from .shapes import Family
 
 
 def describe_functions(

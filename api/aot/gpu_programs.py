@@ -14,9 +14,9 @@ from ..runtime.cuda.self_test import SELF_TEST
 from ..runtime.cuda.snapshots import SNAPSHOT_KERNELS
 from ..runtime.package.cuda import constant_file, kernel_file
 from ..runtime.values.config import config
+from ..shapes.family import Point
 from .description import constant_symbol
 from .programs import CompiledFunction, Maker, TargetCode
-from .shapes import Point
 
 
 class GpuMaker(Maker):

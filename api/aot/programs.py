@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
@@ -18,10 +18,10 @@ from ..codegen.target import named_target
 from ..runtime.values.errors import ShapeError
 from ..runtime.values.layout import Layout
 from ..runtime.values.storage import VariableStorage
-from .coverage import LARGEST_PROBE, Coverage
-from .shapes import ADVICE, Family, Point
+from ..shapes.coverage import LARGEST_PROBE, Coverage, sample_calls
+from ..shapes.family import ADVICE, Family, Point
 
-MOST_PROGRAMS = 160  # for one stage, of each kind; each free size multiplies the tuned ones by three
+MOST_PROGRAMS = 160  # of each kind; each first axis and integer multiplies the tuned ones by about three
 
 
 class Example(NamedTuple):
@@ -112,7 +112,8 @@ class Maker:
         if not self._family.usual:
             return []
         variables = list(zip(self._compiler.variables, self._states(self._family.usual), strict=True))
-        coverage, points = Coverage(self._family, self._arity, variables, tuned), []
+        coverage = Coverage(self._family, self._arity, variables, sample_calls(self._family, tuned), tuned)
+        points = []
         self._compiler.tuned = False
         while (point := coverage.take()) is not None:
             if self._program_at(point):
@@ -133,28 +134,33 @@ class Maker:
                 f"their shapes in a compiled package. If its shape depends on the batch: {ADVICE}"
             )
 
-        def along(axes: Sequence[int], least: int, sign: int = 1) -> list[Point]:
+        def along(start: Point, axes: Sequence[int], least: int, sign: int = 1) -> list[Point]:
             def point(value: int) -> Point:
-                return tuple(sign * value if axis in axes else each for axis, each in enumerate(usual))
+                return tuple(sign * value if axis in axes else each for axis, each in enumerate(start))
 
             largest = min(LARGEST_PROBE, 1 << 48 // len(axes))  # so that the arguments' sizes do not overflow
             probes = sorted({least, 1, 2, max(usual[axes[0]], 1), largest})
-            values = [least, *_changes(lambda value: program_at(point(value)), probes)]
-            return [each for each in map(point, values) if program_at(each)]
+            return [point(value) for value in (least, *_changes(lambda value: program_at(point(value)), probes))]
 
-        choices: list[Collection[int]] = []
-        for axis in range(len(usual)):
+        def neighbours(start: Point, axis: int) -> list[Point]:
+            if 0 in start[: len(self._family.free)]:  # an empty call needs no more tuning
+                return []
             if axis < len(self._family.free):
-                line = along([axis], least=0 if self._family.counts_rows(axis) else 1)
+                return along(start, [axis], least=0 if self._family.counts_rows(axis) else 1)
+            return along(start, [axis], least=0) + along(start, [axis], least=1, sign=-1)
+
+        # Which classes a size has depends on the sizes before it, so each is moved from every point found so far.
+        points = {program_at(usual): usual}
+        for axis in range(len(usual)):
+            found = dict(points)
+            for point in (each for start in points.values() for each in neighbours(start, axis)):
+                if program := program_at(point):
+                    found.setdefault(program, point)
+                if len(found) > MOST_PROGRAMS:  # general programs take the rest
+                    break
             else:
-                line = along([axis], least=0) + along([axis], least=1, sign=-1)
-            choices.append({program_at(point): point[axis] for point in reversed(line)}.values())
-        while math.prod(map(len, choices)) > MOST_PROGRAMS:  # general programs take the rest
-            axis = max(axis for axis, values in enumerate(choices) if len(values) > 1)
-            choices[axis] = [usual[axis]]
-        together = along(range(len(usual)), 0) if len(usual) > 1 else []
-        points: dict[str | None, Point] = {}
-        for point in (usual, *itertools.product(*choices), *together):
+                points = found
+        for point in along(usual, range(len(usual)), 0) if len(usual) > 1 else []:
             points.setdefault(program_at(point), point)
         return [point for program, point in points.items() if program]
 

@@ -11,7 +11,7 @@ from ..functions import Function, split_function
 from ..runtime.package.manifest import FunctionEntry, PassEntry, SplitEntry
 from ..runtime.training.validation import usual_feeds
 from ..runtime.values.errors import ShapeError
-from .shapes import Family, families
+from ..shapes.family import Family, families
 
 MOST_FREE = 3  # free sizes of a pass, which may lack the op that ties the inputs' lengths together
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from ..aot.shapes import Family, Shapes, families
 from ..codegen.graph.shapes import FEW_ROWS_HINT
 from ..dsl.layers import Layer, count_params
 from ..dsl.shared import SharedVariable
@@ -14,6 +13,7 @@ from ..jit.cpu import CpuJit
 from ..jit.loader import Loader
 from ..runtime.values.dtypes import itemsize_of
 from ..runtime.values.memory import shown
+from ..shapes.family import Family, Shapes, families
 from ..weight_names import Variables
 
 Row = Sequence[object]

@@ -39,7 +39,7 @@ class CudaJit:
         def find_program(feeding: Feeding | None, arguments: Sequence[Array], _: object) -> CudaBuild:
             with self.device:  # which opens it; until then, `explain` shows the schedules for the default card
                 loader.compiler.backend = backend = replace(self.backend, card=self.device.card)
-            build = loader.build(arguments, replace(backend, feeding=feeding))
+            build = loader.build(arguments, feeding and replace(backend, feeding=feeding))
             assert isinstance(build.code.program, CudaProgram)
             return CudaBuild(build.code.program, build.constants, build.checks)
 

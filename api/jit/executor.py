@@ -63,6 +63,9 @@ class JitExecutor:
             self._split(error)
         return self._current.call(arguments)
 
+    def prepare(self, arguments: Sequence[Array]) -> None:
+        self._current.prepare(arguments)
+
     def run_steps(self, data: Dataset, job: Array, order: Array, totals: Array) -> None:
         try:
             self._current.run_steps(data, job, order, totals)

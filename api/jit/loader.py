@@ -11,6 +11,7 @@ from ..codegen import cache
 from ..codegen.backend import Backend
 from ..codegen.build import Build, Code, VariableState
 from ..codegen.compiler import Compiler
+from ..codegen.ir.guards import ShapeGuards
 from ..dsl.computation import Computation
 from ..dsl.graph import Array
 from ..runtime.cpu.pool import thread_count
@@ -26,6 +27,7 @@ class Loader:
         self.variables = variables_of((each.storage for each in compiler.variables), compiler.updated)
         for storage in self.variables:
             storage.attach()
+        self.guards: list[ShapeGuards] = []  # of its programs, apart from variants
         self.newest_code: Code | None = None
         self.newest_arguments: list[Array] | None = None
 
@@ -34,6 +36,8 @@ class Loader:
         with cache.watching() as missed:
             build = self.compiler.build(arguments, self.states(), variant)
         self.newest_code, self.newest_arguments = build.code, [_without_data(argument) for argument in arguments]
+        if variant is None:
+            self.guards.append(self.compiler.guards)
         if missed:
             from ..codegen.cache_misses import report
 

@@ -68,6 +68,7 @@ class SymbolicSizes(Sizes):
         self._actual: dict[Atom, int] = {}
         self._derived: dict[Derived, Size] = {}
         self._extents: set[Atom] = set()
+        self._with_one_class: set[Atom] = set()  # and the symbols that are derived from them
         self._solved: dict[Atom, Size] = {}
         self._outer: SymbolicSizes | None = None  # around a loop's body
         self._sources: Mapping[TensorVariable, TensorVariable] = {}
@@ -96,8 +97,8 @@ class SymbolicSizes(Sizes):
         inner.infer_all(nodes)
         return inner
 
-    def read_extent(self, read: Read, actual: int, varies: bool, stepped: bool) -> Size:
-        if varies and (size_class := self._class_of(actual, stepped)):
+    def read_extent(self, read: Read, actual: int, varies: bool, has_one_class: bool) -> Size:
+        if varies and (size_class := self._class_of(actual, has_one_class)):
             return self._classed(read, actual, size_class)
         self.guards.fixed[read] = actual
         return actual
@@ -141,17 +142,18 @@ class SymbolicSizes(Sizes):
                 return
 
     def step_count(self, node: TensorVariable) -> Size:
-        steps = self.extent(node, stepped=True)
+        steps = self.extent(node, has_one_class=True)
         for symbol in self.guards.symbols:
             if symbol.index == steps:
                 symbol.role = AxisRole.SEQUENCE
         return steps
 
-    def extent(self, node: TensorVariable, stepped: bool = False) -> Size:
+    def extent(self, node: TensorVariable, has_one_class: bool = False) -> Size:
         size: Size = super().extent(node)
         if leaves(size) <= self._extents:
             return size
-        size_class = self._class_of(actual := self.shown(size), stepped)
+        has_one_class = has_one_class or not leaves(size).isdisjoint(self._with_one_class)
+        size_class = self._class_of(actual := self.shown(size), has_one_class)
         classed = self._classed(Derived("copy", (size,)), actual, size_class) if size_class else actual
         self.unify(size, classed)
         return classed
@@ -241,10 +243,13 @@ class SymbolicSizes(Sizes):
     def _symbol(self, definition: Read | Derived, actual: int, *limits: int) -> Symbol:
         symbol = Symbol(f"n{len(self.guards.symbols)}", *limits)
         self.guards.symbols[symbol], self._actual[symbol] = definition, actual
+        sources = definition.operands if isinstance(definition, Derived) else ()
+        if limits == ANY_SIZE or any(leaves(each) & self._with_one_class for each in sources):
+            self._with_one_class.add(symbol)
         return symbol
 
-    def _class_of(self, actual: int, stepped: bool) -> SizeClass | None:
-        classes = [ANY_SIZE] if stepped else self._size_classes
+    def _class_of(self, actual: int, has_one_class: bool) -> SizeClass | None:
+        classes = [ANY_SIZE] if has_one_class else self._size_classes
         return next((each for each in reversed(classes) if actual >= each.least), None)
 
     def _classed(self, definition: Read | Derived, actual: int, size_class: SizeClass) -> Size:
@@ -252,7 +257,7 @@ class SymbolicSizes(Sizes):
         symbol = self._symbol(definition, actual, *size_class)
         symbol.role = AxisRole.BATCH  # until a loop steps along it
         self._extents.add(symbol)
-        self.at_most(actual, LARGEST_EXTENT, "an axis of length {} is beyond the limit of {}")
+        self.at_most(actual, LARGEST_EXTENT, "an axis of size {} is beyond the limit of {}")
         self.guards.not_negative |= {symbol.index - symbol.low: None, symbol.high - symbol.index: None}
         return symbol.index
 

@@ -60,7 +60,7 @@ class Specialiser:
         self.guards = ShapeGuards()  # of the newest call, up to any shape error
         self._candidates = [(node, each) for node in self._stable.nodes for each in expansions if each.matches(node)]
         self._expanded: dict[tuple[bool, ...], _Form] = {}  # by which of the candidates are profitable
-        self._stepped = [*self.stepped_axes, *[frozenset[int]()] * len(self.variables)]
+        self.free_axes = [_declared_free(node) for node in self.inputs]
         self._operands: dict[TensorVariable, int] = {node: number for number, node in enumerate(self.inputs)}
         self._operands |= {node: len(self.inputs) + numbers[node.storage] for node in shared}
 
@@ -114,14 +114,25 @@ class Specialiser:
         sizes = self._infer(self._expand(()), _GuessedSizes(PLAIN_CLASSES), [*arguments, *variables])
         return [tuple(max(sizes.shown(extent), 0) for extent in sizes.shape(node)) for node in self.inputs]
 
+    def _has_one_class(self, operand: int, axis: int) -> bool:
+        """Whether one program is to take all the sizes of an axis, given the symbols that have been read before it.
+
+        Size classes choose how threads share the outermost free axis. Giving them to a sequence's length or an image's
+        width as well would multiply the number of programs, and gain little.
+        """
+        if operand >= len(self.inputs):
+            return False
+        is_inner = axis > 0 and axis in self.free_axes[operand] and bool(self.guards.symbols)
+        return is_inner or axis in self.stepped_axes[operand]
+
     def _infer(self, form: _Form, sizes: SymbolicSizes, operands: Sequence[OperandState]) -> SymbolicSizes:
         self.guards = sizes.guards
         shapes = [
             tuple(
-                sizes.read_extent(Read(number, axis), extent, axis in operand.varying, axis in stepped)
-                for axis, extent in enumerate(operand.shape)
+                sizes.read_extent(Read(number, axis), size, axis in operand.varying, self._has_one_class(number, axis))
+                for axis, size in enumerate(operand.shape)
             )
-            for number, (operand, stepped) in enumerate(zip(operands, self._stepped, strict=True))
+            for number, operand in enumerate(operands)
         ]
         for node, number in self._operands.items():
             sizes.shapes[node] = shapes[number]
@@ -147,6 +158,13 @@ class _GuessedSizes(SymbolicSizes):
     def equal(self, first: Size, second: Size) -> bool:
         self.unify(first, second)
         return isinstance(gap := self.resolve(first - second), Index) or gap == 0
+
+
+def _declared_free(node: TensorVariable) -> set[int]:
+    """The axes that an `InputLayer` or an imported model leaves open."""
+    shape = getattr(node.tag, "expected_shape", ())
+    is_declared = len(shape) == node.ndim
+    return {axis for axis, size in enumerate(shape) if is_declared and size is None and not node.type.extents[axis]}
 
 
 def _with_roots(computation: Computation, roots: Sequence[TensorVariable]) -> Computation:

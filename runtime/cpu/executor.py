@@ -114,6 +114,10 @@ class CpuExecutor:
                     raise RuntimeError("a bug in forno: the native entry refused arguments that were made for it")
         return results[0] if self.single else results[: self.output_count]
 
+    def prepare(self, arguments: Sequence[Array]) -> None:
+        with ReadWriteLock(self.variables), preparing:
+            self._prepare(arguments)
+
     def run_steps(self, data: Dataset, job: Array, order: Array, totals: Array) -> None:
         if data.resident:
             samples = data.samples(job.item(Job.ROWS), order.item(job.item(Job.POSITION)))

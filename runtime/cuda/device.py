@@ -15,7 +15,7 @@ from ..values.arrays import Array
 from ..values.locks import device_locks, preparing
 from ..values.memory import require
 from .card import H100, Card
-from .program import Launch, Shape, Span
+from .program import CudaKernel, Launch, Shape, Span
 
 
 class DeviceError(RuntimeError):
@@ -90,6 +90,9 @@ class Device(ABC):
 
     @abstractmethod
     def copy(self, target: int, source: Span) -> None: ...
+
+    def load(self, kernels: Sequence[CudaKernel]) -> None:  # noqa: B027
+        """Compile kernels now, which would otherwise happen when a graph first holds them."""
 
     @abstractmethod
     def graph(self, launches: Sequence[Launch], needs: Sequence[Sequence[int]]) -> CudaGraph: ...

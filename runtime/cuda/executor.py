@@ -75,6 +75,13 @@ class CudaExecutor:
                 results = self._call_locked(arguments)
         return results[0] if self.single else results[: self.output_count]
 
+    def prepare(self, arguments: Sequence[Array]) -> None:
+        with ReadWriteLock(self.variables), preparing:
+            calls = self.calls.find(arguments, self._storages)
+            assert calls is not None
+            with self._device:
+                self._device.load(calls.step.program.kernels)
+
     def run_steps(self, data: Dataset, job: Array, order: Array, totals: Array) -> None:
         rows, watched, device = job.item(Job.ROWS), bool(job[Job.WATCHED]), self._device
         with device.lock:

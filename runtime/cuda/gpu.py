@@ -115,6 +115,10 @@ class Gpu(Device):
         if source.size:
             self.cu.cuMemcpyDtoDAsync_v2(target, *source, self.stream)
 
+    def load(self, kernels: Sequence[CudaKernel]) -> None:
+        for kernel in kernels:
+            self._function(kernel)
+
     def graph(self, launches: Sequence[Launch], needs: Sequence[Sequence[int]]) -> CudaGraph:
         return _Graph(self, launches, needs)
 

@@ -8,4 +8,4 @@ def index_fault(check: str, index: int, extent: int) -> IndexError | ValueError:
     """`check` is the user's line, followed by the rule that was broken if there is one."""
     if index == REFUSAL_INDEX:
         return ValueError(check)
-    return IndexError(f"{check}: index {index} is out of range for an axis of length {extent}")
+    return IndexError(f"{check}: index {index} is out of range for an axis of size {extent}")

@@ -91,7 +91,7 @@ def test_an_embedding_refuses_a_negative_index(dtype):
     rows, before = forno.layers.get_output(layer), layer.W.get_value()
     train = forno.function([codes], rows, updates=forno.updates.sgd(rows.sum(), [layer.W], 0.1))
     for call in train, lambda value: rows.eval({codes: value}):
-        with pytest.raises(IndexError, match="index -1 is out of range for an axis of length 3"):
+        with pytest.raises(IndexError, match="index -1 is out of range for an axis of size 3"):
             call([0, -1])
     np.testing.assert_array_equal(layer.W.get_value(), before)
     np.testing.assert_array_equal(train([2, 0]), before[[2, 0]])

@@ -134,6 +134,7 @@ class ImportedModel:
         else:
             self._shapes[name] = tuple(shape)
             self.inputs.append(type(name))
+            self.inputs[-1].tag.expected_shape = tuple(sizes)
 
     def _build(
         self, translation: Translation, graph: Graph, inputs: Mapping[str, TensorVariable]

@@ -11,6 +11,7 @@ import forno
 import forno.tensor as T
 from forno.aot import programs
 from forno.dsl.evaluate import evaluate
+from forno.shapes.family import families
 from tests.support.packages import build, c_program, output_of
 
 pytestmark = [pytest.mark.cpu, pytest.mark.slow]
@@ -102,3 +103,11 @@ def test_a_reserved_state_in_c_takes_every_window(package, folder):
     printed = output_of(c_program(source, [folder], folder.with_name("windows")), folder / "weights.safetensors")
     windows = itertools.product(range(101), range(-101, 102), range(-101, 102, 7))
     assert int(printed) == sum(len(range(n)[a:b]) for n, a, b in windows)
+
+
+def test_three_free_dimensions_need_few_programs_and_a_single_sample_has_tuned_ones():
+    x = T.dtensor3("x")
+    family = families({"f": forno.function([x], x.sum(2))}, {})["f"]
+    examples = programs.Maker("f", family, 0, "avx2", 2, {}).cover()
+    assert len(examples) <= 12
+    assert any(tuned and point[0] == 1 and point[1] > 64 for point, tuned in examples)

@@ -139,6 +139,7 @@ def test_results_belong_to_the_caller_and_arguments_are_never_written():
     assert np.array(first).tolist() == [[13, 14], [13, 14], [11, 11], [15, 16]]
 
 
+@pytest.mark.cpu
 def test_every_batch_size_is_served_by_a_few_programs():
     model = perceptron()
     rows = np.tile(X, (5, 1))

@@ -79,7 +79,7 @@ def test_arguments_that_do_not_match(f, positional, named, message):
 
 
 def test_a_fault_is_raised_and_the_next_call_works(f):
-    with pytest.raises(IndexError, match="labels: index 1004 is out of range for an axis of length 1000"):
+    with pytest.raises(IndexError, match="labels: index 1004 is out of range for an axis of size 1000"):
         f(X, LABELS + 1000, 1)
     f(X, LABELS, 1)
     assert f.seen() == [4, 5, 6]

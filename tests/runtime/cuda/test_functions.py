@@ -88,7 +88,7 @@ def test_a_bad_label_changes_nothing_and_the_device_goes_on(device):
     for each in (model, twin):
         each.train(x, y)
         before = each.weights
-        with pytest.raises(IndexError, match="index 3 is out of range for an axis of length 3") as caught:
+        with pytest.raises(IndexError, match="index 3 is out of range for an axis of size 3") as caught:
             each.train(x, [0, 1, 2, 3, 0, 1, 2])
         messages.append(str(caught.value))
         np.testing.assert_array_equal(each.weights, before)

@@ -100,7 +100,7 @@ static int run_stage(Model *model, const Function *function, const Stage *stage,
     int64_t fault = program->run(frame);
     exchange_mode(mode);
     if (!fault) return OK;
-    return fail(model, ERROR_INDEX, "%s: index %lld is out of range for an axis of length %lld",
+    return fail(model, ERROR_INDEX, "%s: index %lld is out of range for an axis of size %lld",
                 program->checks[fault - 1], (long long)frame[WORD_FAULT_INDEX], (long long)frame[WORD_FAULT_EXTENT]);
 }
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,10 +17,12 @@ from ..dsl.computation import Computation
 from ..dsl.graph import Array, substitute, toposort
 from ..dsl.primitives import Reshape
 from ..dsl.variable import TensorVariable
-from ..functions import Function
 from ..runtime.signature import Extents
 from ..runtime.values.dtypes import kind_of
 from ..runtime.values.errors import ShapeError
+
+if TYPE_CHECKING:
+    from ..functions import Function
 
 Shapes = Mapping[str, Sequence[int | None]]  # by an input's name, or by "FUNCTION.POSITION", counting from 1
 Point = tuple[int, ...]  # a value for each of a family's free sizes, and then for each of its integers
@@ -80,7 +83,7 @@ def families(functions: Mapping[str, Function], shapes: Shapes) -> dict[str, Fam
             keys |= {each.name, f"{name}.{position}"}
             key = f"{name}.{position}" if f"{name}.{position}" in shapes else each.name
             given.append(_checked(key, shapes[key], each.variable) if key in shapes and key else None)
-        found[name] = _family(name, function, given)
+        found[name] = family_of(name, function, given)
     if unknown := [key for key in shapes if key not in keys]:
         raise ValueError(f"no input is named {unknown[0]!r}; the names are {sorted(filter(None, keys))}")
     return found
@@ -92,7 +95,7 @@ def _checked(key: str, shape: Sequence[int | None], node: TensorVariable) -> Ext
     return tuple(each and int(each) for each in shape)
 
 
-def _family(name: str, function: Function, given: Sequence[Extents | None]) -> Family:
+def family_of(name: str, function: Function, given: Sequence[Extents | None]) -> Family:
     """The widest family that can be found: from the graph alone, or else from the shapes of an earlier call."""
     inputs = function.computation.inputs
     sources: list[Sequence[Extents]] = [[_hinted(node) for node in inputs]]
@@ -158,8 +161,8 @@ def _solve(stages: Sequence[Computation], integer: int) -> Family:
     arguments = tuple(term.shape for term in graph.arguments)
     if not all(leaves(size) <= free.keys() for shape in arguments for size in shape):
         raise ShapeError("the sizes of its inputs depend on its integer scalars")
-    integers = {node: min(integer, limits_of(node)[1]) for node in last.inputs if _is_integer(node)}
-    integers |= {node: node.storage.integer or 0 for node in specialiser.variables if _is_integer(node)}
+    integers = {node: min(integer, limits_of(node)[1]) for node in last.inputs if is_integer(node)}
+    integers |= {node: node.storage.integer or 0 for node in specialiser.variables if is_integer(node)}
     outputs = tuple(term.shape for term in graph.outputs[: len(last.outputs)])
     return Family(tuple(stages), free, arguments, outputs, tuple(integers), (*usual.values(), *integers.values()))
 
@@ -175,11 +178,11 @@ def _operands(specialiser: Specialiser, integer: int) -> list[OperandState]:
         guess = (integer, *guess[1:]) if guess[:1] == (1,) else guess
         shape = tuple(pin or extent for pin, extent in zip(pinned, guess, strict=True))
         varying = frozenset(axis for axis, pin in enumerate(pinned) if not pin)
-        arguments.append(OperandState(shape, varying, min(integer, limits_of(node)[1]) if _is_integer(node) else None))
+        arguments.append(OperandState(shape, varying, min(integer, limits_of(node)[1]) if is_integer(node) else None))
     return arguments + variables
 
 
-def _is_integer(node: TensorVariable) -> bool:
+def is_integer(node: TensorVariable) -> bool:
     return not node.ndim and kind_of(node.dtype) in "biu"
 
 

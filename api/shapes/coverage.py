@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from functools import reduce
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
@@ -12,29 +12,29 @@ import numpy as np
 from ..codegen.build import VariableState
 from ..codegen.graph.shapes import LARGEST_EXTENT
 from ..codegen.ir.guards import Read, ShapeGuards
-from ..codegen.ir.index import Atom, Size, evaluate, terms
+from ..codegen.ir.index import Size, Symbol, evaluate, terms
 from ..dsl.graph import Array
 from ..dsl.primitives import Elementwise
 from ..dsl.shared import SharedVariable
-from .shapes import Family, Point, limits_of
+from .family import Family, Point, limits_of
 
 LARGEST_PROBE = 1 << 20  # no size class starts beyond this
-SAMPLES = 40_000  # of each kind that `_sample` draws; not tuned
+SAMPLES = 40_000  # of each kind that `sample_calls` draws; not tuned
 SMALL = 4  # sizes below this, which include the special cases 0 and 1, are sampled densely
 
 
 class Coverage:
-    """A sample of the calls of one stage, dense where its sizes can reach zero or cross each other."""
+    """Those of some calls of one stage, given as the rows of `points`, that none of the programs so far accepts."""
 
     def __init__(
         self,
         family: Family,
         arity: int,
         variables: Sequence[tuple[SharedVariable, VariableState]],
+        points: Array,
         all_guards: Sequence[ShapeGuards],
     ) -> None:
         self._family, self._arity, self._variables = family, arity, variables
-        points = _sample(family, _thresholds(all_guards))
         extents = dict(zip(family.free, points.T.astype(float), strict=False))
         possible = np.ones(len(points), bool)
         for shape in family.arguments:
@@ -45,8 +45,11 @@ class Coverage:
         for guards in all_guards:
             self.remove(guards)
 
+    def __len__(self) -> int:
+        return len(self._points)
+
     def take(self) -> Point | None:
-        """The smallest call that is left."""
+        """The first call that is left."""
         if not len(self._points):
             return None
         first, self._points = self._points[0], self._points[1:]
@@ -54,19 +57,19 @@ class Coverage:
 
     def remove(self, guards: ShapeGuards) -> None:
         """Remove the calls that a program accepts or, if its shape rules failed, those that fail in the same way."""
-        values: dict[Atom, Any] = {}
+
+        @cache
+        def symbol_value(symbol: Symbol) -> Any:
+            if isinstance(source := guards.symbols[symbol], Read):
+                return self._read(source)
+            operands = [value(each) for each in source.operands]
+            result = operands[0] if source.name == "copy" else Elementwise(source.name).reference(*operands)
+            return result.astype(np.int64)
 
         def value(size: Size) -> Array:
-            return np.asarray(evaluate(size, values.__getitem__), np.int64)
+            return np.asarray(evaluate(size, symbol_value), np.int64)
 
         with np.errstate(all="ignore"):
-            for symbol, source in guards.symbols.items():
-                if isinstance(source, Read):
-                    values[symbol] = self._read(source)
-                else:
-                    operands = [value(each) for each in source.operands]
-                    result = operands[0] if source.name == "copy" else Elementwise(source.name).reference(*operands)
-                    values[symbol] = result.astype(np.int64)
             tests = [self._read(read) == extent for read, extent in guards.fixed.items()]
             tests += [value(size) == 0 for size in guards.zero] + [value(size) >= 0 for size in guards.not_negative]
             tests += [reduce(np.logical_or, (value(x) < 0 for x in guards.broken))] if guards.broken else []
@@ -97,8 +100,12 @@ def _thresholds(all_guards: Sequence[ShapeGuards]) -> list[int]:
     return sorted({number // factor for number in numbers for factor in factors if number < LARGEST_EXTENT // 2})
 
 
-def _sample(family: Family, thresholds: Sequence[int]) -> Array:
-    """Points in order of size. The same family always gets the same ones, so builds can be repeated."""
+def sample_calls(family: Family, all_guards: Sequence[ShapeGuards], ends: Sequence[int] = ()) -> Array:
+    """Points in order of size, dense where sizes can reach zero, one of `ends` or each other, or change their class.
+
+    The same family always gets the same ones, so builds can be repeated.
+    """
+    thresholds = [*_thresholds(all_guards), *ends]
     random, free = np.random.default_rng(0), len(family.free)
     shape = SAMPLES, len(family.usual)
     small = random.integers(0, SMALL, shape)
