@@ -110,5 +110,5 @@ def test_three_free_dimensions_need_few_programs_and_a_single_sample_has_tuned_o
     x = T.dtensor3("x")
     family = families({"f": forno.function([x], x.sum(2))}, {})["f"]
     examples = programs.Maker("f", family, 0, "avx2", 2, {}).cover()
-    assert Counter(tuned for _, tuned in examples) == {True: 8, False: 7}  # the general ones take the empty arrays
+    assert Counter(0 in point for point, _ in examples) == {False: 7, True: 8}  # by whether the array is empty
     assert any(tuned and point[0] == 1 and point[1] > 64 for point, tuned in examples)
