@@ -88,6 +88,17 @@ def estimators(names):
     yield ...
 
 
+def importing(names):
+    x = forno.tensor.matrix("pixels")
+    hidden = forno.layers.DenseLayer(forno.layers.InputLayer((None, 784), x), 64, name="hidden")
+    output = forno.layers.get_output(hidden)
+    output.name = "features"
+    forno.export_onnx(forno.function([x], output), "model.onnx")
+    names |= {"X": X, "labels": LABELS}
+    yield ...
+    assert names["history"][-1] < names["history"][0]
+
+
 def gpu(names):
     names |= model()
     names["steps"] = forno.updates.sgd(names["loss"], names["params"], 0.1)
@@ -99,7 +110,7 @@ def self_contained(names):
     yield ...
 
 
-STAGES = {stage.__name__: stage for stage in (tutorial, functions, training, deploying, estimators, gpu)}
+STAGES = {stage.__name__: stage for stage in (tutorial, functions, training, deploying, estimators, importing, gpu)}
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 

@@ -80,7 +80,6 @@ class Translation:
         try:
             _check(node)
             if any(values[name] is None for name in node.inputs if name):
-                self._check_subgraphs(node)
                 raise _Blocked
             if (rule := RULES.get((node.domain, node.op))) is None:
                 results = self._call_function(node, inputs, in_loop, parent)
@@ -97,7 +96,8 @@ class Translation:
         except NotImplementedError as error:
             self.refuse(f"{parent}, in its {node.op}" if parent else node, error)
         except _Blocked:
-            pass
+            if not parent:
+                self._check_subgraphs(node)
         return [None] * len(node.outputs)
 
     def _check_subgraphs(self, node: Node) -> None:
