@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ..aot.c.linking import BuildError
-from .model_file import ModelFile, ModelFileError, run_model_file
+from .model_file import ModelFile, ModelFileError, read_model_file
 
 REPORTED = (ModelFileError, BuildError, MemoryError, OSError, ValueError, TypeError, NotImplementedError)
 
@@ -53,7 +53,7 @@ def _command(
     parser: argparse.ArgumentParser = commands.add_parser(
         name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False
     )
-    parser.add_argument("model", help="a Python file that assigns functions at its top level")
+    parser.add_argument("model", help="a Python file that assigns functions at its top level, or an .onnx file")
     parser.add_argument(
         "-f", "--function", action="append", metavar="NAME", help="take only this function; may be repeated"
     )
@@ -77,7 +77,7 @@ def _run_command(title: str, action: Callable[[ModelFile, argparse.Namespace], N
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show must not fail a build
     try:
-        action(run_model_file(options.model), options)
+        action(read_model_file(options.model, dict(options.shape)), options)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     except BrokenPipeError:

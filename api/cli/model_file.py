@@ -1,4 +1,4 @@
-"""Runs a model file, and finds what it defines."""
+"""Runs a model file and finds what it defines, or imports an ONNX file."""
 
 from __future__ import annotations
 
@@ -7,12 +7,14 @@ import runpy
 import sys
 import sysconfig
 import traceback
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 from ..compat import install
 from ..dsl.layers import Layer, get_all_layers
-from ..functions import Function
+from ..functions import Function, function
+from ..runtime.values.origin import Origin, attributed_to
 
 
 class ModelFileError(Exception):
@@ -24,10 +26,29 @@ class ModelFile(NamedTuple):
     layers: list[Layer]
 
 
-def run_model_file(path: str) -> ModelFile:
-    """As an import would, so its `if __name__ == "__main__"` block is skipped. It may import `theano` and `lasagne`."""
+def read_model_file(path: str, shapes: Mapping[str, Sequence[int | None]]) -> ModelFile:
     if not os.path.isfile(path):
         raise ModelFileError(f"{path} is a folder, not a file" if os.path.isdir(path) else f"cannot find {path}")
+    return _import_onnx_file(path, shapes) if path.lower().endswith(".onnx") else _run_python_file(path)
+
+
+def _import_onnx_file(path: str, shapes: Mapping[str, Sequence[int | None]]) -> ModelFile:
+    """Its one function is `predict`. A size that `shapes` leaves free keeps the name that it has in the file."""
+    if find_spec("onnx") is None:
+        raise ModelFileError(f"{path} needs the onnx package: pip install onnx")
+    from ..onnx.importer.loading import load
+    from ..onnx.importer.model import ImportedModel
+
+    with attributed_to(Origin(path, 0)):
+        graph, types = load(path)
+        named = {name: types[name].with_names(shape) for name, shape in shapes.items() if name in types}
+        model = ImportedModel(graph, types, named, {})
+        predict = function(model.inputs, model.outputs if len(model.outputs) > 1 else model.outputs[0])
+    return ModelFile({"predict": predict}, [])
+
+
+def _run_python_file(path: str) -> ModelFile:
+    """As an import would, so its `if __name__ == "__main__"` block is skipped. It may import `theano` and `lasagne`."""
     install()
     sys.path.insert(0, os.path.dirname(os.path.abspath(path)))
     sys.argv[:] = [path]

@@ -7,10 +7,10 @@ from typing import Any
 
 from ...runtime.values.dtypes import is_float, kind_of
 from ...runtime.values.origin import located
-from ..primitives import Extent, Opaque, Reduce, ZeroGrad
+from ..primitives import Extent, Reduce, ZeroGrad
 from ..types import dtype_name, upcast
 from ..variable import TensorVariable
-from .arithmetic import eq, exp, isinf, isnan, log, maximum, root, sqr, switch
+from .arithmetic import eq, exp, isinf, isnan, log1p, maximum, root, sqr, switch
 from .operands import (
     Axes,
     Operand,
@@ -203,9 +203,11 @@ def logsumexp(x: Operand, axis: Axes = None, keepdims: bool = False) -> TensorVa
     x = floating(x)
     top = ZeroGrad()(max(x, axis))  # any shift gives the same result, so the shift needs no gradient
     axes = axis_indices(axis, x.ndim)
-    total = sum(exp(x - expand_dims(switch(isinf(top), 0, top), axes)), axis)
-    result = top + log(Opaque()(total + eq(total, 0)))
-    return expand_dims(result, axes) if keepdims else result
+    shifted = x - expand_dims(switch(isinf(top), 0, top), axes)
+    # The largest term is 1. It stays out of the sum, where it would round away terms that are tiny beside it.
+    is_top = cast(eq(shifted, 0), x.dtype)
+    result = top + log1p(sum(exp(shifted) - is_top, axis) + maximum(sum(is_top, axis) - 1, 0))
+    return weak_like(expand_dims(result, axes) if keepdims else result, x)
 
 
 amax, amin = max, min

@@ -17,11 +17,11 @@ class Origin(NamedTuple):
     """A line of the user's program, and the layer (such as "layer 'hidden'") that it made, if any."""
 
     file: str
-    line: int
+    line: int  # 0 for a file that has no lines
     layer: str | None = None
 
     def __str__(self) -> str:
-        location = f"{os.path.basename(self.file)}:{self.line}"
+        location = os.path.basename(self.file) + (f":{self.line}" if self.line else "")
         return f"{location}: {self.layer}" if self.layer else location
 
 

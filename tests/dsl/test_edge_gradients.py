@@ -87,6 +87,11 @@ def test_second_derivatives_of_a_product_that_underflows():
     np.testing.assert_allclose([found[0, 1], found[0, 2], found[1, 2]], [2, 1e-200, 1e-200], rtol=1e-12)
 
 
+def test_logsumexp_keeps_terms_that_are_tiny_beside_the_largest():
+    x = np.float32([[0, -20, -20], [0, 0, -20]])
+    np.testing.assert_allclose(T.logsumexp(x, 1).eval(), [2 * np.exp(-20), np.log(2)], rtol=1e-6)
+
+
 @pytest.mark.parametrize(
     "inner", [lambda z: T.logsumexp(z, 1), lambda z: T.log(T.exp(z).sum(1)), lambda z: T.logaddexp(z[:, 0], z[:, 1])]
 )

@@ -109,7 +109,7 @@ def _domain(name: str) -> str:
 def stored_variable(array: Array, name: str) -> SharedVariable:
     """The graph is built for the variable's shape, so its type holds that shape."""
     type = TensorType(array.dtype, [size == 1 for size in array.shape], extents=array.shape)
-    return SharedVariable(type, VariableStorage(array), name)
+    return SharedVariable(type, VariableStorage(array, was_set=True), name)
 
 
 def _is_constant(node: NodeProto) -> bool:

@@ -26,6 +26,11 @@ class InputType(NamedTuple):
     element_type: int | None  # None if the input is no tensor
     shape: tuple[Dimension, ...] | None  # None if not even its rank is declared
 
+    def with_names(self, shape: Sequence[int | None]) -> tuple[Dimension, ...]:
+        """`shape`, in which each free size has any name that the file gives it."""
+        names = {axis: each for axis, each in enumerate(self.shape or ()) if isinstance(each, str)}
+        return tuple(names.get(axis) if size is None else size for axis, size in enumerate(shape))
+
 
 def load(source: Any) -> tuple[Graph, dict[str, InputType]]:
     if not isinstance(source, ModelProto | str | os.PathLike):

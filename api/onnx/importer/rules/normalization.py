@@ -38,11 +38,9 @@ def _over_classes(function: Callable[[Tensor, int], Tensor]) -> Rule:
 
 
 def _log_softmax(x: Tensor, axis: int) -> Tensor:
-    """ONNX asks for a log-probability near 0 to keep its digits, so the largest term stays out of the sum."""
+    """ONNX asks for a log-probability near 0 to keep its digits, which `logsumexp` does and `logsoftmax` does not."""
     shifted = x - ZeroGrad()(T.max(x, axis, keepdims=True))
-    is_largest = T.cast(T.eq(shifted, 0), x.dtype)
-    others = T.sum(T.exp(shifted) - is_largest, axis, keepdims=True) + (T.sum(is_largest, axis, keepdims=True) - 1)
-    return T.sub(shifted, T.log1p(others))
+    return T.sub(shifted, T.logsumexp(shifted, axis, keepdims=True))
 
 
 def _hardmax(x: Tensor, axis: int) -> Tensor:

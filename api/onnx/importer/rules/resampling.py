@@ -90,7 +90,7 @@ def _sources(sizes: FreeSizes, axis: _Axis, coordinates: str) -> Tensor:
         case "tf_half_pixel_for_nn":
             return T.add(centred, 0.5)
         case "half_pixel_symmetric":
-            return T.add(centred, (old - new * bottom / top) / 2)
+            return T.true_div((2 * i + 1 - new) * bottom + (old - 1) * top, 2 * top)
         case "pytorch_half_pixel":
             return T.switch(new > 1, centred, 0)
         case "align_corners":
