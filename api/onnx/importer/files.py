@@ -28,12 +28,14 @@ _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
 
 def read_model(path: Path) -> ModelProto:
     """The model, in which large initializers are external data that refer to their place in the model's own file."""
+    model = ModelProto()
     with open(path, "rb") as file:
         try:
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                return ModelProto.FromString(_without_weights(data, 0, len(data), _PATH_TO_WEIGHTS, path.name))
+                model.ParseFromString(_without_weights(data, 0, len(data), _PATH_TO_WEIGHTS, path.name))
         except (DecodeError, IndexError, ValueError) as error:
             raise ValueError(located(f"{path} is not an ONNX model, or is damaged or cut short")) from error
+    return model
 
 
 def read_tensor(tensor: TensorProto, model_path: Path | None) -> Array:

@@ -37,11 +37,13 @@ def function_body(node: Node, inputs: Sequence[TensorVariable | None]) -> Graph:
     if "" not in opsets_of(function.opset_import):  # the bodies of preview ops leave it out
         function.opset_import.append(helper.make_opsetid("", defs.onnx_opset_version()))
     call.domain = function.domain = _LOCAL
-    ends = (
+    inward, outward = (
         [helper.make_empty_tensor_value_info(name) for name in names if name] for names in (call.input, call.output)
     )
     imports = [*function.opset_import, helper.make_opsetid(_LOCAL, 1)]
-    model = helper.make_model(helper.make_graph([call], node.op, *ends), functions=[function], opset_imports=imports)
+    model = helper.make_model(
+        helper.make_graph([call], node.op, inward, outward), functions=[function], opset_imports=imports
+    )
     return read_graph(inliner.inline_local_functions(model).graph, opsets_of(imports))
 
 

@@ -81,7 +81,8 @@ def read_graph(proto: GraphProto, opsets: Opsets, model_path: Path | None = None
     initializers: dict[str, Any] = {each.name: each for each in proto.initializer}
     initializers |= {each.values.name: each for each in proto.sparse_initializer}
     constants = {node.output[0]: _constant_value(node) for node in proto.node if _is_constant(node)}
-    stored, unreadable, weights = {}, {}, []
+    stored: dict[str, TensorVariable] = {}
+    unreadable, weights = {}, []
     for name, tensor in (initializers | constants).items():
         try:
             array = _array(tensor, model_path)
@@ -166,7 +167,7 @@ def _violation(proto: NodeProto, schema: defs.OpSchema) -> str | None:
     for name, kind in given.items():
         if name not in schema.attributes:
             return f"it has the unknown attribute {name!r}"
-        if kind != schema.attributes[name].type.value:
+        if kind != schema.attributes[name].type.value:  # type: ignore[attr-defined]
             return f"its attribute {name!r} is of the wrong type"
     if missing := [name for name, attribute in schema.attributes.items() if attribute.required and name not in given]:
         return f"it lacks the attribute {missing[0]!r}"

@@ -36,7 +36,7 @@ def load(source: Any) -> tuple[Graph, dict[str, InputType]]:
     if not isinstance(source, ModelProto | str | os.PathLike):
         raise TypeError(located(f"import_onnx takes a path or an onnx.ModelProto, not {type(source).__name__}"))
     path = None if isinstance(source, ModelProto) else Path(source).absolute()
-    model = source if path is None else read_model(path)
+    model = source if isinstance(source, ModelProto) else read_model(Path(source))
     opsets = opsets_of(model.opset_import)
     if not model.graph.output or not opsets:
         raise ValueError(located(f"{path or 'this'} is not a whole ONNX model: it has no outputs or no opset"))

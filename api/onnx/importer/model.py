@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ...codegen.ir.index import Size
 from ...dsl import primitives as ops
 from ...dsl import tensor as T
 from ...dsl.graph import substitute, toposort
@@ -141,7 +142,8 @@ class ImportedModel:
     ) -> dict[str, TensorVariable]:
         """Every tensor by name. Each input is first held to its fixed sizes, and to the free sizes that it shares."""
         values: dict[str, TensorVariable | None] = dict.fromkeys(graph.inputs) | self._constants
-        sizes, named = translation.sizes, {}
+        sizes = translation.sizes
+        named: dict[str, Size] = {}
         for name, x in inputs.items():
             own = sizes.shape(x)
             wanted = tuple(

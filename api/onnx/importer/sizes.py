@@ -122,17 +122,16 @@ class FreeSizes(Sizes):
 
     def values(self, x: TensorVariable) -> list[Size]:
         """The entries of a small integer tensor. Each that only data can tell is a new symbol."""
-        shape = self.shape(x)
         if (entries := self._folded(x)) is not None:
             return list(entries.flat)
-        if not all(isinstance(size, int) for size in shape):
+        if (count := self._fixed_count(x)) is None:
             raise Unsupported(f"the length of {x} must be known at import", self.inputs_of(x))
         if x in self._constant:
             return [int(each) for each in self.constant(x).flat]
-        scalars = [T.flatten(x)[place] if x.ndim else x for place in range(math.prod(shape))]
+        scalars = [T.flatten(x)[place] if x.ndim else x for place in range(count)]
         symbols = [self._symbol(T.cast(each, "int64")) for each in scalars]
         self._from_data.update(*map(leaves, symbols))
-        self._entries[x] = np.array(symbols, object).reshape(shape)
+        self._entries[x] = np.array(symbols, object).reshape(self._shapes[x])  # type: ignore[arg-type]
         return symbols
 
     def integers(self, x: TensorVariable | Sequence[int]) -> list[int]:
@@ -157,7 +156,7 @@ class FreeSizes(Sizes):
 
     def known(self, x: TensorVariable, largest: int) -> Array | None:
         """The value of `x` if it depends on no input or variable, and has at most `largest` elements."""
-        if not all(isinstance(size, int) for size in self.shape(x)) or math.prod(self.shape(x)) > largest:
+        if (count := self._fixed_count(x)) is None or count > largest:
             return None
         return self.constant(x) if x in self._constant else self._folded_value(x)
 
@@ -246,9 +245,13 @@ class FreeSizes(Sizes):
         return self._entries[x]
 
     def _may_hold_sizes(self, x: TensorVariable) -> bool:
-        shape = self.shape(x)
-        is_small = all(isinstance(size, int) for size in shape) and math.prod(shape) <= LARGEST_SIZE_VECTOR
-        return is_small and x.dtype in _FOLDED_DTYPES
+        count = self._fixed_count(x)
+        return count is not None and count <= LARGEST_SIZE_VECTOR and x.dtype in _FOLDED_DTYPES
+
+    def _fixed_count(self, x: TensorVariable) -> int | None:
+        """The number of elements, if no size is free."""
+        fixed = [size for size in self.shape(x) if isinstance(size, int)]
+        return math.prod(fixed) if len(fixed) == x.ndim else None
 
     def _fold(self, node: TensorVariable) -> Any:
         if isinstance(node.op, ops.Extent):

@@ -61,8 +61,9 @@ class Translation:
         """Add a graph's tensors to `values`. Within a function's body, messages name the `parent` that calls it."""
         values.update(graph.stored)
         for name, reason in graph.unreadable.items():
-            readers = [node for each in graph.walk() for node in each.nodes if name in node.inputs]
-            for reader in readers or [f"the output {name!r}"] * (name in graph.outputs):
+            readers: list[object] = [node for each in graph.walk() for node in each.nodes if name in node.inputs]
+            readers += [f"the output {name!r}"] * (name in graph.outputs)
+            for reader in readers:
                 self.refuse(parent or reader, Unsupported(f"for {name!r}, {reason}"))
             values[name] = None
         for node in graph.nodes:

@@ -47,6 +47,7 @@ def quantize_linear(
     precision: Literal[0, 1] = 0,
     saturate: int = 1,
 ) -> Tensor:
+    zero: Tensor
     if zero_point is None:
         zero = T.constant(np.zeros((), dtype_of(output_dtype) if output_dtype else "uint8"))
     else:

@@ -24,7 +24,7 @@ def _transform(sizes: FreeSizes, x: Tensor, length: Size, count: Size, sign: int
     turns = T.cast(T.outer(T.arange(points), T.arange(frequencies)) % period, "float64") / T.cast(period, "float64")
     cos, sin = (T.cast(wave(sign * math.tau * turns), x.dtype) for wave in (T.cos, T.sin))
     rotations = [T.stack([cos, sin], -1), T.stack([-sin, cos], -1)]
-    return T.add(*(T.tensordot(x[..., part], rotations[part], 1) for part in range(parts)))
+    return T.add(*(T.tensordot(x[..., part], rotations[part], 1) for part in range(1 if parts == 1 else 2)))
 
 
 def dft(
