@@ -31,7 +31,9 @@ def folder(tmp_path):
 
 
 def test_compile(folder):
-    result = command("compile", "model.onnx", "-o", "net", "--shape", "onnx::input.1=_,2,5,4", "--target", BEST, cwd=folder)
+    result = command(
+        "compile", "model.onnx", "-o", "net", "--shape", "onnx::input.1=_,2,5,4", "--target", BEST, cwd=folder
+    )
     assert result.returncode == 0, result.stderr
     assert "UNTRAINED" not in result.stdout
     for batch in (1, 7):
