@@ -60,6 +60,7 @@ def install(folder, files):
     Folder(folder).install(files, files["weights.safetensors"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_first", [False, True])
 def test_a_package_is_whole_and_can_be_rebuilt_wherever_its_build_is_killed(builds, is_first, tmp_path):
     old, new = builds
