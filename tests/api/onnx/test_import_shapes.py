@@ -5,7 +5,7 @@ import pytest
 
 import forno
 import forno.tensor as T
-from forno.aot.shapes import families
+from forno.shapes.family import families
 from tests.support.onnx_models import normal, onnx_model
 from tests.support.onnx_runtime import inference_session
 
