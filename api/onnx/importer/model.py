@@ -66,7 +66,7 @@ class ImportedModel:
         self._constants: dict[str, TensorVariable] = {}
         self.inputs: list[TensorVariable] = []
         translation = Translation()
-        for name, declared in types.items():
+        for name, declared in _with_fixed_sizes(types, shapes).items():
             try:
                 self._add_input(name, declared, shapes.get(name), constants)
             except Unsupported as error:
@@ -171,6 +171,20 @@ class ImportedModel:
             carrier = next((x for x in self.inputs if x in reached), self.tensors[self.output_names[0]])
             rebuilt = substitute(list(self.tensors.values()), {carrier: FirstInput()(carrier, *unused)})
             self.tensors = dict(zip(self.tensors, rebuilt, strict=True))
+
+
+def _with_fixed_sizes(types: Mapping[str, InputType], shapes: Shapes) -> dict[str, InputType]:
+    """A named size that `shapes` fixes for one input is fixed for all that have it."""
+    fixed: dict[Dimension, Dimension] = {
+        declared: size
+        for name, shape in shapes.items()
+        for declared, size in zip(types[name].shape or (), shape, strict=False)
+        if isinstance(declared, str) and isinstance(size, int | np.integer)
+    }
+    return {
+        name: each._replace(shape=each.shape and tuple(fixed.get(size, size) for size in each.shape))
+        for name, each in types.items()
+    }
 
 
 def _check_shape(name: str, shape: Sequence[Dimension], declared: Sequence[Dimension] | None) -> None:

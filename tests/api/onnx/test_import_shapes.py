@@ -52,6 +52,7 @@ def test_the_shape_arithmetic_of_attention_needs_no_size_from_data():
     family = families({"f": function}, {})["f"]
     assert (len(family.stages), len(family.free)) == (1, 2)
     assert forno.import_onnx(proto)["heads"].type.extents == (None, None, 2, 4)
+    assert forno.import_onnx(proto, shapes={"x": ("batch", 7, 8)}).inputs[1].type.extents == (None, 7)
     with pytest.raises(forno.ShapeError, match=r"the input 'mask' must have the shape \('batch', 'steps'\)"):
         function(normal(2, 5, 8), normal(1, 5))
 
