@@ -26,6 +26,7 @@ from ._version import __version__ as __version__
 from .dsl.computation import clone
 from .dsl.gradient import grad
 from .dsl.ifelse import ifelse
+from .dsl.lora import add_lora
 from .dsl.printing import pp
 from .dsl.random import seed
 from .dsl.scan.looping import foldl, foldr, map, reduce, scan, until
@@ -67,7 +68,7 @@ old_pickles.install()
 # Three names are left out, so that `from forno import *` needs no extra, starts no MPI and hides no `compile`.
 __all__ = [
     "DisconnectedInputError", "Function", "In", "MissingInputError", "Out", "ShapeError", "SharedVariable",
-    "UnusedInputError", "clone", "compat", "config", "export_onnx", "foldl", "foldr", "function", "grad",
+    "UnusedInputError", "add_lora", "clone", "compat", "config", "export_onnx", "foldl", "foldr", "function", "grad",
     "gradient", "ifelse", "import_onnx", "import_torch", "init", "layers", "load_weights", "map", "nonlinearities",
     "objectives", "pp", "printing", "random", "reduce", "regularization", "save_weights", "scan", "seed", "shared",
     "sparse", "tensor", "to_device", "training", "until", "updates", "utils",

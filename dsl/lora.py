@@ -14,13 +14,14 @@ from ..runtime.values.origin import attributed_to, located
 from ..runtime.values.storage import VariableStorage
 from . import tensor as T
 from .graph import postorder, toposort
+from .pickling import Versioned
 from .primitives import Broadcast, Contract, Declare, Extent, Shuffle
 from .random import get_rng
 from .shared import SharedVariable, shared
 from .variable import TensorVariable
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Adapter:
     """`down @ up` has the shape of the weight, or of its transpose if the first matmul sums over its columns."""
 
@@ -30,7 +31,7 @@ class _Adapter:
     input_axis: int
 
 
-class LoraAdapters:
+class LoraAdapters(Versioned):
     """The trainable factors that `forno.add_lora` has put beside some weights.
 
     Attributes
@@ -71,14 +72,15 @@ class LoraAdapters:
         merged = []
         for each in self._adapters:
             change = self.scale * (each.down.get_value().astype(np.float64) @ each.up.get_value())
-            merged.append((each.weight.get_value() + (change.T if each.input_axis else change)).astype(each.weight.dtype))
+            total = each.weight.get_value() + (change.T if each.input_axis else change)
+            merged.append(total.astype(each.weight.dtype))
         for each, value in zip(self._adapters, merged, strict=True):
             each.weight.set_value(value, borrow=True)
             each.up.zero()
 
 
 def add_lora(
-    outputs: Any, weights: Iterable[SharedVariable], rank: int = 8, alpha: float | None = None
+    outputs: Any, weights: Iterable[SharedVariable] | None = None, rank: int = 8, alpha: float | None = None
 ) -> tuple[Any, LoraAdapters]:
     """Add LoRA adapters to the matmuls of chosen weights, so that a few parameters can fine-tune a frozen model.
 
@@ -90,8 +92,8 @@ def add_lora(
     ----------
     outputs : TensorVariable, or list or dict of them
         The model's expressions, before any gradient is taken. They stay as they are.
-    weights : list or dict of SharedVariable
-        The float matrices to adapt. Each must be an operand of a matmul in `outputs`.
+    weights : list or dict of SharedVariable, optional
+        The float matrices to adapt, each an operand of a matmul in `outputs`. By default, all such matrices.
     rank : int, default 8
         The inner size of each pair of factors.
     alpha : float, optional
@@ -116,12 +118,14 @@ def add_lora(
         raise ValueError(located(f"rank must be a positive integer, not {rank!r}"))
     if not math.isfinite(scale := float(rank if alpha is None else alpha) / rank):
         raise ValueError(located(f"alpha must be finite, not {alpha!r}"))
-    chosen = _checked(weights)
     input_axes: dict[VariableStorage, int] = {}
+    operands = []
     for node in toposort(_listed(outputs)):
         for side in range(2) if isinstance(node.op, Contract) else ():
             if use := _matmul_use(node, side):
-                input_axes.setdefault(use.storage, use.summed_axis)
+                input_axes.setdefault(use.weight.storage, use.summed_axis)
+                operands += [use.weight] * is_float(use.weight.dtype)
+    chosen = _checked(operands if weights is None else weights)
     if unused := [weight for weight in chosen if weight.storage not in input_axes]:
         raise ValueError(located(f"{unused[0]} is not an operand of any matmul in the outputs, outside a scan"))
     adapters, params = [], {}
@@ -147,7 +151,7 @@ def _checked(weights: Any) -> list[SharedVariable]:
         if weight.ndim != 2 or not is_float(weight.dtype):
             raise TypeError(located(f"LoRA adapts float matrices, but {weight} is a {weight.type}"))
     if not listed:
-        raise ValueError(located("no weights were given to adapt"))
+        raise ValueError(located("there are no weights to adapt"))
     return list({weight.storage: weight for weight in listed}.values())
 
 
@@ -159,11 +163,11 @@ def _listed(outputs: Any) -> list[TensorVariable]:
     return listed
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _MatmulUse:
     """A matmul sums over one axis of a shared matrix and keeps the other. The labels are the matmul's own."""
 
-    storage: VariableStorage
+    weight: SharedVariable
     summed_axis: int
     summed_label: int
     kept_label: int
@@ -174,7 +178,8 @@ def _is_view(node: TensorVariable) -> bool:
 
 
 def _matmul_use(node: TensorVariable, side: int) -> _MatmulUse | None:
-    assert isinstance(op := node.op, Contract)  # noqa: RUF018
+    op = node.op
+    assert isinstance(op, Contract)
     own, other = (op.right, op.left) if side else (op.left, op.right)
     source, labels = node.inputs[side], dict(enumerate(own))
     while _is_view(source):
@@ -187,7 +192,7 @@ def _matmul_use(node: TensorVariable, side: int) -> _MatmulUse | None:
     repeats_along_batch = all(label in other and label in op.out for label in own if label not in labels.values())
     for axis in range(2):
         if repeats_along_batch and labels[axis] not in op.out and labels[1 - axis] not in other:
-            return _MatmulUse(source.storage, axis, labels[axis], labels[1 - axis])
+            return _MatmulUse(source, axis, labels[axis], labels[1 - axis])
     return None
 
 
@@ -226,7 +231,7 @@ class _Rewriter:
             elif _is_view(node):
                 self._frozen[node] = node.with_inputs([frozen, *inputs[1:]])
         for side in range(2) if isinstance(node.op, Contract) else ():
-            if (use := _matmul_use(node, side)) and use.storage in self._adapters:
+            if (use := _matmul_use(node, side)) and use.weight.storage in self._adapters:
                 inputs[side] = self._frozen[node.inputs[side]]
                 return node.with_inputs(inputs) + self._low_rank(node, side, inputs[1 - side], use)
         return node.with_inputs(inputs)
@@ -237,7 +242,7 @@ class _Rewriter:
         return (adapter.down, adapter.up) if first_axis == adapter.input_axis else (adapter.up.T, adapter.down.T)
 
     def _low_rank(self, node: TensorVariable, side: int, x: TensorVariable, use: _MatmulUse) -> TensorVariable:
-        op, (first, second) = node.op, self._factors(use.storage, use.summed_axis)
+        op, (first, second) = node.op, self._factors(use.weight.storage, use.summed_axis)
         assert isinstance(op, Contract)
         inner = max((*op.left, *op.right)) + 1
         narrow = tuple(inner if label == use.kept_label else label for label in op.out)

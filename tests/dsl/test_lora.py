@@ -19,7 +19,7 @@ USES = {
     "einsum": lambda x, W: T.einsum("bsi,io->obs", x, W),
     "both directions": lambda x, W: T.tanh(x @ W) @ W.T,
     "tied embedding": lambda x, W: (x @ W).sum(1) + W[[0, 5]],
-    "with itself": lambda x, W: x @ (W @ W.T),
+    "with itself": lambda x, W: x @ W @ (W.T @ W),
     "in a scan too": lambda x, W: forno.scan(lambda row, h: T.tanh(row @ W + h), x, x[0] @ W)[0],
 }
 
@@ -82,7 +82,8 @@ def test_training_leaves_the_weights_alone_and_computes_no_gradient_of_them():
 
 def test_running_statistics_follow_the_adapted_network():
     (net, x, weights), rows = network(), rng.normal(size=(20, 37)).astype("float32")
-    output, adapters = forno.add_lora(layers.get_output(net), weights)
+    output, adapters = forno.add_lora(layers.get_output(net))
+    assert len(adapters.params) == 4
     [mean] = (each for each in layers.get_all_params(net) if each.name == "mean")
     randomised(adapters)
     forno.function([x], output)(rows)
