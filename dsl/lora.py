@@ -128,7 +128,7 @@ def add_lora(
     chosen = _checked(operands if weights is None else weights)
     if unused := [weight for weight in chosen if weight.storage not in input_axes]:
         raise ValueError(located(f"{unused[0]} is not an operand of any matmul in the outputs, outside a scan"))
-    adapters, params = [], {}
+    adapters, params = [], dict[str, SharedVariable]()
     for number, weight in enumerate(chosen):
         axis, stem = input_axes[weight.storage], weight.name or "W"
         stem += f".{number}" * (f"{stem}.lora_up" in params)
