@@ -20,7 +20,7 @@ from forno.jit import cuda
 
 ROOT = Path(__file__).resolve().parents[2]
 RUN_ELSEWHERE = {"layers", "scan", "tensors"}  # with the tests of their subjects
-QUICK = {"functions", "gpu", "tutorial"}
+QUICK = {"functions", "gpu"}
 X, LABELS = np.random.default_rng(0).random((40, 784), "float32"), np.arange(40) % 10
 
 

@@ -79,6 +79,7 @@ def unmigrated(old, new):
     return sorted(f"{kind.__name__}.{name}" for kind, name in changes if not hasattr(kind, name))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("group", catalogue.GROUPS)
 def test_released_objects_have_the_attributes_of_new_ones(group):
     old = [loaded(name) for name in STORED if name.startswith(f"{group.__name__}:")]

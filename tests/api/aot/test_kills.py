@@ -14,7 +14,7 @@ from forno.aot.folder import Folder
 from forno.runtime.files import write_atomically
 from tests.support.packages import BEST, imported, loader_in_c, run, scaler
 
-pytestmark = pytest.mark.cpu
+pytestmark = [pytest.mark.cpu, pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")]
 
 
 def killed_at(step, action):

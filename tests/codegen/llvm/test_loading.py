@@ -47,5 +47,6 @@ def test_code_loads_beside_large_arrays():
     subprocess.run([sys.executable, "-c", PROLOGUE + FAR_SECTIONS], check=True)
 
 
+@pytest.mark.slow
 def test_compiling_and_dropping_code_keeps_memory_level():
     subprocess.run([sys.executable, "-c", PROLOGUE + MANY_LIBRARIES], check=True)

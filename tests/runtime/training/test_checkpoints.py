@@ -42,6 +42,7 @@ def test_a_stopped_run_goes_on_to_the_same_bits(tmp_path, count):
 
 
 @pytest.mark.cpu
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_run_that_is_killed_again_and_again_ends_with_the_same_bits(tmp_path):
     alone, path = learner(), tmp_path / "run"
     expected = long_run(alone, tmp_path / "alone")

@@ -62,6 +62,7 @@ def in_batches(x):
     return lambda epoch: ((x[start : start + 15], Y[start : start + 15]) for start in range(0, 47, 15))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("outputs", [reductions, rankings])
 @pytest.mark.parametrize("sparse", [False, True])
 def test_arrays_and_batches_give_the_whole_sets_values(outputs, sparse):
