@@ -41,7 +41,7 @@ class Node:
 
     def __str__(self) -> str:
         subject = f"node {self.name!r}" if self.name else f"the node for {next(filter(None, self.outputs), '')!r}"
-        return f"{subject} ({self.op if self.op.isidentifier() else repr(self.op)})"
+        return f"{subject} ({self.op if str(self.op).isidentifier() else repr(self.op)})"
 
     @property
     def subgraphs(self) -> list[Graph]:
@@ -68,7 +68,7 @@ class Graph:
 def schema_of(domain: str, op: str, opset: int) -> defs.OpSchema | None:
     try:
         return defs.get_schema(op, opset, domain)
-    except defs.SchemaError:
+    except defs.SchemaError, TypeError:  # protobuf gives bytes for a name that is not UTF-8
         return None
 
 

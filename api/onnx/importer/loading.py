@@ -38,7 +38,7 @@ def load(source: Any) -> tuple[Graph, dict[str, InputType]]:
     path = None if isinstance(source, ModelProto) else Path(source).absolute()
     model = source if isinstance(source, ModelProto) else read_model(Path(source))
     opsets = opsets_of(model.opset_import)
-    if not model.graph.output or not opsets:
+    if not opsets or not model.graph.output or not all(each.name for each in model.graph.output):
         raise ValueError(located(f"{path or 'this'} is not a whole ONNX model: it has no outputs or no opset"))
     if (opset := opsets.get("", OLDEST_OPSET)) > (newest := defs.onnx_opset_version()):
         raise Unsupported(located(f"the model has opset {opset}, but the onnx package knows only {newest}; upgrade it"))

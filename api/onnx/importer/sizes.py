@@ -42,6 +42,7 @@ class FreeSizes(Sizes):
         self._constant: set[TensorVariable] = set()
         self._expressions: dict[Size, TensorVariable] = {}
         self._derived: dict[tuple[Any, ...], Size] = {}
+        self._capped: dict[Size, Size] = {}  # n for each min(n, c) with c > 1, such as a slice of a table of positions
         self._from_data: set[Atom] = set()
         self._broadcasts: dict[Size, frozenset[Size]] = {}  # the sizes that each of these is the broadcast of
 
@@ -70,16 +71,21 @@ class FreeSizes(Sizes):
     def broadcast(self, sizes: Iterable[Size]) -> Size:
         """The size of an axis along which tensors of these sizes meet."""
         stretchable = [size for size in dict.fromkeys(sizes) if size != 1]
-        if certain := [size for size in stretchable if self.apply("eq", size, 1) == 0]:
+        if certain := [size for size in stretchable if self.is_one(size) == 0]:
             return min(certain, key=lambda size: isinstance(size, Index))
-        return reduce(self._broadcast_pair, stretchable) if stretchable else 1
+        distinct = [size for size in stretchable if self._capped.get(size) not in stretchable]
+        return reduce(self._broadcast_pair, distinct) if distinct else 1
+
+    def is_one(self, size: Size) -> Size:
+        """1 if the size is 1, and else 0. Two sizes with equal results never stretch to each other."""
+        return self.apply("eq", self._capped.get(size, size), 1)
 
     def _broadcast_pair(self, first: Size, second: Size) -> Size:
         mine, theirs = (self._broadcasts.get(size, frozenset([size])) for size in (first, second))
         if theirs <= mine or mine <= theirs:
             return first if theirs <= mine else second
         if (key := ("broadcast", mine | theirs)) not in self._derived:
-            self._derived[key] = self.apply("where", self.apply("eq", first, 1), second, first)
+            self._derived[key] = self.apply("where", self.is_one(first), second, first)
             self._broadcasts[self._derived[key]] = mine | theirs
         return self._derived[key]
 
@@ -199,6 +205,8 @@ class FreeSizes(Sizes):
             scalars = self.scalars(operands)
             expression = T.cast(T.switch(*scalars) if name == "where" else apply(name, *scalars), "int64")
             self._derived[key] = self._symbol(expression, *result_bounds(name, *operands))
+            if name == "minimum" and any(isinstance(each, int) and each > 1 for each in operands):
+                self._capped[self._derived[key]] = next(each for each in operands if isinstance(each, Index))
             if any(map(self.depends_on_data, operands)):
                 self._from_data.update(leaves(self._derived[key]))
         return self._derived[key]

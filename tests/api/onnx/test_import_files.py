@@ -109,6 +109,20 @@ def test_an_invalid_node_is_named(node, message):
         forno.import_onnx(onnx_model(f"(float[2, 3] x) => (float[a, b] y) {{ {node} }}"))
 
 
+def test_any_changed_byte_gives_a_model_or_an_error_at_the_users_line(tmp_path):
+    data, path, rng = linear(normal(2, 2)).SerializeToString(), tmp_path / "model.onnx", np.random.default_rng(0)
+    messages = []
+    for place in range(len(data)):
+        for byte in (0, 255, rng.integers(256)):
+            path.write_bytes(data[:place] + bytes([byte]) + data[place + 1 :])
+            try:
+                forno.import_onnx(path)
+            except (ValueError, TypeError, NotImplementedError) as error:
+                messages.append(str(error))
+    assert len(messages) > len(data)
+    assert all(message.startswith("test_import_files.py:") for message in messages)
+
+
 def test_a_tensor_whose_data_does_not_fit_its_shape(tmp_path):
     model = linear()
     model.graph.initializer[0].dims[0] += 1

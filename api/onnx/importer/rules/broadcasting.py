@@ -21,12 +21,12 @@ def joint_shape(sizes: FreeSizes, shapes: Sequence[Shape]) -> Shape:
 def stretched(sizes: FreeSizes, x: TensorVariable, shape: Shape) -> TensorVariable:
     """`x`, such that forno broadcasts it to `shape` wherever ONNX would.
 
-    A free size that may be 1 is read with a stride that is then 0. A program is compiled for sizes that are either 1
-    or not, so in any other case this costs nothing.
+    A free size that may be 1 is read with a stride that is then 0. In a program whose sizes rule that out, as
+    those for a batch of several rows do, this costs nothing.
     """
     x = sizes.settled(x)
     for axis, (own, wanted) in enumerate(zip(sizes.shape(x), shape[len(shape) - x.ndim :], strict=True)):
-        if own not in (1, wanted) and (is_one := sizes.apply("eq", own, 1)) != 0:
+        if own != 1 and (is_one := sizes.is_one(own)) not in (0, sizes.is_one(wanted)):
             before = sizes.shape(x)
             x = Slice(axis, (False,))(x, *sizes.scalars([0, 1 - is_one, sizes.apply("where", is_one, wanted, own)]))
             x = T.specify_shape(x, [sizes.scalar(wanted) if each == axis else None for each in range(x.ndim)])

@@ -95,7 +95,7 @@ def squeeze(context: Context, x: Tensor, axes: Integers | None = None) -> Tensor
     if axes is not None:
         return T.squeeze(x, context.sizes.integers(axes))
     sizes = context.sizes
-    if unknown := [size for size in sizes.shape(x) if not isinstance(sizes.apply("eq", size, 1), int)]:
+    if unknown := [size for size in sizes.shape(x) if not isinstance(sizes.is_one(size), int)]:
         reason = "with no `axes`, the rank of its result would depend on a free size; fix that with `shapes`"
         raise Unsupported(reason, sizes.inputs_of(sizes.scalar(unknown[0])))
     return T.squeeze(x)
