@@ -7,13 +7,14 @@ that mixes elements. `masks.py` propagates the mask through that op.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ..runtime.values.config import config
 from ..runtime.values.dtypes import is_float
 from ..runtime.values.origin import attributed_to
 from . import tensor as T
+from .branches import Branches, enclosing_branches, only_in, operand_branches
 from .graph import postorder
 from .masks import (
     MOVES,
@@ -26,7 +27,7 @@ from .masks import (
     union,
     without_unread_factors,
 )
-from .primitives import Pick, Reduce, Scan, Shuffle
+from .primitives import Extent, Pick, Predicate, Reduce, Scan, Shuffle
 from .scan.gradient import loop_gradients
 from .stability import stable_form
 from .types import upcast
@@ -72,6 +73,7 @@ def masked_gradients(
         if node in wanted or not varying.isdisjoint(edges[node]):
             varying.add(node)
 
+    exits = _BranchExits([node for node, _ in seeds], edges, forms)
     contributions: dict[TensorVariable, list[MaskedGradient]] = {}
     for node, seed in seeds:
         contributions.setdefault(node, []).append(seed)
@@ -82,13 +84,14 @@ def masked_gradients(
         if isinstance(node.op, Scan) and node in picked:
             with attributed_to(node.origin):
                 for source, contribution in loop_gradients(node, picked.pop(node), varying - fixed, masked_gradients):
-                    contributions.setdefault(source, []).append(contribution)
+                    contributions.setdefault(source, []).append(exits.passed(contribution, node, source))
         if node not in contributions:
             continue
         with attributed_to(node.origin):
             total = _accumulate(node, contributions.pop(node))
             if node in wanted:
-                found[node], masks[node] = stretched(total.plain(), node), total.mask
+                result = exits.passed(replace(total, value=stretched(total.plain(), node)), node, None)
+                found[node], masks[node] = result.value, result.mask
             if not is_float(node.dtype) or varying.isdisjoint(edges[node]):
                 continue
             if isinstance(node.op, Pick):
@@ -98,10 +101,46 @@ def masked_gradients(
             passed = [(forms[node], total)] if node in forms else _input_gradients(node, total, varying)
             for source, contribution in passed:
                 if source not in fixed:
-                    contributions.setdefault(source, []).append(contribution)
+                    contributions.setdefault(source, []).append(exits.passed(contribution, node, source))
     if config.strict:
         _widen_as_theano(found, order)
     return {node: MaskedGradient(value, masks.get(node, ()), selected=True) for node, value in found.items()}
+
+
+class _BranchExits:
+    """Marks the gradients that leave a branch of `ifelse`, so that they are computed only if it is taken."""
+
+    def __init__(
+        self,
+        roots: Sequence[TensorVariable],
+        edges: Mapping[TensorVariable, Sequence[TensorVariable]],
+        rewritten: Collection[TensorVariable],
+    ) -> None:
+        self._branches: dict[TensorVariable, Branches] = {}
+        if any(isinstance(node.op, Predicate) for node in edges):
+            self._branches = enclosing_branches(
+                roots,
+                lambda node: () if isinstance(node.op, Extent) else edges[node],
+                lambda node: {} if node in rewritten else operand_branches(node),
+            )
+        self._marked: dict[tuple[int, Branches], TensorVariable] = {}
+
+    def passed(self, g: MaskedGradient, node: TensorVariable, source: TensorVariable | None) -> MaskedGradient:
+        """`g` on its way from `node` to `source`, or with None out of all branches."""
+        staying = () if source is None else self._branches.get(source, ())
+        left = tuple(branch for branch in self._branches.get(node, ()) if branch not in staying)
+        if not left:
+            return g
+        return MaskedGradient(only_in(g.value, left), tuple(self._condition(x, left) for x in g.mask), g.selected)
+
+    def _condition(self, condition: Condition, left: Branches) -> Condition:
+        """A condition that is computed within a branch must not be needed outside it."""
+        key = condition.source_id, left
+        if key not in self._marked:
+            causes = postorder([condition.source], lambda node: () if node in self._branches else node.inputs)
+            within = {branch for node in causes for branch in self._branches.get(node, ())}
+            self._marked[key] = only_in(condition.source, tuple(branch for branch in left if branch in within))
+        return replace(condition, source=self._marked[key], source_id=id(self._marked[key]))
 
 
 def gradient_dtype(node: TensorVariable) -> str:

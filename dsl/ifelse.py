@@ -6,6 +6,7 @@ from typing import Any
 
 from ..runtime.values.origin import located
 from . import tensor as T
+from .primitives import Predicate
 from .tensor.operands import Operand
 from .variable import TensorVariable
 
@@ -13,7 +14,8 @@ from .variable import TensorVariable
 def ifelse(condition: Operand, then_branch: Any, else_branch: Any, name: str | None = None) -> Any:
     """Choose between whole tensors by a symbolic condition. To choose element by element, use `tensor.switch`.
 
-    Both branches are computed, so this saves no work. The one that is not taken gets a gradient of exactly 0.
+    The branch that is not taken is skipped with its index checks, in the gradient too. It gets a gradient of exactly
+    0. The shapes must fit in both branches.
 
     Parameters
     ----------
@@ -38,6 +40,7 @@ def ifelse(condition: Operand, then_branch: Any, else_branch: Any, name: str | N
     condition = T.as_tensor_variable(condition)
     if condition.ndim:
         raise TypeError(located(f"ifelse takes a scalar condition, but {condition} is not one; use switch"))
+    condition = Predicate()(condition)
     if not isinstance(then_branch, list | tuple):
         result = _choose(condition, then_branch, else_branch)
         result.name = name

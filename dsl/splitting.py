@@ -16,7 +16,7 @@ from .rows import BatchReduction, Kind, Role, RowAnalysis, Rows
 from .stability import stabilise
 from .variable import TensorVariable
 
-_KEPT_WHOLE = (ops.Convolution, ops.Identity, ops.LogSoftmax, ops.Pool, ops.Softmax)
+_KEPT_WHOLE = (ops.Convolution, ops.Identity, ops.LogSoftmax, ops.Pool, ops.Predicate, ops.Softmax)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from ...runtime.values.layout import Layout
 from ..ir.index import Size, varies
-from ..ir.loops import Buffer
+from ..ir.loops import Buffer, predicates
 from ..ir.terms import TermGraph
 from ..passes.debug import after_pass
 from ..passes.fuse import fuse
@@ -106,7 +106,7 @@ def _arenas(scheduled: Scheduled, stages: list[Stage]) -> tuple[Arena, Arena]:
             lasting = [buffer for buffer in touched if buffer in stage.local and not stage.local[buffer].group]
             private_uses += [(kernel.within, [*kernel.buffers, *lasting]) for kernel in group.kernels]
     shared_uses = [
-        (stage.within, [buffer for kernel in kernels for buffer in kernel.buffers])
+        (stage.within, [buffer for kernel in kernels for buffer in (*kernel.buffers, *predicates(kernel.within))])
         for stage in stages
         for kernels in ([[kernel] for kernel in stage.kernels] if stage.extent is None else [stage.kernels])
     ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..ir.index import Size
-from ..ir.loops import Nest, SequentialLoop
+from ..ir.loops import Conditional, Nest, SequentialLoop, predicates
 from ..report import description, model_names
 from .emit.loops import emit
 from .parallel.kernels import Stage
@@ -36,8 +36,9 @@ def explain(plan: Plan) -> str:
 
 
 def _steps(opening: str, loops: tuple[SequentialLoop, ...]) -> str:
-    steps = " x ".join(str(loop.steps) for loop in loops)
-    return f"{opening} a sequential loop of {steps} steps" if loops else ""
+    steps = " x ".join(str(loop.steps) for loop in loops if not isinstance(loop, Conditional))
+    parts = [f"a sequential loop of {steps} steps"] * bool(steps) + ["a branch of ifelse"] * bool(predicates(loops))
+    return f"{opening} {' and '.join(parts)}" if loops else ""
 
 
 def _bytes(slots: tuple[Size, ...]) -> str:

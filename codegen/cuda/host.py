@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from ..ir.guards import Derived, Read, ShapeGuards
 from ..ir.index import Atom, Quotient, Size, Symbol, print_size
-from ..ir.loops import Buffer, SequentialLoop
+from ..ir.loops import Buffer, Conditional, SequentialLoop
 from ..ir.units import Enclosed, inside_loops
 from ..kernels.printer import Parameter
 
@@ -65,6 +65,11 @@ def repeated(launches: Iterable[Enclosed[str]], locations: Mapping[Buffer, str])
     def enter(loop: SequentialLoop) -> Iterator[None]:
         blocks.append([])
         yield
+        if isinstance(loop, Conditional):
+            # Kernels test the predicate themselves. But a loop that waits to be stopped must not begin in vain.
+            body, test = blocks.pop(), f"if stopped({locations[loop.predicate]}) == {loop.holds}:"
+            blocks[-1] += [test, *(f"    {line}" for line in body)] if "break" in map(str.strip, body) else body
+            return
         body = blocks.pop() + ([f"if stopped({locations[loop.stop]}):", "    break"] if loop.stop else [])
         blocks[-1] += [f"for {loop.counter.name} in range({size_text(loop.steps)}):", *(f"    {line}" for line in body)]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ..ir.loops import Conditional
 from ..report import KernelProfile, description, model_names, profile_table
 from .host import size_text
 from .plan import CudaPlan
@@ -25,7 +26,12 @@ def explain(plan: CudaPlan) -> str:
     for number, each in enumerate(plan.groups, 1):
         emitted = plan.emitted(each)
         blocks = "one block" if emitted.blocks == 1 else f"{size_text(emitted.blocks)} blocks"
-        repeats = "".join(f", for each of {size_text(loop.steps)} steps" for loop in each.launched_within)
+        repeats = "".join(
+            ", in a branch of ifelse"
+            if isinstance(loop, Conditional)
+            else f", for each of {size_text(loop.steps)} steps"
+            for loop in each.launched_within
+        )
         repeats += f", which run all {size_text(each.loop.steps)} steps" if each.loop else ""
         lines.append(f"kernel {number}: {blocks} of {emitted.threads} threads{repeats}")
         lines += [f"  {line}" for line in _description(each)]

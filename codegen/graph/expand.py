@@ -9,6 +9,8 @@ from ...dsl import primitives as ops
 from ...dsl.graph import Composite, rewrite, toposort
 from ...dsl.variable import TensorVariable
 from ...runtime.values.origin import attributed_to
+from .branch_indices import with_branch_indices_deferred
+from .filled_parts import with_filled_parts
 from .shapes import SymbolicSizes
 
 
@@ -26,13 +28,16 @@ class Expansion(Protocol):
 
 
 def expand(roots: Sequence[TensorVariable], chosen: Mapping[TensorVariable, Expansion]) -> list[TensorVariable]:
-    """Copies of `roots` that hold primitives alone. A composite that is not in `chosen` takes its own expansion."""
+    """Copies of `roots` of primitives and predicates alone. A composite that is not in `chosen` expands its own way."""
+    return with_filled_parts(with_branch_indices_deferred(_expanded(roots, chosen)))
 
+
+def _expanded(roots: Sequence[TensorVariable], chosen: Mapping[TensorVariable, Expansion]) -> list[TensorVariable]:
     def replacement(node: TensorVariable) -> TensorVariable | None:
         if isinstance(loop := node.op, ops.Scan):
-            expanded = loop.with_roots(expand(loop.roots, {}))
+            expanded = loop.with_roots(_expanded(loop.roots, {}))
             return None if expanded is loop else expanded.apply(node.inputs, node.origin)
-        if not isinstance(node.op, Composite):
+        if not isinstance(node.op, Composite) or (isinstance(node.op, ops.Predicate) and not node.ndim):
             return None
         with attributed_to(node.origin):
             return chosen[node].expand(node) if node in chosen else node.op.expand(*node.inputs)
@@ -46,4 +51,4 @@ def refuse_uncompilable(nodes: Sequence[TensorVariable]) -> None:
         if isinstance(node.op, ops.Scan):
             refuse_uncompilable(toposort(node.op.roots))
         elif isinstance(node.op, Composite) and not node.op.can_compile:
-            expand([node], {})
+            _expanded([node], {})

@@ -109,6 +109,8 @@ def identity_view(builder: TermBuilder, term: Term) -> Term | None:
             return term.inputs[0]
         case ops.Shuffle(order=order) if order == tuple(range(len(term.inputs[0].shape))):
             return term.inputs[0]
+        case ops.Predicate() if isinstance(term.inputs[0].op, Known):
+            return term.inputs[0]
         case ops.Cast() if term.dtype == term.inputs[0].dtype:
             return term.inputs[0]
         case ops.Slice() | ops.Unslice() if term.shape == term.inputs[0].shape and term.sizes[:2] == (0, 1):
@@ -208,6 +210,16 @@ def reduction_of_one_element(builder: TermBuilder, term: Term) -> Term | None:
                 widened = (builder.like(x, ops.Cast(term.dtype), x, dtype=term.dtype) for x in factors)
                 return builder.elementwise(term, "mul", *widened)
     return None
+
+
+def constant_index(builder: TermBuilder, term: Term) -> Term | None:
+    """A gather at one built-in position that is provably in range -> a view."""
+    if not isinstance(term.op, ops.Gather) or len(term.inputs) != 2 or term.inputs[1].shape:
+        return None
+    x, index = term.inputs
+    if (position := known_value(index)) is None or position < 0 or not never_above(position + 1, x.shape[0]):
+        return None
+    return builder.add(replace(term, op=ops.Slice(0, ()), inputs=(x,), sizes=(position,)))
 
 
 def checked_indices(builder: TermBuilder, term: Term) -> Term | None:
@@ -320,6 +332,7 @@ RULES: tuple[Callable[[TermBuilder, Term], Term | None], ...] = (
     neutral_operand,
     small_power,
     reduction_of_one_element,
+    constant_index,
     checked_indices,
     scatter_by_row,
     wide_table,

@@ -21,6 +21,7 @@ class Buffer:
     - temporary: written, and then read.
     - state: carried by a sequential loop, with a first axis of 2. A step reads one half and writes the other.
     - stop: a bool that ends a sequential loop early.
+    - predicate: a bool that says whether a conditional runs.
 
     If it is zero-padded, `support` has for each axis the range outside which it is all zero.
 
@@ -41,7 +42,7 @@ class Buffer:
 
     @property
     def is_scratch(self) -> bool:
-        return self.kind in ("temporary", "state", "stop")
+        return self.kind in ("temporary", "state", "stop", "predicate")
 
     @property
     def itemsize(self) -> int:
@@ -157,6 +158,22 @@ class SequentialLoop:
     stop: Buffer | None
 
 
+@dataclass(frozen=True, eq=False)
+class Conditional(SequentialLoop):
+    """A branch of an `ifelse`: a loop that takes its one step only if the bool in `predicate` equals `holds`."""
+
+    predicate: Buffer
+    holds: bool
+
+    @staticmethod
+    def on(predicate: Buffer, holds: bool) -> Conditional:
+        return Conditional(Symbol("taken", 0, 0, 0), 1, None, predicate, holds)
+
+
+def predicates(within: Iterable[SequentialLoop]) -> list[Buffer]:
+    return [loop.predicate for loop in within if isinstance(loop, Conditional)]
+
+
 @dataclass(frozen=True)
 class SplitReduction:
     """Split-K: `count` tasks divide the inner loop `loop` among them, and each keeps its own partial results."""
@@ -245,6 +262,11 @@ class Nest:
     def can_be_undone(self) -> bool:
         """Whether the nest writes a mutable variable, which another nest restores if the call ends early."""
         return not self.undoes and any(x.buffer.kind == "variable" and x.buffer.mutable for x in self.writes)
+
+    @property
+    def repeats(self) -> bool:
+        """Whether it lies in a sequential loop that is more than a conditional."""
+        return not all(isinstance(loop, Conditional) for loop in self.within)
 
     @property
     def trip_count(self) -> Size:

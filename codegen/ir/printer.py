@@ -21,6 +21,7 @@ from .loops import (
     Apply,
     Buffer,
     Check,
+    Conditional,
     Expression,
     IndirectIndex,
     Load,
@@ -80,7 +81,10 @@ class Printer:
             else:
                 loop = unit.nests[0].within[depth]
                 until = f" until {self.buffer(loop.stop)}" if loop.stop else ""
-                yield f"sequential {loop.counter} < {self.size(loop.steps)}{until}:"
+                if isinstance(loop, Conditional):
+                    yield f"if {'' if loop.holds else 'not '}{self.buffer(loop.predicate)}:"
+                else:
+                    yield f"sequential {loop.counter} < {self.size(loop.steps)}{until}:"
                 yield from _indented(self.nests(unit.nests, depth + 1))
 
     def _nest(self, nest: Nest) -> Iterator[str]:

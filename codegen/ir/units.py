@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from itertools import groupby
 
-from .loops import Buffer, Nest, SequentialLoop
+from .loops import Access, Buffer, Nest, SequentialLoop, predicates
 
 type Enclosed[Item] = tuple[tuple[SequentialLoop, ...], Item]  # an item, after the loops around it, outermost first
 
@@ -39,9 +39,10 @@ class LoopBody:
 
     def __init__(self, nests: Iterable[Nest]) -> None:
         self.nests = tuple(nests)
-        self.reads = [access for nest in self.nests for access in nest.reads]
+        tested = dict.fromkeys(buffer for nest in self.nests for buffer in predicates(nest.within))
+        self.reads = [*(access for nest in self.nests for access in nest.reads), *(Access(x, ()) for x in tested)]
         self.writes = [access for nest in self.nests for access in nest.writes]
-        self.buffers = list(dict.fromkeys(buffer for nest in self.nests for buffer in nest.buffers))
+        self.buffers = list(dict.fromkeys(buffer for nest in self.nests for buffer in nest.buffers) | tested)
         self.checks = any(nest.checks for nest in self.nests)
 
 

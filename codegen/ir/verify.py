@@ -24,6 +24,7 @@ from .loops import (
     SequentialLoop,
     Store,
     loads,
+    predicates,
 )
 from .printer import Printer
 from .terms import StepCounter
@@ -165,7 +166,7 @@ def definitions(program: LoopProgram) -> Violations:
     defined = {*read_only, *program.variables}
     users = Counter(buffer for nest in program.nests for buffer in nest.buffers)
     for nest in program.nests:
-        for buffer in (access.buffer for access in nest.reads):
+        for buffer in (*(access.buffer for access in nest.reads), *predicates(nest.within)):
             if buffer not in defined and not _is_empty(buffer) and not _initialises(nest, buffer, users[buffer]):
                 yield nest, f"{buffer.name!r} is read before it is written"
         for buffer in (access.buffer for access in nest.writes):

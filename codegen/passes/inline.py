@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable
+from collections.abc import Container, Hashable
 from itertools import islice
 
 from ...dsl import primitives as ops
 from ..ir.index import product, size_hint
 from ..ir.terms import CarriedState, Known, Source, Term, TermGraph
 
-VIEWS = ops.Shuffle | ops.Reshape | ops.Broadcast | ops.Slice
+VIEWS = ops.Shuffle | ops.Reshape | ops.Broadcast | ops.Slice | ops.Predicate
 POINTWISE = ops.Elementwise | ops.Cast | ops.Gather | ops.Iota | Known
 ONE_INSTRUCTION = frozenset({"add", "sub", "mul", "neg", "eq", "neq", "lt", "le", "where", "relu"})
 LARGEST_INLINED = 64  # ops in one expression tree; it also bounds the recursion of lowering
 LARGEST_RECOMPUTED = 8  # ops; up to here, recomputing a term is taken to be cheaper than loading it (not tuned)
 
 
-def stored_terms(graph: TermGraph) -> set[Term]:
-    """The terms that get a buffer and nests of their own."""
+def stored_terms(graph: TermGraph, required: Container[Term] = ()) -> set[Term]:
+    """The terms that get a buffer and nests of their own, the `required` ones among them."""
     readers, trivial = graph.readers, _trivial_terms(graph)
     # A site is one path from a stored term to a term. Inlining a term with one site computes each element once.
     sites: defaultdict[Term, set[Hashable]] = defaultdict(set)
@@ -28,7 +28,9 @@ def stored_terms(graph: TermGraph) -> set[Term]:
     for term in reversed(graph.terms):
         if isinstance(term.op, Source | CarriedState):
             continue
-        if isinstance(term.op, VIEWS | ops.Pick):
+        if term in required:
+            inlined = False
+        elif isinstance(term.op, VIEWS | ops.Pick):
             inlined = True
         elif term in matmul_operands or not isinstance(term.op, POINTWISE):
             inlined = False

@@ -7,12 +7,14 @@ composition.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import reduce
 from itertools import product as combinations
 
 from ...dsl import primitives as ops
+from ...dsl.branches import Branches, operand_branches
 from ..graph.simplify import joint_shape
 from ..ir.index import Atom, Loop, Shape, Size, bounds, interned, leaves, product
 from ..ir.loops import (
@@ -20,6 +22,7 @@ from ..ir.loops import (
     Apply,
     Buffer,
     Check,
+    Conditional,
     Expression,
     IndirectIndex,
     Load,
@@ -30,12 +33,15 @@ from ..ir.loops import (
     SequentialLoop,
     Store,
     axes_of,
+    cast,
     load,
     loads,
     open_loops,
+    predicates,
 )
 from ..ir.terms import CarriedState, InRange, Iterate, Known, Source, Term, TermGraph
 from ..kernels.names import COMBINERS
+from .branches import find_branches, with_branches_gathered
 from .in_place import in_place
 from .inline import stored_terms
 from .overwrites import Overwrite, overwritten, with_overwrites
@@ -60,7 +66,7 @@ def lower(graph: TermGraph, can_undo: bool = True) -> LoopProgram:
     direct = {
         x: buffer
         for x, buffer in zip(returned, results, strict=True)
-        if graph.readers[x] == 1 and isinstance(x.op, PIECEWISE)
+        if graph.readers[x] == 1 and (isinstance(x.op, PIECEWISE) or x in lowering.branching.choices)
     }
     for term in lowering.stored[None]:
         lowering.realise(term, direct.get(term))
@@ -72,7 +78,7 @@ def lower(graph: TermGraph, can_undo: bool = True) -> LoopProgram:
             lowering.write(variables[number], term)
     arguments = tuple(lowering.buffers[term] for term in graph.arguments)
     constants = tuple(lowering.buffers[term] for term in graph.constants)
-    nests = (*in_place(lowering.nests, lowering.previous), *reversed(lowering.undoing))
+    nests = (*with_branches_gathered(in_place(lowering.nests, lowering.previous)), *reversed(lowering.undoing))
     return LoopProgram(arguments, variables, constants, results, replaced, tuple(x for x in nests if x.trip_count != 0))
 
 
@@ -94,7 +100,8 @@ def _buffer_name(term: Term) -> str:
 
 class _Lowering:
     def __init__(self, graph: TermGraph, check_numbers: dict[Term, int]) -> None:
-        stored = stored_terms(graph)
+        self.branching = find_branches(graph)
+        stored = stored_terms(graph, self.branching.choices | self.branching.predicates)
         self._chains = {term: padding_chain(term, graph) for term in stored if isinstance(term.op, ops.Unslice)}
         absorbed = {term for chain in self._chains.values() for term in chain[1:]}
         self.stored: defaultdict[Atom | None, list[Term]] = defaultdict(list)  # by their innermost loop's counter
@@ -110,6 +117,7 @@ class _Lowering:
             for term in (*graph.arguments, *graph.variables, *graph.constants)
             if isinstance(term.op, Source)
         }
+        self._predicates: dict[Term, Buffer] = {}
         self._check_numbers = check_numbers
         self._values: dict[tuple[Term, Shape], Expression] = {}
         self._within: tuple[SequentialLoop, ...] = ()
@@ -121,8 +129,32 @@ class _Lowering:
         self._add(term, Nest(loops, (Store(Access(buffer, (*before, *index)), self.value(term, index)),)))
 
     def realise(self, term: Term, result: Buffer | None = None) -> None:
-        buffer = result or Buffer(_buffer_name(term), term.dtype, term.shape)
+        with self._inside(self.branching.branches[term]):
+            self._realise(term, result or Buffer(_buffer_name(term), term.dtype, term.shape))
+
+    @contextmanager
+    def _inside(self, branches: Branches) -> Iterator[None]:
+        """Nests that are added meanwhile run only if all `branches` are taken."""
+        before = self._within
+        for branch in branches:
+            if (predicate := self._predicates[branch.predicate]) not in predicates(self._within):
+                self._within += (Conditional.on(predicate, branch.holds),)
+        yield
+        self._within = before
+
+    def _realise(self, term: Term, buffer: Buffer) -> None:
         match term.op:
+            case ops.Elementwise() if term in self.branching.choices:
+                for position, branch in operand_branches(term).items():
+                    (loops, index), operand = open_loops(term.shape), term.inputs[position]
+                    store = Store(Access(buffer, index), self.value(operand, broadcast_index(operand, index)))
+                    with self._inside((branch,)):
+                        self._add(term, Nest(loops, (store,)))
+            case ops.Predicate():
+                self._predicates[term] = truth = Buffer("condition", "bool", (), "predicate")
+                value = self.value(term.inputs[0], ())
+                stores = Store(Access(truth, ()), cast(value, "bool")), Store(Access(buffer, ()), value)
+                self._add(term, Nest((), stores))
             case Iterate():
                 return self._iterate(term, term.op)
             case Overwrite():

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from ..ir.index import Size
-from ..ir.loops import Buffer, SequentialLoop
+from ..ir.loops import Buffer, Conditional, SequentialLoop, predicates
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,8 @@ def lifetimes(uses: Iterable[tuple[tuple[SequentialLoop, ...], list[Buffer]]]) -
     A whole sequential loop is one step, so a buffer that it accesses is live throughout the loop.
     """
     steps = []
-    for outer_loop, neighbours in groupby(uses, lambda use: use[0][:1]):
-        touched = [buffers for _, buffers in neighbours]
+    for outer_loop, neighbours in groupby(uses, lambda use: [x for x in use[0] if not isinstance(x, Conditional)][:1]):
+        touched = [[*buffers, *predicates(within)] for within, buffers in neighbours]
         steps += [[buffer for buffers in touched for buffer in buffers]] if outer_loop else touched
     return steps
 

@@ -15,7 +15,7 @@ def index_in_source(view: Term, index: Shape) -> Shape:
     match view.op:
         case ops.Shuffle(order=order):
             return tuple(index[order.index(axis)] if axis in order else 0 for axis in range(len(source.shape)))
-        case ops.Broadcast():
+        case ops.Broadcast() | ops.Predicate():
             return broadcast_index(source, index)
         case ops.Reshape():
             return reshaped_index(index, view.shape, source.shape)

@@ -4,6 +4,7 @@ Gradients and expansions are written with those builders and with the methods of
 tensor library, which is built on this package.
 """
 
+from .branching import InBranch, Predicate
 from .coercion import Cast
 from .contraction import Contract
 from .convolution import Convolution
@@ -30,6 +31,7 @@ __all__ = [
     "Extent",
     "Gather",
     "Identity",
+    "InBranch",
     "Input",
     "Iota",
     "LogSoftmax",
@@ -37,6 +39,7 @@ __all__ = [
     "Opaque",
     "Pick",
     "Pool",
+    "Predicate",
     "Reduce",
     "Reshape",
     "ScalarOp",

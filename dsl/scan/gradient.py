@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 from ...runtime.values.dtypes import is_float
 from .. import tensor as T
+from ..branches import branches_in, only_in
 from ..graph import Pattern, postorder
 from ..masks import MaskedGradient, has_padding_cleared, read_where, rows_read, stretched, union
 from ..primitives import Extent, Pick, Scan, Slice, Unslice
@@ -202,7 +203,10 @@ def _history(back: Step, handle: TensorVariable) -> Replacements:
     varying = depending(back.roots, {*forward.sequences, *forward.initial})
     varying = {node: None for node in varying if node not in own}
     needed = {source for node in own for source in node.inputs}.union(back.roots) & varying.keys()
-    picks = {node: forward.add_output(node) for node in choose_stored(needed, varying, forward.sequences)}
+    stored, branches = choose_stored(needed, varying, forward.sequences), branches_in(both.outputs)
+    # The forward step cannot know a predicate that the backward step computes.
+    known = {node: tuple(x for x in branches.get(node, ()) if x.predicate not in own) for node in stored}
+    picks = {node: forward.add_output(only_in(node, known[node])) for node in stored}
     storing = forward.close()
     history = forward.sequences | {node: pick(storing) for node, pick in picks.items()}
     read = postorder(back.roots, lambda node: () if node in history else node.inputs)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from ..branches import condition_of, operand_branches
 from ..graph import postorder, rewrite, substitute, toposort
-from ..primitives import Broadcast, Cast, Extent, Pick, Scan, Shuffle
+from ..primitives import Broadcast, Cast, Extent, Pick, Predicate, Scan, Shuffle
 from ..primitives.scan import loop_of
 from ..stability import stable_form
 from ..tensor.operands import literal, uniform_value
@@ -120,6 +121,9 @@ class Step:
         """The handle of a loop that takes these steps. Loop-invariant values are computed outside it."""
         self.lift_lengths()
         varying, roots = self.varying(), self.roots
+        # A predicate stays in the body, where the choices by it can be seen.
+        for choice in [node for node in varying if operand_branches(node)]:
+            varying |= dict.fromkeys(postorder([condition_of(choice)], _up_to_predicate))
         read = dict.fromkeys([*(source for node in varying for source in node.inputs), *roots])
         invariants = {
             node: node.type.clone()(node.name) for node in read if node not in varying and literal(node) is None
@@ -135,6 +139,10 @@ class Step:
             self.gradient_steps,
         )
         return loop(*self.sequences.values(), *map(self.initial.__getitem__, loop.states), *invariants, self.steps)
+
+
+def _up_to_predicate(node: TensorVariable) -> Sequence[TensorVariable]:
+    return () if isinstance(node.op, Predicate) else node.inputs
 
 
 def depending(roots: Iterable[TensorVariable], sources: Collection[TensorVariable]) -> Nodes:

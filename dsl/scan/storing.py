@@ -9,7 +9,7 @@ from ..variable import TensorVariable
 from .step import Nodes
 
 # Views that hold no fewer elements than their source.
-_WHOLE_VIEWS = ops.Shuffle | ops.Declare | ops.Reshape | ops.Broadcast | ops.Identity
+_WHOLE_VIEWS = ops.Shuffle | ops.Declare | ops.Reshape | ops.Broadcast | ops.Identity | ops.Predicate
 # Each costs less than a store and a load.
 _QUICK = frozenset({
     "abs", "add", "and", "eq", "invert", "le", "lt", "maximum", "minimum", "mul", "neg", "neq", "or", "relu", "sub",

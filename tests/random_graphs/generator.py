@@ -33,6 +33,7 @@ def generate(seed):
 
 class _Generator(Draft):
     depth = 0  # of the loops round the present step
+    branches = 0  # of ifelse, round the present step
     resizes = False  # whether an update changes its variable's shape, which a package refuses
 
     def program(self):
@@ -45,7 +46,7 @@ class _Generator(Draft):
         network += [self.loop]
         general += [self.loop]
         self.caches = {}  # the newest version of each variable that is overwritten in part
-        has_state = self.chance(0.3)
+        has_state, has_branches = self.chance(0.3), self.chance(0.3)
         self.steps = network * 6 + general if is_network else general * 3 + network
         if self.chance(0.2):  # views whose indices divide evenly into vectors, and so simplify in many ways
             views = [self.reshape, self.reshape, self.shuffle, self.slice, self.pad, self.repeat, self.repeat]
@@ -62,6 +63,8 @@ class _Generator(Draft):
             self.lengths, is_network = WHOLE_LENGTHS, False
         if has_state:
             self.steps += [self.cache, self.cache, self.loop] * (len(self.steps) // 10)
+        if has_branches:
+            self.steps += [self.branch, self.branch, self.branch, self.loop] * (len(self.steps) // 12)
         while not self.values:
             self.attempt(self.images if self.chance(0.4 if is_network else 0.1) else self.start)
         for _ in range(self.between(2, self.pick([6, 9, 9, 24]))):
@@ -137,6 +140,27 @@ class _Generator(Draft):
             self.let(f"ifelse({self.partner(())} > 0, {x}, {self.partner(x.shape, broadcasts=False)})")
         else:
             self.let(f"T.switch({self.partner(x.shape)} > 0, {x}, {self.partner(x.shape)})")
+
+    def branch(self):
+        """An ifelse whose branches have steps of their own. Later steps seldom read those, as both would then run."""
+        self.need(self.branches < 2)
+        source, outside, results = self.some(), len(self.values), []
+        self.need("?" not in source.shape)
+        flag = self.new((), self.pick(["int32", self.floats]))
+        tests = [f"{flag} > 0", f"{flag} > 0", f"{flag}", f"{source}.size > 20"]
+        condition = self.let(self.pick(tests + [f"({source} > 0).sum() % 2"] * bool(self.depth)))
+        self.branches += 1
+        for _ in range(2):
+            self.values[outside:] = [source]
+            for _ in range(self.between(0, 3)):
+                self.attempt(self.pick([step for step in self.steps if step not in (self.cache, self.dropout)]))
+            alike = [x for x in self.values[outside:] if x.shape == source.shape]
+            results.append((alike[-1], self.values[-1]))
+        self.branches -= 1
+        del self.values[outside : None if self.chance(0.9) else outside]
+        self.values += [x for x in self.variables if x not in self.values]
+        first, second = (f"[{alike}, T.tanh({last}).sum()]" for alike, last in results)
+        self.let(f"T.add(*ifelse({condition}, {first}, {second}))")
 
     def cast(self):
         self.let(f"{self.some()}.astype({self.pick([*DTYPES, self.floats, self.floats])!r})")

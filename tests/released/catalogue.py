@@ -112,6 +112,7 @@ def expressions():
         "gradient views": gradient.grad_clip(x, 0, 1) * gradient.grad_scale(x, 2) * gradient.zero_grad(x)
         + gradient.disconnected_grad(x),
         "ifelse": forno.ifelse(x.sum() > 0, x, -x),
+        "gradient of ifelse": forno.grad(forno.ifelse(x.sum() > 0, T.exp(x), x).sum(), x),
         "average": Average()(x),
         "Print": forno.printing.Print("x", ["shape"])(x),
         "scan": forno.scan(lambda row, h: T.tanh(row + h @ x), x, T.zeros((3,)))[0],

@@ -297,6 +297,13 @@ p, q = between(0.1, 0.9, 2, 3, 4)
 case("crossentropy", nnet.categorical_crossentropy, lambda p, q: -(q * np.log(p)).sum(1), p, q)
 case("binary_crossentropy", nnet.sigmoid_binary_crossentropy, lambda x, q: np.logaddexp(0, x) - x * q, z, q)
 case("ifelse", lambda c, x: forno.ifelse(c, x * x, T.sqrt(x)), lambda c, x: x * x, 2, z)
+case(
+    "gradient of ifelse",
+    lambda c, x: forno.grad(forno.ifelse(c, T.sin(x), T.exp(x)).sum(), x),
+    lambda c, x: np.cos(x),
+    2,
+    z,
+)
 case("zero_grad", lambda x: gradient.zero_grad(x) + gradient.grad_scale(x, 3), lambda x: 2 * x, z, smooth=False)
 
 

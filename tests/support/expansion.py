@@ -1,8 +1,14 @@
 """Expansion of composite ops. It is apart from `cases.py` so that tests can use it without SciPy."""
 
 from forno.dsl.graph import Composite, rewrite
+from forno.dsl.primitives import Predicate
 
 
 def expanded(outputs):
     """The graph as the compiler gets it."""
-    return rewrite(outputs, lambda node: node.op.expand(*node.inputs) if isinstance(node.op, Composite) else None)
+
+    def expansion(node):
+        expands = isinstance(node.op, Composite) and not isinstance(node.op, Predicate)
+        return node.op.expand(*node.inputs) if expands else None
+
+    return rewrite(outputs, expansion)

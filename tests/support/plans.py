@@ -62,6 +62,13 @@ def nests_of(plan):
     return [nest for stage in plan.stages for nest in stage.nests]
 
 
+def all_nests(plan):
+    """The nests of a CPU's plan or a GPU's."""
+    if hasattr(plan, "groups"):
+        return [phase.nest for group in plan.groups for phase in group.phases]
+    return nests_of(plan)
+
+
 def schedules_of(plan, kind):
     """The schedules of one class in a CPU's plan or a GPU's."""
     if hasattr(plan, "groups"):

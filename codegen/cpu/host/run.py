@@ -10,7 +10,7 @@ from itertools import groupby
 
 from ....runtime.program import STOPPED, FrameField
 from ...ir.index import Symbol, ceiling, product
-from ...ir.loops import Access, Buffer, SequentialLoop
+from ...ir.loops import Access, Buffer, Conditional, SequentialLoop
 from ...ir.units import Enclosed, inside_loops
 from ...kernels.printer import Parameter
 from ...llvm.builder import BYTE, Value
@@ -89,8 +89,11 @@ def _write_steps(code: HostFunction, steps: Sequence[Step], depth: int) -> None:
 
 @contextmanager
 def _sequential_loop(code: HostFunction, loop: SequentialLoop) -> Iterator[None]:
-    stopped = code.function.append_basic_block()
-    with code.count(0, code.size(loop.steps)) as code.values[loop.counter]:
+    stopped, steps = code.function.append_basic_block(), code.size(loop.steps)
+    if isinstance(loop, Conditional):
+        is_true = _shared(code, loop.predicate).load(BYTE) != 0
+        steps = is_true.select(code.word(int(loop.holds)), int(not loop.holds))
+    with code.count(0, steps) as code.values[loop.counter]:
         yield
         if loop.stop:
             with code.when(_shared(code, loop.stop).load(BYTE) != 0):

@@ -50,7 +50,7 @@ def with_split_reductions(loop_program: LoopProgram, costs: CostModel) -> LoopPr
 
 def _loop_to_split(nest: Nest, costs: CostModel) -> Loop | None:
     """The inner loop to divide among tasks, if any."""
-    if not nest.reductions or not nest.inner_loops or nest.within or batch_loop(nest):
+    if not nest.reductions or not nest.inner_loops or nest.repeats or batch_loop(nest):
         return None
     results = hinted_trip_count(nest.loops)
     loop = next(iter(batch_loops(nest.inner_loops)), None)

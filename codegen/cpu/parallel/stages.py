@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from ...ir.batch import counts_samples
 from ...ir.index import Loop, bounds, size_hint
-from ...ir.loops import Buffer, Check, Nest, SequentialLoop, hinted_trip_count
+from ...ir.loops import Buffer, Check, Conditional, Nest, SequentialLoop, hinted_trip_count
 from ...ir.units import LoopBody, units
 from ..emit.printer import exceeds_cache
 from ..schedule.costs import CostModel, has_large_samples
@@ -50,6 +50,8 @@ class _Planner:
 
     def whole_loop_stage(self, body: LoopBody, within: tuple[SequentialLoop, ...]) -> Stage | None:
         """One stage for a whole sequential loop, if samples are independent: each task runs all steps on its own."""
+        if isinstance(body.nests[0].within[len(within)], Conditional):
+            return None
         if all(is_tiny(nest, self.scheduled.schedules[nest]) for nest in body.nests):
             return None
         for extent in sorted((loop.extent for loop in body.nests[0].loops), key=counts_samples, reverse=True):
@@ -106,7 +108,7 @@ class _Planner:
         if nest.within != stage.within and not all(axes[each] for each in written):
             return False
         wants_large_blocks = self.wants_large_blocks(nest, loop)
-        if {wants_large_blocks, stage.groups[-1].wants_large_blocks} == {True, False} and not nest.within:
+        if {wants_large_blocks, stage.groups[-1].wants_large_blocks} == {True, False} and not nest.repeats:
             stage.groups.append(BlockGroup())
         group = stage.groups[-1]
         group.kernels.append(Kernel((nest,), loop))

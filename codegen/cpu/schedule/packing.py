@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ....runtime.values.layout import Layout
 from ...ir.index import Loop, Size
-from ...ir.loops import Access, Buffer, Nest, SequentialLoop
+from ...ir.loops import Access, Buffer, Conditional, Nest, SequentialLoop
 from ...passes.pack import packing_nest
 from .costs import CostModel
 from .lanes import Lanes, Pattern, pattern
@@ -49,8 +49,9 @@ class Packer:
         canonical = {
             x: self._canonical_loops.setdefault((n, x.extent), Loop(x.extent)).index for n, x in enumerate(used)
         }
-        # Another nest may read another version of a mutable buffer.
-        key = (access.substituted(canonical), used.index(lanes.loop), lanes.width, access.buffer.mutable and nest)
+        # Another nest may read another version of a mutable buffer, or run when this one's branch is not taken.
+        users = nest if access.buffer.mutable else tuple(x for x in nest.within if isinstance(x, Conditional))
+        key = (access.substituted(canonical), used.index(lanes.loop), lanes.width, users)
         situation = key, nest.within, layouts[access.buffer]
         if (packed_copy := self.made.get(key) or self._offered.get(situation)) is None:
             packed_copy = self._offered[situation] = self._new(key, nest, access, lanes, layouts)
@@ -64,7 +65,7 @@ class Packer:
         layout = Layout.panels((*(each for each in range(len(used)) if each != axis), axis), lanes.width)
         source = access.substituted({old: new.index for old, new in zip(used, loops, strict=True)})
         within = nest.within
-        while within and within[-1].counter not in access.leaves and within[-1] not in self._changes[access.buffer]:
+        while within and self._is_invariant(access, within[-1]):
             within = within[:-1]
         copy = packing_nest(source, loops, within, nest.origins)
         buffer = copy.writes[0].buffer
@@ -76,6 +77,11 @@ class Packer:
             if pattern(source.substituted(across.values), source_layout, across) in (Pattern.WHOLE, Pattern.MASKED):
                 schedules.append(self.costs.transposition(copy, along, across))
         return PackedCopy(key, copy, min(schedules, key=lambda each: each.cost), layout)
+
+    def _is_invariant(self, access: Access, loop: SequentialLoop) -> bool:
+        """Whether a copy can be made before the loop. That of a branch is made only if it is taken."""
+        changes = loop.counter in access.leaves or loop in self._changes[access.buffer]
+        return not changes and not isinstance(loop, Conditional)
 
     def inserted(self, schedules: Mapping[Nest, Schedule]) -> dict[Nest, Schedule]:
         """The nests with each copy before its first reader, hoisted out of sequential loops where it is invariant."""

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
 from ...ir.index import Loop, Size, bounds, ceiling, product
-from ...ir.loops import Access, SequentialLoop
+from ...ir.loops import Access, Conditional, SequentialLoop
 from ...kernels.names import COMBINERS, intrinsic_name
 from ...kernels.printer import KernelText, Parameter, Printed, accumulator_dtype, applied, neutral
 from ..hardware import WIDEST_COPY
@@ -34,6 +34,16 @@ class Emitted:
 def emit(group: Group, layouts: Layouts, guarded: bool, title: str, name: Callable[[Parameter], str]) -> Emitted:
     threads = group.phases[0].schedule.threads
     printer = CudaPrinter(layouts, name, threads, guarded)
+    with ExitStack() as branches:  # the host launches the kernels of both, so that it need not wait for the predicate
+        for loop in (each for each in group.within if isinstance(each, Conditional)):
+            test = printer.load(Access(loop.predicate, ())).text
+            branches.enter_context(printer.block(f"if uniform({test if loop.holds else applied('invert', test)})"))
+        blocks = _phases(printer, group, guarded)
+    return Emitted(printer.finished(title), blocks, threads, printer.shared_bytes)
+
+
+def _phases(printer: CudaPrinter, group: Group, guarded: bool) -> Size:
+    """Returns the number of blocks."""
     accesses = [access for phase in group.phases for access in phase.nest.reads]
     for access in accesses + [Access(FAULT, ())] * (guarded and FAULT in group.uses.read):
         if not access.index and access.buffer not in group.uses.written:
@@ -47,7 +57,7 @@ def emit(group: Group, layouts: Layouts, guarded: bool, title: str, name: Callab
                 if phase.nest.undoes:
                     printer.only(f"{printer.load(Access(FAULT, ())).text} != 0")
                 blocks = _phase(printer, phase, arrays)
-    return Emitted(printer.finished(title), blocks, threads, printer.shared_bytes)
+    return blocks
 
 
 @contextmanager

@@ -58,6 +58,12 @@ def _range(stop: Any) -> range:
     return range(np.max(stop))
 
 
+def _uniform(condition: Any) -> bool:
+    if np.any(condition) != np.all(condition):
+        raise KernelFault("threads disagree on a branch")
+    return bool(np.all(condition))
+
+
 PURE_INTRINSICS: dict[str, Callable[..., Any]] = {
     **{intrinsic_name(name): partial(_scalar_op, Elementwise(name)) for name in SCALAR_OPS},
     **{intrinsic_name(dtype): _Cast(dtype) for dtype in DTYPES},
@@ -68,6 +74,7 @@ PURE_INTRINSICS: dict[str, Callable[..., Any]] = {
     "quotient": _quotient,
     "range": _range,
     "short_quotient": _short_quotient,
+    "uniform": _uniform,
     "unrolled": range,
 }
 

@@ -47,6 +47,12 @@ def longest(site: Site, count: TypedValue) -> Value:
     return site.value(count)
 
 
+@intrinsic(lambda condition: vector("bool"))
+def uniform(site: Site, condition: TypedValue) -> Value:
+    """A condition on which all threads agree, so that a branch on it may hold barriers. The emulator checks that."""
+    return site.value(condition)
+
+
 @intrinsic(lambda count: Counter())
 def unrolled(site: Site, count: TypedValue) -> Value:
     """`range`, for a loop that is fully unrolled, so that arrays indexed by it stay in registers."""

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from ...ir.batch import batch_loop
-from ...ir.loops import Nest
+from ...ir.loops import Nest, predicates
 from ..hardware import LAUNCH_CYCLES
 from .context import ScheduleContext
 from .groups import Group, Phase, Schedule, Uses, joint_mappings
@@ -26,7 +26,9 @@ def group(
     sizes = Counter(loop for nest in nests for loop in nest.within)
     for within, each_run in itertools.groupby(nests, lambda nest: nest.within):
         run = list(each_run)
-        may_persist = bool(within) and within[-1].stop is None and sizes[within[-1]] == len(run)
+        may_persist = (
+            bool(within) and not predicates(within[-1:]) and within[-1].stop is None and sizes[within[-1]] == len(run)
+        )
         choices = _choices(run, may_persist, context)
         groups += min(choices, key=lambda kernels: sum(each.cycles for each in kernels))
     for nest in before:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
+from ....dsl.branches import Branches, branches_in
 from ....dsl.graph import postorder, substitute, toposort
 from ....dsl.primitives import Identity, Pick, Scan, TensorConstant
 from ....dsl.scan.step import Replacements, Step
@@ -16,11 +17,12 @@ _LARGEST_COMPARED = 64
 
 def merge_loops(roots: Sequence[TensorVariable]) -> list[TensorVariable]:
     """Copies of `roots` in which no two loops have the same states, and common subexpressions are merged."""
-    unique = _UniqueNodes()
+    unique, branches = _UniqueNodes(), branches_in(roots)
     # Loops of one level cannot read each other's results, so merging them makes no cycle.
     for picks in _picks_by_level(roots):
         versions = unique.versions(picks)
-        merged = _merged(versions, unique)
+        around = {unique.known[pick.inputs[0]]: branches.get(pick.inputs[0], ()) for pick in picks}
+        merged = _merged(versions, unique, around)
         unique.known.update(zip(picks, unique.versions([merged[pick] for pick in versions]), strict=True))
     return unique.versions(roots)
 
@@ -63,14 +65,17 @@ def _picks_by_level(roots: Sequence[TensorVariable]) -> list[list[TensorVariable
     return [picks[level] for level in sorted(picks)]
 
 
-def _merged(picks: Sequence[TensorVariable], unique: _UniqueNodes) -> Replacements:
+def _merged(
+    picks: Sequence[TensorVariable], unique: _UniqueNodes, around: Mapping[TensorVariable, Branches]
+) -> Replacements:
+    """Loops merge only if the same branches of `ifelse` are `around` them."""
     placeholders: dict[Hashable, TensorVariable] = {}
     merged: dict[Hashable, tuple[Step, TensorVariable]] = {}
     merged_into: dict[TensorVariable, tuple[Hashable, list[Pick]]] = {}
     for handle in dict.fromkeys(pick.inputs[0] for pick in picks):
         with attributed_to(handle.origin):
             step = _comparable(Step.of(handle), placeholders, unique)
-        key = step.steps, tuple(step.next_states.items()), step.stop
+        key = step.steps, tuple(step.next_states.items()), step.stop, around[handle]
         joint, _ = merged.setdefault(key, (step, handle))
         joint.sequences |= step.sequences
         merged_into[handle] = key, [joint.add_output(output) for output in list(step.outputs)]

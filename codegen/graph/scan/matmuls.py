@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
+from ....dsl.branches import branches_in
 from ....dsl.graph import rewrite
 from ....dsl.primitives import Concatenate, Contract, Extent, Shuffle, Slice
 from ....dsl.scan.step import Replacements, Step
@@ -18,12 +19,13 @@ _WIDE = 64
 
 
 def merge_matmuls(step: Step) -> None:
-    varying = step.varying()
+    varying, branches = step.varying(), branches_in(step.roots)
     groups: dict[Hashable, list[TensorVariable]] = {}
     for node in varying:
         if isinstance(node.op, Contract) and (node.inputs[0] in varying) != (node.inputs[1] in varying):
             side = int(node.inputs[0] in varying)
-            groups.setdefault((node.op, side, node.inputs[1 - side], node.inputs[side].type), []).append(node)
+            key = node.op, side, node.inputs[1 - side], node.inputs[side].type, branches.get(node)
+            groups.setdefault(key, []).append(node)
     slices: Replacements = {}
     for matmuls in groups.values():
         if len(matmuls) > 1:

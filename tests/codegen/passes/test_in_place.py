@@ -8,7 +8,7 @@ import forno.tensor as T
 from forno.codegen.ir.index import product, size_hint
 from forno.codegen.passes.lower import lower
 from tests.random_graphs import argument, compare, variable
-from tests.support.plans import GPU, cpu, graph_for, nests_of, plan_for
+from tests.support.plans import GPU, all_nests, cpu, graph_for, plan_for
 
 CAPACITY = 1001  # no other size in these graphs is a multiple of it
 DEVICES = ["cpu", "cuda-emulator"]
@@ -39,12 +39,6 @@ def attending(name, change=T.set_subtensor):
     return [T.nnet.softmax(filled @ variable("float32", (3 if axis == 2 else 4,), 3), -1)], {keys: written}
 
 
-def all_nests(plan):
-    return (
-        [phase.nest for group in plan.groups for phase in group.phases] if hasattr(plan, "groups") else nests_of(plan)
-    )
-
-
 def whole_passes(nests):
     """The nests that go over the whole capacity."""
     counts = {nest: size_hint(product(loop.extent for loop in (*nest.loops, *nest.inner_loops))) for nest in nests}
@@ -66,6 +60,21 @@ def test_values(name, device, monkeypatch):
     monkeypatch.setattr(forno.config, "device", device)
     change = T.inc_subtensor if len(name) % 2 else T.set_subtensor
     compare(*attending(name, change), calls=[{"n": 1}, {"n": 2}, {"n": 3, "bad": 1}])
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("part", [lambda x, at: x[:, at], lambda x, at: x[:, at : at + 1]], ids=["index", "slice"])
+def test_one_program_takes_all_positions(part, device):
+    keys, position = forno.shared(np.zeros((2, 2000), "int32")), forno.shared(0)
+    written = T.set_subtensor(part(keys, position), position + 1)
+    updates = {keys: written, position: position + 1}
+    f = forno.function([], written[:, : position + 1].sum(), updates=updates, device=device)
+    assert [f() for _ in range(4)] == [2, 6, 12, 20]
+    for start in 40, 200, 1999:
+        before = keys.get_value().sum()
+        position.set_value(start)
+        assert f() == before + 2 * (start + 1)
+    assert f.compile_count == 1
 
 
 def test_a_change_that_nothing_reads_waits_for_the_end_of_the_call():
