@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ..functions import Function
 from ..runtime.files import Filename, write_atomically
 from ..runtime.values.origin import located
+from .key_value_cache import KeyValueCache
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from .importer.model import ImportedModel
     from .importer.pytorch import TorchModel
 
-__all__ = ["export_onnx", "import_onnx", "import_torch"]
+__all__ = ["KeyValueCache", "export_onnx", "import_onnx", "import_torch"]
 
 
 def import_onnx(

@@ -23,6 +23,7 @@ MODULES = [
     "forno.layers",
     "forno.nonlinearities",
     "forno.objectives",
+    "forno.onnx",
     "forno.regularization",
     "forno.tensor.nnet",
     "forno.training",
