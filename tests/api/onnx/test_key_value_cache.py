@@ -95,7 +95,7 @@ def test_a_c_program_generates_token_by_token(tmp_path):
         "    talk_model *model;\n"
         f"    float out[{WIDTH}];\n"
         "    int64_t shape[3];\n"
-        "    if (talk_create(&model, words[count - 1], 1, 1)) return 1;\n"
+        f"    if (talk_create(&model, words[count - 1], 1, {CAPACITY})) return 1;\n"
         f"    for (int i = 0; i < 2 * {CAPACITY}; i++) {{\n"
         f"        if (i == {CAPACITY} && (!talk_step(model, tokens, out, {WIDTH}, shape) || talk_restart(model)))\n"
         "            return 2;\n"

@@ -138,14 +138,14 @@ static int call(Model *model, const Function *function, const int64_t *free_exte
 }
 
 /* Grow the arena for the calls in which each free size is `rows` or 1, and each scalar is `rows` or 0. */
-static int reserve_batch(Model *model, const Function *function, int64_t rows) {
+static int reserve_calls(Model *model, const Function *function, int64_t rows) {
     enum { MOST_CHOICES = 6 }; /* bounds the number of patterns; further operands reuse the earlier ones' bits */
     Argument arguments[MOST_ARGUMENTS];
     int64_t free_extents[MOST_FREE], extents[FRAME_WORDS], *unused, scalars[] = {rows, 0};
     for (int pattern = 0, choices = 0; pattern < 1 << (choices < MOST_CHOICES ? choices : MOST_CHOICES); pattern++) {
         choices = 0;
         for (int number = 0; number < function->free_count; number++)
-            free_extents[number] = function->free_count > 1 && pattern >> choices++ % MOST_CHOICES & 1 ? 1 : rows;
+            free_extents[number] = pattern >> choices++ % MOST_CHOICES & 1 ? 1 : rows;
         shape_arguments(function, free_extents, extents, arguments);
         for (int number = 0; number < function->argument_count + function->stage_count - 1; number++)
             arguments[number].data = &scalars[!arguments[number].rank && pattern >> choices++ % MOST_CHOICES & 1];
@@ -154,4 +154,16 @@ static int reserve_batch(Model *model, const Function *function, int64_t rows) {
                 if ((status = reserve(model))) return status;
     }
     return OK;
+}
+
+/* As above, with the scalar variables as they are and as `rows`: sizes can follow one, such as a cache's length. */
+static int reserve_batch(Model *model, const Function *function, int64_t rows) {
+    void *own[VARIABLE_COUNT + 1];
+    int status = reserve_calls(model, function, rows), scalar_count = 0;
+    memcpy(own, model->variables, sizeof own);
+    for (int number = 0; number < VARIABLE_COUNT; number++)
+        if (!VARIABLES[number].rank) model->variables[number] = &rows, scalar_count++;
+    if (!status && scalar_count) status = reserve_calls(model, function, rows);
+    memcpy(model->variables, own, sizeof own);
+    return status;
 }

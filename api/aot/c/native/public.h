@@ -36,8 +36,8 @@ enum {
  *
  * threads: 0 stands for FORNO_NUM_THREADS, or else the CPUs that the process may use, at most OMP_NUM_THREADS.
  * largest_batch: with 0, scratch memory grows as calls need it. Otherwise it is reserved now, for calls in which no
- * free dimension is larger, and never grows. Then, with one thread, the model's own functions (at the end of this file)
- * never allocate, lock or make a system call.
+ * free dimension is larger, nor any integer that a size follows, and never grows. Then, with one thread, the model's own
+ * functions (at the end of this file) never allocate, lock or make a system call.
  */
 int ${prefix}_create(${prefix}_model **model, const char *weights, int threads, int64_t largest_batch);
 

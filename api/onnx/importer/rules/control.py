@@ -9,6 +9,7 @@ import numpy as np
 
 from ....codegen.graph.shapes import LARGEST_EXTENT
 from ....dsl import tensor as T
+from ....dsl.ifelse import ifelse
 from ....dsl.variable import TensorVariable as Tensor
 from ..context import Context, Rule
 from ..errors import Unsupported
@@ -50,7 +51,7 @@ def _chosen(context: Context, condition: Tensor, first: Tensor, second: Tensor) 
         sizes.settled(padded(sizes, x, [(0, size - own) for size, own in zip(joint, sizes.shape(x), strict=True)]))
         for x in (first, second)
     )
-    result = T.switch(_scalar(condition), *branches)
+    result = ifelse(_scalar(condition), *branches)
     for axis, (one, other) in enumerate(pairs):
         if one != other:
             result = cropped(sizes, result, axis, 0, sizes.apply("where", sizes.value(condition), one, other))
