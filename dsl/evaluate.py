@@ -75,7 +75,9 @@ def _evaluate(
 
 def _past_bad_index(node: TensorVariable, arrays: Mapping[TensorVariable, Array]) -> Array:
     if isinstance(node.op, Scan):
-        return node.op.run(lambda *step: _evaluate(*step, goes_on=True)[0], [arrays[each] for each in node.inputs])
+        return node.op.run(
+            lambda roots, given: _evaluate(roots, given, goes_on=True)[0], [arrays[each] for each in node.inputs]
+        )
     return np.zeros(_UncheckedSizes(arrays).infer(node.op, node.inputs, node.origin), node.dtype)
 
 

@@ -37,7 +37,7 @@ def _expanded(roots: Sequence[TensorVariable], chosen: Mapping[TensorVariable, E
         if isinstance(loop := node.op, ops.Scan):
             expanded = loop.with_roots(_expanded(loop.roots, {}))
             return None if expanded is loop else expanded.apply(node.inputs, node.origin)
-        if not isinstance(node.op, Composite) or (isinstance(node.op, ops.Predicate) and not node.ndim):
+        if not isinstance(node.op, Composite) or isinstance(node.op, ops.Predicate):
             return None
         with attributed_to(node.origin):
             return chosen[node].expand(node) if node in chosen else node.op.expand(*node.inputs)

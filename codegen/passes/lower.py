@@ -172,8 +172,8 @@ class _Lowering:
                 buffer = self._unslice(buffer, term)
             case ops.Scatter():
                 self.write(buffer, term.inputs[0])
-                loops, target, value, ordered = self._scattered(term, term.shape)
-                self._add(term, storing_nest(loops, Access(buffer, target), value, ordered, term.op.mode == "add"))
+                loops, entry, value, ordered = self._scattered(term, term.shape)
+                self._add(term, storing_nest(loops, Access(buffer, entry), value, ordered, term.op.mode == "add"))
             case _:
                 self.write(buffer, term)
         self.buffers[term] = buffer
@@ -297,10 +297,10 @@ class _Lowering:
         if not memory.is_committed:
             self.buffers[term], self.previous[version] = version, base
         if memory.kind == "variable" and memory.mutable:
-            loops, target, _, _ = self._scattered(term, op.part_shape, staged)
+            loops, part, _, _ = self._scattered(term, op.part_shape, staged)
             saved = Access(Buffer(f"old {memory.name}", memory.dtype, axes_of(loops)[0]), axes_of(loops)[1])
-            self._add(term, Nest(loops, (Store(saved, load(Access(base, op.locate(target)))),)))
-            restore = Store(Access(memory, op.locate(target)), load(saved))
+            self._add(term, Nest(loops, (Store(saved, load(Access(base, op.locate(part)))),)))
+            restore = Store(Access(memory, op.locate(part)), load(saved))
             self.undoing.append(Nest(loops, (restore,), updates_in_place=True, undoes=True, origins=(term.origin,)))
         loops, target, value, ordered = self._scattered(term, op.part_shape, staged)
         changed = Access(memory if memory.is_committed else version, op.locate(target))

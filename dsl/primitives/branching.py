@@ -7,6 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from ...runtime.values.origin import Origin
 from ..graph import Array
 from ..variable import TensorVariable
 from .coercion import aligned, cast
@@ -19,6 +20,10 @@ class Predicate(FirstInput):
     """The condition of an `ifelse`, true if nonzero. A "where" that chooses by it needs only the chosen operand."""
 
     pointwise: ClassVar[bool] = True
+
+    def apply(self, inputs: tuple[TensorVariable, ...], origin: Origin) -> TensorVariable:
+        """A condition that has gained an axis, as that of all steps of a loop, chooses element by element."""
+        return inputs[0] if inputs[0].ndim else super().apply(inputs, origin)
 
 
 @dataclass(frozen=True)

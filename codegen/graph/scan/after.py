@@ -11,7 +11,6 @@ from dataclasses import replace
 
 from ....dsl import primitives as ops
 from ....dsl import tensor as T
-from ....dsl.branches import branches_in, operand_branches
 from ....dsl.graph import postorder, toposort
 from ....dsl.scan.step import Nodes, Replacements, Step
 from ....dsl.scan.storing import beneath_views, choose_stored
@@ -20,6 +19,7 @@ from ....dsl.variable import TensorVariable
 from ....runtime.values.dtypes import is_float
 from ....runtime.values.origin import attributed_to
 from .all_steps import for_all_steps
+from .branches import skippable
 
 _ADD = ops.Elementwise("add")
 # None of these makes a tensor smaller, so a matmul beneath them takes no more memory than the output that it makes.
@@ -39,9 +39,7 @@ _LINEAR_VIEWS = ops.Broadcast | ops.Declare | ops.Reshape | ops.Shuffle | ops.Sl
 def move_after(step: Step) -> tuple[TensorVariable, dict[ops.Pick, TensorVariable]]:
     """The Scan node that remains, and the replacement for each result that has moved out of it."""
     varying, reductions = step.varying(), _accumulators(step)
-    # The branches of an `ifelse` stay, as outside the loop both would be computed for all steps.
-    recurrence = [node for node in varying if operand_branches(node)]
-    recurrence += [new for state, new in step.next_states.items() if state not in reductions]
+    recurrence = [*skippable(step), *(new for state, new in step.next_states.items() if state not in reductions)]
     candidates = _output_matmuls(step, varying, set(toposort(recurrence)))
     staying = set(toposort([*recurrence, *(output for output in step.outputs if output not in candidates)]))
     moving, summable = _output_matmuls(step, varying, staying), _summable(varying, staying)
@@ -69,12 +67,13 @@ def _stored(
     step: Step, readers: Sequence[TensorVariable], staying: Collection[TensorVariable], moving: Nodes
 ) -> list[TensorVariable]:
     """What the loop must store, so that `readers` can be computed after it."""
-    varying, branches = step.varying(), branches_in(step.roots)
+    varying, choices = step.varying(), skippable(step)
     needed = [each for node in readers for each in node.inputs if each in varying and each not in moving]
     # A matmul reads its operands from memory, so one that the loop computes anyway is best stored as it is.
     operands = [beneath_views(each) for node in readers if isinstance(node.op, ops.Contract) for each in node.inputs]
     stored = [node for node in (*step.outputs, *operands) if node in varying and node in staying]
-    stored += [node for node in toposort(needed) if node in varying and node not in branches and operand_branches(node)]
+    causes = postorder(needed, lambda node: () if node in choices else node.inputs)
+    stored += [node for node in causes if node in choices]
     stored += choose_stored(needed, varying, {*step.sequences, *stored})
     return [node for node in stored if node not in step.sequences]
 

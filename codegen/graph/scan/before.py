@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from ....dsl.batching import can_batch
-from ....dsl.branches import branches_in
-from ....dsl.primitives import Contract
+from ....dsl.primitives import Contract, Predicate
 from ....dsl.scan.step import Nodes, Step, depending
 from .all_steps import for_all_steps
+from .branches import skippable
 
 
 def move_before(step: Step) -> None:
@@ -21,11 +21,12 @@ def move_before(step: Step) -> None:
 
 
 def _stateless(step: Step) -> Nodes:
-    """The nodes that can be computed for all steps from the sequences. One in a branch may not be needed."""
-    varying, branches = step.varying(), branches_in(step.roots)
+    """The nodes that can be computed for all steps from the sequences."""
+    varying, staying = step.varying(), skippable(step)
     found: Nodes = {}
     for node in varying:
         is_ready = all(each in found or each not in varying for each in node.inputs)
-        if node in step.sequences or (is_ready and node not in branches and can_batch(node, varying)):
+        can_move = node not in staying and (can_batch(node, varying) or isinstance(node.op, Predicate))
+        if node in step.sequences or (is_ready and can_move):
             found[node] = None
     return found

@@ -90,6 +90,17 @@ def test_no_matmul_is_moved_out_of_a_branch_in_a_loop(condition):
     assert set(matmul_sides(in_a_loop(condition))) == {(True,)}
 
 
+@CONDITIONS
+def test_matmuls_still_move_out_of_a_loop_past_cheap_choices(condition):
+    def step(row, h):
+        h = T.tanh(h + ifelse(condition(row), row * 2, row) @ v)
+        return h, ifelse(condition(row), h, -h) @ w
+
+    outputs = forno.scan(step, x, [T.zeros((24,)), None])[0]
+    assert [nest.repeats for nest in all_nests(plan_for(outputs)) if nest.is_matmul] == [False, False]
+    compare(outputs, calls=CALLS[:3])
+
+
 def around_loops():
     first, second = (forno.map(lambda row, u=u: T.tanh(row @ u), x)[0] for u in (v, w))
     loss = T.sin(ifelse(flag > 0, first, second)).sum()

@@ -149,3 +149,11 @@ def test_no_step_of_a_loop_goes_over_its_whole_cache(backend):
 def test_the_values_of_a_loop(device, monkeypatch):
     monkeypatch.setattr(forno.config, "device", device)
     compare(recurrence(16), threads=2)
+
+
+@pytest.mark.cpu
+def test_a_package_with_a_cache_and_a_branch():
+    keys, rows = variable("float32", (100, 4)), argument("int32", (3,), 2, below=100)
+    written = T.set_subtensor(keys[p], 1)
+    output = forno.ifelse(p < 1000, written[rows] @ written[: p + 1].sum(0), T.zeros((3,)))
+    compare([output], {keys: written}, [{"n": 1}, {"n": 2, "bad": 2}, {"n": 3}], package=True)
