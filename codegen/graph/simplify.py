@@ -109,8 +109,6 @@ def identity_view(builder: TermBuilder, term: Term) -> Term | None:
             return term.inputs[0]
         case ops.Shuffle(order=order) if order == tuple(range(len(term.inputs[0].shape))):
             return term.inputs[0]
-        case ops.Predicate() if isinstance(term.inputs[0].op, Known):
-            return term.inputs[0]
         case ops.Cast() if term.dtype == term.inputs[0].dtype:
             return term.inputs[0]
         case ops.Slice() | ops.Unslice() if term.shape == term.inputs[0].shape and term.sizes[:2] == (0, 1):
@@ -149,6 +147,13 @@ def cast_of_integer(builder: TermBuilder, term: Term) -> Term | None:
         value = known_value(term.inputs[0])
         if value is not None and np.array(value, term.inputs[0].dtype).astype(term.dtype).item() == value:
             return builder.like(term, Known(value))
+    return None
+
+
+def known_predicate(builder: TermBuilder, term: Term) -> Term | None:
+    """The predicate of a built-in integer -> 0 or 1, so that only one branch remains."""
+    if isinstance(term.op, ops.Predicate) and (value := known_value(term.inputs[0])) is not None:
+        return builder.like(term, Known(int(value != 0)))
     return None
 
 
@@ -328,6 +333,7 @@ RULES: tuple[Callable[[TermBuilder, Term], Term | None], ...] = (
     shuffle_inwards,
     broadcast_outwards,
     cast_of_integer,
+    known_predicate,
     integer_arithmetic,
     neutral_operand,
     small_power,

@@ -150,6 +150,12 @@ def test_an_index_is_checked_only_in_the_branch_that_is_taken(read, device):
         np.testing.assert_array_equal(got, wanted)
 
 
+def test_a_condition_may_be_a_size_or_any_constant():
+    a = T.vector()
+    f = forno.function([a], [ifelse(a.shape[0], a.sum(), a[9]), ifelse(7, a.sum(), a[9]), ifelse(0, a[9], a.sum())])
+    assert f([1, 2]) == [3, 3, 3]
+
+
 def test_an_endless_loop_in_the_other_branch_does_not_begin(device):
     start, is_taken = T.scalar(), T.iscalar()
     halved, _ = forno.scan(lambda a: (a / 2, forno.until(a < 1)), outputs_info=start, n_steps=2**40)
