@@ -20,7 +20,7 @@ INTERPRETER_TESTS = tests/test_python_versions.py tests/runtime/cpu tests/codege
 	tests/dsl/test_equality.py tests/dsl/test_errors.py tests/released/test_stored.py tests/api/test_names.py \
 	tests/api/compat/test_run.py tests/api/function tests/api/cli tests/test_packaging.py
 
-.PHONY: demo test test-slow test-gpu gpu-check test-oldest-numba test-newest-python lint types benchmark
+.PHONY: demo test test-slow test-gpu gpu-check test-oldest-numba test-newest-python lint types benchmark benchmark-pretrained
 .PRECIOUS: .venv/installed-%
 
 # The file that records the installation of an extra, if the environment is ours.
@@ -59,6 +59,9 @@ types: $(call extra,lint)
 benchmark: $(call extra,demo) $(if $(filter .venv-peers,$(PEERS)),.venv-peers/installed)
 	"$(VENV)/bin/python" benchmarks/run.py --peers-python "$(PEERS)/bin/python" $(ARGS)
 
+benchmark-pretrained: $(call extra,onnx) $(if $(filter .venv-peers,$(PEERS)),.venv-peers/installed)
+	"$(VENV)/bin/python" benchmarks/pretrained.py --peers-python "$(PEERS)/bin/python" $(ARGS)
+
 .venv/bin/pip:
 	$(PYTHON) -m venv .venv
 
@@ -83,4 +86,5 @@ benchmark: $(call extra,demo) $(if $(filter .venv-peers,$(PEERS)),.venv-peers/in
 
 .venv-peers/installed: benchmarks/requirements.txt | .venv-peers/bin/pip
 	.venv-peers/bin/python -m pip install --quiet --requirement $<
+	.venv-peers/bin/python -m pip install --quiet --no-deps openvino==2026.5.1  # without its telemetry
 	touch $@
