@@ -109,7 +109,7 @@ class Specialiser:
                 1 if broadcasts else extent or FEW_ROWS_HINT
                 for extent, broadcasts in zip(hint, node.broadcastable, strict=True)
             )
-            varying = frozenset(axis for axis, extent in enumerate(hint) if not axis or not extent)
+            varying = frozenset(axis for axis, extent in enumerate(hint) if not extent)
             arguments.append(OperandState(shape, varying, 1 if node.ndim == 0 else None))
         sizes = self._infer(self._expand(()), _GuessedSizes(PLAIN_CLASSES), [*arguments, *variables])
         return [tuple(max(sizes.shown(extent), 0) for extent in sizes.shape(node)) for node in self.inputs]

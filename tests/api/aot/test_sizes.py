@@ -112,3 +112,8 @@ def test_three_free_dimensions_need_few_programs_and_a_single_sample_has_tuned_o
     examples = programs.Maker("f", family, 0, "avx2", 2, {}).cover()
     assert Counter(0 in point for point, _ in examples) == {False: 7, True: 8}  # by whether the array is empty
     assert any(tuned and point[0] == 1 and point[1] > 64 for point, tuned in examples)
+
+
+def test_a_batch_size_given_for_one_input_holds_for_those_tied_to_it():
+    x, y = T.dvectors("x", "y")
+    assert families({"f": forno.function([x, y], x + y)}, {"y": (2,)})["f"].arguments == ((2,), (2,))
