@@ -108,7 +108,7 @@ class KeyValueCache:
         filled = T.clip(self.length, 0, self._capacity)  # whatever it has been set to, reads stay within the cache
         given |= {entry.past: _leading(entry.variable, entry.axis, filled) for entry in entries}
         tensors = self._model(given, outputs=[*presents, *others])
-        replacements, updates = {}, {}
+        replacements, updates = {}, dict[SharedVariable, TensorVariable]()
         for entry, joined in zip(entries, map(_source, tensors), strict=False):
             new = T.concatenate(joined.inputs[1:], entry.axis)
             end = updates.setdefault(self.length, self.length + new.shape[entry.axis])

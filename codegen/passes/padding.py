@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from ...dsl import primitives as ops
 from ..graph.simplify import known_value
-from ..ir.index import Loop, Shape, Size, as_loop, leaves, size_hint, substitute
+from ..ir.index import Loop, Shape, Size, as_loop, bounds, leaves, size_hint, substitute
 from ..ir.loops import Access, Apply, Buffer, Expression, Nest, Number, Store, load, open_loops
 from ..ir.terms import Term, TermGraph
 
@@ -41,8 +41,11 @@ def zeroing(buffer: Buffer, covered: Shape) -> Iterator[Nest]:
     """Nests that zero a buffer, or only its borders if a large box, at the index `covered`, is written afterwards."""
     zero = Number(buffer.dtype, (), 0)
     widths = [_border(position, extent) for position, extent in zip(covered, buffer.shape, strict=False)]
+    # The two ends of a short axis could overlap, and iterations must not write the same element.
+    may_overlap = any(2 * width > bounds(n)[0] for width, n in zip(widths, buffer.shape, strict=False))
     if (
         not widths
+        or may_overlap
         or sum(width / max(size_hint(n), 1) for width, n in zip(widths, buffer.shape, strict=True)) > THIN_BORDERS
     ):
         loops, index = open_loops(buffer.shape)

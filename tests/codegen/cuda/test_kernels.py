@@ -160,3 +160,9 @@ def test_tensor_cores_keep_the_precision_asked_for_and_special_values(device, mo
     np.testing.assert_array_equal(got[:3], wanted[:3])
     np.testing.assert_allclose(got[3], wanted[3], 3 * most)
     assert least <= abs(got[4:] / wanted[4:] - 1).max() < most
+
+
+def test_the_borders_of_a_short_padded_axis_are_zeroed_without_a_race():
+    x, values = T.fmatrix(), normal(1, 16)
+    order = T.argsort(T.pad(x, [(0, 3), (1, 0)]), 0)
+    np.testing.assert_array_equal(forno.function([x], order, device="cuda-emulator")(values), order.eval({x: values}))

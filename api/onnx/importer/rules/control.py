@@ -47,11 +47,11 @@ def _chosen(context: Context, condition: Tensor, first: Tensor, second: Tensor) 
         )
     pairs = list(zip(sizes.shape(first), sizes.shape(second), strict=True))
     joint = [sizes.apply("maximum", *pair) for pair in pairs]
-    branches = (
+    if_true, if_false = (
         sizes.settled(padded(sizes, x, [(0, size - own) for size, own in zip(joint, sizes.shape(x), strict=True)]))
         for x in (first, second)
     )
-    result = ifelse(_scalar(condition), *branches)
+    result: Tensor = ifelse(_scalar(condition), if_true, if_false)
     for axis, (one, other) in enumerate(pairs):
         if one != other:
             result = cropped(sizes, result, axis, 0, sizes.apply("where", sizes.value(condition), one, other))
