@@ -19,12 +19,19 @@ from .pack import packing_nest, reading_packed
 
 def in_place(nests: Sequence[Nest], previous: Mapping[Buffer, Buffer]) -> list[Nest]:
     """`previous` gives the version that each later version overwrites, in the order in which they are written."""
-    if not previous:
-        return list(nests)
+    return _in_one_memory(nests, (), previous) if previous else list(nests)
+
+
+def _in_one_memory(
+    nests: Sequence[Nest], within: tuple[SequentialLoop, ...], previous: Mapping[Buffer, Buffer]
+) -> list[Nest]:
+    """Orders a loop's body, and merges the versions that it writes. The nests around then see it write its states."""
+    ordered = list(_readers_first(nests, within, previous))
+    written = {access.buffer for nest in ordered for access in nest.writes}
     memory: dict[Buffer, Buffer] = {}
     for version, before in previous.items():
-        memory[version] = memory.get(before, before)
-    ordered = _readers_first(nests, (), previous)
+        if version in written:
+            memory[version] = memory.get(before, before)
     return [nest.retargeted(memory) if memory.keys() & nest.buffers else nest for nest in ordered]
 
 
@@ -34,7 +41,7 @@ def _readers_first(
     """The nests, with each overwrite put off until nothing else can run."""
     depth = len(within)
     program_units = [
-        x if isinstance(x, Nest) else LoopBody(_readers_first(x.nests, x.nests[0].within[: depth + 1], previous))
+        x if isinstance(x, Nest) else LoopBody(_in_one_memory(x.nests, x.nests[0].within[: depth + 1], previous))
         for x in units(nests, depth)
     ]
     work = Worklist(program_units)

@@ -157,3 +157,15 @@ def test_a_package_with_a_cache_and_a_branch():
     written = T.set_subtensor(keys[p], 1)
     output = forno.ifelse(p < 1000, written[rows] @ written[: p + 1].sum(0), T.zeros((3,)))
     compare([output], {keys: written}, [{"n": 1}, {"n": 2, "bad": 2}, {"n": 3}], package=True)
+
+
+@pytest.mark.parametrize("waiting", ["first state", "sequence"])
+def test_a_loop_that_waits_for_an_overwritten_variable_stays_between_its_first_state_and_its_readers(waiting):
+    table, row = forno.shared(np.arange(12.0).reshape(3, 4)), T.lscalar()
+    written = T.set_subtensor(table[row], -1)
+    first, values = (written[0], T.arange(3.0)) if waiting == "first state" else (T.arange(4.0), written[:, 0])
+    states, _ = forno.scan(lambda value, state: T.set_subtensor(state[1], value), values, first.astype("float64"))
+    outputs = [states[-1] * 2, states.sum(0)]
+    wanted = [each.eval({row: 2}) for each in outputs]
+    for got, right in zip(forno.function([row], outputs, updates={table: written})(2), wanted, strict=True):
+        np.testing.assert_array_equal(got, right)
