@@ -26,25 +26,29 @@ from ._version import __version__ as __version__
 from .dsl.computation import clone
 from .dsl.gradient import grad
 from .dsl.ifelse import ifelse
-from .dsl.lora import add_lora
 from .dsl.printing import pp
 from .dsl.random import seed
 from .dsl.scan.looping import foldl, foldr, map, reduce, scan, until
 from .dsl.shared import SharedVariable, shared
 from .functions import Function, In, Out, function, to_device
-from .onnx import export_onnx, import_onnx, import_torch
 from .runtime.values.config import config
 from .runtime.values.errors import DisconnectedInputError, MissingInputError, ShapeError, UnusedInputError
 
 # These load on first use, since a program that only builds graphs has no need of the compiler or of an extra.
-_LAZY_FUNCTIONS = {"compile": ".aot.build", "load_weights": ".weights", "save_weights": ".weights"}
-_LAZY_MODULES = ("compat", "distributed", "estimators")
+_LAZY_FUNCTIONS = {
+    "add_lora": ".dsl.lora", "compile": ".aot.build", "export_onnx": ".onnx", "import_onnx": ".onnx",
+    "import_torch": ".onnx", "load_weights": ".weights", "save_weights": ".weights",
+}  # fmt: skip
+_LAZY_MODULES = ("compat", "distributed", "estimators", "onnx")
 
 if TYPE_CHECKING:
     from . import compat
     from . import distributed as distributed
     from . import estimators as estimators
+    from . import onnx as onnx
     from .aot.build import compile as compile
+    from .dsl.lora import add_lora
+    from .onnx import export_onnx, import_onnx, import_torch
     from .weights import load_weights, save_weights
 else:
 
@@ -65,7 +69,7 @@ def __dir__() -> list[str]:
 
 old_pickles.install()
 
-# Three names are left out, so that `from forno import *` needs no extra, starts no MPI and hides no `compile`.
+# Some names are left out, so that `from forno import *` needs no extra, starts no MPI, and hides no other `compile`.
 __all__ = [
     "DisconnectedInputError", "Function", "In", "MissingInputError", "Out", "ShapeError", "SharedVariable",
     "UnusedInputError", "add_lora", "clone", "compat", "config", "export_onnx", "foldl", "foldr", "function", "grad",

@@ -113,9 +113,24 @@ def _digest(parts: Iterable[str | bytes]) -> bytes:
 def _toolchain() -> bytes:
     """A digest of all the code that affects machine code. Libraries are found, not imported: Numba is slow to load."""
     root = __name__.partition(".")[0]
-    files = [path for name in ("codegen", "dsl", "runtime") for path in sorted(_home(f"{root}.{name}").rglob("*.py"))]
-    files += [_home("numba") / "_version.py", _home("llvmlite") / "_version.py", _home("numpy") / "version.py"]
-    return _digest([sys.version, *(path.read_bytes() for path in files)])
+    files = [path for name in ("codegen", "dsl", "runtime") for path in sorted(_sources(_home(f"{root}.{name}")))]
+    files += [f"{_home('numba')}/_version.py", f"{_home('llvmlite')}/_version.py", f"{_home('numpy')}/version.py"]
+    return _digest([sys.version, *map(_content, files)])
+
+
+def _sources(package: str | Path) -> Iterator[str]:
+    """Every start reads them all, and `Path.rglob` takes longer than the reading."""
+    with os.scandir(package) as entries:
+        for entry in entries:
+            if entry.name.endswith(".py"):
+                yield entry.path
+            elif entry.name != "__pycache__" and entry.is_dir():
+                yield from _sources(entry.path)
+
+
+def _content(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.readall()
 
 
 def _home(package: str) -> Path:

@@ -172,20 +172,18 @@ class NativeFunction(partial[Any]):
         ).train()
 
     def _trainable(self) -> Trainable:
-        from .training.history import History, Outputs
-        from .training.process_group import ProcessGroup
-        from .training.trainable import Trainable
+        from .training import history, process_group, trainable  # in one statement, since every fit runs it
 
-        outputs = Outputs(self.labels, partial(_arrange, self._keys, self._executor.single))
-        return Trainable(
+        outputs = history.Outputs(self.labels, partial(_arrange, self._keys, self._executor.single))
+        return trainable.Trainable(
             executor=self._executor,
             signature=self._signature,
             outputs=outputs,
-            group=self._group or ProcessGroup(),
+            group=self._group or process_group.ProcessGroup(),
             storages=self._named_storages,
             find_storage=self._find_storage,
             draw_seed=self._draw_seed,
-            history_type=self._history_type or History,
+            history_type=self._history_type or history.History,
             identities=self._identities,
             plan=self._plan,
             fingerprint=self._fingerprint,

@@ -167,7 +167,7 @@ def _part(array: Array, feed: Feed, batch: slice | Array, row: int) -> Array:
 
 def _is_mapped(value: Any) -> bool:
     owner = value
-    while isinstance(owner, np.ndarray | memoryview):
+    while isinstance(owner, (np.ndarray, memoryview)):
         owner = owner.obj if isinstance(owner, memoryview) else owner.base
     return isinstance(value, np.ndarray) and isinstance(owner, mmap.mmap)
 
@@ -187,6 +187,6 @@ def _common_length(lengths: dict[Parameter, int]) -> int:
 def _rank(value: Any) -> int:
     """The number of dimensions. It does not convert the value, since conversion reports bad values properly."""
     depth = 0
-    while isinstance(value, list | tuple | range):
+    while isinstance(value, (list, tuple, range)):
         depth, value = depth + 1, value[0] if len(value) else None
     return depth + int(getattr(value, "ndim", 0))
