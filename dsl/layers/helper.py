@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -315,5 +314,7 @@ def _warn_of_unused(names: Iterable[str], layers: Iterable[Layer]) -> None:
         accepted.update(inspect_kwargs(layer.get_output_for), getattr(layer, "get_output_kwargs", ()))
     for name in names:
         if name not in accepted:
+            import difflib  # here, since it would add a millisecond to every start
+
             advice = "".join(f" Did you mean {match!r}?" for match in difflib.get_close_matches(name, accepted, 1))
             warnings.warn(f"no layer takes the keyword {name!r} that get_output was given.{advice}", stacklevel=3)

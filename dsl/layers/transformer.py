@@ -8,7 +8,6 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from fractions import Fraction
 from functools import reduce
 from typing import Any
 
@@ -51,6 +50,8 @@ class _Resampler(MergeLayer):
         raise NotImplementedError
 
     def _output_sizes(self, *sizes: Any) -> list[Any]:
+        from fractions import Fraction  # here, since it would add a millisecond to every start
+
         # Fractions keep the sizes in integers, which the compiler works out before a call.
         factors = [Fraction(float(factor)).limit_denominator() for factor in self.downsample_factor]
         pairs = zip(sizes, factors, strict=True)
