@@ -77,7 +77,7 @@ class World(ProcessGroup):
 
     def all_gather(self, value: Any) -> list[Any]:
         self.synchronise(Collective.GATHER, -1)
-        return self._ranks.allgather(value)
+        return list(self._ranks.allgather(value))
 
     def broadcast(self, content: bytes) -> bytes:
         length = int(self.synchronise(Collective.BROADCAST, -1, len(content))[0])

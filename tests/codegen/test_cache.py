@@ -31,7 +31,8 @@ def test_parts_do_not_run_together():
 
 @pytest.mark.parametrize("changed", ["forno.codegen/cpu/x.py", "forno.dsl/x.py", "numba/_version.py"])
 def test_the_key_follows_sources_and_versions(tmp_path, monkeypatch, changed):
-    for name in (changed, "numba/_version.py", "llvmlite/_version.py", "numpy/version.py"):
+    sources = [f"forno.{folder}/__init__.py" for folder in ("codegen", "dsl", "runtime")]
+    for name in (changed, *sources, "numba/_version.py", "llvmlite/_version.py", "numpy/version.py"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text("1")
     monkeypatch.setattr(cache, "_home", tmp_path.joinpath)

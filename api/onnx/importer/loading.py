@@ -67,6 +67,6 @@ def _input_type(info: ValueInfoProto) -> InputType:
 def _dimension(proto: Any) -> Dimension:
     if proto.HasField("dim_value"):
         return int(proto.dim_value) if proto.dim_value >= 0 else None
-    if proto.dim_param.isdecimal():  # PyTorch writes a size that it has found to be fixed as a name
-        return int(proto.dim_param)
-    return None if proto.dim_param in ("", "?", "None", "-1") else str(proto.dim_param)  # these claim no equality
+    if (name := str(proto.dim_param)).isdecimal():  # PyTorch writes a size that it has found to be fixed as a name
+        return int(name)
+    return None if name in ("", "?", "None", "-1") else name  # these claim no equality

@@ -99,11 +99,11 @@ def test_a_bad_label_changes_nothing_and_the_device_goes_on(device):
 
 def test_an_index_into_an_empty_axis_touches_no_memory(device):
     x, indices = T.vector(), T.ivector()
-    with pytest.raises(IndexError, match="length 0"):
+    with pytest.raises(IndexError, match="size 0"):
         forno.function([x, indices], x[indices], device=device)([], [0, 0])
     rest = forno.function([x, indices], x[3:][indices], device=device)
     assert rest([1, 2, 3, 4], [0, 0]).tolist() == [4, 4]
-    with pytest.raises(IndexError, match="length 0"):
+    with pytest.raises(IndexError, match="size 0"):
         rest([1, 2, 3], [0, 0])
 
 
