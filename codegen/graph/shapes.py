@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -84,6 +86,13 @@ class SymbolicSizes(Sizes):
                     self.bodies[node] = self._newest_body
                 for each in node.op.size_inputs(node.inputs):
                     self.value(each)
+            # Terms broadcast where a size is the constant 1, so an axis that is declared to broadcast keeps no symbol.
+            for size in compress(self.shapes[node], node.broadcastable):
+                self.unify(size, 1)
+            self.shapes[node] = tuple(
+                1 if broadcasts else size
+                for size, broadcasts in zip(self.shapes[node], node.broadcastable, strict=True)
+            )
 
     def of_body(
         self,
@@ -203,19 +212,8 @@ class SymbolicSizes(Sizes):
                 return np.asarray(node.data, np.int64).astype(object)  # type: ignore[attr-defined]
             case ops.Input() | ops.Shared():
                 return None
-            case ops.Cast(dtype="bool"):
-                return np.frompyfunc(lambda size: self._apply("neq", size, 0), 1, 1)(*inputs)
-            case ops.Cast():
-                return inputs[0]
-            case ops.Elementwise(name="invert") if node.dtype == "bool":
-                return 1 - inputs[0]
-            case ops.Elementwise(name=name):
-                return np.frompyfunc(lambda *sizes: self._apply(name, *sizes), len(inputs), 1)(*inputs)
-            case ops.Reduce(kind="max" | "min" as kind, axes=axes):
-                pick = np.frompyfunc(lambda *sizes: self._apply(f"{kind}imum", *sizes), 2, 1, identity=None)
-                return pick.reduce(inputs[0], axes)
-            case ops.Reduce(kind=kind, axes=axes):
-                return getattr(np, kind)(inputs[0], axes)
+            case ops.Cast() | ops.Elementwise() | ops.Reduce():
+                return fold_arithmetic(node, inputs, self._apply)
         # The other ops only move values, which their NumPy references can do for arrays of objects too.
         moved = len(inputs) - len(node.op.size_inputs(node.inputs))
         moved = {ops.Gather: 1, ops.Scatter: 2}.get(type(node.op), moved)
@@ -260,6 +258,28 @@ class SymbolicSizes(Sizes):
         self.at_most(actual, LARGEST_EXTENT, "an axis of size {} is beyond the limit of {}")
         self.guards.not_negative |= {symbol.index - symbol.low: None, symbol.high - symbol.index: None}
         return symbol.index
+
+
+def fold_arithmetic(node: TensorVariable, inputs: Sequence[Array], apply: Callable[..., Size]) -> Any:
+    """A cast, elementwise op or reduction on arrays of sizes. `apply(name, *sizes)` computes one element."""
+
+    def each(name: str, *operands: Any) -> Any:
+        return np.frompyfunc(partial(apply, name), len(operands), 1)(*operands)
+
+    match node.op:
+        case ops.Cast(dtype="bool"):
+            return each("neq", inputs[0], 0)
+        case ops.Elementwise(name="invert") if node.dtype == "bool":
+            return 1 - inputs[0]
+        case ops.Elementwise(name="and" | "or" as name) if node.dtype == "bool":
+            return each("minimum" if name == "and" else "maximum", *inputs)
+        case ops.Elementwise(name=name):
+            return each(name, *inputs)
+        case ops.Reduce(kind="max" | "min" as kind, axes=axes):
+            return np.frompyfunc(partial(apply, f"{kind}imum"), 2, 1, identity=None).reduce(inputs[0], axes)
+        case ops.Reduce(kind=kind, axes=axes):
+            return getattr(np, kind)(inputs[0], axes)
+    return inputs[0]
 
 
 def apply_symbolically(name: str, *operands: Size) -> Size | None:

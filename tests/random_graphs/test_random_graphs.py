@@ -103,3 +103,10 @@ def test_shrinking_keeps_only_the_cause():
 def test_an_empty_part_of_one_element():
     x, y = argument("float32", ("n",)), argument("float32", ())
     compare([T.inc_subtensor(x[:-1], y), T.roll(x, 1)], calls=[{"n": 1}, {"n": 0}])
+
+
+@pytest.mark.cpu
+def test_a_broadcast_first_axis_in_the_general_program_of_a_package():
+    w, empty = variable("float32", (8,)), argument("float32", (2, 0), seed=1)
+    index, value = argument("int64", (3,), seed=2), argument("float32", (None,), seed=3)
+    compare([empty], {w: T.set_subtensor(w[index], value)}, package=True)

@@ -13,7 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from ...codegen.graph.shapes import LARGEST_EXTENT, LARGEST_SIZE_VECTOR, apply_symbolically, result_bounds
+from ...codegen.graph.shapes import (
+    LARGEST_EXTENT,
+    LARGEST_SIZE_VECTOR,
+    apply_symbolically,
+    fold_arithmetic,
+    result_bounds,
+)
 from ...codegen.ir.index import Atom, Index, Shape, Size, Symbol, leaves, split_multiples, terms
 from ...dsl import primitives as ops
 from ...dsl import tensor as T
@@ -272,22 +278,8 @@ class FreeSizes(Sizes):
             return None
         if any(is_float(each.dtype) for each in (node, *node.inputs)) and not isinstance(node.op, _MOVES):
             return self._fold_floats(node, inputs)
-        match node.op:
-            case ops.Cast(dtype="bool"):
-                return self._each("neq", inputs[0], 0)
-            case ops.Cast():
-                return inputs[0]
-            case ops.Elementwise(name="invert") if node.dtype == "bool":
-                return 1 - inputs[0]
-            case ops.Elementwise(name="and" | "or" as name) if node.dtype == "bool":
-                return self._each("minimum" if name == "and" else "maximum", *inputs)
-            case ops.Elementwise(name=name):
-                return self._each(name, *inputs)
-            case ops.Reduce(kind="max" | "min" as kind, axes=axes):
-                pick = np.frompyfunc(partial(self.apply, f"{kind}imum"), 2, 1, identity=None)
-                return pick.reduce(inputs[0], axes)
-            case ops.Reduce(kind=kind, axes=axes):
-                return getattr(np, kind)(inputs[0], axes)
+        if isinstance(node.op, ops.Cast | ops.Elementwise | ops.Reduce):
+            return fold_arithmetic(node, inputs, self.apply)
         moved = len(inputs) if isinstance(node.op, ops.Concatenate) else 1
         if not isinstance(node.op, _MOVES) or any(isinstance(n, Index) for each in inputs[moved:] for n in each.flat):
             return None
@@ -307,6 +299,3 @@ class FreeSizes(Sizes):
             case _:
                 return None
         return np.frompyfunc(function, len(inputs), 1)(*inputs)
-
-    def _each(self, name: str, *operands: Any) -> Any:
-        return np.frompyfunc(partial(self.apply, name), len(operands), 1)(*operands)
