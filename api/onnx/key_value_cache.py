@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -17,6 +16,7 @@ from ..dsl.variable import TensorVariable
 from ..runtime.values.errors import ShapeError
 from ..runtime.values.memory import require
 from ..runtime.values.origin import attributed_to, demanding, located
+from .inputs import inputs_by_name
 
 if TYPE_CHECKING:
     from .importer.model import ImportedModel
@@ -99,10 +99,7 @@ class KeyValueCache:
         """
         entries = list(self._entries.values())
         names = [each.name or "" for each in self._model.inputs if each not in self._entries]
-        by_name = len(inputs) == 1 and isinstance(inputs[0], Mapping)
-        given = dict(inputs[0]) if by_name else dict(zip(names, inputs, strict=False))
-        if given.keys() != set(names) or (not by_name and len(inputs) != len(names)):
-            raise TypeError(located(f"beside its cache, the model takes the inputs {names}"))
+        given = inputs_by_name(inputs, names, "beside its cache, the model")
         presents = [entry.present for entry in entries]
         others = [name for name in self._model.output_names if name not in presents]
         filled = T.clip(self.length, 0, self._capacity)  # whatever it has been set to, reads stay within the cache

@@ -18,6 +18,7 @@ from ...dsl.variable import TensorVariable
 from ...runtime.values.convert import convert
 from ...runtime.values.dtypes import kind_of
 from ...runtime.values.origin import demanding, located
+from ..inputs import inputs_by_name
 from .dtypes import dtype_of
 from .errors import Unsupported
 from .graphs import Graph
@@ -94,11 +95,7 @@ class ImportedModel:
         TensorVariable or list of TensorVariable
             One expression if `outputs` is a name, or is left out and the model has one output. Otherwise a list.
         """
-        by_name = len(inputs) == 1 and isinstance(inputs[0], Mapping)
-        given = dict(inputs[0]) if by_name else dict(zip(self._shapes, inputs, strict=False))
-        if given.keys() != self._shapes.keys() or (not by_name and len(inputs) != len(given)):
-            got = list(given) if by_name else len(inputs)
-            raise TypeError(located(f"the model takes the inputs {list(self._shapes)}, but got {got}"))
+        given = inputs_by_name(inputs, list(self._shapes), "the model")
         fitted = {name: _fitted(given[name], own) for name, own in zip(self._shapes, self.inputs, strict=True)}
         graph = self._graph_for(deterministic)
         tensors = self._build(Translation(deterministic), graph, fitted)
