@@ -16,8 +16,9 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from ..runtime.cache_folder import folder, others_can_write, require_private
+from ..runtime.cache_folder import folder, require_private
 from ..runtime.files import replace_file
+from ..runtime.system import open_to_read, others_can_write
 
 SUFFIX = ".forno"  # only entries and their temporary files are deleted, in case the folder holds the user's files too
 FOLDER_BYTES = 2 << 20  # each of 256 folders is trimmed by itself, so a store never lists the whole cache
@@ -53,9 +54,9 @@ def load(key: str) -> bytes | None:
     """What was stored under `key`, or None if that is absent or damaged."""
     try:
         path = _path(key)
-        with path.open("rb") as file:
+        with open_to_read(path) as file:
             require_private(path.parent.parent, path.parent)
-            if others_can_write(os.fstat(file.fileno())):  # the open file, which can no longer be swapped
+            if others_can_write(file.fileno()):  # the open file, which can no longer be swapped
                 raise PermissionError(f"other users can write {path}")
             content = file.read()
     except OSError as error:

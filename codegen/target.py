@@ -8,10 +8,11 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass, field, replace
 from functools import cache
-from pathlib import Path
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
+
+from ..runtime.system import cache_bytes
 
 KIB = 1024
 
@@ -77,9 +78,10 @@ class Platform:
 
 
 LINUX = Platform("linux", "unknown-linux-gnu", "ELF", monotonic_clock=1)
-MACOS = Platform("darwin", "apple-darwin", "Mach-O", monotonic_clock=6)
+MACOS = Platform("darwin", "apple-macosx11.0", "Mach-O", monotonic_clock=6)
+WINDOWS = Platform("windows", "pc-windows-msvc", "COFF")
 CUDA = Platform("cuda", "nvidia-cuda", "PTX")
-HOST_PLATFORMS = (LINUX, MACOS)
+HOST_PLATFORMS = (LINUX, MACOS, WINDOWS)
 
 
 @dataclass(frozen=True)
@@ -153,11 +155,11 @@ def families_by_architecture() -> dict[str, tuple[str, ...]]:
     return names
 
 
-def named_target(name: str) -> Target:
-    """One of `FAMILIES`, on this machine's platform."""
+def named_target(name: str, platform: Platform | None = None) -> Target:
+    """One of `FAMILIES`, by default on this machine's platform."""
     if name not in FAMILIES:
         raise ValueError(f"unknown CPU target {name!r}; choose from {', '.join(FAMILIES)}")
-    return Target(FAMILIES[name].isa, _host_platform(), level2_bytes=FAMILIES[name].level2_bytes)
+    return Target(FAMILIES[name].isa, platform or host_platform(), level2_bytes=FAMILIES[name].level2_bytes)
 
 
 def host_families() -> list[str]:
@@ -192,22 +194,13 @@ def _host_target(asked: str) -> Target:
     varies = len(families_by_architecture()[best.isa.architecture.name]) > 1
     features = llvm.get_host_cpu_features().flatten() if varies else best.isa.features
     isa = replace(best.isa, cpu=llvm.get_host_cpu_name(), features=features)
-    return Target(isa, best.platform, _cache_bytes(0) or best.level1_bytes, _cache_bytes(2) or best.level2_bytes)
+    return Target(isa, best.platform, cache_bytes(1) or best.level1_bytes, cache_bytes(2) or best.level2_bytes)
 
 
-def _host_platform() -> Platform:
+def host_platform() -> Platform:
     suffix = llvm.get_process_triple().partition("-")[2]
     for platform in HOST_PLATFORMS:
         if platform.os in suffix:
-            return replace(platform, triple_suffix=suffix)
-    known = " and ".join(platform.os for platform in HOST_PLATFORMS)
+            return platform
+    known = ", ".join(platform.os for platform in HOST_PLATFORMS)
     raise NotImplementedError(f"forno generates code for {known}, but this system is {suffix}")
-
-
-def _cache_bytes(index: int) -> int | None:
-    """The size of a cache as Linux lists them: 0 is the first level's data cache, 2 the second level."""
-    try:
-        size = Path(f"/sys/devices/system/cpu/cpu0/cache/index{index}/size").read_text()
-        return int(size.strip().removesuffix("K")) * KIB
-    except OSError, ValueError:
-        return None

@@ -12,6 +12,7 @@ from weakref import WeakSet
 
 import numpy as np
 
+from ..runtime.system import register_at_fork
 from ..runtime.values.config import config
 from ..runtime.values.dtypes import is_float
 from ..runtime.values.origin import located
@@ -119,7 +120,7 @@ def _reseed_after_fork() -> None:
 
 
 # Hooks run in the order of registration, so the one that releases the variables' locks has run by then.
-os.register_at_fork(after_in_child=_reseed_after_fork)
+register_at_fork(after_in_child=_reseed_after_fork)
 
 
 class RandomStreams(Versioned):

@@ -16,7 +16,7 @@ DESCRIPTION = [
 ]
 # Beside the standard library and itself. `api/` may import anything.
 ALLOWED = {
-    "dsl": ["numpy", "forno.runtime.values"],
+    "dsl": ["numpy", "forno.runtime.system", "forno.runtime.values"],
     "codegen": [
         "numpy",
         "numba",
@@ -26,6 +26,7 @@ ALLOWED = {
         "forno.runtime.cache_folder",
         "forno.runtime.cpu.pool",
         "forno.runtime.files",
+        "forno.runtime.system",
         *DESCRIPTION,
     ],
     "runtime": ["numpy"],  # since a compiled package carries this folder and nothing else

@@ -11,6 +11,7 @@ from typing import NoReturn
 
 from .._version import __version__
 from ..compat import PY2_RUNNER, PY2_SCRIPT, offer_to_children
+from ..runtime.system import replace_process
 from .commands import add_commands
 
 
@@ -48,4 +49,4 @@ def _run(parser: argparse.ArgumentParser, command: list[str], py2: bool) -> NoRe
     offer_to_children()
     os.environ[PY2_SCRIPT] = os.path.realpath(command[0]) if py2 else ""
     # Python itself takes over, so __main__, tracebacks, signals and the exit status are all as the script expects.
-    os.execv(sys.executable, [sys.executable, *(PY2_RUNNER if py2 else ["--"]), *command])
+    replace_process([sys.executable, *(PY2_RUNNER if py2 else ["--"]), *command])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import sys
 import weakref
 from collections.abc import Iterable
 from functools import cache, lru_cache
@@ -70,20 +71,28 @@ class Library:
     """Object files linked into this process. Their code is unloaded when the library is collected."""
 
     def __init__(self, objects: Iterable[bytes], exports: Iterable[str]) -> None:
-        builder = llvm.JITLibraryBuilder().add_current_process()
-        for code in objects:
-            builder.add_object_img(code)
-        for name in exports:
-            builder.export_symbol(name)
-        number = next(_library_numbers)
-        jit = _jit(number // LIBRARIES_PER_JIT)
-        self._tracker = builder.link(jit, f"forno{number}")
-        weakref.finalize(self, _unload, self._tracker, jit).atexit = False  # at exit, threads may be running the code
+        self._symbols, linker = _link(objects, exports)
+        weakref.finalize(self, _unload, self._symbols, linker).atexit = False  # at exit, threads may be running it
 
     def address(self, name: str) -> int:
-        return int(self._tracker[name])
+        return int(self._symbols[name])
 
 
-def _unload(tracker: llvm.ResourceTracker, jit: llvm.LLJIT) -> None:
-    """Taking `jit` keeps it alive until its library is gone."""
-    tracker.close()
+def _link(objects: Iterable[bytes], exports: Iterable[str]) -> tuple[llvm.ResourceTracker, llvm.LLJIT | None]:
+    if sys.platform == "win32":
+        from .coff import Image
+
+        return Image(objects), None
+    builder = llvm.JITLibraryBuilder().add_current_process()
+    for code in objects:
+        builder.add_object_img(code)
+    for name in exports:
+        builder.export_symbol(name)
+    number = next(_library_numbers)
+    jit = _jit(number // LIBRARIES_PER_JIT)
+    return builder.link(jit, f"forno{number}"), jit
+
+
+def _unload(symbols: llvm.ResourceTracker, linker: llvm.LLJIT | None) -> None:
+    """Taking `linker` keeps it alive until its library is gone."""
+    symbols.close()

@@ -16,6 +16,7 @@ from ..values.faults import index_fault
 from ..values.records import ANY_LAYOUT, StorageRecord
 from ..values.storage import VariableStorage, layout_numbers
 from .records import Accepts, BindingRecord, OperandRecord, Record, record, words
+from .structs import type_number
 
 _Plan = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 
@@ -115,7 +116,7 @@ def _describe(operand: Operand) -> dict[OperandRecord, int]:
     return {
         OperandRecord.RANK: operand.rank,
         OperandRecord.DTYPE: id(dtype),
-        OperandRecord.TYPE_NUMBER: dtype.num,
+        OperandRecord.TYPE_NUMBER: type_number(dtype),
         OperandRecord.ITEMSIZE: dtype.itemsize,
         OperandRecord.KIND: ord(kind_of(operand.dtype)),
         OperandRecord.SCALAR_TYPE: id(dtype.type),

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import os
-from functools import cache
 
 import numpy as np
 
-from ..system import cpu_quotas
+from ..system import register_at_fork, usable_cpus
 from ..values.arrays import address, aligned_zeros
 from .c_api import keep_forever
 from .records import LINE_WORDS, SHARE_WORDS, PoolRecord, Record
@@ -16,23 +15,17 @@ _pools: dict[int, Record] = {}
 
 
 def thread_count() -> int:
-    """`FORNO_NUM_THREADS`, or else the least of the process's CPUs, its cgroup's quota and `OMP_NUM_THREADS`."""
+    """`FORNO_NUM_THREADS`, or else the CPUs that the process may use, but at most `OMP_NUM_THREADS`."""
     if asked := os.environ.get("FORNO_NUM_THREADS", "").strip():
         if not asked.isdecimal() or int(asked) < 1:
             raise ValueError(f"FORNO_NUM_THREADS must be a whole number from 1 up, not {asked!r}")
         return int(asked)
-    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
-    limits += _own_quotas()
+    limits = [usable_cpus()]
     # OpenMP allows a list, with a count for each level of nesting.
     outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if outermost.isdecimal() and int(outermost) > 0:
         limits.append(int(outermost))
     return min(limits)
-
-
-@cache
-def _own_quotas() -> tuple[int, ...]:
-    return tuple(cpu_quotas())
 
 
 def pool(threads: int) -> int:
@@ -51,4 +44,4 @@ def _forget_workers() -> None:
         memory[PoolRecord.THREADS] = threads
 
 
-os.register_at_fork(after_in_child=_forget_workers)
+register_at_fork(after_in_child=_forget_workers)

@@ -31,14 +31,21 @@ NUMPY_ABI = 0x02000000  # NumPy keeps the order of its C API's functions for as 
 
 
 class TypeNumber(IntEnum):
-    """NumPy's numbers for dtypes."""
+    """NumPy's numbers for dtypes. C's `long` has 32 bits on Windows and 64 elsewhere, so see `type_number`."""
 
-    INT64 = 7
-    UINT64 = 8
-    LONG_LONG = 9
-    UNSIGNED_LONG_LONG = 10
+    INT32 = 5
+    LONG = 7
+    UNSIGNED_LONG = 8
+    INT64 = 9
     FLOAT32 = 11
     FLOAT64 = 12
+
+
+def type_number(dtype: np.dtype[Any]) -> int:
+    """NumPy's number for the dtype, with a `long` counted as the other type of its size, signed or not."""
+    if dtype.num in (TypeNumber.LONG, TypeNumber.UNSIGNED_LONG):
+        return dtype.num - TypeNumber.LONG + (TypeNumber.INT64 if dtype.itemsize == 8 else TypeNumber.INT32)
+    return dtype.num
 
 
 def verify_structs(numpy_api: Any) -> None:
@@ -69,7 +76,7 @@ def _assumptions(numpy_api: Any) -> Iterator[tuple[str, bool]]:
     misaligned = np.ndarray((2,), np.float32, array.data, 1)
     plain = [_read(each, ARRAY_FLAGS) & CONTIGUOUS_AND_ALIGNED for each in (array, array.T, misaligned)]
     yield "an array's flags", plain[0] == CONTIGUOUS_AND_ALIGNED not in plain[1:]
-    for number, code in zip(TypeNumber, ("int64", "uint64", "q", "Q", "f", "d"), strict=True):
+    for number, code in zip(TypeNumber, "ilLqfd", strict=True):
         dtype = np.dtype(code)
         yield "a dtype's number", _read(dtype, DTYPE_NUMBER) == number
         yield "a dtype's size", _read(dtype, DTYPE_ITEMSIZE) == dtype.itemsize

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -13,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ..system import register_at_fork
 from ..values.arrays import Array, address
 from ..values.locks import preparing
 from . import driver
@@ -239,7 +239,7 @@ def _after_fork_in_child() -> None:
         gpu.close_after_fork()
 
 
-os.register_at_fork(after_in_child=_after_fork_in_child)
+register_at_fork(after_in_child=_after_fork_in_child)
 
 
 class _Graph(CudaGraph):

@@ -12,7 +12,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from ..cache_folder import folder, others_can_write, require_private
+from ..cache_folder import folder, require_private
+from ..system import others_can_write
 from ..values.arrays import Array
 from .device import Device, DeviceError, Memory
 from .program import CudaKernel, Launch, Role
@@ -72,7 +73,7 @@ def verify(device: Device, description: str, code: bytes) -> None:
     name = f"gpu-{hashlib.sha256(description.encode() + code).hexdigest()[:32]}.passed"
     with suppress(OSError):
         require_private(folder())
-        if not others_can_write((folder() / name).stat()):
+        if not others_can_write(folder() / name):
             return
     if failures := mismatches(device):
         system = f"{platform.platform()}, Python {platform.python_version()}, NumPy {np.__version__}"

@@ -20,6 +20,7 @@ from ..function import NativeFunction
 from ..identity import WeightIdentity
 from ..parameters import parameter
 from ..signature import Signature
+from ..system import register_at_fork
 from ..values.arrays import Array
 from ..values.convert import ArrayType, convert
 from ..values.errors import ShapeError
@@ -229,7 +230,7 @@ def _restart_unseeded() -> None:
             model._restart_streams()
 
 
-os.register_at_fork(after_in_child=_restart_unseeded)
+register_at_fork(after_in_child=_restart_unseeded)
 
 
 def refusal(function: FunctionEntry, arguments: Sequence[Array]) -> ShapeError:

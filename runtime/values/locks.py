@@ -6,7 +6,6 @@ which queues here. A lock shows in the counts while it still waits, so a stream 
 
 from __future__ import annotations
 
-import os
 import threading
 import time
 import weakref
@@ -15,6 +14,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+from ..system import register_at_fork
 from .arrays import Array
 from .records import READER, WRITER, StorageRecord
 
@@ -146,4 +146,4 @@ def _after_fork_in_child() -> None:
     _after_fork()
 
 
-os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork_in_child)
+register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork_in_child)

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.cpu
 
 X86_FAMILIES = targets.families_by_architecture()["x86_64"]
 QEMU_NAMES = {"lzcnt": "abm"}
-MAGIC = {"ELF": b"\x7fELF", "Mach-O": b"\xcf\xfa\xed\xfe"}
+MAGIC = {"ELF": b"\x7fELF", "Mach-O": b"\xcf\xfa\xed\xfe", "COFF": b"\x64\xaa"}
 
 
 def pretend(monkeypatch, triple, features=()):
@@ -78,7 +78,7 @@ def test_an_unknown_system_is_refused_by_name(monkeypatch):
 def test_apple_silicon_is_aarch64(monkeypatch):
     pretend(monkeypatch, "arm64-apple-darwin23.1.0")
     assert host_families() == ["neon"]
-    assert named_target("neon").triple == "aarch64-apple-darwin23.1.0"
+    assert named_target("neon").triple == "aarch64-apple-macosx11.0"
     assert named_target("neon").platform.monotonic_clock == 6
 
 

@@ -14,7 +14,7 @@ from ...runtime.files import TEMPORARY_SUFFIX
 from ...runtime.package.manifest import FunctionEntry, Manifest, ProgramEntry, StageEntry
 from ...runtime.package.reading import identities_in, program_of
 from ...runtime.program import FrameField
-from ...runtime.system import KERNEL_SHARE
+from ...runtime.system.linux import KERNEL_SHARE
 from ...runtime.values.arrays import ALIGNMENT
 from ...runtime.values.layout import Layout
 from ...runtime.values.memory import COUNTED_BYTES

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from typing import Any
 
+from ...runtime.system import replace_process
 from .. import PY2_RUNNER, PY2_SCRIPT, offer_to_children
 from .ownership import is_own
 
@@ -55,4 +56,4 @@ def restart_if_main_is_own() -> None:
         command = sys.argv
     else:
         return
-    os.execv(sys.executable, [sys.executable, *(each for each in options if each != "--"), *PY2_RUNNER, *command])
+    replace_process([sys.executable, *(each for each in options if each != "--"), *PY2_RUNNER, *command])

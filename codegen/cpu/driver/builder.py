@@ -10,6 +10,7 @@ from llvmlite import ir
 
 from ...llvm.builder import INT32, VOID, WORD, Procedure, Value
 from ...target import Target
+from .system import system_calls
 
 
 class StackVariable:
@@ -32,6 +33,7 @@ class FunctionBuilder(Procedure):
     def __init__(self, module: ir.Module, target: Target, name: str, arity: int, inline: bool = True) -> None:
         super().__init__(module, name, arity, exported=name.startswith("forno_"))
         self.target = target
+        self.system = system_calls(self)
         self.function.attributes.add("optsize")  # unrolled loops would gain nothing here, and are slow to compile
         if not inline:
             self.function.attributes.add("noinline")
@@ -99,11 +101,7 @@ class FunctionBuilder(Procedure):
 
     def nanoseconds(self) -> Value:
         """A monotonic clock."""
-        clock, time = self.target.platform.monotonic_clock, self.stack(2)
-        if clock is None:
-            raise NotImplementedError(f"the driver needs a monotonic clock, and {self.target.platform.os} has none")
-        self.call("clock_gettime", clock, time, result=INT32)
-        return time[0] * 1_000_000_000 + time[1]
+        return self.system.nanoseconds()
 
     @contextmanager
     def flushing_denormals(self) -> Iterator[None]:

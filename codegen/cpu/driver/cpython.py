@@ -59,10 +59,11 @@ class NativeArray:
 
     @property
     def type_number(self) -> Value:
-        """NumPy's number for the dtype, with `long long` counted as `long`, which is as wide."""
-        number = self._of_dtype(structs.DTYPE_NUMBER)
-        twin = (number == TypeNumber.LONG_LONG) | (number == TypeNumber.UNSIGNED_LONG_LONG)
-        return twin.select(number - (TypeNumber.LONG_LONG - TypeNumber.INT64), number)
+        """As `structs.type_number`."""
+        number, size = self._of_dtype(structs.DTYPE_NUMBER), self._of_dtype(structs.DTYPE_ITEMSIZE)
+        is_long = (number == TypeNumber.LONG) | (number == TypeNumber.UNSIGNED_LONG)
+        twin = (size == 8).select(int(TypeNumber.INT64), int(TypeNumber.INT32))
+        return is_long.select(number - TypeNumber.LONG + twin, number)
 
     @property
     def is_plain(self) -> Value:
@@ -80,7 +81,7 @@ def api(code: FunctionBuilder, field: Api) -> Value:
     if (table := module.globals.get("forno_api")) is None:
         table = ir.GlobalVariable(module, ir.ArrayType(WORD, len(Api)), "forno_api")
         table.initializer = ir.Constant(table.value_type, None)
-        table.linkage = "weak"  # a package's library holds several parts of the driver, which then share one table
+        table.linkage = "common"  # a package's library holds several parts of the driver, which share one table
     return Value(code.builder, code.builder.load(code.builder.gep(table, [WORD(0), WORD(int(field))])))
 
 

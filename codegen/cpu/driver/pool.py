@@ -12,11 +12,11 @@ from enum import IntEnum
 from llvmlite import ir
 
 from ....runtime.cpu.records import LINE_WORDS, SHARE_WORDS, PoolRecord
-from ...llvm.builder import INT32, Value
+from ...llvm.builder import Value
 from ...target import Target
 from .builder import FunctionBuilder, StackVariable
 
-SPINS = 512  # polls between calls of sched_yield: some 10 us, longer than the gap between stages
+SPINS = 512  # polls between offers of the CPU to other threads: some 10 us, longer than the gap between stages
 AWAKE_NANOSECONDS = 500_000  # long enough for a Python loop to slice its next batch
 MAX_TASKS = (1 << 31) - 1  # a task's number must fit in half of a signed word
 LOW_HALF, END = (1 << 32) - 1, 1 << 32
@@ -56,7 +56,7 @@ def build(target: Target) -> ir.Module:
                 with code.count(0, SPINS):
                     stop_if(code.acquire(pool + 8 * DONE) == expected.get())
                     code.pause()
-                code.call("sched_yield", result=INT32)
+                code.system.yield_cpu()
             code.release(held, 0)
             code.leave(0)
         with code.count(0, count) as number:
@@ -88,10 +88,10 @@ def _distribute(code: FunctionBuilder, pool: Value, task: Value, frame: Value, c
         with code.when(
             (code.acquire(share + 8 * ShareRecord.ASLEEP) != 0) & _has_tasks(code.acquire(share)), likely=False
         ):
-            code.call("pthread_mutex_lock", share + 8 * ShareRecord.MUTEX, result=INT32)
+            code.system.lock(share + 8 * ShareRecord.MUTEX)
             code.release(share + 8 * ShareRecord.ASLEEP, 0)
-            code.call("pthread_mutex_unlock", share + 8 * ShareRecord.MUTEX, result=INT32)
-            code.call("pthread_cond_signal", share + 8 * ShareRecord.CONDITION, result=INT32)
+            code.system.unlock(share + 8 * ShareRecord.MUTEX)
+            code.system.wake(share + 8 * ShareRecord.CONDITION)
 
 
 def _drain(module: ir.Module, target: Target) -> FunctionBuilder:
@@ -139,18 +139,18 @@ def _await_tasks(code: FunctionBuilder, share: Value) -> None:
         with code.count(0, SPINS):
             stop_if(_has_tasks(code.acquire(share)))
             code.pause()
-        code.call("sched_yield", result=INT32)
+        code.system.yield_cpu()
         now = code.nanoseconds()
         deadline.set((deadline.get() == 0).select(now + AWAKE_NANOSECONDS, deadline.get()))
         with code.when(now > deadline.get()):
-            code.call("pthread_mutex_lock", mutex, result=INT32)
+            code.system.lock(mutex)
             code.release(asleep, 1)
             code.builder.fence("seq_cst")
             with code.loop() as wake_if:
                 wake_if(_has_tasks(code.acquire(share)) | (code.acquire(asleep) == 0))
-                code.call("pthread_cond_wait", share + 8 * ShareRecord.CONDITION, mutex, result=INT32)
+                code.system.wait(share + 8 * ShareRecord.CONDITION, mutex)
             code.release(asleep, 0)
-            code.call("pthread_mutex_unlock", mutex, result=INT32)
+            code.system.unlock(mutex)
             deadline.set(0)
 
 
@@ -161,7 +161,6 @@ def _start(module: ir.Module, target: Target, work: FunctionBuilder) -> Function
         with code.count(1, pool[PoolRecord.THREADS]) as thread:
             share = _share(pool, thread)
             share[ShareRecord.POOL], share[ShareRecord.NUMBER] = pool, thread
-            code.call("pthread_mutex_init", share + 8 * ShareRecord.MUTEX, 0, result=INT32)
-            code.call("pthread_cond_init", share + 8 * ShareRecord.CONDITION, 0, result=INT32)
-            code.call("pthread_create", share + 8 * ShareRecord.HANDLE, 0, code.address_of(work), share, result=INT32)
+            code.system.initialise(share + 8 * ShareRecord.MUTEX, share + 8 * ShareRecord.CONDITION)
+            code.system.start_thread(share + 8 * ShareRecord.HANDLE, code.address_of(work), share)
     return code

@@ -12,8 +12,8 @@ import pytest
 import forno
 import forno.tensor as T
 from forno.aot.c.header import NATIVE
-from forno.runtime import system
 from forno.runtime.cpu import pool
+from forno.runtime.system import linux
 from forno.runtime.values import memory
 from tests.support.packages import BEST, c_program, imported, output_of
 
@@ -42,7 +42,7 @@ def c_reader(tmp_path_factory):
     source.write_text(
         "#define _GNU_SOURCE\n"
         + "".join(f"#include <{name}.h>\n" for name in ("sched", "stdint", "stdio", "stdlib", "string"))
-        + f"#define KERNEL_SHARE {system.KERNEL_SHARE}\n#define fopen(path, mode) fopen(path + 1, mode)\n"
+        + f"#define KERNEL_SHARE {linux.KERNEL_SHARE}\n#define fopen(path, mode) fopen(path + 1, mode)\n"
         + "#define sched_getaffinity(process, size, cpus) (memset(cpus, 0, size), memset(cpus, 0xFF, 64 / 8), 0)\n"
         + (NATIVE / "limits.c").read_text()
         + 'int main(void) { printf("%ld %ld\\n%d", least_allowed("cpu", group_cpus, 64), memory_left(),'
@@ -86,8 +86,8 @@ V2_STAT = f"anon {200 * MB}\nfile {700 * MB}\nshmem {90 * MB}\nanon_thp 2\ninact
 )
 def test_python_and_c_read_the_same_limits(c_reader, tmp_path, monkeypatch, membership, files, cpus, left):
     lay_out(tmp_path, membership, files)
-    monkeypatch.setattr(system, "ROOT", str(tmp_path))
-    assert (min(system.cpu_quotas(), default=64), system.memory_left()) == (cpus, left)
+    monkeypatch.setattr(linux, "ROOT", str(tmp_path))
+    assert (min(linux.cpu_quotas(), default=64), linux.memory_left()) == (cpus, left)
     assert output_of(c_reader, cwd=tmp_path).splitlines()[0] == f"{cpus} {left}"
 
 
@@ -106,7 +106,7 @@ def test_python_and_c_read_the_same_limits(c_reader, tmp_path, monkeypatch, memb
 def test_python_and_c_use_as_many_threads(c_reader, tmp_path, monkeypatch, forno_threads, openmp_threads, expected):
     lay_out(tmp_path, "0::/", {"cpu.max": "800000 100000"})
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
-    monkeypatch.setattr(pool, "_own_quotas", lambda: (8,))
+    monkeypatch.setattr(linux, "_own_quotas", lambda: (8,))
     for name, value in {"FORNO_NUM_THREADS": forno_threads, "OMP_NUM_THREADS": openmp_threads}.items():
         monkeypatch.delenv(name, raising=False)
         if value is not None:
@@ -117,9 +117,9 @@ def test_python_and_c_use_as_many_threads(c_reader, tmp_path, monkeypatch, forno
 
 
 def test_a_system_that_does_not_tell_refuses_nothing(tmp_path, monkeypatch):
-    assert sys.platform != "linux" or system.memory_left() > 0
-    monkeypatch.setattr(system, "ROOT", str(tmp_path))
-    assert system.memory_left() is None
+    assert sys.platform != "linux" or linux.memory_left() > 0
+    monkeypatch.setattr(linux, "ROOT", str(tmp_path))
+    assert linux.memory_left() is None
     memory.require(1 << 50, "anything")
 
 
@@ -154,7 +154,7 @@ def model(request, folder, tmp_path, monkeypatch):
 
     def confine(size):
         leave(tmp_path, size)
-        monkeypatch.setattr(runtime.system, "ROOT", str(tmp_path))
+        monkeypatch.setattr(runtime.system.linux, "ROOT", str(tmp_path))
         runtime.values.memory.allowance[0] = 0
 
     made.leave = confine

@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 import time
@@ -64,6 +63,7 @@ def test_idle_workers_sleep_and_wake():
     assert run([100_000] * 4)[1].tolist() == [0, 1, 2, 3]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no fork")
 def test_a_forked_child_has_workers_of_its_own_and_both_exit():
     script = """
 import os, sys
@@ -87,15 +87,14 @@ def test_the_driver_builds_for_arm(part):
 
 @pytest.fixture
 def big_machine(monkeypatch):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
-    monkeypatch.setattr(pool, "_own_quotas", lambda: ())
+    monkeypatch.setattr(pool, "usable_cpus", lambda: 64)
     for name in ("FORNO_NUM_THREADS", "OMP_NUM_THREADS"):
         monkeypatch.delenv(name, raising=False)
 
 
 def test_thread_count(big_machine, monkeypatch):
     assert pool.thread_count() == 64
-    monkeypatch.setattr(pool, "_own_quotas", lambda: (16, 8))
+    monkeypatch.setattr(pool, "usable_cpus", lambda: 8)
     assert pool.thread_count() == 8
     for value, expected in {"4,2": 4, "100": 8, "many": 8, "0": 8, "1": 1}.items():
         monkeypatch.setenv("OMP_NUM_THREADS", value)

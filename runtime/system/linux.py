@@ -1,4 +1,4 @@
-"""What Linux lets this process have: CPU time and memory. `api/aot/c/native/limits.c` reads the same files."""
+"""What Linux lets this process have: CPUs, caches and memory. `api/aot/c/native/limits.c` reads the same files."""
 
 from __future__ import annotations
 
@@ -8,7 +8,40 @@ from contextlib import suppress
 from functools import cache
 
 ROOT = "/"
+CPUS = "sys/devices/system/cpu"
 KERNEL_SHARE = 100  # one part in this many of a cgroup's limit is left for page tables and the like
+
+
+def usable_cpus() -> int:
+    """The CPUs that the process's affinity and its cgroups allow, less Arm's efficiency cores."""
+    return min([_fast_count(ROOT, frozenset(os.sched_getaffinity(0))), *_own_quotas()])
+
+
+@cache
+def _fast_count(root: str, cpus: frozenset[int]) -> int:
+    """How many have over half the capacity of the fastest. A stage ends with its slowest thread.
+
+    On x86 all count, since an efficiency core there is about as fast as a hyperthread.
+    """
+    if os.uname().machine != "x86_64":
+        with suppress(OSError, ValueError):
+            capacities = [int(_read(os.path.join(root, f"{CPUS}/cpu{cpu}/cpu_capacity"))) for cpu in cpus]
+            return sum(2 * capacity > max(capacities) for capacity in capacities) or len(cpus)
+    return len(cpus)
+
+
+@cache
+def _own_quotas() -> tuple[int, ...]:
+    return tuple(cpu_quotas())
+
+
+def cache_bytes(level: int) -> int | None:
+    """The size of the first CPU's data cache of level 1 or 2, or None if the system does not tell."""
+    index = 0 if level == 1 else level  # index 1 is the cache of instructions
+    try:
+        return 1024 * int(_read(os.path.join(ROOT, f"{CPUS}/cpu0/cache/index{index}/size")).strip().removesuffix(b"K"))
+    except OSError, ValueError:
+        return None
 
 
 def cpu_quotas() -> Iterator[int]:
