@@ -55,7 +55,7 @@ class SharedVariable(TensorVariable):
         Parameters
         ----------
         borrow : bool, default False
-            Whether to return the variable's own array, and not a copy.
+            Whether to return the variable's own array, and not a copy. Edits to it count until a call next reads it.
         return_internal_type : bool, default False
             Accepted for Theano programs, and ignored.
 

@@ -10,6 +10,10 @@ A CPU program's machine code exports two C functions that take a frame, an array
 Another thread may ask a long `run` to stop, by setting the word that `STOP` points to. `run` looks at that word between
 stages, blocks and a loop's steps, until it begins to update variables.
 
+A program may keep derived values, such as transformed filters, between runs. If its `derived_bytes` is not 0, `DERIVED`
+points to so much aligned memory, which starts as zeros and which nothing else uses. `VERSION` is a positive number that
+grows whenever a variable that `is_source` changes. `run` computes the values again if it has not yet seen that number.
+
 A parallel stage calls `parallel(pool, task, frame, count)`, which must call `task(frame, number, thread)` once for each
 number below `count`, with `thread` below `THREADS` and different among tasks that run at once.
 """
@@ -40,6 +44,8 @@ class FrameField(IntEnum):
     FAULT_INDEX = 7  # the index that was out of range
     FAULT_EXTENT = 8  # the length of the axis that it indexed
     STOP = 9  # the address of a word, or 0 if nobody can ask for a stop
+    DERIVED = 10
+    VERSION = 11
 
 
 @dataclass(frozen=True)
@@ -56,6 +62,7 @@ class Variable(Operand):
 
     layout: Layout | None
     written: bool  # in place
+    is_source: bool = False  # whether the program keeps values that it has derived from this one
 
 
 @dataclass(frozen=True)
@@ -75,6 +82,7 @@ class CpuProgram(Program):
     """Its functions are the symbols `NAME_plan` and `NAME_run`, which take a frame."""
 
     private_words: int
+    derived_bytes: int = 0
 
     @cached_property
     def operand_words(self) -> tuple[int, ...]:

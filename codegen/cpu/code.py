@@ -51,11 +51,15 @@ def _program(name: str, plan: Plan) -> CpuProgram:
 
     variables = tuple(
         Variable(
-            each.dtype, len(each.shape), layouts[each] if each in touched or not each.shape else None, each in written
+            each.dtype,
+            len(each.shape),
+            layouts[each] if each in touched or not each.shape else None,
+            each in written,
+            each in plan.derived.sources,
         )
         for each in loop_program.variables
     )
     arguments, constants, results = map(
         operands, (loop_program.arguments, loop_program.constants, loop_program.results)
     )
-    return CpuProgram(name, arguments, variables, constants, results, loop_program.replaced, 0)
+    return CpuProgram(name, arguments, variables, constants, results, loop_program.replaced, 0, plan.derived.bytes)

@@ -15,6 +15,7 @@ from ..passes.fuse import fuse
 from ..passes.lower import lower
 from ..passes.memory import Arena, lifetimes, plan_arena
 from ..passes.order import order, samples_first
+from .derived import DerivedMemory, derived_memory, with_derived_values
 from .host.stopping import needs_subdividing, stoppable_stages
 from .parallel.kernels import Kernel, Stage
 from .parallel.recompute import recomputed
@@ -32,6 +33,7 @@ class Plan:
     stages: list[Stage]
     shared: Arena
     private: Arena  # one for each thread
+    derived: DerivedMemory
 
     @cached_property
     def longest_ranges(self) -> dict[Kernel, int | None]:
@@ -67,16 +69,18 @@ def make_plan(graph: TermGraph, layouts: Mapping[int, Layout], costs: CostModel)
     program = after_pass("schedule", scheduled.loop_program, ordered=True)
     program = after_pass("order again", order(program), ordered=True)
     program = after_pass("delay packing", with_packing_delayed(program, scheduled.packing, costs), ordered=True)
-    scheduled = replace(scheduled, loop_program=program)
+    scheduled = with_derived_values(replace(scheduled, loop_program=program))
+    after_pass("derived values", scheduled.loop_program, ordered=True)
 
     stages = plan_stages(scheduled, costs)
     if rematerialised := recomputed(scheduled, stages):
         after_pass("recompute", rematerialised.loop_program, ordered=True)
         scheduled, stages = rematerialised, plan_stages(rematerialised, costs)
-    return Plan(scheduled, stages, *_arenas(scheduled, stages))
+    derived = derived_memory(scheduled)
+    return Plan(scheduled, stages, *_arenas(scheduled, stages, derived), derived)
 
 
-def _arenas(scheduled: Scheduled, stages: list[Stage]) -> tuple[Arena, Arena]:
+def _arenas(scheduled: Scheduled, stages: list[Stage], derived: DerivedMemory) -> tuple[Arena, Arena]:
     """The shared arena and each thread's private one.
 
     Threads progress through a stage at different speeds, so a shared buffer is live for the whole stage. A private
@@ -96,7 +100,7 @@ def _arenas(scheduled: Scheduled, stages: list[Stage]) -> tuple[Arena, Arena]:
                     *buffer.shape[local.axis + 1 :],
                 ]
                 private[buffer] = scheduled.layouts[buffer].size(shape) * buffer.itemsize
-            else:
+            elif buffer not in derived.offsets:
                 shared[buffer] = scheduled.bytes(buffer)
     private_uses = []
     for stage in stages:

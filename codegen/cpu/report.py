@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ..ir.index import Size
 from ..ir.loops import Conditional, Nest, SequentialLoop, predicates
+from ..passes.derived import STALE
 from ..report import description, model_names
 from .emit.loops import emit
 from .parallel.kernels import Stage
@@ -32,10 +33,14 @@ def explain(plan: Plan) -> str:
             lines += [f"    {line}" for nest in kernel.nests for line in _description(nest, plan)]
     memory = f"scratch memory: {_bytes(plan.shared.slot_bytes)}"
     lines.append(memory + (f", and {_bytes(plan.private.slot_bytes)} for each thread" if plan.private.slots else ""))
+    if plan.derived.bytes:
+        lines.append(f"derived values: {plan.derived.bytes} bytes")
     return "\n".join(lines) + "\n"
 
 
 def _steps(opening: str, loops: tuple[SequentialLoop, ...]) -> str:
+    if STALE in loops:
+        return ", only if the variables that it depends on have changed"
     steps = " x ".join(str(loop.steps) for loop in loops if not isinstance(loop, Conditional))
     parts = [f"a sequential loop of {steps} steps"] * bool(steps) + ["a branch of ifelse"] * bool(predicates(loops))
     return f"{opening} {' and '.join(parts)}" if loops else ""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 from ...dsl import primitives as ops
@@ -13,26 +13,26 @@ from .branch_indices import with_branch_indices_deferred
 from .filled_parts import with_filled_parts
 from .shapes import SymbolicSizes
 
+type Algorithm = Callable[[TensorVariable], TensorVariable]
+"""Gives a node's value as an expression, which may hold other composites. Equal algorithms must give the same."""
+
 
 class Expansion(Protocol):
-    """Another algorithm for a composite op. It must be right for all shapes, since choosing it adds no shape guard."""
+    """Other algorithms for a composite op. Choosing one adds no shape guard, so it may rely only on constant sizes."""
 
     def matches(self, node: TensorVariable) -> bool:
-        """Whether the algorithm can compute this node, going by the graph alone."""
+        """Whether they can compute this node, going by the graph alone."""
 
-    def is_profitable(self, node: TensorVariable, sizes: SymbolicSizes) -> bool:
-        """Whether it is likely to be faster than the op's own expansion, given the shapes of the node's operands."""
-
-    def expand(self, node: TensorVariable) -> TensorVariable:
-        """The node's value, as an expression that may hold other composites."""
+    def choose(self, node: TensorVariable, sizes: SymbolicSizes) -> Algorithm | None:
+        """The best for the shapes of the node's operands, or None if the op's own expansion is likely to be faster."""
 
 
-def expand(roots: Sequence[TensorVariable], chosen: Mapping[TensorVariable, Expansion]) -> list[TensorVariable]:
+def expand(roots: Sequence[TensorVariable], chosen: Mapping[TensorVariable, Algorithm]) -> list[TensorVariable]:
     """Copies of `roots` of primitives and predicates alone. A composite that is not in `chosen` expands its own way."""
     return with_filled_parts(with_branch_indices_deferred(_expanded(roots, chosen)))
 
 
-def _expanded(roots: Sequence[TensorVariable], chosen: Mapping[TensorVariable, Expansion]) -> list[TensorVariable]:
+def _expanded(roots: Sequence[TensorVariable], chosen: Mapping[TensorVariable, Algorithm]) -> list[TensorVariable]:
     def replacement(node: TensorVariable) -> TensorVariable | None:
         if isinstance(loop := node.op, ops.Scan):
             expanded = loop.with_roots(_expanded(loop.roots, {}))
@@ -40,7 +40,7 @@ def _expanded(roots: Sequence[TensorVariable], chosen: Mapping[TensorVariable, E
         if not isinstance(node.op, Composite) or isinstance(node.op, ops.Predicate):
             return None
         with attributed_to(node.origin):
-            return chosen[node].expand(node) if node in chosen else node.op.expand(*node.inputs)
+            return chosen[node](node) if node in chosen else node.op.expand(*node.inputs)
 
     return rewrite(roots, replacement)
 

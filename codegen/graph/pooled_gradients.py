@@ -12,6 +12,7 @@ from ...dsl.primitives.pooling import OnePerWindow, Pool, offsets_in_window
 from ...dsl.primitives.windows import counter, cropped
 from ...dsl.variable import TensorVariable
 from ..ir.index import product, size_hint
+from .expand import Algorithm
 from .shapes import SymbolicSizes
 
 # The sparse form computes an address for each entry and vectorises along the channels. Skipping zeros only repays that
@@ -28,11 +29,11 @@ class SparsePooledGradient:
         marked = _marked(node.inputs[1])
         return marked is not None and math.prod(_window(marked)) >= SMALLEST_WINDOW
 
-    def is_profitable(self, node: TensorVariable, sizes: SymbolicSizes) -> bool:
+    def choose(self, node: TensorVariable, sizes: SymbolicSizes) -> Algorithm | None:
         other, _, *dimensions = node.inputs
         channels = size_hint(sizes.shape(other)[1])
         kernel_size = size_hint(product(map(sizes.value, dimensions[2::4])))
-        return channels >= FEWEST_CHANNELS and channels * kernel_size >= FEWEST_WEIGHTS
+        return self.expand if channels >= FEWEST_CHANNELS and channels * kernel_size >= FEWEST_WEIGHTS else None
 
     def expand(self, node: TensorVariable) -> TensorVariable:
         op, (other, g, *sizes) = node.op, node.inputs

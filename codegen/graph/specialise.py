@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import compress
 
 from ...dsl import primitives as ops
 from ...dsl.computation import Computation
@@ -20,7 +19,7 @@ from ..build import DataDependentSize
 from ..ir.guards import Read, ShapeGuards
 from ..ir.index import Index, Size
 from ..ir.terms import Known, Source, Term, TermGraph, data_inputs, in_order
-from .expand import Expansion, expand, refuse_uncompilable
+from .expand import Algorithm, Expansion, expand, refuse_uncompilable
 from .scan.optimise import optimise_loops
 from .scan.stepped_axes import stepped_axes
 from .scan_bodies import loop_term
@@ -59,26 +58,27 @@ class Specialiser:
         self.updated = tuple(numbers[target.storage] for target, _ in computation.updates)
         self.guards = ShapeGuards()  # of the newest call, up to any shape error
         self._candidates = [(node, each) for node in self._stable.nodes for each in expansions if each.matches(node)]
-        self._expanded: dict[tuple[bool, ...], _Form] = {}  # by which of the candidates are profitable
+        self._expanded: dict[tuple[Algorithm | None, ...], _Form] = {}  # by what each candidate has chosen
         self.free_axes = [_declared_free(node) for node in self.inputs]
         self._operands: dict[TensorVariable, int] = {node: number for number, node in enumerate(self.inputs)}
         self._operands |= {node: len(self.inputs) + numbers[node.storage] for node in shared}
 
     def specialise(self, operands: Sequence[OperandState], size_classes: Sequence[SizeClass]) -> TermGraph:
         """The graph for arguments and then variables like `operands`. Raises the user's error if they do not fit."""
-        profitable: tuple[bool, ...] = ()
+        choices: tuple[Algorithm | None, ...] = ()
         if self._candidates:
             sizes = self._infer(self._stable, SymbolicSizes(size_classes), operands)
-            profitable = tuple(expansion.is_profitable(node, sizes) for node, expansion in self._candidates)
-        form = self._expand(profitable)
+            choices = tuple(expansion.choose(node, sizes) for node, expansion in self._candidates)
+        form = self._expand(choices)
         return self._terms(form, self._infer(form, SymbolicSizes(size_classes), operands))
 
-    def _expand(self, profitable: tuple[bool, ...]) -> _Form:
-        if profitable not in self._expanded:
-            chosen = dict(reversed(list(compress(self._candidates, profitable))))  # a node's first candidate wins
+    def _expand(self, choices: tuple[Algorithm | None, ...]) -> _Form:
+        if choices not in self._expanded:
+            pairs = list(zip(self._candidates, choices, strict=False))
+            chosen = {node: each for (node, _), each in reversed(pairs) if each}  # a node's first candidate wins
             stable = self._stable.computation
-            self._expanded[profitable] = _Form(_with_roots(stable, expand(stable.roots, chosen)))
-        return self._expanded[profitable]
+            self._expanded[choices] = _Form(_with_roots(stable, expand(stable.roots, chosen)))
+        return self._expanded[choices]
 
     def _terms(self, form: _Form, sizes: SymbolicSizes) -> TermGraph:
         builder = TermBuilder()

@@ -163,7 +163,8 @@ def sequential_loops(program: LoopProgram) -> Violations:
 def definitions(program: LoopProgram) -> Violations:
     """Arguments and constants are only read. Scratch memory is written before it is read, and results are written."""
     read_only = {*program.arguments, *program.constants}
-    defined = {*read_only, *program.variables}
+    tested = (buffer for nest in program.nests for buffer in predicates(nest.within))
+    defined = {*read_only, *program.variables, *(buffer for buffer in tested if not buffer.is_scratch)}
     users = Counter(buffer for nest in program.nests for buffer in nest.buffers)
     for nest in program.nests:
         for buffer in (*(access.buffer for access in nest.reads), *predicates(nest.within)):

@@ -13,6 +13,7 @@ from ..program import STOPPED, CpuProgram, FrameField, Operand
 from ..values.arrays import Array, address, aligned_zeros
 from ..values.dtypes import is_float, kind_of, storage_dtype
 from ..values.faults import index_fault
+from ..values.memory import require
 from ..values.records import ANY_LAYOUT, StorageRecord
 from ..values.storage import VariableStorage, layout_numbers
 from .records import Accepts, BindingRecord, OperandRecord, Record, record, words
@@ -73,6 +74,9 @@ class Binding:
     def __init__(self, executable: Executable, accepts: Sequence[Accepts], storages: Sequence[VariableStorage]) -> None:
         program = executable.program
         frame = executable.new_frame()
+        require(program.derived_bytes, "the values that this function derives from its variables")
+        derived = aligned_zeros((program.derived_bytes,), np.dtype(np.uint8))
+        frame[FrameField.DERIVED] = address(derived)
         addresses = [address(frame) + 8 * start for start in program.operand_words[:-1]]
         del addresses[len(accepts) + len(storages) : len(addresses) - len(program.results)]
 
@@ -82,6 +86,7 @@ class Binding:
         for fields, variable, storage in zip(records[len(accepts) :], program.variables, storages, strict=False):
             fields[OperandRecord.STATE], fields[OperandRecord.WRITTEN] = address(storage.words), variable.written
             fields[OperandRecord.LAYOUT] = layout_numbers[variable.layout] if variable.layout else ANY_LAYOUT
+            fields[OperandRecord.IS_SOURCE] = variable.is_source
         records.append({})
         addresses.append(address(frame) + 8 * FrameField.ARENA)
         holders: list[list[Array | None]] = [[None] for _ in records]
@@ -106,7 +111,7 @@ class Binding:
                 BindingRecord.ARENA: address(table[-1]),
             },
         )
-        self._kept = (executable, storages, frame, table, holders, on_fault)
+        self._kept = (executable, storages, frame, derived, table, holders, on_fault)
 
 
 def _describe(operand: Operand) -> dict[OperandRecord, int]:

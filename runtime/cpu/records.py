@@ -104,6 +104,7 @@ class OperandRecord(Fields):
     STATE = auto()
     LAYOUT = auto()
     WRITTEN = auto()
+    IS_SOURCE = auto()  # of derived values
     SOURCE = auto()  # during a call: an argument's data before narrowing, or a result's array
     NUMBER = auto()  # during a call: the value of a Python int, or whether SOURCE is a list
     BUFFER = auto()

@@ -23,6 +23,7 @@ class StorageRecord(Fields):
 
     RUNNING = auto()  # counts the calls that have released the GIL
     LOCKED = auto()  # counts the Python code that holds its lock, or waits for it
+    VERSION = auto()  # it grows whenever the value may have changed
     LAYOUT = auto()
     OWNED = auto()  # whether it may be written in place: no user can see its memory
     DATA = auto()

@@ -133,6 +133,7 @@ class VariableStorage(Lockable):
             contents = self.contents
             if borrow:
                 self._expire()
+                self.words[StorageRecord.VERSION] += 1
             if borrow and contents.lent is not None:
                 return contents.lent
             value = contents.value()
@@ -213,7 +214,8 @@ class VariableStorage(Lockable):
 
     def _hold(self, contents: Contents) -> None:
         record, words = self.words, self._described(contents)
-        # There is no call between these two statements, so neither a signal handler nor another thread can run there.
+        # There is no call between these statements, so neither a signal handler nor another thread can run there.
+        record[StorageRecord.VERSION] += 1
         record[StorageRecord.LAYOUT :] = words
         self._contents = contents
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import count
 
 from ...codegen.cpu.driver import EXPORTS
 from ...codegen.target import FAMILIES, CpuFamily
@@ -81,6 +82,7 @@ def _settings(manifest: Manifest, values: Mapping[str, Array]) -> dict[str, obje
         "MOST_FREE": max(1, *(len(each["free"]) for each in functions)),
         "MOST_AXES": max([8, *(value.ndim for value in values.values())]),
         "FUNCTION_COUNT": len(functions),
+        "PROGRAM_COUNT": len(list(_programs(manifest))),
         "VARIABLE_COUNT": len(values),
         **cpu_settings(manifest["targets"]),
         **{name: c_string(getattr(files, name)) for name in FILE_TEXTS},
@@ -146,10 +148,10 @@ def _tables(manifest: Manifest, layouts: Mapping[str, Sequence[Layout]], values:
     shapes = [value.shape for value in values.values()]
     rows = [list(map(layout_initialiser, layouts[target], shapes, strict=False)) or ["{0}"] for target in targets]
     yield f"static const Layout LAYOUTS[TARGET_COUNT][VARIABLE_COUNT + 1] = {_list(map(_list, rows))};"
-    functions = []
+    functions, program_numbers = [], count()
     for number, function in enumerate(manifest["functions"]):
         yield _extents_routine(number, function)
-        stages = _array("Stage", [_stage(stage, targets) for stage in function["stages"]])
+        stages = _array("Stage", [_stage(stage, targets, program_numbers) for stage in function["stages"]])
         counts = [len(each) for each in (function["free"], function["inputs"], function["outputs"], function["stages"])]
         ranks = _words([len(each["shape"]) for each in function["inputs"]])
         functions.append(_list([c_string(function["takes"]), *counts, stages, ranks, f"extents{number}"]))
@@ -170,17 +172,20 @@ def _extents_routine(number: int, function: FunctionEntry) -> str:
     return f"static void extents{number}(const int64_t *free_extents, int64_t *extents) {{ {' '.join(lines)} }}"
 
 
-def _stage(stage: StageEntry, targets: Sequence[str]) -> str:
+def _stage(stage: StageEntry, targets: Sequence[str], numbers: Iterator[int]) -> str:
     programs = [stage["programs"][target] for target in targets]
-    tables = _list(_array("Program", [_program(entry) for entry in each]) for each in programs)
+    tables = _list(_array("Program", [_program(entry, next(numbers)) for entry in each]) for each in programs)
     return _list([len(stage["variables"]), _words(stage["variables"]), _list(map(len, programs)), tables])
 
 
-def _program(entry: ProgramEntry) -> str:
-    name = entry["program"]["name"]
+def _program(entry: ProgramEntry, number: int) -> str:
+    program = program_of(entry)
     constants = [_list([each["name"], len(each["shape"]), _words(each["shape"])]) for each in entry["constants"]]
     checks = _array("char *const", [c_string(check) for check in entry["checks"]])
-    return _list([f"{name}_plan", f"{name}_run", len(constants), _array("Argument", constants), checks])
+    written = _words([int(each.written) for each in program.variables])
+    sources = _words([int(each.is_source) for each in program.variables])
+    code = f"{program.name}_plan", f"{program.name}_run", len(constants), _array("Argument", constants), checks
+    return _list([*code, number, program.derived_bytes, written, sources])
 
 
 def _entry_point(prefix: str, number: int, function: FunctionEntry) -> str:

@@ -145,12 +145,16 @@ class Dispatch:
                 status = code.call(take_argument, binding, operand, argument.get()[0])
                 code.leave_if(status != ACCEPTED, status)
                 argument.set(argument.get() + 8)
+            version = StackVariable(code, 1)
             with operands(code, binding, BindingRecord.VARIABLES) as operand:
                 state, layout = operand[OperandRecord.STATE], operand[OperandRecord.LAYOUT]
                 misplaced = (layout != ANY_LAYOUT) & (layout != state[StorageRecord.LAYOUT])
                 code.leave_if(misplaced | (operand[OperandRecord.WRITTEN] > state[StorageRecord.OWNED]), REFUSED)
                 store_if_changed(code, operand[OperandRecord.PLACE], state[StorageRecord.DATA])
                 _copy_extents(code, binding, operand, state + 8 * StorageRecord.EXTENTS)
+                state[StorageRecord.VERSION] += operand[OperandRecord.WRITTEN]
+                version.set(version.get() + state[StorageRecord.VERSION] * operand[OperandRecord.IS_SOURCE])
+            store_if_changed(code, frame + 8 * FrameField.VERSION, version.get())
             with code.when(
                 (binding[BindingRecord.VERDICT] == GuardResult.UNKNOWN) | (binding[BindingRecord.READS_VALUES] != 0)
             ):

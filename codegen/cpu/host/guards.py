@@ -14,6 +14,7 @@ from ...ir.index import ceiling, product
 from ...ir.loops import Nest, hinted_trip_count
 from ...kernels import maths
 from ...llvm.builder import BYTE, DOUBLE, Value
+from ...passes.derived import STALE
 from ...passes.memory import Arena
 from ..parallel.blocks import FEWEST_ROWS_FOR_WEIGHTS
 from ..parallel.kernels import Stage, cost_per_iteration, total_trip_count
@@ -93,7 +94,8 @@ def _partition_stages(code: HostFunction) -> Value:
                 code.keep(
                     ("subdivisions", stage), code.capped(cost * (NANOSECONDS_PER_COST / LONG_CALL_NANOSECONDS)) + 1
                 )
-        total = total + cost * code.real(product(sequential.steps for sequential in stage.within))
+        if STALE not in stage.within:  # few calls run those stages
+            total = total + cost * code.real(product(sequential.steps for sequential in stage.within))
     return total
 
 

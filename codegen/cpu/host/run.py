@@ -14,6 +14,7 @@ from ...ir.loops import Access, Buffer, Conditional, SequentialLoop
 from ...ir.units import Enclosed, inside_loops
 from ...kernels.printer import Parameter
 from ...llvm.builder import BYTE, Value
+from ...passes.derived import STALE
 from ..emit.printer import BEGIN, END, FRAME
 from ..parallel.kernels import Kernel, Stage
 from ..parallel.reductions import FRESH, PART
@@ -90,11 +91,15 @@ def _write_steps(code: HostFunction, steps: Sequence[Step], depth: int) -> None:
 @contextmanager
 def _sequential_loop(code: HostFunction, loop: SequentialLoop) -> Iterator[None]:
     stopped, steps = code.function.append_basic_block(), code.size(loop.steps)
-    if isinstance(loop, Conditional):
+    if loop is STALE:
+        steps = code.apply("neq", code.frame[FrameField.DERIVED][0], code.frame[FrameField.VERSION])
+    elif isinstance(loop, Conditional):
         is_true = _shared(code, loop.predicate).load(BYTE) != 0
         steps = is_true.select(code.word(int(loop.holds)), int(not loop.holds))
     with code.count(0, steps) as code.values[loop.counter]:
         yield
+        if loop is STALE:
+            code.frame[FrameField.DERIVED][0] = code.frame[FrameField.VERSION]
         if loop.stop:
             with code.when(_shared(code, loop.stop).load(BYTE) != 0):
                 code.builder.branch(stopped)
@@ -172,6 +177,8 @@ def _argument(code: HostFunction, stage: Stage, parameter: Parameter) -> Value:
         return code.frame
     if parameter in code.host.operand_offsets:
         return code.frame[code.host.operand_offsets[parameter]]
+    if parameter in code.host.plan.derived.offsets:
+        return code.frame[FrameField.DERIVED] + code.host.plan.derived.offsets[parameter]
     if parameter not in stage.local:
         return _shared(code, parameter)
     # The buffer holds one block. Kernels index it as if it were whole, so the block's offset is subtracted.

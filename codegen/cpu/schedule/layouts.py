@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import replace
 
 from ....dsl.graph import postorder
@@ -12,6 +12,7 @@ from ....runtime.values.layout import Layout
 from ...ir.batch import counts_samples
 from ...ir.index import Index, Loop, as_loop, leaves, product, size_hint
 from ...ir.loops import Access, Buffer, LoopProgram, Nest, loads
+from ...passes.derived import invariant_nests
 from ...target import KIB, Target
 from .lanes import fitting_width
 
@@ -27,14 +28,15 @@ def fixed_layouts(loop_program: LoopProgram, given: Mapping[Buffer, Layout], tar
     layouts = {each: Layout.plain(len(each.shape)) for each in loop_program.operands if each.kind != "variable"}
     layouts |= given
     written = {access.buffer for nest in loop_program.nests for access in nest.writes}
+    derived = {access.buffer for nest in invariant_nests(loop_program) for access in nest.writes}
     for nest in loop_program.nests:
-        if nest.is_matmul and (weights := matmul_weights(nest, written)):
+        if nest.is_matmul and (weights := matmul_weights(nest, written) or matmul_weights(nest, written, derived)):
             buffer, axis = weights
             sum_size = itemsize_of(nest.reductions[0].dtype)  # a panel is as wide as a vector of sums
             width = fitting_width(buffer.shape[axis], target.lanes(max(sum_size, 4)))
             layouts.setdefault(buffer, _with_fastest(buffer, axis, width, panelled=True))
     alike = siblings(loop_program)
-    for buffer in [each for each in loop_program.variables if each in layouts and layouts[each].is_panelled]:
+    for buffer in [each for each, layout in layouts.items() if layout.is_panelled]:
         for sibling in postorder([buffer], lambda each: [other for other in alike[each] if other not in layouts]):
             layouts.setdefault(sibling, layouts[buffer])
     for buffer in loop_program.variables:
@@ -81,13 +83,13 @@ def _with_fastest(buffer: Buffer, axis: int, width: int, panelled: bool) -> Layo
     return Layout.panels(order, width) if panelled else Layout.padded(order, width)
 
 
-def matmul_weights(nest: Nest, written: set[Buffer]) -> tuple[Buffer, int] | None:
-    """The variable that a matmul multiplies by, and its longest axis that the other operand lacks."""
+def matmul_weights(nest: Nest, written: set[Buffer], derived: Container[Buffer] = ()) -> tuple[Buffer, int] | None:
+    """The variable or derived value that a matmul multiplies by, and its longest axis that the other operand lacks."""
     first, second = loads(nest.reductions[0].operands)
     found = []
     for position, (access, other) in enumerate(((first, second), (second, first))):
         buffer = access.buffer
-        if buffer.kind == "variable" and len(buffer.shape) > 1 and covers(access):
+        if (buffer.kind == "variable" or buffer in derived) and len(buffer.shape) > 1 and covers(access):
             for axis, index in enumerate(access.index):
                 if (loop := as_loop(index)) in nest.loops and loop not in other.leaves:
                     found.append(((buffer in written, position, size_hint(buffer.shape[axis]), axis), buffer, axis))

@@ -8,7 +8,8 @@ typedef struct API(model) {
     int seeded;
     uint64_t fork_entropy; /* as it was when the random streams were last set */
     int64_t *pool, arena_bytes;
-    void *arena, *variables[VARIABLE_COUNT + 1];
+    void *arena, *variables[VARIABLE_COUNT + 1], *derived[PROGRAM_COUNT];
+    int64_t versions[VARIABLE_COUNT + 1]; /* each grows whenever its variable changes */
     char message[MESSAGE_BYTES];
 } Model;
 
@@ -62,9 +63,16 @@ static const Program *plan(Model *model, const Stage *stage, const Argument *arg
     return NULL;
 }
 
-/* Make the arena as large as the planned program needs. */
-static int reserve(Model *model) {
+/* Give the planned program the memory for its derived values, and an arena as large as it needs. */
+static int reserve(Model *model, const Program *program) {
     int64_t bytes = model->frame[WORD_ARENA_BYTES];
+    void **derived = &model->derived[program->number];
+    if (program->derived_bytes && !*derived) {
+        if (model->fixed) return fail(model, ERROR_MEMORY, "the call needs more memory than largest_batch reserved");
+        if (!(*derived = allocate(program->derived_bytes)))
+            return fail(model, ERROR_MEMORY, "there is no memory for %lld bytes of values derived from the weights",
+                        (long long)program->derived_bytes);
+    }
     if (bytes <= model->arena_bytes) return OK;
     if (model->fixed) return fail(model, ERROR_MEMORY, "the call needs more memory than largest_batch reserved");
     free(model->arena); /* first, so that the two need not fit together */
@@ -94,8 +102,15 @@ static int run_stage(Model *model, const Function *function, const Stage *stage,
                           (long long)needed, (long long)room);
         *word = (int64_t)result->data;
     }
-    if (status || (status = reserve(model))) return status;
+    if (status || (status = reserve(model, program))) return status;
     frame[WORD_ARENA] = (int64_t)model->arena;
+    frame[WORD_DERIVED] = (int64_t)model->derived[program->number];
+    frame[WORD_VERSION] = 1;
+    for (int position = 0; position < stage->variable_count; position++) {
+        int64_t *version = &model->versions[stage->variables[position]];
+        *version += program->written[position];
+        frame[WORD_VERSION] += *version * program->sources[position];
+    }
     uint64_t mode = exchange_mode(FLUSHING);
     int64_t fault = program->run(frame);
     exchange_mode(mode);
@@ -149,9 +164,10 @@ static int reserve_calls(Model *model, const Function *function, int64_t rows) {
         shape_arguments(function, free_extents, extents, arguments);
         for (int number = 0; number < function->argument_count + function->stage_count - 1; number++)
             arguments[number].data = &scalars[!arguments[number].rank && pattern >> choices++ % MOST_CHOICES & 1];
-        for (int stage = 0, status; stage < function->stage_count; stage++)
-            if (plan(model, &function->stages[stage], arguments, function->argument_count + stage, &unused))
-                if ((status = reserve(model))) return status;
+        for (int stage = 0, status; stage < function->stage_count; stage++) {
+            const Program *program = plan(model, &function->stages[stage], arguments, function->argument_count + stage, &unused);
+            if (program && (status = reserve(model, program))) return status;
+        }
     }
     return OK;
 }

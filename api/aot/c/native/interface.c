@@ -41,6 +41,7 @@ int API(create)(Model **model, const char *weights, int threads, int64_t largest
 void API(free)(Model *model) {
     if (!model) return;
     for (int number = 0; number < VARIABLE_COUNT; number++) free(model->variables[number]);
+    for (int number = 0; number < PROGRAM_COUNT; number++) free(model->derived[number]);
     free(model->arena);
     free(model);
 }
@@ -65,6 +66,7 @@ static void restart_streams(Model *model, uint64_t seed) {
         bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
         bits ^= bits >> 31;
         transfer(&VARIABLES[number], &LAYOUTS[model->target][number], model->variables[number], (char *)&bits, 1);
+        model->versions[number]++;
     }
 }
 

@@ -42,6 +42,9 @@ typedef struct {
     int constant_count;
     const Argument *constants;
     const char *const *checks;
+    int number;                       /* among all the programs */
+    int64_t derived_bytes;
+    const int64_t *written, *sources; /* 0 or 1 for each of the stage's variables */
 } Program;
 
 typedef struct {

@@ -50,9 +50,11 @@ static int load(Model *model, const char *path) {
             if (tensors[earlier] == tensors[number])
                 status = fail(model, ERROR_FILE, "%s has no value for '%s'", path, VARIABLES[number].name);
     }
-    for (int number = 0; !status && number < VARIABLE_COUNT; number++)
+    for (int number = 0; !status && number < VARIABLE_COUNT; number++) {
         transfer(&VARIABLES[number], &LAYOUTS[model->target][number], model->variables[number],
                  contents.data + tensors[number]->span[0], 1);
+        model->versions[number]++;
+    }
     if (!status) model->fork_entropy = fork_entropy;
     if (file) fclose(file);
     free(content), free(contents.tensors), free(contents.records);
