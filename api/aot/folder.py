@@ -7,17 +7,17 @@ is killed before the commit, the next one discards its work; if after, the next 
 
 from __future__ import annotations
 
-import fcntl
 import itertools
 import json
 import os
 import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from ..runtime.package.manifest import digest
 from ..runtime.package.reading import MANIFEST, WEIGHTS
+from ..runtime.system import locked_folder, rename
 
 INIT, WORK = "__init__.py", ".forno-build"
 STUB = f'''\
@@ -44,7 +44,7 @@ class Folder:
         self.kept: dict[str, str] = {}  # the new names of the files that were moved aside
         self._written: dict[str, str] = {}
         if path.exists():
-            with self._locked():
+            with locked_folder(self.path):
                 self._finish_or_discard()
         if not self._written:
             for name in (INIT, MANIFEST):
@@ -62,7 +62,7 @@ class Folder:
         """Replace the last build with `files`. `weights` are their weights, even if that file stays as it is."""
         existed = self.path.exists()
         self.path.mkdir(parents=True, exist_ok=True)
-        with self._locked():
+        with locked_folder(self.path):
             self._finish_or_discard()
             try:
                 _write_all(self._work / "whole", {**files, WEIGHTS: weights})
@@ -71,24 +71,13 @@ class Folder:
                     (self.path / name).parent.mkdir(parents=True, exist_ok=True)
                 if self.is_users(INIT):
                     self._keep(INIT)
-                os.replace(self._work / "stub", self.path / INIT)
+                rename(self._work / "stub", self.path / INIT)
                 self._finish_or_discard()
             except BaseException:
                 self._finish_or_discard()
                 if not existed and not self._written:
                     shutil.rmtree(self.path, ignore_errors=True)
                 raise
-
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        """Makes builds into one folder run one at a time."""
-        descriptor = os.open(self.path, os.O_RDONLY)
-        try:
-            with suppress(OSError):  # some file systems have no locks
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
-            yield
-        finally:
-            os.close(descriptor)
 
     def _finish_or_discard(self) -> None:
         """Finish a build that was committed, or discard one that was not."""
@@ -116,8 +105,15 @@ class Folder:
                 if must_keep and not _are_alike(part, file):
                     self._keep(name)
                 file.parent.mkdir(parents=True, exist_ok=True)
-                os.replace(part, file)
+                self._put(part, file)
         self._written = new
+
+    def _put(self, part: Path, file: Path) -> None:
+        try:
+            rename(part, file)
+        except PermissionError:  # Windows can move a loaded library, but not replace it. A later build deletes it.
+            os.replace(file, self._work / f"loaded-{os.urandom(8).hex()}")
+            os.replace(part, file)
 
     def _keep(self, name: str) -> None:
         """Give what is there a name such as weights.kept1.safetensors. A file is copied, so it is never missing."""

@@ -11,9 +11,10 @@ import mmap
 import struct
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
-from ...runtime.system.windows_api import call, handle_from
+from ...runtime.system.windows_api import call, function, handle_from
 
 assert sys.platform == "win32"
 
@@ -107,12 +108,7 @@ class Image:
         ctypes.memmove(memory, bytes(self._block), len(self._block))
         self._protect(0, code_end, READ_AND_EXECUTE)
         self._protect(code_end, constants_end, READ_ONLY)
-        # With these, Windows can unwind the stack through this code, as exceptions and profilers do.
-        for file in files:
-            for section, offset in zip(file.sections, file.offsets, strict=True):
-                if section.name.startswith(b".pdata") and section.size:
-                    self._function_tables.append(ctypes.c_void_p(self._base + offset))
-                    call("RtlAddFunctionTable", self._function_tables[-1], section.size // FUNCTION_ENTRY_BYTES, memory)
+        self._register_functions(files)
         del self._block
 
     def __getitem__(self, name: str) -> int:
@@ -120,7 +116,7 @@ class Image:
 
     def close(self) -> None:
         for table in self._function_tables:
-            call("RtlDeleteFunctionTable", table)
+            function("RtlDeleteFunctionTable")(table)
         call("VirtualFree", ctypes.c_void_p(self._base), ctypes.c_size_t(0), RELEASE)
 
     def _append(self, content: bytes, alignment: int) -> int:
@@ -148,6 +144,15 @@ class Image:
                 (addend,) = struct.unpack_from(field, self._block, place)
                 struct.pack_into(field, self._block, place, addend + target - origins[kind])
 
+    def _register_functions(self, files: list[ObjectFile]) -> None:
+        """Lets Windows unwind the stack through this code, as exceptions and profilers do."""
+        register = function("RtlAddFunctionTable")
+        for file in files:
+            for section, offset in zip(file.sections, file.offsets, strict=True):
+                if section.name.startswith(b".pdata") and section.size:
+                    self._function_tables.append(table := ctypes.c_void_p(self._base + offset))
+                    register(table, section.size // FUNCTION_ENTRY_BYTES, ctypes.c_void_p(self._base))
+
     def _protect(self, start: int, end: int, access: int) -> None:
         if start < end:
             pages = ctypes.c_void_p(self._base + start), ctypes.c_size_t(end - start)
@@ -156,6 +161,6 @@ class Image:
 
 def _imported(name: str) -> int:
     for library in LIBRARIES:
-        if function := getattr(getattr(ctypes.windll, library), name, None):
-            return ctypes.cast(function, ctypes.c_void_p).value or 0
+        with suppress(AttributeError):
+            return ctypes.cast(function(name, library=library), ctypes.c_void_p).value or 0
     raise RuntimeError(f"a bug in forno: its machine code calls {name}, which Windows does not have")

@@ -9,7 +9,7 @@ import sys
 
 if sys.platform == "win32":
     from .windows import cache_bytes, memory_left, replace_process, usable_cpus
-    from .windows_files import create_locked, open_to_read, remove_unless_locked, rename
+    from .windows_files import create_locked, locked_folder, open_to_read, remove_unless_locked, rename
     from .windows_security import PRIVACY_ADVICE, copy_permissions, others_can_write
 else:
     if sys.platform == "darwin":
@@ -20,6 +20,7 @@ else:
         PRIVACY_ADVICE,
         copy_permissions,
         create_locked,
+        locked_folder,
         open_to_read,
         others_can_write,
         remove_unless_locked,
@@ -39,6 +40,7 @@ __all__ = [
     "cache_bytes",
     "copy_permissions",
     "create_locked",
+    "locked_folder",
     "memory_left",
     "open_to_read",
     "others_can_write",

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import stat
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from io import BufferedReader, BufferedWriter
 from typing import NoReturn
@@ -39,6 +39,20 @@ def remove_unless_locked(path: str) -> None:
     with open(os.open(path, os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "wb") as file:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         os.remove(path)
+
+
+@contextmanager
+def locked_folder(path: os.PathLike[str]) -> Iterator[None]:
+    """Keeps waiting whoever else asks for this lock. A process that is killed loses it."""
+    import fcntl
+
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # some file systems have no locks
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def copy_permissions(source: str | os.PathLike[str], destination: str) -> None:

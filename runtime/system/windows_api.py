@@ -15,19 +15,22 @@ _library = cache(lambda name: ctypes.WinDLL(name, use_last_error=True))
 CURRENT_PROCESS = ctypes.c_void_p(-1)
 
 
+def function(name: str, result: Any = ctypes.c_int, library: str = "kernel32") -> Any:
+    """One of Windows's functions. Handles must be passed as `ctypes.c_void_p`, and sizes as `ctypes.c_size_t`."""
+    found = _library(library)[name]
+    found.restype = result
+    return found
+
+
 def call(name: str, *arguments: Any, library: str = "kernel32", path: object = None) -> None:
-    """Call a function that returns a BOOL, and raise OSError if it fails. Handles must be `ctypes.c_void_p`."""
-    function = _library(library)[name]
-    function.restype = ctypes.c_ubyte if name.startswith("Rtl") else ctypes.c_int  # those return a BOOLEAN
-    if not function(*arguments):
+    """Call a function that returns a BOOL, and raise OSError if it fails."""
+    if not function(name, library=library)(*arguments):
         raise _last_error(path)
 
 
 def handle_from(name: str, *arguments: Any, path: object = None) -> ctypes.c_void_p:
-    """Call a function of kernel32 that returns a handle or an address, and raise OSError if it fails."""
-    function = _library("kernel32")[name]
-    function.restype = ctypes.c_ssize_t
-    if (handle := function(*arguments)) in (0, -1):
+    """Call a function that returns a handle or an address, and raise OSError if it fails."""
+    if (handle := function(name, ctypes.c_ssize_t)(*arguments)) in (0, -1):
         raise _last_error(path)
     return ctypes.c_void_p(handle)
 

@@ -7,11 +7,13 @@ import msvcrt
 import os
 import sys
 import time
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from io import BufferedReader, BufferedWriter
 
-from .windows_api import call, handle_from
+from .windows_api import call, function, handle_from
 
 assert sys.platform == "win32"
 
@@ -19,7 +21,8 @@ READ, WRITE, DELETE = 0x8000_0000, 0x4000_0000, 0x1_0000
 SHARE_NOTHING, SHARE_ALL = 0, 0x7
 CREATE_NEW, OPEN_EXISTING = 1, 3
 DELETE_ON_CLOSE, THE_LINK_ITSELF = 0x0400_0000, 0x0020_0000
-PAUSES = [2**power / 1000 for power in range(10)]  # seconds: one in all, enough for a reader or a virus scanner
+STILL_WAITING, MILLISECONDS_BETWEEN_CHECKS = 0x102, 50  # for Ctrl-C
+RETRIES, PAUSE = 200, 0.005  # a second in all, which is enough for a reader or a virus scanner
 
 
 def open_to_read(path: str | os.PathLike[str]) -> BufferedReader:
@@ -45,15 +48,29 @@ def rename(source: str | os.PathLike[str], destination: str | os.PathLike[str]) 
     _patiently(partial(os.replace, source, destination))
 
 
+@contextmanager
+def locked_folder(path: os.PathLike[str]) -> Iterator[None]:
+    """Keeps waiting whoever else in this login asks for this lock. A process that is killed loses it."""
+    name = f"forno-{zlib.crc32(os.fsencode(os.path.normcase(os.path.realpath(path))))}"
+    mutex = handle_from("CreateMutexW", None, False, name)
+    try:
+        while function("WaitForSingleObject")(mutex, MILLISECONDS_BETWEEN_CHECKS) == STILL_WAITING:
+            pass
+        yield
+    finally:
+        function("ReleaseMutex")(mutex)  # it fails, harmlessly, if Ctrl-C ended the wait
+        call("CloseHandle", mutex)
+
+
 def _descriptor(path: str, access: int, creation: int) -> int:
     handle = handle_from("CreateFileW", path, access, SHARE_ALL, None, creation, 0, None, path=path)
     return msvcrt.open_osfhandle(handle.value or 0, os.O_NOINHERIT)
 
 
 def _patiently[Result](attempt: Callable[[], Result]) -> Result:
-    for pause in PAUSES:
+    for _ in range(RETRIES):
         try:
             return attempt()
         except PermissionError:
-            time.sleep(pause)
+            time.sleep(PAUSE)
     return attempt()

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from forno.codegen import cache
+from tests.support.permissions import let_everyone_write
 
 
 @pytest.fixture(autouse=True)
@@ -22,7 +23,7 @@ def test_entries_come_back(folder):
     cache.store(cache.key("a"), b"code")
     assert cache.load(cache.key("a")) == b"code"
     assert cache.load(cache.key("b")) is None
-    assert folder.stat().st_mode & 0o077 == 0
+    assert sys.platform == "win32" or folder.stat().st_mode & 0o077 == 0
 
 
 def test_parts_do_not_run_together():
@@ -89,7 +90,7 @@ def test_the_least_recently_used_entries_go_and_other_files_stay(folder):
 def test_what_other_users_can_write_is_not_loaded(folder, level):
     cache.store(key := cache.key("a"), b"code")
     (path,) = files(folder)
-    [path, *path.parents][level].chmod(0o777)
+    let_everyone_write([path, *path.parents][level])
     with cache.watching() as misses:
         assert cache.load(key) is None
     assert "other users can write" in misses[0][1]
@@ -97,12 +98,12 @@ def test_what_other_users_can_write_is_not_loaded(folder, level):
 
 def test_a_shared_folder_is_not_written(folder):
     folder.mkdir()
-    folder.chmod(0o1777)
+    let_everyone_write(folder)
     assert "other users can write" in str(cache.store(cache.key("a"), b"code"))
     assert list(folder.iterdir()) == []
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a folder away")
+@pytest.mark.skipif(sys.platform == "win32" or os.geteuid() != 0, reason="only root can give a folder away")
 @pytest.mark.parametrize(("owner", "group", "mode"), [(12345, 0, 0o755), (0, 12345, 0o775)])
 def test_another_users_or_groups_folder_is_not_used(folder, owner, group, mode):
     cache.store(key := cache.key("a"), b"code")

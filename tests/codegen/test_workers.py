@@ -1,6 +1,5 @@
 """Kernels compiled by other processes."""
 
-import os
 import sys
 import time
 from dataclasses import replace
@@ -38,8 +37,7 @@ def test_no_process_outlives_a_compile_that_is_interrupted(monkeypatch):
     with pytest.raises(KeyboardInterrupt), workers.run_aside([partial(time.sleep, 600)], 3):
         raise KeyboardInterrupt
     [process] = started
-    with pytest.raises(ProcessLookupError):
-        os.kill(process.pid, 0)
+    assert process.returncode  # it was killed, and waited for
 
 
 @pytest.mark.parametrize("executable", ["/nowhere/python", "/usr/bin/uwsgi", None])

@@ -27,7 +27,6 @@ from forno.runtime.values.packing import matching_views, unpack
 FENCE = 1 << 20  # bytes; wide enough that a whole row too far still lands in it
 POISON = 255
 
-_LIBC = ctypes.CDLL(None)
 _Run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 
 
@@ -145,7 +144,7 @@ def _places(sizes, count, at_end):
 
 def _protect(address, size, access):
     before = address % mmap.PAGESIZE
-    assert not _LIBC.mprotect(ctypes.c_void_p(address - before), ctypes.c_size_t(size + before), access)
+    assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(address - before), ctypes.c_size_t(size + before), access)
 
 
 def _address(array):

@@ -7,8 +7,10 @@ import threading
 import pytest
 
 from forno.runtime.files import write_atomically
+from tests.support.marks import needs_posix
 
 
+@needs_posix
 def test_a_link_is_followed_and_a_private_file_stays_private(tmp_path):
     real, link = tmp_path / "é 'real'", tmp_path / "latest"
     link.symlink_to(real.name)
@@ -19,6 +21,7 @@ def test_a_link_is_followed_and_a_private_file_stays_private(tmp_path):
     assert sorted(tmp_path.iterdir()) == [link, real]
 
 
+@needs_posix
 def test_a_pipe_is_written_to_and_stays_a_pipe(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     threading.Thread(target=write_atomically, args=(pipe, [b"a", b"b"]), daemon=True).start()

@@ -9,7 +9,7 @@ from forno.codegen.cpu.driver import DRIVER
 from forno.codegen.cpu.driver.builder import FunctionBuilder
 from forno.codegen.llvm.builder import DOUBLE, INT32
 from forno.codegen.llvm.machine import Library, object_code
-from forno.codegen.target import host_target
+from forno.codegen.target import WINDOWS, host_target
 from forno.runtime.cpu.binding import Executable
 from forno.runtime.cpu.executor import CpuExecutor
 from forno.runtime.cpu.pool import pool
@@ -43,7 +43,8 @@ def _census_library():
         frame[threads][number] = thread
         frame[halves][number] = frame[tiny].load(DOUBLE) * 0.5
         with task.when(frame[naps][number] > 0):
-            task.call("usleep", frame[naps][number], result=INT32)
+            sleep, unit = ("Sleep", 1000) if target.platform == WINDOWS else ("usleep", 1)
+            task.call(sleep, frame[naps][number] // unit, result=INT32)
     with FunctionBuilder(module, target, "forno_run", 1) as code:
         (frame,) = code.arguments
         with code.count(0, frame[naps + 1]) as number:

@@ -1,6 +1,10 @@
-"""Divides a test's cases between `make test` and `make test-slow`."""
+"""Marks that say when a test runs."""
+
+import sys
 
 import pytest
+
+needs_posix = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no fork, named pipes or modes of files")
 
 
 def slow_except(quick, cases):

@@ -1,7 +1,5 @@
 """`fit` on compiled functions."""
 
-import signal
-
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -9,6 +7,7 @@ from numpy.testing import assert_array_equal
 import forno
 import forno.tensor as T
 from tests.api.function.perceptron import X, Y, perceptron, state
+from tests.support.signals import signalled
 
 
 def test_fit_is_the_plain_loop():
@@ -58,13 +57,8 @@ def test_ctrl_c_lands_between_steps():
     x, counts = T.dvector("x"), [forno.shared(np.zeros(size)) for size in (5000, 3)]
     step = forno.function([x], updates={count: count + x.sum() for count in counts})
     step([0, 0])
-    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
-    signal.setitimer(signal.ITIMER_REAL, 0.2)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            step.fit(np.ones(2_000_000), batch_size=2, epochs=10**6, shuffle=False, progress=False)
-    finally:
-        signal.signal(signal.SIGALRM, previous)
+    with signalled(), pytest.raises(KeyboardInterrupt):
+        step.fit(np.ones(2_000_000), batch_size=2, epochs=10**6, shuffle=False, progress=False)
     (steps,) = set(state(step))
     step([1, 1])
     assert set(state(step)) == {steps + 2}

@@ -5,7 +5,9 @@ import sys
 
 import pytest
 
-pytestmark = pytest.mark.cpu
+from tests.support.marks import needs_posix
+
+pytestmark = [pytest.mark.cpu, needs_posix]
 
 SCRIPT = """
 import os, threading, time

@@ -1,35 +1,17 @@
 """Ctrl-C stops a long call. Each call here would take minutes, so a test that ends has shown that it stopped."""
 
-import os
-import signal
-import threading
-from contextlib import contextmanager
-
 import numpy as np
 import pytest
 
 import forno
 import forno.tensor as T
+from tests.support.signals import signalled
 
 pytestmark = pytest.mark.cpu
 
 
-@contextmanager
-def signalled(handler, seconds=0.2):
-    before, timer = (
-        signal.signal(signal.SIGINT, handler),
-        threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGINT)),
-    )
-    timer.start()
-    try:
-        yield
-    finally:
-        timer.cancel()
-        signal.signal(signal.SIGINT, before)
-
-
 def interrupt(call, *arguments):
-    with signalled(signal.default_int_handler), pytest.raises(KeyboardInterrupt):
+    with signalled(), pytest.raises(KeyboardInterrupt):
         call(*arguments)
 
 

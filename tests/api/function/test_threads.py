@@ -9,6 +9,7 @@ import pytest
 
 import forno
 import forno.tensor as T
+from tests.support.marks import needs_posix
 
 
 @pytest.fixture
@@ -35,6 +36,7 @@ def test_concurrent_calls_see_whole_weights(wide):
     assert (predict(np.ones((32, 512))) == 512 * 400).all()
 
 
+@needs_posix
 @pytest.mark.cpu
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_forked_child_goes_on_alone(wide):

@@ -56,6 +56,13 @@ def test_narrowing_that_would_lose_a_value_is_left_to_python(f, arguments):
     assert f.converted
 
 
+@pytest.mark.parametrize("code", "hHiIlLqQ")
+def test_each_of_cs_integers_keeps_its_values(f, code):
+    """`long` is as wide as `int` on Windows, and as `long long` elsewhere."""
+    f(X, LABELS.astype(code), 1)
+    assert f.seen() == [4, 5, 6]
+
+
 def test_keywords_and_defaults(f):
     assert f(X, LABELS)[0].tolist() == [1, 5, 9]
     assert f(scale=3, labels=LABELS, x=X)[0].tolist() == [3, 15, 27]

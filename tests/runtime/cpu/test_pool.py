@@ -12,6 +12,7 @@ from forno.codegen.target import named_target
 from forno.runtime.cpu import pool
 from tests.support import ROOT
 from tests.support.handmade import census
+from tests.support.marks import needs_posix
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 7])
@@ -63,11 +64,12 @@ def test_idle_workers_sleep_and_wake():
     assert run([100_000] * 4)[1].tolist() == [0, 1, 2, 3]
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no fork")
+@needs_posix
 def test_a_forked_child_has_workers_of_its_own_and_both_exit():
     script = """
 import os, sys
 from tests.support.handmade import census
+from tests.support.marks import needs_posix
 run = census(2)
 run([0, 0])
 child = os.fork()

@@ -12,6 +12,7 @@ import forno
 from forno import training
 from forno.codegen.target import host_families
 from tests.support.learner import X, Y, bits, fit, learner
+from tests.support.marks import needs_posix
 
 
 def long_run(model, path, **options):
@@ -42,6 +43,7 @@ def test_a_stopped_run_goes_on_to_the_same_bits(tmp_path, count):
 
 
 @pytest.mark.cpu
+@needs_posix
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_run_that_is_killed_again_and_again_ends_with_the_same_bits(tmp_path):
     alone, path = learner(), tmp_path / "run"

@@ -1,7 +1,6 @@
 """`fit`, on a function that shows exactly what it was fed."""
 
 import io
-import signal
 import sys
 
 import numpy as np
@@ -9,6 +8,7 @@ import pandas as pd
 import pytest
 
 from tests.support.diary import diary
+from tests.support.signals import signalled
 
 
 def data(rows, width=3):
@@ -102,13 +102,8 @@ def test_a_non_finite_output_stops_at_its_batch_and_undoes_the_epoch(value, word
 
 def test_ctrl_c_ends_a_fit_and_the_function_goes_on():
     f = diary()
-    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
-    signal.setitimer(signal.ITIMER_REAL, 0.2)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            f.fit(*data(1000, 1000), epochs=10**9, progress=False)
-    finally:
-        signal.signal(signal.SIGALRM, previous)
+    with signalled(), pytest.raises(KeyboardInterrupt):
+        f.fit(*data(1000, 1000), epochs=10**9, progress=False)
     assert f.fit(*data(11), epochs=1, progress=False) == [[5, 11]]
 
 
