@@ -45,6 +45,8 @@ def backpropagate(
     Nothing passes back through `constants`. The gradient of a node in `known` is its seed alone.
     """
     found = masked_gradients([(node, MaskedGradient(seed)) for node, seed in seeds], wrt, constants, known)
+    for leaf in (node for node in found if not node.inputs):
+        leaf.tag.has_gradient = True  # by which a build tells weights from other state
     return [found[node].value if node in found else None for node in wrt]
 
 

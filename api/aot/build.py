@@ -5,36 +5,33 @@ from __future__ import annotations
 import json
 import os
 import platform
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Protocol, runtime_checkable
 
-from .._version import __version__
-from ..codegen.cpu.driver import EXPORTS, driver_object
 from ..codegen.cuda.ptx import ARCHITECTURES
-from ..codegen.target import families_by_architecture, named_target
+from ..codegen.target import families_by_architecture
 from ..dsl.collective import has_average
 from ..dsl.graph import Array
 from ..functions import Function
 from ..runtime import weights as weight_files
 from ..runtime.cpu.pool import thread_count
 from ..runtime.files import Filename, write_atomically
-from ..runtime.identity import WeightIdentity
-from ..runtime.package.manifest import FORMAT, EstimatorEntry, Manifest, VariableEntry, build_digest, digest
+from ..runtime.package.manifest import EstimatorEntry, digest
 from ..runtime.package.reading import MANIFEST, WEIGHTS, checksum, manifest_checksum
-from ..runtime.values.layout import Layout
 from ..shapes.family import Shapes, families
-from ..weight_names import Identified, Variables, are_trained, identify, values_of, were_set
-from .c.header import header
-from .c.library import exports, library_source
-from .c.linking import find_compiler, link
-from .description import constant_symbol, describe_functions
+from ..weight_names import Identified, are_trained, identify, values_of, were_set
+from .c.hosted import hosted_files
+from .c.linking import find_compiler
+from .description import describe_functions
 from .folder import Folder
 from .gpu_programs import GpuMaker, gpu_files
+from .job import Job, Product, builds_of, source_files
 from .names import c_prefix, python_identifier
 from .package import python_files, wheel, wheel_name
-from .programs import CompiledFunction, TargetCode, compile_targets
+from .programs import compile_targets, with_variants
+from .roles import with_checked_loss
 from .validation import Splits
 
 TARGETS = families_by_architecture()
@@ -64,6 +61,7 @@ def compile(
     target: str | Sequence[str] | None = None,
     threads: int | None = None,
     wheel_version: str | None = None,
+    embed_weights: bool = False,
     quiet: bool = False,
 ) -> Path:
     """Compile functions ahead of time, into a folder that is both a Python package and a C library.
@@ -92,6 +90,8 @@ def compile(
         The number of threads to tune for: by default this machine's, and at least 2. The code runs on any number.
     wheel_version : str, optional
         If given, a wheel of this version is also written, beside the folder.
+    embed_weights : bool, default False
+        Whether the C library holds the weights too, so that a program needs no file.
     quiet : bool, default False
         Whether to print neither progress nor a summary.
 
@@ -120,6 +120,8 @@ def compile(
     wheel_file = None if wheel_version is None else wheel_name(destination.path.name, wheel_version, machine)
     if threads is not None and (not isinstance(threads, int) or threads < 1):
         raise ValueError(f"threads must be a whole number from 1 up, not {threads!r}")
+    if for_gpu and embed_weights:
+        raise ValueError("a package for a GPU has no C library to embed the weights in")
     fitted = estimator and weights is None
     state = Weights(values_of(variables), "the estimator's") if fitted else _weights(identified, weights, destination)
 
@@ -127,39 +129,9 @@ def compile(
         if not quiet:
             print(line, flush=True)
 
-    found = families(chosen, shapes or {})
-    splits = Splits(chosen, found)
-    found |= splits.families
-    code = compile_targets(found, targets, threads or max(thread_count(), 2), report, GpuMaker if for_gpu else None)
-    numbers = {variable.storage: number for number, variable in enumerate(variables.values())}
-    manifest = Manifest(
-        format=FORMAT,
-        forno=__version__,
-        prefix=c_prefix(destination.path.name),
-        build="",
-        targets=targets,
-        variables=[_entry(name, state.values[name], each) for name, each in identities.items()],
-        functions=splits.nested(describe_functions(chosen | splits.functions, found, code, numbers)),
-        estimator=estimator,
-        files={},
-        checksums={},
-        checksum=0,
-    )
-    manifest["build"] = build_digest(manifest)
-
-    files = python_files(manifest, for_gpu) | dict(_sources(manifest, code))
-    if for_gpu:
-        files |= (kernels := dict(gpu_files(code)))
-        manifest["checksums"] = {name: checksum(content) for name, content in kernels.items()}
-        built = f"the kernels are {sum(map(len, kernels.values())) / 1000:.0f} kB"
-    else:
-        library = f"lib{manifest['prefix']}.so"
-        source, objects = _library_parts(manifest, code, variables, state.values)
-        objects += [driver_object(part, named_target(TARGETS[machine][-1])) for part in EXPORTS]
-        files[library] = link(compiler, library, source, objects, exports(manifest))
-        files[f"{manifest['prefix']}.h"] = header(manifest).encode()
-        manifest["checksums"] = {library: checksum(files[library])}
-        built = f"{library} is {len(files[library]) / 1000:.0f} kB"
+    prefix = c_prefix(destination.path.name)
+    job = Job(chosen, identified, state.values, shapes or {}, targets, prefix, embed_weights, estimator, report)
+    manifest, files, built, notes = _package(job, destination.path.name, compiler, threads or max(thread_count(), 2))
     weight_file = {WEIGHTS: b"".join(weight_files.pieces(state.values, identities))}
     files |= {} if state.in_place else weight_file
     manifest["files"] = {name: digest(content) for name, content in files.items()}
@@ -168,11 +140,10 @@ def compile(
 
     destination.install(files, weight_file[WEIGHTS])
     lines = [f"Built {folder}: {built}, for {', '.join(targets)}"]
-    lines += [f"  {each['takes']}{_renamed(each['name'], each['identifier'])}" for each in manifest["functions"]]
-    lines.append(f"Weights: {state.provenance}")
+    lines += [*notes, f"Weights: {state.provenance}"]
+    if job.streaming and not for_gpu:
+        lines.append(f"Streaming state: {', '.join(job.streaming)}")
     lines += [f"Kept the old {old} as {new}" for old, new in destination.kept.items()]
-    if python_identifier(destination.path.name.lstrip("_")) != destination.path.name.lstrip("_"):
-        lines.append(f"An import statement cannot name {destination.path.name!r}; use importlib.import_module")
     if wheel_file:
         write_atomically(destination.path.with_name(wheel_file), [wheel(wheel_file, files | weight_file)])
         lines.append(f"Wheel: {destination.path.with_name(wheel_file)}")
@@ -195,16 +166,30 @@ def choose(functions: Mapping[str, Function], names: Iterable[str] | None) -> tu
     return chosen, identify(functions.values()).only(used)
 
 
-def _entry(name: str, value: Array, identity: WeightIdentity) -> VariableEntry:
-    return VariableEntry(
-        name=name,
-        dtype=value.dtype.name,
-        shape=list(value.shape),
-        record=identity.record,
-        random=identity.random,
-        by_position=identity.by_position,
-        by_position_alone=identity.by_position_alone,
-    )
+def _package(job: Job, name: str, compiler: Sequence[str], threads: int) -> Product:
+    """A Python package: for a GPU if there is no `compiler`, and otherwise with a C library."""
+    found = families(job.functions, job.shapes)
+    splits = Splits(job.functions, found)
+    found |= splits.families
+    code = compile_targets(found, job.targets, threads, job.report, None if compiler else GpuMaker)
+    entries = describe_functions({**job.functions, **splits.functions}, found, code, job.numbers)
+    manifest = job.manifest(splits.nested(entries))
+    files = python_files(manifest, for_gpu=not compiler) | dict(source_files(manifest, code))
+    if compiler:
+        library = f"lib{job.prefix}.so"
+        steps = {x: step for x in job.functions if (step := with_checked_loss(found[x])) is not found[x]}
+        for_c = {target: with_variants(each, steps, target, threads) for target, each in code.items()}
+        files |= hosted_files(job.contents(manifest, for_c), builds_of(code, found), compiler, library)
+        manifest["checksums"] = {library: checksum(files[library])}
+        built = f"{library} is {len(files[library]) / 1000:.0f} kB"
+    else:
+        files |= (kernels := dict(gpu_files(code)))
+        manifest["checksums"] = {file: checksum(content) for file, content in kernels.items()}
+        built = f"the kernels are {sum(map(len, kernels.values())) / 1000:.0f} kB"
+    notes = [f"  {each['takes']}{_renamed(each['name'], each['identifier'])}" for each in manifest["functions"]]
+    if python_identifier(name.lstrip("_")) != name.lstrip("_"):
+        notes.append(f"An import statement cannot name {name!r}; use importlib.import_module")
+    return Product(manifest, files, built, notes)
 
 
 def _targets(asked: str | Sequence[str] | None) -> tuple[str, list[str]]:
@@ -236,32 +221,6 @@ def _weights(identified: Identified, path: Filename | None, folder: Folder) -> W
         return Weights(values_of(variables), "the live values, as set or loaded before the functions were made")
     provenance = "UNTRAINED: they are the values that the variables were made with"
     return Weights(values_of(variables), provenance)
-
-
-def _library_parts(
-    manifest: Manifest, code: Mapping[str, TargetCode], variables: Variables, values: Mapping[str, Array]
-) -> tuple[str, list[bytes]]:
-    """The library's C source, and its programs' object files."""
-    layouts = {
-        target: [each.layouts.get(variable.storage, Layout.plain(variable.ndim)) for variable in variables.values()]
-        for target, each in code.items()
-    }
-    builds = [program.build for each in code.values() for name in each.functions for program in _programs(each, name)]
-    constants = {constant_symbol(array): array for build in builds for array in build.constants}
-    objects = dict.fromkeys(each for build in builds for each in build.code.objects)
-    return library_source(manifest, layouts, constants, values), list(objects)
-
-
-def _programs(code: TargetCode, name: str) -> list[CompiledFunction]:
-    return [program for stage in code.functions[name] for program in stage.programs]
-
-
-def _sources(manifest: Manifest, code: Mapping[str, TargetCode]) -> Iterator[tuple[str, bytes]]:
-    for target, each in code.items():
-        for function in manifest["functions"]:
-            for number, program in enumerate((x for x in _programs(each, function["name"]) if x.source), 1):
-                text = f"# For arguments of shapes {program.shapes}, and others of their class.\n{program.source}"
-                yield f"source/{target}/{function['symbol'][:100]}.{number}.py", text.encode(errors="backslashreplace")
 
 
 def _renamed(name: str, identifier: str) -> str:

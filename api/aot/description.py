@@ -19,7 +19,7 @@ from ..runtime.package.manifest import (
 )
 from ..runtime.values.storage import VariableStorage
 from ..shapes.family import Family
-from .c.header import COMMON_FUNCTIONS
+from .c.header import AVOIDED_NAMES
 from .names import c_identifier, identifiers, python_identifier
 from .package import RESERVED
 from .programs import CompiledFunction, TargetCode
@@ -33,7 +33,7 @@ def describe_functions(
 ) -> list[FunctionEntry]:
     """`numbers` gives each variable's position in the manifest."""
     in_python = identifiers(functions, python_identifier, RESERVED)
-    in_c = identifiers(functions, c_identifier, (*COMMON_FUNCTIONS, "model"))
+    in_c = identifiers(functions, c_identifier, AVOIDED_NAMES)
     entries = []
     for (name, function), identifier, symbol in zip(functions.items(), in_python, in_c, strict=True):
         family, definition = families[name], function.definition
@@ -57,6 +57,13 @@ def describe_functions(
             )
         )
     return entries
+
+
+def with_programs(
+    entry: FunctionEntry, code: Mapping[str, TargetCode], numbers: Mapping[VariableStorage, int]
+) -> FunctionEntry:
+    """The same function, with its programs in `code`."""
+    return entry | {"stages": [_stage(entry["name"], number, code, numbers) for number in range(len(entry["stages"]))]}
 
 
 def constant_symbol(array: Array) -> str:

@@ -24,6 +24,7 @@ ESTIMATOR_MEMBERS = ("classes_", "feature_names_in_")
 RESERVED = (*METHODS, "Model", "ShapeError", "functions", "package", "target")
 # A package carries the folder `runtime/`. One for CPUs leaves out these parts of it.
 GPU_ONLY = ("runtime/package/cuda.py", "runtime/cuda/")
+STATIC_LIBRARY = (".a", "Config.cmake")  # the endings of its files, which a wheel leaves out
 CHECKED_BY_HASH = 0b11  # bytecode that stays valid when the folder is copied
 
 INIT = '''\
@@ -152,7 +153,8 @@ def wheel(name: str, files: Mapping[str, bytes]) -> bytes:
     """The wheel of a package's files, given the name that `wheel_name` made."""
     package, version, tag = name.removesuffix(".whl").split("-", 2)
     info = f"{package}-{version}.dist-info"
-    contents = {f"{package}/{path}": content for path, content in files.items() if not is_bytecode(path)}
+    kept = (path for path in files if not is_bytecode(path) and not path.endswith(STATIC_LIBRARY))
+    contents = {f"{package}/{path}": files[path] for path in kept}
     contents[f"{info}/METADATA"] = (
         f"Metadata-Version: 2.1\nName: {package}\nVersion: {version}\nSummary: A model compiled by forno\n"
         "Requires-Python: >=3.14\nRequires-Dist: numpy>=2.3\n"

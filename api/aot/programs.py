@@ -78,8 +78,21 @@ def compile_targets(
     return done
 
 
+def with_variants(code: TargetCode, families: Mapping[str, Family], target: str, threads: int) -> TargetCode:
+    """`code`, but with the last stages of `families`, which take the same calls as the functions of those names."""
+    functions = dict(code.functions)
+    for name, family in families.items():
+        *sizers, last = functions[name]
+        maker = Maker(name, family, len(sizers), target, threads, code.layouts)
+        maker.keeps_source = False
+        functions[name] = [*sizers, maker.stage(last.examples)]
+    return TargetCode(code.layouts, functions)
+
+
 class Maker:
     """Makes one stage's programs, and adds the layouts that they choose to `layouts`."""
+
+    keeps_source = True
 
     def __init__(
         self, name: str, family: Family, number: int, target: str, threads: int, layouts: dict[VariableStorage, Layout]
@@ -104,7 +117,7 @@ class Maker:
 
     def _programs(self, point: Point) -> list[CompiledFunction]:
         build, arguments = self._build(point), self._family.at(point)[: self._arity]
-        source = self._compiler.source(arguments, self._states(point))
+        source = self._compiler.source(arguments, self._states(point)) if self.keeps_source else ""
         return [CompiledFunction(build, source, [argument.shape for argument in arguments])]
 
     def _general_points(self, tuned: Sequence[ShapeGuards]) -> list[Point]:

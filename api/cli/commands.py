@@ -30,6 +30,7 @@ def add_commands(commands: Any) -> None:
         help="the package's folder, whose name is the package's",
     )
     option("--weights", metavar="FILE", help="a safetensors file of trained weights")
+    option("--embed-weights", action="store_true", help="put the weights inside the library, so that it needs no file")
     option(
         "--target",
         action="append",
@@ -98,6 +99,7 @@ def _compile(model: ModelFile, options: argparse.Namespace) -> None:
         shapes=dict(options.shape),
         target=options.target,
         threads=options.threads,
+        embed_weights=options.embed_weights,
         wheel_version=options.wheel_version or ("1.0" if options.wheel else None),
     )
 

@@ -7,7 +7,7 @@ import llvmlite.binding as llvm
 import pytest
 
 from forno.aot.c.header import NATIVE
-from forno.aot.c.library import cpu_settings
+from forno.aot.c.hosted import cpu_settings
 from forno.codegen import target as targets
 from forno.codegen.cpu.driver import driver_object
 from forno.codegen.llvm.machine import object_code

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from string import Template
 from typing import NamedTuple
 
-from ...runtime.package.manifest import FunctionEntry, Manifest
+from ...runtime.package.manifest import FunctionEntry
 from ..names import c_comment, c_identifier, identifiers
+from .contents import Contents
 
 NATIVE = Path(__file__).with_name("native")
-COMMON_FUNCTIONS = ("address", "create", "error", "free", "load", "save", "seed", "target")
+CORE_FUNCTIONS = ("error", "get_variable", "load_bytes", "reset_streaming", "save_bytes", "seed", "set_variable")
+HOSTED_FUNCTIONS = ("address", "create", "create_from_bytes", "free", "load", "save", "target")
+# A model's function with one of these names gets an underscore after it. Any other clash is refused.
+AVOIDED_NAMES = ("address", "create", "error", "free", "load", "model", "save", "seed", "target")
+ERRORS = ("ARGUMENT", "SHAPE", "INDEX", "CAPACITY", "FILE", "MEMORY", "CPU", "LOSS")
 
 
 class Parameters(NamedTuple):
@@ -43,16 +48,39 @@ def prototype(prefix: str, function: FunctionEntry) -> str:
     return f"int {prefix}_{function['symbol']}(\n    " + ",\n    ".join(groups) + ")"
 
 
-def header(manifest: Manifest) -> str:
-    prefix = manifest["prefix"]
-    functions = [f"{''.join(_comment(each))}{prototype(prefix, each)};\n" for each in manifest["functions"]]
+def exports(contents: Contents, platform_functions: Sequence[str]) -> list[str]:
+    """The names of the library's public functions."""
+    common = [*CORE_FUNCTIONS, *platform_functions]
+    for function in contents.functions:
+        if function["symbol"] in common:
+            name = f"{contents.prefix}_{function['symbol']}"
+            raise ValueError(
+                f"the function {function['name']!r} would be {name} in C, which the library has; rename it"
+            )
+    return [f"{contents.prefix}_{name}" for name in (*common, *(each["symbol"] for each in contents.functions))]
+
+
+def header(contents: Contents, creation: str, **sizes: int) -> str:
+    """`creation` names the template that declares the platform's functions, and `sizes` fill it in."""
+    prefix, manifest = contents.prefix, contents.manifest
+    names = {"prefix": prefix, "PREFIX": prefix.upper()}
+    functions = [f"{''.join(_comment(each))}{prototype(prefix, each)};\n" for each in contents.functions]
     return Template((NATIVE / "public.h").read_text()).substitute(
-        prefix=prefix,
-        PREFIX=prefix.upper(),
+        names,
+        creation=Template((NATIVE / creation).read_text()).substitute(names, **sizes),
+        file_bytes=contents.file_bytes,
+        variables="".join(_variable_lines(contents)),
         version=manifest["forno"],
         targets=", ".join(manifest["targets"]),
         functions="\n".join(functions),
     )
+
+
+def _variable_lines(contents: Contents) -> Iterator[str]:
+    for each in contents.manifest["variables"]:
+        name, described = each["name"], _described(each["dtype"], list(map(str, each["shape"])))
+        role = ", streaming state" * (name in contents.streaming) + ", frozen" * (name in contents.frozen)
+        yield f' *   "{c_comment(name)}": {described}{role}\n'
 
 
 def _comment(function: FunctionEntry) -> Iterator[str]:

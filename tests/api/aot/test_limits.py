@@ -44,7 +44,7 @@ def c_reader(tmp_path_factory):
         + "".join(f"#include <{name}.h>\n" for name in ("sched", "stdint", "stdio", "stdlib", "string"))
         + f"#define KERNEL_SHARE {linux.KERNEL_SHARE}\n#define fopen(path, mode) fopen(path + 1, mode)\n"
         + "#define sched_getaffinity(process, size, cpus) (memset(cpus, 0, size), memset(cpus, 0xFF, 64 / 8), 0)\n"
-        + (NATIVE / "limits.c").read_text()
+        + "".join((NATIVE / name).read_text() for name in ("limits.c", "thread_count.c"))
         + 'int main(void) { printf("%ld %ld\\n%d", least_allowed("cpu", group_cpus, 64), memory_left(),'
         + " usual_threads()); }\n"
     )

@@ -1,4 +1,4 @@
-/* What differs between architectures: the test of the CPU's features, and the mode that flushes denormal numbers.
+/* What differs between the hosted architectures: the test of the CPU's features, and the mode that flushes denormal numbers.
  * TARGET_RUNS and FLUSHING come from the tables in codegen/target.py. */
 
 #if defined(__x86_64__)

@@ -58,6 +58,6 @@ static const char *choose(const Variable *variable, const Record *records, int64
         ties += score == highest;
         twins += (score >> 32 & 0xFFFF) != 0;
     }
-    if (positional) return rivals && !variable->random ? SWAPPED : NULL;
+    if (positional) return rivals && !variable->is_random ? SWAPPED : NULL;
     return best && (!highest || ties > 1 || (twins > 1 && !(highest & 0xFFFF))) ? AMBIGUOUS : NULL;
 }

@@ -1,7 +1,8 @@
 /* What Linux lets this process have: CPU time and memory, as in runtime/system.py. */
 
+#include <sched.h>
+
 enum { TEXT_BYTES = 8192, PATH_BYTES = 1024 };
-static const char SPACES[] = " \t\n\v\f\r";
 
 /* A file's text, after a line break, so that every line follows one. It is empty if the file cannot be read. */
 static const char *read_text(const char *folder, const char *name, char text[TEXT_BYTES]) {
@@ -65,21 +66,7 @@ static int64_t memory_left(void) {
     return least_allowed("memory", group_memory, strstr(text, "\nMemAvailable:") ? left : INT64_MAX);
 }
 
-/* The positive integer that `text` holds before its end or `separator`, ignoring white space; or 0 if there is none. */
-static int count_in(const char *text, char separator) {
-    char *end;
-    text += strspn(text, SPACES);
-    long count = strtol(text, &end, 10);
-    end += strspn(end, SPACES);
-    return *text >= '0' && *text <= '9' && (!*end || *end == separator) && count <= INT32_MAX ? count : 0;
-}
-
-/* As `thread_count` in runtime/cpu/pool.py. It is 0 if FORNO_NUM_THREADS is set to anything but a count. */
-static int usual_threads(void) {
-    const char *asked = getenv("FORNO_NUM_THREADS"), *openmp = getenv("OMP_NUM_THREADS");
-    if (asked && asked[strspn(asked, SPACES)]) return count_in(asked, 0);
+static int usable_cpus(void) {
     cpu_set_t allowed;
-    int cpus = least_allowed("cpu", group_cpus, sched_getaffinity(0, sizeof allowed, &allowed) ? 1 : CPU_COUNT(&allowed));
-    int outermost = openmp ? count_in(openmp, ',') : 0; /* OpenMP allows a count for each level of nesting */
-    return outermost && outermost < cpus ? outermost : cpus;
+    return least_allowed("cpu", group_cpus, sched_getaffinity(0, sizeof allowed, &allowed) ? 1 : CPU_COUNT(&allowed));
 }

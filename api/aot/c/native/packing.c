@@ -20,20 +20,23 @@ static int64_t offset_along(const Layout *layout, int axis, int64_t index) {
     return offset;
 }
 
-/* Copies the axes from `axis` on, and returns the end of their elements in `logical`. */
-static char *transfer_axes(const Variable *variable, const Layout *layout, int axis, char *stored, char *logical, int packing) {
+typedef enum { UNPACKING, PACKING, COMPARING } Transfer;
+
+/* Transfers the axes from `axis` on. Returns the end of their elements in `logical`, or NULL at a difference. */
+static char *transfer_axes(const Variable *variable, const Layout *layout, int axis, char *stored, char *logical, Transfer kind) {
     if (axis == variable->rank) {
-        memcpy(packing ? stored : logical, packing ? logical : stored, variable->itemsize);
+        if (kind == COMPARING && memcmp(stored, logical, variable->itemsize)) return NULL;
+        if (kind != COMPARING) memcpy(kind == PACKING ? stored : logical, kind == PACKING ? logical : stored, variable->itemsize);
         return logical + variable->itemsize;
     }
-    for (int64_t index = 0; index < variable->shape[axis]; index++) {
+    for (int64_t index = 0; logical && index < variable->shape[axis]; index++) {
         char *part = stored + offset_along(layout, axis, index) * variable->itemsize;
-        logical = transfer_axes(variable, layout, axis + 1, part, logical, packing);
+        logical = transfer_axes(variable, layout, axis + 1, part, logical, kind);
     }
     return logical;
 }
 
-/* Copy a variable from its logical order to its layout if `packing`, and otherwise back. */
-static void transfer(const Variable *variable, const Layout *layout, char *stored, char *logical, int packing) {
-    transfer_axes(variable, layout, 0, stored, logical, packing);
+/* Copy a variable from its logical order to its layout or back, or compare the two. Returns whether they are now equal. */
+static int transfer(const Variable *variable, const Layout *layout, char *stored, char *logical, Transfer kind) {
+    return transfer_axes(variable, layout, 0, stored, logical, kind) != NULL;
 }

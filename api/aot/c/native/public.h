@@ -1,17 +1,13 @@
 /* A model compiled by forno $version, for $targets. Link with -l$prefix.
  *
- *     ${prefix}_model *model;
- *     if (${prefix}_create(&model, "weights.safetensors", 0, 0)) puts(${prefix}_error(model));
- *     ...
- *     ${prefix}_free(model);
- *
- * A model is one state: weights, optimiser state, random streams and scratch memory. A process may hold many. Each is
+ * A model is one state: weights, optimiser state, random streams and scratch memory. A program may hold many. Each is
  * for one thread at a time, and different ones may run at once.
  */
 
 #ifndef FORNO_${prefix}_H
 #define FORNO_${prefix}_H
 
+#include <stddef.h>
 #include <stdint.h>
 
 #ifdef __cplusplus
@@ -23,41 +19,35 @@ typedef struct ${prefix}_model ${prefix}_model;
 /* What every function that returns an int returns. After an error the model's variables are as they were. */
 enum {
     ${PREFIX}_OK = 0,
-    ${PREFIX}_ERROR_ARGUMENT = 1, /* a NULL pointer or a negative count */
-    ${PREFIX}_ERROR_SHAPE = 2,    /* sizes that the function does not take */
-    ${PREFIX}_ERROR_INDEX = 3,    /* an index or a label out of range */
+    ${PREFIX}_ERROR_ARGUMENT = 1, /* a NULL pointer, a negative count or an unknown name */
+    ${PREFIX}_ERROR_SHAPE = 2,    /* sizes that the function or the variable does not take */
+    ${PREFIX}_ERROR_INDEX = 3,    /* an index, a label or another value out of range */
     ${PREFIX}_ERROR_CAPACITY = 4, /* too little room for an output */
-    ${PREFIX}_ERROR_FILE = 5,     /* a file that cannot be read or written, or that does not fit */
-    ${PREFIX}_ERROR_MEMORY = 6,   /* no room in the machine or its container, or a call beyond largest_batch */
-    ${PREFIX}_ERROR_CPU = 7       /* the library holds no code that this CPU runs */
+    ${PREFIX}_ERROR_FILE = 5,     /* weights that cannot be read or written, or that do not fit */
+    ${PREFIX}_ERROR_MEMORY = 6,   /* no room in the machine, its container or the buffer, or a call beyond largest_batch */
+    ${PREFIX}_ERROR_CPU = 7,      /* the library holds no code that this CPU runs */
+    ${PREFIX}_ERROR_LOSS = 8      /* a training step whose loss is NaN or infinite */
 };
 
-/* Make a model from a file of weights. Even if that fails, *model is set: ask it for the error, then free it.
- *
- * threads: 0 stands for FORNO_NUM_THREADS, or else the CPUs that the process may use, at most OMP_NUM_THREADS.
- * largest_batch: with 0, scratch memory grows as calls need it. Otherwise it is reserved now, for calls in which no
- * free dimension is larger, nor any integer that a size follows, and never grows. Then, with one thread, the model's own
- * functions (at the end of this file) never allocate, lock or make a system call.
- */
-int ${prefix}_create(${prefix}_model **model, const char *weights, int threads, int64_t largest_batch);
-
-/* NULL is allowed. */
-void ${prefix}_free(${prefix}_model *model);
-
+$creation
 /* The message of the model's last error. It lasts until the next one. */
 const char *${prefix}_error(const ${prefix}_model *model);
 
-/* Set every variable from a safetensors file, or write them all to one. A failed save leaves the old file whole. */
-int ${prefix}_load(${prefix}_model *model, const char *path);
-int ${prefix}_save(${prefix}_model *model, const char *path);
+/* Set every variable from a safetensors file in memory, or write one of ${PREFIX}_FILE_BYTES there. */
+#define ${PREFIX}_FILE_BYTES $file_bytes
+int ${prefix}_load_bytes(${prefix}_model *model, const void *bytes, size_t size);
+int ${prefix}_save_bytes(${prefix}_model *model, void *bytes, size_t capacity);
 
-/* Restart the model's random streams. Without that, a process's first model continues from the state in its file, and
- * each later model and each forked child draws numbers of its own. Loading a file always restores its streams.
- */
+/* Copy one variable, in C order. `bytes` must be its exact size. The variables are:
+$variables */
+int ${prefix}_get_variable(${prefix}_model *model, const char *name, void *values, size_t bytes);
+int ${prefix}_set_variable(${prefix}_model *model, const char *name, const void *values, size_t bytes);
+
+/* Start a new sequence: give the streaming state, as marked above, the values that it had when the model was built. */
+int ${prefix}_reset_streaming(${prefix}_model *model);
+
+/* Restart the model's random streams. Loading weights always restores the streams that were saved with them. */
 int ${prefix}_seed(${prefix}_model *model, uint64_t seed);
-
-/* The target whose code runs on this CPU, or NULL. FORNO_CPU can name another. */
-const char *${prefix}_target(void);
 
 /* The model's functions take the sizes of the free dimensions (n, n2...), then the inputs, then the outputs.
  *

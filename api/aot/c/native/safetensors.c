@@ -1,13 +1,14 @@
 /* Reading and checking a safetensors file that is in memory, as runtime/weights.py does. */
 
-/* The CRC-32 of zlib, eight bytes at a step. */
+/* The CRC-32 of zlib. With eight tables it takes eight bytes at a step; a small stack has room for one. */
 static uint32_t checksum(const char *content, size_t size) {
-    uint32_t tables[8][256], crc = ~0u;
-    for (uint32_t entry = 0; entry < 8 * 256; entry++) {
+    uint32_t tables[CHECKSUM_TABLES][256], crc = ~0u;
+    for (uint32_t entry = 0; entry < CHECKSUM_TABLES * 256; entry++) {
         uint32_t value = entry < 256 ? entry : tables[entry / 256 - 1][entry % 256];
         for (int bit = 0; bit < 8; bit++) value = value >> 1 ^ (value & 1) * 0xEDB88320;
         tables[entry / 256][entry % 256] = value;
     }
+#if CHECKSUM_TABLES == 8
     for (uint64_t word; size >= 8; size -= 8, content += 8) {
         memcpy(&word, content, 8);
         word ^= crc;
@@ -15,6 +16,7 @@ static uint32_t checksum(const char *content, size_t size) {
         crc = BYTE(0) ^ BYTE(1) ^ BYTE(2) ^ BYTE(3) ^ BYTE(4) ^ BYTE(5) ^ BYTE(6) ^ BYTE(7);
 #undef BYTE
     }
+#endif
     while (size--) crc = crc >> 8 ^ tables[0][(crc ^ *content++) & 0xFF];
     return ~crc;
 }
@@ -174,7 +176,7 @@ typedef struct {
     int64_t tensor_count, record_count;
     const char *format;
     int is_checkpoint;
-    char *data;
+    const char *data;
 } Contents;
 
 static void read_tensor(Reader *reader, const char *name, Tensor *tensor) {
@@ -205,10 +207,27 @@ static void read_metadata(Reader *reader, Contents *contents) {
     }
 }
 
-static int by_span(const void *first, const void *second) {
-    const int64_t *one = ((const Tensor *)first)->span, *other = ((const Tensor *)second)->span;
-    int position = one[0] == other[0];
-    return ((uint64_t)one[position] > (uint64_t)other[position]) - ((uint64_t)one[position] < (uint64_t)other[position]);
+static int lies_after(const Tensor *first, const Tensor *second) {
+    int position = first->span[0] == second->span[0];
+    return (uint64_t)first->span[position] > (uint64_t)second->span[position];
+}
+
+/* Shell's sort. */
+static void sort_by_span(Tensor *tensors, size_t count) {
+    for (size_t gap = count; gap > 1;) {
+        gap = gap / 3 + 1;
+        for (size_t next = gap, at; next < count; next++) {
+            Tensor moved = tensors[next];
+            for (at = next; at >= gap && lies_after(&tensors[at - gap], &moved); at -= gap) tensors[at] = tensors[at - gap];
+            tensors[at] = moved;
+        }
+    }
+}
+
+static size_t occurrences(char character, const char *text, size_t length, size_t most) {
+    size_t count = 0;
+    while (length-- && count < most) count += *text++ == character;
+    return count;
 }
 
 static Tensor *tensor_named(const Contents *contents, const char *name) {
@@ -217,8 +236,8 @@ static Tensor *tensor_named(const Contents *contents, const char *name) {
     return NULL;
 }
 
-/* Check a file and list what it holds. Its header is overwritten. The caller frees the tensors and the records. */
-static int parse(Model *model, const char *path, char *content, uint64_t size, Contents *contents) {
+/* Check a file and list what it holds. The caller gives back `contents->tensors`. */
+static int parse(Model *model, const char *path, const char *content, uint64_t size, Contents *contents) {
     const char *const cut = "%s is cut short, or is not a safetensors file";
     uint64_t length = 0, end = 0;
     if (size >= 8) memcpy(&length, content, 8);
@@ -228,11 +247,16 @@ static int parse(Model *model, const char *path, char *content, uint64_t size, C
     if (has_checksum) print_checksum(content, size, digits);
     int damaged = has_checksum && memcmp(digits, content + CHECKSUM_END - 8, 8);
 
-    /* No tensor takes fewer than 40 bytes of the header, and no record fewer than its prefix. */
-    contents->tensors = allocate((length / 40 + 1) * sizeof(Tensor));
-    contents->records = allocate((length / sizeof RECORD_PREFIX + 1) * sizeof(Record));
-    if (!contents->tensors || !contents->records) return fail(model, ERROR_MEMORY, "there is no memory to read %s", path);
-    Reader reader = {content + 8, contents->data = content + 8 + length};
+    /* A tensor takes a brace and at least 40 bytes of the header, and a record a colon and at least its prefix. */
+    size_t most_tensors = occurrences('{', content + 8, length, length / 40 + 1);
+    size_t most_records = occurrences(':', content + 8, length, length / sizeof RECORD_PREFIX + 1);
+    size_t needed = most_tensors * sizeof(Tensor) + most_records * sizeof(Record) + length;
+    if (!(contents->tensors = borrow(model, needed)))
+        return fail(model, ERROR_MEMORY, "there is no memory for the %lld bytes that reading %s takes", (long long)needed, path);
+    contents->records = (Record *)(contents->tensors + most_tensors);
+    contents->data = content + 8 + length;
+    char *header = memcpy(contents->records + most_records, content + 8, length); /* since strings are decoded in place */
+    Reader reader = {header, header + length};
     for (int64_t seen = 0; more(&reader, seen, "{", "}"); seen++) {
         const char *name = key(&reader);
         if (strcmp(name, "__metadata__")) {
@@ -244,7 +268,7 @@ static int parse(Model *model, const char *path, char *content, uint64_t size, C
     }
     peek(&reader);
     if (reader.at != reader.end) return fail(model, ERROR_FILE, cut, path);
-    qsort(contents->tensors, contents->tensor_count, sizeof(Tensor), by_span);
+    sort_by_span(contents->tensors, contents->tensor_count);
     for (const Tensor *each = contents->tensors; each < contents->tensors + contents->tensor_count; each++) {
         if ((uint64_t)each->span[0] != end || (uint64_t)each->span[1] < end || !each->whole)
             return fail(model, ERROR_FILE, "%s gives wrong data offsets for '%s'", path, each->name);

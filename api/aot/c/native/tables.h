@@ -1,10 +1,12 @@
 /* The types of the tables that describe a model. They mirror runtime/package/manifest.py and runtime/program.py. */
 
-typedef int64_t (*Entry)(int64_t *frame);
+typedef int64_t (*Entry)(int64_t frame); /* an address is a 64-bit word on every machine */
 
 typedef struct {
     const char *name, *dtype;
-    int itemsize, rank, random;
+    uint8_t itemsize, rank, is_random, is_integer, is_streaming;
+    uint8_t is_frozen; /* whether programs read `initial` in place, so that it is in its layout and not in C order */
+    const void *initial; /* NULL for zeros, or if the library does not hold it */
     const int64_t *shape;
     const char *record, *by_position, *by_position_alone; /* as in runtime/identity.py */
 } Variable;
@@ -61,8 +63,3 @@ typedef struct {
     const int64_t *ranks; /* of the arguments */
     void (*extents)(const int64_t *free_extents, int64_t *extents); /* of all the arguments, end to end */
 } Function;
-
-typedef struct {
-    const char *name;
-    const void *address;
-} Symbol;
