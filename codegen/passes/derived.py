@@ -44,11 +44,18 @@ def _written(nests: Iterable[Nest]) -> set[Buffer]:
     return {access.buffer for nest in nests for access in nest.writes}
 
 
+def _widens(source: Buffer, target: Buffer) -> bool:
+    """Whether a matrix of weights gets a wider dtype. It is stored narrow to save the memory that a copy would take."""
+    return source.kind == "variable" and len(source.shape) > 1 and source.itemsize < target.itemsize
+
+
 def _can_run_alone(nest: Nest) -> bool:
     """Whether the nest only fills temporaries, cannot fail, and depends on no size or step of the call."""
     if nest.within or nest.checks or nest.split:
         return False
     if any(access.buffer.kind != "temporary" or access.buffer.mutable for access in nest.writes):
+        return False
+    if any(_widens(read.buffer, write.buffer) for read in nest.reads for write in nest.writes):
         return False
     sizes = [loop.extent for loop in (*nest.loops, *nest.inner_loops)]
     sizes += [each.value for each in nest.expressions if isinstance(each, Number)]

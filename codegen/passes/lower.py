@@ -10,12 +10,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import product as combinations
 
 from ...dsl import primitives as ops
 from ...dsl.branches import Branches, operand_branches
 from ..graph.simplify import joint_shape
+from ..graph.transform import Transform
 from ..ir.index import Atom, Loop, Shape, Size, bounds, interned, leaves, product
 from ..ir.loops import (
     Access,
@@ -46,6 +47,7 @@ from .in_place import in_place
 from .inline import stored_terms
 from .overwrites import Overwrite, overwritten, with_overwrites
 from .padding import padding_chain, storing_nest, zeroing
+from .transforms import transform_nest
 from .views import broadcast_index, index_in_source, shuffled_index, strided_index
 
 PIECEWISE = ops.Concatenate | ops.Unslice | ops.Scatter
@@ -161,6 +163,8 @@ class _Lowering:
                 return self._overwrite(buffer, term, term.op)
             case ops.Reduce() | ops.Contract():
                 self._reduce(buffer, term)
+            case Transform():
+                self._add(term, transform_nest(term.op, buffer, partial(self.value, term.inputs[0])))
             case ops.Concatenate(axis=axis):
                 start: Size = 0
                 for part in term.inputs:
