@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from ..codegen.build import DataDependentSize
 from ..codegen.graph.shapes import FEW_ROWS_HINT, PLAIN_CLASSES
 from ..codegen.graph.specialise import OperandState, Specialiser
-from ..codegen.ir.index import Atom, Index, Shape, Size, evaluate, leaves, print_size
+from ..codegen.ir.index import Atom, Index, Shape, Size, evaluate, leaves, print_size, terms
 from ..dsl.computation import Computation
 from ..dsl.graph import Array, substitute, toposort
 from ..dsl.primitives import Reshape
@@ -155,8 +155,8 @@ def _solve(stages: Sequence[Computation], integer: int) -> Family:
     usual: dict[Atom, int] = {}
     for term, operand in zip(graph.arguments, operands, strict=False):
         for size, extent in zip(term.shape, operand.shape, strict=True):
-            if len(leaves(size)) == 1 and size == (symbol := next(iter(leaves(size)))).index:
-                usual[symbol] = extent
+            if found := affine(size):
+                usual[found.symbol] = (extent - found.offset) // found.factor
     free = {symbol: f"n{number}" if number > 1 else "n" for number, symbol in enumerate(usual, 1)}
     arguments = tuple(term.shape for term in graph.arguments)
     if not all(leaves(size) <= free.keys() for shape in arguments for size in shape):
@@ -165,6 +165,21 @@ def _solve(stages: Sequence[Computation], integer: int) -> Family:
     integers |= {node: node.storage.integer or 0 for node in specialiser.variables if is_integer(node)}
     outputs = tuple(term.shape for term in graph.outputs[: len(last.outputs)])
     return Family(tuple(stages), free, arguments, outputs, tuple(integers), (*usual.values(), *integers.values()))
+
+
+class Affine(NamedTuple):
+    """The size `factor * symbol + offset`. A U-Net, which halves its image twice, takes sizes such as `4 * n`."""
+
+    symbol: Atom
+    factor: int
+    offset: int
+
+
+def affine(size: Size) -> Affine | None:
+    match terms(size):
+        case [[[symbol], factor], *_] if factor > 0 and isinstance(offset := size - factor * symbol.index, int):
+            return Affine(symbol, factor, offset)
+    return None
 
 
 def _operands(specialiser: Specialiser, integer: int) -> list[OperandState]:

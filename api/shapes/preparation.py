@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..codegen.graph.shapes import LARGEST_EXTENT
-from ..codegen.ir.index import evaluate
+from ..codegen.ir.index import Atom, Size, evaluate
 from ..dsl.graph import Array
 from ..dsl.variable import TensorVariable
 from ..runtime.values.errors import ShapeError
 from ..runtime.values.origin import located
 from .coverage import Coverage, sample_calls
-from .family import Family, family_of, is_integer, limits_of
+from .family import Family, affine, family_of, is_integer, limits_of
 
 if TYPE_CHECKING:
     from ..functions import Function
@@ -94,7 +94,7 @@ def _calls(family: Family, ranges: Sequence[Ranges]) -> Array:
         for shape, stated in zip(family.arguments, ranges, strict=True)
         for size, own in zip(shape, stated, strict=False)
     ]
-    columns = [next(own for size, own in demands if size == symbol.index) for symbol in family.free]
+    columns = [next(filter(None, (_values_of(symbol, *each) for each in demands)), range(0)) for symbol in family.free]
     integers = {node: own[0] for node, own in zip(inputs, ranges, strict=True) if is_integer(node)}
     usual = family.integers_at(family.usual)  # a shared variable keeps its value
     columns += [integers.get(node, range(value, value + 1)) for node, value in usual.items()]
@@ -111,3 +111,12 @@ def _calls(family: Family, ranges: Sequence[Ranges]) -> Array:
         value = evaluate(size, sizes.__getitem__)
         possible &= (own[0] <= value) & (value <= own[-1]) & ((value - own[0]) % own.step == 0)
     return np.asarray(points[possible][::-1])
+
+
+def _values_of(symbol: Atom, size: Size, stated: range) -> range:
+    """The values of `symbol` that put `size` within the ends of a range. It is empty if `size` does not tell."""
+    if size == symbol.index:
+        return stated
+    if not (found := affine(size)) or found.symbol is not symbol:
+        return range(0)
+    return range(-((found.offset - stated[0]) // found.factor), (stated[-1] - found.offset) // found.factor + 1)

@@ -70,7 +70,7 @@ class SymbolicSizes(Sizes):
         self._actual: dict[Atom, int] = {}
         self._derived: dict[Derived, Size] = {}
         self._extents: set[Atom] = set()
-        self._with_one_class: set[Atom] = set()  # and the symbols that are derived from them
+        self._with_one_class: set[Atom] = set()  # the symbols whose derived sizes have one class
         self._solved: dict[Atom, Size] = {}
         self._outer: SymbolicSizes | None = None  # around a loop's body
         self._sources: Mapping[TensorVariable, TensorVariable] = {}
@@ -242,7 +242,9 @@ class SymbolicSizes(Sizes):
         symbol = Symbol(f"n{len(self.guards.symbols)}", *limits)
         self.guards.symbols[symbol], self._actual[symbol] = definition, actual
         sources = definition.operands if isinstance(definition, Derived) else ()
-        if limits == ANY_SIZE or any(leaves(each) & self._with_one_class for each in sources):
+        # Each strided layer would otherwise cut a signal's lengths at the bounds of its own output's classes.
+        is_inner = isinstance(definition, Read) and bool(definition.axis)
+        if limits == ANY_SIZE or is_inner or any(leaves(each) & self._with_one_class for each in sources):
             self._with_one_class.add(symbol)
         return symbol
 
