@@ -81,6 +81,8 @@ def _dtype_problem(expression: Expression) -> str | None:
             return f"{dtype} is loaded from {buffer.name!r}, which holds {buffer.dtype}"
         case Apply(name="cast"):
             name, is_valid = "cast", len(given) == 1
+        case Apply(name="float_bits"):
+            name, is_valid = "float_bits", given == [dtype.replace("int", "float")]
         case Apply(name=name):
             is_valid = _result_dtype(name, given) == dtype
         case Check():

@@ -1,21 +1,16 @@
-"""Order along an axis. Sorting loops over the layers of a bitonic network, in n * log(n) ** 2 work."""
+"""Order along an axis: sorting, searching and permutations."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
-from ...runtime.values.dtypes import is_float
 from ...runtime.values.origin import demanding, located
-from ..primitives import Extent, Iota, Pick, Scan
+from ..primitives import Extent, Iota
 from ..primitives.windows import cropped
-from ..types import TensorType
 from ..variable import TensorVariable
 from .arithmetic import isnan, minimum, switch
-from .creation import fill, ones, zeros_like
+from .creation import ones, zeros_like
 from .joining import concatenate, pad
 from .operands import (
     Operand,
@@ -28,60 +23,20 @@ from .operands import (
     promoted,
     weak_like,
 )
-from .reductions import mean, sum
+from .reductions import mean
 from .shaping import (
     axis_or_flattened,
     expand_dims,
     flatten,
-    moveaxis,
-    patternbroadcast,
     positions,
-    shape_padright,
-    unbroadcast,
 )
+from .sorting_network import Argsort, bit_length, folded, precedes
 from .subscripts import along, set_subtensor, take_along_axis
 
 __all__ = [
     "argsort", "argtopk", "inverse_permutation", "median", "permute_row_elements", "searchsorted", "sort", "topk",
     "topk_and_argtopk", "unique",
 ]  # fmt: skip
-
-
-_MOST_BITS = 40  # of an axis's size, which allows 2 ** 40 entries
-
-# In each layer, entry i is compared with entry i ^ mask, and the lower index takes the lesser one. So a partner beyond
-# the end can be ignored, and the first k levels sort any size up to 2 ** k.
-_NETWORK = np.array(
-    [
-        mask
-        for level in range(_MOST_BITS)
-        for mask in (2 ** (level + 1) - 1, *(2**bit for bit in reversed(range(level))))
-    ],
-    "int64",
-)
-
-
-def _bit_length(size: TensorVariable) -> TensorVariable:
-    return sum(size >= 2 ** np.arange(_MOST_BITS, dtype="int64"))
-
-
-def _folded(
-    step: Callable[..., list[TensorVariable]],
-    sequence: TensorVariable,
-    initial: Sequence[TensorVariable],
-    fixed: Sequence[TensorVariable] = (),
-) -> list[TensorVariable]:
-    """The states after `step(entry, *states, *fixed)` has given new ones for each entry of a vector."""
-    entry = TensorType(sequence.dtype, ())()
-    states, invariants = (tuple(x.type.clone()() for x in group) for group in (initial, fixed))
-    loop = Scan((entry,), states, invariants, tuple(step(entry, *states, *invariants)), ())
-    handle = loop(sequence, *initial, *fixed, Extent(0)(sequence))
-    return [Pick("final", index)(handle) for index in range(len(states))]
-
-
-def _precedes(a: TensorVariable, b: TensorVariable) -> TensorVariable:
-    """a < b, with NaN above every number."""
-    return (a < b) | (isnan(b) & ~isnan(a)) if is_float(a.dtype) else a < b
 
 
 def _inverse(order: TensorVariable, axis: int) -> TensorVariable:
@@ -95,21 +50,7 @@ def argsort(
     if order is not None:
         raise TypeError(located("tensors have no fields to order by"))
     x, axis = axis_or_flattened(a, axis)
-    keys = unbroadcast(moveaxis(x, axis, 0), 0)  # so that an exchange moves whole rows
-
-    def exchange(mask: TensorVariable, own: TensorVariable, origin: TensorVariable) -> list[TensorVariable]:
-        index = Iota()(Extent(0)(own))
-        partner = switch((index ^ mask) < Extent(0)(own), index ^ mask, index)
-        other, other_origin = own[partner], origin[partner]
-        low, high = (own, other) if descending else (other, own)
-        ahead = _precedes(low, high) | ((other_origin < origin) & ~_precedes(high, low))
-        swaps = ahead ^ shape_padright((index ^ mask) < index, own.ndim - 1)
-        return [switch(swaps, other, own), switch(swaps, other_origin, origin)]
-
-    levels = _bit_length(Extent(0)(keys) - 1)
-    masks = cropped(as_tensor_variable(_NETWORK), 0, 0, levels * (levels + 1) // 2)
-    _, origins = _folded(exchange, masks, [keys, fill(keys, positions(keys, 0))])
-    return patternbroadcast(moveaxis(origins, 0, axis), x.broadcastable)
+    return Argsort(axis, bool(descending))(x)
 
 
 def sort(
@@ -126,10 +67,9 @@ def argtopk(
     """Where the `kth` greatest entries are, or for a negative `kth` the least. The most extreme always comes first."""
     x, axis = axis_or_flattened(x, axis)
     count = as_size(kth)
-    if count.known_value is None:
-        order = switch(count < 0, argsort(x, axis), argsort(x, axis, descending=True))
-    else:
-        order = argsort(x, axis, descending=count.known_value >= 0)
+    if count.known_value is not None:
+        return cast(Argsort(axis, count.known_value >= 0, abs(count.known_value))(x), idx_dtype)
+    order = switch(count < 0, argsort(x, axis), argsort(x, axis, descending=True))
     with demanding("kth must not exceed the size of the axis"):
         length = Extent(axis)(x)
         count = length - checked_size(length - abs(count))
@@ -172,11 +112,11 @@ def searchsorted(x: Operand, v: Operand, side: str = "left", sorter: Operand = N
         stride: TensorVariable, count: TensorVariable, table: TensorVariable, sought: TensorVariable
     ) -> list[TensorVariable]:
         further = minimum(count + stride, Extent(0)(table) - 1)
-        passes = _precedes(table[further], sought) if side == "left" else ~_precedes(sought, table[further])
+        passes = precedes(table[further], sought) if side == "left" else ~precedes(sought, table[further])
         return [switch(passes, further, count)]
 
-    strides = 1 << Iota()(_bit_length(Extent(0)(ascending) - 1))[::-1]
-    return _folded(bisect, strides, [zeros_like(v, "int64")], [ascending, v])[0]
+    strides = 1 << Iota()(bit_length(Extent(0)(ascending) - 1))[::-1]
+    return folded(bisect, strides, [zeros_like(v, "int64")], [ascending, v])[0]
 
 
 def unique(x: Operand, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False) -> Any:
@@ -184,7 +124,7 @@ def unique(x: Operand, return_index: bool = False, return_inverse: bool = False,
     x = flatten(x)
     order = argsort(x)
     ascending = x[order]
-    starts = concatenate([ones(minimum(Extent(0)(x), 1), "bool"), _precedes(ascending[:-1], ascending[1:])])
+    starts = concatenate([ones(minimum(Extent(0)(x), 1), "bool"), precedes(ascending[:-1], ascending[1:])])
     (firsts,) = starts.nonzero()
     results = [ascending[firsts]]
     if return_index:

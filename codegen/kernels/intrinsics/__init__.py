@@ -4,6 +4,6 @@ Importing this imports Numba, which is slow, so only a cache miss does.
 """
 
 from ..numba_frontend import llvm_text
-from . import arithmetic, memory, tiles
+from . import arithmetic, bits, memory, tiles
 
-__all__ = ["arithmetic", "llvm_text", "memory", "tiles"]
+__all__ = ["arithmetic", "bits", "llvm_text", "memory", "tiles"]
