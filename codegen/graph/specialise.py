@@ -118,11 +118,13 @@ class Specialiser:
         """Whether one program is to take all the sizes of an axis, given the symbols that have been read before it.
 
         Size classes choose how threads share the outermost free axis. Giving them to a sequence's length or an image's
-        width as well would multiply the number of programs, and gain little.
+        width as well would multiply the number of programs, and gain little. If the batch is 1, a sequence's length
+        is that axis, but an image's height is not.
         """
         if operand >= len(self.inputs):
             return False
-        is_inner = axis > 0 and axis in self.free_axes[operand] and bool(self.guards.symbols)
+        inner = self.free_axes[operand] - {0}
+        is_inner = axis in inner and (len(inner) > 1 or bool(self.guards.symbols))
         return is_inner or axis in self.stepped_axes[operand]
 
     def _infer(self, form: _Form, sizes: SymbolicSizes, operands: Sequence[OperandState]) -> SymbolicSizes:

@@ -94,3 +94,28 @@ def test_a_c_program_fine_tunes_as_python_does(trained, tmp_path):
     assert_allclose(np.array(printed.split(), float), losses, rtol=1e-4)
     for name, each in model.params.items() if trained != "all" else ():
         assert_array_equal(each.get_value(), before[name])
+
+
+@pytest.mark.slow
+@pytest.mark.cpu
+def test_a_package_takes_every_image_that_the_model_does(tmp_path):
+    model = forno.import_onnx(proto("unet"))
+    package = build({"predict": forno.function(model.inputs, model.outputs[0])}, tmp_path / "net")
+    for sizes in SIZES[:2]:
+        given = arguments("unet", model, *sizes)
+        assert_matches("unet", given, package.predict(**given))
+    assert len(list((tmp_path / "net" / "source").glob("*/*.py"))) <= 5  # for batches of 0, 1, few and many
+    with pytest.raises(package.ShapeError, match=r"\(n, 3, n2 \* \d, n3 \* \d\), but got \(1, 3, 31, 32\)"):
+        package.predict(np.zeros((1, 3, 31, 32), "float32"))
+
+
+@pytest.mark.slow
+def test_prepare_finds_the_sizes_that_a_model_takes():
+    model = forno.import_onnx(proto("unet"))
+    predict = forno.function(model.inputs, model.outputs[0])
+    predict.prepare((1, 3, range(30, 300), range(30, 300)))
+    given = arguments("unet", model, *SIZES[1])
+    assert_matches("unet", given, predict(**given))
+    assert predict.compile_count == 1
+    with pytest.raises(forno.ShapeError, match="no call fits"):
+        predict.prepare((1, 3, range(33, 40, 2), range(30, 300)))
