@@ -4,13 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from .index import Loop, Size, axis_role
+from .index import Loop, Shape, Size, axis_role
 from .loops import Nest
 
 
 def counts_samples(size: Size) -> bool:
     """Whether an axis of this size can serve as the batch. A sequence can, for work that is independent along it."""
     return axis_role(size) is not None
+
+
+def sample_shape(shape: Shape) -> Shape:
+    """The shape without its first axis, if that is a batch. An axis whose size recurs is a sequence."""
+    return shape[1:] if shape and counts_samples(shape[0]) and shape[0] not in shape[1:] else shape
 
 
 def batch_loops(loops: Iterable[Loop]) -> list[Loop]:

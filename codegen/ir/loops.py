@@ -305,7 +305,7 @@ class Nest:
 
         return self.mapped(lambda each: load(retarget(each.access)) if isinstance(each, Load) else each, retarget)
 
-    def substituted(self, values: Mapping[Loop, Size]) -> Nest:
+    def substituted(self, values: Mapping[Any, Size]) -> Nest:
         """A copy whose indices have some loops replaced. Its lists of loops stay as they are."""
 
         def change(each: Expression) -> Expression:

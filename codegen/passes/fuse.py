@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import heapq
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from ..ir.index import Loop, as_loop
@@ -20,16 +20,17 @@ LARGEST_NEST = 200  # expressions; beyond this, Numba's compile time grows faste
 
 
 def fuse(loop_program: LoopProgram) -> LoopProgram:
-    return replace(loop_program, nests=tuple(without_unread_stores(_fused(loop_program.nests, 0)).values()))
+    return replace(loop_program, nests=tuple(without_unread_stores(fused(loop_program.nests)).values()))
 
 
-def _fused(nests: Sequence[Nest], depth: int) -> tuple[Nest, ...]:
+def fused(nests: Sequence[Nest], depth: int = 0) -> tuple[Nest, ...]:
+    """Nests that lie within `depth` sequential loops, fused, and with all their stores."""
     program_units = [
-        LoopBody(_fused(unit.nests, depth + 1)) if isinstance(unit, LoopBody) else unit for unit in units(nests, depth)
+        LoopBody(fused(unit.nests, depth + 1)) if isinstance(unit, LoopBody) else unit for unit in units(nests, depth)
     ]
     work = Worklist(program_units)
     ready: list[tuple[int, int]] = []
-    fused: list[Unit] = []
+    done: list[Unit] = []
 
     def postpone(unit: Unit) -> None:
         heapq.heappush(ready, (_rank(unit), work.position[unit]))
@@ -39,15 +40,15 @@ def _fused(nests: Sequence[Nest], depth: int) -> tuple[Nest, ...]:
     while ready:
         candidates = [program_units[heapq.heappop(ready)[1]]]
         for position, unit in enumerate(candidates):
-            if fused and isinstance(last := fused[-1], Nest) and isinstance(unit, Nest) and (both := merge(last, unit)):
-                fused[-1] = both
+            if done and isinstance(last := done[-1], Nest) and isinstance(unit, Nest) and (both := merge(last, unit)):
+                done[-1] = both
             elif position == 0:
-                fused.append(unit)
+                done.append(unit)
             else:
                 postpone(unit)
                 continue
             candidates += work.finish(unit)
-    return flattened(fused)
+    return flattened(done)
 
 
 def _rank(unit: Unit) -> int:
@@ -120,9 +121,9 @@ def _matching_loops(first: Nest, second: Nest) -> dict[Loop, Loop] | None:
     return pairs if len(set(pairs.values())) == len(wanted) else None
 
 
-def without_unread_stores(nests: Sequence[Nest]) -> dict[Nest, Nest]:
+def without_unread_stores(nests: Sequence[Nest], read_later: Iterable[Buffer] = ()) -> dict[Nest, Nest]:
     """Dead store elimination. Maps each nest that still stores anything to what is left of it."""
-    readers = Counter(access.buffer for nest in nests for access in nest.reads)
+    readers = Counter(access.buffer for nest in nests for access in nest.reads) + Counter(read_later)
 
     def is_read(store: Store) -> bool:
         return store.access.buffer.kind != "temporary" or readers[store.access.buffer] > 0

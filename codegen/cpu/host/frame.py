@@ -10,7 +10,8 @@ from llvmlite import ir
 
 from ....dsl.primitives import SCALAR_OPS
 from ....runtime.program import CpuProgram
-from ...ir.index import Atom, Quotient, Size, evaluate, terms
+from ...ir.blocks import Computed
+from ...ir.index import Atom, Quotient, Size, Symbol, evaluate, terms
 from ...kernels import maths
 from ...llvm.builder import DOUBLE, WORD, Value
 from ...target import Target
@@ -63,6 +64,13 @@ class HostFunction(FunctionBuilder):
     def atom(self, atom: Atom) -> Value:
         if isinstance(atom, Quotient):
             return self.apply("floordiv", *map(self.size, atom.parts))
+        if isinstance(atom, Computed):
+            if not atom.counters <= self.values.keys():  # outside its loop, it only serves to estimate work
+                return self.size(atom.most)
+            operands = [self.size(each) for each in atom.operands]
+            return operands[0] if atom.op == "copy" else self.apply(atom.op, *operands)
+        if isinstance(atom, Symbol) and atom.low == atom.high:
+            return self.word(atom.low)
         return self.values[atom] if atom in self.values else self.kept(atom)
 
     def size(self, size: Size) -> Value:

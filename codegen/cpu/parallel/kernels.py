@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+from ...ir.blocks import BlockLoop
 from ...ir.index import Loop, Size, Symbol, bounds, leaves, product
 from ...ir.loops import Buffer, Nest, Number, SequentialLoop, hinted_trip_count
 from ..schedule.schedules import Schedule, Tiling
@@ -57,9 +58,12 @@ class BlockGroup:
 
 
 class BlockLocal(NamedTuple):
-    """Marks a buffer that holds only one block along `axis`: a block of `group`, or with None of the whole stage."""
+    """Marks a buffer that holds only one block along `axis`: a block of `group`, or with None of the whole stage.
 
-    axis: int
+    In a loop over blocks, a buffer already has a block's shape, and there is no `axis`.
+    """
+
+    axis: int | None
     group: BlockGroup | None
 
 
@@ -71,7 +75,8 @@ class Stage:
     passes each block to all the groups in order. The buffers in `local` lie in each thread's private arena.
 
     The stage is started anew in each step of the sequential loops `within`. Any deeper sequential loops of its kernels
-    run inside its tasks.
+    run inside its tasks. If the first of those is a `block_loop`, the tasks take ranges of its steps instead, and each
+    kernel runs whole.
     """
 
     within: tuple[SequentialLoop, ...]
@@ -85,6 +90,7 @@ class Stage:
     # Whether a checked axis may be empty, so that even the 0 that replaces a bad index is out of range.
     checks_empty: bool = False
     is_sharded: bool = False  # whether each thread works on its own shard of the weights
+    block_loop: BlockLoop | None = None
 
     @property
     def kernels(self) -> list[Kernel]:

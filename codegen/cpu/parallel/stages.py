@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ...ir.batch import counts_samples
+from ...ir.blocks import BlockLoop
 from ...ir.index import Loop, bounds, size_hint
 from ...ir.loops import Buffer, Check, Conditional, Nest, SequentialLoop, hinted_trip_count
 from ...ir.units import LoopBody, units
@@ -17,7 +18,7 @@ from ..schedule.lanes import stride
 from ..schedule.schedules import COST_WORTH_THREADS, Schedule, Tiling, Transposition, VectorLoop
 from ..schedule.search import Scheduled
 from .blocks import cut_into_blocks
-from .kernels import BlockGroup, Kernel, Stage, cost_per_iteration, is_tiny, total_trip_count
+from .kernels import BlockGroup, BlockLocal, Kernel, Stage, cost_per_iteration, is_tiny, total_trip_count
 from .routing import Route, route
 
 LARGEST_JOINT_KERNEL = 300  # expressions; it bounds Numba's compile time, which is superlinear in a kernel's length
@@ -43,6 +44,9 @@ class _Planner:
         for unit in units(nests, len(within)):
             if isinstance(unit, Nest):
                 self.add(unit)
+            elif isinstance(loop := unit.nests[0].within[len(within)], BlockLoop):
+                kernels = [Kernel((nest,)) for nest in unit.nests]
+                self.stages.append(Stage(within, loop.steps, [BlockGroup(kernels)], block_loop=loop))
             elif stage := self.whole_loop_stage(unit, within):
                 self.stages.append(stage)
             else:
@@ -97,7 +101,7 @@ class _Planner:
 
     def join(self, stage: Stage, nest: Nest, loop: Loop) -> bool:
         """Add the nest to the stage, in parallel along `loop`, unless that creates a dependence between tasks."""
-        if loop.extent != stage.extent or stage.checks_empty:
+        if loop.extent != stage.extent or stage.checks_empty or stage.block_loop:
             return False
         if nest.commits and (stage.checks or stage.has_inner_loops):  # a check may fail, and a loop may be stopped
             return False
@@ -169,6 +173,9 @@ def plan_stages(scheduled: Scheduled, costs: CostModel) -> list[Stage]:
     for stage in planner.stages:
         if stage.extent is None:
             stage.groups[0].kernels = list(_joined([kernel.nests[0] for kernel in stage.kernels], uses, scheduled))
+        elif stage.block_loop:
+            inside = Counter(buffer for nest in stage.nests for buffer in nest.buffers if buffer.kind == "temporary")
+            stage.local = {buffer: BlockLocal(None, None) for buffer in inside if inside[buffer] == uses[buffer]}
         elif _wants_blocks(stage, scheduled, costs):
             cut_into_blocks(stage, uses, scheduled, costs.target)
     return planner.stages

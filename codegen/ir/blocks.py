@@ -1,0 +1,37 @@
+"""Loops over blocks, and the sizes that change from one block to the next. `passes/blocking/` makes them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .index import AxisRole, Size, Symbol, bounds, leaves, substitute
+from .loops import SequentialLoop
+
+
+class BlockCounter(Symbol):
+    """The step number of a loop over blocks."""
+
+
+@dataclass(frozen=True, eq=False)
+class BlockLoop(SequentialLoop):
+    """A loop whose steps are independent, so threads may share them. Each needs its own copy of the temporaries."""
+
+
+class Computed(Symbol):
+    """An integer that the host computes for kernels: the "minimum" or "maximum" of two sizes, or a "copy" of one.
+
+    It is at least `low`, and at most `most`, a size that is the same in every block.
+    """
+
+    def __init__(
+        self, name: str, op: str, *operands: Size, most: Size, size_hint: int, low: int = 0, role: AxisRole | None = None
+    ) -> None:
+        super().__init__(name, low, bounds(most)[1], size_hint, role=role)
+        self.op, self.operands, self.most = op, operands, most
+        self.counters = frozenset(x for each in operands for x in leaves(each) if isinstance(x, BlockCounter))
+        self.leaves |= self.counters
+
+
+def in_any_block(size: Size) -> Size:
+    """An upper bound, which holds in every block, of a product of extents."""
+    return substitute(size, {x: x.most for x in leaves(size) if isinstance(x, Computed) and x.counters})
