@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from .index import AxisRole, Size, Symbol, bounds, leaves, substitute
+from .index import AxisRole, Size, Symbol, bounds, leaves, never_above, size_hint, substitute
 from .loops import SequentialLoop
 
 
@@ -30,6 +30,21 @@ class Computed(Symbol):
         self.op, self.operands, self.most = op, operands, most
         self.counters = frozenset(x for each in operands for x in leaves(each) if isinstance(x, BlockCounter))
         self.leaves |= self.counters
+
+
+def least(first: Size, second: Size) -> Size:
+    """The lesser of two sizes that are not negative and are the same in every block."""
+    if never_above(first, second) or never_above(second, first):
+        return first if never_above(first, second) else second
+    (low, high), hint = zip(bounds(first), bounds(second), strict=True), min(size_hint(first), size_hint(second))
+    return Computed(f"min({first}, {second})", "minimum", first, second, most=min(high), size_hint=hint, low=max(min(low), 0)).index
+
+
+def greatest(first: Size, second: Size) -> Size:
+    if never_above(first, second) or never_above(second, first):
+        return second if never_above(first, second) else first
+    (low, high), hint = zip(bounds(first), bounds(second), strict=True), max(size_hint(first), size_hint(second))
+    return Computed(f"max({first}, {second})", "maximum", first, second, most=max(high), size_hint=hint, low=max(low)).index
 
 
 def in_any_block(size: Size) -> Size:

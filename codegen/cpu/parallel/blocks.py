@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from collections import Counter
 
-from ...ir.index import size_hint
-from ...ir.loops import Buffer
+from ...ir.blocks import greatest, least
+from ...ir.index import Loop, Size, bounds, ceiling, product, size_hint, varies
+from ...ir.loops import Buffer, Nest, loads
 from ...target import Target
+from ..schedule.costs import CostModel, has_large_samples, spatial_loops
 from ..schedule.schedules import Tiling
 from ..schedule.search import Scheduled
 from .kernels import BlockGroup, BlockLocal, Stage
@@ -30,18 +32,48 @@ def cut_into_blocks(stage: Stage, uses: Counter[Buffer], scheduled: Scheduled, t
                 stage.local[buffer] = BlockLocal(slowest, group)
                 stage.granule = math.lcm(stage.granule, layout.tile_extent(slowest))
     for group in stage.groups:
-        group.block = -(-_rows(stage, group, scheduled, target) // stage.granule) * stage.granule
+        group.fewest_rows = _fewest_rows(group, scheduled, target)
+        rows = greatest(_rows(stage, group, scheduled, target), group.fewest_rows)
+        group.fitting_rows = ceiling(rows, stage.granule) * stage.granule
+        group.block = bounds(group.fitting_rows)[1]
 
 
-def _rows(stage: Stage, group: BlockGroup, scheduled: Scheduled, target: Target) -> int:
+def _fewest_rows(group: BlockGroup, scheduled: Scheduled, target: Target) -> Size:
+    """A sample that is a sequence or an image gives a matmul several rows, so fewer samples amortise its weights."""
+    if group.wants_large_blocks:
+        return FEWEST_ROWS_FOR_WEIGHTS
+    rows_per_sample = []
+    for kernel in (each for each in group.kernels if each.nests[0].is_matmul):
+        [nest], samples = kernel.nests, kernel.split
+        weights = (access.buffer for access in nest.reads if samples not in access.leaves)
+        if samples and sum(size_hint(scheduled.bytes(each)) for each in weights) > target.level2_bytes:
+            rows_per_sample.append(product(loop.extent for loop in spatial_loops(nest, samples)))
+    rows = greatest(min(rows_per_sample, key=size_hint, default=FEWEST_ROWS_FOR_WEIGHTS), 1)
+    return least(ceiling(FEWEST_ROWS_FOR_WEIGHTS, rows), FEWEST_ROWS_FOR_WEIGHTS)
+
+
+def _rows(stage: Stage, group: BlockGroup, scheduled: Scheduled, target: Target) -> Size:
     """The rows in a block: as many as make one kernel's working set a quarter or a half of the L2 cache."""
     assert stage.extent is not None
     once = (kernel.buffers for kernel in group.kernels if kernel.within == stage.within)
-    touched = max((sum(size_hint(scheduled.bytes(x)) for x in used if stage.aligned[x]) for used in once), default=0)
-    rows = target.level2_bytes * size_hint(stage.extent) // max((2 if group.wants_large_blocks else 4) * touched, 1)
+    blocked = ([x for x in used if stage.aligned[x]] for used in once)
+    most_used = max(blocked, key=lambda used: sum(size_hint(scheduled.bytes(x)) for x in used), default=[])
+    touched = sum((scheduled.bytes(x) for x in most_used), start=0)
+    share = 2 if group.wants_large_blocks else 4
+    if any(sum(map(varies, x.shape)) > 1 for x in most_used):  # only the call knows the size of a sample
+        return least(target.level2_bytes * stage.extent // greatest(share * touched, 1), MOST_ROWS)
+    touched = size_hint(touched)
+    rows = target.level2_bytes * size_hint(stage.extent) // max(share * touched, 1)
     # With no matmul to amortise the kernel calls, narrow rows get longer blocks, sized by the L1 cache.
     has_tiles = any(isinstance(scheduled.schedules[kernel.nests[0]], Tiling) for kernel in group.kernels)
     most = 0 if has_tiles or not touched else rows * 2 * target.level1_bytes // target.level2_bytes
-    rows = min(max(rows, FEWEST_ROWS_FOR_WEIGHTS if group.wants_large_blocks else 1), max(most, MOST_ROWS))
+    rows = min(max(rows, 1), max(most, MOST_ROWS))
     is_routed = any(isinstance(kernel.split, Route) for kernel in group.kernels)
     return max(rows, size_hint(stage.extent) // MOST_BLOCKS) if is_routed else rows
+
+
+def wants_sample_blocks(costs: CostModel, matmul: Nest, samples: Loop) -> bool:
+    """Whether a matmul's loop of a fixed size would run in blocks if it were known to be the batch."""
+    is_weighted = any(samples not in access.leaves for access in loads(matmul.reductions[0].operands))
+    count = size_hint(samples.extent)
+    return is_weighted and (count > costs.few or (count >= costs.threads and has_large_samples(matmul, samples)))

@@ -53,7 +53,9 @@ class BlockGroup:
 
     kernels: list[Kernel] = field(default_factory=list)
     wants_large_blocks: bool | None = None  # whether its matmuls need many samples in a block, or few
-    block: int | None = None
+    block: int | None = None  # the longest block in any call
+    fitting_rows: Size = 1  # the rows that a block should have, which depend on the call if a sample's size does
+    fewest_rows: Size = 1  # that amortise loading the weights
     rows: Symbol = field(default_factory=lambda: Symbol("rows", 0))  # the longest block in the current call
 
 

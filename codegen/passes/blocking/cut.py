@@ -10,8 +10,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from ...ir.blocks import BlockCounter, BlockLoop, Computed
-from ...ir.index import UNBOUNDED, AxisRole, Loop, Size, ceiling, product, size_hint
+from ...ir.blocks import BlockCounter, BlockLoop, Computed, greatest, least
+from ...ir.index import UNBOUNDED, AxisRole, Loop, Size, ceiling, product, size_hint, varies
 from ...ir.loops import Access, Apply, Buffer, Load, Nest, Number, SequentialLoop, Store, load, open_loops
 from ..split_reduction import split_reductions
 from .dimensions import SAME_POSITIONS, Chain, Dimension, Window, fillers
@@ -46,7 +46,8 @@ class _Blocks:
         self.cut, self.name, self.symbols = cut, name, 0
         extents = [dimension.extent for dimension in cut.stepped]
         count = ceiling(cut.blocked.extent, cut.rows) if cut.blocked else 1
-        self.parts = self.least(count, ceiling(cut.tasks, product(extents)), most=count) if cut.tasks > 1 else 1
+        parts = 1 if count == 1 else greatest(least(count, (cut.tasks - 1) // product(extents) + 1), 1)
+        self.parts = self.computed("copy", parts, most=parts, low=1) if varies(parts) else parts
         task = BlockCounter(f"{name}task", 0, UNBOUNDED, 0)
         self.outer: tuple[SequentialLoop, ...] = (BlockLoop(task, product(extents) * self.parts, None),)
         positions, rest = [], task.index
@@ -67,7 +68,7 @@ class _Blocks:
         steps = self.computed("copy", ceiling(count - self.part, self.parts), most=most)
         self.inner += (SequentialLoop(step, steps, None),)
         start = self.position(step.index * self.parts + self.part, count) * rows
-        longest = self.least(rows, dimension.extent, most=rows)
+        longest = least(rows, dimension.extent)
         length = self.computed("minimum", rows, dimension.extent - start, most=longest, role=AxisRole.BATCH)
         self.block = Span(start, length)
         for buffer, axis in dimension.axes.items():
@@ -94,11 +95,6 @@ class _Blocks:
         self.symbols += 1
         name, hint = f"{self.name}n{self.symbols}", size_hint(most) if hint is None else hint
         return Computed(name, op, *operands, most=most, size_hint=hint, low=low, role=role).index
-
-    def least(self, first: Size, second: Size, most: Size) -> Size:
-        if isinstance(first, int) and isinstance(second, int):
-            return min(first, second)
-        return self.computed("minimum", first, second, most=most, hint=min(size_hint(first), size_hint(second)))
 
     def position(self, value: Size, extent: Size) -> Size:
         return 0 if extent == 1 else self.computed("copy", value, most=extent - 1, hint=0)
