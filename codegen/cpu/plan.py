@@ -4,19 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial, reduce
 
 from ...runtime.values.layout import Layout
+from ..ir.blocks import greatest, in_any_block
 from ..ir.index import Size, varies
-from ..ir.loops import Buffer, predicates
+from ..ir.loops import Buffer, SequentialLoop, predicates
 from ..ir.terms import TermGraph
+from ..passes.blocking.chains import with_chains_blocked, with_products_blocked
+from ..passes.blocking.sizing import Machine
 from ..passes.debug import after_pass
+from ..passes.fixed_batch import with_fixed_batch
 from ..passes.fuse import fuse
 from ..passes.lower import lower
 from ..passes.memory import Arena, lifetimes, plan_arena
 from ..passes.order import order, samples_first
 from .derived import DerivedMemory, derived_memory, with_derived_values
 from .host.stopping import needs_subdividing, stoppable_stages
+from .parallel.blocks import wants_sample_blocks
 from .parallel.kernels import Kernel, Stage
 from .parallel.recompute import recomputed
 from .parallel.reductions import with_split_reductions
@@ -57,9 +62,13 @@ class Plan:
 def make_plan(graph: TermGraph, layouts: Mapping[int, Layout], costs: CostModel) -> Plan:
     """The CPU's pipeline. `layouts` are those that variables already have, by their numbers."""
     program = after_pass("lower", lower(graph))
+    program = after_pass("fixed batch", with_fixed_batch(program, partial(wants_sample_blocks, costs)))
     program = after_pass("accurate scatters", with_accurate_scatters(program))
     program = after_pass("fuse", fuse(program))
     program = after_pass("samples first", samples_first(program))
+    machine = Machine(costs.target.level2_bytes, costs.threads)
+    program = after_pass("block products", with_products_blocked(program, machine))
+    program = after_pass("block chains", with_chains_blocked(program, machine))
     costs = replace(costs, shards=shard_axes(program, costs))
     program = after_pass("split reductions", with_split_reductions(program, costs))
     program = after_pass("order", order(program), ordered=True)
@@ -90,20 +99,25 @@ def _arenas(scheduled: Scheduled, stages: list[Stage], derived: DerivedMemory) -
     private: dict[Buffer, Size] = {}
     for stage in stages:
         for buffer in (each for kernel in stage.kernels for each in kernel.buffers if each.is_scratch):
-            if local := stage.local.get(buffer):
-                group = local.group or max(stage.groups, key=lambda each: each.block or 0)
+            if (local := stage.local.get(buffer)) and local.axis is None:
+                private[buffer] = scheduled.layouts[buffer].size([*map(in_any_block, buffer.shape)]) * buffer.itemsize
+            elif local and local.axis is not None:
+                groups = [local.group] if local.group else stage.groups
                 # If a sample's size is symbolic, as a sequence's is, allocate only the rows that this call has.
-                has_symbolic_sample = sum(map(varies, buffer.shape)) > 1
-                shape = [
-                    *buffer.shape[: local.axis],
-                    group.rows.index if has_symbolic_sample else group.block,
-                    *buffer.shape[local.axis + 1 :],
-                ]
+                is_symbolic = sum(map(varies, buffer.shape)) > 1
+                rows = (x.rows.index if is_symbolic or varies(x.fitting_rows) else x.fitting_rows for x in groups)
+                shape = [*buffer.shape[: local.axis], reduce(greatest, rows), *buffer.shape[local.axis + 1 :]]
                 private[buffer] = scheduled.layouts[buffer].size(shape) * buffer.itemsize
             elif buffer not in derived.offsets:
                 shared[buffer] = scheduled.bytes(buffer)
-    private_uses = []
+    private_uses: list[tuple[tuple[SequentialLoop, ...], list[Buffer]]] = []
     for stage in stages:
+        if stage.block_loop:
+            # Only what a kernel outside the inner loop accesses must last from one of its steps to the next.
+            outer = [x for each in stage.kernels if each.within[-1] is stage.block_loop for x in each.buffers]
+            lasting = outer if any(each.within[-1] is not stage.block_loop for each in stage.kernels) else []
+            private_uses += [((), [*kernel.buffers, *lasting]) for kernel in stage.kernels]
+            continue
         for group in stage.groups:
             # A buffer that several groups use must stay live across all the blocks of each group.
             touched = (buffer for kernel in group.kernels for buffer in kernel.buffers)

@@ -26,7 +26,8 @@ def explain(plan: Plan) -> str:
     lines, number = [], 0
     for stage_number, stage in enumerate(plan.stages, 1):
         lines.append(f"stage {stage_number}{_steps(', inside', stage.within)}: {_parallelism(stage)}")
-        lines[-1] += _steps("; each task runs", stage.kernels[0].within[len(stage.within) :])
+        if not stage.block_loop:
+            lines[-1] += _steps("; each task runs", stage.kernels[0].within[len(stage.within) :])
         for kernel in stage.kernels:
             number += 1
             lines.append(f"  kernel {number}")
@@ -53,6 +54,8 @@ def _bytes(slots: tuple[Size, ...]) -> str:
 def _parallelism(stage: Stage) -> str:
     if stage.extent is None:
         return "serial"
+    if stage.block_loop:
+        return f"parallel loop of {stage.extent}, over blocks that each go through all its kernels"
     blocks = ", then ".join(str(group.block) for group in stage.groups)
     return f"parallel loop of {stage.extent}" + (f", in blocks of up to {blocks}" if stage.block else "")
 

@@ -24,7 +24,14 @@ class Computed(Symbol):
     """
 
     def __init__(
-        self, name: str, op: str, *operands: Size, most: Size, size_hint: int, low: int = 0, role: AxisRole | None = None
+        self,
+        name: str,
+        op: str,
+        *operands: Size,
+        most: Size,
+        size_hint: int,
+        low: int = 0,
+        role: AxisRole | None = None,
     ) -> None:
         super().__init__(name, low, bounds(most)[1], size_hint, role=role)
         self.op, self.operands, self.most = op, operands, most
@@ -37,14 +44,18 @@ def least(first: Size, second: Size) -> Size:
     if never_above(first, second) or never_above(second, first):
         return first if never_above(first, second) else second
     (low, high), hint = zip(bounds(first), bounds(second), strict=True), min(size_hint(first), size_hint(second))
-    return Computed(f"min({first}, {second})", "minimum", first, second, most=min(high), size_hint=hint, low=max(min(low), 0)).index
+    return Computed(
+        f"min({first}, {second})", "minimum", first, second, most=min(high), size_hint=hint, low=max(min(low), 0)
+    ).index
 
 
 def greatest(first: Size, second: Size) -> Size:
     if never_above(first, second) or never_above(second, first):
         return second if never_above(first, second) else first
     (low, high), hint = zip(bounds(first), bounds(second), strict=True), max(size_hint(first), size_hint(second))
-    return Computed(f"max({first}, {second})", "maximum", first, second, most=max(high), size_hint=hint, low=max(low)).index
+    return Computed(
+        f"max({first}, {second})", "maximum", first, second, most=max(high), size_hint=hint, low=max(low)
+    ).index
 
 
 def in_any_block(size: Size) -> Size:

@@ -70,7 +70,9 @@ def _renamed(nest: Nest, loops: Mapping[Loop, Loop], buffers: Mapping[Buffer, Bu
     found += [leaves(each.value) for each in nest.expressions if isinstance(each, Number)]
     for atom in sorted(frozenset[Atom]().union(*found), key=lambda each: each.serial):
         if isinstance(atom, IndirectIndex):
-            access = replace(atom.access.substituted(values), buffer=buffers.get(atom.access.buffer, atom.access.buffer))
+            access = replace(
+                atom.access.substituted(values), buffer=buffers.get(atom.access.buffer, atom.access.buffer)
+            )
             values[atom] = interned(IndirectIndex, access, atom.extent)
     return replace(
         nest.substituted(values).retargeted(buffers),

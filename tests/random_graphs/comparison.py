@@ -3,6 +3,7 @@
 import os
 import warnings
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 from typing import NamedTuple
 from unittest import mock
 
@@ -10,6 +11,7 @@ import numpy as np
 
 import forno
 import forno.tensor as T
+from forno.codegen import target
 from forno.codegen.graph.scan.optimise import optimise_loops
 from forno.dsl import evaluate as evaluator
 from forno.dsl import primitives as ops
@@ -117,6 +119,7 @@ def compare(
     reader=None,
     package=False,
     fence=False,
+    cache=None,
 ):
     """Call one function with each of the sizes in `calls`, and check its results, its variables and its arguments.
 
@@ -126,12 +129,14 @@ def compare(
     A second function of the same outputs, with no updates, is compiled "before" or "after" if `reader` says so.
     With `package`, the calls go to a compiled package instead.
     `fence`, or FENCE=1 in the environment, also proves the kernels' bounds just in time: see `fences`.
+    `cache` is a size for the L2 cache, in bytes. A tiny one has small tensors run in blocks as large ones do.
     """
     pairs = list(dict(updates).items())
     inputs = [x for x in toposort([*outputs, *(new for _, new in pairs)]) if isinstance(x.op, ops.Input)]
     with (
         mock.patch.dict(os.environ, FORNO_NUM_THREADS=str(threads), FORNO_CPU=cpu),
         warnings.catch_warnings(action="error"),
+        with_cache_of(cache),
         fenced() if (fence or os.environ.get("FENCE")) and not package else nullcontext(),
     ):
         function = forno.function(inputs, outputs, updates=pairs)
@@ -143,6 +148,13 @@ def compare(
                 arrays = [value_of(x, sizes) for x in inputs]
                 with subject.resized(sizes):
                     _check_call(subject, arrays, f"in the call {sizes}")
+
+
+def with_cache_of(size):
+    real = target._host_target
+    return mock.patch.object(
+        target, "_host_target", lambda cpu: replace(x := real(cpu), level2_bytes=size or x.level2_bytes)
+    )
 
 
 def _packaged(function, cpu, threads):

@@ -24,6 +24,7 @@ BINARY = (
 REDUCTIONS = ("sum", "sum", "sum", "mean", "mean", "max", "min", "prod", "var", "argmax", "any", "logsumexp")
 WHOLE_LENGTHS = (2, 4, 8, 8, 16, 16, 32, 48, 64)
 RULES = ("sgd", "momentum", "nesterov_momentum", "adam", "rmsprop", "adadelta")
+TINY_CACHES = (64, 256, 1024, 4096)  # bytes
 PACKAGED = 0.03  # the share of programs; a package holds code for every class of sizes, and so costs several times more
 
 
@@ -88,7 +89,10 @@ class _Generator(Draft):
         program = Program(self.lines, self.stand_ins, outputs, updates, self.calls, options)
         used = set(names_in(str(program)))
         calls = self.with_bad_indices(self.calls, used)
-        return replace(program, calls=calls if "package" in options else self.after_other_width(calls, used))
+        calls = calls if "package" in options else self.after_other_width(calls, used)
+        if "package" not in options and self.chance(0.4):
+            options["cache"] = self.pick(TINY_CACHES)
+        return replace(program, calls=calls)
 
     # Calls
 

@@ -9,6 +9,7 @@ from functools import reduce
 
 from ....runtime.program import LONG_CALL_NANOSECONDS, FrameField
 from ....runtime.values.arrays import ALIGNMENT
+from ...ir.blocks import greatest
 from ...ir.guards import Derived, Read, ShapeGuards
 from ...ir.index import ceiling, product
 from ...ir.loops import Nest, hinted_trip_count
@@ -16,7 +17,6 @@ from ...kernels import maths
 from ...llvm.builder import BYTE, DOUBLE, Value
 from ...passes.derived import STALE
 from ...passes.memory import Arena
-from ..parallel.blocks import FEWEST_ROWS_FOR_WEIGHTS
 from ..parallel.kernels import Stage, cost_per_iteration, total_trip_count
 from ..schedule.schedules import COST_WORTH_THREADS, NANOSECONDS_PER_COST
 from .frame import TOO_MANY, HostFunction, HostModule
@@ -25,6 +25,7 @@ COST_PER_TASK = 2_000_000  # about 0.3 ms; a longer stage has several tasks for 
 COST_PER_PARTIAL_RESULT = 100  # each task of a split reduction adds results to store and combine, so it must be longer
 SCATTER_WORK_FACTOR = 8  # see `_partition` (not tuned)
 MOST_TASKS_PER_THREAD = 4  # it bounds the memory for partial results and the cost of scheduling (not tuned)
+MOST_BLOCK_TASKS_PER_THREAD = 16  # blocks may differ in length, and their tasks have no partial results
 
 
 def write_plan(host: HostModule, guards: ShapeGuards) -> None:
@@ -115,12 +116,14 @@ def _partition(code: HostFunction, stage: Stage, cost: Value, deciding_cost: Val
     partial_results = sum(hinted_trip_count(nest.loops) for nest in nests if nest.split)
     each = code.capped(cost / (COST_PER_TASK + COST_PER_PARTIAL_RESULT * partial_results)) // threads
     most: Value | int = MOST_TASKS_PER_THREAD
-    if stage.has_inner_loops:
+    if stage.block_loop:
+        most = MOST_BLOCK_TASKS_PER_THREAD
+    elif stage.has_inner_loops:
         most = 1  # samples that go through the steps together share each step's fetch of the weights
     elif stage.is_sharded:
         most = 1
-    elif any(group.wants_large_blocks for group in stage.groups):
-        full_blocks = code.size(stage.extent) // (threads * FEWEST_ROWS_FOR_WEIGHTS)
+    elif (fewest_rows := reduce(greatest, (group.fewest_rows for group in stage.groups))) != 1:
+        full_blocks = code.size(stage.extent) // (threads * code.size(fewest_rows))
         most = code.apply("minimum", code.apply("maximum", full_blocks, 1), most)
     parallel_tasks = threads * code.apply("minimum", code.apply("maximum", each, 1), most)
     # Threads that scatter into the same rows pass cache lines back and forth, so they need more work to gain.
@@ -129,7 +132,7 @@ def _partition(code: HostFunction, stage: Stage, cost: Value, deciding_cost: Val
     tasks = code.apply("minimum", wanted, code.size(ceiling(stage.extent, stage.granule)))
     for group in stage.groups if stage.block else ():
         whole = code.size(ceiling(stage.extent, stage.granule) * stage.granule)
-        code.keep(group.rows, code.apply("minimum", whole, group.block or 0))
+        code.keep(group.rows, code.apply("minimum", whole, code.size(group.fitting_rows)))
     for key in (stage, *(nest.split.count for nest in nests if nest.split)):
         code.keep(key, tasks)
     return tasks

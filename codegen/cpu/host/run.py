@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, reduce
 from itertools import groupby
 
 from ....runtime.program import STOPPED, FrameField
-from ...ir.index import Symbol, ceiling, product
+from ...ir.index import Symbol, ceiling, never_above, product, varies
 from ...ir.loops import Access, Buffer, Conditional, SequentialLoop
 from ...ir.units import Enclosed, inside_loops
 from ...kernels.printer import Parameter
 from ...llvm.builder import BYTE, Value
 from ...passes.derived import STALE
 from ..emit.printer import BEGIN, END, FRAME
-from ..parallel.kernels import Kernel, Stage
+from ..parallel.kernels import BlockGroup, Kernel, Stage
 from ..parallel.reductions import FRESH, PART
 from ..schedule.lanes import offset
 from .frame import HostFunction, HostModule, KernelCounter
@@ -126,11 +126,17 @@ def _write_task(host: HostModule, calls: Calls, stage: Stage, name: str) -> Host
         return [first + length // count * n + code.apply("minimum", n, length % count) for n in (number, number + 1)]
 
     @contextmanager
-    def blocks(first: Value, last: Value, block: int | None, subdivided: bool = False) -> Iterator[list[Value]]:
-        if not block and not subdivided:
+    def blocks(first: Value, last: Value, groups: list[BlockGroup], subdivided: bool = False) -> Iterator[list[Value]]:
+        """Even blocks, none longer than the longest that one of `groups` takes."""
+        sizes = [x.rows.index if varies(x.fitting_rows) else x.fitting_rows for x in groups if x.block]
+        if not sizes and not subdivided:
             yield [first, last]
             return
-        count = (last - first - 1) // (block // stage.granule) + 1 if block else code.word(1)
+        count = code.word(1)
+        if sizes:
+            count = (last - first - 1) // (
+                reduce(partial(code.apply, "maximum"), map(code.size, sizes)) // stage.granule
+            ) + 1
         if subdivided:
             count = code.apply(
                 "maximum", count, code.apply("minimum", code.kept(("subdivisions", stage)), last - first)
@@ -139,20 +145,31 @@ def _write_task(host: HostModule, calls: Calls, stage: Stage, name: str) -> Host
             yield share(first, last, count, number)
 
     own = share(code.word(0), code.size(ceiling(stage.extent, stage.granule)), code.kept(stage), number)
-    with blocks(own[0], own[1], stage.block, stage in host.plan.subdivided) as outer:
+    if stage.block_loop:
+        with code.count(own[0], own[1]) as code.values[stage.block_loop.counter]:
+            _write_kernels(code, calls, stage, stage.kernels, len(stage.within) + 1)
+        code.leave(0)
+        return code
+    with blocks(own[0], own[1], stage.groups, stage in host.plan.subdivided) as outer:
         for group in stage.groups:
-            with blocks(outer[0], outer[1], None if group.block == stage.block else group.block) as inner:
+            is_longest = all(never_above(other.fitting_rows, group.fitting_rows) for other in stage.groups)
+            with blocks(outer[0], outer[1], [] if is_longest else [group]) as inner:
                 code.values |= {PART: number, FRESH: code.apply("eq", inner[0], own[0])}
                 for symbol, granules in ((_OUTER_BEGIN, outer[0]), (BEGIN, inner[0]), (END, inner[1])):
                     code.values[symbol] = code.apply("minimum", granules * stage.granule, extent)
-                steps: list[Step] = []
-                for within, kernels in groupby(group.kernels, lambda kernel: kernel.within):
-                    steps += [(within, partial(_call, code, calls, stage, kernel)) for kernel in kernels]
-                    if stage in host.plan.stoppable:
-                        steps.append((within, partial(leave_if_stopped, code, code.frame, 0)))
-                _write_steps(code, steps, len(stage.within))
+                _write_kernels(code, calls, stage, group.kernels, len(stage.within))
     code.leave(0)
     return code
+
+
+def _write_kernels(code: HostFunction, calls: Calls, stage: Stage, kernels: Sequence[Kernel], depth: int) -> None:
+    """What a task runs for one block, with the outermost `depth` sequential loops already open."""
+    steps: list[Step] = []
+    for within, neighbours in groupby(kernels, lambda kernel: kernel.within):
+        steps += [(within, partial(_call, code, calls, stage, kernel)) for kernel in neighbours]
+        if stage in code.host.plan.stoppable:
+            steps.append((within, partial(leave_if_stopped, code, code.frame, 0)))
+    _write_steps(code, steps, depth)
 
 
 def _call(code: HostFunction, calls: Calls, stage: Stage, kernel: Kernel) -> None:

@@ -15,7 +15,6 @@ from ..schedule.search import Scheduled
 from .kernels import BlockGroup, BlockLocal, Stage
 from .routing import MOST_BLOCKS, Route
 
-FEWEST_ROWS_FOR_WEIGHTS = 128  # each block fetches all the weights again, and so many rows amortise that
 MOST_ROWS = 256  # a longer block amortises little more, and takes more private memory (not tuned)
 
 
@@ -32,24 +31,21 @@ def cut_into_blocks(stage: Stage, uses: Counter[Buffer], scheduled: Scheduled, t
                 stage.local[buffer] = BlockLocal(slowest, group)
                 stage.granule = math.lcm(stage.granule, layout.tile_extent(slowest))
     for group in stage.groups:
-        group.fewest_rows = _fewest_rows(group, scheduled, target)
+        group.rows_per_sample = None if group.wants_large_blocks else _rows_per_sample(group, scheduled, target)
         rows = greatest(_rows(stage, group, scheduled, target), group.fewest_rows)
         group.fitting_rows = ceiling(rows, stage.granule) * stage.granule
         group.block = bounds(group.fitting_rows)[1]
 
 
-def _fewest_rows(group: BlockGroup, scheduled: Scheduled, target: Target) -> Size:
-    """A sample that is a sequence or an image gives a matmul several rows, so fewer samples amortise its weights."""
-    if group.wants_large_blocks:
-        return FEWEST_ROWS_FOR_WEIGHTS
+def _rows_per_sample(group: BlockGroup, scheduled: Scheduled, target: Target) -> Size | None:
+    """The fewest rows that one sample gives any matmul whose weights overflow the cache."""
     rows_per_sample = []
     for kernel in (each for each in group.kernels if each.nests[0].is_matmul):
         [nest], samples = kernel.nests, kernel.split
         weights = (access.buffer for access in nest.reads if samples not in access.leaves)
         if samples and sum(size_hint(scheduled.bytes(each)) for each in weights) > target.level2_bytes:
             rows_per_sample.append(product(loop.extent for loop in spatial_loops(nest, samples)))
-    rows = greatest(min(rows_per_sample, key=size_hint, default=FEWEST_ROWS_FOR_WEIGHTS), 1)
-    return least(ceiling(FEWEST_ROWS_FOR_WEIGHTS, rows), FEWEST_ROWS_FOR_WEIGHTS)
+    return min(rows_per_sample, key=size_hint, default=None)
 
 
 def _rows(stage: Stage, group: BlockGroup, scheduled: Scheduled, target: Target) -> Size:

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from ...ir.blocks import BlockLoop
+from ...ir.blocks import BlockLoop, greatest, least
 from ...ir.index import Loop, Size, Symbol, bounds, leaves, product
 from ...ir.loops import Buffer, Nest, Number, SequentialLoop, hinted_trip_count
 from ..schedule.schedules import Schedule, Tiling
 
+FEWEST_ROWS_FOR_WEIGHTS = 128  # each block fetches all the weights again, and so many rows amortise that
 TINY_COST = 200  # such nests share a kernel, so that LLVM keeps what passes between them in registers
 # Unrolling is slow to compile, so it is kept to loops so short that their overhead matters.
 LARGEST_WINDOW = 49  # iterations: a 7 x 7 window
@@ -55,8 +56,15 @@ class BlockGroup:
     wants_large_blocks: bool | None = None  # whether its matmuls need many samples in a block, or few
     block: int | None = None  # the longest block in any call
     fitting_rows: Size = 1  # the rows that a block should have, which depend on the call if a sample's size does
-    fewest_rows: Size = 1  # that amortise loading the weights
+    rows_per_sample: Size | None = None  # that a matmul has, if its weights do not fit the cache
     rows: Symbol = field(default_factory=lambda: Symbol("rows", 0))  # the longest block in the current call
+
+    @property
+    def fewest_rows(self) -> Size:
+        """How many samples amortise loading the weights. One that is a sequence or an image counts as several."""
+        if self.rows_per_sample is None:
+            return FEWEST_ROWS_FOR_WEIGHTS if self.wants_large_blocks else 1
+        return least((FEWEST_ROWS_FOR_WEIGHTS - 1) // greatest(self.rows_per_sample, 1) + 1, FEWEST_ROWS_FOR_WEIGHTS)
 
 
 class BlockLocal(NamedTuple):

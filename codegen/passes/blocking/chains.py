@@ -63,9 +63,9 @@ def with_chains_blocked(program: LoopProgram, machine: Machine) -> LoopProgram:
         internal = frozenset(x for x in written if x in sizes and members.issuperset(users[x]))
         apart = sum({id(chosen[x][0]): chosen[x][1] for x in nests if x in chosen}.values())
         chain = Chain(tuple(nests), internal)
-        if all(members.issuperset(_writers(x, users)) for x in chain.links) and internal <= chain.links.keys():
-            if (option := cut_for_cache(chain, machine)) and option[1] > apart:
-                chosen |= dict.fromkeys(nests, option)
+        is_closed = all(members.issuperset(_writers(x, users)) for x in chain.links) and internal <= chain.links.keys()
+        if is_closed and (option := cut_for_cache(chain, machine)) and option[1] > apart:
+            chosen |= dict.fromkeys(nests, option)
     for number, cut in enumerate({id(cut): cut for cut, _ in chosen.values()}.values()):
         program_units = _replaced(program_units, cut.chain.nests, [(in_blocks(cut, f"c{number}"), cut.chain.nests)])
     return replace(program, nests=flattened(program_units))

@@ -1,4 +1,4 @@
-"""The dimensions along which a chain of nests can be cut: for each, a loop of every nest and an axis of every buffer."""
+"""The dimensions along which a chain of nests can be cut. Each is a loop of every nest and an axis of every buffer."""
 
 from __future__ import annotations
 
@@ -120,7 +120,9 @@ def _fit_windows(found: Dimension, chain: Chain) -> bool:
             known = found.windows.get(access.buffer, needed)
             if needed is None or known is None or needed.stride != known.stride:
                 return False
-            found.windows[access.buffer] = Window(known.stride, min(known.low, needed.low), max(known.high, needed.high))
+            found.windows[access.buffer] = Window(
+                known.stride, min(known.low, needed.low), max(known.high, needed.high)
+            )
     found.extent = next(iter(extents), 0)
     return len(extents) == 1 and all(_has_known_borders(nest, found, chain) for nest in found.borders)
 

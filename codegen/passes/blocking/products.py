@@ -83,8 +83,10 @@ def _size(shape: Shape) -> int:
 def _growth(nest: Nest, buffer: Buffer, data: set[Buffer], known: dict[Buffer, float]) -> float:
     """How many times larger than its factors a tensor is, or 0 if it is neither a product nor computed from one."""
     size, reads = _size(buffer.shape), list(loads(nest.reductions[0].operands)) if nest.is_matmul else nest.reads
-    if inherited := [known[x.buffer] for x in reads if x.buffer in known and _size(x.buffer.shape) <= size]:
-        return max(inherited)
+    for source in (access.buffer for access in reads if access.buffer in known):
+        growth = known[source] * size / _size(source.shape)
+        if growth >= min(known[source], GROWTH_WORTH_RECOMPUTING):  # a sum along a short axis may leave all the pairs
+            return growth
     factors = ({*nest.loops} & access.leaves for access in reads if access.buffer in data)
     if not any(one - other and other - one for one, other in combinations(factors, 2)):
         return 0
@@ -127,7 +129,9 @@ def _chain(readers: list[Nest], found: Product, position: dict[Unit, int]) -> Ch
     copies = {buffer: replace(buffer) for buffer in producers if buffer in read}
     nests = []
     for nest in sorted(needed, key=position.__getitem__):
-        wanted = {x.buffer for x in nest.writes if x.buffer in copies or (nest in readers and x.buffer not in producers)}
+        wanted = {
+            x.buffer for x in nest.writes if x.buffer in copies or (nest in readers and x.buffer not in producers)
+        }
         nests.append(_storing(nest, wanted).retargeted(copies))
     nests = list(fused(nests))
     results = {access.buffer for nest in nests for access in nest.writes} - set(copies.values())

@@ -40,7 +40,7 @@ def cut_product(chain: Chain, machine: Machine) -> Cut | None:
     largest = _largest(chain)
     found = [each for each in dimensions(chain, largest) if not each.overlaps]
     stepped = tuple(each for each in found if _loses_no_reuse(each))
-    blocked = next((each for each in found if not _loses_no_reuse(each)), None)
+    blocked = max((x for x in found if not _loses_no_reuse(x)), key=lambda each: size_hint(each.extent), default=None)
     if blocked is None:
         return Cut(chain, stepped, None, 1, machine.tasks) if stepped else None
     rest = [n for axis, n in enumerate(largest.shape) if all(x.axes[largest] != axis for x in (*stepped, blocked))]
