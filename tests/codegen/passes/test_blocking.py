@@ -29,13 +29,14 @@ def merged_heads(q, k, v):
     return nnet.softmax(q @ k.mT, -1) @ v
 
 
+MIXING = variable("float32", (8,))
 SPELLINGS = {
     "matmul": lambda q, k, v: nnet.softmax(q @ k.mT * 0.25, -1) @ v,
     "by hand": by_hand,
     "keys first": lambda q, k, v: nnet.softmax(k @ q.mT, 2).mT @ v,
     "merged heads": merged_heads,
     "no softmax": lambda q, k, v: nnet.relu(q @ k.mT) ** 2 @ v,
-    "additive": lambda q, k, v: nnet.softmax(T.tanh(q[:, :, :, None] + k[:, :, None]) @ v[0, 0, 0], -1) @ v,
+    "additive": lambda q, k, v: nnet.softmax(T.tanh(q[:, :, :, None] + k[:, :, None]) @ MIXING, -1) @ v,
     "distances": lambda q, k, v: (T.sqr(q).sum(-1)[..., None] - 2 * q @ k.mT).min(-1),
 }
 
