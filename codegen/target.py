@@ -51,6 +51,10 @@ AARCH64 = Architecture(
     spin_hint=("llvm.aarch64.isb", (15,)),
     float_control=FloatControl("llvm.aarch64.get.fpcr", "llvm.aarch64.set.fpcr", False, 1 << 24),
 )
+WASM32 = Architecture("wasm32")
+THUMB7 = Architecture("thumbv7em", has_fast_float64=False)
+THUMB8 = Architecture("thumbv8.1m.main", has_fast_float64=False)
+RISCV32 = Architecture("riscv32", has_fast_float64=False)
 NVPTX64 = Architecture("nvptx64", has_fast_float64=False)
 
 
@@ -75,11 +79,17 @@ class Platform:
     triple_suffix: str  # LLVM's triple after the architecture
     object_format: str
     monotonic_clock: int | None = None  # the value of CLOCK_MONOTONIC
+    is_freestanding: bool = False  # whether there is no operating system, and so one thread and no dynamic linker
+    has_little_memory: bool = False  # whether no speed is worth a second copy of the weights
 
 
 LINUX = Platform("linux", "unknown-linux-gnu", "ELF", monotonic_clock=1)
 MACOS = Platform("darwin", "apple-macosx11.0", "Mach-O", monotonic_clock=6)
 WINDOWS = Platform("windows", "pc-windows-msvc", "COFF")
+WEB = Platform("none", "unknown-unknown", "wasm", is_freestanding=True)
+# With fewer than four parts in the triple, LLVM would call Arm's soft-float routines by the wrong names.
+BARE_ARM = Platform("none", "unknown-none-eabihf", "ELF", is_freestanding=True, has_little_memory=True)
+BARE_RISCV = replace(BARE_ARM, triple_suffix="unknown-none-elf")
 CUDA = Platform("cuda", "nvidia-cuda", "PTX")
 HOST_PLATFORMS = (LINUX, MACOS, WINDOWS)
 
@@ -143,6 +153,14 @@ FAMILIES = {
     "avx2": CpuFamily(Isa(X86_64, "x86-64-v3", "", 32, 16, True, False), AVX2_FEATURES, 0x06),
     "baseline": CpuFamily(Isa(X86_64, "x86-64", "", 16, 16, False, False)),
     "neon": CpuFamily(Isa(AARCH64, "generic", "+neon", 16, 32, True, False)),
+}
+
+# Machines that only run what was built for them elsewhere. One with no vector unit treats two registers as a vector.
+FREESTANDING = {
+    "wasm32": Target(Isa(WASM32, "generic", "+simd128", 16, 16, False, False), WEB),
+    "cortex-m4": Target(Isa(THUMB7, "cortex-m4", "", 8, 16, True, False), BARE_ARM),
+    "cortex-m55": Target(Isa(THUMB8, "cortex-m55", "-fp64", 16, 8, True, True), BARE_ARM),
+    "riscv32": Target(Isa(RISCV32, "generic-rv32", "+m,+c", 8, 16, False, False), BARE_RISCV),
 }
 
 

@@ -78,8 +78,10 @@ def make_plan(graph: TermGraph, layouts: Mapping[int, Layout], costs: CostModel)
     program = after_pass("schedule", scheduled.loop_program, ordered=True)
     program = after_pass("order again", order(program), ordered=True)
     program = after_pass("delay packing", with_packing_delayed(program, scheduled.packing, costs), ordered=True)
-    scheduled = with_derived_values(replace(scheduled, loop_program=program))
-    after_pass("derived values", scheduled.loop_program, ordered=True)
+    scheduled = replace(scheduled, loop_program=program)
+    if not costs.target.platform.has_little_memory:
+        scheduled = with_derived_values(scheduled)
+        after_pass("derived values", scheduled.loop_program, ordered=True)
 
     stages = plan_stages(scheduled, costs)
     if rematerialised := recomputed(scheduled, stages):

@@ -28,8 +28,9 @@ def _initialise() -> None:
 @cache
 def _machine(target: Target, level: int) -> llvm.TargetMachine:
     _initialise()
+    relocation = "static" if target.platform.is_freestanding else "pic"
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        target.isa.cpu, target.isa.features, level, reloc="pic", codemodel="small"
+        target.isa.cpu, target.isa.features, level, reloc=relocation, codemodel="small"
     )
 
 

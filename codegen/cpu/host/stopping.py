@@ -27,6 +27,8 @@ def needs_subdividing(stage: Stage, scheduled: Scheduled) -> bool:
 
 
 def leave_if_stopped(code: FunctionBuilder, frame: Value, result: int) -> None:
+    if code.target.platform.is_freestanding:  # no other thread could ask
+        return
     flag = frame[FrameField.STOP]
     with code.when(code.acquire((flag != 0).select(flag, frame + 8 * FrameField.STOP)) != 0, likely=False):
         code.leave(result)

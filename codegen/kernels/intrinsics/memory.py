@@ -125,12 +125,22 @@ def check(
     bits = Value(builder, builder.bitcast((outside & site.mask(count, lanes)).raw, ir.IntType(lanes)))
     with builder.if_then((bits != 0).raw, likely=False):
         fault = builder.bitcast(site.moved(frame, Frame.FAULT.value).raw, WORD.as_pointer())
-        exchange = builder.cmpxchg(fault, WORD(0), WORD(number.number), "monotonic")
-        with builder.if_then(builder.extract_value(exchange, 1)):
+        with builder.if_then(_note_first(site, fault, WORD(number.number))):
             culprit = site.lane(given, builder.cttz(bits.raw, ir.IntType(1)(1)))
             site.put(site.moved(frame, Frame.FAULT_INDEX.value).raw, culprit.raw)
             site.put(site.moved(frame, Frame.FAULT_EXTENT.value).raw, site.value(extent).raw)
     return outside.select(0, wrapped)
+
+
+def _note_first(site: Site, word: ir.Value, number: ir.Value) -> ir.Value:
+    """Store `number` if the word is still 0, and return whether it was. A microcontroller has no 64-bit atomics."""
+    builder = site.builder
+    if not site.target.platform.is_freestanding:
+        return builder.extract_value(builder.cmpxchg(word, WORD(0), number, "monotonic"), 1)
+    old = builder.load(word)
+    is_first = builder.icmp_unsigned("==", old, WORD(0))
+    builder.store(builder.select(is_first, number, old), word)
+    return is_first
 
 
 def _either(
