@@ -33,4 +33,4 @@ def transform_nest(op: Transform, result: Buffer, operand: Callable[[Shape], Exp
         return reduce(joined, rest, scaled(first, row[first]))
 
     targets = (Access(result, (*index[:axis], position, *index[axis:])) for position in range(len(op.matrix)))
-    return Nest(loops, tuple(map(Store, targets, map(combination, op.matrix))))
+    return Nest(loops, tuple(map(Store, targets, map(combination, op.matrix), strict=True)))

@@ -55,7 +55,7 @@ class Winograd:
 
     @property
     def _matrices(self) -> list[Matrices]:
-        return list(map(matrices, self.tile, self.kernel))
+        return list(map(matrices, self.tile, self.kernel, strict=True))
 
     @property
     def _rows(self) -> int:
