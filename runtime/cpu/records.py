@@ -138,6 +138,8 @@ class PoolRecord(Fields):
     THREADS = auto()
     HELD = auto()
     STARTED = auto()
+    RUN = auto()  # once it has started, the function `(frame, run)` through which to call a program's `run`
+    ACTIVE = auto()  # how many of its threads get tasks; 0 means all
 
 
 LINE_WORDS = 16  # 128 bytes: some CPUs have lines this long, and others fetch lines in pairs

@@ -6,6 +6,7 @@ import numpy as np
 from llvmlite import ir
 
 from forno.codegen.cpu.driver import DRIVER
+from forno.codegen.cpu.driver.adaptive import LONGEST_WORK
 from forno.codegen.cpu.driver.builder import FunctionBuilder
 from forno.codegen.llvm.builder import DOUBLE, INT32
 from forno.codegen.llvm.machine import Library, object_code
@@ -36,7 +37,7 @@ def _census_library():
         (frame,) = code.arguments
         for result in (runs, threads, halves):
             frame[result + 1] = frame[naps + 1]
-        frame[FrameField.WORK] = frame[naps + 1] * 10_000
+        frame[FrameField.WORK] = frame[naps + 1] * LONGEST_WORK + 1  # so that all the threads take part
     with FunctionBuilder(module, target, "task", 3) as task:
         frame, number, thread = task.arguments
         task.add_atomically(frame[runs] + 8 * number, task.word(1))

@@ -12,6 +12,7 @@ from ...codegen.build import Build
 from ...dsl.graph import Array
 from ...runtime import identity
 from ...runtime import weights as files
+from ...runtime.cpu.records import PoolRecord
 from ...runtime.package.manifest import FunctionEntry, ProgramEntry, StageEntry, VariableEntry
 from ...runtime.package.reading import program_of
 from ...runtime.program import FrameField
@@ -82,6 +83,7 @@ def core_settings(contents: Contents) -> dict[str, object]:
         **{f"ERROR_{name}": f"{contents.prefix.upper()}_ERROR_{name}" for name in ERRORS},
         **{f"WORD_{word.name}": word.value for word in FrameField},
         "WORD_COUNT": len(FrameField),
+        "POOL_RUN": PoolRecord.RUN.value,
         "REFUSAL_INDEX": f"({REFUSAL_INDEX}ll)",
         "HOLDS_WEIGHTS": int(contents.holds_weights),
         **core_sizes(contents),

@@ -8,6 +8,7 @@ from ....runtime.cpu.records import Api, BindingRecord, EntryPoint, FunctionReco
 from ....runtime.program import FrameField
 from ...llvm.builder import Value
 from ...target import Target
+from .adaptive import run_program
 from .builder import FunctionBuilder, StackVariable
 from .cpython import NativeArray, api, new_array, new_reference, python
 from .dispatch import ERROR, IN_USE, OPERAND_BYTES, REFUSED, TOO_LONG, Dispatch, operands
@@ -100,7 +101,7 @@ def _run(code: FunctionBuilder, choice: Dispatch, function: Value, binding: Valu
         code.call(choice.count_running, function, 1)
         thread_state.set(python(code, Api.PyEval_SaveThread))
     with code.flushing_denormals():
-        fault = code.call(binding[BindingRecord.RUN], frame)
+        fault = run_program(code, binding[BindingRecord.RUN], frame)
     with code.when(is_long):
         python(code, Api.PyEval_RestoreThread, thread_state.get())
         code.call(choice.count_running, function, -1)

@@ -12,6 +12,7 @@ from ....runtime.program import FrameField
 from ....runtime.values.records import Fields, StorageRecord
 from ...llvm.builder import DOUBLE, FLOAT, INT32, WORD, Value
 from ...target import Target
+from .adaptive import run_program
 from .builder import FunctionBuilder, StackVariable
 from .cpython import NativeArray, api, new_reference, python
 from .dispatch import ERROR, INTEGER_TYPES, OPERAND_BYTES, REFUSED, Dispatch, conflicts, element_count, operands, uses
@@ -116,7 +117,7 @@ def _loop(module: ir.Module, target: Target) -> FunctionBuilder:
                     code.prefetch(source + _ahead(first, last) * size)
             with code.when(binding[BindingRecord.READS_VALUES] != 0):
                 code.leave_if(code.call(replan, binding) == 0)
-            with code.when(code.call(run, frame) != 0, likely=False):
+            with code.when(run_program(code, run, frame) != 0, likely=False):
                 frame[FrameField.FAULT] = 0
                 code.leave(0)
             total = StackVariable(code, totals)

@@ -14,6 +14,7 @@ from llvmlite import ir
 from ....runtime.cpu.records import LINE_WORDS, SHARE_WORDS, PoolRecord
 from ...llvm.builder import Value
 from ...target import Target
+from .adaptive import adaptive_run
 from .builder import FunctionBuilder, StackVariable
 
 SPINS = 512  # polls between offers of the CPU to other threads: some 10 us, longer than the gap between stages
@@ -40,15 +41,16 @@ class ShareRecord(IntEnum):
 def build(target: Target) -> ir.Module:
     module = ir.Module("pool")
     drain = _drain(module, target)
-    start = _start(module, target, _work(module, target, drain))
+    start = _start(module, target, _work(module, target, drain), adaptive_run(module, target))
     with FunctionBuilder(module, target, "forno_parallel", 4) as code:
         pool, task, frame, count = code.arguments
-        threads, held = pool[PoolRecord.THREADS], pool + 8 * PoolRecord.HELD
+        active, held = code.acquire(pool + 8 * PoolRecord.ACTIVE), pool + 8 * PoolRecord.HELD
+        threads = (active > 0).select(active.intrinsic("smin", pool[PoolRecord.THREADS]), pool[PoolRecord.THREADS])
         with code.when((count > 1) & (count <= MAX_TASKS) & (threads > 1)), code.when(code.replace(held, 0, 1)):
             with code.when(pool[PoolRecord.STARTED] == 0, likely=False):
                 code.call(start, pool)
             finished_before = code.acquire(pool + 8 * DONE)
-            _distribute(code, pool, task, frame, count)
+            _distribute(code, pool, threads, task, frame, count)
             expected = StackVariable(code, finished_before + count)
             with code.count(0, threads) as thread, code.when(code.acquire(pool + 8 * DONE) != expected.get()):
                 expected.set(expected.get() - code.call(drain, _share(pool, thread), 0, thread))
@@ -72,9 +74,8 @@ def _has_tasks(tasks: Value) -> Value:
     return (tasks & LOW_HALF) < (tasks >> 32)
 
 
-def _distribute(code: FunctionBuilder, pool: Value, task: Value, frame: Value, count: Value) -> None:
+def _distribute(code: FunctionBuilder, pool: Value, threads: Value, task: Value, frame: Value, count: Value) -> None:
     """Publish the shares and wake the workers. The caller's comes last, or an idle worker would steal from it."""
-    threads = pool[PoolRecord.THREADS]
     with code.count(0, threads) as later:
         thread = threads - 1 - later
         first, end = ((count * each + threads - 1) // threads for each in (thread, thread + 1))
@@ -154,10 +155,10 @@ def _await_tasks(code: FunctionBuilder, share: Value) -> None:
             deadline.set(0)
 
 
-def _start(module: ir.Module, target: Target, work: FunctionBuilder) -> FunctionBuilder:
+def _start(module: ir.Module, target: Target, work: FunctionBuilder, run: FunctionBuilder) -> FunctionBuilder:
     with FunctionBuilder(module, target, "start", 1, inline=False) as code:
         (pool,) = code.arguments
-        pool[PoolRecord.STARTED] = 1
+        pool[PoolRecord.STARTED], pool[PoolRecord.RUN] = 1, code.address_of(run)
         with code.count(1, pool[PoolRecord.THREADS]) as thread:
             share = _share(pool, thread)
             share[ShareRecord.POOL], share[ShareRecord.NUMBER] = pool, thread

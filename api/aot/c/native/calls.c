@@ -85,7 +85,8 @@ static int run_stage(Model *model, const Function *function, const Stage *stage,
         frame[WORD_VERSION] += *version * program->sources[position];
     }
     uint64_t mode = exchange_mode(FLUSHING);
-    int64_t fault = program->run(AS_WORD(frame));
+    int64_t (*through)(int64_t, int64_t) = (int64_t (*)(int64_t, int64_t))(uintptr_t)(model->pool ? model->pool[POOL_RUN] : 0);
+    int64_t fault = through ? through(AS_WORD(frame), AS_WORD(program->run)) : program->run(AS_WORD(frame));
     exchange_mode(mode);
     return fault ? report_fault(model, program->checks[fault - 1]) : OK;
 }
