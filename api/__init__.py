@@ -37,7 +37,8 @@ from .runtime.values.errors import DisconnectedInputError, MissingInputError, Sh
 # These load on first use, since a program that only builds graphs has no need of the compiler or of an extra.
 _LAZY_FUNCTIONS = {
     "add_lora": ".dsl.lora", "compile": ".aot.build", "export_onnx": ".onnx", "import_onnx": ".onnx",
-    "import_torch": ".onnx", "load_weights": ".weights", "save_weights": ".weights",
+    "import_torch": ".onnx", "load_weights": ".weights", "quantize": ".quantization",
+    "save_weights": ".weights",
 }  # fmt: skip
 _LAZY_MODULES = ("compat", "distributed", "estimators", "onnx")
 
@@ -49,6 +50,7 @@ if TYPE_CHECKING:
     from .aot.build import compile as compile
     from .dsl.lora import add_lora
     from .onnx import export_onnx, import_onnx, import_torch
+    from .quantization import quantize
     from .weights import load_weights, save_weights
 else:
 
@@ -74,6 +76,6 @@ __all__ = [
     "DisconnectedInputError", "Function", "In", "MissingInputError", "Out", "ShapeError", "SharedVariable",
     "UnusedInputError", "add_lora", "clone", "compat", "config", "export_onnx", "foldl", "foldr", "function", "grad",
     "gradient", "ifelse", "import_onnx", "import_torch", "init", "layers", "load_weights", "map", "nonlinearities",
-    "objectives", "pp", "printing", "random", "reduce", "regularization", "save_weights", "scan", "seed", "shared",
-    "sparse", "tensor", "to_device", "training", "until", "updates", "utils",
+    "objectives", "pp", "printing", "quantize", "random", "reduce", "regularization", "save_weights", "scan", "seed",
+    "shared", "sparse", "tensor", "to_device", "training", "until", "updates", "utils",
 ]  # fmt: skip

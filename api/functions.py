@@ -23,7 +23,7 @@ from .runtime.function import NativeFunction
 from .runtime.identity import WeightIdentity
 from .runtime.training.process_group import ProcessGroup
 from .runtime.training.trainable import Fingerprint
-from .runtime.values.config import config
+from .runtime.values.config import checked_precision, config
 from .runtime.values.convert import numbers
 from .runtime.values.origin import located
 from .runtime.values.storage import VariableStorage
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from .distributed.averaging import Averaging
     from .dsl.splitting import Split
     from .jit.executor import JitDevice, JitExecutor
+    from .quantization.report import QuantizationReport
     from .runtime.training.dataset import Feed
     from .runtime.training.validation import ValidationPlan
 
@@ -50,6 +51,7 @@ class Definition(Versioned):
     allow_downcast: bool | None
     # Each variable that `copy(swap=...)` put in, with a placeholder for the one that it replaced.
     stand_ins: tuple[tuple[VariableStorage, VariableStorage], ...] = ()
+    precision: str | None = None  # None, in a pickle that records none, stands for `config.precision`
 
 
 def function(
@@ -66,6 +68,7 @@ def function(
     profile: object = None,
     on_unused_input: str | None = None,
     device: str | None = None,
+    precision: str | None = None,
 ) -> Function:
     """Compile symbolic expressions into a callable that takes and returns NumPy arrays.
 
@@ -97,6 +100,10 @@ def function(
         What to do about an input on which no output or update depends.
     device : {"cpu", "cuda", "cuda:N", "cuda-emulator"}, optional
         Where it runs. The default is `forno.config.device`.
+    precision : {"float32", "bfloat16", "tf32"}, optional
+        With "bfloat16", large matmuls and convolutions round their float32 operands to bfloat16, and sum in float32.
+        Variables, arguments, results and all other ops stay as they are. "tf32" rounds less, and only on a GPU. The
+        default is `forno.config.precision`.
 
     Returns
     -------
@@ -115,6 +122,7 @@ def function(
     """
     if not isinstance(inputs, list | tuple):
         raise TypeError(located(f"a function's inputs must be a list, such as [x], not {type(inputs).__name__}"))
+    precision = config.precision if precision is None else checked_precision(precision)
     described = tuple(each if isinstance(each, In) else In(each) for each in inputs)
     keys, single = None, False
     if isinstance(outputs, Mapping):
@@ -131,7 +139,7 @@ def function(
     )
     computation, parts = without_sparse(computation)
     described = tuple(part for each, own in zip(described, parts, strict=True) for part in each.spread(own))
-    return define(Definition(computation, described, single, keys, name, allow_input_downcast), device)
+    return define(Definition(computation, described, single, keys, name, allow_input_downcast, (), precision), device)
 
 
 def to_device(array: Any, device: str | None = None) -> Any:
@@ -165,7 +173,8 @@ def define(definition: Definition, device: str | None = None) -> Function:
     from .jit.executor import JitExecutor  # here, so that a program that only builds graphs never loads LLVM
 
     device = config.device if device is None else device
-    jit, group = _jit_device(device), _process_group(definition.computation)
+    precision = definition.precision or config.precision
+    jit, group = _jit_device(device, precision), _process_group(definition.computation)
     title = f"function {definition.name!r}" if definition.name else "the function"
     takes = jit.signature(signature(title, definition.inputs, definition.allow_downcast))
     executor: Executor
@@ -179,19 +188,20 @@ def define(definition: Definition, device: str | None = None) -> Function:
         accepts = [parameter.accepts for parameter in takes.parameters]
         executor = reporter = JitExecutor(definition.computation, jit, definition.single, accepts)
     made = Function.around(executor, takes, definition.keys, _labels(definition))
-    made.definition, made.device, made._group, made._reporter = definition, device, group, reporter
+    made.definition, made.device, made.precision = replace(definition, precision=precision), device, precision
+    made._group, made._reporter = group, reporter
     return made
 
 
-def _jit_device(name: str) -> JitDevice:
+def _jit_device(name: str, precision: str) -> JitDevice:
     """Only the device in use is imported."""
     if name == "cpu":
         from .jit.cpu import CpuJit
 
-        return CpuJit()
+        return CpuJit(precision)
     from .jit.cuda import CudaJit
 
-    return CudaJit(name)
+    return CudaJit(name, precision)
 
 
 def _process_group(computation: Computation) -> ProcessGroup:
@@ -222,6 +232,10 @@ class Function(NativeFunction):
         The name that it was given.
     device : str
         Where it runs.
+    precision : str
+        The precision of its large float32 matmuls and convolutions.
+    quantization : QuantizationReport or None
+        If `forno.quantize` returned it, the sizes and errors of its layers. Copies and pickles leave this out.
     compile_count : int
         How many programs it has needed so far, whether they were compiled or found in the cache.
     source : str
@@ -237,6 +251,8 @@ class Function(NativeFunction):
 
     definition: Definition
     device: str
+    precision: str
+    quantization: QuantizationReport | None = None
     _reporter: JitExecutor | Averaging
     _history_type = PlottingHistory
 
@@ -331,7 +347,7 @@ class Function(NativeFunction):
             raise NotImplementedError(located("profile times functions that run in one process"))
         copies = {x: shared(x.get_value(), x.name, broadcastable=x.broadcastable) for x, _ in self.computation.updates}
         computation = self.copy(swap=copies).computation
-        return profile(computation, self._signature.arrays(arguments, named), seconds, self.device)
+        return profile(computation, self._signature.arrays(arguments, named), seconds, self.device, self.precision)
 
     def find_nan(self, *arguments: Any, **named: Any) -> Finding | None:
         """Find the op from which a NaN or an infinity in a call's outputs or updates comes.
@@ -466,7 +482,10 @@ def split_function(function: Function, feeds: Sequence[Feed]) -> tuple[Split, li
 
     found = split_by_feeds(function, feeds)
     parts = [each.computation for each in found.passes]
-    definitions = [Definition(part, tuple(map(In, part.inputs)), False, None, function.name, None) for part in parts]
+    definitions = [
+        Definition(part, tuple(map(In, part.inputs)), False, None, function.name, None, (), function.precision)
+        for part in parts
+    ]
     return found, [define(definition, function.device) for definition in definitions]
 
 

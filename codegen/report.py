@@ -31,7 +31,7 @@ def description(nest: Nest, schedule: object) -> list[str]:
     """Three lines: the buffers written and read; the ops, loops and schedule; and the user's source lines."""
     made, read = (", ".join(dict.fromkeys(access.buffer.name for access in each)) for each in (nest.writes, nest.reads))
     names = Counter(
-        each.name if isinstance(each, Apply) else each.kind if isinstance(each, Reduction) else "index check"
+        each.name if isinstance(each, Apply) else _reduction(each) if isinstance(each, Reduction) else "index check"
         for each in nest.expressions
         if isinstance(each, Apply | Reduction | Check)
     )
@@ -44,6 +44,12 @@ def description(nest: Nest, schedule: object) -> list[str]:
         f"  {'; '.join(dict.fromkeys(map(str, nest.origins)))}",
     ]
     return ["".join(each if each.isprintable() else ascii(each)[1:-1] for each in line) for line in lines]
+
+
+def _reduction(reduction: Reduction) -> str:
+    """Its kind and, if they are narrower than its sum, its operands' dtypes."""
+    dtypes = dict.fromkeys(operand.dtype.removeprefix("wide_") for operand in reduction.operands)
+    return f"{reduction.kind} in {' and '.join(dtypes)}" if reduction.widens else reduction.kind
 
 
 class KernelProfile(NamedTuple):

@@ -14,8 +14,9 @@ from ..runtime.values.origin import attributed_to, located
 from ..runtime.values.storage import VariableStorage
 from . import tensor as T
 from .graph import postorder, toposort
+from .matmul_uses import MatmulUse, is_view, matmul_use
 from .pickling import Versioned
-from .primitives import Broadcast, Contract, Declare, Extent, Shuffle
+from .primitives import Contract, Extent
 from .random import get_rng
 from .shared import SharedVariable, shared
 from .variable import TensorVariable
@@ -122,7 +123,7 @@ def add_lora(
     operands = []
     for node in toposort(_listed(outputs)):
         for side in range(2) if isinstance(node.op, Contract) else ():
-            if use := _matmul_use(node, side):
+            if use := matmul_use(node, side):
                 input_axes.setdefault(use.weight.storage, use.summed_axis)
                 operands += [use.weight] * is_float(use.weight.dtype)
     chosen = _checked(operands if weights is None else weights)
@@ -163,39 +164,6 @@ def _listed(outputs: Any) -> list[TensorVariable]:
     return listed
 
 
-@dataclass(frozen=True, eq=False)
-class _MatmulUse:
-    """A matmul sums over one axis of a shared matrix and keeps the other. The labels are the matmul's own."""
-
-    weight: SharedVariable
-    summed_axis: int
-    summed_label: int
-    kept_label: int
-
-
-def _is_view(node: TensorVariable) -> bool:
-    return isinstance(node.op, Shuffle | Declare | Broadcast)
-
-
-def _matmul_use(node: TensorVariable, side: int) -> _MatmulUse | None:
-    op = node.op
-    assert isinstance(op, Contract)
-    own, other = (op.right, op.left) if side else (op.left, op.right)
-    source, labels = node.inputs[side], dict(enumerate(own))
-    while _is_view(source):
-        if isinstance(source.op, Shuffle):
-            order = source.op.order
-            labels = {old: label for axis, label in labels.items() if (old := order[axis]) is not None}
-        source = source.inputs[0]
-    if not isinstance(source, SharedVariable) or source.ndim != 2 or len(labels) != 2 or any(source.broadcastable):
-        return None
-    repeats_along_batch = all(label in other and label in op.out for label in own if label not in labels.values())
-    for axis in range(2):
-        if repeats_along_batch and labels[axis] not in op.out and labels[1 - axis] not in other:
-            return _MatmulUse(source, axis, labels[axis], labels[1 - axis])
-    return None
-
-
 class _Rewriter:
     def __init__(self, adapters: Sequence[_Adapter], scale: float) -> None:
         self._adapters, self._scale = {each.weight.storage: each for each in adapters}, scale
@@ -228,10 +196,10 @@ class _Rewriter:
         if node.inputs and (frozen := self._frozen.get(node.inputs[0])) is not None:
             if isinstance(node.op, Extent):
                 inputs[0] = frozen
-            elif _is_view(node):
+            elif is_view(node):
                 self._frozen[node] = node.with_inputs([frozen, *inputs[1:]])
         for side in range(2) if isinstance(node.op, Contract) else ():
-            if (use := _matmul_use(node, side)) and use.weight.storage in self._adapters:
+            if (use := matmul_use(node, side)) and use.weight.storage in self._adapters:
                 inputs[side] = self._frozen[node.inputs[side]]
                 return node.with_inputs(inputs) + self._low_rank(node, side, inputs[1 - side], use)
         return node.with_inputs(inputs)
@@ -241,7 +209,7 @@ class _Rewriter:
         adapter = self._adapters[storage]
         return (adapter.down, adapter.up) if first_axis == adapter.input_axis else (adapter.up.T, adapter.down.T)
 
-    def _low_rank(self, node: TensorVariable, side: int, x: TensorVariable, use: _MatmulUse) -> TensorVariable:
+    def _low_rank(self, node: TensorVariable, side: int, x: TensorVariable, use: MatmulUse) -> TensorVariable:
         op, (first, second) = node.op, self._factors(use.weight.storage, use.summed_axis)
         assert isinstance(op, Contract)
         inner = max((*op.left, *op.right)) + 1

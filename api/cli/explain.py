@@ -51,7 +51,7 @@ def _function(name: str, function: Function, family: Family, batch: int) -> Iter
         f"{each.label} {array.shape}" for each, array in zip(function.parameters, arguments, strict=False)
     )
     yield f"function {name!r}, for {shapes or 'no inputs'}"
-    cpu, scratch = CpuJit(), 0
+    cpu, scratch = CpuJit(function.precision), 0
     for stage in family.stages:
         loader, given = Loader(stage, cpu.backend), arguments[: len(stage.inputs)]
         yield loader.compiler.explain(given, loader.states()).rstrip()

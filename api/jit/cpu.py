@@ -24,8 +24,8 @@ LOADED_PROGRAMS = 256  # stay loaded with no function left, since a search over 
 class CpuJit:
     """The `JitDevice` for this machine's CPU. With `instrument`, its programs time their kernels."""
 
-    def __init__(self, instrument: bool = False) -> None:
-        self.backend = CpuBackend(host_target(), thread_count(), instrument)
+    def __init__(self, precision: str, instrument: bool = False) -> None:
+        self.backend = CpuBackend(host_target(), thread_count(), instrument, precision)
 
     def executor(self, loader: Loader, accepts: Sequence[Accepts], single: bool) -> CpuExecutor:
         operands = loader.variables, len(loader.computation.outputs), single

@@ -20,7 +20,6 @@ from ..runtime.cuda.executor import CudaExecutor
 from ..runtime.cuda.gpu import Gpu
 from ..runtime.cuda.program import CudaBuild, CudaProgram, Feeding
 from ..runtime.signature import Signature
-from ..runtime.values.config import config
 from ..runtime.values.convert import numbers
 from ..runtime.values.locks import preparing
 from ..runtime.values.origin import located
@@ -30,10 +29,10 @@ EMULATOR = "cuda-emulator"
 
 
 class CudaJit:
-    """The `JitDevice` for the GPU with a given name. It keeps the precision that is configured when it is made."""
+    """The `JitDevice` for the GPU with a given name."""
 
-    def __init__(self, name: str) -> None:
-        self.device, self.backend = device_named(name), CudaBackend(config.precision)
+    def __init__(self, name: str, precision: str) -> None:
+        self.device, self.backend = device_named(name), CudaBackend(precision)
 
     def executor(self, loader: Loader, accepts: Sequence[Accepts], single: bool) -> CudaExecutor:
         def find_program(feeding: Feeding | None, arguments: Sequence[Array], _: object) -> CudaBuild:

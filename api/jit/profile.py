@@ -16,13 +16,13 @@ from .executor import JitExecutor
 Table = Callable[[int], str]  # the report on a segment's kernels, given the number of calls that were measured
 
 
-def profile(computation: Computation, arguments: Sequence[Array], seconds: float, device: str) -> str:
+def profile(computation: Computation, arguments: Sequence[Array], seconds: float, device: str, precision: str) -> str:
     """Call a computation again and again, updates and all, and report where the time went."""
     if device == "cpu":
-        instrumented = JitExecutor(computation, CpuJit(instrument=True), single=False)
+        instrumented = JitExecutor(computation, CpuJit(precision, instrument=True), single=False)
         timing, tables = _measure(instrumented, arguments, seconds, _count_kernels)
         return "\n".join([f"{timing} A kernel's time and rate are per core.", *tables])
-    executor = JitExecutor(computation, CudaJit(device), single=False)
+    executor = JitExecutor(computation, CudaJit(device, precision), single=False)
     timing, _ = _measure(executor, arguments, seconds / 2, None)
     _, tables = _measure(executor, arguments, seconds / 2, _time_launches)
     return "\n".join([f"{timing} Kernels are timed one by one; in a call they may overlap.", *tables])

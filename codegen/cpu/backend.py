@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 from ..backend import Layouts
@@ -12,6 +13,7 @@ from ..graph.expand import Expansion
 from ..graph.pooled_gradients import SparsePooledGradient
 from ..graph.shapes import FEW_ROWS_HINT, LARGEST_EXTENT, SizeClass
 from ..ir.terms import TermGraph
+from ..kernels.dot_products import microkernel
 from ..target import Target
 
 if TYPE_CHECKING:
@@ -28,6 +30,7 @@ class CpuBackend:
     target: Target
     threads: int
     instrument: bool = False
+    precision: str = "float32"
 
     @property
     def description(self) -> str:
@@ -42,14 +45,22 @@ class CpuBackend:
     def expansions(self) -> Sequence[Expansion]:
         return (SparsePooledGradient(),)
 
+    @property
+    def multiplies_bfloat16(self) -> bool:
+        """Whether contractions use a bfloat16 instruction, and so are faster than in float32."""
+        return self.precision == "bfloat16" and bool(microkernel(self.target.isa, "bfloat16", "bfloat16", "float32"))
+
     def cache_key(self, layouts: Layouts) -> str | None:
         """An instrumented program holds the address of its counters, so it cannot be shared."""
-        return None if self.instrument else repr((layouts, self.target, self.threads))
+        return None if self.instrument else repr((layouts, self.target, self.threads, self.precision))
 
     def plan(self, graph: TermGraph, layouts: Layouts) -> Plan:
+        from ..graph.narrowing import with_narrow_operands
+        from .operands import operand_storage
         from .plan import make_plan
         from .schedule.costs import CostModel
 
+        graph = with_narrow_operands(graph, self.precision, partial(operand_storage, self.target.isa))
         return make_plan(graph, layouts, CostModel(self.target, self.threads, self.size_classes[0].most))
 
     def emit(self, name: str, graph: TermGraph, plan: Plan) -> Code:

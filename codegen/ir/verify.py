@@ -6,9 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
-from ...dsl.primitives.contraction import accumulator_dtypes
 from ...dsl.primitives.elementwise import SCALAR_OPS
-from ...runtime.values.dtypes import kind_of
+from ...runtime.values.dtypes import holds, kind_of
 from .index import Atom, Loop, Symbol, leaves
 from .loops import (
     Access,
@@ -88,7 +87,7 @@ def _dtype_problem(expression: Expression) -> str | None:
         case Check():
             name, is_valid = "check", dtype == "int64" and len(given) == 1 and kind_of(given[0]) in "biu"
         case Reduction(kind="dot"):
-            name, is_valid = "dot", len(given) == 2 and given[0] == given[1] and dtype in accumulator_dtypes(given[0])
+            name, is_valid = "dot", len(given) == 2 and all(holds(dtype, each) for each in given)
         case Reduction(kind=name):
             is_valid = name in UNARY_REDUCTIONS and given == [dtype]
         case _:

@@ -55,7 +55,7 @@ def _can_run_alone(nest: Nest) -> bool:
         return False
     if any(access.buffer.kind != "temporary" or access.buffer.mutable for access in nest.writes):
         return False
-    if any(_widens(read.buffer, write.buffer) for read in nest.reads for write in nest.writes):
+    if not nest.reductions and any(_widens(read.buffer, write.buffer) for read in nest.reads for write in nest.writes):
         return False
     sizes = [loop.extent for loop in (*nest.loops, *nest.inner_loops)]
     sizes += [each.value for each in nest.expressions if isinstance(each, Number)]

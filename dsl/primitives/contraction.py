@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...runtime.values.dtypes import DTYPES
+from ...runtime.values.dtypes import DTYPES, holds, is_float
 from ...runtime.values.origin import located
 from ..graph import Array, Gradients, Op, Pattern
 from ..sizes import Shape, Sizes
@@ -67,13 +67,7 @@ class Contract(Op):
 
 def accumulator_dtypes(dtype: str) -> list[str]:
     """The dtypes that hold every value of `dtype`, and are floats only if it is."""
-    narrow = DTYPES[dtype]
-    return [
-        wide.name
-        for wide in DTYPES.values()
-        if (wide.kind == narrow.kind and wide.itemsize >= narrow.itemsize)
-        or ((narrow.kind, wide.kind) == ("u", "i") and wide.itemsize > narrow.itemsize)
-    ]
+    return [wide for wide in DTYPES if holds(wide, dtype) and is_float(wide) == is_float(dtype)]
 
 
 def _as_dtype(x: TensorVariable, dtype: str) -> TensorVariable:

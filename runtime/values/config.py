@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from .origin import located
+
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
@@ -20,8 +22,9 @@ class Config:
         The dtype of variables and parameters that name none.
     device : {"cpu", "cuda", "cuda:N", "cuda-emulator"}
         Where functions run that name no device. It starts as `$FORNO_DEVICE`, or "cpu".
-    precision : {"float32", "tf32"}
-        With "tf32", a GPU's large float32 matmuls round their operands to 11 bits. It starts as `$FORNO_PRECISION`, or
+    precision : {"float32", "bfloat16", "tf32"}
+        The precision of functions that name none. With "bfloat16", large float32 matmuls and convolutions round their
+        operands to 8 bits, and with "tf32" those on a GPU round them to 11. It starts as `$FORNO_PRECISION`, or
         "float32".
     strict : bool, default False
         Whether to follow Theano wherever forno otherwise follows NumPy, PyTorch and JAX: in narrowing floats, type
@@ -60,9 +63,14 @@ class Config:
 
     @precision.setter
     def precision(self, name: str) -> None:
-        if name not in ("float32", "tf32"):
-            raise ValueError(f"precision must be 'float32' or 'tf32', not {name!r}")
-        self._precision = name
+        self._precision = checked_precision(name)
+
+
+def checked_precision(name: str) -> str:
+    if name not in ("float32", "bfloat16", "tf32"):
+        advice = "; for int8, use forno.quantize" * (name == "int8")
+        raise ValueError(located(f"precision must be 'float32', 'bfloat16' or 'tf32', not {name!r}{advice}"))
+    return name
 
 
 config = Config()

@@ -45,17 +45,36 @@ DTYPES = _Table(
 )
 
 
+# No tensor has these. The compiler casts the operands of contractions to them, and kernels only load and store them.
+OPERAND_DTYPES = {
+    "bfloat16": DType("bfloat16", "f", 2, np.dtype(np.uint16)),
+    "wide_bfloat16": DType("wide_bfloat16", "f", 4, np.dtype(np.float32)),  # a float32 that is rounded to bfloat16
+}
+
+
+def _row(dtype: str) -> DType:
+    return OPERAND_DTYPES.get(dtype) or DTYPES[dtype]
+
+
 def kind_of(dtype: str) -> Kind:
-    return DTYPES[dtype].kind
+    return _row(dtype).kind
 
 
 def is_float(dtype: str) -> bool:
-    return DTYPES[dtype].kind == "f"
+    return _row(dtype).kind == "f"
 
 
 def itemsize_of(dtype: str) -> int:
-    return DTYPES[dtype].itemsize
+    return _row(dtype).itemsize
 
 
 def storage_dtype(dtype: str) -> np.dtype[Any]:
-    return DTYPES[dtype].storage
+    return _row(dtype).storage
+
+
+def holds(wide: str, narrow: str) -> bool:
+    """Whether every value of `narrow` is one of `wide`."""
+    outer, inner = _row(wide), _row(narrow)
+    if outer.kind == inner.kind:
+        return outer.itemsize >= inner.itemsize
+    return (inner.kind + outer.kind) in ("ui", "uf", "if") and outer.itemsize > inner.itemsize

@@ -14,6 +14,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from ...ir.index import Loop, Size, product
+from ..schedule.lanes import Lanes
 from .printer import CpuPrinter
 
 Ranges = dict[Loop, tuple[str, str]]
@@ -23,11 +24,15 @@ MATMUL_CHUNK = 512  # terms; adding a chunk to the total then costs under 1% of 
 
 
 class Chunks:
-    """Chunks of about `length` terms. `most` has the loops, outermost first, with their largest trip counts."""
+    """Chunks of about `length` terms. `most` has the loops, outermost first, with their largest trip counts.
 
-    def __init__(self, printer: CpuPrinter, most: Mapping[Loop, int], length: int) -> None:
+    The loop that `groups` names counts groups of iterations.
+    """
+
+    def __init__(self, printer: CpuPrinter, most: Mapping[Loop, int], length: int, groups: Lanes | None) -> None:
+        self._limits = {loop: printer.limits(loop, groups) for loop in most}
         self._printer, self._cuts = printer, dict[Loop, tuple[Size, Size]]()
-        loops, lengths = list(most), [stop - start for start, stop in map(printer.limits, most)]
+        loops, lengths = list(most), [stop - start for start, stop in self._limits.values()]
         for number, loop in enumerate(loops):
             if math.prod(most[each] for each in loops[number:]) > length:
                 inner = product(lengths[number + 1 :])
@@ -53,7 +58,7 @@ class Chunks:
             rest: Size = self._chunk.index
             for loop, (step, count) in reversed(self._cuts.items()):
                 rest, position = (0, rest) if loop is next(iter(self._cuts)) else (rest // count, rest % count)
-                start, stop = printer.limits(loop)
+                start, stop = self._limits[loop]
                 first = self._named("first", start + position * step)
                 end = printer.assign("stop", f"minimum({printer.size(first + step)}, {printer.size(stop)})")
                 ranges[loop] = printer.size(first), end

@@ -15,7 +15,7 @@ from ..parallel.routing import TESTED_AT_ONCE, Route
 from ..parallel.scatters import CROWDED, CountedScatter
 from ..plan import Plan
 from ..schedule.lanes import Lanes, Pattern, fitting_width, pattern
-from ..schedule.schedules import Tiling, Transposition, VectorLoop
+from ..schedule.schedules import Interleaving, Tiling, Transposition, VectorLoop
 from .chunks import LONGEST_UNCUT_MATMUL, MATMUL_CHUNK, Ranges, nested_chunks
 from .printer import BEGIN, END, CpuPrinter
 from .tiles import Tiles
@@ -40,6 +40,8 @@ def emit(kernel: Kernel, plan: Plan, title: str, name: Callable[[Parameter], str
                 _vector_loop(printer, nest, plan.longest_ranges[kernel])
             case Tiling():
                 Tiles(printer, nest, schedule, plan.longest_ranges[kernel]).write()
+            case Interleaving():
+                _interleaving(printer, nest, schedule)
             case Transposition():
                 _transposition(printer, nest, schedule)
         printer.known.maps[:] = [dict(outermost)]  # the next nest may load what this one stored
@@ -144,8 +146,23 @@ def _transposition(printer: CpuPrinter, nest: Nest, schedule: Transposition) -> 
     source, target = (each.substituted(along.values | across.values) for each in (*nest.reads, *nest.writes))
     others = [loop for loop in nest.loops if loop not in (along.loop, across.loop)]
     with printer.loops([*others, along.loop, across.loop], [along, across]):
-        written = printer.strips(target.buffer, printer.offset_at(target, {along.lane: 0}), across.lane)
+        strip, group = Loop(along.width), across.width // along.width
+        first = printer.offset_at(target, {along.lane: 0, across.lane: strip.index * group})
+        written = printer.strips(target.buffer, first, strip)
         read = printer.strips(source.buffer, printer.offset_at(source, {across.lane: 0}), along.lane)
         masked = pattern(source, printer.layouts[source.buffer], across) is Pattern.MASKED
         mask = f", {printer.count(across)}" if masked else ""
-        printer.line(f"transpose({written}, {printer.count(across)}, {read}, {printer.count(along)}{mask})")
+        strips = f"({printer.count(across)} + {group - 1}) // {group}" if group > 1 else printer.count(across)
+        printer.line(f"transpose({written}, {strips}, {read}, {printer.count(along)}, {group}{mask})")
+
+
+def _interleaving(printer: CpuPrinter, nest: Nest, schedule: Interleaving) -> None:
+    along, depth = schedule.lanes, schedule.source_lanes
+    source, target = (each.substituted(along.values | depth.values) for each in (*nest.reads, *nest.writes))
+    others = [loop for loop in nest.loops if loop not in (along.loop, depth.loop)]
+    with printer.loops([*others, depth.loop, along.loop], [along, depth]):
+        written = printer.pointer(target.buffer, printer.offset_at(target, {along.lane: 0, depth.lane: 0}))
+        read = printer.strips(source.buffer, printer.offset_at(source, {along.lane: 0}), depth.lane)
+        masked = pattern(source, printer.layouts[source.buffer], along) is Pattern.MASKED
+        mask = f", {printer.count(along)}" if masked else ""
+        printer.line(f"interleave({written}, {read}, {printer.count(depth)}, {along.width}{mask})")

@@ -26,7 +26,8 @@ BAND_TILES = 16  # tiles that share each block of a deep matmul's vector operand
 class Tiles:
     def __init__(self, printer: CpuPrinter, nest: Nest, tiling: Tiling, longest_range: int | None) -> None:
         self.printer, self.tiling, self.lanes = printer, tiling, tiling.lanes
-        self.nest = nest.substituted(self.lanes.values)
+        self.depth = depth = tiling.grouping.depth if tiling.grouping else None
+        self.nest = nest.substituted(self.lanes.values | ({depth.loop: depth.first} if depth else {}))
         [self.reduction] = self.nest.reductions
         operands = list(loads(self.reduction.operands))
         self.vector_operand, self.broadcast_operand = (
@@ -36,6 +37,7 @@ class Tiles:
         self.row_loop = tiling.row_loop or Loop(1)
         self.others = printer.by_stride(nest, [x for x in nest.loops if x not in (self.row_loop, self.lanes.loop)])
         self.inner_loops = printer.by_stride(nest, nest.inner_loops)
+        self.inner_loops.sort(key=lambda loop: depth is not None and loop is depth.loop)
         self.first_row, self.first_vector = Loop(self.row_loop.extent), Loop(self.lanes.vector.extent)
         self.row, self.vector = Loop(tiling.rows), Loop(tiling.vectors)
         self.inside: dict[Loop, Size] = {
@@ -47,13 +49,19 @@ class Tiles:
             for loop in self.inner_loops
         }
         is_long = self.reduction.dtype == "float32" and math.prod(most.values()) > LONGEST_UNCUT_MATMUL
+        if depth:
+            most[depth.loop] = math.ceil(most[depth.loop] / depth.width)
         lengths = [length for length in (tiling.depth_block, MATMUL_CHUNK * is_long) if length]
-        self.chunks = Chunks(printer, most, min(lengths)) if lengths else None
+        self.chunks = Chunks(printer, most, min(lengths), depth) if lengths else None
 
     def write(self) -> None:
         printer, tiling = self.printer, self.tiling
         size = tiling.rows * tiling.vectors * self.lanes.width * (BAND_TILES if tiling.depth_block else 1)
         sums = printer.assign("sums", f"scratch({intrinsic_name(self.reduction.dtype)}, {size})")
+        if tiling.grouping and tiling.grouping.microkernel.flips:
+            dtype, group = self.broadcast_operand.buffer.dtype, tiling.grouping.depth.width
+            self.zeros = printer.assign("zeros", f"scratch({dtype}, {group})")
+            printer.line(f"store({self.zeros}, splat({dtype}(0), {group}))")
         start, stop = printer.limits(self.lanes.loop, self.lanes)
         with (
             printer.loops([loop for loop in self.others if loop in self.vector_operand.leaves]),
@@ -101,13 +109,15 @@ class Tiles:
         printer = self.printer
         return str(most) if is_whole else printer.assign(stem, f"minimum({printer.size(stop - first.index)}, {most})")
 
-    def _new_tile(self) -> str:
-        shape = f"{intrinsic_name(self.reduction.dtype)}, {self.tiling.rows}, {self.tiling.vectors}, {self.lanes.width}"
+    def _new_tile(self, rows: int) -> str:
+        shape = f"{intrinsic_name(self.reduction.dtype)}, {rows}, {self.tiling.vectors}, {self.lanes.width}"
         return self.printer.assign("tile", f"zero_tile({shape})")
 
     def _multiply(self, sums: str, ranges: Ranges) -> None:
         """Sum one chunk in registers, and leave the total so far in `sums`."""
-        printer, most, tile, ranges = self.printer, str(self.tiling.rows), self._new_tile(), dict(ranges)
+        printer, most, ranges = self.printer, str(self.tiling.rows), dict(ranges)
+        tile, grouping = self._new_tile(self.tiling.rows), self.tiling.grouping
+        offsets = self._new_tile(1) if grouping and grouping.microkernel.flips else None
         for clip in self.tiling.clips:
             start, stop = ranges.get(clip.loop) or map(printer.size, printer.limits(clip.loop))
             ranges[clip.loop] = (
@@ -118,7 +128,7 @@ class Tiles:
         ahead = self._next_panel()
 
         def loop(rows: str) -> None:
-            with printer.loops(self.inner_loops, stem="k", ranges=ranges):
+            for tail in self._steps(ranges):
                 left = printer.strips(
                     self.broadcast_operand.buffer, printer.offset_at(self.broadcast_operand, self.inside), self.row
                 )
@@ -128,10 +138,14 @@ class Tiles:
                     self.vector,
                 )
                 if ahead:
-                    printer.line(f"prefetch({ahead} + {printer.size(self.inner_loops[0].index * self.lanes.width)}, 1)")
+                    done = self.depth.first if self.depth else self.inner_loops[0].index
+                    printer.line(f"prefetch({ahead} + {printer.size(done * self.lanes.width)}, 1)")
                 for buffer, position, elements in self._strided_prefetches():
                     printer.line(f"prefetch({printer.pointer(buffer, position)}, {elements})")
-                printer.line(f"add_outer({tile}, {left}, {rows}, {right}, {self.vectors})")
+                name = "add_dot_products" if grouping else "add_outer"
+                printer.line(f"{name}({tile}, {left}, {rows}, {right}, {self.vectors}{tail})")
+                if offsets:
+                    printer.line(f"{name}({offsets}, {self.zeros}, 0, 1, {right}, {self.vectors}{tail})")
 
         if self.rows == most or self.tiling.cost < COST_WORTH_TWO_LOOPS:
             loop(self.rows)
@@ -140,10 +154,28 @@ class Tiles:
                 loop(most)
             with printer.block("else"):
                 loop(self.rows)
+        if offsets:
+            printer.line(f"subtract_row({tile}, {offsets})")
         if self.chunks:
             with printer.block(f"if {self.chunks.is_later}"):
                 printer.line(f"add_spilled({tile}, {sums})")
         printer.line(f"spill({tile}, {sums})")
+
+    def _steps(self, ranges: Ranges) -> Iterator[str]:
+        """Open the reduction's loops, and yield "" inside them. After them, yield the argument for a partial group."""
+        printer, depth = self.printer, self.depth
+        if depth is None or not depth.has_tail:
+            with printer.loops(self.inner_loops, [depth] if depth else [], "k", ranges):
+                yield ""
+            return
+        start, stop = ranges.get(depth.loop) or map(printer.size, printer.limits(depth.loop, depth))
+        whole = printer.size(depth.loop.extent // depth.width)
+        with printer.loops(self.inner_loops[:-1], stem="k", ranges=ranges):
+            with printer.counting(depth.vector, start, f"minimum({stop}, {whole})", stem="k"):
+                yield ""
+            with printer.block(f"if {whole} < {stop}"):
+                printer.known[depth.vector] = Printed(f"({whole})")
+                yield f", {printer.size(depth.loop.extent % depth.width)}"
 
     def _next_panel(self) -> str | None:
         """The strip of the next panel that this tile prefetches, if the weights are too large for the cache."""
@@ -166,8 +198,9 @@ class Tiles:
         wanted = printer.size(self.first_vector.index + self.tiling.vectors + strip.index)
         # A panel past this thread's last would be pulled from the cache of the thread that is writing it.
         printer.known[later] = Printed(printer.assign("strip", f"minimum({wanted}, {printer.size(last)})"))
+        inner = self.depth.vector if self.depth else self.inner_loops[0]
         position = printer.offset_at(
-            self.vector_operand, {self.lanes.vector: later.index, self.lanes.lane: 0, self.inner_loops[0]: 0}
+            self.vector_operand, {self.lanes.vector: later.index, self.lanes.lane: 0, inner: 0}
         )
         return printer.assign("ahead", printer.pointer(self.vector_operand.buffer, position))
 

@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from ....runtime.values.dtypes import is_float, itemsize_of
 from ....runtime.values.layout import Layout
@@ -18,7 +19,7 @@ from ...ir.loops import Access, Apply, Buffer, Check, Expression, Load, Nest, St
 from ...target import Target
 from .clipping import clips
 from .lanes import Lanes, Pattern, offset, pattern, short_step
-from .schedules import COST_WORTH_THREADS, Tiling, Transposition, VectorLoop
+from .schedules import COST_WORTH_THREADS, Grouping, Interleaving, Tiling, Transposition, VectorLoop
 
 _SIMPLE = (
     "add sub mul neg abs sign eq neq lt le isnan isinf and or xor invert shift_left shift_right where relu cast "
@@ -28,6 +29,8 @@ OP_COST = {**dict.fromkeys(_SIMPLE.split(), 1), "div": 6, "sqrt": 8}
 ROUTINE_COST = 25  # exp, tanh and the like
 LOOP_COST = 2  # an increment and a branch
 LOOKUP_COST = 2  # an indirect index: its load, and the address arithmetic
+WIDENING_COST = 0.5  # it can run beside the multiplications on some CPUs
+INTEGER_PRODUCT_COST = 2  # a multiplication and an addition
 ADDITION_LATENCY = 8  # a long sum into one accumulator can go no faster
 OVERLAPPED_ITERATIONS = 16  # out-of-order execution overlaps a shorter sum with the next one, which hides the latency
 LEVEL2_COST = 2.5  # to load a vector from the L2 cache
@@ -39,6 +42,17 @@ LEAST_REUSE = 16  # spatial positions in a sample that use each weight; so many 
 SMALLEST_LARGE_SAMPLE = 1024  # elements, as in a 32 x 32 image (not tuned)
 WORST_IMBALANCE = 1.3  # beyond it, threads can divide the rows instead of the columns (not tuned)
 MOST_ROW_POINTERS = 8  # rows that are no fixed distance apart each take an integer register
+
+
+class _TileWork(NamedTuple):
+    """What an iteration of a tile's reduction takes, which depends on the dtypes."""
+
+    product: float  # for each accumulator
+    row: float  # to prepare each broadcast
+    vector: float  # to prepare each vector
+    vector_share: float  # the share of a register's bytes that a vector takes in memory
+    rows: int  # further rows of accumulators
+    registers: int  # for a product that is not fused with its addition, and for constants
 
 
 @dataclass(frozen=True)
@@ -90,13 +104,19 @@ class CostModel:
         return VectorLoop(cost * _vector_trip_count(nest.loops, lanes), lanes)
 
     def tilings(
-        self, nest: Nest, lanes: Lanes, vector_operand: int, layouts: Mapping[Buffer, Layout]
+        self,
+        nest: Nest,
+        lanes: Lanes,
+        vector_operand: int,
+        layouts: Mapping[Buffer, Layout],
+        grouping: Grouping | None = None,
     ) -> Iterator[Tiling]:
+        groups, work = grouping.depth if grouping else None, self._tile_work(nest, vector_operand, grouping)
         operands = list(loads(nest.reductions[0].operands))
         epilogue = self._statements(nest.epilogue, nest.stores, lanes, layouts) * _vector_trip_count(nest.loops, lanes)
         columns, most_depth = (
             _vector_trip_count([lanes.loop], lanes),
-            bounds(product(x.extent for x in nest.inner_loops))[1],
+            bounds(product(x.extent for x in nest.inner_loops))[1] // (groups.width if groups else 1),
         )
         row_loops: list[Loop | None] = [loop for loop in nest.loops if loop not in operands[vector_operand].leaves]
         # Shard boundaries are the same in every kernel, whatever its tile.
@@ -105,14 +125,15 @@ class CostModel:
         most_vectors = MOST_SHARDED_VECTORS if shard_count > 1 and nest.commits else MOST_TILE_VECTORS
         for row_loop in row_loops or [None]:
             height, clipped = hinted_trip_count([row_loop] if row_loop else []), clips(nest, (row_loop, lanes.loop))
+            clipped = tuple(clip for clip in clipped if not groups or clip.loop is not groups.loop)
             has_few_rows = row_loop is self.sample_loop(nest) and row_loop and has_large_samples(nest, row_loop)
-            depth = hinted_trip_count(nest.inner_loops) * math.prod(clip.share for clip in clipped)
+            depth = _vector_trip_count(nest.inner_loops, groups) * math.prod(clip.share for clip in clipped)
             outer_trip_count = hinted_trip_count(loop for loop in nest.loops if loop not in (row_loop, lanes.loop))
             broadcast_operand = operands[1 - vector_operand]
             regular = _evenly_spaced(broadcast_operand, layouts.get(broadcast_operand.buffer), row_loop)
             for vectors in range(1, min(share, most_vectors) + 1):
-                # Registers also hold a row of the vector operand, a broadcast and, without FMA, a product.
-                rows_that_fit = (self.target.isa.registers - vectors - 2 + self.target.isa.has_fma) // vectors
+                # Registers also hold a row of the vector operand, and a broadcast.
+                rows_that_fit = (self.target.isa.registers - vectors - 1 - work.registers) // vectors - work.rows
                 if rows_that_fit < 1:
                     break
                 most = LARGE_SAMPLES_PER_BLOCK if has_few_rows else MOST_TILE_ROWS if regular else MOST_ROW_POINTERS
@@ -124,9 +145,10 @@ class CostModel:
                 cached = (
                     row_tiles > 1 and depth * vectors * self.target.isa.vector_bytes < self.target.level1_bytes // 2
                 )
-                fetch = rows + vectors * (1 if cached else LEVEL2_COST)
+                fetch = rows + vectors * (1 if cached else max(LEVEL2_COST * work.vector_share, 1))
                 # An iteration is bound by its FMAs, its loads or their latency, and overlaps most other work.
-                step = max(rows * vectors, fetch, ADDITION_LATENCY) + (fetch + LOOP_COST) / 8
+                arithmetic = (rows + work.rows) * vectors * work.product + rows * work.row + vectors * work.vector
+                step = max(arithmetic, fetch, ADDITION_LATENCY) + (fetch + LOOP_COST) / 8
                 cost = (
                     outer_trip_count * row_tiles * column_tiles * (depth * step + 3 * rows * vectors + 10 * LOOP_COST)
                     + epilogue
@@ -141,7 +163,23 @@ class CostModel:
                     clipped,
                     block * is_deep,
                     shard_count > 1 and (columns % shard_count != 0 or share % vectors != 0),
+                    grouping,
                 )
+
+    def _tile_work(self, nest: Nest, vector_operand: int, grouping: Grouping | None) -> _TileWork:
+        [reduction] = nest.reductions
+        size = itemsize_of(reduction.dtype) // (grouping.depth.width if grouping else 1)
+        vector, broadcast = (itemsize_of(reduction.operands[n].dtype) for n in (vector_operand, 1 - vector_operand))
+        flips = bool(grouping and grouping.microkernel.flips)
+        if grouping:
+            product, is_fused = 1, grouping.microkernel.instruction.accumulates
+        else:
+            product, is_fused = 1 if is_float(reduction.dtype) else INTEGER_PRODUCT_COST, self.target.isa.has_fma
+        row = WIDENING_COST * (2 * (broadcast < size) + flips)
+        return _TileWork(product, row, WIDENING_COST * (vector < size), vector / size, flips, flips + (not is_fused))
+
+    def interleaving(self, nest: Nest, lanes: Lanes, depth: Lanes) -> Interleaving:
+        return Interleaving(_vector_trip_count(nest.loops, lanes) * (3 + LOOP_COST / depth.width), lanes, depth)
 
     def transposition(self, nest: Nest, lanes: Lanes, source_lanes: Lanes) -> Transposition:
         squares = (

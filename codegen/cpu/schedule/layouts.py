@@ -14,6 +14,7 @@ from ...ir.index import Index, Loop, as_loop, leaves, product, size_hint
 from ...ir.loops import Access, Buffer, LoopProgram, Nest, loads
 from ...passes.derived import invariant_nests
 from ...target import KIB, Target
+from .groups import for_weights
 from .lanes import fitting_width
 
 SHORTEST_PADDED_ROW = 100  # elements; an updated matrix's rows are padded to whole vectors only if that wastes little
@@ -29,16 +30,20 @@ def fixed_layouts(loop_program: LoopProgram, given: Mapping[Buffer, Layout], tar
     layouts |= given
     written = {access.buffer for nest in loop_program.nests for access in nest.writes}
     derived = {access.buffer for nest in invariant_nests(loop_program) for access in nest.writes}
+    grouped = {}
     for nest in loop_program.nests:
         if nest.is_matmul and (weights := matmul_weights(nest, written) or matmul_weights(nest, written, derived)):
             buffer, axis = weights
             sum_size = itemsize_of(nest.reductions[0].dtype)  # a panel is as wide as a vector of sums
             width = fitting_width(buffer.shape[axis], target.lanes(max(sum_size, 4)))
-            layouts.setdefault(buffer, _with_fastest(buffer, axis, width, panelled=True))
+            if buffer not in layouts:
+                layouts[buffer] = _with_fastest(buffer, axis, width, panelled=True)
+                grouped[buffer] = for_weights(layouts[buffer], nest, buffer, target)
     alike = siblings(loop_program)
     for buffer in [each for each, layout in layouts.items() if layout.is_panelled]:
         for sibling in postorder([buffer], lambda each: [other for other in alike[each] if other not in layouts]):
             layouts.setdefault(sibling, layouts[buffer])
+    layouts |= grouped  # only now, since the float32 source of a narrow copy may serve float32 matmuls too
     for buffer in loop_program.variables:
         padded = len(buffer.shape) == 1 and size_hint(buffer.shape[0]) <= LARGEST_PADDED_VECTOR
         padded |= len(buffer.shape) > 1 and buffer in written and size_hint(buffer.shape[-1]) >= SHORTEST_PADDED_ROW

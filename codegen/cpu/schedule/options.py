@@ -14,10 +14,11 @@ from ...passes.pack import reading_packed
 from ...target import KIB
 from ..parallel.scatters import CountedScatter
 from .costs import CostModel
+from .groups import groupable_loops, has_groups, has_vectors_of_groups, microkernel_for
 from .lanes import Lanes, Pattern, fitting_width, offset, pattern
 from .layouts import wanted_layout
 from .packing import PackedCopy, Packer
-from .schedules import Schedule
+from .schedules import Grouping, Schedule
 
 KERNEL_COST = 60  # the overhead of calling a kernel
 MUCH_USED = 128  # uses of each element; so many amortise packing the operand
@@ -52,6 +53,8 @@ def options_along(nest: Nest, lanes: Lanes, known: Layouts, costs: CostModel, pa
     operands = list(loads(nest.reductions[0].operands)) if is_plain_matmul else _copyable(nest)
     vectorised = [number for number, access in enumerate(operands) if lanes.loop in access.leaves]
     tiled = is_plain_matmul and len(vectorised) == 1 and lanes.loop in nest.loops
+    if tiled:
+        yield from _grouped_tilings(nest, lanes, vectorised[0], wanted, known, costs, packer)
     wanted, packed_copies, original = dict(wanted), list[PackedCopy](), nest
     layouts = ChainMap(wanted, known)
     for access in dict.fromkeys(operands[number] for number in vectorised):
@@ -68,6 +71,38 @@ def options_along(nest: Nest, lanes: Lanes, known: Layouts, costs: CostModel, pa
         )
     if nest is not original:
         yield from (Option(*each, wanted, tuple(packed_copies)) for each in _vector_loops(nest, lanes, layouts, costs))
+
+
+def _grouped_tilings(
+    nest: Nest, lanes: Lanes, vector_operand: int, wanted: Layouts, known: Layouts, costs: CostModel, packer: Packer
+) -> Iterator[Option]:
+    """Tiles that a dot-product instruction fills, with its groups along each loop of the reduction in turn."""
+    if not (found := microkernel_for(nest, vector_operand, lanes.width, costs.target)):
+        return
+    operands, group = list(loads(nest.reductions[0].operands)), found.instruction.group
+    vector, broadcast = operands[vector_operand], operands[1 - vector_operand]
+    for depth in (Lanes(loop, group) for loop in groupable_loops(nest, group)):
+        layouts = ChainMap(chosen := dict(wanted), known)
+        if broadcast.buffer not in layouts:
+            along_depth = wanted_layout(broadcast, depth.loop, lanes.width, batch_loop(nest))
+            chosen[broadcast.buffer] = along_depth or Layout.plain(len(broadcast.index))
+        offers = []
+        if not has_vectors_of_groups(vector, layouts[vector.buffer], lanes, depth):
+            offers.append((vector, *packer.offer(nest, vector, lanes, layouts, depth)))
+        if not has_groups(broadcast, layout := layouts[broadcast.buffer], depth):
+            rows = (Lanes(loop, lanes.width) for loop in broadcast.loops if loop is not depth.loop)
+            contiguous = (
+                x for x in rows if pattern(broadcast.substituted(x.values), layout, x) is not Pattern.SCATTERED
+            )
+            if (along := max(contiguous, key=lambda x: size_hint(x.loop.extent), default=None)) is None:
+                continue
+            offers.append((broadcast, *packer.offer(nest, broadcast, along, layouts, depth, panelled=False)))
+        packed_nest = nest
+        for access, packed, packed_copy in offers:
+            packed_nest, chosen[packed.buffer] = reading_packed(packed_nest, access, packed), packed_copy.layout
+        new = tuple(dict.fromkeys(packed_copy for *_, packed_copy in offers if packed_copy.key not in packer.made))
+        for tiling in costs.tilings(packed_nest, lanes, vector_operand, layouts, Grouping(found, depth)):
+            yield Option(packed_nest, tiling, chosen, new)
 
 
 def with_loops_collapsed(nest: Nest, known: Layouts, costs: CostModel) -> Nest | None:

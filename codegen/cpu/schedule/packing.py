@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from ....runtime.values.layout import Layout
@@ -11,6 +11,7 @@ from ...ir.index import Loop, Size
 from ...ir.loops import Access, Buffer, Conditional, Nest, SequentialLoop
 from ...passes.pack import packing_nest
 from .costs import CostModel
+from .groups import interleaved
 from .lanes import Lanes, Pattern, pattern
 from .schedules import Schedule
 
@@ -42,41 +43,60 @@ class Packer:
                 self._changes[access.buffer].update(nest.within)
 
     def offer(
-        self, nest: Nest, access: Access, lanes: Lanes, layouts: Mapping[Buffer, Layout]
+        self,
+        nest: Nest,
+        access: Access,
+        lanes: Lanes,
+        layouts: Mapping[Buffer, Layout],
+        depth: Lanes | None = None,
+        panelled: bool = True,
     ) -> tuple[Access, PackedCopy]:
-        """The access to a copy of an operand in panels along `lanes`, and that copy."""
+        """The access to a copy of an operand in vectors along `lanes`, and that copy.
+
+        With `depth`, each lane has a group of elements along that loop.
+        """
         used = access.loops
+        axis = used.index(lanes.loop)
+        order = (*(each for each in range(len(used)) if each != axis), axis)
+        layout = Layout.panels(order, lanes.width) if panelled else Layout.padded(order, lanes.width)
+        if depth:
+            layout = interleaved(layout, used.index(depth.loop), depth.width)
         canonical = {
             x: self._canonical_loops.setdefault((n, x.extent), Loop(x.extent)).index for n, x in enumerate(used)
         }
         # Another nest may read another version of a mutable buffer, or run when this one's branch is not taken.
         users = nest if access.buffer.mutable else tuple(x for x in nest.within if isinstance(x, Conditional))
-        key = (access.substituted(canonical), used.index(lanes.loop), lanes.width, users)
+        key = (access.substituted(canonical), layout, users)
         situation = key, nest.within, layouts[access.buffer]
         if (packed_copy := self.made.get(key) or self._offered.get(situation)) is None:
-            packed_copy = self._offered[situation] = self._new(key, nest, access, lanes, layouts)
+            packed_copy = self._offered[situation] = self._new(key, nest, access, layout, layouts)
         return Access(packed_copy.buffer, tuple(loop.index for loop in used)), packed_copy
 
     def _new(
-        self, key: Hashable, nest: Nest, access: Access, lanes: Lanes, layouts: Mapping[Buffer, Layout]
+        self, key: Hashable, nest: Nest, access: Access, layout: Layout, layouts: Mapping[Buffer, Layout]
     ) -> PackedCopy:
-        used = access.loops
-        axis, loops = used.index(lanes.loop), [Loop(loop.extent) for loop in used]
-        layout = Layout.panels((*(each for each in range(len(used)) if each != axis), axis), lanes.width)
-        source = access.substituted({old: new.index for old, new in zip(used, loops, strict=True)})
+        loops = [Loop(loop.extent) for loop in access.loops]
+        source = access.substituted({old: new.index for old, new in zip(access.loops, loops, strict=True)})
         within = nest.within
         while within and self._is_invariant(access, within[-1]):
             within = within[:-1]
         copy = packing_nest(source, loops, within, nest.origins)
-        buffer = copy.writes[0].buffer
-        along, source_layout = Lanes(loops[axis], lanes.width), layouts[access.buffer]
-        schedules: list[Schedule] = [
-            self.costs.vector_loop(copy, along, {buffer: layout, access.buffer: source_layout})
-        ]
-        for across in (Lanes(loop, lanes.width) for loop in loops if loop is not along.loop):
-            if pattern(source.substituted(across.values), source_layout, across) in (Pattern.WHOLE, Pattern.MASKED):
-                schedules.append(self.costs.transposition(copy, along, across))
+        schedules = self._schedules(copy, source, layout, layouts[access.buffer])
         return PackedCopy(key, copy, min(schedules, key=lambda each: each.cost), layout)
+
+    def _schedules(self, copy: Nest, source: Access, layout: Layout, source_layout: Layout) -> Iterator[Schedule]:
+        along, *groups = (Lanes(copy.loops[axis], width) for axis, width in layout.blocks)
+
+        def is_contiguous(lanes: Lanes) -> bool:
+            return pattern(source.substituted(lanes.values), source_layout, lanes) in (Pattern.WHOLE, Pattern.MASKED)
+
+        yield self.costs.vector_loop(copy, along, {copy.writes[0].buffer: layout, source.buffer: source_layout})
+        others = [Lanes(loop, along.width) for loop in copy.loops if loop is not along.loop]
+        for depth in groups:
+            others = [Lanes(depth.loop, along.width * depth.width)]
+            if is_contiguous(along):
+                yield self.costs.interleaving(copy, along, depth)
+        yield from (self.costs.transposition(copy, along, across) for across in others if is_contiguous(across))
 
     def _is_invariant(self, access: Access, loop: SequentialLoop) -> bool:
         """Whether a copy can be made before the loop. That of a branch is made only if it is taken."""

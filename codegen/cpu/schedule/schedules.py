@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ...ir.index import Loop
+from ...kernels.dot_products import Microkernel
 from .clipping import Clip
 from .lanes import Lanes
 
@@ -23,6 +25,13 @@ class VectorLoop:
         return f"vectorised by {self.lanes.width} along {self.lanes.loop.extent}" if self.lanes else "scalar"
 
 
+class Grouping(NamedTuple):
+    """A dot-product instruction takes `depth.width` iterations of a reduction's loop at once."""
+
+    microkernel: Microkernel
+    depth: Lanes
+
+
 @dataclass(frozen=True)
 class Tiling:
     """A matmul, accumulated in a register tile of `rows` along `row_loop` by `vectors` along the lanes.
@@ -39,21 +48,34 @@ class Tiling:
     clips: tuple[Clip, ...]
     depth_block: int  # if not 0, the block size along the reduction (K)
     has_partial_tiles: bool  # whether a thread's shard may end within a tile's vectors
+    grouping: Grouping | None = None
 
     def __str__(self) -> str:
-        return f"register tiles of {self.rows} x {self.vectors * self.lanes.width}"
+        instruction = f" by {self.grouping.microkernel.instruction.name}" if self.grouping else ""
+        return f"register tiles of {self.rows} x {self.vectors * self.lanes.width}{instruction}"
 
 
 @dataclass(frozen=True)
 class Transposition:
-    """A copy whose target is consecutive along `lanes`, and whose source along `source_lanes`."""
+    """A copy whose target is consecutive along `lanes`, and whose source along `source_lanes`.
+
+    If `source_lanes` is the wider, it moves groups of elements that stay adjacent.
+    """
 
     cost: float
     lanes: Lanes
     source_lanes: Lanes
 
     def __str__(self) -> str:
-        return f"transposed in blocks of {self.lanes.width} x {self.lanes.width}"
+        return f"transposed in blocks of {self.lanes.width} x {self.source_lanes.width}"
+
+
+@dataclass(frozen=True)
+class Interleaving(Transposition):
+    """A copy whose source is consecutive along `lanes`, and whose target has a group of `source_lanes` in each lane."""
+
+    def __str__(self) -> str:
+        return f"interleaved in groups of {self.source_lanes.width}"
 
 
 Schedule = VectorLoop | Tiling | Transposition

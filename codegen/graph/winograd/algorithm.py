@@ -18,6 +18,7 @@ from ....dsl.primitives.elementwise import apply
 from ....dsl.primitives.views import Reshape, with_new_axes, with_pattern
 from ....dsl.primitives.windows import Length, cropped, merged, placed, windows
 from ....dsl.variable import TensorVariable
+from ..narrowing import UNROUNDED
 from ..transform import Matrix, Transform
 from .matrices import Matrices, matrices, transposed
 
@@ -120,7 +121,7 @@ class Winograd:
         rank = len(self.tile)
         filters = _transformed(filters.dimshuffle(*range(2, 2 + rank), 1, 0), 0, self._filter_matrices(flip))
         *collect, last = (each.collect for each in self._matrices)
-        tiles = _transformed(Contract(*self._labels())(spread, filters), self._rows, collect)
+        tiles = _transformed(Contract(*self._labels(), UNROUNDED)(spread, filters), self._rows, collect)
         shape = [T.extents(samples)[0], *self._counts(lengths), *T.extents(tiles)[self._rows :]]
         tiles = Reshape((False,) * len(shape))(tiles, *map(as_size, shape))
         tiles = _elementwise_transform(tiles, 2 * rank, last)
@@ -131,7 +132,7 @@ class Winograd:
 
     def _filter_gradient(self, image: TensorVariable, g: TensorVariable, flip: bool) -> TensorVariable:
         of_image, of_filters, of_output = self._labels()
-        products, rank = Contract(of_image, of_output, of_filters)(image, g), len(self.tile)
+        products, rank = Contract(of_image, of_output, of_filters, UNROUNDED)(image, g), len(self.tile)
         result = _transformed(products, 0, map(transposed, self._filter_matrices(flip)))
         return result.dimshuffle(rank + 1, rank, *range(rank))
 

@@ -11,7 +11,7 @@ import numpy as np
 from llvmlite import ir
 
 from ....dsl.primitives import SCALAR_OPS
-from ....runtime.values.dtypes import DTYPES, is_float
+from ....runtime.values.dtypes import DTYPES, OPERAND_DTYPES, is_float
 from ...llvm.builder import BIT, WORD, Value, constant
 from .. import maths
 from ..names import COMBINERS, intrinsic_name
@@ -81,7 +81,7 @@ def _one_number(x: TypedValue) -> Any:
 for _name in SCALAR_OPS:
     _keys = (intrinsic_name(_name), *([OPERATORS[_name]] if _name in OPERATORS else []))
     intrinsic(partial(_scalar_op_type, _name), *_keys)(partial(_scalar_op, _name))
-for _name in DTYPES:
+for _name in (*DTYPES, *OPERAND_DTYPES):
     intrinsic(partial(_cast_type, _name), intrinsic_name(_name))(partial(_cast, _name))
 for _name in COMBINERS.values():
     intrinsic(_one_number, f"{_name}_lanes")(partial(_across, _name))

@@ -5,10 +5,11 @@ from __future__ import annotations
 import numpy as np
 from llvmlite import ir
 
-from ....runtime.values.dtypes import DTYPES, DType, itemsize_of, kind_of
-from ...llvm.builder import BIT, DOUBLE, FLOAT, Value, element_type
+from ....runtime.values.dtypes import DTYPES, OPERAND_DTYPES, DType, itemsize_of, kind_of
+from ...llvm.builder import BIT, DOUBLE, FLOAT, INT32, Value, element_type
 
 _REGISTER_TYPES = {"bool": BIT, "float32": FLOAT, "float64": DOUBLE}  # of all but the integers
+_REGISTER_TYPES |= {"bfloat16": ir.IntType(16), "wide_bfloat16": FLOAT}
 
 
 def register_type(dtype: str) -> ir.Type:
@@ -22,6 +23,15 @@ def register_type(dtype: str) -> ir.Type:
 
 def cast(value: Value, source: str, destination: str) -> Value:
     """Convert as `astype` does, except that a float outside an integer type saturates and NaN gives 0."""
+    if source == "bfloat16":
+        return cast((value.convert("zext", INT32) << 16).convert("bitcast", FLOAT), "float32", destination)
+    if source == "wide_bfloat16":
+        return cast(value, "float32", destination)
+    if destination in OPERAND_DTYPES:
+        bits = _rounded_to_bfloat16(cast(value, source, "float32"))
+        if destination == "bfloat16":
+            return (bits >> 16).convert("trunc", register_type(destination))
+        return (bits & -0x10000).convert("bitcast", FLOAT)
     old, new = DTYPES[source], DTYPES[destination]
     element = register_type(destination)
     if element == element_type(value.type):
@@ -34,6 +44,12 @@ def cast(value: Value, source: str, destination: str) -> Value:
     if new.kind == "f":
         return value.convert("sitofp" if old.kind == "i" else "uitofp", element)
     return value.convert(("sext" if old.kind == "i" else "zext") if widens else "trunc", element)
+
+
+def _rounded_to_bfloat16(x: Value) -> Value:
+    """32 bits whose upper half is the nearest bfloat16, with ties to even. A NaN must not carry into its sign."""
+    bits = x.convert("bitcast", INT32)
+    return (x != x).select(0x7FC00000, bits + 0x7FFF + ((bits >> 16) & 1))
 
 
 def _saturate(x: Value, dtype: DType) -> Value:

@@ -87,7 +87,7 @@ BROKEN = {
         (program(reducing(total(at(X, k), kind="dot"))), "no dot(float32)"),
         (program(reducing(total(at(X, k), WIDE, kind="dot"))), "no dot(float32, float64) that gives float32"),
         (program(reducing(total(WIDE, WIDE, kind="dot"))), "no dot(float64, float64) that gives float32"),
-        (program(reducing(total(BYTE, BYTE, kind="dot"))), "no dot(int8, int8) that gives float32"),
+        (program(reducing(total(BYTE, at(ROWS, k), kind="dot"))), "no dot(int8, int64) that gives float32"),
         (program(reducing(total(at(ROWS, k)))), "no sum(int64)"),
         (program(nest(at(X, interned(IndirectIndex, x.access, 4)))), "an index is read from 'x'"),
     ],
