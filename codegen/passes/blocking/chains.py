@@ -12,6 +12,7 @@ from ...ir.batch import sample_shape
 from ...ir.index import product, size_hint
 from ...ir.loops import Buffer, LoopProgram, Nest
 from ...ir.units import Unit, flattened, prerequisites, units
+from ..derived import invariant_nests
 from ..fuse import without_unread_stores
 from .cut import Cut, in_blocks
 from .dimensions import Chain
@@ -53,11 +54,16 @@ def with_chains_blocked(program: LoopProgram, machine: Machine) -> LoopProgram:
     if not large:
         return program
     needs, position = prerequisites(program_units), {unit: number for number, unit in enumerate(program_units)}
+    invariant = set[Unit](invariant_nests(program))  # few calls run them
     chosen: dict[Unit, tuple[Cut, float]] = {}  # for each nest of a chain
     for buffer in large:
         members = {x for unit in users[buffer] for x in (chosen[unit][0].chain.nests if unit in chosen else [unit])}
         nests = [x for x in sorted(members, key=position.__getitem__) if isinstance(x, Nest) and can_be_blocked(x)]
-        if len(nests) < max(len(members), 2) or not _can_run_together(members, needs, chosen):
+        if (
+            len(nests) < max(len(members), 2)
+            or invariant & {x for x in nests if x.reads}
+            or not _can_run_together(members, needs, chosen)
+        ):
             continue
         written = {access.buffer for nest in nests for access in nest.writes}
         internal = frozenset(x for x in written if x in sizes and members.issuperset(users[x]))

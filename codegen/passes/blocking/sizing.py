@@ -7,12 +7,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ...ir.batch import counts_samples
-from ...ir.index import product, size_hint, varies
+from ...ir.index import Loop, product, size_hint, varies
 from ...ir.loops import Buffer, Nest, hinted_trip_count, loads
 from .cut import Cut
 from .dimensions import Chain, Dimension, dimensions
 
 ROW_MULTIPLE = 12  # register tiles of 2, 3, 4, 6 or 12 rows then leave none over
+LONGEST_TRIED = 256  # rows; in a longer block, a partial tile hardly matters
 PRODUCT_ROWS = 48  # every block of a product reads one factor again, and so many rows amortise that
 TASKS_PER_THREAD = 16  # a thread that has one more than the others then keeps them waiting for little of the time
 BYTES_PER_MULTIPLICATION = 0.5  # what a core moves from beyond its own caches in the time of one (a rough figure)
@@ -66,7 +67,8 @@ def cut_for_cache(chain: Chain, machine: Machine) -> tuple[Cut, float] | None:
     options = []
     for blocked in (each for each in found if each not in stepped):
         extent = size_hint(blocked.extent)
-        for rows in sorted({math.ceil(extent / count) for count in range(2, extent + 1)}, reverse=True):
+        even = {math.ceil(extent / count) for count in range(2, extent + 1)}
+        for rows in sorted(even | set(range(ROW_MULTIPLE, min(extent, LONGEST_TRIED), ROW_MULTIPLE)), reverse=True):
             cut = Cut(chain, stepped, blocked, rows, machine.tasks)
             options.append((cut, saved - samples * _loss(cut, blocked, samples, machine)))
     return max(options, key=lambda option: option[1], default=None)
@@ -93,11 +95,19 @@ def _loss(cut: Cut, blocked: Dimension, samples: int, machine: Machine) -> float
         work = hinted_trip_count(nest.loops) * (hinted_trip_count(nest.inner_loops) + EPILOGUE_MULTIPLICATIONS)
         work_bytes, whole = work / samples * BYTES_PER_MULTIPLICATION, whole + work / samples * BYTES_PER_MULTIPLICATION
         loss += work_bytes * max(extent / cut.rows * share(nest, size_hint(loop.extent)) - 1, 0)
+        if nest.is_matmul and _gives_all_rows(nest, loop):
+            loss += work_bytes * (-cut.rows % (ROW_MULTIPLE // 2)) / cut.rows
         if _is_fastest_axis(nest, blocked):
             return math.inf
     loss += count * weight_bytes * (1 if 2 * weight_bytes > machine.cache_bytes else 1 / 4)
     rounds = math.ceil(samples * count / machine.threads)
     return loss + whole * (rounds * machine.threads * cut.rows / (samples * extent) - 1)
+
+
+def _gives_all_rows(matmul: Nest, loop: Loop) -> bool:
+    """Whether no other loop could fill the rows of a register tile."""
+    weights = [access for access in loads(matmul.reductions[0].operands) if loop not in access.leaves]
+    return any(all(other in access.leaves for other in matmul.loops if other is not loop) for access in weights)
 
 
 def _is_fastest_axis(nest: Nest, blocked: Dimension) -> bool:
@@ -116,7 +126,8 @@ def _is_complete(dimension: Dimension, chain: Chain) -> bool:
 
 
 def _loses_no_reuse(dimension: Dimension) -> bool:
-    """Whether no matmul uses an element of an operand at two positions along the dimension."""
+    """Whether no matmul uses an element of a matrix at two positions along the dimension."""
     matmuls = [(nest, loop) for nest, loop in dimension.loops.items() if nest.is_matmul]
-    is_shared = all(loop in x.leaves for nest, loop in matmuls for x in loads(nest.reductions[0].operands))
+    operands = ((x, loop) for nest, loop in matmuls for x in loads(nest.reductions[0].operands))
+    is_shared = all(loop in x.leaves for x, loop in operands if len(x.loops) > 1)
     return bool(matmuls) and is_shared and not dimension.reducing and not dimension.borders
