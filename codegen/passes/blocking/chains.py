@@ -72,7 +72,9 @@ def with_chains_blocked(program: LoopProgram, machine: Machine) -> LoopProgram:
         is_closed = all(members.issuperset(_writers(x, users)) for x in chain.links) and internal <= chain.links.keys()
         if is_closed and (option := cut_for_cache(chain, machine)) and option[1] > apart:
             chosen |= dict.fromkeys(nests, option)
-    for number, cut in enumerate({id(cut): cut for cut, _ in chosen.values()}.values()):
+    # Without a matmul, nothing shows which axis the vectors will run along, and blocks might cut them short.
+    cuts = {id(cut): cut for nest, (cut, _) in chosen.items() if isinstance(nest, Nest) and nest.is_matmul}
+    for number, cut in enumerate(cuts.values()):
         program_units = _replaced(program_units, cut.chain.nests, [(in_blocks(cut, f"c{number}"), cut.chain.nests)])
     return replace(program, nests=flattened(program_units))
 

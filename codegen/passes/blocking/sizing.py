@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import starmap
 
 from ...ir.batch import counts_samples
 from ...ir.index import Loop, product, size_hint, varies
@@ -17,6 +18,8 @@ LONGEST_TRIED = 256  # rows; in a longer block, a partial tile hardly matters
 PRODUCT_ROWS = 48  # every block of a product reads one factor again, and so many rows amortise that
 TASKS_PER_THREAD = 16  # a thread that has one more than the others then keeps them waiting for little of the time
 BYTES_PER_MULTIPLICATION = 0.5  # what a core moves from beyond its own caches in the time of one (a rough figure)
+SHARED_CACHE = 8  # a core can count on this many times its own cache in the shared one (a rough figure)
+MEMORY_DISTANCE = 3  # main memory is this many times slower than the shared cache (a rough figure)
 EPILOGUE_MULTIPLICATIONS = 8  # the time for each element that a nest finishes and stores
 
 
@@ -63,15 +66,22 @@ def cut_for_cache(chain: Chain, machine: Machine) -> tuple[Cut, float] | None:
     found = [each for each in dimensions(chain, largest) if not each.reducing and _is_complete(each, chain)]
     stepped = tuple(x for x in found if not x.overlaps and not x.borders and counts_samples(x.extent))[:1]
     samples = math.prod(size_hint(each.extent) for each in stepped)
-    saved = 2 * sum(hinted_bytes(x) for x in chain.internal if 2 * hinted_bytes(x) > machine.cache_bytes * samples)
+    saved = sum(2 * hinted_bytes(x) * _distance(hinted_bytes(x) / samples, machine) for x in chain.internal)
     options = []
-    for blocked in (each for each in found if each not in stepped):
+    for blocked in (x for x in found if x not in stepped and not any(starmap(_runs_along_weights, x.loops.items()))):
         extent = size_hint(blocked.extent)
         even = {math.ceil(extent / count) for count in range(2, extent + 1)}
         for rows in sorted(even | set(range(ROW_MULTIPLE, min(extent, LONGEST_TRIED), ROW_MULTIPLE)), reverse=True):
             cut = Cut(chain, stepped, blocked, rows, machine.tasks)
             options.append((cut, saved - samples * _loss(cut, blocked, samples, machine)))
     return max(options, key=lambda option: option[1], default=None)
+
+
+def _distance(size: float, machine: Machine) -> float:
+    """What each byte costs of a tensor that is written or read as a whole, with 1 for the cache that cores share."""
+    return (
+        0 if 2 * size <= machine.cache_bytes else 1 if size <= SHARED_CACHE * machine.cache_bytes else MEMORY_DISTANCE
+    )
 
 
 def _loss(cut: Cut, blocked: Dimension, samples: int, machine: Machine) -> float:
@@ -97,9 +107,7 @@ def _loss(cut: Cut, blocked: Dimension, samples: int, machine: Machine) -> float
         loss += work_bytes * max(extent / cut.rows * share(nest, size_hint(loop.extent)) - 1, 0)
         if nest.is_matmul and _gives_all_rows(nest, loop):
             loss += work_bytes * (-cut.rows % (ROW_MULTIPLE // 2)) / cut.rows
-        if _is_fastest_axis(nest, blocked):
-            return math.inf
-    loss += count * weight_bytes * (1 if 2 * weight_bytes > machine.cache_bytes else 1 / 4)
+    loss += count * weight_bytes * max(_distance(weight_bytes, machine), 1 / 2) / 2  # they are prefetched
     rounds = math.ceil(samples * count / machine.threads)
     return loss + whole * (rounds * machine.threads * cut.rows / (samples * extent) - 1)
 
@@ -110,10 +118,12 @@ def _gives_all_rows(matmul: Nest, loop: Loop) -> bool:
     return any(all(other in access.leaves for other in matmul.loops if other is not loop) for access in weights)
 
 
-def _is_fastest_axis(nest: Nest, blocked: Dimension) -> bool:
-    """Whether the loop runs along the weights' columns, which vectors take in panels that no block may cut."""
-    operands = loads(nest.reductions[0].operands) if nest.is_matmul else ()
-    return any(x.buffer.kind == "variable" and blocked.loops[nest] in x.leaves for x in operands)
+def _runs_along_weights(nest: Nest, loop: Loop) -> bool:
+    """Whether the loop runs over channels or units. Vectors take those in panels, which no block may cut."""
+    operands = list(loads(nest.reductions[0].operands)) if nest.is_matmul else []
+    weights = [x for x in nest.reads if x.buffer.kind == "variable" and len(x.buffer.shape) == 1]
+    weights += sorted(operands, key=lambda access: hinted_bytes(access.buffer))[:1]
+    return any(loop in access.leaves for access in weights)
 
 
 def _largest(chain: Chain) -> Buffer:
