@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from .index import AxisRole, Size, Symbol, bounds, leaves, never_above, size_hint, substitute
-from .loops import SequentialLoop
+from .loops import Nest, SequentialLoop
 
 
 class BlockCounter(Symbol):
@@ -15,6 +15,10 @@ class BlockCounter(Symbol):
 @dataclass(frozen=True, eq=False)
 class BlockLoop(SequentialLoop):
     """A loop whose steps are independent, so threads may share them. Each needs its own copy of the temporaries."""
+
+
+def is_in_blocks(nest: Nest) -> bool:
+    return any(isinstance(loop, BlockLoop) for loop in nest.within)
 
 
 class Computed(Symbol):

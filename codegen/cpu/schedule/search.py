@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from ....runtime.values.layout import Layout
 from ...ir.batch import batch_loop
+from ...ir.blocks import is_in_blocks
 from ...ir.index import Loop, Size
 from ...ir.loops import Buffer, LoopProgram, Nest, hinted_trip_count
 from ...passes.order import delayed
@@ -72,6 +73,13 @@ def _is_heavy(matmul: Nest, samples: Loop) -> bool:
     return trip_count >= HEAVY_SAMPLE or has_large_samples(matmul, samples)
 
 
+class _CostsInBlock(CostModel):
+    """In a loop over blocks, one thread runs each nest whole."""
+
+    def sample_loop(self, nest: Nest) -> None:
+        return None
+
+
 class _Scheduler:
     """One greedy search. `batch_lanes` allows vectorising the batch, and a matmul's spatial dimensions."""
 
@@ -106,13 +114,14 @@ class _Scheduler:
         return best
 
     def _options(self, nest: Nest) -> Iterator[Option]:
-        yield Option(nest, self.costs.vector_loop(nest, None, self.layouts))
-        if collapsed := with_loops_collapsed(nest, self.layouts, self.costs):
+        costs = _CostsInBlock(self.costs.target, 1, self.costs.few) if is_in_blocks(nest) else self.costs
+        yield Option(nest, costs.vector_loop(nest, None, self.layouts))
+        if collapsed := with_loops_collapsed(nest, self.layouts, costs):
             yield from self._options(collapsed)
         for loop in reversed(self._vectorisable(nest)):
             lanes = Lanes(loop, fitting_width(loop.extent, self.costs.width(nest)))
             if loop.extent != 0 and lanes.width > 1:
-                yield from options_along(nest, lanes, self.layouts, self.costs, self.packer)
+                yield from options_along(nest, lanes, self.layouts, costs, self.packer)
 
     def _vectorisable(self, nest: Nest) -> list[Loop]:
         loops = [loop for loop in (*nest.loops, *nest.inner_loops) if loop not in nest.ordered]
