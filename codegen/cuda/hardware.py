@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from ...runtime.cuda.card import WARP as WARP
 from ...runtime.cuda.card import Card
 
-WARP = 32
 MOST_BLOCKS = 2**31 - 1
 MOST_PARAMETERS = 512  # of 8 bytes
 REGISTERS = 1 << 16  # of a multiprocessor, on every card since sm_80

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+WARP = 32  # threads
+
 
 class Card(NamedTuple):
     """`threads` and `shared_bytes` are what one multiprocessor can hold, over all its blocks."""

@@ -15,18 +15,18 @@ import numpy as np
 from ..cache_folder import folder, require_private
 from ..system import others_can_write
 from ..values.arrays import Array
+from .card import WARP
 from .device import Device, DeviceError, Memory
 from .program import CudaKernel, Launch, Role
 
-WARP = 32
 ROWS, COLUMNS, DEPTH = 16, 8, 8  # of one `mma` instruction
 LEFT, RIGHT = ROWS * DEPTH, DEPTH * COLUMNS  # the number of elements of each operand
 DISTANCES = (1, 2, 4, 8, 16)  # between the threads that exchange values
 WIDTHS = (1, 2, 4)  # the float32 elements of one `cp.async`
 COPIED = WARP * sum(WIDTHS)
 
-# The matmul is made twice, so that the second also reads the accumulator's fragment. Every third copy is masked, and
-# must overwrite the ones in shared memory with zeros.
+# The matmul is made twice, so that the second also reads the accumulator's fragment. One in bfloat16 follows, which is
+# twice as deep, so its left rows overlap. Every third copy is masked, and must overwrite ones with zeros.
 SOURCE = f"""def kernel(given, matmul, copies, shuffles, pinned_in, pinned_out, marks, row):
     thread = thread_number()
     tile = shared(float32, {COPIED}, 0)
@@ -37,6 +37,7 @@ SOURCE = f"""def kernel(given, matmul, copies, shuffles, pinned_in, pinned_out, 
     sums = zero_sums(float32, {ROWS}, {COLUMNS})
     add_matmul_tf32(sums, tile, {DEPTH}, 1, tile + {LEFT}, 1, {COLUMNS}, {DEPTH})
     add_matmul_tf32(sums, tile, {DEPTH}, 1, tile + {LEFT}, 1, {COLUMNS}, {DEPTH})
+    add_matmul_bf16(sums, tile, {DEPTH}, 1, tile + {RIGHT}, 1, {COLUMNS}, {2 * DEPTH})
     spill_sums(sums, result, {COLUMNS}, 1)
     barrier()
     for part in range({ROWS * COLUMNS // WARP}):
@@ -114,9 +115,11 @@ def mismatches(device: Device) -> list[str]:
 
     threads, own = np.arange(WARP), given[:WARP]
     left, right = given[:LEFT].reshape(ROWS, DEPTH), given[LEFT : LEFT + RIGHT].reshape(DEPTH, COLUMNS)
+    deep_left = given[DEPTH * np.arange(ROWS)[:, None] + np.arange(2 * DEPTH)]
+    deep_right = given[RIGHT : LEFT + RIGHT].reshape(2 * DEPTH, COLUMNS)
     copied = np.concatenate([np.repeat(threads % 3 != 0, width) for width in WIDTHS])
     outcomes: dict[str, tuple[object, object]] = {
-        "mma fragments": (fetched(matmul), 2 * left.astype(np.int64) @ right.astype(np.int64)),
+        "mma fragments": (fetched(matmul), 2 * left.astype(np.int64) @ right + deep_left.astype(np.int64) @ deep_right),
         "cp.async": (fetched(copies), given * copied),
         "shuffles": (fetched(shuffles), [own[threads ^ distance] for distance in DISTANCES]),
         "pinned memory": (echoes, [own + 1000, own + 2000]),

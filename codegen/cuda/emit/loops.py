@@ -6,14 +6,13 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
-from ...ir.index import Loop, Size, bounds, ceiling, product
+from ...ir.index import Size, bounds
 from ...ir.loops import Access, Conditional, SequentialLoop
 from ...kernels.names import COMBINERS, intrinsic_name
 from ...kernels.printer import KernelText, Parameter, Printed, accumulator_dtype, applied, neutral
 from ..hardware import WIDEST_COPY
 from ..schedule.groups import FAULT, Group, Phase
 from ..schedule.layouts import Layouts
-from ..schedule.recurrences import iterations_per_thread
 from ..schedule.sorting import Merge
 from ..schedule.threads import ThreadMapping
 from .matmul import emit_matmul
@@ -76,7 +75,7 @@ def _load_resident(printer: CudaPrinter, phase: Phase) -> dict[Access, str]:
     if not phase.resident:
         return {}
     assert isinstance(phase.schedule, ThreadMapping)
-    count, arrays = bounds(product(iterations_per_thread(phase.schedule)))[1], {}
+    count, arrays = bounds(phase.schedule.rounds * phase.schedule.steps)[1], {}
     for access, residence in phase.resident.items():
         if residence == "registers":
             arrays[access] = printer.assign("weights", f"scratch({intrinsic_name(access.buffer.dtype)}, {count})")
@@ -98,7 +97,7 @@ def _resident_pointers(
     """Where this thread keeps the element of each resident operand that it reads in a round and a step."""
     for access, array in arrays.items():
         assert isinstance(phase.schedule, ThreadMapping)
-        item = current * iterations_per_thread(phase.schedule)[1] + step
+        item = current * phase.schedule.steps + step
         in_registers = phase.resident[access] == "registers"
         yield access, printer.at(array, item if in_registers else item * printer.threads + printer.thread)
 
@@ -115,15 +114,7 @@ def _phase(printer: CudaPrinter, phase: Phase, resident: Mapping[Access, str]) -
             _reduce(printer, phase, mapping, member, resident, current)
         printer.below(member, 1)
         printer.statements(nest.epilogue, nest.stores)
-    return mapping.blocks if mapping.in_block else _round_count(phase, mapping)
-
-
-def _outer_loops(phase: Phase, mapping: ThreadMapping) -> list[Loop]:
-    return [*filter(None, [phase.part]), *mapping.loops]
-
-
-def _round_count(phase: Phase, mapping: ThreadMapping) -> Size:
-    return ceiling(product(loop.extent for loop in _outer_loops(phase, mapping)), mapping.threads // mapping.team)
+    return mapping.blocks if mapping.in_block else mapping.rounds
 
 
 @contextmanager
@@ -134,8 +125,8 @@ def _outer_iterations(printer: CudaPrinter, phase: Phase, mapping: ThreadMapping
         team, member = printer.divided(printer.thread, mapping.team, "member")
     else:
         member, team = printer.divided(printer.thread, teams, "team")
-    with _rounds(printer, _round_count(phase, mapping), mapping, unrolled=bool(phase.resident)) as current:
-        printer.unravel(current * teams + team, _outer_loops(phase, mapping))
+    with _rounds(printer, mapping.rounds, mapping, unrolled=bool(phase.resident)) as current:
+        printer.unravel(current * teams + team, [*filter(None, [phase.part]), *mapping.loops])
         yield current, member
 
 
@@ -153,10 +144,6 @@ def _rounds(printer: CudaPrinter, count: Size, mapping: ThreadMapping, unrolled:
         yield current
 
 
-def _step_count(mapping: ThreadMapping) -> Size:
-    return ceiling(product(loop.extent for loop in mapping.inner_loops), mapping.team * mapping.parts)
-
-
 @contextmanager
 def _inner_iterations(printer: CudaPrinter, phase: Phase, mapping: ThreadMapping, member: Size) -> Iterator[Size]:
     """Run through this thread's share of the inner loops. Yields the step, if there are resident operands."""
@@ -164,7 +151,7 @@ def _inner_iterations(printer: CudaPrinter, phase: Phase, mapping: ThreadMapping
         with printer.nested(mapping.inner_loops, "k"):
             yield 0
         return
-    steps, part = _step_count(mapping), phase.part.index if phase.part else 0
+    steps, part = mapping.steps, phase.part.index if phase.part else 0
     # In an unrolled loop, LLVM merges a thread's loads of neighbouring elements.
     run = VECTOR if phase.resident and steps % VECTOR == 0 else 1
     with printer.scope(), printer.repeated(steps, "k", unrolled=bool(phase.resident)) as step:
@@ -182,7 +169,7 @@ def _reduce(
     current: Size,
 ) -> None:
     """Run the inner loops, and leave the reductions' results with each team's first member."""
-    nest, most_steps = phase.nest, bounds(_step_count(mapping))[1]
+    nest, most_steps = phase.nest, bounds(mapping.steps)[1]
     # A long sum of products runs in float64 just as any other long sum does.
     dtypes = {x: accumulator_dtype(replace(x, kind=x.combining_kind), most_steps) for x in nest.reductions}
     names = {x: printer.assign("total", neutral(x.kind, dtype)) for x, dtype in dtypes.items()}

@@ -174,6 +174,10 @@ class Blocks:
         (left, _), (right, _) = map(_split, self._operands(sums, arguments))
         sums[0] += left @ right
 
+    def add_matmul_bf16(self, sums: Array, *arguments: Any) -> None:
+        left, right = map(_to_bfloat16, self._operands(sums, arguments))
+        sums[0] += left @ right
+
     def spill_sums(self, sums: Array, target: EmulatedPointer, *strides: int) -> None:
         indices = self._tile(target, strides[0], strides[1], *sums.shape[2:])
         warps = -self._numbers[::WARP, None, None] + ATOMICALLY - 1  # like no thread, since any of the warp's may write
@@ -211,3 +215,10 @@ def _split(x: Array) -> tuple[Array, Array]:
     high = (towards_zero & TF32_BITS).view(np.float32)
     rest = ((x - high).view(np.int32) & TF32_BITS).view(np.float32)
     return high.astype(np.float64), rest.astype(np.float64)
+
+
+def _to_bfloat16(x: Array) -> Array:
+    """Rounded to the nearest, with ties to even, in float64."""
+    bits = x.view(np.uint32)
+    rounded = ((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).view(np.float32)
+    return np.where(np.isnan(x), x, rounded).astype(np.float64)

@@ -6,6 +6,9 @@ Sums are kept in fragments of 16 x 8. In each, the thread numbered 4 * group + m
 Tensor cores read 11 bits of a float32. So each operand is split into a high part and the rest, and three matmuls make
 up for that. Tensor cores also round sums towards zero, so the main matmul's result is accumulated outside them after
 each tile. Plain TF32 does neither. Plain multiply-adds also sum each tile from zero, which keeps a long sum accurate.
+
+For bfloat16, the tiles hold float32 all the same, and each thread rounds and packs what it loads. No pass over memory
+narrows an operand.
 """
 
 from __future__ import annotations
@@ -24,6 +27,7 @@ from ..hardware import TF32_BITS, TF32_ROUNDING, WARP
 from .threads import special
 
 Element = tuple[int, int]  # a row and a column, counted from the thread's first
+Registers = dict[int, list[Value]]  # an operand's fragments, by their first row or column
 HIGH, REST = 0, 1  # the parts of an operand
 
 
@@ -84,6 +88,33 @@ def add_matmul_tf32(site: Site, sums: TypedValue, *arguments: TypedValue) -> Non
     """As `add_matmul_tf32x3`, with the high parts alone."""
     totals, _ = _load_sums(site, sums)
     _on_tensor_cores(site, sums.kind, *_operands(site, arguments), [(totals, HIGH, HIGH)])
+    _store_sums(site, sums, totals.values())
+
+
+@intrinsic(nothing)
+def add_matmul_bf16(site: Site, sums: TypedValue, *arguments: TypedValue) -> None:
+    """As `add_matmul_tf32`, with operands rounded to bfloat16, 16 terms at a time."""
+    totals, _ = _load_sums(site, sums)
+    (left, right, depth), (group, member) = _operands(site, arguments), _position_in_warp(site)
+
+    def pair(tile: _Tile, line: int, level: int) -> Value:
+        # Any two terms can share a register if both operands agree. These are the loads of TF32, which miss no bank.
+        low, high = (tile.at(group, line, member, level + deeper).raw for deeper in (0, 4))
+        kind = ir.FunctionType(INT32, [FLOAT, FLOAT])
+        return Value(
+            site.builder, site.builder.asm(kind, "cvt.rn.bf16x2.f32 $0, $1, $2;", "=r,f,f", [high, low], False)
+        )
+
+    for level in range(0, depth, 16):
+        rows = {
+            row: [pair(left, row + down, level + deeper) for deeper in (0, 8) for down in (0, 8)]
+            for row in range(0, sums.kind.rows, 16)
+        }
+        columns = {
+            column: [pair(right, column, level + deeper) for deeper in (0, 8)]
+            for column in range(0, sums.kind.columns, 8)
+        }
+        _multiply_fragments(site, "m16n8k16.row.col.bf16", sums.kind, rows, columns, totals)
     _store_sums(site, sums, totals.values())
 
 
@@ -151,13 +182,8 @@ def _on_tensor_cores(
             for column in range(0, kind.columns, 8)
         }
         for sums, first, second in matmuls:
-            for elements in kind.fragments():
-                operands = [
-                    *rows[elements[0][0]][first],
-                    *columns[elements[0][1]][second],
-                    *(sums[element] for element in elements),
-                ]
-                sums.update(zip(elements, _mma(site, operands), strict=True))
+            parts = {row: x[first] for row, x in rows.items()}, {column: x[second] for column, x in columns.items()}
+            _multiply_fragments(site, "m16n8k8.row.col.tf32", kind, *parts, sums)
 
 
 def _split(values: list[Value]) -> tuple[list[Value], list[Value]]:
@@ -171,7 +197,13 @@ def _split(values: list[Value]) -> tuple[list[Value], list[Value]]:
     return highs, [rest.convert("bitcast", INT32) for rest in rests]
 
 
-def _mma(site: Site, operands: list[Value]) -> list[Value]:
-    kind = ir.LiteralStructType([FLOAT] * 4)
-    sums = call_named(site.builder, "llvm.nvvm.mma.m16n8k8.row.col.tf32", kind, [each.raw for each in operands])
-    return [Value(site.builder, site.builder.extract_value(sums, number)) for number in range(4)]
+def _multiply_fragments(
+    site: Site, form: str, kind: Sums, rows: Registers, columns: Registers, sums: dict[Element, Value]
+) -> None:
+    """One `mma` instruction for each fragment of the sums."""
+    for elements in kind.fragments():
+        operands = [*rows[elements[0][0]], *columns[elements[0][1]], *(sums[element] for element in elements)]
+        result_type = ir.LiteralStructType([FLOAT] * 4)
+        new = call_named(site.builder, f"llvm.nvvm.mma.{form}", result_type, [each.raw for each in operands])
+        for number, element in enumerate(elements):
+            sums[element] = Value(site.builder, site.builder.extract_value(new, number))

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ...ir.index import Loop, Quotient, Size, ceiling, product
+from ...ir.index import Loop, Quotient
 from ...ir.loops import Access, Buffer, Nest, loads
 from ...passes.fuse import LARGEST_NEST, joined
 from ..hardware import REGISTERS, shared_bytes_per_block
@@ -62,12 +62,6 @@ def persistent_kernels(step: Sequence[Nest], context: ScheduleContext) -> Iterat
             yield kernel
 
 
-def iterations_per_thread(mapping: ThreadMapping) -> tuple[Size, Size]:
-    """The rounds in which a block covers the outer loops, and the steps that each takes along the inner loops."""
-    outer, inner = (product(loop.extent for loop in loops) for loops in (mapping.loops, mapping.inner_loops))
-    return ceiling(outer, mapping.threads // mapping.team), ceiling(inner, mapping.team)
-
-
 @dataclass(frozen=True)
 class _Room:
     """The bytes that each thread has left for weights."""
@@ -102,7 +96,7 @@ def _with_resident_weights(
     while invariant and not nest.ordered:
         candidates = mappings(nest, context, True, plain.row, False, invariant)
         for mapping in sorted(candidates, key=lambda each: each.cycles):
-            count = product(iterations_per_thread(mapping))
+            count = mapping.rounds * mapping.steps
             if isinstance(count, int) and 0 < count <= MOST_UNROLLED and (held := room.holding(invariant, count)):
                 return Phase(nest, mapping, resident=held[0]), held[1]
         invariant.pop()

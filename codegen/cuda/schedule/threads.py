@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ....runtime.cuda.card import Card
-from ...ir.index import Loop, Size, size_hint
+from ...ir.index import Loop, Size, ceiling, product, size_hint
 from ...ir.loops import Access, Nest, hinted_trip_count, loads
 from ..hardware import LAUNCH_CYCLES, LOAD_CYCLES, SECTOR_BYTES, WARP
 from .context import ScheduleContext
@@ -47,6 +47,16 @@ class ThreadMapping:
     def blocks(self) -> Size:
         """The number of blocks, if it is `in_block`."""
         return self.row.extent if self.row else 1
+
+    @property
+    def steps(self) -> Size:
+        """How many iterations of the inner loops each thread takes."""
+        return ceiling(product(loop.extent for loop in self.inner_loops), self.team * self.parts)
+
+    @property
+    def rounds(self) -> Size:
+        """How many times a block's teams go into the outer loops and the parts."""
+        return ceiling(self.parts * product(loop.extent for loop in self.loops), self.threads // self.team)
 
     def __str__(self) -> str:
         text = f"teams of {self.team} threads" if self.team > 1 else "a thread for each element"

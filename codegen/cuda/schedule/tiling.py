@@ -26,10 +26,11 @@ MOST_SHARED_BYTES = 96 << 10  # what a block may have on every card since sm_80
 MOST_SUM_REGISTERS = 128  # of the 255 that a thread may have; with more, the assembler spills
 OTHER_REGISTERS = 64  # for operands and addresses
 
-type Method = Literal["fma", "tf32x3", "tf32"]
-"""Plain multiply-adds, three tensor-core matmuls that give float32's accuracy, or one."""
+type Method = Literal["fma", "tf32x3", "tf32", "bf16"]
+"""Plain multiply-adds, three tensor-core matmuls that give float32's accuracy, or one in TF32 or bfloat16."""
 
-_SETS_OF_SUMS = {"fma": 2, "tf32x3": 3, "tf32": 1}  # see `intrinsics/matmul.py`
+_METHODS: dict[str, list[Method]] = {"float32": ["tf32x3", "fma"], "tf32": ["tf32"], "bfloat16": ["bf16"]}
+_SETS_OF_SUMS = {"fma": 2, "tf32x3": 3, "tf32": 1, "bf16": 1}  # see `intrinsics/matmul.py`
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,7 @@ class BlockTiling:
         return sums * _SETS_OF_SUMS[self.method] * self.left.access.buffer.itemsize // 4
 
     def __str__(self) -> str:
-        method = {"fma": "", "tf32x3": " on tensor cores", "tf32": " in TF32"}[self.method]
+        method = {"fma": "", "tf32x3": " on tensor cores", "tf32": " in TF32", "bf16": " in bfloat16"}[self.method]
         text = f"tiles of {self.left.length} x {self.right.length} x {self.depth}{method}"
         return text + f", split-K {self.parts}" * (self.parts > 1)
 
@@ -161,7 +162,7 @@ def _unsplit_tilings(nest: Nest, context: ScheduleContext) -> Iterator[BlockTili
     along_rows = by_stride((columns[-1], rows[-1]), nest.writes, layouts)[-1] is rows[-1]
     operands = [_side(access, loops, inner_loops, layouts) for access, loops in ((left, rows), (right, columns))]
     most_depth, itemsize = bounds(product(loop.extent for loop in inner_loops))[1], left.buffer.itemsize
-    methods: list[Method] = ["fma"] if itemsize == 8 else ["tf32"] if context.precision == "tf32" else ["tf32x3", "fma"]
+    methods: list[Method] = ["fma"] if itemsize == 8 else _METHODS[context.precision]
     for warp_rows, warp_columns, *counts in itertools.product(WARP_ROWS, WARP_COLUMNS, *[(1, 2, 4, 8)] * 3):
         down, across, layers = counts
         if (warps := down * across * layers) not in WARP_COUNTS:
@@ -186,7 +187,8 @@ def _cycles(tiling: BlockTiling, parts: int, nest: Nest, card: Card) -> float:
     pieces = sum(side.length * depth / side.width / WARP for side in (left, right))
     fragments = warps * depth / tiling.layers / 8
     multiplies = left.length * right.length * depth
-    per_cycle = {"fma": rate.float64 if itemsize == 8 else rate.float32, "tf32x3": rate.tf32 / 3, "tf32": rate.tf32}
+    plain = rate.float64 if itemsize == 8 else rate.float32
+    per_cycle = {"fma": plain, "tf32x3": rate.tf32 / 3, "tf32": rate.tf32, "bf16": 2 * rate.tf32}
     issued = (fragments * (left.warp_length + right.warp_length) + multiplies / 256 + 12 * pieces) / 4
     moved = (left.length + right.length) * depth * itemsize / SECTOR_BYTES
     step = max(multiplies / per_cycle[tiling.method], issued, moved)

@@ -148,18 +148,32 @@ def test_kernels_assemble_without_spills(name, architecture):
         assert (b"mma.sync" in text) == ("add_matmul_tf32" in kernel.source)
 
 
-@pytest.mark.parametrize(("precision", "least", "most"), [("float32", 0, 4e-7), ("tf32", 1e-5, 2e-4)])
+@pytest.mark.parametrize(
+    ("precision", "least", "most"), [("float32", 0, 4e-7), ("tf32", 1e-5, 2e-4), ("bfloat16", 2e-4, 2e-3)]
+)
 def test_tensor_cores_keep_the_precision_asked_for_and_special_values(device, monkeypatch, precision, least, most):
     monkeypatch.setattr(forno.config, "precision", precision)
     a, b = T.matrices("a", "b")
     product, left, right = forno.function([a, b], a @ b, device=device), abs(normal(64, 512)), abs(normal(512, 64))
-    left[0, 0], left[1, 1], left[2, :2], left[3, 2] = np.inf, GPU_NAN, (np.inf, GPU_NAN), np.finfo("float32").max
+    largest = 255 * 2.0**120 if precision == "bfloat16" else np.finfo("float32").max
+    left[0, 0], left[1, 1], left[2, :2], left[3, 2] = np.inf, GPU_NAN, (np.inf, GPU_NAN), largest
     right[:2], right[2] = 1, 0.5
     assert tiles(plan_of(product, left, right, backend=CudaBackend(precision)))
     got, wanted = product(left, right), left.astype("float64") @ right
     np.testing.assert_array_equal(got[:3], wanted[:3])
     np.testing.assert_allclose(got[3], wanted[3], 3 * most)
     assert least <= abs(got[4:] / wanted[4:] - 1).max() < most
+
+
+def test_bfloat16_matmuls_round_each_operand_and_assemble(device, monkeypatch):
+    monkeypatch.setattr(forno.config, "precision", "bfloat16")
+    a, b = T.matrices("a", "b")
+    product, left, right = forno.function([a, b], T.tanh(a.T @ b / 16), device=device), normal(203, 70), normal(203, 90)
+    rounded = [np.ldexp(np.rint(np.frexp(x)[0] * 256) / 256, np.frexp(x)[1]).astype("float64") for x in (left, right)]
+    np.testing.assert_allclose(product(left, right), np.tanh(rounded[0].T @ rounded[1] / 16), atol=2e-6)
+    assert "in bfloat16" in product.explain()
+    for kernel in product._executor.loader.build([left, right]).code.program.kernels:
+        assert " 0 bytes spill stores" in cubin(ptx(kernel, "sm_80"), "sm_80")[1]
 
 
 def test_the_borders_of_a_short_padded_axis_are_zeroed_without_a_race():

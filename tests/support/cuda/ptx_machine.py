@@ -85,6 +85,12 @@ def bits_of(values):
     return values.view(f"u{values.itemsize}").astype("u8")
 
 
+def nearest_bfloat16(x):
+    """Its bits, in the high half of a word."""
+    fraction, exponent = np.frexp(x.astype("f8"))
+    return computed(np.ldexp(np.rint(fraction * 256) / 256, exponent).astype("f4")).view("u4") & 0xFFFF0000
+
+
 def computed(values, op="add"):
     """Arithmetic on float32 gives one NaN alone, with all bits set but the sign."""
     is_arithmetic = values.dtype == "f4" and op != "copysign"
@@ -287,7 +293,11 @@ class Frame:
             holds = np.where(unordered, relation[2:] == "u", RELATIONS[relation[:2]](a, b))
         self.put(target, holds.astype("u1"))
 
-    def do_cvt(self, name, target, x):
+    def do_cvt(self, name, target, x, low=None):
+        if name[1:] == ["rn", "bf16x2", "f32"]:
+            high, low = (nearest_bfloat16(self.get(each, "f32")) for each in (x, low))
+            self.put(target, high | low >> 16)
+            return
         x, dtype = self.get(x, name[-1]), TYPES[name[-2]]
         x = ROUNDINGS[name[1]](x) if name[1] in ROUNDINGS else x
         x = np.fmin(np.fmax(x, 0), 1) if "sat" in name else x
@@ -377,9 +387,14 @@ class Frame:
 
         A: (g, t), (g + 8, t), (g, t + 4), (g + 8, t + 4). B: (t, g), (t + 4, g).
         C and D: (g, 2t), (g, 2t + 1), (g + 8, 2t), (g + 8, 2t + 1).
+        In bfloat16, a register of A or B holds two elements: 2t and, in its high half, 2t + 1 stand for t.
         """
-        assert ".".join(name) == "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32"
-        a, b = ([(self.get(x, "b32") & 0xFFFFE000).view("f4").reshape(-1, 8, 4) for x in xs] for xs in (left, right))
+        a, b = ([self.get(x, "b32") for x in xs] for xs in (left, right))
+        if ".".join(name) == "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32":
+            a, b = ([np.stack([x << 16, x & 0xFFFF0000], -1).view("f4").reshape(-1, 8, 8) for x in xs] for xs in (a, b))
+        else:
+            assert ".".join(name) == "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32"
+            a, b = ([(x & 0xFFFFE000).view("f4").reshape(-1, 8, 4) for x in xs] for xs in (a, b))
         product = np.block([[a[0], a[2]], [a[1], a[3]]]).astype("f8") @ np.concatenate(b, 2).swapaxes(1, 2)
         parts = [product[:, rows : rows + 8, odd::2].ravel() for rows in (0, 8) for odd in (0, 1)]
         exact = [part + self.get(each, "f32") for part, each in zip(parts, addends, strict=True)]
