@@ -85,7 +85,7 @@ class Platform:
 
 LINUX = Platform("linux", "unknown-linux-gnu", "ELF", monotonic_clock=1)
 MACOS = Platform("darwin", "apple-macosx11.0", "Mach-O", monotonic_clock=6)
-WINDOWS = Platform("windows", "pc-windows-msvc", "COFF")
+WINDOWS = Platform("windows", "w64-windows-gnu", "COFF")
 WEB = Platform("none", "unknown-unknown", "wasm", is_freestanding=True)
 # With fewer than four parts in the triple, LLVM would call Arm's soft-float routines by the wrong names.
 BARE_ARM = Platform("none", "unknown-none-eabihf", "ELF", is_freestanding=True, has_little_memory=True)

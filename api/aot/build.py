@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import json
 import os
-import platform
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from ..codegen.cuda.ptx import ARCHITECTURES
-from ..codegen.target import families_by_architecture
+from ..codegen.target import AARCH64, LINUX, Platform, families_by_architecture, host_platform
 from ..dsl.collective import has_average
 from ..dsl.graph import Array
 from ..functions import Function
@@ -24,6 +23,7 @@ from ..shapes.family import Shapes, families
 from ..weight_names import Identified, are_trained, identify, values_of, were_set
 from .c.hosted import hosted_files
 from .c.linking import find_compiler
+from .c.systems import SYSTEMS, host_architecture
 from .description import describe_functions
 from .folder import Folder
 from .gpu_programs import GpuMaker, gpu_files
@@ -66,8 +66,8 @@ def compile(
 ) -> Path:
     """Compile functions ahead of time, into a folder that is both a Python package and a C library.
 
-    The package trains and predicts with NumPy alone, and compiles nothing at run time. Building needs Linux, and a C
-    compiler or the `ziglang` package to link with. A build that fails leaves the folder as it was.
+    The package trains and predicts with NumPy alone, and compiles nothing at run time. Building needs a C compiler or
+    the `ziglang` package to link with. A build that fails leaves the folder as it was.
 
     Parameters
     ----------
@@ -85,7 +85,8 @@ def compile(
         axis may vary, and the other sizes come from the graph.
     target : str or sequence of str, optional
         "avx512", "avx2", "baseline", or "x86_64" for all three; "aarch64"; or a GPU, "sm_80" or "sm_90", for a package
-        with no C library. The default is this machine's kind of CPU.
+        with no C library. The default is this machine's kind of CPU. For another operating system, put its name first,
+        as in "windows-x86_64", "macos-arm64" or "linux-avx2".
     threads : int, optional
         The number of threads to tune for: by default this machine's, and at least 2. The code runs on any number.
     wheel_version : str, optional
@@ -106,7 +107,7 @@ def compile(
     >>> x = T.scalar("x")
     >>> with tempfile.TemporaryDirectory() as parent:
     ...     folder = forno.compile({"double": forno.function([x], 2 * x)}, pathlib.Path(parent, "net"), quiet=True)
-    ...     [(folder / name).exists() for name in ("__init__.py", "libnet.so", "net.h")]
+    ...     [(folder / name).exists() for name in ("__init__.py", "weights.safetensors", "net.h")]
     [True, True, True]
     """
     functions, estimator = functions.exported() if isinstance(functions, Exportable) else (functions, None)
@@ -114,10 +115,11 @@ def compile(
     variables, identities = identified
     if parallel := [name for name, function in chosen.items() if has_average(function.computation)]:
         raise ValueError(f"{parallel[0]!r} averages across MPI ranks, which a compiled package cannot do")
-    machine, targets = _targets(target)
+    machine, platform, targets = _targets(target)
     for_gpu = machine == ANY_MACHINE
-    compiler, destination = [] if for_gpu else find_compiler(machine), Folder(Path(os.path.abspath(folder)))
-    wheel_file = None if wheel_version is None else wheel_name(destination.path.name, wheel_version, machine)
+    compiler, destination = [] if for_gpu else find_compiler(machine, platform), Folder(Path(os.path.abspath(folder)))
+    tag = ANY_MACHINE if for_gpu else SYSTEMS[platform].wheel_tags[machine]
+    wheel_file = None if wheel_version is None else wheel_name(destination.path.name, wheel_version, tag)
     if threads is not None and (not isinstance(threads, int) or threads < 1):
         raise ValueError(f"threads must be a whole number from 1 up, not {threads!r}")
     if for_gpu and embed_weights:
@@ -131,7 +133,9 @@ def compile(
 
     prefix = c_prefix(destination.path.name)
     job = Job(chosen, identified, state.values, shapes or {}, targets, prefix, embed_weights, estimator, report)
-    manifest, files, built, notes = _package(job, destination.path.name, compiler, threads or max(thread_count(), 2))
+    manifest, files, built, notes = _package(
+        job, destination.path.name, compiler, platform, threads or max(thread_count(), 2)
+    )
     weight_file = {WEIGHTS: b"".join(weight_files.pieces(state.values, identities))}
     files |= {} if state.in_place else weight_file
     manifest["files"] = {name: digest(content) for name, content in files.items()}
@@ -166,20 +170,20 @@ def choose(functions: Mapping[str, Function], names: Iterable[str] | None) -> tu
     return chosen, identify(functions.values()).only(used)
 
 
-def _package(job: Job, name: str, compiler: Sequence[str], threads: int) -> Product:
+def _package(job: Job, name: str, compiler: Sequence[str], platform: Platform, threads: int) -> Product:
     """A Python package: for a GPU if there is no `compiler`, and otherwise with a C library."""
     found = families(job.functions, job.shapes)
     splits = Splits(job.functions, found)
     found |= splits.families
-    code = compile_targets(found, job.targets, threads, job.report, None if compiler else GpuMaker)
+    code = compile_targets(found, job.targets, threads, job.report, None if compiler else GpuMaker, platform)
     entries = describe_functions({**job.functions, **splits.functions}, found, code, job.numbers)
     manifest = job.manifest(splits.nested(entries))
     files = python_files(manifest, for_gpu=not compiler) | dict(source_files(manifest, code))
     if compiler:
-        library = f"lib{job.prefix}.so"
+        library = SYSTEMS[platform].library.format(job.prefix)
         steps = {x: step for x in job.functions if (step := with_checked_loss(found[x])) is not found[x]}
-        for_c = {target: with_variants(each, steps, target, threads) for target, each in code.items()}
-        files |= hosted_files(job.contents(manifest, for_c), builds_of(code, found), compiler, library)
+        for_c = {target: with_variants(each, steps, target, threads, platform) for target, each in code.items()}
+        files |= hosted_files(job.contents(manifest, for_c), builds_of(code, found), compiler, platform)
         manifest["checksums"] = {library: checksum(files[library])}
         built = f"{library} is {len(files[library]) / 1000:.0f} kB"
     else:
@@ -192,17 +196,30 @@ def _package(job: Job, name: str, compiler: Sequence[str], threads: int) -> Prod
     return Product(manifest, files, built, notes)
 
 
-def _targets(asked: str | Sequence[str] | None) -> tuple[str, list[str]]:
-    """The machine, and its targets that were asked for."""
-    names = [asked] if isinstance(asked, str) else list(asked or [platform.machine()])
-    wanted = {each for name in names for each in TARGETS.get(name, [name])}
-    if len(wanted) == 1 and wanted <= set(ARCHITECTURES):
-        return ANY_MACHINE, list(wanted)
-    for machine, targets in TARGETS.items():
-        if wanted <= set(targets):
-            return machine, [target for target in targets if target in wanted]
-    known = "; or ".join(f"{machine} ({', '.join(targets)})" for machine, targets in TARGETS.items())
-    raise ValueError(f"cannot build for {', '.join(names)}; choose from {known}; or {' or '.join(ARCHITECTURES)}")
+def _targets(asked: str | Sequence[str] | None) -> tuple[str, Platform, list[str]]:
+    """The machine, its operating system, and its targets that were asked for."""
+    names = [asked] if isinstance(asked, str) else list(asked or [host_architecture()])
+    if len(set(names)) == 1 and names[0] in ARCHITECTURES:
+        return ANY_MACHINE, LINUX, names[:1]
+    platforms, cpus = zip(*map(_platform_and_cpu, names), strict=True)
+    wanted, platform = {each for cpu in cpus for each in TARGETS.get(cpu, [cpu])}, platforms[0]
+    for machine in SYSTEMS[platform].wheel_tags:
+        if wanted <= set(TARGETS[machine]) and len(set(platforms)) == 1:
+            return machine, platform, [target for target in TARGETS[machine] if target in wanted]
+    own = SYSTEMS[host_platform()].wheel_tags
+    known = "; or ".join(f"{machine} ({', '.join(TARGETS[machine])})" for machine in own)
+    others = ", ".join(f"{system.name}-{machine}" for system in SYSTEMS.values() for machine in system.wheel_tags)
+    raise ValueError(
+        f"cannot build for {', '.join(names)}; choose from {known}; or {' or '.join(ARCHITECTURES)}; or one of {others}"
+    )
+
+
+def _platform_and_cpu(name: str) -> tuple[Platform, str]:
+    """Reads a name such as "windows-avx2", "macos-arm64", or "x86_64" for this machine's operating system."""
+    first, _, rest = name.partition("-")
+    platform = next((platform for platform, system in SYSTEMS.items() if system.name == first), None)
+    cpu = rest if platform else name
+    return platform or host_platform(), AARCH64.name if cpu in AARCH64.aliases else cpu
 
 
 def _weights(identified: Identified, path: Filename | None, folder: Folder) -> Weights:

@@ -141,12 +141,12 @@ def _function_stub(name: str, function: FunctionEntry) -> str:
     )
 
 
-def wheel_name(package: str, version: str, machine: str) -> str:
+def wheel_name(package: str, version: str, tag: str) -> str:
     if not re.fullmatch(r"[A-Za-z]([A-Za-z0-9_]*[A-Za-z0-9])?", package):
         raise ValueError(f"a wheel's name takes ASCII letters, digits and inner underscores, so not {package!r}")
     if not re.fullmatch(r"\d+(\.\d+)*((a|b|rc)\d+)?(\.post\d+)?(\.dev\d+)?", version, re.ASCII):
         raise ValueError(f"a wheel's version looks like 1.0 or 2.1rc1, so not {version!r}")
-    return f"{package}-{version}-py3-none-{machine if machine == 'any' else f'linux_{machine}'}.whl"
+    return f"{package}-{version}-py3-none-{tag}.whl"
 
 
 def wheel(name: str, files: Mapping[str, bytes]) -> bytes:

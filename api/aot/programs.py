@@ -14,7 +14,7 @@ from ..codegen.build import Build, DataDependentSize, VariableState
 from ..codegen.compiler import Compiler
 from ..codegen.cpu.backend import CpuBackend
 from ..codegen.ir.guards import ShapeGuards
-from ..codegen.target import named_target
+from ..codegen.target import Platform, named_target
 from ..runtime.values.errors import ShapeError
 from ..runtime.values.layout import Layout
 from ..runtime.values.storage import VariableStorage
@@ -60,6 +60,7 @@ def compile_targets(
     threads: int,
     report: Callable[[str], object],
     kind: type[Maker] | None = None,
+    platform: Platform | None = None,
 ) -> dict[str, TargetCode]:
     """Which programs are needed does not depend on the CPU, so the first target finds that out for all."""
     done: dict[str, TargetCode] = {}
@@ -70,7 +71,7 @@ def compile_targets(
             report(f"Compiling {name!r} for {target}")
             code.functions[name] = []
             for number in range(len(families[name].stages)):
-                maker = (kind or Maker)(name, families[name], number, target, threads, code.layouts)
+                maker = (kind or Maker)(name, families[name], number, target, threads, code.layouts, platform)
                 code.functions[name].append(
                     maker.stage(done[targets[0]].functions[name][number].examples if done else maker.cover())
                 )
@@ -78,12 +79,14 @@ def compile_targets(
     return done
 
 
-def with_variants(code: TargetCode, families: Mapping[str, Family], target: str, threads: int) -> TargetCode:
+def with_variants(
+    code: TargetCode, families: Mapping[str, Family], target: str, threads: int, platform: Platform | None = None
+) -> TargetCode:
     """`code`, but with the last stages of `families`, which take the same calls as the functions of those names."""
     functions = dict(code.functions)
     for name, family in families.items():
         *sizers, last = functions[name]
-        maker = Maker(name, family, len(sizers), target, threads, code.layouts)
+        maker = Maker(name, family, len(sizers), target, threads, code.layouts, platform)
         maker.keeps_source = False
         functions[name] = [*sizers, maker.stage(last.examples)]
     return TargetCode(code.layouts, functions)
@@ -95,8 +98,16 @@ class Maker:
     keeps_source = True
 
     def __init__(
-        self, name: str, family: Family, number: int, target: str, threads: int, layouts: dict[VariableStorage, Layout]
+        self,
+        name: str,
+        family: Family,
+        number: int,
+        target: str,
+        threads: int,
+        layouts: dict[VariableStorage, Layout],
+        platform: Platform | None = None,
     ) -> None:
+        self._platform = platform
         self._name, self._family, self._threads, self._layouts = name, family, threads, layouts
         self._arity = len(family.stages[number].inputs)
         self._compiler = Compiler(family.stages[number], self._backend(target), family.varying[: self._arity])
@@ -178,7 +189,7 @@ class Maker:
         return [point for program, point in points.items() if program]
 
     def _backend(self, target: str) -> Backend[Any]:
-        return CpuBackend(named_target(target), self._threads)
+        return CpuBackend(named_target(target, self._platform), self._threads)
 
     def _program_at(self, point: Point) -> str | None:
         """The name of the program for a call, or None if the function does not take such arguments."""

@@ -36,6 +36,7 @@ def add_commands(commands: Any) -> None:
         action="append",
         metavar="TARGET",
         help="avx512, avx2 or baseline, which may be repeated; x86_64 for all three; aarch64; "
+        "another system, as windows-x86_64, macos-arm64 or linux-x86_64; "
         "or a GPU, sm_80 or sm_90 (default: this kind of CPU)",
     )
     option("--threads", type=_positive, metavar="N", help="the threads to tune for; it runs on any number")

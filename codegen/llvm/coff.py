@@ -30,6 +30,7 @@ FUNCTION_ENTRY_BYTES = 12  # in the section .pdata
 COMMIT, RELEASE = 0x3000, 0x8000
 READ_ONLY, READ_AND_WRITE, READ_AND_EXECUTE = 0x02, 0x04, 0x20
 LIBRARIES = ("ucrtbase", "kernel32", "ntdll")
+RENAMED = {"___chkstk_ms": "__chkstk"}  # MinGW's name for the probe of a large stack frame
 
 
 class Section(NamedTuple):
@@ -86,8 +87,7 @@ class Image:
         self._function_tables: list[ctypes.c_void_p] = []
         externals = [(file, symbol) for file in files for symbol in file.symbols.values() if symbol.is_external]
         defined = {symbol.name for _, symbol in externals if symbol.section or symbol.value}
-        # Every object that uses floats declares _fltused, but nothing refers to it.
-        for name in sorted({symbol.name for _, symbol in externals} - defined - {"_fltused"}):
+        for name in sorted({symbol.name for _, symbol in externals} - defined):
             self._offsets[name] = self._append(JUMP + _imported(name).to_bytes(8, "little"), 16)
         self._place(files, EXECUTABLE)
         code_end = self._append(b"", mmap.PAGESIZE)
@@ -162,5 +162,5 @@ class Image:
 def _imported(name: str) -> int:
     for library in LIBRARIES:
         with suppress(AttributeError):
-            return ctypes.cast(function(name, library=library), ctypes.c_void_p).value or 0
+            return ctypes.cast(function(RENAMED.get(name, name), library=library), ctypes.c_void_p).value or 0
     raise RuntimeError(f"a bug in forno: its machine code calls {name}, which Windows does not have")

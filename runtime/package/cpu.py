@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Sequence
+import os
+import sys
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -25,17 +27,34 @@ if TYPE_CHECKING:
     from .manifest import FunctionEntry, ProgramEntry, StageEntry, TensorEntry
 
 MOST_REBUILDS = 1000  # of one folder, that a single process can load; not tuned
+SYSTEMS = {".so": "linux", ".dylib": "darwin", ".dll": "win32"}
+
+
+def _paths_to(folder: str, name: str, content: bytes) -> Iterator[str]:
+    """Paths to a library, to be tried in turn, since one that was loaded before a rebuild gives the old library."""
+    if sys.platform == "linux":
+        yield from (f"{folder}{'/.' * dots}/{name}" for dots in range(MOST_REBUILDS))
+    else:  # other systems see through "/."
+        yield os.path.join(folder, name)
+        import tempfile
+
+        with tempfile.TemporaryDirectory(prefix="forno-", ignore_cleanup_errors=True) as elsewhere:
+            with open(path := os.path.join(elsewhere, name), "wb") as file:
+                file.write(content)
+            yield path
 
 
 class CpuPackage(Package):
     def __init__(self, folder: str) -> None:
         super().__init__(folder)
         prefix, targets = self.manifest["prefix"], " or ".join(self.manifest["targets"])
-        self.read_checked(f"lib{prefix}.so")  # the system's loader would run a damaged one, or crash
-        # A path that was loaded before a rebuild gives the old library, but adding "/." to it gives the new one.
-        for dots in range(MOST_REBUILDS):
+        (name,) = self.manifest["checksums"]
+        if (built_for := SYSTEMS[os.path.splitext(name)[1]]) != sys.platform:
+            raise ImportError(f"{folder} is built for {built_for}, but this system is {sys.platform}; compile it again")
+        content = self.read_checked(name)  # the system's loader would run a damaged one, or crash
+        for path in _paths_to(self.folder, name, content):
             try:
-                library = ctypes.CDLL(f"{self.folder}{'/.' * dots}/lib{prefix}.so")
+                library = ctypes.CDLL(path)
             except OSError as error:
                 raise ImportError(f"cannot load the library of {folder}, built for {targets}: {error}") from None
             self._address = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)((f"{prefix}_address", library))

@@ -15,7 +15,9 @@ assert sys.platform != "win32"
 
 PRIVACY_ADVICE = "Use `chmod go-w`"
 
-rename = os.replace
+
+def rename(source: str | os.PathLike[str], destination: str | os.PathLike[str]) -> None:
+    os.replace(source, destination)
 
 
 def open_to_read(path: str | os.PathLike[str]) -> BufferedReader:

@@ -2,27 +2,25 @@
 
 from __future__ import annotations
 
-import platform
 from collections.abc import Iterator, Sequence
 
 from ...codegen.build import Build
 from ...codegen.cpu.driver import EXPORTS, driver_object
-from ...codegen.target import FAMILIES, CpuFamily, named_target
+from ...codegen.target import FAMILIES, CpuFamily, Platform, named_target
 from ...runtime.cpu.records import LINE_WORDS, SHARE_WORDS, PoolRecord
 from ...runtime.files import TEMPORARY_SUFFIX
 from ...runtime.system.linux import KERNEL_SHARE
 from ...runtime.values.memory import COUNTED_BYTES
 from ..names import c_string
 from .contents import Contents, objects_of
-from .header import HOSTED_FUNCTIONS, exports, header
+from .header import HOSTED_FUNCTIONS, NATIVE, exports, header
 from .library import constant_definitions, constants_of, library_source
 from .linking import link
 from .static import compile_source, static_files
+from .systems import SYSTEMS, is_host
 
 INCLUDES = ("errno", "stdio", "stdlib", "string")
-SYSTEM_SOURCES = ("limits.c", "posix.c")  # they define the functions of system.h
 SOURCES = ("thread_count.c", "cpu.c", "machine.c", "reserving.c", "hosted.c")
-SYSTEM_LIBRARIES = ("pthread", "m")
 ADDRESS = """\
 /* How the Python package finds the programs and the driver. */
 const void *{prefix}_address(const char *name) {{
@@ -34,21 +32,26 @@ const void *{prefix}_address(const char *name) {{
 
 
 def hosted_files(
-    contents: Contents, pythons: Sequence[Build], compiler: Sequence[str], library: str
+    contents: Contents, pythons: Sequence[Build], compiler: Sequence[str], platform: Platform
 ) -> dict[str, bytes]:
-    """The shared library `library`, the static one and the header. `pythons` are the programs that Python calls."""
-    prefix, targets = contents.prefix, contents.manifest["targets"]
+    """The shared library, the static one and the header. `pythons` are the programs that Python calls."""
+    prefix, targets, system = contents.prefix, contents.manifest["targets"], SYSTEMS[platform]
     public, names = header(contents, "hosted.h"), exports(contents, HOSTED_FUNCTIONS)
     start = "\n".join(["#define _GNU_SOURCE", *(f"#include <{name}.h>" for name in INCLUDES), public])
-    source = library_source(contents, start, _settings(targets), ("system.h", *SYSTEM_SOURCES, *SOURCES))
-    core = compile_source(compiler, ["-fPIC"], source, names)
+    source = library_source(contents, start, _settings(targets), ("system.h", *system.sources, *SOURCES))
+    sources = [
+        source,
+        "\n".join(_symbols(contents, pythons)),
+        *((NATIVE / x).read_text() for x in system.runtime_sources),
+    ]
+    core, symbols, *runtime = (compile_source(compiler, system.compile_options, each, names) for each in sources)
     architecture = FAMILIES[targets[0]].isa.architecture
     oldest = [name for name, family in FAMILIES.items() if family.isa.architecture is architecture][-1]
-    driver = {part: driver_object(part, named_target(oldest)) for part in EXPORTS}
-    objects = [core, *objects_of([*contents.builds, *pythons]), *driver.values()]
-    files = {library: link(compiler, library, "\n".join(_symbols(contents, pythons)), objects, names)}
-    is_native = architecture.name == platform.machine()
-    files |= static_files(prefix, [core, *contents.objects, driver["pool"]], SYSTEM_LIBRARIES, is_native)
+    driver = {part: driver_object(part, named_target(oldest, platform)) for part in EXPORTS}
+    objects = [core, symbols, *runtime, *objects_of([*contents.builds, *pythons]), *driver.values()]
+    files = link(compiler, platform, prefix, objects, names)
+    is_native = is_host(architecture.name, platform)
+    files |= static_files(prefix, [core, *runtime, *contents.objects, driver["pool"]], system.libraries, is_native)
     return files | {f"{prefix}.h": public.encode()}
 
 

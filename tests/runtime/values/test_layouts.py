@@ -2,7 +2,6 @@
 
 import ctypes
 import math
-import platform
 
 import numpy as np
 import pytest
@@ -10,10 +9,14 @@ import pytest
 from forno.aot.c.header import NATIVE
 from forno.aot.c.library import layout_initialiser
 from forno.aot.c.linking import BuildError, find_compiler, link
+from forno.aot.c.static import compile_source
+from forno.aot.c.systems import host_architecture
 from forno.codegen.ir.index import Loop, substitute
+from forno.codegen.target import host_platform
 from forno.runtime.values.arrays import ALIGNMENT, address
 from forno.runtime.values.layout import Layout
 from forno.runtime.values.packing import pack, unpack
+from tests.support.marks import needs_posix
 
 
 def random_case(seed):
@@ -63,9 +66,10 @@ def test_symbolic_offsets_agree_with_numeric_ones():
                 assert substitute(offset, dict(zip(loops, index, strict=True))) == layout.offset(value.shape, index)
 
 
+@needs_posix
 def test_the_c_library_packs_as_python_does(tmp_path):
     try:
-        compiler = find_compiler(platform.machine())
+        compiler = find_compiler(host_architecture())
     except BuildError as error:
         pytest.skip(str(error))
     layouts = ", ".join(layout_initialiser(layout, value.shape) for layout, value in CASES)
@@ -82,8 +86,10 @@ def test_the_c_library_packs_as_python_does(tmp_path):
             return stored_count(&LAYOUTS[number]);
         }}
     """
-    (tmp_path / "packing.so").write_bytes(link(compiler, "packing.so", source, [], ["copy"]))
-    copy = ctypes.CDLL(str(tmp_path / "packing.so")).copy
+    code = compile_source(compiler, ["-fPIC"], source, [])
+    [(name, library)] = link(compiler, host_platform(), "packing", [code], ["copy"]).items()
+    (tmp_path / name).write_bytes(library)
+    copy = ctypes.CDLL(str(tmp_path / name)).copy
     for number, (layout, value) in enumerate(CASES):
         expected, shape = pack(value, layout), np.array(value.shape, np.int64)
         stored, back = np.zeros_like(expected), np.zeros_like(value)

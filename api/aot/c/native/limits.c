@@ -1,4 +1,4 @@
-/* What Linux lets this process have: CPU time and memory, as in runtime/system.py. */
+/* What Linux lets this process have: CPU time and memory, as in runtime/system/linux.py. */
 
 #include <sched.h>
 
@@ -66,7 +66,25 @@ static int64_t memory_left(void) {
     return least_allowed("memory", group_memory, strstr(text, "\nMemAvailable:") ? left : INT64_MAX);
 }
 
+#ifdef __x86_64__
+static int fast_count(const cpu_set_t *cpus) { return CPU_COUNT(cpus); }
+#else
+/* How many have over half the capacity of the fastest, which leaves out Arm's efficiency cores. */
+static int fast_count(const cpu_set_t *cpus) {
+    int capacities[CPU_SETSIZE] = {0}, most = 0, count = 0;
+    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
+        char folder[64], text[TEXT_BYTES];
+        if (!CPU_ISSET(cpu, cpus)) continue;
+        snprintf(folder, sizeof folder, "/sys/devices/system/cpu/cpu%d", cpu);
+        if ((capacities[cpu] = atoi(read_text(folder, "cpu_capacity", text))) <= 0) return CPU_COUNT(cpus);
+        if (capacities[cpu] > most) most = capacities[cpu];
+    }
+    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) count += 2 * capacities[cpu] > most;
+    return count;
+}
+#endif
+
 static int usable_cpus(void) {
     cpu_set_t allowed;
-    return least_allowed("cpu", group_cpus, sched_getaffinity(0, sizeof allowed, &allowed) ? 1 : CPU_COUNT(&allowed));
+    return least_allowed("cpu", group_cpus, sched_getaffinity(0, sizeof allowed, &allowed) ? 1 : fast_count(&allowed));
 }

@@ -1,4 +1,4 @@
-/* All that the hosted part asks of the operating system. posix.c and limits.c define these. */
+/* All that the hosted part asks of the operating system. systems.py names the files that define these. */
 
 static void *allocate_aligned(size_t alignment, size_t bytes); /* or NULL */
 static void free_aligned(void *memory);                        /* NULL is allowed */
