@@ -6,13 +6,14 @@ All that the compiler knows of a particular architecture or operating system is 
 from __future__ import annotations
 
 import os
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
-from ..runtime.system import cache_bytes
+from ..runtime.system import cache_bytes, has_arm_feature
 
 KIB = 1024
 
@@ -117,7 +118,17 @@ class CpuFeature(NamedTuple):
     name: str
     leaf: int
     register: str
-    bit: str  # the macro of <cpuid.h>
+    bit: str  # the macro of <cpuid.h>, or a number where older compilers lack one
+    subleaf: int = 0
+
+
+class ArmFeature(NamedTuple):
+    """An Arm feature, which only the operating system can report."""
+
+    name: str  # LLVM's
+    auxiliary_entry: int  # on Linux, AT_HWCAP or AT_HWCAP2
+    bit: int
+    sysctl: str  # on macOS
 
 
 AVX2_FEATURES = (  # those that x86-64-v3 adds
@@ -137,23 +148,45 @@ AVX512_FEATURES = (  # and those that x86-64-v4 adds
 )
 
 
+AVX_VNNI = CpuFeature("avxvnni", 7, "EAX", "0x10", subleaf=1)
+AVX512_VNNI = CpuFeature("avx512vnni", 7, "ECX", "0x800")
+AVX512_BF16 = CpuFeature("avx512bf16", 7, "EAX", "0x20", subleaf=1)
+ARM_DOT = ArmFeature("dotprod", 16, 1 << 20, "hw.optional.arm.FEAT_DotProd")
+ARM_I8MM = ArmFeature("i8mm", 26, 1 << 13, "hw.optional.arm.FEAT_I8MM")
+ARM_BF16 = ArmFeature("bf16", 26, 1 << 14, "hw.optional.arm.FEAT_BF16")
+
+
 class CpuFamily(NamedTuple):
     """The CPUs that run one build of a package."""
 
     isa: Isa
-    requires: tuple[CpuFeature, ...] = ()
+    requires: tuple[CpuFeature | ArmFeature, ...] = ()
     saved_registers: int = 0  # the bits of XCR0 by which the OS says that it saves them; LLVM tests these by itself
     level2_bytes: int = Target.level2_bytes
+    serves: tuple[str, ...] = ()  # if any, it differs from a plainer family only in matmuls of these dtypes
+
+    def extended(self, features: tuple[CpuFeature | ArmFeature, ...], *serves: str) -> CpuFamily:
+        names = ",".join(filter(None, [self.isa.features, *(f"+{each.name}" for each in features)]))
+        return self._replace(isa=replace(self.isa, features=names), requires=self.requires + features, serves=serves)
 
 
+# Server CPUs with AVX-512 have a second-level cache of at least 1 MiB for each core.
+_AVX512 = CpuFamily(Isa(X86_64, "x86-64-v4", "", 64, 32, True, True), AVX512_FEATURES, 0xE6, 1024 * KIB)
+_AVX2 = CpuFamily(Isa(X86_64, "x86-64-v3", "", 32, 16, True, False), AVX2_FEATURES, 0x06)
+_NEON = CpuFamily(Isa(AARCH64, "generic", "+neon", 16, 32, True, False))
 # The best family of each architecture comes first, and its last one runs on all its CPUs.
 FAMILIES = {
-    # Server CPUs with AVX-512 have a second-level cache of at least 1 MiB for each core.
-    "avx512": CpuFamily(Isa(X86_64, "x86-64-v4", "", 64, 32, True, True), AVX512_FEATURES, 0xE6, 1024 * KIB),
-    "avx2": CpuFamily(Isa(X86_64, "x86-64-v3", "", 32, 16, True, False), AVX2_FEATURES, 0x06),
+    "avx512-bf16": _AVX512.extended((AVX512_VNNI, AVX512_BF16), "bfloat16"),
+    "avx512-vnni": _AVX512.extended((AVX512_VNNI,), "int8"),
+    "avx512": _AVX512,
+    "avx2-vnni": _AVX2.extended((AVX_VNNI,), "int8"),
+    "avx2": _AVX2,
     "baseline": CpuFamily(Isa(X86_64, "x86-64", "", 16, 16, False, False)),
-    "neon": CpuFamily(Isa(AARCH64, "generic", "+neon", 16, 32, True, False)),
+    "neon-i8mm-bf16": _NEON.extended((ARM_DOT, ARM_I8MM, ARM_BF16), "int8", "bfloat16"),
+    "neon-dot": _NEON.extended((ARM_DOT,), "int8"),
+    "neon": _NEON,
 }
+NARROW_DTYPES = ("int8", "bfloat16")
 
 # Machines that only run what was built for them elsewhere. One with no vector unit treats two registers as a vector.
 FREESTANDING = {
@@ -164,10 +197,14 @@ FREESTANDING = {
 }
 
 
-def families_by_architecture() -> dict[str, tuple[str, ...]]:
-    """The names of each architecture's families, best first."""
+def _families_for(dtypes: Collection[str]) -> dict[str, CpuFamily]:
+    return {name: each for name, each in FAMILIES.items() if not each.serves or set(each.serves) & set(dtypes)}
+
+
+def families_by_architecture(dtypes: Collection[str] = ()) -> dict[str, tuple[str, ...]]:
+    """The names of each architecture's families, best first, for code that multiplies these of `NARROW_DTYPES`."""
     names: dict[str, tuple[str, ...]] = {}
-    for name, family in FAMILIES.items():
+    for name, family in _families_for(dtypes).items():
         architecture = family.isa.architecture.name
         names[architecture] = (*names.get(architecture, ()), name)
     return names
@@ -180,19 +217,21 @@ def named_target(name: str, platform: Platform | None = None) -> Target:
     return Target(FAMILIES[name].isa, platform or host_platform(), level2_bytes=FAMILIES[name].level2_bytes)
 
 
-def host_families() -> list[str]:
-    """The families whose code this machine runs, best first."""
+def host_families(dtypes: Collection[str] = ()) -> list[str]:
+    """Those of `families_by_architecture` whose code this machine runs, best first."""
     machine = llvm.get_process_triple().partition("-")[0]
     families = {
         name: family
-        for name, family in FAMILIES.items()
+        for name, family in _families_for(dtypes).items()
         if machine in (family.isa.architecture.name, *family.isa.architecture.aliases)
     }
     if not families:
         known = " and ".join(families_by_architecture())
         raise NotImplementedError(f"forno generates code for {known} CPUs, but this machine is {machine}")
-    features = llvm.get_host_cpu_features() if any(family.requires for family in families.values()) else {}
-    return [name for name, family in families.items() if all(features.get(each.name) for each in family.requires)]
+    required = {each for family in families.values() for each in family.requires}
+    listed = llvm.get_host_cpu_features() if any(isinstance(each, CpuFeature) for each in required) else {}
+    present = {x for x in required if (has_arm_feature(*x[1:]) if isinstance(x, ArmFeature) else listed.get(x.name))}
+    return [name for name, family in families.items() if present.issuperset(family.requires)]
 
 
 def host_target() -> Target:
@@ -202,7 +241,7 @@ def host_target() -> Target:
 
 @cache
 def _host_target(asked: str) -> Target:
-    families = host_families()
+    families = host_families(NARROW_DTYPES)
     if asked:
         if asked not in families:
             raise ValueError(f"FORNO_CPU is {asked!r}, but this machine runs only {', '.join(families)}")

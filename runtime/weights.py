@@ -15,6 +15,7 @@ from .files import Filename, read_whole, write_atomically
 from .identity import WeightIdentity, match
 from .values.arrays import Array
 from .values.dtypes import itemsize_of
+from .values.halves import BFLOAT16_BITS, widened
 
 METADATA = "__metadata__"
 FORMAT_KEY, CHECKPOINT_KEY, RECORD_PREFIX = "forno_format", "forno_checkpoint", "forno_variable."
@@ -33,6 +34,7 @@ CODES = {
     "float32": "F32",
     "float64": "F64",
 }
+HALVES = {"F16": np.dtype(np.float16), "BF16": BFLOAT16_BITS}  # a float32 variable takes these too
 BITS = {  # of every dtype that a file may hold
     **{code: 8 * itemsize_of(name) for name, code in CODES.items()},
     **dict.fromkeys(("F8_E5M2", "F8_E4M3", "F8_E8M0", "F8_E4M3FNUZ", "F8_E5M2FNUZ"), 8),
@@ -52,7 +54,8 @@ def header(arrays: Mapping[str, Array], identities: Identities, notes: Mapping[s
     end = 0
     for name, array in arrays.items():
         start, end = end, end + array.nbytes
-        table[name] = {"dtype": CODES[array.dtype.name], "shape": array.shape, "data_offsets": [start, end]}
+        code = "BF16" if array.dtype == BFLOAT16_BITS else CODES[array.dtype.name]
+        table[name] = {"dtype": code, "shape": array.shape, "data_offsets": [start, end]}
     text = b"{ " + json.dumps(table, separators=(",", ":")).encode()[1:]
     text += b" " * (-len(text) % 8)
     return len(text).to_bytes(8, "little") + text
@@ -121,7 +124,8 @@ class WeightFile:
         for key, (dtype, shape) in models.items():
             names = [matched.get(key, key)] if records or key not in identities else self._names(key, identities[key])
             entries = [self._entries[prefix + each] for each in dict.fromkeys(names) if prefix + each in self._entries]
-            fitting = [each for each in entries if each[:2] == (CODES[dtype], shape)]
+            codes = [CODES[dtype], *(HALVES if dtype == "float32" else ())]
+            fitting = [each for each in entries if each.code in codes and each.shape == shape]
             if not entries:
                 raise ValueError(f"{self._name} has no value for {prefix + key!r}")
             if not fitting:
@@ -129,8 +133,8 @@ class WeightFile:
                 raise ValueError(f"{key!r} is {CODES[dtype]} of shape {shape}, but {self._name} has {given}")
             if len(fitting) > 1:
                 raise ValueError(f"{self._name} does not fit: {key!r} {self._ambiguity()}")
-            offset = self._start + fitting[0].start
-            arrays[key] = np.frombuffer(self._content, dtype, math.prod(shape), offset).reshape(shape)
+            stored, offset = HALVES.get(fitting[0].code, dtype), self._start + fitting[0].start
+            arrays[key] = widened(np.frombuffer(self._content, stored, math.prod(shape), offset)).reshape(shape)
         return arrays
 
     def _names(self, name: str, identity: WeightIdentity) -> list[str]:

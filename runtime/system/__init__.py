@@ -8,14 +8,14 @@ from __future__ import annotations
 import sys
 
 if sys.platform == "win32":
-    from .windows import cache_bytes, memory_left, replace_process, usable_cpus
+    from .windows import cache_bytes, has_arm_feature, memory_left, replace_process, usable_cpus
     from .windows_files import create_locked, locked_folder, open_to_read, remove_unless_locked, rename
     from .windows_security import PRIVACY_ADVICE, copy_permissions, others_can_write
 else:
     if sys.platform == "darwin":
-        from .macos import cache_bytes, memory_left, usable_cpus
+        from .macos import cache_bytes, has_arm_feature, memory_left, usable_cpus
     else:
-        from .linux import cache_bytes, memory_left, usable_cpus
+        from .linux import cache_bytes, has_arm_feature, memory_left, usable_cpus
     from .posix import (
         PRIVACY_ADVICE,
         copy_permissions,
@@ -40,6 +40,7 @@ __all__ = [
     "cache_bytes",
     "copy_permissions",
     "create_locked",
+    "has_arm_feature",
     "locked_folder",
     "memory_left",
     "open_to_read",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,6 +16,11 @@ KERNEL_SHARE = 100  # one part in this many of a cgroup's limit is left for page
 def usable_cpus() -> int:
     """The CPUs that the process's affinity and its cgroups allow, less Arm's efficiency cores."""
     return min([_fast_count(ROOT, frozenset(os.sched_getaffinity(0))), *_own_quotas()])
+
+
+def has_arm_feature(auxiliary_entry: int, bit: int, sysctl: str) -> bool:
+    getauxval = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", ctypes.CDLL(None)))
+    return os.uname().machine == "aarch64" and bool(getauxval(auxiliary_entry) & bit)
 
 
 @cache

@@ -20,6 +20,10 @@ def cache_bytes(level: int) -> int | None:
     return _number("hw.perflevel0.l2cachesize") // max(1, _number("hw.perflevel0.cpusperl2")) or None
 
 
+def has_arm_feature(auxiliary_entry: int, bit: int, sysctl: str) -> bool:
+    return bool(_number(sysctl))
+
+
 def memory_left() -> int | None:
     """All the machine's memory, since macOS compresses and swaps whatever else is there to make room."""
     return _number("hw.memsize") or None

@@ -23,6 +23,11 @@ PROCESSOR_RECORD = struct.Struct("<Q I 4x B 3x I I 4x")  # its CPUs and its kind
 CACHE_RECORD, INSTRUCTIONS = 2, 1
 
 
+def has_arm_feature(auxiliary_entry: int, bit: int, sysctl: str) -> bool:
+    """Windows on Arm gets plain NEON."""
+    return False
+
+
 def usable_cpus() -> int:
     """The CPUs that the process's affinity and its job's rate limit allow."""
     count = os.cpu_count() or 1

@@ -12,6 +12,7 @@ from .arrays import Array
 from .config import config
 from .dtypes import kind_of, storage_dtype
 from .errors import ShapeError
+from .halves import widened
 from .memory import require
 from .origin import located
 
@@ -75,11 +76,11 @@ def convert(value: Any, type: ArrayType, name: str | None, allow_downcast: bool 
 
 
 def numbers(value: Any, label: str) -> Array:
-    """`value` as an array of real numbers, of whichever dtype it has."""
+    """`value` as an array of real numbers, of whichever dtype it has. 16-bit floats become float32."""
     if hasattr(value.__class__, "iloc"):  # on the class, since pandas looks for a missing attribute among its labels
         array = _of_pandas(value)
         if array.dtype.kind in "biuf":
-            return array
+            return widened(array)
     if isinstance(getattr(value, "type", None), ArrayType):
         raise TypeError(located(f"{label} takes numbers, but got the symbolic variable {value}"))
     if value.__class__ is not np.ndarray and isinstance(value, np.ndarray) and np.ma.is_masked(value):
@@ -87,7 +88,7 @@ def numbers(value: Any, label: str) -> Array:
     if hasattr(value, "tocsr"):
         raise TypeError(located(f"{label} got a sparse matrix, which only a function's csr_matrix input takes"))
     try:
-        array = np.asarray(value)
+        array = widened(np.asarray(value))
         if array.dtype == object:
             array = np.array(array.tolist()).reshape(array.shape)
     except ValueError as error:

@@ -4,12 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...dsl.random import RandomStreams
 from ...dsl.variable import TensorVariable
 from .graphs import Graph, Node
 from .sizes import FreeSizes
+
+
+class Quantized(NamedTuple):
+    """8-bit `values` that stand for `(values - zero_point) * scale`. The last two are scalars, or lie along `axis`."""
+
+    values: TensorVariable
+    scale: TensorVariable
+    zero_point: TensorVariable | None
+    axis: int | None
 
 
 @dataclass(frozen=True)
@@ -19,6 +28,7 @@ class Context:
     deterministic: bool  # whether dropout and batch normalisation predict, whatever the file says
     streams: RandomStreams | None  # None in a loop's body
     run: Callable[[Graph, Sequence[TensorVariable], bool], list[TensorVariable]]  # a subgraph; True for a loop's body
+    dequantized: dict[TensorVariable, Quantized]  # what the results of DequantizeLinear were made from
 
     def wants(self, output: int) -> bool:
         """Whether the node has this optional output."""

@@ -13,7 +13,7 @@ from ...dsl.primitives import TensorConstant
 from ...dsl.random import RandomStreams
 from ...dsl.variable import TensorVariable
 from ...runtime.values.origin import Origin, attributed_to, current_origin, located
-from .context import Context, Rule
+from .context import Context, Quantized, Rule
 from .errors import Unsupported
 from .functions import function_body
 from .graphs import LARGEST_CONSTANT, Graph, Node, schema_of
@@ -35,6 +35,7 @@ class Translation:
         self.sizes = FreeSizes()
         self._deterministic, self._streams = deterministic, RandomStreams()
         self._origin = current_origin()
+        self._dequantized: dict[TensorVariable, Quantized] = {}
         self._refusals: dict[str, None] = {}
         self._needed_inputs: set[str] = set()
 
@@ -86,7 +87,8 @@ class Translation:
                 results = self._call_function(node, inputs, in_loop, parent)
             else:
                 run = partial(self._run_subgraph, values, in_loop, parent)
-                context = Context(node, self.sizes, self._deterministic, None if in_loop else self._streams, run)
+                streams = None if in_loop else self._streams
+                context = Context(node, self.sizes, self._deterministic, streams, run, self._dequantized)
                 results = rule(context, *inputs, **node.attributes)
             results = results if isinstance(results, tuple) else (results,)
             if any(node.outputs[len(results) :]):

@@ -190,6 +190,8 @@ def _wants_blocks(stage: Stage, scheduled: Scheduled, costs: CostModel) -> bool:
 
 
 def _granule(schedule: Schedule, loop: Loop) -> int:
+    if isinstance(schedule, Tiling) and schedule.grouping and loop is schedule.grouping.depth.loop:
+        return schedule.grouping.depth.width
     if isinstance(schedule, Transposition) and loop is schedule.source_lanes.loop:
         return schedule.source_lanes.width
     if schedule.lanes is None or loop is not schedule.lanes.loop:

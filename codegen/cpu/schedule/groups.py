@@ -24,7 +24,6 @@ def groupable_loops(nest: Nest, group: int) -> list[Loop]:
     """The reduction's loops along which groups can lie."""
     operands = list(loads(nest.reductions[0].operands))
     long = (loop for loop in nest.inner_loops if bounds(loop.extent)[1] >= FEWEST_GROUPS * group)
-    long = (loop for loop in long if not nest.split or loop is not nest.split.loop)  # a task may start within a group
     return [loop for loop in long if all(loop in access.leaves for access in operands)]
 
 

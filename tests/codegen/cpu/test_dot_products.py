@@ -94,7 +94,7 @@ def test_bfloat16_gradients_across_an_odd_batch(monkeypatch, cpu, threads):
     with instructions_of(cpu):
         f = forno.function([x, upstream], outputs, updates={w: 2 * w}, precision="bfloat16")
         results = f(a, g)
-        assert f.explain().count("dot in bfloat16" if cpu == "host" else "by vdpbf16ps") >= 2
+        assert f.explain().count("dot in bfloat16" if cpu == "host" else "by vdpbf16ps") == 3
     a, g, b = (rounded(each).astype("float64") for each in (a, g, b))
     for result, expected in zip(results, (a @ b, g @ b.T, a.T @ g), strict=True):
         np.testing.assert_allclose(result, expected, atol=1e-6 * abs(expected).max())

@@ -6,9 +6,9 @@
 
 enum { CPUID_EAX, CPUID_EBX, CPUID_ECX, CPUID_EDX };
 
-__attribute__((unused)) static int has_features(unsigned leaf, int word, unsigned bits) {
+__attribute__((unused)) static int has_features(unsigned leaf, unsigned subleaf, int word, unsigned bits) {
     unsigned words[4];
-    return __get_cpuid_count(leaf, 0, words, words + 1, words + 2, words + 3) && (words[word] & bits) == bits;
+    return __get_cpuid_count(leaf, subleaf, words, words + 1, words + 2, words + 3) && (words[word] & bits) == bits;
 }
 
 /* Whether the operating system saves these registers. The instruction exists only if the CPU reports OSXSAVE. */
@@ -24,6 +24,24 @@ static uint64_t exchange_mode(uint64_t mode) {
     return old;
 }
 #elif defined(__aarch64__)
+#if defined(__linux__)
+#include <sys/auxv.h>
+#elif defined(__APPLE__)
+#include <sys/sysctl.h>
+#endif
+
+__attribute__((unused)) static int has_arm_feature(unsigned long auxiliary_entry, unsigned long bit, const char *sysctl) {
+    int found = 0;
+#if defined(__linux__)
+    found = (getauxval(auxiliary_entry) & bit) != 0;
+#elif defined(__APPLE__)
+    size_t size = sizeof found;
+    if (sysctlbyname(sysctl, &found, &size, NULL, 0)) found = 0;
+#endif
+    (void)auxiliary_entry, (void)bit, (void)sysctl;
+    return found;
+}
+
 static uint64_t exchange_mode(uint64_t mode) {
     uint64_t old;
     __asm__ volatile("mrs %0, fpcr\n\tmsr fpcr, %1" : "=&r"(old) : "r"(mode) : "memory");

@@ -13,21 +13,21 @@ static int is_in_flash(const Model *model, int number) {
 }
 
 static void read_variable(const Model *model, int number, void *values) {
-    transfer(&VARIABLES[number], layout_of(model, number), model->variables[number], values, UNPACKING);
+    transfer(&VARIABLES[number], layout_of(model, number), model->variables[number], values, UNPACKING, OWN_DTYPE);
 }
 
 /* A variable in flash takes only the value that it has. */
-static int check_writable(Model *model, int number, const void *values) {
+static int check_writable(Model *model, int number, const void *values, Encoding encoding) {
     const Variable *variable = &VARIABLES[number];
     if (!is_in_flash(model, number)) return OK;
-    if (transfer(variable, layout_of(model, number), model->variables[number], (char *)values, COMPARING)) return OK;
+    if (transfer(variable, layout_of(model, number), model->variables[number], (char *)values, COMPARING, encoding)) return OK;
     return fail(model, ERROR_MEMORY, "'%s' is frozen in flash; to change it, create the model in UNFROZEN_BYTES", variable->name);
 }
 
 /* Every write that no program makes comes through here. NULL stands for zeros. */
-static void write_variable(Model *model, int number, const void *values) {
+static void write_variable(Model *model, int number, const void *values, Encoding encoding) {
     if (is_in_flash(model, number)) return;
-    if (values) transfer(&VARIABLES[number], layout_of(model, number), model->variables[number], (char *)values, PACKING);
+    if (values) transfer(&VARIABLES[number], layout_of(model, number), model->variables[number], (char *)values, PACKING, encoding);
     else memset(model->variables[number], 0, stored_bytes(model, number));
     model->versions[number]++;
 }
@@ -40,7 +40,7 @@ static int create_variables(Model *model, int unfreezes) {
         model->variables[number] = variable->is_frozen && !unfreezes ? (void *)variable->initial : take_memory(model, bytes);
         if (!model->variables[number]) return fail(model, ERROR_MEMORY, "there is no memory for '%s'", variable->name);
         if (variable->is_frozen && unfreezes) memcpy(model->variables[number], variable->initial, bytes);
-        else if (variable->initial) write_variable(model, number, variable->initial);
+        else if (variable->initial) write_variable(model, number, variable->initial, OWN_DTYPE);
     }
     return OK;
 }
@@ -68,14 +68,14 @@ int API(get_variable)(Model *model, const char *name, void *values, size_t bytes
 
 int API(set_variable)(Model *model, const char *name, const void *values, size_t bytes) {
     int number, status = find_variable(model, name, values, bytes, &number);
-    if (!status && !(status = check_writable(model, number, values))) write_variable(model, number, values);
+    if (!status && !(status = check_writable(model, number, values, OWN_DTYPE))) write_variable(model, number, values, OWN_DTYPE);
     return status;
 }
 
 int API(reset_streaming)(Model *model) {
     if (!is_usable(model)) return ERROR_ARGUMENT;
     for (int number = 0; number < VARIABLE_COUNT; number++)
-        if (VARIABLES[number].is_streaming) write_variable(model, number, VARIABLES[number].initial);
+        if (VARIABLES[number].is_streaming) write_variable(model, number, VARIABLES[number].initial, OWN_DTYPE);
     return OK;
 }
 
@@ -88,7 +88,7 @@ static void restart_streams(Model *model, uint64_t seed) {
         bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
         bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
         bits ^= bits >> 31;
-        write_variable(model, number, &bits);
+        write_variable(model, number, &bits, OWN_DTYPE);
     }
 }
 

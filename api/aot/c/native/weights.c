@@ -1,7 +1,11 @@
 /* Loading and saving safetensors files in memory, as runtime/weights.py does. */
 
+static Encoding encoding_of(const Tensor *tensor) {
+    return !strcmp(tensor->dtype, "F16") ? FLOAT16 : !strcmp(tensor->dtype, "BF16") ? BFLOAT16 : OWN_DTYPE;
+}
+
 static int fits(const Tensor *tensor, const Variable *variable) {
-    return tensor && !strcmp(tensor->dtype, variable->dtype) && tensor->rank == variable->rank &&
+    return tensor && !strcmp(encoding_of(tensor) ? "F32" : tensor->dtype, variable->dtype) && tensor->rank == variable->rank &&
            !memcmp(tensor->shape, variable->shape, 8 * variable->rank);
 }
 
@@ -41,10 +45,10 @@ static int load_content(Model *model, const char *path, const char *content, uin
         for (int earlier = 0; !status && earlier < number; earlier++)
             if (tensors[earlier] == tensors[number])
                 status = fail(model, ERROR_FILE, "%s has no value for '%s'", path, VARIABLES[number].name);
-        if (!status) status = check_writable(model, number, contents.data + tensors[number]->span[0]);
+        if (!status) status = check_writable(model, number, contents.data + tensors[number]->span[0], encoding_of(tensors[number]));
     }
     for (int number = 0; !status && number < VARIABLE_COUNT; number++)
-        write_variable(model, number, contents.data + tensors[number]->span[0]);
+        write_variable(model, number, contents.data + tensors[number]->span[0], encoding_of(tensors[number]));
     if (!status) model->fork_entropy = fork_entropy;
     give_back(contents.tensors);
     return status;

@@ -9,6 +9,7 @@ from ....dsl.primitives import Unslice
 from ....dsl.variable import TensorVariable as Tensor
 from ..context import Context, Rule
 from .broadcasting import per_channel
+from .integers import centred, fits_int32, quantized_source
 from .shaping import padded, reshaped
 from .windows import AutoPad, Steps, auto_padded, fixed_padding, given_windows
 
@@ -26,13 +27,24 @@ def conv(
     pads: Steps = None,
     strides: Steps = None,
 ) -> Tensor:
-    sizes = context.sizes
+    sizes, scale = context.sizes, None
     windows = given_windows(sizes.shape(filters)[2:], strides, dilations, pads)
+    if weights := quantized_source(context, filters, 0):
+        scale = weights.scale
+        if (image := quantized_source(context, x)) and fits_int32(context, filters, 0):
+            x, scale = centred(image.values, image.zero_point), scale * image.scale
+        filters = centred(weights.values, _along(weights.zero_point, filters.ndim, 0), x.dtype)
     windows = auto_padded(sizes, windows, sizes.shape(x)[2:], auto_pad)
     if (padding := fixed_padding(windows)) is None:
         x = padded(sizes, x, [(each.before, each.after) for each in windows])
     y = T.nnet.convolve(x, filters, strides or 1, padding or "valid", dilations or 1, group, flip=False)
+    y = y if scale is None else T.cast(y, "float32") * _along(scale, y.ndim, 1)
     return y if bias is None else y + per_channel(bias, y.ndim)
+
+
+def _along(parameter: Tensor | None, rank: int, axis: int) -> Tensor | None:
+    """A scale or a zero point that broadcasts against a tensor."""
+    return None if parameter is None else per_channel(parameter, rank, axis) if parameter.ndim else parameter
 
 
 def conv_transpose(

@@ -9,10 +9,12 @@ import numpy as np
 from ....dsl import tensor as T
 from ....dsl.tensor.operands import axis_index
 from ....dsl.variable import TensorVariable as Tensor
-from ..context import Context, Rule
+from ....runtime.values.dtypes import itemsize_of
+from ..context import Context, Quantized, Rule
 from ..dtypes import dtype_of
 from . import convolution, products
 from .broadcasting import per_channel
+from .integers import centred, centred_matmul, unless_zero
 
 
 def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
@@ -25,9 +27,12 @@ def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Ten
     return per_channel(parameter, x.ndim, axis) if parameter.ndim == 1 else parameter
 
 
+def _zero(x: Tensor, zero_point: Tensor | None, axis: int, block_size: int = 0) -> Tensor | None:
+    return None if (given := unless_zero(zero_point)) is None else _spread(given, x, axis, block_size)
+
+
 def _centred(x: Tensor, zero_point: Tensor | None, axis: int, block_size: int = 0) -> Tensor:
-    wide = T.cast(x, "int32")
-    return wide if zero_point is None else wide - T.cast(_spread(zero_point, x, axis, block_size), "int32")
+    return centred(x, _zero(x, zero_point, axis, block_size))
 
 
 def _saturated(x: Tensor, zero_point: Tensor) -> Tensor:
@@ -66,7 +71,12 @@ def dequantize_linear(
     output_dtype: int = 0,
 ) -> Tensor:
     y = T.cast(_centred(x, zero_point, axis, block_size), scale.dtype) * _spread(scale, x, axis, block_size)
-    return T.cast(y, dtype_of(output_dtype) if output_dtype else scale.dtype)
+    y = T.cast(y, dtype_of(output_dtype) if output_dtype else scale.dtype)
+    if itemsize_of(x.dtype) == 1 and y.dtype == scale.dtype == "float32" and not block_size and scale.ndim < 2:
+        along = None if all(scale.broadcastable) else axis_index(axis, x.ndim)
+        zero = unless_zero(zero_point)
+        context.dequantized[y] = Quantized(x, T.squeeze(scale), None if zero is None else T.squeeze(zero), along)
+    return y
 
 
 def dynamic_quantize_linear(context: Context, x: Tensor) -> tuple[Tensor, ...]:
@@ -79,6 +89,8 @@ def dynamic_quantize_linear(context: Context, x: Tensor) -> tuple[Tensor, ...]:
 def matmul_integer(
     context: Context, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
+    if a.ndim > 1 and b.ndim == 2:
+        return centred_matmul(a, _zero(a, a_zero, -2), b, _zero(b, b_zero, -1))
     return products.matmul(context, _centred(a, a_zero, -2), _centred(b, b_zero, -1))
 
 
