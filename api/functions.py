@@ -254,6 +254,7 @@ class Function(NativeFunction):
     precision: str
     quantization: QuantizationReport | None = None
     _reporter: JitExecutor | Averaging
+    _earlier_shapes: list[tuple[int, ...]] | None = None
     _history_type = PlottingHistory
 
     @property
@@ -272,7 +273,7 @@ class Function(NativeFunction):
     @property
     def newest_shapes(self) -> list[tuple[int, ...]] | None:
         """The shapes of the arguments for which it last needed a program, if it has been called."""
-        return self._reporter.newest_shapes
+        return self._earlier_shapes if (own := self._reporter.newest_shapes) is None else own
 
     @property
     def source(self) -> str:
@@ -434,6 +435,12 @@ class Function(NativeFunction):
         kept = tuple(replaced.items())
         changed = replace(self.definition, computation=computation, name=name or self.name, stand_ins=kept)
         return define(changed, self.device)
+
+    def _redefined(self, **changes: Any) -> Function:
+        """A function that takes the same calls. It keeps the last one's shapes, on which a build may fall back."""
+        made = define(replace(self.definition, **changes), self.device)
+        made._earlier_shapes = self.newest_shapes
+        return made
 
     def __reduce__(self) -> tuple[Any, ...]:
         return with_format(define, self.definition)

@@ -13,7 +13,6 @@ from ..runtime.cuda.program import CudaProgram, Feed, Feeding
 from ..runtime.cuda.self_test import SELF_TEST
 from ..runtime.cuda.snapshots import SNAPSHOT_KERNELS
 from ..runtime.package.cuda import constant_file, kernel_file
-from ..runtime.values.config import config
 from ..shapes.family import Point
 from .description import constant_symbol
 from .programs import CompiledFunction, Maker, TargetCode
@@ -37,7 +36,7 @@ class GpuMaker(Maker):
     def _backend(self, target: str) -> CudaBackend:
         """A package also runs on newer cards than its target, some of which have less shared memory."""
         card = {"sm_80": A100, "sm_90": H100}[target]
-        return CudaBackend(config.precision, card=card._replace(shared_bytes=LEAST_SHARED_BYTES))
+        return CudaBackend(self._family.precision, card=card._replace(shared_bytes=LEAST_SHARED_BYTES))
 
     def _build(self, point: Point, feeding: Feeding | None = None) -> Build:
         arguments = self._family.at(point)[: self._arity]

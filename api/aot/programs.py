@@ -189,7 +189,7 @@ class Maker:
         return [point for program, point in points.items() if program]
 
     def _backend(self, target: str) -> Backend[Any]:
-        return CpuBackend(named_target(target, self._platform), self._threads)
+        return CpuBackend(named_target(target, self._platform), self._threads, precision=self._family.precision)
 
     def _program_at(self, point: Point) -> str | None:
         """The name of the program for a call, or None if the function does not take such arguments."""

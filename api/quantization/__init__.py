@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ..dsl.collective import has_average
 from ..dsl.shared import SharedVariable
-from ..functions import Function, define
+from ..functions import Function
 from ..runtime.values.origin import located
 from .calibration import Calibration, keep_within
 from .formats import Int4Weights, Int8Weights
@@ -85,7 +84,7 @@ def quantize(
     computation = computation.with_roots(quantized_graph(computation.roots, layers))
     if calibration_inputs:
         error = calibration.error(calibration.compiled(quantized_graph(calibration.roots, layers)))
-    made = define(replace(function.definition, computation=computation), function.device)
+    made = function._redefined(computation=computation)
     made.quantization = QuantizationReport([_report(layer, errors.get(layer)) for layer in layers], error)
     return made
 

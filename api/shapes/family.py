@@ -42,6 +42,7 @@ class Family:
     outputs: tuple[Shape, ...]
     integers: tuple[TensorVariable, ...]  # the integer scalars among its inputs and variables: sizes may follow them
     usual: Point
+    precision: str = "float32"
 
     @property
     def varying(self) -> list[frozenset[int]]:
@@ -83,7 +84,7 @@ def families(functions: Mapping[str, Function], shapes: Shapes) -> dict[str, Fam
             keys |= {each.name, f"{name}.{position}"}
             key = f"{name}.{position}" if f"{name}.{position}" in shapes else each.name
             given.append(_checked(key, shapes[key], each.variable) if key in shapes and key else None)
-        found[name] = family_of(name, function, given)
+        found[name] = replace(family_of(name, function, given), precision=function.precision)
     if unknown := [key for key in shapes if key not in keys]:
         raise ValueError(f"no input is named {unknown[0]!r}; the names are {sorted(filter(None, keys))}")
     return found

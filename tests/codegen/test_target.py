@@ -16,7 +16,7 @@ from tests.support.packages import c_program, output_of
 
 pytestmark = pytest.mark.cpu
 
-X86_FAMILIES = targets.families_by_architecture()["x86_64"]
+X86_FAMILIES = targets.families_by_architecture(targets.NARROW_DTYPES)["x86_64"]
 QEMU_NAMES = {"lzcnt": "abm"}
 MAGIC = {"ELF": b"\x7fELF", "Mach-O": b"\xcf\xfa\xed\xfe", "COFF": b"\x64\xaa"}
 
@@ -29,7 +29,7 @@ def pretend(monkeypatch, triple, features=()):
 @pytest.fixture(scope="module")
 def c_chooser(tmp_path_factory):
     """A program that prints the family which a C library with all of this architecture's families would run."""
-    names = targets.families_by_architecture()[platform.machine()]
+    names = targets.families_by_architecture(targets.NARROW_DTYPES)[platform.machine()]
     source = tmp_path_factory.mktemp("chooser") / "chooser.c"
     source.write_text(
         "".join(f"#include <{name}.h>\n" for name in ("stdint", "stdio", "stdlib", "string"))
@@ -45,7 +45,7 @@ def c_chooser(tmp_path_factory):
 
 def test_python_and_c_choose_the_same_family_here(c_chooser, monkeypatch):
     monkeypatch.delenv("FORNO_CPU", raising=False)
-    assert output_of(c_chooser) == host_families()[0]
+    assert output_of(c_chooser) == host_families(targets.NARROW_DTYPES)[0]
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64" or not shutil.which("qemu-x86_64"), reason="needs qemu-user on x86")

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from ...codegen.build import Build
 from ...codegen.cpu.driver import EXPORTS, driver_object
-from ...codegen.target import FAMILIES, CpuFamily, Platform, named_target
+from ...codegen.target import FAMILIES, ArmFeature, CpuFamily, Platform, named_target
 from ...runtime.cpu.records import LINE_WORDS, SHARE_WORDS, PoolRecord
 from ...runtime.files import TEMPORARY_SUFFIX
 from ...runtime.system.linux import KERNEL_SHARE
@@ -85,9 +85,13 @@ def cpu_settings(targets: Sequence[str]) -> dict[str, object]:
 def _runs(family: CpuFamily) -> str:
     """A C condition that holds if the CPU runs this family. CPUID is slow, so each of its words is read once."""
     words: dict[str, list[str]] = {}
+    tests = []
     for feature in family.requires:
-        words.setdefault(f"{feature.leaf:#x}, CPUID_{feature.register}", []).append(feature.bit)
-    tests = [f"has_features({word}, {' | '.join(bits)})" for word, bits in words.items()]
+        if isinstance(feature, ArmFeature):
+            tests.append(f"has_arm_feature({feature.auxiliary_entry}, {feature.bit:#x}, {c_string(feature.sysctl)})")
+        else:
+            words.setdefault(f"{feature.leaf:#x}, {feature.subleaf}, CPUID_{feature.register}", []).append(feature.bit)
+    tests += [f"has_features({word}, {' | '.join(bits)})" for word, bits in words.items()]
     if family.saved_registers:
         tests.append(f"saves_registers({family.saved_registers:#x})")
     return " && ".join(tests) or "1"

@@ -82,7 +82,7 @@ def test_the_c_library_packs_as_python_does(tmp_path):
         static const Layout LAYOUTS[] = {{{layouts}}};
         int copy(int number, int itemsize, int rank, const int64_t *shape, char *stored, char *logical, int packing) {{
             transfer(&(Variable){{.itemsize = itemsize, .rank = rank, .shape = shape}}, &LAYOUTS[number],
-                     stored, logical, packing);
+                     stored, logical, packing, OWN_DTYPE);
             return stored_count(&LAYOUTS[number]);
         }}
     """
