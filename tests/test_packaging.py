@@ -43,7 +43,7 @@ def test_the_wheel_holds_every_source_and_the_mark_of_types(wheel):
         "/".join([*package.split("."), *source.relative_to(ROOT / folder).parts])
         for package, folder in FOLDERS.items()
         for source in (ROOT / folder).rglob("*")
-        if source.suffix in (".py", ".c", ".h")
+        if source.suffix in (".py", ".c", ".h", ".cmake", ".js", ".ts")
     }
     with zipfile.ZipFile(wheel) as archive:
         packed = {name for name in archive.namelist() if ".dist-info/" not in name}

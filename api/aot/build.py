@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from ..codegen.cuda.ptx import ARCHITECTURES
-from ..codegen.target import AARCH64, LINUX, Platform, families_by_architecture, host_platform
+from ..codegen.target import AARCH64, FREESTANDING, LINUX, WEB, Platform, families_by_architecture, host_platform
 from ..dsl.collective import has_average
 from ..dsl.graph import Array
 from ..functions import Function
@@ -26,6 +26,8 @@ from .c.linking import find_compiler
 from .c.systems import SYSTEMS, host_architecture
 from .description import describe_functions
 from .folder import Folder
+from .freestanding.microcontroller import microcontroller_library
+from .freestanding.wasm import wasm_module
 from .gpu_programs import GpuMaker, gpu_files
 from .job import Job, Product, builds_of, source_files
 from .names import c_prefix, python_identifier
@@ -62,6 +64,7 @@ def compile(
     threads: int | None = None,
     wheel_version: str | None = None,
     embed_weights: bool = False,
+    ram: int | None = None,
     quiet: bool = False,
 ) -> Path:
     """Compile functions ahead of time, into a folder that is both a Python package and a C library.
@@ -86,13 +89,16 @@ def compile(
     target : str or sequence of str, optional
         "avx512", "avx2", "baseline", or "x86_64" for all three; "aarch64"; or a GPU, "sm_80" or "sm_90", for a package
         with no C library. The default is this machine's kind of CPU. For another operating system, put its name first,
-        as in "windows-x86_64", "macos-arm64" or "linux-avx2".
+        as in "windows-x86_64", "macos-arm64" or "linux-avx2". In place of a package, "wasm32" gives a JavaScript
+        module, and "cortex-m4", "cortex-m55" or "riscv32" a static library for a microcontroller; these need `ziglang`.
     threads : int, optional
         The number of threads to tune for: by default this machine's, and at least 2. The code runs on any number.
     wheel_version : str, optional
         If given, a wheel of this version is also written, beside the folder.
     embed_weights : bool, default False
-        Whether the C library holds the weights too, so that a program needs no file.
+        Whether the library holds the weights too, so that a program needs no file. A microcontroller's always does.
+    ram : int, optional
+        The bytes of RAM that a microcontroller can spare. The build fails if the model needs more.
     quiet : bool, default False
         Whether to print neither progress nor a summary.
 
@@ -116,14 +122,13 @@ def compile(
     if parallel := [name for name, function in chosen.items() if has_average(function.computation)]:
         raise ValueError(f"{parallel[0]!r} averages across MPI ranks, which a compiled package cannot do")
     machine, platform, targets = _targets(target)
-    for_gpu = machine == ANY_MACHINE
-    compiler, destination = [] if for_gpu else find_compiler(machine, platform), Folder(Path(os.path.abspath(folder)))
-    tag = ANY_MACHINE if for_gpu else SYSTEMS[platform].wheel_tags[machine]
-    wheel_file = None if wheel_version is None else wheel_name(destination.path.name, wheel_version, tag)
-    if threads is not None and (not isinstance(threads, int) or threads < 1):
-        raise ValueError(f"threads must be a whole number from 1 up, not {threads!r}")
-    if for_gpu and embed_weights:
-        raise ValueError("a package for a GPU has no C library to embed the weights in")
+    for_gpu, has_python = machine == ANY_MACHINE, not platform.is_freestanding
+    _check_options(targets[0], threads, wheel_version, embed_weights, ram)
+    compiler = find_compiler(machine, platform) if has_python and not for_gpu else []
+    destination, wheel_file = Folder(Path(os.path.abspath(folder))), None
+    if wheel_version is not None:
+        tag = ANY_MACHINE if for_gpu else SYSTEMS[platform].wheel_tags[machine]
+        wheel_file = wheel_name(destination.path.name, wheel_version, tag)
     fitted = estimator and weights is None
     state = Weights(values_of(variables), "the estimator's") if fitted else _weights(identified, weights, destination)
 
@@ -133,9 +138,11 @@ def compile(
 
     prefix = c_prefix(destination.path.name)
     job = Job(chosen, identified, state.values, shapes or {}, targets, prefix, embed_weights, estimator, report)
-    manifest, files, built, notes = _package(
-        job, destination.path.name, compiler, platform, threads or max(thread_count(), 2)
-    )
+    if has_python:
+        product = _package(job, destination.path.name, compiler, platform, threads or max(thread_count(), 2))
+    else:
+        product = wasm_module(job) if platform is WEB else microcontroller_library(job, ram)
+    manifest, files, built, notes = product
     weight_file = {WEIGHTS: b"".join(weight_files.pieces(state.values, identities))}
     files |= {} if state.in_place else weight_file
     manifest["files"] = {name: digest(content) for name, content in files.items()}
@@ -170,6 +177,23 @@ def choose(functions: Mapping[str, Function], names: Iterable[str] | None) -> tu
     return chosen, identify(functions.values()).only(used)
 
 
+def _check_options(
+    target: str, threads: int | None, wheel_version: str | None, embed_weights: bool, ram: int | None
+) -> None:
+    """Refuses what the target has no use for."""
+    for name, number in ("threads", threads), ("ram", ram):
+        if number is not None and (not isinstance(number, int) or number < 1):
+            raise ValueError(f"{name} must be a whole number from 1 up, not {number!r}")
+    if target in ARCHITECTURES and embed_weights:
+        raise ValueError("a package for a GPU has no C library to embed the weights in")
+    if target in FREESTANDING and threads not in (None, 1):
+        raise ValueError(f"a build for {target} has one thread, so it cannot be tuned for {threads}")
+    if target in FREESTANDING and wheel_version is not None:
+        raise ValueError(f"a build for {target} has no Python package, so it cannot be a wheel")
+    if ram is not None and not (target in FREESTANDING and FREESTANDING[target].platform.has_little_memory):
+        raise ValueError(f"ram is for a microcontroller; on {target} a model's memory grows as calls need it")
+
+
 def _package(job: Job, name: str, compiler: Sequence[str], platform: Platform, threads: int) -> Product:
     """A Python package: for a GPU if there is no `compiler`, and otherwise with a C library."""
     found = families(job.functions, job.shapes)
@@ -201,6 +225,8 @@ def _targets(asked: str | Sequence[str] | None) -> tuple[str, Platform, list[str
     names = [asked] if isinstance(asked, str) else list(asked or [host_architecture()])
     if len(set(names)) == 1 and names[0] in ARCHITECTURES:
         return ANY_MACHINE, LINUX, names[:1]
+    if len(set(names)) == 1 and names[0] in FREESTANDING:
+        return names[0], FREESTANDING[names[0]].platform, names[:1]
     platforms, cpus = zip(*map(_platform_and_cpu, names), strict=True)
     wanted, platform = {each for cpu in cpus for each in TARGETS.get(cpu, [cpu])}, platforms[0]
     for machine in SYSTEMS[platform].wheel_tags:
@@ -208,7 +234,8 @@ def _targets(asked: str | Sequence[str] | None) -> tuple[str, Platform, list[str
             return machine, platform, [target for target in TARGETS[machine] if target in wanted]
     own = SYSTEMS[host_platform()].wheel_tags
     known = "; or ".join(f"{machine} ({', '.join(TARGETS[machine])})" for machine in own)
-    others = ", ".join(f"{system.name}-{machine}" for system in SYSTEMS.values() for machine in system.wheel_tags)
+    hosted = (f"{system.name}-{machine}" for system in SYSTEMS.values() for machine in system.wheel_tags)
+    others = ", ".join([*hosted, *FREESTANDING])
     raise ValueError(
         f"cannot build for {', '.join(names)}; choose from {known}; or {' or '.join(ARCHITECTURES)}; or one of {others}"
     )

@@ -37,9 +37,11 @@ def add_commands(commands: Any) -> None:
         metavar="TARGET",
         help="avx512, avx2 or baseline, which may be repeated; x86_64 for all three; aarch64; "
         "another system, as windows-x86_64, macos-arm64 or linux-x86_64; "
+        "wasm32, for browsers and Node; a microcontroller, cortex-m4, cortex-m55 or riscv32; "
         "or a GPU, sm_80 or sm_90 (default: this kind of CPU)",
     )
     option("--threads", type=_positive, metavar="N", help="the threads to tune for; it runs on any number")
+    option("--ram", type=_positive, metavar="BYTES", help="fail if the model needs more of a microcontroller's RAM")
     option("--wheel", action="store_true", help="also write a wheel, beside DIR")
     option("--wheel-version", metavar="VERSION", help="the wheel's version (default: 1.0); implies --wheel")
 
@@ -100,6 +102,7 @@ def _compile(model: ModelFile, options: argparse.Namespace) -> None:
         shapes=dict(options.shape),
         target=options.target,
         threads=options.threads,
+        ram=options.ram,
         embed_weights=options.embed_weights,
         wheel_version=options.wheel_version or ("1.0" if options.wheel else None),
     )

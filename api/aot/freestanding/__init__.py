@@ -1,0 +1,1 @@
+"""Builds for machines with no operating system: microcontrollers, and WebAssembly."""
