@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import permutations
 
 from ....runtime.values.layout import Layout
-from ...ir.batch import batch_loop
+from ...ir.batch import batch_loop, counts_samples
+from ...ir.blocks import BlockCounter, is_in_blocks
 from ...ir.index import Loop, bounds, leaves, size_hint, substitute
 from ...ir.loops import Access, Buffer, IndirectIndex, Nest, hinted_trip_count, loads, unrolled
 from ...passes.pack import reading_packed
@@ -23,6 +25,7 @@ from .schedules import Grouping, Schedule
 KERNEL_COST = 60  # the overhead of calling a kernel
 MUCH_USED = 128  # uses of each element; so many amortise packing the operand
 LONGEST_COLLAPSED_ROW = 40  # in a longer row, the last vector's idle lanes matter little
+WHOLE_TILES = 12  # rows; every usual tile divides them
 ACCUMULATORS = 4  # a long sum runs in vectors this many registers wide, which hides the latency of addition
 
 Layouts = dict[Buffer, Layout]
@@ -49,7 +52,8 @@ def options_along(nest: Nest, lanes: Lanes, known: Layouts, costs: CostModel, pa
     wanted = {buffer: layout for buffer, layout in preferences if layout}
     yield from (Option(*each, wanted) for each in _vector_loops(nest, lanes, ChainMap(wanted, known), costs))
 
-    is_plain_matmul = nest.is_matmul and not nest.lookups and all(x.extent != 0 for x in nest.inner_loops)
+    gathers = any(isinstance(atom, IndirectIndex) for access in loads(nest.body) for atom in access.leaves)
+    is_plain_matmul = nest.is_matmul and not gathers and all(x.extent != 0 for x in nest.inner_loops)
     operands = list(loads(nest.reductions[0].operands)) if is_plain_matmul else _copyable(nest)
     vectorised = [number for number, access in enumerate(operands) if lanes.loop in access.leaves]
     tiled = is_plain_matmul and len(vectorised) == 1 and lanes.loop in nest.loops
@@ -128,6 +132,29 @@ def with_loops_collapsed(nest: Nest, known: Layouts, costs: CostModel) -> Nest |
     return replace(flat, inner_loops=(*outer, both)) if nest.inner_loops else replace(flat, loops=(*outer, both))
 
 
+def with_rows_collapsed(nest: Nest, known: Layouts) -> Iterator[Nest]:
+    """A matmul with two loops over its rows, such as an image's height and width, collapsed into one.
+
+    That needs a short second loop, which would leave partial tiles, and an operand that is contiguous across both.
+    """
+    if not nest.is_matmul or nest.split or nest.lookups:
+        return
+    for rows, other in permutations(loads(nest.reductions[0].operands)):
+        own = [loop for loop in nest.loops if loop in rows.leaves and loop not in other.leaves]
+        if len(own) < 2 or rows.buffer not in known or rows.buffer.kind == "variable":
+            continue
+        *_, slow, fast = own
+        is_short = isinstance(fast.extent, int) and fast.extent % WHOLE_TILES and fast.extent <= LONGEST_COLLAPSED_ROW
+        if is_short and (is_in_blocks(nest) or not counts_samples(slow.extent)):
+            both = Loop(slow.extent * fast.extent)
+            values = {slow: both.index // fast.extent, fast: both.index % fast.extent}
+            if not any(
+                x.parts and both in x.leaves for x in leaves(offset(rows.substituted(values), known[rows.buffer]))
+            ):
+                loops = tuple(both if loop is slow else loop for loop in nest.loops if loop is not fast)
+                yield replace(nest.substituted(values), loops=loops)
+
+
 def _vector_loops(
     nest: Nest, lanes: Lanes, layouts: Mapping[Buffer, Layout], costs: CostModel
 ) -> Iterator[tuple[Nest, Schedule]]:
@@ -166,6 +193,8 @@ def _has_bad_stride(nest: Nest, operand: Access, layouts: Mapping[Buffer, Layout
         size_hint(substitute(position, {loop: 1}) - position) * operand.buffer.itemsize for loop in nest.inner_loops
     )
     step, uses = min(map(abs, steps), default=0), hinted_trip_count(x for x in nest.loops if x not in operand.leaves)
+    if any(isinstance(atom, BlockCounter) for atom in operand.leaves) and operand.buffer.kind != "variable":
+        return step >= KIB  # it is a part of a larger tensor, as one head is, and its copy stays in the cache
     return (
         min(uses, hinted_trip_count(nest.inner_loops)) >= MUCH_USED and step > 0 and (step % KIB == 0 or step > 4 * KIB)
     )

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from ....runtime.values.layout import Layout
-from ...ir.index import Loop, Size
+from ...ir.index import Loop, Size, leaves
 from ...ir.loops import Access, Buffer, Conditional, Nest, SequentialLoop
 from ...passes.pack import packing_nest
 from .costs import CostModel
@@ -100,7 +100,8 @@ class Packer:
 
     def _is_invariant(self, access: Access, loop: SequentialLoop) -> bool:
         """Whether a copy can be made before the loop. That of a branch is made only if it is taken."""
-        changes = loop.counter in access.leaves or loop in self._changes[access.buffer]
+        moves = loop.counter in access.leaves or any(loop.counter in leaves(each.extent) for each in access.loops)
+        changes = moves or loop in self._changes[access.buffer]
         return not changes and not isinstance(loop, Conditional)
 
     def inserted(self, schedules: Mapping[Nest, Schedule]) -> dict[Nest, Schedule]:

@@ -14,7 +14,7 @@ from ...passes.order import delayed
 from .costs import CostModel, has_large_samples, spatial_loops
 from .lanes import Lanes, fitting_width
 from .layouts import fixed_layouts
-from .options import Option, options_along, with_loops_collapsed
+from .options import Option, options_along, with_loops_collapsed, with_rows_collapsed
 from .packing import Packer
 from .schedules import Schedule
 
@@ -117,6 +117,8 @@ class _Scheduler:
         costs = _CostsInBlock(self.costs.target, 1, self.costs.few) if is_in_blocks(nest) else self.costs
         yield Option(nest, costs.vector_loop(nest, None, self.layouts))
         if collapsed := with_loops_collapsed(nest, self.layouts, costs):
+            yield from self._options(collapsed)
+        for collapsed in with_rows_collapsed(nest, self.layouts):
             yield from self._options(collapsed)
         for loop in reversed(self._vectorisable(nest)):
             lanes = Lanes(loop, fitting_width(loop.extent, self.costs.width(nest)))
