@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
+from ..ir.blocks import Computed
 from ..ir.guards import Derived, Read, ShapeGuards
 from ..ir.index import Atom, Quotient, Size, Symbol, print_size
 from ..ir.loops import Buffer, Conditional, SequentialLoop
@@ -52,7 +53,7 @@ def plan_text(
 
 
 def launch_text(number: int, blocks: Size, parameters: Sequence[Parameter], locations: Mapping[Buffer, str]) -> str:
-    arguments = (each.name if isinstance(each, Symbol) else locations[each] for each in parameters)
+    arguments = (_atom(each) if isinstance(each, Symbol) else locations[each] for each in parameters)
     count = max(blocks, 1) if isinstance(blocks, int) else f"max({size_text(blocks)}, 1)"
     return f"yield kernels[{number}], {count}, {_tuple(arguments)}"
 
@@ -86,6 +87,8 @@ def _atom(atom: Atom) -> str:
     if isinstance(atom, Quotient):
         top, bottom = atom.parts
         return f"(({size_text(top)}) // {bottom if isinstance(bottom, int) else f'max({size_text(bottom)}, 1)'})"
+    if isinstance(atom, Computed):
+        return f"({_derived(Derived(atom.op, atom.operands))})"
     assert isinstance(atom, Symbol)
     return atom.name
 

@@ -9,11 +9,14 @@ from ...runtime.cuda.card import Card
 from ...runtime.cuda.program import ENTRY, CudaKernel, CudaProgram, Feeding, Role
 from ...runtime.program import Operand, Variable
 from ...runtime.values.layout import Layout
+from ..ir.blocks import in_any_block
 from ..ir.guards import Read
 from ..ir.index import product, size_hint
 from ..ir.loops import Buffer, LoopProgram, Nest
 from ..ir.terms import Iterate, TermGraph
 from ..kernels.printer import Parameter, anonymous_names
+from ..passes.blocking.chains import with_products_blocked
+from ..passes.blocking.sizing import Machine
 from ..passes.debug import after_pass
 from ..passes.fuse import fuse
 from ..passes.lower import lower
@@ -29,6 +32,8 @@ from .schedule.scatters import with_sorted_scatters
 from .transfers import for_calls, for_fit
 
 SMALLEST_REUSED = 1 << 20  # bytes; kernels that share memory must wait for each other, which small gains do not repay
+# Blocks only bound the memory here, so they are long enough for each kernel to fill the card (not tuned).
+BLOCKING = Machine(cache_bytes=64 << 20, threads=1, rows=512)
 
 
 class CudaPlan:
@@ -41,6 +46,7 @@ class CudaPlan:
         loop_program = after_pass("lower", lower(graph, can_undo))
         loop_program = after_pass("sorted scatters", with_sorted_scatters(loop_program, graph.guards))
         loop_program = after_pass("fuse", fuse(loop_program))
+        loop_program = after_pass("block products", with_products_blocked(loop_program, BLOCKING))
         loop_program = after_pass("order", order(loop_program), ordered=True)
 
         self._guards, self._loop_program, self._feeding = graph.guards, loop_program, feeding
@@ -60,7 +66,7 @@ class CudaPlan:
             (each.within, [x for phase in each.phases for x in phase.nest.buffers]) for each in self.groups
         )
         own = {buffer for step in steps for buffer in step} - set(self._operands)
-        sizes = {buffer: product(buffer.shape) * buffer.itemsize for buffer in own}
+        sizes = {buffer: product(map(in_any_block, buffer.shape)) * buffer.itemsize for buffer in own}
         small = [buffer for step in steps for buffer in step if size_hint(sizes.get(buffer, 0)) < SMALLEST_REUSED]
         self.arena = plan_arena([small, *steps, small], sizes)
 

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from ...ir.batch import batch_loop
+from ...ir.blocks import is_in_blocks
 from ...ir.loops import Nest, predicates
 from ..hardware import LAUNCH_CYCLES
 from .context import ScheduleContext
@@ -29,7 +30,7 @@ def group(
         may_persist = (
             bool(within) and not predicates(within[-1:]) and within[-1].stop is None and sizes[within[-1]] == len(run)
         )
-        choices = _choices(run, may_persist, context)
+        choices = _choices(run, may_persist and not is_in_blocks(run[0]), context)
         groups += min(choices, key=lambda kernels: sum(each.cycles for each in kernels))
     for nest in before:
         together = list(itertools.takewhile(lambda each: not each.within, groups))

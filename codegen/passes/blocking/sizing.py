@@ -25,10 +25,14 @@ EPILOGUE_MULTIPLICATIONS = 8  # the time for each element that a nest finishes a
 
 @dataclass(frozen=True)
 class Machine:
-    """What blocks are sized for: `threads` that each have a cache of `cache_bytes`."""
+    """What blocks are sized for: `threads` that each have a cache of `cache_bytes`.
+
+    On a device whose every kernel is parallel, a product's block has `rows` rows of all batches and heads at once.
+    """
 
     cache_bytes: int
     threads: int
+    rows: int | None = None
 
     @property
     def tasks(self) -> int:
@@ -45,6 +49,8 @@ def cut_product(chain: Chain, machine: Machine) -> Cut | None:
     found = [each for each in dimensions(chain, largest) if not each.overlaps]
     stepped = tuple(each for each in found if _loses_no_reuse(each))
     blocked = max((x for x in found if not _loses_no_reuse(x)), key=lambda each: size_hint(each.extent), default=None)
+    if machine.rows:
+        return blocked and Cut(chain, (), blocked, machine.rows, machine.tasks)
     if blocked is None:
         return Cut(chain, stepped, None, 1, machine.tasks) if stepped else None
     rest = [n for axis, n in enumerate(largest.shape) if all(x.axes[largest] != axis for x in (*stepped, blocked))]

@@ -1,15 +1,18 @@
 """Chains of nests run in blocks: products of all pairs, bands of an image, and a batch of a fixed size."""
 
+from dataclasses import replace
+
 import pytest
 
 import forno
 import forno.tensor as T
+from forno.codegen.cuda import plan as cuda_plan
 from forno.codegen.ir.index import Symbol, bounds, leaves, size_hint, substitute
 from forno.tensor import nnet
 from tests.random_graphs import argument, compare, variable
 from tests.random_graphs.comparison import with_cache_of
 from tests.support.marks import slow_except
-from tests.support.plans import cpu, descent, nests_of, plan_for
+from tests.support.plans import GPU, cpu, descent, nests_of, plan_for
 
 pytestmark = pytest.mark.cpu
 
@@ -80,6 +83,21 @@ def test_one_program_takes_any_length():
     outputs = with_gradients(SPELLINGS["matmul"], heads("m"))
     calls = [{"n": 2, "m": length} for length in (3, 50, 1, 48, 150)]
     compare(outputs, calls=calls, threads=3, fence=True)
+
+
+def test_a_gpu_takes_memory_linear_in_the_length():
+    plans = (plan_for(with_gradients(SPELLINGS["matmul"], heads(length)), n=2, backend=GPU) for length in (4096, 16384))
+    short, long = (sum(map(size_hint, plan.arena.slot_bytes)) for plan in plans)
+    assert 3 * short < long <= 4.1 * short
+
+
+@pytest.mark.slow
+def test_a_gpu_gives_the_same_results(monkeypatch, tmp_path):
+    monkeypatch.setattr(cuda_plan, "BLOCKING", replace(cuda_plan.BLOCKING, cache_bytes=64, rows=4))
+    monkeypatch.setattr(forno.config, "device", "cuda-emulator")
+    monkeypatch.setenv("FORNO_CACHE_DIR", str(tmp_path))
+    outputs = with_gradients(SPELLINGS["matmul"], heads("m", 2, 3))
+    compare(outputs, calls=[{"n": 2, "m": length} for length in (3, 10, 8)])
 
 
 def test_a_short_sequence_is_left_whole():
