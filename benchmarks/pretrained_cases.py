@@ -20,3 +20,4 @@ SHAPES = {
     "vit": [(1, 3, 224, 224)],
     "distilgpt2": [(8, 64)],  # the tokens of the prompt, and how many are generated
 }
+FINE_TUNED = {"minilm": [(16, 128)], "resnet18": [(16, 3, 224, 224)]}

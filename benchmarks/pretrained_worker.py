@@ -7,6 +7,8 @@ import statistics
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -17,56 +19,128 @@ from worker import measure
 Run = Callable[..., list[np.ndarray]]  # the file's inputs -> its outputs
 
 
-def with_forno(path: Path, threads: int, shape: tuple[int, ...] | None = None) -> Run:
+class Job(NamedTuple):
+    system: str
+    path: Path
+    threads: int
+    shape: tuple[int, ...]
+    precision: str
+
+
+def example(job: Job, seed: int = 0) -> list[np.ndarray]:
+    """Inputs for the file. Those with seed 1 calibrate int8, so that its error is measured on others."""
+    rng, shape = np.random.default_rng(seed), job.shape
+    if len(shape) == 2:  # tokens, and perhaps a mask and token types
+        arrays = [rng.integers(1000, 20000, shape), np.ones(shape, np.int64), np.zeros(shape, np.int64)]
+    else:
+        arrays = [rng.standard_normal(shape, np.float32)]
+    return arrays[: len(input_names(job.path))]
+
+
+def imported(job: Job) -> Any:
     import forno
 
-    model = forno.import_onnx(path, shapes=shape and dict.fromkeys(input_names(path), shape))
-    return forno.function(model.inputs, model.outputs)
+    shapes = dict.fromkeys(input_names(job.path), job.shape) if job.system == "forno_fixed" else None
+    return forno.import_onnx(job.path, shapes=shapes)
 
 
-def with_onnxruntime(path: Path, threads: int) -> Run:
+def with_forno(job: Job) -> Run:
+    import forno
+
+    model = imported(job)
+    if job.precision == "int8":
+        return forno.quantize(forno.function(model.inputs, model.outputs[:1]), *example(job, 1))
+    return forno.function(model.inputs, model.outputs, precision=job.precision)
+
+
+def with_onnxruntime(job: Job) -> Run:
     import onnxruntime
 
-    options, names = onnxruntime.SessionOptions(), input_names(path)
-    options.intra_op_num_threads = threads
+    options, names = onnxruntime.SessionOptions(), input_names(job.path)
+    options.intra_op_num_threads = job.threads
+    path = quantized_by_onnxruntime(job) if job.precision == "int8" else job.path
     session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
     return lambda *arrays: session.run(None, dict(zip(names, arrays, strict=True)))
 
 
-def with_openvino(path: Path, threads: int, shape: tuple[int, ...] | None = None) -> Run:
+def quantized_by_onnxruntime(job: Job) -> Path:
+    """As its documentation advises: statically for a convolutional network, and dynamically for a transformer."""
+    from onnxruntime import quantization
+
+    if not (path := job.path.with_suffix(".int8.onnx")).exists():
+        if "net" in job.path.stem:
+            samples = iter([dict(zip(input_names(job.path), example(job, 1), strict=True))])
+            reader = SimpleNamespace(get_next=lambda: next(samples, None))
+            unsigned = quantization.QuantType.QUInt8
+            quantization.quantize_static(job.path, path, reader, activation_type=unsigned, per_channel=True)
+        else:
+            quantization.quantize_dynamic(job.path, path, op_types_to_quantize=["MatMul"], per_channel=True)
+    return path
+
+
+def with_openvino(job: Job) -> Run:
     import openvino
 
     core = openvino.Core()
-    model = core.read_model(path)
-    if shape:  # which it runs faster than free sizes
-        model.reshape({name: list(shape) for name in input_names(path)})
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
+    model = core.read_model(job.path)
+    if job.path.stem != "distilgpt2":  # it runs fixed sizes faster than free ones
+        model.reshape({name: list(job.shape) for name in input_names(job.path)})
+    hint = {"float32": "f32", "bfloat16": "bf16"}[job.precision]
+    settings = {"INFERENCE_PRECISION_HINT": hint, "INFERENCE_NUM_THREADS": job.threads, "PERFORMANCE_HINT": "LATENCY"}
     request = core.compile_model(model, "CPU", settings).create_infer_request()
     return lambda *arrays: list(request.infer(arrays, share_inputs=True).values())
+
+
+RUNNERS = {"forno": with_forno, "forno_fixed": with_forno, "onnxruntime": with_onnxruntime, "openvino": with_openvino}
 
 
 def input_names(path: Path) -> list[str]:
     return [each.name for each in onnx.load(path).graph.input]
 
 
-def prediction(system: str, path: Path, threads: int, shape: tuple[int, ...]) -> Callable[[], np.ndarray]:
-    rng = np.random.default_rng(0)
-    if len(shape) == 2:  # tokens, and perhaps a mask and token types
-        arrays = [rng.integers(1000, 20000, shape), np.ones(shape, np.int64), np.zeros(shape, np.int64)]
-    else:
-        arrays = [rng.standard_normal(shape, np.float32)]
-    arrays = arrays[: len(input_names(path))]
-    run = {
-        "forno": lambda: with_forno(path, threads),
-        "forno_fixed": lambda: with_forno(path, threads, shape),
-        "onnxruntime": lambda: with_onnxruntime(path, threads),
-        "openvino": lambda: with_openvino(path, threads, shape),
-    }[system]()
+def prediction(job: Job) -> Callable[[], np.ndarray]:
+    run, arrays = RUNNERS[job.system](job), example(job)
     return lambda: run(*arrays)[0]
 
 
-def generation(system: str, path: Path, threads: int, shape: tuple[int, ...]) -> Callable[[], np.ndarray]:
+def fine_tuning(job: Job) -> Callable[[], float]:
+    """A step of Adam on all weights, with no dropout and fixed statistics. It returns the loss."""
+    arrays = example(job)
+    if job.system != "transformers":
+        import forno
+
+        model = imported(job)
+        loss = (model.outputs[0] ** 2).mean()
+        updates = forno.updates.adam(loss, model.params.values(), 1e-5)
+        train = forno.function(model.inputs, loss, updates=updates, precision=job.precision)
+        return lambda: float(train(*arrays))
+
+    import torch
+    import transformers
+
+    torch.set_num_threads(job.threads)
+    if job.path.stem == "minilm":
+        module = transformers.AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+    else:
+        module = transformers.AutoModelForImageClassification.from_pretrained(MODELS[job.path.stem])
+        module.to(memory_format=torch.channels_last)
+    optimiser = torch.optim.Adam(module.eval().parameters(), 1e-5, fused=True)
+    tensors = [torch.from_numpy(each) for each in arrays]
+
+    def step() -> float:
+        optimiser.zero_grad()
+        with torch.autocast("cpu", torch.bfloat16, enabled=job.precision == "bfloat16"):
+            loss = (module(*tensors)[0].float() ** 2).mean()
+        loss.backward()
+        optimiser.step()
+        return loss.item()
+
+    return step
+
+
+def generation(job: Job) -> Callable[[], np.ndarray]:
     """Greedy decoding of a fixed number of tokens after a prompt."""
+    system, path, threads, shape, precision = job
     prompt, count = np.random.default_rng(0).integers(1000, 20000, (1, shape[0])), shape[1]
     if system == "transformers":
         import torch
@@ -81,10 +155,12 @@ def generation(system: str, path: Path, threads: int, shape: tuple[int, ...]) ->
 
         cache, new = forno.onnx.KeyValueCache(forno.import_onnx(path), 1024), forno.tensor.lmatrix()
         scores, updates = cache(new)
-        next_token = forno.function([new], scores.argmax(axis=1, keepdims=True), updates=updates)
+        best, rounding = scores.argmax(axis=1, keepdims=True), "float32" if precision == "int8" else precision
+        next_token = forno.function([new], best, updates=updates, precision=rounding)
+        next_token = forno.quantize(next_token) if precision == "int8" else next_token
         restart = cache.reset
     else:
-        run, past = {"onnxruntime": with_onnxruntime, "openvino": with_openvino}[system](path, threads), []
+        run, past = RUNNERS[system](job), []
 
         def restart() -> None:
             past[:] = [np.zeros((1, 12, 0, 64), np.float32)] * 12
@@ -103,9 +179,11 @@ def generation(system: str, path: Path, threads: int, shape: tuple[int, ...]) ->
     return generate
 
 
-def main(system: str, path: str, threads: int, shape: list[int], seconds: float, result: str) -> None:
-    make = generation if Path(path).stem == "distilgpt2" else prediction
-    call = make(system, Path(path), threads, tuple(shape))
+def main(
+    system: str, path: str, threads: int, shape: list[int], precision: str, trains: bool, seconds: float, result: str
+) -> None:
+    make = fine_tuning if trains else generation if Path(path).stem == "distilgpt2" else prediction
+    call = make(Job(system, Path(path), threads, tuple(shape), precision))
     np.save(result, call())
     print(statistics.median(measure(call, [()], seconds)[0]))
 
