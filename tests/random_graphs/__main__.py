@@ -16,6 +16,7 @@ import forno.tensor as T
 from forno.codegen import workers
 
 from .generator import generate
+from .precisions import PRECISIONS, in_precision
 from .programs import shrunk
 
 
@@ -50,6 +51,7 @@ def main():
     parser.add_argument("--patience", type=int, default=120, help="seconds after which a program counts as hung")
     parser.add_argument("--examples", type=int, default=3, help="how many failures of one kind to shrink")
     parser.add_argument("--fence", action="store_true", help="put guard pages round every buffer, and NaN in scratch")
+    parser.add_argument("--precision", choices=PRECISIONS, help="round or quantise every matmul and convolution")
     options = parser.parse_args()
 
     os.environ.setdefault("FORNO_DEBUG_IR", "verify")
@@ -64,7 +66,7 @@ def main():
 
     while done < options.count and time.monotonic() < deadline:
         seed, done = options.first + done, done + 1
-        program = generate(seed)
+        program = in_precision(generate(seed), options.precision, seed) if options.precision else generate(seed)
         if options.fence:
             program.options["fence"] = True
         if found := failure(program, options.patience):

@@ -22,6 +22,7 @@ from tests.support.expansion import expanded
 
 from .bad_indices import bad_indices_are_dead, junk_for_bad_indices
 from .fences import fenced, fenced_copy
+from .precisions import narrowing, quantized
 from .subjects import JustInTime, Packaged
 
 ROUNDING = 4  # in units of the last place: what any one inexact op may be off by
@@ -120,6 +121,8 @@ def compare(
     package=False,
     fence=False,
     cache=None,
+    precision="float32",
+    instructions="host",
 ):
     """Call one function with each of the sizes in `calls`, and check its results, its variables and its arguments.
 
@@ -130,6 +133,7 @@ def compare(
     With `package`, the calls go to a compiled package instead.
     `fence`, or FENCE=1 in the environment, also proves the kernels' bounds just in time: see `fences`.
     `cache` is a size for the L2 cache, in bytes. A tiny one has small tensors run in blocks as large ones do.
+    `precision` and `instructions` are those of `precisions.in_precision`.
     """
     pairs = list(dict(updates).items())
     inputs = [x for x in toposort([*outputs, *(new for _, new in pairs)]) if isinstance(x.op, ops.Input)]
@@ -137,9 +141,11 @@ def compare(
         mock.patch.dict(os.environ, FORNO_NUM_THREADS=str(threads), FORNO_CPU=cpu),
         warnings.catch_warnings(action="error"),
         with_cache_of(cache),
+        narrowing(precision, instructions),
         fenced() if (fence or os.environ.get("FENCE")) and not package else nullcontext(),
     ):
         function = forno.function(inputs, outputs, updates=pairs)
+        function = quantized(function, precision, [value_of(x, calls[0]) for x in inputs])
         subjects = [_packaged(function, cpu, threads) if package else JustInTime(function)]
         if reader:
             subjects.insert(reader == "after", JustInTime(forno.function(inputs, outputs, on_unused_input="ignore")))
@@ -170,7 +176,9 @@ def _packaged(function, cpu, threads):
 def _check_call(subject, arrays, when):
     computation, before = subject.computation, subject.state()
     new = {x.storage: value for x, value in computation.updates}
-    roots = expanded(stabilise([*computation.outputs, *(new.get(x.storage, x) for x in subject.variables)]))
+    roots = stabilise([*computation.outputs, *(new.get(x.storage, x) for x in subject.variables)])
+    # A sum that leaves a loop may pass inside a matmul, and so change what is rounded to bfloat16.
+    roots = expanded(optimise_loops(roots) if forno.config.precision == "bfloat16" else roots)
     values = dict(zip([*computation.inputs, *subject.variables], [*map(np.array, arrays), *before], strict=True))
     try:
         wanted = evaluate(roots, values)
@@ -259,6 +267,12 @@ def _rounded_otherwise(roots, values, wanted, trial):
     return wanted  # the rounding tipped an index or a mask
 
 
+def _is_rounded_product(op, left):
+    """Whether a bfloat16 sum has one term. The compiler then only multiplies, in float32, if it knows that."""
+    is_single = all(size == 1 for label, size in zip(op.left, left.shape, strict=True) if label not in op.out)
+    return is_single and left.dtype == np.float32 and forno.config.precision == "bfloat16"
+
+
 def _error_scale(node, operands, result):
     match node.op:
         case ops.Elementwise(name=name) if name not in EXACT:
@@ -276,6 +290,8 @@ def _error_scale(node, operands, result):
             | ops.Unslice(count=2)
         ):
             size = node.op.reference(*(abs(each) if each.dtype.kind == "f" else each for each in operands))
+            if isinstance(node.op, ops.Contract) and _is_rounded_product(node.op, operands[0]):
+                return size * 2**14
             # No wider type takes a long sum of float64, so its error grows as the number of terms, if they are alike.
             terms = operands[0].size / max(result.size, 1)
             return size * max(terms / 64, 1) if result.dtype == "float64" else size
