@@ -4,13 +4,22 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from ..codegen.cuda.ptx import ARCHITECTURES
-from ..codegen.target import AARCH64, FREESTANDING, LINUX, WEB, Platform, families_by_architecture, host_platform
+from ..codegen.target import (
+    AARCH64,
+    FREESTANDING,
+    LINUX,
+    NARROW_DTYPES,
+    WEB,
+    Platform,
+    families_by_architecture,
+    host_platform,
+)
 from ..dsl.collective import has_average
 from ..dsl.graph import Array
 from ..functions import Function
@@ -32,6 +41,7 @@ from .gpu_programs import GpuMaker, gpu_files
 from .job import Job, Product, builds_of, source_files
 from .names import c_prefix, python_identifier
 from .package import python_files, wheel, wheel_name
+from .precision import CalibrationData, Narrowed, in_precision, narrow_dtypes
 from .programs import compile_targets, with_variants
 from .roles import with_checked_loss
 from .validation import Splits
@@ -60,6 +70,8 @@ def compile(
     only: Iterable[str] | None = None,
     weights: Filename | None = None,
     shapes: Shapes | None = None,
+    precision: str | None = None,
+    calibration: CalibrationData | None = None,
     target: str | Sequence[str] | None = None,
     threads: int | None = None,
     wheel_version: str | None = None,
@@ -86,6 +98,11 @@ def compile(
     shapes : dict from str to tuple, optional
         Inputs' shapes by name, with None for a size that may vary, such as `{"x": (None, 784)}`. By default the first
         axis may vary, and the other sizes come from the graph.
+    precision : {"float32", "bfloat16", "int8", "tf32"}, optional
+        By default each function keeps its own. "bfloat16" also stores the weights that no function updates in 16 bits,
+        and "int8" applies `forno.quantize`. The given functions and variables stay as they are.
+    calibration : str, path or dict, optional
+        For "int8", an .npz file or a dict that has a typical array for each input, under the input's name.
     target : str or sequence of str, optional
         "avx512", "avx2", "baseline", or "x86_64" for all three; "aarch64"; or a GPU, "sm_80" or "sm_90", for a package
         with no C library. The default is this machine's kind of CPU. For another operating system, put its name first,
@@ -118,7 +135,6 @@ def compile(
     """
     functions, estimator = functions.exported() if isinstance(functions, Exportable) else (functions, None)
     chosen, identified = choose(functions, only)
-    variables, identities = identified
     if parallel := [name for name, function in chosen.items() if has_average(function.computation)]:
         raise ValueError(f"{parallel[0]!r} averages across MPI ranks, which a compiled package cannot do")
     machine, platform, targets = _targets(target)
@@ -130,21 +146,28 @@ def compile(
         tag = ANY_MACHINE if for_gpu else SYSTEMS[platform].wheel_tags[machine]
         wheel_file = wheel_name(destination.path.name, wheel_version, tag)
     fitted = estimator and weights is None
-    state = Weights(values_of(variables), "the estimator's") if fitted else _weights(identified, weights, destination)
+    if fitted:
+        state = Weights(values_of(identified.variables), "the estimator's")
+    else:
+        state = _weights(identified, weights, destination)
 
     def report(line: str) -> None:
         if not quiet:
             print(line, flush=True)
 
+    narrowed = in_precision(Narrowed(chosen, identified, state.values), precision, calibration, report)
+    chosen, identified, stored = narrowed
+    is_in_place = state.in_place and all(array is state.values.get(name) for name, array in stored.items())
+    *_, targets = _targets(target, narrow_dtypes(chosen.values()))
     prefix = c_prefix(destination.path.name)
-    job = Job(chosen, identified, state.values, shapes or {}, targets, prefix, embed_weights, estimator, report)
+    job = Job(chosen, identified, narrowed.values, shapes or {}, targets, prefix, embed_weights, estimator, report)
     if has_python:
         product = _package(job, destination.path.name, compiler, platform, threads or max(thread_count(), 2))
     else:
         product = wasm_module(job) if platform is WEB else microcontroller_library(job, ram)
     manifest, files, built, notes = product
-    weight_file = {WEIGHTS: b"".join(weight_files.pieces(state.values, identities))}
-    files |= {} if state.in_place else weight_file
+    weight_file = {WEIGHTS: b"".join(weight_files.pieces(stored, identified.identities))}
+    files |= {} if is_in_place else weight_file
     manifest["files"] = {name: digest(content) for name, content in files.items()}
     manifest["checksum"] = manifest_checksum(manifest)
     files[MANIFEST] = json.dumps(manifest).encode()
@@ -220,18 +243,22 @@ def _package(job: Job, name: str, compiler: Sequence[str], platform: Platform, t
     return Product(manifest, files, built, notes)
 
 
-def _targets(asked: str | Sequence[str] | None) -> tuple[str, Platform, list[str]]:
-    """The machine, its operating system, and its targets that were asked for."""
+def _targets(asked: str | Sequence[str] | None, dtypes: Collection[str] = ()) -> tuple[str, Platform, list[str]]:
+    """The machine, its operating system, and its targets that were asked for.
+
+    A whole architecture includes the families that have instructions for the narrow `dtypes`.
+    """
     names = [asked] if isinstance(asked, str) else list(asked or [host_architecture()])
     if len(set(names)) == 1 and names[0] in ARCHITECTURES:
         return ANY_MACHINE, LINUX, names[:1]
     if len(set(names)) == 1 and names[0] in FREESTANDING:
         return names[0], FREESTANDING[names[0]].platform, names[:1]
     platforms, cpus = zip(*map(_platform_and_cpu, names), strict=True)
-    wanted, platform = {each for cpu in cpus for each in TARGETS.get(cpu, [cpu])}, platforms[0]
+    usual, every = families_by_architecture(dtypes) if dtypes else TARGETS, families_by_architecture(NARROW_DTYPES)
+    wanted, platform = {each for cpu in cpus for each in usual.get(cpu, [cpu])}, platforms[0]
     for machine in SYSTEMS[platform].wheel_tags:
-        if wanted <= set(TARGETS[machine]) and len(set(platforms)) == 1:
-            return machine, platform, [target for target in TARGETS[machine] if target in wanted]
+        if wanted <= set(every[machine]) and len(set(platforms)) == 1:
+            return machine, platform, [target for target in every[machine] if target in wanted]
     own = SYSTEMS[host_platform()].wheel_tags
     known = "; or ".join(f"{machine} ({', '.join(TARGETS[machine])})" for machine in own)
     hosted = (f"{system.name}-{machine}" for system in SYSTEMS.values() for machine in system.wheel_tags)

@@ -32,6 +32,12 @@ def add_commands(commands: Any) -> None:
     option("--weights", metavar="FILE", help="a safetensors file of trained weights")
     option("--embed-weights", action="store_true", help="put the weights inside the library, so that it needs no file")
     option(
+        "--precision",
+        choices=["float32", "bfloat16", "int8", "tf32"],
+        help="of matmuls and convolutions; bfloat16 and int8 also make the weights smaller (default: each function's)",
+    )
+    option("--calibration", metavar="FILE", help="for int8, an .npz file with a typical array for each input")
+    option(
         "--target",
         action="append",
         metavar="TARGET",
@@ -75,7 +81,7 @@ def _command(
 
 def _run_command(title: str, action: Callable[[ModelFile, argparse.Namespace], None], options: Any) -> None:
     """A failure ends the process with status 1 and one message."""
-    for name in ("output", "weights", "picture"):  # the model file may change the working folder
+    for name in ("output", "weights", "calibration", "picture"):  # the model file may change the working folder
         if (path := getattr(options, name, None)) is not None:
             setattr(options, name, Path(path).absolute())
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -100,6 +106,8 @@ def _compile(model: ModelFile, options: argparse.Namespace) -> None:
         only=options.function,
         weights=options.weights,
         shapes=dict(options.shape),
+        precision=options.precision,
+        calibration=options.calibration,
         target=options.target,
         threads=options.threads,
         ram=options.ram,
