@@ -37,6 +37,7 @@ class Architecture:
     spin_hint: tuple[str, tuple[int, ...]] | None = field(default=None, repr=False)  # an intrinsic and its arguments
     float_control: FloatControl | None = field(default=None, repr=False)
     has_fast_float64: bool = field(default=True, repr=False)
+    loads_first: bool = field(default=False, repr=False)  # whether a loop's loads all come before its arithmetic
 
 
 X86_64 = Architecture(
@@ -52,7 +53,7 @@ AARCH64 = Architecture(
     spin_hint=("llvm.aarch64.isb", (15,)),
     float_control=FloatControl("llvm.aarch64.get.fpcr", "llvm.aarch64.set.fpcr", False, 1 << 24),
 )
-WASM32 = Architecture("wasm32")
+WASM32 = Architecture("wasm32", loads_first=True)  # as V8 orders them, since a load can trap
 THUMB7 = Architecture("thumbv7em", has_fast_float64=False)
 THUMB8 = Architecture("thumbv8.1m.main", has_fast_float64=False)
 RISCV32 = Architecture("riscv32", has_fast_float64=False)

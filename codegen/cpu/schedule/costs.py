@@ -132,8 +132,9 @@ class CostModel:
             broadcast_operand = operands[1 - vector_operand]
             regular = _evenly_spaced(broadcast_operand, layouts.get(broadcast_operand.buffer), row_loop)
             for vectors in range(1, min(share, most_vectors) + 1):
-                # Registers also hold a row of the vector operand, and a broadcast.
-                rows_that_fit = (self.target.isa.registers - vectors - 1 - work.registers) // vectors - work.rows
+                # Registers also hold a row of the vector operand, and a broadcast or else one for each row.
+                free = self.target.isa.registers - vectors - 1 - work.registers
+                rows_that_fit = free // (vectors + self.target.isa.architecture.loads_first) - work.rows
                 if rows_that_fit < 1:
                     break
                 most = LARGE_SAMPLES_PER_BLOCK if has_few_rows else MOST_TILE_ROWS if regular else MOST_ROW_POINTERS
