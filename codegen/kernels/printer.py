@@ -72,6 +72,13 @@ class SourcePrinter:
         self.known = self.known.parents
 
     @contextmanager
+    def scope(self) -> Iterator[None]:
+        """What is computed inside is forgotten afterwards. On a GPU, threads that are switched off come on again."""
+        before = dict(self.known.maps[0])
+        yield
+        self.known.maps[0] = before
+
+    @contextmanager
     def counting(
         self, loop: Loop, start: Size | str, stop: Size | str, step: int = 1, stem: str = "i"
     ) -> Iterator[None]:

@@ -16,9 +16,11 @@ from ..parallel.scatters import CROWDED, CountedScatter
 from ..plan import Plan
 from ..schedule.lanes import Lanes, Pattern, fitting_width, pattern
 from ..schedule.schedules import Interleaving, Tiling, Transposition, VectorLoop
+from ..schedule.zeros import ZeroSkipping
 from .chunks import LONGEST_UNCUT_MATMUL, MATMUL_CHUNK, Ranges, nested_chunks
 from .printer import BEGIN, END, CpuPrinter
 from .tiles import Tiles
+from .zeros import SkippingZeros
 
 LONGEST_FLOAT32_SUM = 64  # terms; rounding error grows with a sum's length, so a longer one gets a float64 total
 FLOAT32_CHUNK = 8  # terms of a longer sum that are added in float32 before they join a float64 total
@@ -38,6 +40,12 @@ def emit(kernel: Kernel, plan: Plan, title: str, name: Callable[[Parameter], str
         match schedule:
             case VectorLoop():
                 _vector_loop(printer, nest, plan.longest_ranges[kernel])
+            case ZeroSkipping():
+                skipping = SkippingZeros(printer, nest, schedule)
+                with printer.block(f"if {skipping.pays()}"):
+                    skipping.write()
+                with printer.block("else"):
+                    Tiles(printer, nest, schedule, plan.longest_ranges[kernel]).write()
             case Tiling():
                 Tiles(printer, nest, schedule, plan.longest_ranges[kernel]).write()
             case Interleaving():

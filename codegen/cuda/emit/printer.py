@@ -59,13 +59,6 @@ class CudaPrinter(SourcePrinter):
             self.known[loop] = Printed(text if text.isalnum() else self.assign(stem, text))
 
     @contextmanager
-    def scope(self) -> Iterator[None]:
-        """What is computed inside is forgotten afterwards, and threads that are switched off come on again."""
-        before = dict(self.known.maps[0])
-        yield
-        self.known.maps[0] = before
-
-    @contextmanager
     def nested(self, loops: Iterable[Loop], stem: str) -> Iterator[None]:
         with self.scope(), ExitStack() as stack:
             for loop in loops:
