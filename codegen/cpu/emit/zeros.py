@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ...ir.index import Loop, Size, ceiling, product, size_hint
+from ...ir.index import Loop, Size, bounds, ceiling, product
 from ...ir.loops import Nest, loads
 from ...kernels.names import intrinsic_name
 from ...kernels.printer import Printed
@@ -19,6 +19,7 @@ from .printer import CpuPrinter
 
 BAND_ROWS = 128  # they share each copy of a block; their sums wait on the stack
 SAMPLED_ROWS = 8
+LONGEST_SUM = 1 << 14  # terms; the blocks' sums are added up in float32
 # The time of this form, in hundredths of the other's: for the non-zeros, for each row, and shared by a band's rows.
 NON_ZERO_COST, ROW_COST, COPY_COST = 115, 20, 400
 
@@ -30,12 +31,13 @@ class SkippingZeros:
         self.row_loops = printer.by_stride(nest, row_loops(nest, schedule))
         self.batch = [loop for loop in nest.loops if loop not in (*self.row_loops, self.lanes.loop)]
         self.positions = [loop for loop in nest.inner_loops if loop is not self.depth.loop]
-        self.is_long = size_hint(product(loop.extent for loop in nest.inner_loops)) > LONGEST_UNCUT_MATMUL
+        self.terms = product(loop.extent for loop in nest.inner_loops)
         self.nest = nest.substituted(self.lanes.values)
         [self.reduction] = self.nest.reductions
         operands = list(loads(self.reduction.operands))
         self.dense, self.sparse = operands[schedule.vector_operand], operands[1 - schedule.vector_operand]
         self.dtype, self.width = intrinsic_name(self.reduction.dtype), VECTORS * self.lanes.width
+        self.is_long = bounds(self.terms)[1] > LONGEST_UNCUT_MATMUL
         self.rows = product(stop - start for start, stop in map(printer.limits, self.row_loops))
 
     def pays(self) -> str:
@@ -51,11 +53,13 @@ class SkippingZeros:
                 printer.known[loop] = Printed(f"({printer.size(loop.extent // 2)})")
             with printer.counting(self.depth.vector, 0, self.depth.loop.extent // self.depth.width, stem="k"):
                 printer.line(f"{count} = {count} + float32({self._non_zeros()})")
-        seen = SAMPLED_ROWS * (size_hint(self.depth.loop.extent) // self.depth.width * self.depth.width)
+        whole = self.depth.loop.extent // self.depth.width * self.depth.width
+        seen = f"maximum({printer.size(SAMPLED_ROWS * whole)}, 1)"
         band = f"minimum({printer.size(self.rows + 1)}, {BAND_ROWS})"
         cost = f"int64(add_lanes({count})) * {NON_ZERO_COST} // {seen} + {ROW_COST} + {COPY_COST} // {band}"
         padded = printer.size(ceiling(stop - start, VECTORS) * VECTORS)
-        return f"({cost}) * ({padded}) < {printer.size(100 * (stop - start))}"
+        is_faster = f"({cost}) * ({padded}) < {printer.size(100 * (stop - start))}"
+        return f"and_({is_faster}, {printer.size(self.terms)} <= {LONGEST_SUM})"
 
     def write(self) -> None:
         printer, band, column = self.printer, Loop(self.rows), Loop(self.lanes.vector.extent)
@@ -121,7 +125,7 @@ class SkippingZeros:
     def _bits(self, row: Size, block: Size) -> str:
         """A word that tells which of a row's entries in a block are not zero. It may have garbage past their end."""
         printer, depth, parts = self.printer, self.depth, []
-        per_block, last = self.block // depth.width, depth.vector.extent - 1
+        per_block, last = self.block // depth.width, printer.size(depth.vector.extent - 1)
         with printer.scope():
             self._locate(row, self.row_loops)
             for part in range(per_block):

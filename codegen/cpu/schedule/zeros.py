@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from ...ir.index import Loop, bounds, product
+from ...ir.index import Loop, size_hint
 from ...ir.loops import Apply, Buffer, Expression, Load, Nest, Number, hinted_trip_count, loads
 from ...target import Target
 from .lanes import Lanes, Pattern, pattern
@@ -14,7 +14,7 @@ from .search import Scheduled
 VECTORS = 8  # of sums for one row: as many as hide the latency of two multiply-adds a cycle
 FEWEST_ROWS = 24  # they share the cost of copying each block of the vector operand
 LEAST_WORK = 1 << 23  # multiplications; a smaller matmul gains less than compiling a second form of it costs
-LONGEST_SUM = 1 << 14  # terms; the blocks' sums are added up in float32
+SHORTEST_SUM = 64  # terms along the loop that is searched for zeros
 
 
 @dataclass(frozen=True)
@@ -59,12 +59,9 @@ def _depth(nest: Nest, tiling: Tiling, sparse: set[Buffer], scheduled: Scheduled
         hinted_trip_count(row_loops(nest, tiling)) < FEWEST_ROWS
         or hinted_trip_count([tiling.lanes.loop]) < VECTORS * width
         or hinted_trip_count((*nest.loops, *nest.inner_loops)) < LEAST_WORK
-        or bounds(product(loop.extent for loop in nest.inner_loops))[1] > LONGEST_SUM
     ):
         return None
-    for depth in (
-        Lanes(loop, width) for loop in nest.inner_loops if isinstance(loop.extent, int) and loop.extent >= 64
-    ):
+    for depth in (Lanes(loop, width) for loop in nest.inner_loops if size_hint(loop.extent) >= SHORTEST_SUM):
         if pattern(operand.substituted(depth.values), scheduled.layouts[operand.buffer], depth) in _CONSECUTIVE:
             return depth
     return None
@@ -86,7 +83,9 @@ def _sparse_results(nest: Nest, sparse: set[Buffer]) -> set[Buffer]:
                 found.add(each)
             case Apply(name="cast", operands=(source,)) if source.dtype == "bool":
                 found.add(each)
-            case Apply(name="mul" | "minimum" | "cast", operands=operands) if not found.isdisjoint(operands):
+            case Apply(name="mul" | "minimum" | "cast" | "where", operands=operands) if not found.isdisjoint(
+                operands[-2:]
+            ):
                 found.add(each)
     return {store.access.buffer for store in (*nest.stores, *nest.inner_stores) if store.value in found}
 
