@@ -26,7 +26,6 @@ NON_ZERO_COST, ROW_COST, COPY_COST = 115, 20, 400
 
 class SkippingZeros:
     def __init__(self, printer: CpuPrinter, nest: Nest, schedule: ZeroSkipping) -> None:
-        assert schedule.depth is not None
         self.printer, self.lanes, self.depth, self.block = printer, schedule.lanes, schedule.depth, schedule.block
         self.row_loops = printer.by_stride(nest, row_loops(nest, schedule))
         self.batch = [loop for loop in nest.loops if loop not in (*self.row_loops, self.lanes.loop)]

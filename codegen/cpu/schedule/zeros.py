@@ -13,32 +13,36 @@ from .search import Scheduled
 
 VECTORS = 8  # of sums for one row: as many as hide the latency of two multiply-adds a cycle
 FEWEST_ROWS = 24  # they share the cost of copying each block of the vector operand
-LEAST_WORK = 1 << 23  # multiplications; a smaller matmul gains less than compiling a second form of it costs
+# Multiplications for each byte of the L2 cache. A smaller matmul gains less than compiling a second form of it costs.
+LEAST_WORK = 8
 SHORTEST_SUM = 64  # terms along the loop that is searched for zeros
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ZeroSkipping(Tiling):
     """A tiling with a second form, which takes one row at a time and visits only its non-zero entries.
 
     That form runs if a sample of the rows has enough zeros. It takes `block` iterations of the loop `depth` at a time.
     """
 
-    depth: Lanes | None = None
-    block: int = 0
+    depth: Lanes
+    block: int
 
     def __str__(self) -> str:
         return f"{super().__str__()}, or skipping zeros"
 
 
 def with_zero_skipping(scheduled: Scheduled, target: Target) -> Scheduled:
+    if target.isa.registers < VECTORS + 2 or not target.isa.has_fma or target.platform.has_little_memory:
+        return scheduled
+    # A block of the vector operand stays in the L1 cache, and a row's non-zeros are the bits of one word.
+    block = 64 if 3 * 64 * VECTORS * target.isa.vector_bytes <= 2 * target.level1_bytes else 32
     schedules, sparse = dict(scheduled.schedules), set[Buffer]()
     for nest in scheduled.loop_program.nests:
-        if isinstance(tiling := schedules[nest], Tiling) and (depth := _depth(nest, tiling, sparse, scheduled)):
-            # A block of the vector operand stays in the L1 cache, and a row's non-zeros are the bits of one word.
-            block = 64 if 3 * 64 * VECTORS * target.isa.vector_bytes <= 2 * target.level1_bytes else 32
-            if target.isa.registers >= VECTORS + 2 and target.isa.has_fma:
-                schedules[nest] = ZeroSkipping(**vars(tiling), depth=depth, block=block)
+        is_large = hinted_trip_count((*nest.loops, *nest.inner_loops)) >= LEAST_WORK * target.level2_bytes
+        tiling = schedules[nest]
+        if is_large and isinstance(tiling, Tiling) and (depth := _depth(nest, tiling, sparse, scheduled)):
+            schedules[nest] = ZeroSkipping(**vars(tiling), depth=depth, block=block)
         sparse |= _sparse_results(nest, sparse)
     return replace(scheduled, schedules=schedules)
 
@@ -58,16 +62,13 @@ def _depth(nest: Nest, tiling: Tiling, sparse: set[Buffer], scheduled: Scheduled
     if (
         hinted_trip_count(row_loops(nest, tiling)) < FEWEST_ROWS
         or hinted_trip_count([tiling.lanes.loop]) < VECTORS * width
-        or hinted_trip_count((*nest.loops, *nest.inner_loops)) < LEAST_WORK
     ):
         return None
     for depth in (Lanes(loop, width) for loop in nest.inner_loops if size_hint(loop.extent) >= SHORTEST_SUM):
-        if pattern(operand.substituted(depth.values), scheduled.layouts[operand.buffer], depth) in _CONSECUTIVE:
+        found = pattern(operand.substituted(depth.values), scheduled.layouts[operand.buffer], depth)
+        if found in (Pattern.WHOLE, Pattern.MASKED):
             return depth
     return None
-
-
-_CONSECUTIVE = Pattern.WHOLE, Pattern.MASKED
 
 
 def _sparse_results(nest: Nest, sparse: set[Buffer]) -> set[Buffer]:
