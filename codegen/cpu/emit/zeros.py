@@ -9,12 +9,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ...ir.index import Loop, Size, bounds, ceiling, product
+from ...ir.index import Loop, Size, ceiling, product
 from ...ir.loops import Nest, loads
 from ...kernels.names import intrinsic_name
 from ...kernels.printer import Printed
 from ..schedule.zeros import VECTORS, ZeroSkipping, row_loops
-from .chunks import LONGEST_UNCUT_MATMUL
 from .printer import CpuPrinter
 
 BAND_ROWS = 128  # they share each copy of a block; their sums wait on the stack
@@ -36,7 +35,6 @@ class SkippingZeros:
         operands = list(loads(self.reduction.operands))
         self.dense, self.sparse = operands[schedule.vector_operand], operands[1 - schedule.vector_operand]
         self.dtype, self.width = intrinsic_name(self.reduction.dtype), VECTORS * self.lanes.width
-        self.is_long = bounds(self.terms)[1] > LONGEST_UNCUT_MATMUL
         self.rows = product(stop - start for start, stop in map(printer.limits, self.row_loops))
 
     def pays(self) -> str:
@@ -98,8 +96,6 @@ class SkippingZeros:
                 following = printer.define("next", f"minimum({printer.size(row + 1)}, {printer.size(self.rows - 1)})")
                 printer.line(f"{ahead} = {self._bits(following, number.index)}")
                 tile = printer.assign("tile", f"zero_tile({self.dtype}, 1, {VECTORS}, {self.lanes.width})")
-                if not self.is_long:  # the terms are then added in the same order as by the other form
-                    printer.line(f"add_spilled({tile}, {own})")
                 with printer.block(f"while {bits} != 0"):
                     k = printer.define("k", f"trailing_zeros({bits})")
                     printer.line(f"{bits} = and_({bits}, {bits} - 1)")
@@ -107,8 +103,7 @@ class SkippingZeros:
                     left = f"{printer.pointer(self.sparse.buffer, at)}, splat(0, 1), 1"
                     right = f"{block} + {printer.size(k * self.width)}, ramp({VECTORS}) * {self.lanes.width}, {VECTORS}"
                     printer.line(f"add_outer({tile}, {left}, {right})")
-                if self.is_long:
-                    printer.line(f"add_spilled({tile}, {own})")
+                printer.line(f"add_spilled({tile}, {own})")
                 printer.line(f"spill({tile}, {own})")
 
     def _copy(self, block: str, start: Size, count: str, column: Size, vectors: str) -> str:
