@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
@@ -13,6 +14,7 @@ from .arrays import Array
 # The value, column and row of each stored entry; then two vectors, never read, whose lengths are the matrix's shape.
 PART_COUNT, ROWS, HEIGHT = 5, 2, 3
 INDEX = np.dtype(np.uint32)  # unsigned, so that a negative column is out of range and does not wrap
+_SIGNED_INDEX = np.dtype(np.int32)
 
 
 def is_sparse(value: Any) -> bool:
@@ -32,16 +34,18 @@ class SparseRows:
     def __init__(self, matrix: Any, label: str, convert: Callable[[Any], Array]) -> None:
         if not is_sparse(matrix):
             matrix = np.asarray(matrix)
-        if len(matrix.shape) != 2:
-            raise TypeError(f"{label} takes a sparse matrix, but got shape {matrix.shape}")
-        self._height, self._width = matrix.shape
+        if len(shape := matrix.shape) != 2:
+            raise TypeError(f"{label} takes a sparse matrix, but got shape {shape}")
+        self._height, self._width = shape
         values, columns, starts = compressed(matrix)
-        if len(starts) != self._height + 1 or starts[0] or not starts[-1] <= min(len(values), len(columns)):
+        count = starts.item(-1) if len(starts) == self._height + 1 and not starts.item(0) else math.inf
+        if count > len(values) or count > len(columns):
             raise ValueError(f"{label} got a damaged sparse matrix: its indptr does not fit its shape and data")
-        if self._height > 1 and (starts[1:] < starts[:-1]).any():
+        if count < 0 or (self._height > 1 and (starts[1:] < starts[:-1]).any()):
             raise ValueError(f"{label} got a damaged sparse matrix: its indptr decreases")
-        count = starts[-1]
-        self._values, self._columns, self._starts = convert(values[:count]), _indices(columns[:count], label), starts
+        if not count == len(values) == len(columns):
+            values, columns = values[:count], columns[:count]
+        self._values, self._columns, self._starts = convert(values), _indices(columns, label), starts
 
     def __len__(self) -> int:
         return int(self._height)
@@ -74,7 +78,7 @@ def compressed(matrix: Any) -> tuple[Array, Array, Array]:
 
 
 def _indices(columns: Array, label: str) -> Array:
-    if columns.dtype == np.int32:
+    if columns.dtype == _SIGNED_INDEX:
         return np.ascontiguousarray(columns).view(INDEX)
     narrow = columns.astype(INDEX)
     if (lost := narrow != columns).any():
