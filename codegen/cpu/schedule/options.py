@@ -18,7 +18,7 @@ from ..parallel.scatters import CountedScatter
 from .costs import CostModel
 from .groups import groupable_loops, has_groups, has_vectors_of_groups, microkernel_for
 from .lanes import Lanes, Pattern, fitting_width, offset, pattern
-from .layouts import wanted_layout
+from .layouts import covers, wanted_layout
 from .packing import PackedCopy, Packer
 from .schedules import Grouping, Schedule
 
@@ -61,14 +61,21 @@ def options_along(nest: Nest, lanes: Lanes, known: Layouts, costs: CostModel, pa
         yield from _grouped_tilings(nest, lanes, vectorised[0], wanted, known, costs, packer)
     wanted, packed_copies, original = dict(wanted), list[PackedCopy](), nest
     layouts = ChainMap(wanted, known)
+
+    def pack(access: Access, along: Lanes, panelled: bool) -> None:
+        nonlocal nest
+        packed, packed_copy = packer.offer(nest, access, along, layouts, panelled=panelled)
+        nest, wanted[packed.buffer] = reading_packed(nest, access, packed), packed_copy.layout
+        packed_copies.extend([packed_copy] * (packed_copy.key not in packer.made and packed_copy not in packed_copies))
+
     for access in dict.fromkeys(operands[number] for number in vectorised):
         found = pattern(access.substituted(lanes.values), layouts[access.buffer], lanes)
         if found is Pattern.SCATTERED or (
-            tiled and (found is not Pattern.WHOLE or _has_bad_stride(nest, access, layouts))
+            tiled and (found is not Pattern.WHOLE or _has_bad_stride(nest, access, layouts, costs))
         ):
-            packed, packed_copy = packer.offer(nest, access, lanes, layouts)
-            nest, wanted[packed.buffer] = reading_packed(nest, access, packed), packed_copy.layout
-            packed_copies += [packed_copy] * (packed_copy.key not in packer.made and packed_copy not in packed_copies)
+            pack(access, lanes, panelled=True)
+    if tiled and (depth := _strided_depth(nest, operands[1 - vectorised[0]], layouts, costs)):
+        pack(operands[1 - vectorised[0]], Lanes(depth, lanes.width), panelled=False)
     if tiled:
         yield from (
             Option(nest, x, wanted, tuple(packed_copies)) for x in costs.tilings(nest, lanes, vectorised[0], layouts)
@@ -186,7 +193,7 @@ def _is_untiled_sum(nest: Nest, lanes: Lanes) -> bool:
     return bool(nest.lookups) or all(lanes.loop in access.leaves for access in loads(nest.reductions[0].operands))
 
 
-def _has_bad_stride(nest: Nest, operand: Access, layouts: Mapping[Buffer, Layout]) -> bool:
+def _has_bad_stride(nest: Nest, operand: Access, layouts: Mapping[Buffer, Layout], costs: CostModel) -> bool:
     """Whether a much used operand's stride maps a panel of it to few cache sets, or spreads it over many pages."""
     position = offset(operand, layouts[operand.buffer])
     steps = (
@@ -195,9 +202,19 @@ def _has_bad_stride(nest: Nest, operand: Access, layouts: Mapping[Buffer, Layout
     step, uses = min(map(abs, steps), default=0), hinted_trip_count(x for x in nest.loops if x not in operand.leaves)
     if any(isinstance(atom, BlockCounter) for atom in operand.leaves) and operand.buffer.kind != "variable":
         return step >= KIB  # it is a part of a larger tensor, as one head is, and its copy stays in the cache
-    return (
-        min(uses, hinted_trip_count(nest.inner_loops)) >= MUCH_USED and step > 0 and (step % KIB == 0 or step > 4 * KIB)
-    )
+    depth = hinted_trip_count(nest.inner_loops)
+    is_spread = step > 4 * KIB or step * depth > costs.target.level2_bytes // 2
+    return min(uses, depth) >= MUCH_USED and step > 0 and (step % KIB == 0 or is_spread)
+
+
+def _strided_depth(nest: Nest, operand: Access, layouts: Mapping[Buffer, Layout], costs: CostModel) -> Loop | None:
+    """The reduction's loop, if the broadcast operand has a bad stride along it, as in the gradient of weights."""
+    if nest.split or operand.buffer not in layouts:  # a split reduction takes a block that is in the cache
+        return None
+    if not covers(operand) or not _has_bad_stride(nest, operand, layouts, costs):
+        return None
+    inner = [loop for loop in operand.loops if loop in nest.inner_loops]
+    return max(inner, key=lambda loop: size_hint(loop.extent)) if len(inner) < len(operand.loops) else None
 
 
 def _copyable(nest: Nest) -> list[Access]:

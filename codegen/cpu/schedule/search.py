@@ -17,6 +17,7 @@ from .layouts import fixed_layouts
 from .options import Option, options_along, with_loops_collapsed, with_rows_collapsed
 from .packing import Packer
 from .schedules import Schedule
+from .zeros import with_zero_skipping
 
 HEAVY_SAMPLE = 50_000  # multiplications; such samples are divided among threads one by one, and not in whole vectors
 BATCH_LANES_PENALTY = 1.1  # vectorising the batch must win by this factor: costs are rough, and odd batches waste lanes
@@ -99,6 +100,7 @@ class _Scheduler:
         for nest in schedules:
             for buffer in nest.buffers:
                 self.layouts.setdefault(buffer, Layout.plain(len(buffer.shape)))
+        schedules = with_zero_skipping(schedules, self.layouts, self.costs.target)
         packing = frozenset(packed_copy.nest for packed_copy in self.packer.made.values())
         return Scheduled(replace(self.loop_program, nests=tuple(schedules)), schedules, self.layouts, packing)
 

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 
+from ....runtime.values.layout import Layout
 from ...ir.index import Loop, size_hint
 from ...ir.loops import Apply, Buffer, Expression, Load, Nest, Number, hinted_trip_count, loads
 from ...target import Target
 from .lanes import Lanes, Pattern, pattern
-from .schedules import Tiling
-from .search import Scheduled
+from .schedules import Schedule, Tiling
 
 VECTORS = 8  # of sums for one row: as many as hide the latency of two multiply-adds a cycle
 FEWEST_ROWS = 24  # they share the cost of copying each block of the vector operand
@@ -32,19 +33,21 @@ class ZeroSkipping(Tiling):
         return f"{super().__str__()}, or skipping zeros"
 
 
-def with_zero_skipping(scheduled: Scheduled, target: Target) -> Scheduled:
+def with_zero_skipping(
+    schedules: Mapping[Nest, Schedule], layouts: Mapping[Buffer, Layout], target: Target
+) -> dict[Nest, Schedule]:
+    """`schedules` has the nests in the order in which they run."""
+    chosen, sparse = dict(schedules), set[Buffer]()
     if target.isa.registers < VECTORS + 2 or not target.isa.has_fma or target.platform.has_little_memory:
-        return scheduled
+        return chosen
     # A block of the vector operand stays in the L1 cache, and a row's non-zeros are the bits of one word.
     block = 64 if 3 * 64 * VECTORS * target.isa.vector_bytes <= 2 * target.level1_bytes else 32
-    schedules, sparse = dict(scheduled.schedules), set[Buffer]()
-    for nest in scheduled.loop_program.nests:
+    for nest, tiling in schedules.items():
         is_large = hinted_trip_count((*nest.loops, *nest.inner_loops)) >= LEAST_WORK * target.level2_bytes
-        tiling = schedules[nest]
-        if is_large and isinstance(tiling, Tiling) and (depth := _depth(nest, tiling, sparse, scheduled)):
-            schedules[nest] = ZeroSkipping(**vars(tiling), depth=depth, block=block)
+        if is_large and isinstance(tiling, Tiling) and (depth := _depth(nest, tiling, sparse, layouts)):
+            chosen[nest] = ZeroSkipping(**vars(tiling), depth=depth, block=block)
         sparse |= _sparse_results(nest, sparse)
-    return replace(scheduled, schedules=schedules)
+    return chosen
 
 
 def row_loops(nest: Nest, tiling: Tiling) -> list[Loop]:
@@ -53,7 +56,7 @@ def row_loops(nest: Nest, tiling: Tiling) -> list[Loop]:
     return [loop for loop in nest.loops if loop not in vector_operand.leaves]
 
 
-def _depth(nest: Nest, tiling: Tiling, sparse: set[Buffer], scheduled: Scheduled) -> Lanes | None:
+def _depth(nest: Nest, tiling: Tiling, sparse: set[Buffer], layouts: Mapping[Buffer, Layout]) -> Lanes | None:
     """The inner loop along which the operand's zeros can be found a vector at a time, if skipping them could pay."""
     [reduction], width = nest.reductions, tiling.lanes.width
     operand = list(loads(reduction.operands))[1 - tiling.vector_operand]
@@ -65,7 +68,7 @@ def _depth(nest: Nest, tiling: Tiling, sparse: set[Buffer], scheduled: Scheduled
     ):
         return None
     for depth in (Lanes(loop, width) for loop in nest.inner_loops if size_hint(loop.extent) >= SHORTEST_SUM):
-        found = pattern(operand.substituted(depth.values), scheduled.layouts[operand.buffer], depth)
+        found = pattern(operand.substituted(depth.values), layouts[operand.buffer], depth)
         if found in (Pattern.WHOLE, Pattern.MASKED):
             return depth
     return None
