@@ -23,6 +23,8 @@ def register_type(dtype: str) -> ir.Type:
 
 def cast(value: Value, source: str, destination: str) -> Value:
     """Convert as `astype` does, except that a float outside an integer type saturates and NaN gives 0."""
+    if source == destination:
+        return value
     if source == "bfloat16":
         return cast((value.convert("zext", INT32) << 16).convert("bitcast", FLOAT), "float32", destination)
     if source == "wide_bfloat16":

@@ -140,7 +140,10 @@ def test_each_instruction_is_in_the_assembly(instruction):
     text, tiling = emit(kernel, plan, "kernel", anonymous_names()), plan.scheduled.schedules[kernel.nests[0]]
     dtypes = [each.dtype if isinstance(each, Buffer) else None for each in text.parameters]
     code = assembly(llvm_text(text.source, "kernel", dtypes, backend.target), backend.target)
-    assert code.count(f"\t{instruction.name}\t") >= tiling.rows * tiling.vectors
+    loops = [block.split("\tj")[0].split("\tb.")[0] for block in code.split("\n.LBB")]
+    loop = max(loops, key=lambda each: each.count(f"\t{instruction.name}\t"))
+    assert loop.count(f"\t{instruction.name}\t") == (tiling.rows + tiling.grouping.microkernel.flips) * tiling.vectors
+    assert len(loop.splitlines()) < (3 if instruction.accumulates else 5) * tiling.rows * tiling.vectors
 
 
 def test_operands_are_regrouped_a_vector_at_a_time():
