@@ -13,6 +13,7 @@ from ..ir.loops import Buffer, SequentialLoop, predicates
 from ..ir.terms import TermGraph
 from ..passes.blocking.chains import with_chains_blocked, with_products_blocked
 from ..passes.blocking.sizing import Machine
+from ..passes.blocking.transforms import with_transforms_blocked
 from ..passes.debug import after_pass
 from ..passes.fixed_batch import with_fixed_batch
 from ..passes.fuse import fuse
@@ -67,6 +68,7 @@ def make_plan(graph: TermGraph, layouts: Mapping[int, Layout], costs: CostModel)
     program = after_pass("fuse", fuse(program))
     program = after_pass("samples first", samples_first(program))
     machine = Machine(costs.target.level2_bytes, costs.threads)
+    program = after_pass("block transforms", with_transforms_blocked(program, machine))
     program = after_pass("block products", with_products_blocked(program, machine))
     program = after_pass("block chains", with_chains_blocked(program, machine))
     costs = replace(costs, shards=shard_axes(program, costs))

@@ -6,10 +6,10 @@ import math
 from collections.abc import Sequence
 
 from ...dsl import tensor as T
-from ...dsl.primitives import Declare, Elementwise, Gather, Identity, Scatter, Unslice
+from ...dsl.primitives import Declare, Elementwise, Gather, Identity, Scatter
 from ...dsl.primitives.convolution import Convolution
 from ...dsl.primitives.pooling import OnePerWindow, Pool, offsets_in_window
-from ...dsl.primitives.windows import counter, cropped
+from ...dsl.primitives.windows import counter
 from ...dsl.variable import TensorVariable
 from ..ir.index import product, size_hint
 from .expand import Algorithm
@@ -101,10 +101,4 @@ def _to_image(
     spread = filters.dimshuffle("x", 0, *"x" * len(axes), *range(1, filters.ndim))
     # An element of the image gets at most one entry from each filter.
     result = Scatter("add", is_spread=True)(T.zeros(shape, filters.dtype), entries * spread, *indices)
-    result = result.dimshuffle([order.index(axis) for axis in range(len(order))])
-    for i, axis in enumerate(axes):
-        start, step = op.kernel_start_and_step(axis)
-        result = Unslice(2 + i, 2, False)(result, *map(T.operands.as_size, (start, axis.stride, step, axis.padded)))
-    for i, axis in enumerate(axes):
-        result = cropped(result, 2 + i, axis.before, axis.image)
-    return result
+    return op.summed_windows(result.dimshuffle([order.index(axis) for axis in range(len(order))]), axes)

@@ -36,7 +36,7 @@ def stored_terms(graph: TermGraph, required: Container[Term] = ()) -> set[Term]:
             inlined = False
         else:
             once = len(sites[term]) == 1 or _rereads_stored(term, readers)
-            inlined = term in trivial or (once and term not in repeated)
+            inlined = term in trivial or _fills_border(term) or (once and term not in repeated)
         if not inlined:
             stored.add(term)
         for position, each in enumerate(term.inputs):
@@ -72,6 +72,15 @@ def _trivial_terms(graph: TermGraph) -> set[Term]:
             if cost <= LARGEST_RECOMPUTED:
                 costs[term] = cost
     return set(costs)
+
+
+def _fills_border(term: Term) -> bool:
+    """Whether `term` gives the border of a zero-padded tensor another value. Storing that would only copy the rest."""
+    if term.op != ops.Elementwise("where"):
+        return False
+    condition, inside, border = term.inputs
+    is_by_position = sum(size != 1 for size in condition.shape) == 1 and product(border.shape) == 1
+    return is_by_position and (isinstance(inside.op, ops.Unslice) or _fills_border(inside))
 
 
 def _rereads_stored(term: Term, readers: Counter[Term]) -> bool:

@@ -11,11 +11,13 @@ import numpy as np
 from ..graph import Array, Composite, Gradients, Pattern
 from ..sizes import UNKNOWN, Shape, Sizes
 from ..variable import TensorVariable
+from .coercion import as_size
 from .contraction import Contract
 from .elementwise import apply
 from .rules import common_dtype, widened
-from .sources import Extent
-from .views import with_pattern
+from .slicing import Unslice
+from .sources import Extent, extents
+from .views import Reshape, with_pattern
 from .windows import Length, blocks, cropped, merged, placed, reaching_back, windows
 
 ROLES = ("image", "filters", "output")
@@ -191,6 +193,29 @@ class Convolution(Composite):
             if axis.stride > 1:
                 result = cropped(merged(result, 2 + i), 2 + i, axis.before % axis.stride, axis.image)
         return result
+
+    def scattered_image_gradient(self, *inputs: TensorVariable) -> TensorVariable:
+        """Another expansion of the gradient to the image: each window's own gradient, and then their sum."""
+        filters, g = inputs[:2]
+        axes, rank = self.axes(inputs[2:]), len(self.strides)
+        for _ in axes[1:]:  # so that all positions are rows of one matmul
+            g = merged(g, 2)
+        kernel = [_KERNEL + 3 * i for i in range(rank)]
+        operands = (g, [_BATCH, _FILTER, _SPATIAL]), (filters, [_FILTER, _CHANNEL, *kernel])
+        columns = self._contract(*operands, [_BATCH, _CHANNEL, _SPATIAL, *kernel])
+        shape = extents(columns)
+        columns = Reshape((False,) * (2 + 2 * rank))(columns, *shape[:2], *(x.output for x in axes), *shape[3:])
+        view = columns.dimshuffle(0, 1, *(2 + i + side for i in range(rank) for side in (0, rank)))
+        return with_pattern(self.summed_windows(view, axes), self.result_type(*inputs)[1])
+
+    def summed_windows(self, view: TensorVariable, axes: Sequence[_Axis]) -> TensorVariable:
+        """The adjoint of `image_windows`: an image to which each window is added."""
+        for i, axis in enumerate(axes):
+            start, step = self.kernel_start_and_step(axis)
+            view = Unslice(2 + i, 2, False)(view, *map(as_size, (start, axis.stride, step, axis.padded)))
+        for i, axis in enumerate(axes):
+            view = cropped(view, 2 + i, axis.before, axis.image)
+        return view
 
     def _contract(self, first: Labelled, second: Labelled, out: list[int]) -> TensorVariable:
         if self.groups == 1:

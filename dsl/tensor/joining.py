@@ -198,12 +198,17 @@ def pad(x: Operand, pad_width: Any, mode: str = "constant", constant_values: Ope
     if mode not in ("constant", "edge", "wrap", "reflect", "symmetric"):
         raise ValueError(located(f"pad has no mode {mode!r}"))
     values = _for_each_side(constant_values, tensor.ndim, "constant_values")
+    borders = []
     for axis, widths in enumerate(_for_each_side(pad_width, tensor.ndim, "pad_width")):
         if all(isinstance(width, int) and width == 0 for width in widths):
             continue
         with demanding("pad takes no negative width"):
             before, after = map(checked_size, widths)
-        tensor = _pad_axis(tensor, axis, before, after, mode, values[axis])
+        borders.append((axis, before, Extent(axis)(tensor)))
+        tensor = _pad_axis(tensor, axis, before, after, mode)
+    if mode == "constant" and not all(isinstance(value, int | float) and value == 0 for value in values.flat):
+        for axis, before, extent in borders:  # last, so that the zeros along all the axes share one buffer
+            tensor = _with_border(tensor, axis, before, extent, values[axis])
     return tensor
 
 
@@ -216,21 +221,23 @@ def _for_each_side(given: Any, rank: int, name: str) -> Array:
     return np.broadcast_to(table, (rank, 2))
 
 
-def _pad_axis(
-    x: TensorVariable, axis: int, before: TensorVariable, after: TensorVariable, mode: str, values: Operand
+def _with_border(
+    x: TensorVariable, axis: int, before: TensorVariable, extent: TensorVariable, values: Operand
 ) -> TensorVariable:
+    """`x` with a pair of `values` on either side of the `extent` positions that follow `before`."""
+    position = expand_dims(Iota()(Extent(axis)(x)) - before, [each for each in range(x.ndim) if each != axis])
+    low, high = (cast(value, x.dtype) for value in values)
+    border = low if values[0] is values[1] else switch(position < 0, low, high)
+    return switch((position >= 0) & (position < extent), x, border)
+
+
+def _pad_axis(x: TensorVariable, axis: int, before: TensorVariable, after: TensorVariable, mode: str) -> TensorVariable:
     extent = Extent(axis)(x)
     total = before + extent + after
     position = Iota()(total) - before
     if mode == "constant":
         summable = cast(x, "int8") if x.dtype == "bool" else x
-        result = cast(Unslice(axis, 1, False)(summable, before, as_size(1), total), x.dtype)
-        if all(isinstance(value, int | float) and value == 0 for value in values):
-            return result
-        position = expand_dims(position, [each for each in range(x.ndim) if each != axis])
-        low, high = (cast(value, x.dtype) for value in values)
-        border = low if values[0] is values[1] else switch(position < 0, low, high)
-        return switch((position >= 0) & (position < extent), result, border)
+        return cast(Unslice(axis, 1, False)(summable, before, as_size(1), total), x.dtype)
     if mode == "edge":
         return along(x, axis, clip(position, 0, extent - 1))
     if mode == "wrap":

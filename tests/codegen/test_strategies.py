@@ -74,7 +74,7 @@ def test_a_convolution_skips_the_zeros_of_a_pool(family, options, window):
 
 @pytest.mark.parametrize("stride", [1, 2])
 def test_windows_leave_out_their_padding(stride):
-    x, w = argument("float32", ("n", 8, 4, 5)), variable("float32", (32, 8, 5, 3), 1)
+    x, w = argument("float64", ("n", 8, 4, 5)), variable("float64", (32, 8, 5, 3), 1)  # float32 would take Winograd's
     loss = T.sqr(T.nnet.conv2d(x, w, border_mode="full", subsample=(stride, 1))).sum()
     plan = planned([loss, forno.grad(loss, x)], descent(loss, [w]), [{"n": 3}], 2)
     assert any(tiling.clips for tiling in schedules_of(plan, Tiling))

@@ -20,6 +20,7 @@ from forno.dsl.graph import toposort
 from forno.dsl.stability import stabilise
 from tests.support.expansion import expanded
 
+from . import winograd
 from .bad_indices import bad_indices_are_dead, junk_for_bad_indices
 from .fences import fenced, fenced_copy
 from .precisions import narrowing, quantized
@@ -123,6 +124,7 @@ def compare(
     cache=None,
     precision="float32",
     instructions="host",
+    by_winograd=False,
 ):
     """Call one function with each of the sizes in `calls`, and check its results, its variables and its arguments.
 
@@ -134,6 +136,7 @@ def compare(
     `fence`, or FENCE=1 in the environment, also proves the kernels' bounds just in time: see `fences`.
     `cache` is a size for the L2 cache, in bytes. A tiny one has small tensors run in blocks as large ones do.
     `precision` and `instructions` are those of `precisions.in_precision`.
+    `by_winograd` has every convolution that can take Winograd's algorithm take it.
     """
     pairs = list(dict(updates).items())
     inputs = [x for x in toposort([*outputs, *(new for _, new in pairs)]) if isinstance(x.op, ops.Input)]
@@ -141,6 +144,7 @@ def compare(
         mock.patch.dict(os.environ, FORNO_NUM_THREADS=str(threads), FORNO_CPU=cpu),
         warnings.catch_warnings(action="error"),
         with_cache_of(cache),
+        winograd.watching(by_winograd),
         narrowing(precision, instructions),
         fenced() if (fence or os.environ.get("FENCE")) and not package else nullcontext(),
     ):
@@ -176,16 +180,20 @@ def _packaged(function, cpu, threads):
 def _check_call(subject, arrays, when):
     computation, before = subject.computation, subject.state()
     new = {x.storage: value for x, value in computation.updates}
-    roots = stabilise([*computation.outputs, *(new.get(x.storage, x) for x in subject.variables)])
+    stable = stabilise([*computation.outputs, *(new.get(x.storage, x) for x in subject.variables)])
     # A sum that leaves a loop may pass inside a matmul, and so change what is rounded to bfloat16.
-    roots = expanded(optimise_loops(roots) if forno.config.precision == "bfloat16" else roots)
+    stable = optimise_loops(stable) if forno.config.precision == "bfloat16" else stable
+    roots = expanded(stable)
     values = dict(zip([*computation.inputs, *subject.variables], [*map(np.array, arrays), *before], strict=True))
     try:
         wanted = evaluate(roots, values)
     except (IndexError, forno.ShapeError) as error:
         refusal = error
     else:
-        return _check_results(subject, arrays, subject.call(*arrays), roots, values, wanted, when)
+        results = subject.call(*arrays)
+        if winograd.chosen:  # the reference of a whole convolution sums in float64
+            wanted = evaluate(roots := expanded(stable, winograd.may_have_run), values)
+        return _check_results(subject, arrays, results, roots, values, wanted, when)
     try:
         results = subject.call(*arrays)
     except subject.refusals:
@@ -292,6 +300,7 @@ def _error_scale(node, operands, result):
             size = node.op.reference(*(abs(each) if each.dtype.kind == "f" else each for each in operands))
             if isinstance(node.op, ops.Contract) and _is_rounded_product(node.op, operands[0]):
                 return size * 2**14
+            size = winograd.error_scale(size) if winograd.may_have_run(node) else size
             # No wider type takes a long sum of float64, so its error grows as the number of terms, if they are alike.
             terms = operands[0].size / max(result.size, 1)
             return size * max(terms / 64, 1) if result.dtype == "float64" else size

@@ -86,6 +86,8 @@ class _Generator(Draft):
             options["package"] = True
         elif self.variables and self.chance(0.3):
             options["reader"] = self.pick(["before", "after"])
+        if any("convolve" in line for line in self.lines.values()) and self.chance(0.6):
+            options["by_winograd"] = True
         program = Program(self.lines, self.stand_ins, outputs, updates, self.calls, options)
         used = set(names_in(str(program)))
         calls = self.with_bad_indices(self.calls, used)
@@ -320,7 +322,8 @@ class _Generator(Draft):
         self.activated(self.let(f"T.dot({x}, {weights})"), width, fan_in)
 
     def convolve(self):
-        x = self.some(3, floating=True)
+        image = ("n", self.pick([1, 3, 8, 17]), self.between(3, 16), self.between(3, 16))
+        x = self.new(image, self.floats) if self.chance(0.25) else self.some(3, floating=True)
         self.need(isinstance(channels := x.shape[1], int) and channels)
         self.need(self.kind != "extremes")  # padding may be skipped or multiplied, and infinity tells them apart
         places = range(len(x.shape) - 2)

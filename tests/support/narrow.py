@@ -34,6 +34,7 @@ def rounding_everywhere():
     with (
         mock.patch.object(narrowing, "LEAST_EXTENT", 0),
         mock.patch("forno.codegen.cpu.backend.CpuBackend.cache_key", lambda *_: None),
+        mock.patch("forno.codegen.graph.winograd.choice.cheapest", lambda *_: None),
         rounding(ops.Contract),
         rounding(ops.Convolution),
     ):

@@ -137,9 +137,8 @@ class Tiles:
                     printer.offset_at(self.vector_operand, self.inside | {self.lanes.lane: 0}),
                     self.vector,
                 )
-                if ahead:
-                    done = self.depth.first if self.depth else self.inner_loops[0].index
-                    printer.line(f"prefetch({ahead} + {printer.size(done * self.lanes.width)}, 1)")
+                if ahead is not None:
+                    printer.line(f"prefetch({printer.pointer(self.vector_operand.buffer, ahead)}, 1)")
                 for buffer, position, elements in self._strided_prefetches():
                     printer.line(f"prefetch({printer.pointer(buffer, position)}, {elements})")
                 name = "add_dot_products" if grouping else "add_outer"
@@ -177,20 +176,16 @@ class Tiles:
                 printer.known[depth.vector] = Printed(f"({whole})")
                 yield f", {printer.size(depth.loop.extent % depth.width)}"
 
-    def _next_panel(self) -> str | None:
-        """The strip of the next panel that this tile prefetches, if the weights are too large for the cache."""
+    def _next_panel(self) -> Size | None:
+        """Where in the next panel this tile prefetches, if the weights are too large for the cache."""
         printer, layout = self.printer, self.printer.layouts[self.vector_operand.buffer]
-        if not (
-            layout.is_panelled
-            and exceeds_cache(self.vector_operand.buffer)
-            and self.tiling.row_loop
-            and len(self.inner_loops) == 1
-        ):
+        if not (layout.is_panelled and exceeds_cache(self.vector_operand.buffer) and self.tiling.row_loop):
             return None
         strip, tile = (
             Loop(self.tiling.vectors),
             (self.first_row.index - printer.limits(self.row_loop)[0]) // self.tiling.rows,
         )
+        tile += sum(loop.index for loop in self.others if loop not in self.vector_operand.leaves)
         printer.known[strip] = Printed(
             printer.assign("strip", f"minimum({printer.size(tile)}, {self.tiling.vectors - 1})")
         )
@@ -198,11 +193,7 @@ class Tiles:
         wanted = printer.size(self.first_vector.index + self.tiling.vectors + strip.index)
         # A panel past this thread's last would be pulled from the cache of the thread that is writing it.
         printer.known[later] = Printed(printer.assign("strip", f"minimum({wanted}, {printer.size(last)})"))
-        inner = self.depth.vector if self.depth else self.inner_loops[0]
-        position = printer.offset_at(
-            self.vector_operand, {self.lanes.vector: later.index, self.lanes.lane: 0, inner: 0}
-        )
-        return printer.assign("ahead", printer.pointer(self.vector_operand.buffer, position))
+        return printer.offset_at(self.vector_operand, {self.lanes.vector: later.index, self.lanes.lane: 0})
 
     def _strided_prefetches(self) -> Iterator[tuple[Buffer, Size, int]]:
         """What to prefetch of a large operand in which each iteration of the reduction reads another cache line."""

@@ -13,11 +13,13 @@ from ...ir.batch import counts_samples
 from ...ir.index import Index, Loop, as_loop, leaves, product, size_hint
 from ...ir.loops import Access, Buffer, LoopProgram, Nest, loads
 from ...passes.derived import invariant_nests
+from ...passes.transforms import TransformNest, transformed_variables
 from ...target import KIB, Target
 from .groups import for_weights
 from .lanes import fitting_width
 
 SHORTEST_PADDED_ROW = 100  # elements; an updated matrix's rows are padded to whole vectors only if that wastes little
+FEWEST_INNER_CHANNELS = 16
 LARGEST_PADDED_VECTOR = 1 << 16  # a longer variable gains nothing from padding, and may be data that is only borrowed
 
 
@@ -30,6 +32,7 @@ def fixed_layouts(loop_program: LoopProgram, given: Mapping[Buffer, Layout], tar
     layouts |= given
     written = {access.buffer for nest in loop_program.nests for access in nest.writes}
     derived = {access.buffer for nest in invariant_nests(loop_program) for access in nest.writes}
+    derived |= transformed_variables(loop_program)
     grouped = {}
     for nest in loop_program.nests:
         if nest.is_matmul and (weights := matmul_weights(nest, written) or matmul_weights(nest, written, derived)):
@@ -39,17 +42,40 @@ def fixed_layouts(loop_program: LoopProgram, given: Mapping[Buffer, Layout], tar
             if buffer not in layouts:
                 layouts[buffer] = _with_fastest(buffer, axis, width, panelled=True)
                 grouped[buffer] = for_weights(layouts[buffer], nest, buffer, target)
+    _extend_panels(loop_program, layouts)
     alike = siblings(loop_program)
     for buffer in [each for each, layout in layouts.items() if layout.is_panelled]:
         for sibling in postorder([buffer], lambda each: [other for other in alike[each] if other not in layouts]):
             layouts.setdefault(sibling, layouts[buffer])
+    _extend_panels(loop_program, layouts)
     layouts |= grouped  # only now, since the float32 source of a narrow copy may serve float32 matmuls too
+    for nest in (each for each in loop_program.nests if isinstance(each, TransformNest)):
+        access = nest.writes[0]  # its channels come last, for the matmul that follows
+        if (loop := as_loop(access.index[-1])) and access.buffer not in layouts:
+            width = fitting_width(loop.extent, target.lanes(4))
+            layouts[access.buffer] = _along(access, loop, width) or Layout.plain(len(access.index))
     for buffer in loop_program.variables:
         padded = len(buffer.shape) == 1 and size_hint(buffer.shape[0]) <= LARGEST_PADDED_VECTOR
         padded |= len(buffer.shape) > 1 and buffer in written and size_hint(buffer.shape[-1]) >= SHORTEST_PADDED_ROW
         width = fitting_width(buffer.shape[-1], target.lanes(4)) if padded and is_float(buffer.dtype) else 1
         layouts.setdefault(buffer, Layout.padded(range(len(buffer.shape)), width))
     return layouts
+
+
+def _extend_panels(loop_program: LoopProgram, layouts: dict[Buffer, Layout]) -> None:
+    """Follow panels back through transforms: from transformed filters to the filters, and on to their gradient."""
+    transformed = {nest.writes[0].buffer for nest in loop_program.nests if isinstance(nest, TransformNest)}
+    writers = {access.buffer: (nest, access) for nest in loop_program.nests for access in nest.writes}
+    waiting = [buffer for buffer, layout in layouts.items() if layout.is_panelled and transformed]
+    for buffer in (each for each in waiting if each in writers):  # the list grows meanwhile
+        (nest, target), fastest = writers[buffer], layouts[buffer].fastest_axis
+        for source in nest.reads:
+            is_linked = buffer in transformed or source.buffer in transformed
+            if is_linked and source.buffer not in layouts and not nest.inner_loops and as_loop(target.index[fastest]):
+                for axis in (n for n, position in enumerate(source.index) if position == target.index[fastest]):
+                    width = layouts[buffer].tile_extent(fastest)
+                    layouts[source.buffer] = _with_fastest(source.buffer, axis, width, panelled=True)
+                    waiting.append(source.buffer)
 
 
 def wanted_layout(access: Access, loop: Loop, width: int, samples: Loop | None) -> Layout | None:
@@ -84,7 +110,11 @@ def _along(access: Access, loop: Loop, width: int) -> Layout | None:
 
 
 def _with_fastest(buffer: Buffer, axis: int, width: int, panelled: bool) -> Layout:
-    order = (*(each for each in range(len(buffer.shape)) if each != axis), axis)
+    others = [each for each in range(len(buffer.shape)) if each != axis]
+    if panelled and buffer.kind == "variable" and len(others) > 2:
+        # A convolution's innermost loop runs along the filters' channels, unless they are very few.
+        others.sort(key=lambda each: size_hint(buffer.shape[each]) >= FEWEST_INNER_CHANNELS)
+    order = (*others, axis)
     return Layout.panels(order, width) if panelled else Layout.padded(order, width)
 
 

@@ -18,7 +18,6 @@ from ....dsl.primitives.elementwise import apply
 from ....dsl.primitives.views import Reshape, with_new_axes, with_pattern
 from ....dsl.primitives.windows import Length, cropped, merged, placed, windows
 from ....dsl.variable import TensorVariable
-from ..narrowing import UNROUNDED
 from ..transform import Matrix, Transform
 from .matrices import Matrices, matrices, transposed
 
@@ -119,9 +118,10 @@ class Winograd:
         lengths: Sequence[Length],
     ) -> TensorVariable:
         rank = len(self.tile)
+        spread = cropped(spread, spread.ndim - 1, 0, T.extents(filters)[1])  # the image may have channels of padding
         filters = _transformed(filters.dimshuffle(*range(2, 2 + rank), 1, 0), 0, self._filter_matrices(flip))
         *collect, last = (each.collect for each in self._matrices)
-        tiles = _transformed(Contract(*self._labels(), UNROUNDED)(spread, filters), self._rows, collect)
+        tiles = _transformed(_unrounded(spread, filters, *self._labels()), self._rows, collect)
         shape = [T.extents(samples)[0], *self._counts(lengths), *T.extents(tiles)[self._rows :]]
         tiles = Reshape((False,) * len(shape))(tiles, *map(as_size, shape))
         tiles = _elementwise_transform(tiles, 2 * rank, last)
@@ -132,9 +132,15 @@ class Winograd:
 
     def _filter_gradient(self, image: TensorVariable, g: TensorVariable, flip: bool) -> TensorVariable:
         of_image, of_filters, of_output = self._labels()
-        products, rank = Contract(of_image, of_output, of_filters, UNROUNDED)(image, g), len(self.tile)
+        products, rank = _unrounded(image, g, of_image, of_output, of_filters), len(self.tile)
         result = _transformed(products, 0, map(transposed, self._filter_matrices(flip)))
         return result.dimshuffle(rank + 1, rank, *range(rank))
+
+
+def _unrounded(a: TensorVariable, b: TensorVariable, *labels: tuple[int, ...]) -> TensorVariable:
+    """A contraction that names its accumulator, so that no lower `precision` rounds its operands."""
+    left, right, out = labels
+    return Contract(left, right, out, a.dtype)(a, b)
 
 
 def _transformed(x: TensorVariable, first_axis: int, by_axis: Iterable[Matrix]) -> TensorVariable:

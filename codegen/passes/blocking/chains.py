@@ -30,7 +30,7 @@ def with_products_blocked(program: LoopProgram, machine: Machine) -> LoopProgram
         cuts = [(cut, readers) for chain, readers in chains if (cut := cut_product(chain, machine))]
         if cuts and len(cuts) == len(chains):
             new = [(in_blocks(cut, f"p{next(numbers)}"), readers) for cut, readers in cuts]
-            program_units = _replaced(program_units, found.nests, new)
+            program_units = replaced(program_units, found.nests, new)
     if not next(numbers):
         return program
     nests, before = flattened(program_units), 0
@@ -75,7 +75,7 @@ def with_chains_blocked(program: LoopProgram, machine: Machine) -> LoopProgram:
     # Without a matmul, nothing shows which axis the vectors will run along, and blocks might cut them short.
     cuts = {id(cut): cut for nest, (cut, _) in chosen.items() if isinstance(nest, Nest) and nest.is_matmul}
     for number, cut in enumerate(cuts.values()):
-        program_units = _replaced(program_units, cut.chain.nests, [(in_blocks(cut, f"c{number}"), cut.chain.nests)])
+        program_units = replaced(program_units, cut.chain.nests, [(in_blocks(cut, f"c{number}"), cut.chain.nests)])
     return replace(program, nests=flattened(program_units))
 
 
@@ -98,7 +98,7 @@ def _can_run_together(
     return True
 
 
-def _replaced(
+def replaced(
     program_units: Sequence[Unit], old: Collection[Nest], new: Sequence[tuple[list[Nest], Sequence[Nest]]]
 ) -> list[Unit]:
     """The units without the `old` ones, in a valid order. Each list of new nests gives the results of some old ones."""
