@@ -19,7 +19,16 @@ COMPILER_TESTS = tests/codegen/llvm tests/codegen/kernels/test_numba_frontend.py
 INTERPRETER_TESTS = tests/test_python_versions.py tests/runtime/cpu tests/codegen/kernels/test_numba_frontend.py \
 	tests/dsl/test_equality.py tests/dsl/test_errors.py tests/released/test_stored.py tests/api/test_names.py \
 	tests/api/compat/test_run.py tests/api/function tests/api/cli tests/test_packaging.py
+# Away from Linux, the tests are those that need nothing of it.
+HERE = $(if $(filter Linux,$(shell uname)),,@tests/platforms/portable.txt)
+# QEMU is ten times slower, so by default it runs only the driver's tests and one function that Numba compiles.
+QEMU_TESTS = tests/runtime/cpu/test_entry.py tests/runtime/cpu/test_pool.py tests/runtime/cpu/test_lists.py \
+	-k "not forked and not builds_for_arm and (not test_lists or ragged)"
+# Wine 8 can run neither Zig, which links packages, nor the safetensors library.
+WINE_TESTS = @tests/platforms/portable.txt -m "not slow" --ignore=tests/released/test_stored.py \
+	-k "not package and not compiled_estimator and not format_1"
 
+.PHONY: test-emulated test-windows test-aarch64 test-emulated-full
 .PHONY: demo test test-slow test-gpu gpu-check test-oldest-numba test-newest-python lint types benchmark benchmark-pretrained
 .PRECIOUS: .venv/installed-%
 
@@ -30,10 +39,10 @@ demo: $(call extra,demo)
 	"$(VENV)/bin/python" examples/mnist.py $(ARGS)
 
 test: $(call extra,test)
-	"$(VENV)/bin/python" -m pytest $(PARALLEL) -m "not slow" $(ARGS)
+	"$(VENV)/bin/python" -m pytest $(PARALLEL) -m "not slow" $(HERE) $(ARGS)
 
 test-slow: $(call extra,test)
-	"$(VENV)/bin/python" -m pytest $(PARALLEL) -m slow $(ARGS)
+	"$(VENV)/bin/python" -m pytest $(PARALLEL) -m slow $(HERE) $(ARGS)
 
 test-gpu: $(call extra,test)
 	FORNO_DEVICE=cuda "$(VENV)/bin/python" -m pytest $(ARGS)
@@ -44,6 +53,25 @@ test-oldest-numba: .venv-oldest-numba/installed
 test-newest-python: .venv-newest-python/installed $(call extra,test)
 	.venv-newest-python/bin/python -m pytest $(PARALLEL) --other-python="$(abspath $(VENV))/bin/python" \
 		$(INTERPRETER_TESTS) $(ARGS)
+
+# $(call emulate,PLATFORM,PACKAGES,TESTS,KEYWORDS) runs TESTS on that platform's Python, and then those of
+# test_emulated.py that KEYWORDS select. If the emulator or that Python cannot be had, it says so and skips them.
+emulate = scripts/foreign_python.sh $(1) $(2) || exit $$(($$? != 3)); \
+	.venv-$(1)/python -m pytest --quiet -p no:cacheprovider $(3) $(ARGS) && \
+	"$(VENV)/bin/python" -m pytest --quiet --emulated tests/platforms/test_emulated.py -k "$(4)" $(ARGS)
+
+test-emulated: $(call extra,test)
+	$(MAKE) --jobs=2 --output-sync --keep-going test-windows test-aarch64
+
+test-windows: $(call extra,test)
+	$(call emulate,windows,,@tests/platforms/core.txt,windows)
+
+test-aarch64: $(call extra,test)
+	$(call emulate,aarch64,,$(QEMU_TESTS),aarch64 and not jit)
+
+test-emulated-full: $(call extra,test)
+	$(call emulate,windows,fissix mpmath pandas scikit-learn,$(WINE_TESTS),windows)
+	$(call emulate,aarch64,,@tests/platforms/core.txt,aarch64)
 
 # This one installs nothing, and uses $(PYTHON) as it is.
 gpu-check:

@@ -7,6 +7,7 @@ import pytest
 
 def pytest_addoption(parser):
     parser.addoption("--other-python", help="an interpreter of another version, for tests/test_python_versions.py")
+    parser.addoption("--emulated", action="store_true", help="use the Pythons that scripts/foreign_python.sh has made")
 
 
 def pytest_configure(config):

@@ -56,7 +56,7 @@ class Checkpoint:
         self._identities = identities
         self._file = os.path.realpath(self._path)  # a callback may change the working folder
         folder = os.path.dirname(self._file)
-        if group.rank == 0 and (self._path.endswith(os.sep) or os.path.isdir(self._file)):
+        if group.rank == 0 and (self._path.endswith((os.sep, "/")) or os.path.isdir(self._file)):
             raise IsADirectoryError(f"fit's checkpoint must name a file, but {self._path!r} names a folder")
         if group.rank == 0 and not os.access(folder, os.W_OK | os.X_OK):
             raise FileNotFoundError(f"cannot write the checkpoint {self._path}: {folder} is missing or read-only")

@@ -285,6 +285,8 @@ def test_plain_operations_and_casts_match_numpy_to_the_bit(dtype, family, lanes)
 @every_family
 @every_float
 def test_error_bounds(dtype, family):
+    if np.dtype(np.longdouble).itemsize == np.dtype(dtype).itemsize:
+        pytest.skip("the reference needs a wider float, and Windows and macOS have none")
     a, b = real_pairs(dtype)
     results = run([*APPROXIMATE, *SPECIAL], family, a, b)
     for name, (_, bound) in APPROXIMATE.items():
