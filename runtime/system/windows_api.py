@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import ctypes
-import sys
 from functools import cache
 from typing import Any
 
-assert sys.platform == "win32"
+_ctypes: Any = ctypes  # a type checker on another system does not know the parts for Windows
 
 # These are private, since other libraries change the prototypes on `ctypes.windll`.
-_library = cache(lambda name: ctypes.WinDLL(name, use_last_error=True))
+_library = cache(lambda name: _ctypes.WinDLL(name, use_last_error=True))
 
 CURRENT_PROCESS = ctypes.c_void_p(-1)
 
@@ -36,5 +35,5 @@ def handle_from(name: str, *arguments: Any, path: object = None) -> ctypes.c_voi
 
 
 def _last_error(path: object) -> OSError:
-    code = ctypes.get_last_error()
-    return OSError(None, ctypes.FormatError(code).strip(), path, code)
+    code = _ctypes.get_last_error()
+    return OSError(None, _ctypes.FormatError(code).strip(), path, code)
