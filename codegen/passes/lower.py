@@ -16,6 +16,7 @@ from itertools import product as combinations
 from ...dsl import primitives as ops
 from ...dsl.branches import Branches, operand_branches
 from ..graph.simplify import joint_shape
+from ..graph.sorting import RadixSort
 from ..graph.transform import Transform
 from ..ir.index import Atom, Loop, Shape, Size, bounds, interned, leaves, product
 from ..ir.loops import (
@@ -47,6 +48,7 @@ from .in_place import in_place
 from .inline import stored_terms
 from .overwrites import Overwrite, overwritten, with_overwrites
 from .padding import padding_chain, storing_nest, zeroing
+from .radix_sort import radix_sort
 from .transforms import transform_nest
 from .views import broadcast_index, index_in_source, shuffled_index, strided_index
 
@@ -165,6 +167,9 @@ class _Lowering:
                 self._reduce(buffer, term)
             case Transform():
                 self._add(term, transform_nest(term.op, buffer, partial(self.value, term.inputs[0])))
+            case RadixSort(sort=sort):
+                for nest in radix_sort(buffer, sort, term.inputs[0].dtype, partial(self.value, term.inputs[0])):
+                    self._add(term, nest)
             case ops.Concatenate(axis=axis):
                 start: Size = 0
                 for part in term.inputs:
