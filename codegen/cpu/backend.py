@@ -13,6 +13,7 @@ from ..graph.expand import Expansion
 from ..graph.pooled_gradients import SparsePooledGradient
 from ..graph.scattered_gradient import ScatteredImageGradient
 from ..graph.shapes import FEW_ROWS_HINT, LARGEST_EXTENT, SizeClass
+from ..graph.sorting import FasterSorting
 from ..graph.winograd.expansion import WinogradExpansion
 from ..ir.terms import TermGraph
 from ..kernels.dot_products import microkernel
@@ -48,7 +49,7 @@ class CpuBackend:
         # Transformed filters take several times the memory, and rounding them would multiply the error.
         transforms = not self.target.platform.has_little_memory and not self.multiplies_bfloat16
         winograd = [WinogradExpansion(self.target)] * transforms
-        return SparsePooledGradient(), *winograd, ScatteredImageGradient(self.target)
+        return FasterSorting(), SparsePooledGradient(), *winograd, ScatteredImageGradient(self.target)
 
     @property
     def multiplies_bfloat16(self) -> bool:

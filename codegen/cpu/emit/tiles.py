@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
 from ....runtime.values.arrays import ALIGNMENT
-from ...ir.index import Loop, Size, bounds, leaves, substitute
+from ...ir.index import Loop, Size, bounds, leaves, product, size_hint, substitute
 from ...ir.loops import Access, Buffer, Nest, hinted_trip_count, loads
 from ...kernels.names import intrinsic_name
 from ...kernels.printer import Printed
@@ -20,6 +20,7 @@ SHORTEST_PREFETCHED_SUM = 32  # terms; a shorter sum ends before the epilogue's 
 COST_WORTH_TWO_LOOPS = 20_000  # below this, a separate loop for full tiles gains less than compiling it costs
 LITTLE_USED = 32  # with so few rows, a matmul stalls on loading the vector operand, unless it prefetches
 PREFETCH_DISTANCE = 32  # iterations of the reduction (not tuned)
+LARGEST_WARM_WEIGHTS = 256 << 10  # bytes; a model's other layers push larger ones out of a core's caches
 BAND_TILES = 16  # tiles that share each block of a deep matmul's vector operand; their sums wait on the stack
 
 
@@ -65,25 +66,39 @@ class Tiles:
         start, stop = printer.limits(self.lanes.loop, self.lanes)
         with (
             printer.loops([loop for loop in self.others if loop in self.vector_operand.leaves]),
+            self._row_blocks() as row_range,
             printer.counting(self.first_vector, start, stop, tiling.vectors, "column"),
         ):
             is_whole = self.lanes.vector.extent % tiling.vectors == 0 and not tiling.has_partial_tiles
             self.vectors = self._valid_count("vectors", self.first_vector, stop, tiling.vectors, is_whole)
             with printer.loops([loop for loop in self.others if loop not in self.vector_operand.leaves]):
                 if self.chunks and tiling.depth_block:
-                    self._bands(sums, self.chunks)
+                    self._bands(sums, self.chunks, *row_range)
                     return
-                with self._rows(*printer.limits(self.row_loop)):
+                with self._rows(*row_range):
                     self._prefetch()
                     with self.chunks.loop() if self.chunks else nullcontext(Ranges()) as ranges:
                         self._multiply(sums, ranges)
                     self._epilogue(sums)
 
-    def _bands(self, sums: str, chunks: Chunks) -> None:
+    @contextmanager
+    def _row_blocks(self) -> Iterator[tuple[Size, Size]]:
+        """Blocking along M: a block of the broadcast operand stays in the cache while all the columns use it."""
+        printer, height = self.printer, self.tiling.row_block
+        start, stop = printer.limits(self.row_loop)
+        if not height:
+            yield start, stop
+            return
+        with printer.counting(top := Loop(self.row_loop.extent), start, stop, height, "top"):
+            yield (
+                top.index,
+                printer.define("bottom", f"minimum({printer.size(top.index + height)}, {printer.size(stop)})"),
+            )
+
+    def _bands(self, sums: str, chunks: Chunks, start: Size, stop: Size) -> None:
         """Blocking along K: a band of rows uses each chunk of the vector operand before the next is loaded."""
         printer, tiling = self.printer, self.tiling
-        (start, stop), height = printer.limits(self.row_loop), BAND_TILES * tiling.rows
-        band = Loop(self.row_loop.extent)
+        band, height = Loop(self.row_loop.extent), BAND_TILES * tiling.rows
         with (
             printer.counting(band, start, stop, height, "band"),
             chunks.loop() as ranges,
@@ -178,8 +193,9 @@ class Tiles:
 
     def _next_panel(self) -> Size | None:
         """Where in the next panel this tile prefetches, if the weights are too large for the cache."""
-        printer, layout = self.printer, self.printer.layouts[self.vector_operand.buffer]
-        if not (layout.is_panelled and exceeds_cache(self.vector_operand.buffer) and self.tiling.row_loop):
+        printer, weights = self.printer, self.vector_operand.buffer
+        is_cold = size_hint(product(weights.shape)) * weights.itemsize > LARGEST_WARM_WEIGHTS
+        if not (printer.layouts[weights].is_panelled and is_cold and self.tiling.row_loop):
             return None
         strip, tile = (
             Loop(self.tiling.vectors),

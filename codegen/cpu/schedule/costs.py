@@ -35,6 +35,7 @@ ADDITION_LATENCY = 8  # a long sum into one accumulator can go no faster
 OVERLAPPED_ITERATIONS = 16  # out-of-order execution overlaps a shorter sum with the next one, which hides the latency
 LEVEL2_COST = 2.5  # to load a vector from the L2 cache
 MOST_TILE_ROWS = 16  # it limits the code for a tile of one vector; wider tiles run out of registers first
+FEWEST_BLOCK_TILES = 16  # a block of rows reads all of the other operand again, which fewer would not repay
 MOST_TILE_VECTORS = 8  # it only bounds the search (not tuned)
 MOST_SHARDED_VECTORS = 2  # with more panels in a tile, the CPU prefetches from another thread's shard
 LARGE_SAMPLES_PER_BLOCK = 2  # the block that is assumed for large samples, few of which fit the cache
@@ -165,7 +166,15 @@ class CostModel:
                     block * is_deep,
                     shard_count > 1 and (columns % shard_count != 0 or share % vectors != 0),
                     grouping,
+                    self._row_block(nest, broadcast_operand, row_loop, rows),
                 )
+
+    def _row_block(self, nest: Nest, operand: Access, row_loop: Loop | None, rows: int) -> int:
+        """How many rows of the broadcast operand take half of the L2 cache, or 0 if no call has many more."""
+        row_bytes = hinted_trip_count(loop for loop in operand.loops if loop is not row_loop) * operand.buffer.itemsize
+        tiles = max(self.target.level2_bytes // (2 * row_bytes * rows), FEWEST_BLOCK_TILES)
+        is_blocked = row_loop is self.sample_loop(nest) or len(nest.loops) > 2
+        return tiles * rows if row_loop and not is_blocked and bounds(row_loop.extent)[1] > 2 * tiles * rows else 0
 
     def _tile_work(self, nest: Nest, vector_operand: int, grouping: Grouping | None) -> _TileWork:
         [reduction] = nest.reductions

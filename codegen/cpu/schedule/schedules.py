@@ -49,6 +49,7 @@ class Tiling:
     depth_block: int  # if not 0, the block size along the reduction (K)
     has_partial_tiles: bool  # whether a thread's shard may end within a tile's vectors
     grouping: Grouping | None = None
+    row_block: int = 0  # if not 0, the block size along the rows (M)
 
     def __str__(self) -> str:
         instruction = f" by {self.grouping.microkernel.instruction.name}" if self.grouping else ""

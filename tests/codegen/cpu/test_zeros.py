@@ -1,4 +1,4 @@
-"""Matmuls that skip the zeros of an operand."""
+"""Matmuls that skip the zeros of an operand, and the gradients of large weights."""
 
 import numpy as np
 import pytest
@@ -73,3 +73,14 @@ def test_the_share_of_zeros_chooses_the_form(monkeypatch, tmp_path):
         function = forno.function([x], nnet.relu(x) @ w)
         assert function(values - 0.1).all()
         assert not function(values - 0.7).any()
+
+
+def test_the_gradient_of_large_weights_packs_both_operands_and_takes_blocks_of_rows():
+    x, w = argument("float32", ("n", 301)), variable("float32", (301, 290))
+    updates = {w: w - forno.grad(T.tanh(x @ w).sum(), w) / 100}
+    with with_cache_of(TINY_CACHE):
+        schedules = plan_for([], updates, 140, cpu(2, family="")).scheduled.schedules
+    [(nest, tiling)] = [(nest, each) for nest, each in schedules.items() if nest.commits]
+    assert tiling.row_block
+    assert sum(access.buffer.name.startswith("packed") for access in nest.reads) == 2
+    compare([], updates, [{"n": 140}], 2, fence=True, cache=TINY_CACHE)
