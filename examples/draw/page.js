@@ -62,7 +62,7 @@ function showLosses() {
   element("curve").setAttribute("points", losses.map(point).join(" "));
   element("highest").textContent = highest.toFixed(2);
   element("status").textContent = losses.length
-    ? `Corrections: ${corrections.length}. Steps: ${losses.length}. Loss: ${losses.at(-1).toFixed(3)}.`
+    ? `Steps: ${losses.length}. Loss: ${losses.at(-1).toFixed(3)}.`
     : "No corrections yet.";
 }
 

@@ -16,8 +16,11 @@ ZIG_TARGETS = {
     "riscv32": ("-target", "riscv32-freestanding", "-mcpu=generic_rv32+m+c"),
 }
 C_FLAGS = ("-ffreestanding", "-fno-stack-protector", "-fomit-frame-pointer", "-fno-unwind-tables", "-fshort-enums")
-# What kernels may call of the maths library, and Zig's linker does not supply: each function, and its operands.
-MISSING_MATHS = {
+ZIG_FLAGS = ("-OReleaseSmall", "-ffunction-sections", "-fno-unwind-tables")
+# Kernels may call these maths functions, which Zig's linker does not supply. The first are in maths.c, and the
+# others, here with their operands, in Zig's standard library.
+OWN_MATHS = {"powf", "rint", "rintf"}
+ZIG_MATHS = {
     **dict.fromkeys(("acos", "acosh", "asin", "asinh", "atan", "cosh", "sinh"), "x"),
     **{"atan2": "x, y", "lgamma": "{kind}, x", "pow": "{kind}, x, y"},
 }
@@ -39,11 +42,11 @@ class Toolchain:
 
     def maths(self, kernels: Sequence[bytes]) -> list[bytes]:
         """Objects that define the functions which the kernels name. They are weak, so a program's own come first."""
-        kinds = {name + suffix: (name, kind) for name in MISSING_MATHS for suffix, kind in (("", "f64"), ("f", "f32"))}
-        used = [symbol for symbol in kinds if any(_names(code, symbol) for code in kernels)]
-        objects = [self.compile((NATIVE / "powf.c").read_text())] if "powf" in used else []
-        if source := "".join(_zig_function(symbol, *kinds[symbol]) for symbol in used if symbol != "powf"):
-            options = ["build-obj", *self._target, "-OReleaseSmall", "-ffunction-sections", "-femit-bin=maths.o"]
+        kinds = {name + suffix: (name, kind) for name in ZIG_MATHS for suffix, kind in (("", "f64"), ("f", "f32"))}
+        used = [x for x in sorted({*kinds, *OWN_MATHS}) if any(_names(code, x) for code in kernels)]
+        objects = [self.compile((NATIVE / "maths.c").read_text())] if set(used) & OWN_MATHS else []
+        if source := "".join(_zig_function(symbol, *kinds[symbol]) for symbol in used if symbol not in OWN_MATHS):
+            options = ["build-obj", *self._target, *ZIG_FLAGS, "-femit-bin=maths.o"]
             objects.append(run_tool(ZIG, options, {"maths.zig": source.encode()}, "maths.o"))
         return objects
 
@@ -54,7 +57,7 @@ def _names(code: bytes, symbol: str) -> bool:
 
 
 def _zig_function(symbol: str, name: str, kind: str) -> str:
-    operands = MISSING_MATHS[name].format(kind=kind)
+    operands = ZIG_MATHS[name].format(kind=kind)
     parameters = ", ".join(f"{each}: {kind}" for each in operands.split(", ") if each != kind)
     return (
         f'fn {symbol}({parameters}) callconv(.c) {kind} {{ return @import("std").math.{name}({operands}); }}\n'

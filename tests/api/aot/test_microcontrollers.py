@@ -29,7 +29,7 @@ ENTRY(_start)
 SECTIONS {
     .text 0 : { KEEP(*(.vectors)) *(.text*) *(.rodata*) }
     .data 0x20000000 : { *(.data*) *(.bss*) }
-    /DISCARD/ : { *(.ARM.exidx*) }
+    /DISCARD/ : { *(.ARM.ex*) }
 }
 """
 # The buffer is misaligned, and the word after it must stay as it is.
@@ -132,6 +132,22 @@ def test_frozen_weights_stay_in_flash_unless_the_buffer_holds_them(tmp_path):
     words = words_printed(folder, "cortex-m4", "", body)
     assert words[[0, 1, 2, 4, 5]].tolist() == [0, 0, 6, 6, 0]
     np.testing.assert_allclose(words[[3, 6]].view("float32") - np.arctan(2.5) - 2.5**2.5, [2, 100], atol=1e-5)
+
+
+@pytest.mark.slow
+def test_an_int8_model_predicts_as_it_does_here(tmp_path):
+    needs("cortex-m4")
+    x, y = batch("perceptron", 50)
+    small = forno.quantize(classifier("perceptron")["predict"], x, tolerance=1)
+    folder = forno.compile({"predict": small}, tmp_path / "net", target="cortex-m4")
+    assert re.search(r"int8 of shape \[\d+, \d+\], frozen", (folder / "net.h").read_text())
+    body = """
+        float scores[10];
+        net_predict(model, one_x, scores, 10, NULL);
+        for (int each = 0; each < 10; each++) result.value = scores[each], print(result.bits);
+    """
+    words = words_printed(folder, "cortex-m4", arrays("one", x[0], y[0]), body)
+    np.testing.assert_allclose(words.view("float32"), small(x[:1])[0], rtol=0, atol=TOLERANCE)
 
 
 def test_what_a_microcontroller_cannot_do_is_refused(tmp_path):

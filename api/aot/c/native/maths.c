@@ -1,4 +1,4 @@
-/* powf, for machines with no maths library. Adam needs it, so it is kept small: two short series, in double. */
+/* For machines with no maths library. Adam needs powf, so it is kept small: two short series, in double. */
 
 #include <stdint.h>
 
@@ -41,4 +41,15 @@ __attribute__((weak)) float powf(float base, float exponent) {
         if (__builtin_fabsf((float)power) < 200) result = (float)exponential(power);
     }
     return is_whole && whole & 1 ? __builtin_copysignf(result, base) : result;
+}
+
+/* Adding a number whose last bit is worth 1 rounds the fraction away. */
+__attribute__((weak)) float rintf(float x) {
+    float size = __builtin_fabsf(x);
+    return size < 0x1p23f ? __builtin_copysignf(size + 0x1p23f - 0x1p23f, x) : x;
+}
+
+__attribute__((weak)) double rint(double x) {
+    double size = __builtin_fabs(x);
+    return size < 0x1p52 ? __builtin_copysign(size + 0x1p52 - 0x1p52, x) : x;
 }
