@@ -29,7 +29,7 @@ WINE_TESTS = @tests/platforms/portable.txt -m "not slow" --ignore=tests/released
 	-k "not package and not compiled_estimator and not format_1"
 
 .PHONY: test-emulated test-windows test-aarch64 test-emulated-full
-.PHONY: demo test test-slow test-gpu gpu-check test-oldest-numba test-newest-python lint types benchmark benchmark-pretrained
+.PHONY: demo test test-slow test-gpu gpu-check test-oldest-numba test-newest-python lint types benchmark benchmark-pretrained benchmark-web
 .PRECIOUS: .venv/installed-%
 
 # The file that records the installation of an extra, if the environment is ours.
@@ -89,6 +89,10 @@ benchmark: $(call extra,demo) $(if $(filter .venv-peers,$(PEERS)),.venv-peers/in
 
 benchmark-pretrained: $(call extra,onnx) $(if $(filter .venv-peers,$(PEERS)),.venv-peers/installed)
 	"$(VENV)/bin/python" benchmarks/pretrained.py --peers-python "$(PEERS)/bin/python" $(ARGS)
+
+benchmark-web: $(call extra,test)
+	cd benchmarks/web && npm install --no-package-lock --ignore-scripts --no-audit --no-fund
+	"$(VENV)/bin/python" benchmarks/web.py $(ARGS)
 
 .venv/bin/pip:
 	$(PYTHON) -m venv .venv

@@ -31,9 +31,12 @@ const checks = {
     refused("ARGUMENT", /flat array of float32/, () => model.train([[1, 2, 3]], [0]));
     refused("ARGUMENT", /has no option batch_size/, () => model.train.fit([[1, 2, 3], [0]], { batch_size: 1 }));
     const table = Object.assign([1, 2], { shape: [1, 2] });
-    refused("ARGUMENT", /int32, which cannot hold 0.5/, () => model.then_(table, [0.5]));
-    refused("ARGUMENT", /cannot hold 4294967296/, () => model.then_(table, [2 ** 32]));
+    refused("ARGUMENT", /int32, which cannot hold the number 0.5/, () => model.then_(table, [0.5]));
+    refused("ARGUMENT", /cannot hold the number 4294967296/, () => model.then_(table, [2 ** 32]));
     refused("INDEX", /index 7 is out of range/, () => model.then_(table, [7]));
+    const wide = Object.assign(new Float32Array(1e5), { shape: [1, 1e5] });
+    refused("MEMORY", /no memory for/, () => model.then_(wide, new Int32Array(1e5)));
+    assert.deepEqual([...model.then_(table, [0])], [1, 2]);
     refused("FILE", /cut short/, () => model.loadWeights(before.subarray(0, -1)));
     refused("SHAPE", /12 bytes and not 8/, () => model.setVariable("w", [1, 2]));
     refused("ARGUMENT", /no variable 'v'/, () => model.getVariable("v"));

@@ -31,7 +31,7 @@ function typed(values, { array, dtype, shape }, label) {
     const isNumber = isWhole || (isFloat && typeof value === "number");
     if (isNumber) result[position] = convert(value);
     if (!isNumber || (!isFloat && result[position] != value)) {
-      throw new ModelError("ARGUMENT", `${label} is a flat array of ${dtype}, which cannot hold ${value}`);
+      throw new ModelError("ARGUMENT", `${label} is a flat array of ${dtype}, which cannot hold the ${typeof value} ${value}`);
     }
   }
   return result;
@@ -110,10 +110,9 @@ class Instance {
     throw new ModelError(ERRORS[status], new TextDecoder().decode(text.subarray(0, text.indexOf(0))));
   }
 
-  /** The outputs of a function, each as an array. */
-  call(number, arrays, sizes) {
+  /** The outputs of a function, each as an array. If the last call's room for them is too small, nothing runs yet. */
+  call(number, arrays, sizes, capacities = this.#capacities[number]) {
     const { outputs } = FUNCTIONS[number];
-    const capacities = this.#capacities[number];
     const [free, pointers, results, ...regions] = this.#stage([
       8 * sizes.length,
       4 * arrays.length,
@@ -138,9 +137,9 @@ class Instance {
     words = this.#words();
     const sizeAt = (word) => words[word] + 2 ** 32 * words[word + 1];
     const shapes = outputs.map(({ shape }, each) => shape.map((_, axis) => sizeAt(shapeAt(each) / 4 + 2 * axis)));
-    if (!status) return outputs.map((output, each) => this.#read(dataAt(each), output, shapes[each]));
-    this.#capacities[number] = shapes.map(product); // nothing has run
-    return this.call(number, arrays, sizes);
+    if (status) return this.call(number, arrays, sizes, shapes.map(product));
+    this.#capacities[number] = capacities;
+    return outputs.map((output, each) => this.#read(dataAt(each), output, shapes[each]));
   }
 
   #words() {
