@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import replace
 
 from ....dsl.graph import postorder
 from ....runtime.values.dtypes import is_float, itemsize_of
 from ....runtime.values.layout import Layout
-from ...ir.batch import counts_samples
+from ...ir.batch import batch_loop, counts_samples
 from ...ir.index import Index, Loop, as_loop, leaves, product, size_hint
 from ...ir.loops import Access, Buffer, LoopProgram, Nest, loads
 from ...passes.derived import invariant_nests
@@ -54,6 +54,7 @@ def fixed_layouts(loop_program: LoopProgram, given: Mapping[Buffer, Layout], tar
         if (loop := as_loop(access.index[-1])) and access.buffer not in layouts:
             width = fitting_width(loop.extent, target.lanes(4))
             layouts[access.buffer] = _along(access, loop, width) or Layout.plain(len(access.index))
+    layouts = dict(_depthwise_images(loop_program, target)) | layouts
     for buffer in loop_program.variables:
         padded = len(buffer.shape) == 1 and size_hint(buffer.shape[0]) <= LARGEST_PADDED_VECTOR
         padded |= len(buffer.shape) > 1 and buffer in written and size_hint(buffer.shape[-1]) >= SHORTEST_PADDED_ROW
@@ -76,6 +77,17 @@ def _extend_panels(loop_program: LoopProgram, layouts: dict[Buffer, Layout]) -> 
                     width = layouts[buffer].tile_extent(fastest)
                     layouts[source.buffer] = _with_fastest(source.buffer, axis, width, panelled=True)
                     waiting.append(source.buffer)
+
+
+def _depthwise_images(loop_program: LoopProgram, target: Target) -> Iterator[tuple[Buffer, Layout]]:
+    """A depthwise convolution's padded image has its channels last, or else each window would be packed by itself."""
+    for nest in (each for each in loop_program.nests if each.is_matmul):
+        image, *others = loads(nest.reductions[0].operands)
+        channels = as_loop(image.index[1]) if len(image.index) > 2 and image.buffer.support else None
+        if channels and isinstance(channels.extent, int) and channels.extent >= target.lanes(4):
+            layout = wanted_layout(image, channels, target.lanes(image.buffer.itemsize), batch_loop(nest))
+            if layout and all(channels in each.leaves for each in others):
+                yield image.buffer, layout
 
 
 def wanted_layout(access: Access, loop: Loop, width: int, samples: Loop | None) -> Layout | None:
