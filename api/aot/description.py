@@ -63,7 +63,9 @@ def with_programs(
     entry: FunctionEntry, code: Mapping[str, TargetCode], numbers: Mapping[VariableStorage, int]
 ) -> FunctionEntry:
     """The same function, with its programs in `code`."""
-    return entry | {"stages": [_stage(entry["name"], number, code, numbers) for number in range(len(entry["stages"]))]}
+    changed = entry.copy()
+    changed["stages"] = [_stage(entry["name"], number, code, numbers) for number in range(len(entry["stages"]))]
+    return changed
 
 
 def constant_symbol(array: Array) -> str:

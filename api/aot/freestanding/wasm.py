@@ -72,7 +72,7 @@ def _description(contents: Contents, members: Sequence[str]) -> str:
             for position, each in enumerate(function["inputs"], 1)
         ]
         outputs = [_tensor(each["dtype"], each["shape"]) for each in function["outputs"]]
-        facts = {key: function[key] for key in ("takes", "free", "single", "keys")}  # type: ignore[literal-required]
+        facts = {key: function[key] for key in ("takes", "free", "single", "keys")}
         shapes = ", ".join(f"[{', '.join(each['shape'])}]" for each in function["inputs"])
         described = json.dumps({"member": member, **facts, "inputs": inputs, "outputs": outputs})
         lines.append(f"  {{ ...{described}, shapes: ({', '.join(function['free'])}) => [{shapes}] }},")
