@@ -9,9 +9,8 @@ cd "$(dirname "$0")/.."
 platform=$1 home=$PWD/.venv-$1
 shift
 
-require() {
-    command -v "$1" >/dev/null || [[ -e $1 ]] || { echo "Skipping the tests on $platform, for want of $1." && exit 3; }
-}
+skip() { echo "Skipping the tests on $platform: $1." && exit 3; }
+require() { command -v "$1" >/dev/null || [[ -e $1 ]] || skip "$1 is missing"; }
 
 # Between them, the two run the oldest Python that forno supports and the newest.
 case $platform in
@@ -33,7 +32,7 @@ require "$native"
 if [[ ! -d $site ]]; then
     require micromamba
     micromamba create --quiet --yes --prefix "$home" --platform $channel --channel conda-forge python=$version >/dev/null ||
-        { echo "Skipping the tests on $platform, as its Python could not be installed." && exit 3; }
+        { rm -rf "$home" && skip "its Python could not be installed"; }
     echo '*' >"$home/.gitignore"
 fi
 
@@ -42,7 +41,7 @@ print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"], se
 packages+=(pytest "$@")
 if [[ $(cat "$home/installed" 2>/dev/null) != "${packages[*]}" ]]; then
     "$native" -m pip install --quiet --no-compile --no-warn-conflicts --upgrade --target "$site" \
-        --only-binary :all: "${tags[@]}" "${packages[@]}"
+        --only-binary :all: "${tags[@]}" "${packages[@]}" || skip "${packages[*]} could not be installed"
     echo "${packages[*]}" >"$home/installed"
 fi
 
