@@ -24,14 +24,21 @@ def exceeds_cache(buffer: Buffer) -> bool:
 
 
 class CpuPrinter(SourcePrinter):
-    def __init__(self, layouts: Mapping[Buffer, Layout], name: Callable[[Parameter], str], split: Loop | None) -> None:
+    def __init__(
+        self,
+        layouts: Mapping[Buffer, Layout],
+        name: Callable[[Parameter], str],
+        split: Loop | None,
+        ranges: Mapping[Loop, tuple[Size, Size]],
+    ) -> None:
+        """`ranges` has the loops of which a call runs only a part, such as `split`."""
         super().__init__(lambda parameter: parameter.name if parameter in (BEGIN, END, FRAME) else name(parameter))
-        self.layouts, self.split = layouts, split
+        self.layouts, self.split, self._ranges = layouts, split, ranges
         self.lanes: Lanes | None = None
 
     def limits(self, loop: Loop, lanes: Lanes | None = None) -> tuple[Size, Size]:
         """Where a loop starts and stops, in vectors if it is the one that `lanes` vectorises."""
-        start, stop = (BEGIN.index, END.index) if loop is self.split else (0, loop.extent)
+        start, stop = self._ranges.get(loop, (0, loop.extent))
         return (start // lanes.width, ceiling(stop, lanes.width)) if lanes and loop is lanes.loop else (start, stop)
 
     @contextmanager

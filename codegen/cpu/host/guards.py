@@ -90,6 +90,8 @@ def _partition_stages(code: HostFunction) -> Value:
         if stage.extent is not None:
             tasks = _partition(code, stage, cost, usual if stage.is_sharded else cost)
             busy = tasks.intrinsic("smin", code.frame[FrameField.THREADS]).intrinsic("smax", 1)
+            if stage.is_spread != 0:
+                busy = _spread(code, stage, cost).select(code.frame[FrameField.THREADS], busy)
             cost = cost / busy.convert("sitofp", DOUBLE)
             if stage in code.host.plan.subdivided:
                 code.keep(
@@ -107,6 +109,18 @@ def _cost(code: HostFunction, nests: list[Nest], depth: int) -> Value:
         steps = product(sequential.steps for sequential in nest.within[depth:])
         cost = cost + code.real(total_trip_count(nest) * steps, cost_per_iteration(nest, schedules[nest]))
     return cost
+
+
+def _spread(code: HostFunction, stage: Stage, cost: Value) -> Value:
+    """Decide whether this call spreads a stage, and compute each kernel's number of tasks in that case."""
+    threads = code.frame[FrameField.THREADS]
+    is_spread = (code.size(stage.is_spread) != 0) & (cost > COST_WORTH_THREADS * len(stage.kernels)) & (threads > 1)
+    code.keep(("spread", stage), is_spread.select(code.word(1), 0))
+    for kernel in stage.kernels:
+        own = _cost(code, list(kernel.nests), len(stage.within))
+        each = code.apply("minimum", code.capped(own / COST_PER_TASK) // threads + 1, MOST_TASKS_PER_THREAD)
+        code.keep(kernel, (own > COST_WORTH_THREADS).select(threads * each, 1))
+    return is_spread
 
 
 def _partition(code: HostFunction, stage: Stage, cost: Value, deciding_cost: Value) -> Value:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import partial, reduce
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import groupby
 
 from ....runtime.program import STOPPED, FrameField
-from ...ir.index import Symbol, ceiling, never_above, product, varies
+from ...ir.index import Symbol, never_above, product
 from ...ir.loops import Access, Buffer, Conditional, SequentialLoop
 from ...ir.units import Enclosed, inside_loops
 from ...kernels.printer import Parameter
@@ -20,6 +20,7 @@ from ..parallel.kernels import BlockGroup, Kernel, Stage
 from ..parallel.reductions import FRESH, PART
 from ..schedule.lanes import offset
 from .frame import HostFunction, HostModule, KernelCounter
+from .shares import Range, blocks, runs_in_grid, task_range
 from .stopping import leave_if_stopped
 
 Calls = Mapping[Kernel, tuple[str, Sequence[Parameter]]]  # each kernel's symbol and parameters
@@ -62,12 +63,16 @@ def _write_stages(host: HostModule, calls: Calls, name: str) -> HostFunction:
     def run_stage(stage: Stage, number: int) -> None:
         for sequential in stage.within:
             code.keep(sequential.counter, code.values[sequential.counter])
-        task, count, frame = _write_task(host, calls, stage, f"stage{number}"), code.kept(stage), code.frame
-        with code.builder.if_else((count > 1).raw) as (parallel, serial):
-            with parallel:
-                code.call(frame[FrameField.PARALLEL], frame[FrameField.POOL], code.address_of(task), frame, count)
-            with serial, code.when(count == 1):
-                code.call(task, frame, 0, 0)
+        count = code.kept(stage)
+        if stage.is_spread != 0:
+            with code.when(is_spread := code.kept(("spread", stage)) != 0):
+                for place, (group, kernel) in enumerate((x, each) for x in stage.groups for each in x.kernels):
+                    task = _write_grid_task(host, calls, stage, group, kernel, f"stage{number}_grid{place}")
+                    _run_tasks(code, task, code.kept(kernel))
+                    if stage in host.plan.stoppable:
+                        leave_if_stopped(code, code.frame, STOPPED)
+            count = is_spread.select(code.word(0), count)
+        _run_tasks(code, _write_task(host, calls, stage, f"stage{number}"), count)
         _stop_at_fault(code, stage.checks)
 
     steps: list[Step] = []
@@ -116,50 +121,61 @@ def _stop_at_fault(code: HostFunction, checks: bool) -> None:
 
 def _write_task(host: HostModule, calls: Calls, stage: Stage, name: str) -> HostFunction:
     """`task(frame, number, thread)` runs its even share of the stage's granules, in even blocks."""
-    assert stage.extent is not None
     code = HostFunction(host, name, 3)
-    number, extent = code.arguments[1], code.size(stage.extent)
-
-    def share(first: Value, last: Value, count: Value, number: Value) -> list[Value]:
-        """Where one of `count` even shares of a range of granules starts and stops."""
-        length = last - first
-        return [first + length // count * n + code.apply("minimum", n, length % count) for n in (number, number + 1)]
-
-    @contextmanager
-    def blocks(first: Value, last: Value, groups: list[BlockGroup], subdivided: bool = False) -> Iterator[list[Value]]:
-        """Even blocks, none longer than the longest that one of `groups` takes."""
-        sizes = [x.rows.index if varies(x.fitting_rows) else x.fitting_rows for x in groups if x.block]
-        if not sizes and not subdivided:
-            yield [first, last]
-            return
-        count = code.word(1)
-        if sizes:
-            count = (last - first - 1) // (
-                reduce(partial(code.apply, "maximum"), map(code.size, sizes)) // stage.granule
-            ) + 1
-        if subdivided:
-            count = code.apply(
-                "maximum", count, code.apply("minimum", code.kept(("subdivisions", stage)), last - first)
-            )
-        with code.count(0, count) as number:
-            yield share(first, last, count, number)
-
-    own = share(code.word(0), code.size(ceiling(stage.extent, stage.granule)), code.kept(stage), number)
+    own = task_range(code, stage, code.arguments[1])
     if stage.block_loop:
         with code.count(own[0], own[1]) as code.values[stage.block_loop.counter]:
             _write_kernels(code, calls, stage, stage.kernels, len(stage.within) + 1)
         code.leave(0)
         return code
-    with blocks(own[0], own[1], stage.groups, stage in host.plan.subdivided) as outer:
+    for axis in (axis for kernel in stage.kernels for axis in kernel.grid if axis.loop is not kernel.split):
+        code.values |= {axis.begin: code.word(0), axis.end: code.size(axis.loop.extent)}
+    with blocks(code, stage, own, stage.groups, stage in host.plan.subdivided) as outer:
         for group in stage.groups:
             is_longest = all(never_above(other.fitting_rows, group.fitting_rows) for other in stage.groups)
-            with blocks(outer[0], outer[1], [] if is_longest else [group]) as inner:
-                code.values |= {PART: number, FRESH: code.apply("eq", inner[0], own[0])}
-                for symbol, granules in ((_OUTER_BEGIN, outer[0]), (BEGIN, inner[0]), (END, inner[1])):
-                    code.values[symbol] = code.apply("minimum", granules * stage.granule, extent)
+            with blocks(code, stage, outer, [] if is_longest else [group]) as inner:
+                code.values[_OUTER_BEGIN] = outer[0] * stage.granule
+                _enter_block(code, stage, code.arguments[1], own, inner)
                 _write_kernels(code, calls, stage, group.kernels, len(stage.within))
     code.leave(0)
     return code
+
+
+def _enter_block(code: HostFunction, stage: Stage, task: Value, own: Range, block: Range) -> None:
+    assert stage.extent is not None
+    code.values |= {PART: task, FRESH: code.apply("eq", block[0], own[0])}
+    for symbol, granules in zip((BEGIN, END), block, strict=True):
+        code.values[symbol] = code.apply("minimum", granules * stage.granule, code.size(stage.extent))
+
+
+def _write_grid_task(
+    host: HostModule, calls: Calls, stage: Stage, group: BlockGroup, kernel: Kernel, name: str
+) -> HostFunction:
+    """A task of one kernel of a spread stage. A split reduction has a piece for each of the stage's usual tasks."""
+    code, split = HostFunction(host, name, 3), kernel.nests[0].split
+    lengths = [code.kept(stage) if split and x.loop is split.loop else code.size(x.pieces) for x in kernel.grid]
+    with runs_in_grid(code, lengths, code.kept(kernel), code.arguments[1]) as ranges, ExitStack() as stack:
+        for axis, pieces in zip(kernel.grid, ranges, strict=True):
+            if split and axis.loop is split.loop:
+                own = task_range(code, stage, part := stack.enter_context(code.count(*pieces)))
+                _enter_block(code, stage, part, own, stack.enter_context(blocks(code, stage, own, [group])))
+            else:
+                for symbol, piece in zip((axis.begin, axis.end), pieces, strict=True):
+                    code.values[symbol] = code.apply("minimum", piece * axis.step, code.size(axis.loop.extent))
+        _call(code, calls, Stage(stage.within), kernel)  # with no private buffers
+        if stage in host.plan.stoppable:
+            leave_if_stopped(code, code.frame, 0)
+    code.leave(0)
+    return code
+
+
+def _run_tasks(code: HostFunction, task: HostFunction, count: Value) -> None:
+    frame = code.frame
+    with code.builder.if_else((count > 1).raw) as (parallel, serial):
+        with parallel:
+            code.call(frame[FrameField.PARALLEL], frame[FrameField.POOL], code.address_of(task), frame, count)
+        with serial, code.when(count == 1):
+            code.call(task, frame, 0, 0)
 
 
 def _write_kernels(code: HostFunction, calls: Calls, stage: Stage, kernels: Sequence[Kernel], depth: int) -> None:
@@ -180,9 +196,8 @@ def _call(code: HostFunction, calls: Calls, stage: Stage, kernel: Kernel) -> Non
         row = code.word(code.host.counters_address + 8 * len(KernelCounter) * code.host.plan.kernels.index(kernel))
         code.add_atomically(row + 8 * KernelCounter.NANOSECONDS, code.nanoseconds() - start)
         for nest in kernel.nests:
-            lengths = (
-                END.index - BEGIN.index if x is kernel.split else x.extent for x in (*nest.loops, *nest.inner_loops)
-            )
+            ranges = (kernel.ranges.get(loop, (0, loop.extent)) for loop in (*nest.loops, *nest.inner_loops))
+            lengths = (stop - start for start, stop in ranges)
             flops = 2 * sum(reduction.kind == "dot" for reduction in nest.reductions) * product(lengths)
             code.add_atomically(row + 8 * KernelCounter.FLOPS, code.size(flops))
 

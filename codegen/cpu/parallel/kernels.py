@@ -7,8 +7,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ...ir.blocks import BlockLoop, greatest, least
-from ...ir.index import Loop, Size, Symbol, bounds, leaves, product
+from ...ir.index import Loop, Size, Symbol, bounds, ceiling, leaves, product
 from ...ir.loops import Buffer, Nest, Number, SequentialLoop, hinted_trip_count
+from ..emit.printer import BEGIN, END
 from ..schedule.schedules import Schedule, Tiling
 
 FEWEST_ROWS_FOR_WEIGHTS = 128  # each block fetches all the weights again, and so many rows amortise that
@@ -20,6 +21,19 @@ SHORT_SUM = 16  # terms
 FEW_EXPRESSIONS = 3  # a scalar gather or scatter with so few spends much of its time on loop overhead
 
 
+class GridAxis(NamedTuple):
+    """A loop that tasks divide in pieces of `step`. A call of the kernel runs it from `begin` to `end`."""
+
+    loop: Loop
+    step: int
+    begin: Symbol = BEGIN
+    end: Symbol = END
+
+    @property
+    def pieces(self) -> Size:
+        return ceiling(self.loop.extent, self.step)
+
+
 @dataclass(frozen=True, eq=False)
 class Kernel:
     """One compiled function. If `split`, its parallel loop, is set, it has one nest and runs a range of that loop."""
@@ -27,6 +41,13 @@ class Kernel:
     nests: tuple[Nest, ...]
     split: Loop | None = None
     on_stack: tuple[Buffer, ...] = ()
+    grid: tuple[GridAxis, ...] = ()  # see `grids.py`; it includes `split`
+
+    @property
+    def ranges(self) -> dict[Loop, tuple[Size, Size]]:
+        """The loops of which a call runs only a part, and where they start and stop."""
+        axes = self.grid or ([GridAxis(self.split, 1)] if self.split else [])
+        return {axis.loop: (axis.begin.index, axis.end.index) for axis in axes}
 
     @cached_property
     def buffers(self) -> list[Buffer]:
@@ -101,6 +122,7 @@ class Stage:
     checks_empty: bool = False
     is_sharded: bool = False  # whether each thread works on its own shard of the weights
     block_loop: BlockLoop | None = None
+    is_spread: Size = 0  # 1 in the calls for which `extent` does not suit the number of threads; see `grids.py`
 
     @property
     def kernels(self) -> list[Kernel]:

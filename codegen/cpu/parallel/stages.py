@@ -117,7 +117,7 @@ class _Planner:
         group = stage.groups[-1]
         group.kernels.append(Kernel((nest,), loop))
         group.wants_large_blocks = group.wants_large_blocks if wants_large_blocks is None else wants_large_blocks
-        stage.granule = math.lcm(stage.granule, _granule(self.scheduled.schedules[nest], loop))
+        stage.granule = math.lcm(stage.granule, granule_of(self.scheduled.schedules[nest], loop))
         stage.written |= written
         stage.aligned |= {each: found & stage.aligned.get(each, found) for each, found in axes.items()}
         stage.checks |= nest.checks
@@ -135,7 +135,7 @@ class _Planner:
 
     def load_balance(self, nest: Nest, loop: Loop, granule: int = 1) -> float:
         """The threads' average utilisation if `loop` is divided among them."""
-        pieces = math.ceil(size_hint(loop.extent) / math.lcm(granule, _granule(self.scheduled.schedules[nest], loop)))
+        pieces = math.ceil(size_hint(loop.extent) / math.lcm(granule, granule_of(self.scheduled.schedules[nest], loop)))
         return pieces / (math.ceil(pieces / self.costs.threads) * self.costs.threads or 1)
 
     def parallel_loops(self, nest: Nest) -> list[Loop]:
@@ -189,7 +189,7 @@ def _wants_blocks(stage: Stage, scheduled: Scheduled, costs: CostModel) -> bool:
     return any(x.split is costs.sample_loop(x.nests[0]) or isinstance(x.split, Route) for x in stage.kernels)
 
 
-def _granule(schedule: Schedule, loop: Loop) -> int:
+def granule_of(schedule: Schedule, loop: Loop) -> int:
     if isinstance(schedule, Tiling) and schedule.grouping and loop is schedule.grouping.depth.loop:
         return schedule.grouping.depth.width
     if isinstance(schedule, Transposition) and loop is schedule.source_lanes.loop:

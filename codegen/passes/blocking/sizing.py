@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import starmap
 
 from ...ir.batch import counts_samples
-from ...ir.index import Loop, product, size_hint, varies
+from ...ir.index import Loop, bounds, product, size_hint, varies
 from ...ir.loops import Buffer, Nest, hinted_trip_count, loads
 from .cut import Cut
 from .dimensions import Chain, Dimension, dimensions
@@ -114,8 +114,9 @@ def _loss(cut: Cut, blocked: Dimension, samples: int, machine: Machine) -> float
         if nest.is_matmul and _gives_all_rows(nest, loop):
             loss += work_bytes * (-cut.rows % (ROW_MULTIPLE // 2)) / cut.rows
     loss += count * weight_bytes * max(_distance(weight_bytes, machine), 1 / 2) / 2  # they are prefetched
-    rounds = math.ceil(samples * count / machine.threads)
-    return loss + whole * (rounds * machine.threads * cut.rows / (samples * extent) - 1)
+    fewest = math.prod(max(bounds(each.extent)[0], 1) for each in cut.stepped)  # samples that a call may have
+    rounds = math.ceil(fewest * count / machine.threads)
+    return loss + whole * (rounds * machine.threads * cut.rows / (fewest * extent) - 1)
 
 
 def _gives_all_rows(matmul: Nest, loop: Loop) -> bool:
