@@ -104,10 +104,11 @@ class Call:
         once = self.cost([kernel for kernel in stage.kernels if kernel not in inner], depth)
         extents = {loop.extent for nest in stage.nests for loop in nest.loops if varies(loop.extent)}
         known: dict[tuple[int, ...], float] = {}  # most blocks are alike
-        for self.values[stage.block_loop.counter] in range(self.size(stage.extent)):
-            cost = once
+        for task in range(self.size(stage.extent)):
+            self.values[stage.block_loop.counter], cost = task, once
             for loop in inner[0].within[depth:] if inner else ():
-                for self.values[loop.counter] in range(self.size(loop.steps)):
+                for step in range(self.size(loop.steps)):
+                    self.values[loop.counter] = step
                     if (sizes := tuple(map(self.size, extents))) not in known:
                         known[sizes] = self.cost(inner, depth + 1)
                     cost += known[sizes]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from .index import AxisRole, Size, Symbol, bounds, leaves, never_above, size_hint, substitute
-from .loops import Nest, SequentialLoop
+from .loops import Buffer, Nest, SequentialLoop
 
 
 class BlockCounter(Symbol):
@@ -39,7 +39,17 @@ class Computed(Symbol):
     ) -> None:
         super().__init__(name, low, bounds(most)[1], size_hint, role=role)
         self.op, self.operands, self.most = op, operands, most
-        self.counters = frozenset(x for each in operands for x in leaves(each) if isinstance(x, BlockCounter))
+        used = (atom for operand in operands for atom in leaves(operand))
+        self.counters = frozenset[Symbol](atom for atom in used if isinstance(atom, BlockCounter))
+        self.leaves |= self.counters
+
+
+class Loaded(Computed):
+    """A size, from 1 to `most`, that a kernel writes to `buffer` in each step of a loop. The host passes it on."""
+
+    def __init__(self, name: str, buffer: Buffer, counter: Symbol, most: Size) -> None:
+        super().__init__(name, "copy", most, most=most, size_hint=size_hint(most), low=1)
+        self.buffer, self.counters = buffer, frozenset([counter])
         self.leaves |= self.counters
 
 

@@ -22,6 +22,7 @@ class Buffer:
     - state: carried by a sequential loop, with a first axis of 2. A step reads one half and writes the other.
     - stop: a bool that ends a sequential loop early.
     - predicate: a bool that says whether a conditional runs.
+    - size: an int64 that the host reads, as the extent of later nests' loops.
 
     If it is zero-padded, `support` has for each axis the range outside which it is all zero.
 
@@ -42,7 +43,7 @@ class Buffer:
 
     @property
     def is_scratch(self) -> bool:
-        return self.kind in ("temporary", "state", "stop", "predicate")
+        return self.kind in ("temporary", "state", "stop", "predicate", "size")
 
     @property
     def itemsize(self) -> int:

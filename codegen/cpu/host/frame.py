@@ -10,8 +10,9 @@ from llvmlite import ir
 
 from ....dsl.primitives import SCALAR_OPS
 from ....runtime.program import CpuProgram
-from ...ir.blocks import Computed
+from ...ir.blocks import Computed, Loaded
 from ...ir.index import Atom, Quotient, Size, Symbol, evaluate, terms
+from ...ir.loops import Buffer
 from ...kernels import maths
 from ...llvm.builder import DOUBLE, WORD, Value
 from ...target import Target
@@ -44,6 +45,7 @@ class HostFunction(FunctionBuilder):
         super().__init__(host.module, host.target, name, arity, inline=False)
         self.host, self.frame = host, self.arguments[0]
         self.values: dict[Atom, Value] = {}  # of symbols that are not to be read from the frame
+        self.loaded: dict[Buffer, Value] = {}  # the sizes that kernels have written
 
     def keep(self, key: Hashable, value: Value | int) -> None:
         words = self.host.words
@@ -64,6 +66,8 @@ class HostFunction(FunctionBuilder):
     def atom(self, atom: Atom) -> Value:
         if isinstance(atom, Quotient):
             return self.apply("floordiv", *map(self.size, atom.parts))
+        if isinstance(atom, Loaded) and atom.buffer in self.loaded:
+            return self.loaded[atom.buffer]
         if isinstance(atom, Computed):
             if not atom.counters <= self.values.keys():  # outside its loop, it only serves to estimate work
                 return self.size(atom.most)

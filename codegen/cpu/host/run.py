@@ -192,6 +192,8 @@ def _call(code: HostFunction, calls: Calls, stage: Stage, kernel: Kernel) -> Non
     name, parameters = calls[kernel]
     start = code.nanoseconds() if code.host.counters_address else None
     code.call(name, *(_argument(code, stage, parameter) for parameter in parameters))
+    for size in (each for each in kernel.buffers if each.kind == "size"):
+        code.loaded[size] = _argument(code, stage, size)[0]
     if start is not None:
         row = code.word(code.host.counters_address + 8 * len(KernelCounter) * code.host.plan.kernels.index(kernel))
         code.add_atomically(row + 8 * KernelCounter.NANOSECONDS, code.nanoseconds() - start)

@@ -174,7 +174,7 @@ def plan_stages(scheduled: Scheduled, costs: CostModel) -> list[Stage]:
         if stage.extent is None:
             stage.groups[0].kernels = list(_joined([kernel.nests[0] for kernel in stage.kernels], uses, scheduled))
         elif stage.block_loop:
-            inside = Counter(buffer for nest in stage.nests for buffer in nest.buffers if buffer.kind == "temporary")
+            inside = Counter(buffer for nest in stage.nests for buffer in nest.buffers if buffer.is_scratch)
             stage.local = {buffer: BlockLocal(None, None) for buffer in inside if inside[buffer] == uses[buffer]}
         elif _wants_blocks(stage, scheduled, costs):
             cut_into_blocks(stage, uses, scheduled, costs.target)

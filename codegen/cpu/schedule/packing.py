@@ -7,7 +7,8 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from ....runtime.values.layout import Layout
-from ...ir.index import Loop, Size, leaves
+from ...ir.blocks import in_any_block
+from ...ir.index import Loop, Size
 from ...ir.loops import Access, Buffer, Conditional, Nest, SequentialLoop
 from ...passes.pack import packing_nest
 from .costs import CostModel
@@ -75,11 +76,12 @@ class Packer:
     def _new(
         self, key: Hashable, nest: Nest, access: Access, layout: Layout, layouts: Mapping[Buffer, Layout]
     ) -> PackedCopy:
-        loops = [Loop(loop.extent) for loop in access.loops]
-        source = access.substituted({old: new.index for old, new in zip(access.loops, loops, strict=True)})
         within = nest.within
         while within and self._is_invariant(access, within[-1]):
             within = within[:-1]
+        # A copy that several blocks share has all that any of them reads.
+        loops = [Loop(loop.extent if within == nest.within else in_any_block(loop.extent)) for loop in access.loops]
+        source = access.substituted({old: new.index for old, new in zip(access.loops, loops, strict=True)})
         copy = packing_nest(source, loops, within, nest.origins)
         schedules = self._schedules(copy, source, layout, layouts[access.buffer])
         return PackedCopy(key, copy, min(schedules, key=lambda each: each.cost), layout)
@@ -100,8 +102,7 @@ class Packer:
 
     def _is_invariant(self, access: Access, loop: SequentialLoop) -> bool:
         """Whether a copy can be made before the loop. That of a branch is made only if it is taken."""
-        moves = loop.counter in access.leaves or any(loop.counter in leaves(each.extent) for each in access.loops)
-        changes = moves or loop in self._changes[access.buffer]
+        changes = loop.counter in access.leaves or loop in self._changes[access.buffer]
         return not changes and not isinstance(loop, Conditional)
 
     def inserted(self, schedules: Mapping[Nest, Schedule]) -> dict[Nest, Schedule]:

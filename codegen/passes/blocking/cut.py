@@ -15,6 +15,7 @@ from ...ir.index import UNBOUNDED, AxisRole, Loop, Size, ceiling, product, size_
 from ...ir.loops import Access, Apply, Buffer, Load, Nest, Number, SequentialLoop, Store, load, open_loops
 from ..split_reduction import split_reductions
 from .dimensions import SAME_POSITIONS, Chain, Dimension, Window, fillers
+from .skipping import with_masked_keys_skipped
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,13 @@ class Span:
 
 def in_blocks(cut: Cut, name: str) -> list[Nest]:
     """The nests that replace the chain's. `name` makes their symbols' names unique."""
-    return list(_Blocks(cut, name).nests())
+    blocks = _Blocks(cut, name)
+    nests = list(blocks.nests())
+    if not cut.blocked or not cut.chain.maxima:
+        return nests
+    inner = tuple(nest for nest in nests if nest.within == blocks.inner)
+    block = Chain(inner, frozenset(blocks.buffers.values()), cut.chain.maxima)
+    return with_masked_keys_skipped(nests, block, blocks.block.length, name)
 
 
 class _Blocks:

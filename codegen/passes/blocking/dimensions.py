@@ -17,6 +17,7 @@ class Chain:
 
     nests: tuple[Nest, ...]
     internal: frozenset[Buffer]
+    maxima: frozenset[Buffer] = frozenset()  # those of a softmax's rows, if its masked keys may be skipped
 
     @cached_property
     def links(self) -> dict[Buffer, list[tuple[Nest, Access]]]:
@@ -70,11 +71,11 @@ def dimensions(chain: Chain, buffer: Buffer) -> Iterator[Dimension]:
     """Those that run along the axes of one of the chain's buffers."""
     for axis, extent in enumerate(buffer.shape):
         found = Dimension()
-        if extent != 1 and _spread(found, chain, buffer, axis) and _fit_windows(found, chain):
+        if extent != 1 and spread(found, chain, buffer, axis) and _fit_windows(found, chain):
             yield found
 
 
-def _spread(found: Dimension, chain: Chain, first: Buffer, first_axis: int) -> bool:
+def spread(found: Dimension, chain: Chain, first: Buffer, first_axis: int) -> bool:
     """Follow an axis to the loops that index it, and those to the other axes that they index."""
     found.axes[first] = first_axis
     waiting = [first]

@@ -18,6 +18,7 @@ from ...ir.loops import Buffer, Nest, loads
 from ...ir.units import Unit, prerequisites
 from ..fuse import fused, without_unread_stores
 from .dimensions import Chain
+from .zeros import row_maxima
 
 LONG_AXIS = 1 << 16  # sizes are compared where each free one is this, or as large as its class allows
 LEAST_GROWTH = 2  # a product is at least this many times the size of either factor
@@ -136,7 +137,8 @@ def _chain(readers: list[Nest], found: Product, position: dict[Unit, int]) -> Ch
     nests = list(fused(nests))
     results = {access.buffer for nest in nests for access in nest.writes} - set(copies.values())
     nests = list(without_unread_stores(nests, results).values())
-    return Chain(tuple(nests), frozenset(access.buffer for nest in nests for access in nest.writes) - results)
+    internal = frozenset(access.buffer for nest in nests for access in nest.writes) - results
+    return Chain(tuple(nests), internal, frozenset(row_maxima(found.nests)))
 
 
 def _storing(nest: Nest, wanted: set[Buffer]) -> Nest:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import starmap
 
 from ...ir.batch import counts_samples
@@ -50,7 +50,8 @@ def cut_product(chain: Chain, machine: Machine) -> Cut | None:
     stepped = tuple(each for each in found if _loses_no_reuse(each))
     blocked = max((x for x in found if not _loses_no_reuse(x)), key=lambda each: size_hint(each.extent), default=None)
     if machine.rows:
-        return blocked and Cut(chain, (), blocked, machine.rows, machine.tasks)
+        # Its host launches kernels without waiting for them, so it cannot learn how many keys a block needs.
+        return blocked and Cut(replace(chain, maxima=frozenset()), (), blocked, machine.rows, machine.tasks)
     if blocked is None:
         return Cut(chain, stepped, None, 1, machine.tasks) if stepped else None
     rest = [n for axis, n in enumerate(largest.shape) if all(x.axes[largest] != axis for x in (*stepped, blocked))]
