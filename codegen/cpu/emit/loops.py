@@ -28,7 +28,7 @@ FLOAT32_CHUNK = 8  # terms of a longer sum that are added in float32 before they
 
 def emit(kernel: Kernel, plan: Plan, title: str, name: Callable[[Parameter], str]) -> KernelText:
     scheduled = plan.scheduled
-    printer = CpuPrinter(scheduled.layouts, name, kernel.split)
+    printer = CpuPrinter(scheduled.layouts, name, kernel.split, kernel.ranges)
     for buffer in kernel.on_stack:
         size = max(scheduled.layouts[buffer].size(buffer.shape), 1)
         printer.known[buffer] = Printed(name(buffer))

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import permutations
 
+from ....runtime.values.arrays import ALIGNMENT
 from ....runtime.values.layout import Layout
 from ...ir.batch import batch_loop, counts_samples
 from ...ir.blocks import BlockCounter, is_in_blocks
@@ -201,7 +202,7 @@ def _has_bad_stride(nest: Nest, operand: Access, layouts: Mapping[Buffer, Layout
     )
     step, uses = min(map(abs, steps), default=0), hinted_trip_count(x for x in nest.loops if x not in operand.leaves)
     if any(isinstance(atom, BlockCounter) for atom in operand.leaves) and operand.buffer.kind != "variable":
-        return step >= KIB  # it is a part of a larger tensor, as one head is, and its copy stays in the cache
+        return step > 2 * ALIGNMENT  # it is part of a larger tensor, as a head is, and its copy stays in the cache
     depth = hinted_trip_count(nest.inner_loops)
     is_spread = step > 4 * KIB or step * depth > costs.target.level2_bytes // 2
     return min(uses, depth) >= MUCH_USED and step > 0 and (step % KIB == 0 or is_spread)
