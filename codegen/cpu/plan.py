@@ -23,6 +23,7 @@ from ..passes.order import order, samples_first
 from .derived import DerivedMemory, derived_memory, with_derived_values
 from .host.stopping import needs_subdividing, stoppable_stages
 from .parallel.blocks import wants_sample_blocks
+from .parallel.grids import add_grids
 from .parallel.kernels import Kernel, Stage
 from .parallel.recompute import recomputed
 from .parallel.reductions import with_split_reductions
@@ -89,6 +90,7 @@ def make_plan(graph: TermGraph, layouts: Mapping[int, Layout], costs: CostModel)
     if rematerialised := recomputed(scheduled, stages):
         after_pass("recompute", rematerialised.loop_program, ordered=True)
         scheduled, stages = rematerialised, plan_stages(rematerialised, costs)
+    add_grids(stages, scheduled, costs.threads)
     derived = derived_memory(scheduled)
     return Plan(scheduled, stages, *_arenas(scheduled, stages, derived), derived)
 
@@ -114,6 +116,7 @@ def _arenas(scheduled: Scheduled, stages: list[Stage], derived: DerivedMemory) -
                 private[buffer] = scheduled.layouts[buffer].size(shape) * buffer.itemsize
             elif buffer not in derived.offsets:
                 shared[buffer] = scheduled.bytes(buffer)
+        shared |= {buffer: scheduled.bytes(buffer) * stage.is_spread for buffer in stage.local if stage.is_spread != 0}
     private_uses: list[tuple[tuple[SequentialLoop, ...], list[Buffer]]] = []
     for stage in stages:
         if stage.block_loop:
@@ -127,9 +130,12 @@ def _arenas(scheduled: Scheduled, stages: list[Stage], derived: DerivedMemory) -
             touched = (buffer for kernel in group.kernels for buffer in kernel.buffers)
             lasting = [buffer for buffer in touched if buffer in stage.local and not stage.local[buffer].group]
             private_uses += [(kernel.within, [*kernel.buffers, *lasting]) for kernel in group.kernels]
-    shared_uses = [
-        (stage.within, [buffer for kernel in kernels for buffer in (*kernel.buffers, *predicates(kernel.within))])
-        for stage in stages
-        for kernels in ([[kernel] for kernel in stage.kernels] if stage.extent is None else [stage.kernels])
-    ]
+    shared_uses = [(stage.within, buffers) for stage in stages for buffers in _shared_uses(stage)]
     return plan_arena(lifetimes(shared_uses), shared), plan_arena(lifetimes(private_uses), private)
+
+
+def _shared_uses(stage: Stage) -> list[list[Buffer]]:
+    """The buffers of each step of a stage. Its private ones are shared only where barriers separate its kernels."""
+    steps = [[*kernel.buffers, *predicates(kernel.within)] for kernel in stage.kernels]
+    lasting = [buffer for step in steps for buffer in step if buffer not in stage.local]
+    return steps if stage.extent is None else [lasting, *steps, lasting]

@@ -40,9 +40,9 @@ def cut_into_blocks(stage: Stage, uses: Counter[Buffer], scheduled: Scheduled, t
 def _rows_per_sample(group: BlockGroup, scheduled: Scheduled, target: Target) -> Size | None:
     """The fewest rows that one sample gives any matmul whose weights overflow the cache."""
     rows_per_sample = []
-    for kernel in (each for each in group.kernels if each.nests[0].is_matmul):
+    for kernel in (each for each in group.kernels if each.nests[0].is_matmul and not each.nests[0].split):
         [nest], samples = kernel.nests, kernel.split
-        weights = (access.buffer for access in nest.reads if samples not in access.leaves)
+        weights = (access.buffer for access in loads(nest.body) if samples not in access.leaves)
         if samples and sum(size_hint(scheduled.bytes(each)) for each in weights) > target.level2_bytes:
             rows_per_sample.append(product(loop.extent for loop in spatial_loops(nest, samples)))
     return min(rows_per_sample, key=size_hint, default=None)

@@ -14,6 +14,8 @@ from .cut import Cut
 from .dimensions import Chain, Dimension, dimensions
 
 ROW_MULTIPLE = 12  # register tiles of 2, 3, 4, 6 or 12 rows then leave none over
+FEW_BATCHES = 4  # of the smallest sizes that a free batch may have; threads share those least evenly
+MOST_IDLE = 0.04  # of the threads' time; many threads can share whole nests more evenly than that
 LONGEST_TRIED = 256  # rows; in a longer block, a partial tile hardly matters
 PRODUCT_ROWS = 48  # every block of a product reads one factor again, and so many rows amortise that
 TASKS_PER_THREAD = 16  # a thread that has one more than the others then keeps them waiting for little of the time
@@ -116,8 +118,10 @@ def _loss(cut: Cut, blocked: Dimension, samples: int, machine: Machine) -> float
             loss += work_bytes * (-cut.rows % (ROW_MULTIPLE // 2)) / cut.rows
     loss += count * weight_bytes * max(_distance(weight_bytes, machine), 1 / 2) / 2  # they are prefetched
     fewest = math.prod(max(bounds(each.extent)[0], 1) for each in cut.stepped)  # samples that a call may have
-    rounds = math.ceil(fewest * count / machine.threads)
-    return loss + whole * (rounds * machine.threads * cut.rows / (fewest * extent) - 1)
+    batches = range(fewest, fewest + (FEW_BATCHES if any(varies(each.extent) for each in cut.stepped) else 1))
+    busiest = max(math.ceil(size * count / machine.threads) / size for size in batches)  # in blocks for each sample
+    idle = busiest * machine.threads * cut.rows / extent - 1
+    return math.inf if idle > MOST_IDLE and machine.threads > 2 else loss + whole * idle
 
 
 def _gives_all_rows(matmul: Nest, loop: Loop) -> bool:
