@@ -71,7 +71,7 @@ def _cut(matmul: Nest, users: Users, machine: Machine) -> tuple[list[Nest], Cut]
     if not varies(tiles.extent):  # even blocks, and as many for each thread
         count = machine.threads * math.ceil(size_hint(tiles.extent) / (rows * machine.threads))
         rows = math.ceil(size_hint(tiles.extent) / count)
-    if samples or varies(tiles.extent):
+    if varies(tiles.extent) or (samples and machine.threads <= 2):  # more threads would share rounded blocks unevenly
         rows = math.ceil(rows / ROW_MULTIPLE) * ROW_MULTIPLE
     tasks = machine.threads if tiles in matmul.inner_loops else machine.tasks  # each has its own partial sums
     stepped = tuple(along[loop] for loop in samples)
