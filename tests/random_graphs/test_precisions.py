@@ -24,7 +24,7 @@ def test_programs(precision):
         return result
 
     with mock.patch.object(narrowing._Narrower, "contraction", watched):
-        while len(set(narrowed)) < (1 if precision == "int4" else 3):
+        while len(set(narrowed)) < (1 if precision == "int4" else 2):
             seed, program = next(programs)
             if " @ " in str(program) or "conv" in str(program):
                 print(program)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
 from ....runtime.values.arrays import ALIGNMENT
+from ....runtime.values.dtypes import itemsize_of
 from ...ir.index import Loop, Size, bounds, leaves, product, size_hint, substitute
 from ...ir.loops import Access, Buffer, Nest, hinted_trip_count, loads
 from ...kernels.names import intrinsic_name
@@ -222,6 +223,17 @@ class Tiles:
         if exceeds_cache(broadcast_operand) and self.row_loop not in leaves(position - self.row_loop.index):
             later = self.first_row.index + 2 * self.tiling.rows + ALIGNMENT // broadcast_operand.itemsize
             yield broadcast_operand, substitute(position, {self.row_loop: later}), 1
+        if self._streams_narrow_weights():
+            # The hardware would start late on each of these short panels. The next tile's are one run of memory.
+            vectors, first = self.tiling.vectors, {self.lanes.vector: 0, self.lanes.lane: 0}
+            done = self.printer.offset_at(self.vector_operand, first)
+            later = first | {self.lanes.vector: self.first_vector.index + vectors}
+            panels = self.printer.offset_at(self.vector_operand, later) - done
+            yield (
+                vector_operand,
+                panels + done * vectors,
+                vectors * self.lanes.width * (self.depth.width if self.depth else 1),
+            )
         is_little_used = hinted_trip_count([self.row_loop, *self.others]) <= LITTLE_USED
         if (
             exceeds_cache(vector_operand)
@@ -237,6 +249,12 @@ class Tiles:
             }
             position = self.printer.offset_at(self.vector_operand, ahead)
             yield vector_operand, position, self.tiling.vectors * self.lanes.width
+
+    def _streams_narrow_weights(self) -> bool:
+        """Whether a single row is multiplied by weights that are narrower than its sums."""
+        weights = self.vector_operand.buffer
+        is_narrow = weights.itemsize < itemsize_of(self.reduction.dtype) and self.printer.layouts[weights].is_panelled
+        return is_narrow and not self.tiling.row_loop and not self.others
 
     @contextmanager
     def _each_vector(self) -> Iterator[None]:
