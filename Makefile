@@ -25,7 +25,7 @@ HERE = $(if $(filter Linux,$(shell uname)),,@tests/platforms/portable.txt)
 QEMU_TESTS = tests/runtime/cpu/test_entry.py tests/runtime/cpu/test_pool.py tests/runtime/cpu/test_lists.py \
 	-k "not forked and not builds_for_arm and (not test_lists or ragged)"
 # Wine 8 can run neither Zig, which links packages, nor the safetensors library.
-WINE_TESTS = @tests/platforms/portable.txt -m "not slow" --ignore=tests/released/test_stored.py \
+WINE_TESTS = @tests/platforms/portable.txt -m "not slow" --ignore=tests/runtime/values/test_halves.py \
 	-k "not package and not compiled_estimator and not format_1"
 
 .PHONY: test-emulated test-windows test-aarch64 test-emulated-full

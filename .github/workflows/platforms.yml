@@ -27,4 +27,4 @@ jobs:
           cache: pip
       - run: python -m pip install --editable ".[test]"
       - run: python examples/mnist.py
-      - run: python -m pytest --numprocesses=2 --dist=loadfile "@tests/platforms/portable.txt"
+      - run: python -m pytest --numprocesses=2 --dist=loadfile "@tests/platforms/portable.txt" tests/released/test_stored.py
