@@ -76,7 +76,7 @@ class LoraAdapters(Versioned):
             total = each.weight.get_value() + (change.T if each.input_axis else change)
             merged.append(total.astype(each.weight.dtype))
         for each, value in zip(self._adapters, merged, strict=True):
-            each.weight.set_value(value, borrow=True)
+            each.weight.storage.write(value, borrow=True)
             each.up.zero()
 
 

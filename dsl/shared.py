@@ -64,7 +64,10 @@ class SharedVariable(TensorVariable):
         ndarray
             The value, of the variable's dtype and rank.
         """
-        return self.storage.read(borrow)
+        value = self.storage.read(borrow)
+        if borrow:
+            self.storage.expose()
+        return value
 
     def set_value(self, new_value: Any, borrow: bool = False) -> None:
         """Replace the value. Every function that reads the variable sees the new one from its next call.
@@ -77,6 +80,8 @@ class SharedVariable(TensorVariable):
             Whether the variable may keep the given array itself, and not a copy.
         """
         self.storage.write(convert(new_value, self.type, self.name, self.allow_downcast), borrow)
+        if borrow:
+            self.storage.expose()
 
     def zero(self, borrow: bool = False) -> None:
         """Set every element to 0, and keep the shape.
@@ -86,7 +91,7 @@ class SharedVariable(TensorVariable):
         borrow : bool, default False
             Accepted for Theano programs, and ignored.
         """
-        self.set_value(np.zeros(self.storage.shape, self.dtype), borrow=True)
+        self.storage.write(np.zeros(self.storage.shape, self.dtype), borrow=True)
 
 
 def shared(
@@ -138,6 +143,8 @@ def shared(
         raise TypeError(located(f"broadcastable={pattern} does not fit a value of shape {array.shape}"))
     type = TensorType(config.floatX if narrow else array.dtype, pattern)
     storage = VariableStorage(convert(array, type, name), borrow)
+    if borrow:
+        storage.expose()
     return SharedVariable(type, storage, name, False if strict else allow_downcast)
 
 

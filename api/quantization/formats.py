@@ -36,7 +36,7 @@ class Int8Weights:
         value, name, self.axis = weight.get_value(), weight.name or "W", channel_axis
         scale = abs(value).max(tuple(x for x in range(value.ndim) if x != channel_axis), keepdims=True) / 127
         steps = np.clip(_in_steps(value, scale), -127, 127).astype(np.int8)
-        self.values = shared(steps, f"{name}.int8", borrow=True, broadcastable=weight.broadcastable)
+        self.values = shared(steps, f"{name}.int8", broadcastable=weight.broadcastable)
         self.scale = shared(scale.ravel(), f"{name}.scale", broadcastable=[weight.broadcastable[channel_axis]])
 
     def dequantized(self) -> TensorVariable:

@@ -39,7 +39,7 @@ class Snapshot:
 
     def _allocate(self, originals: list[Contents]) -> None:
         copies, wanted = {}, 0
-        for storage, (array, shape, layout, lent) in zip(self._storages, originals, strict=True):
+        for storage, (array, shape, layout, lent, _) in zip(self._storages, originals, strict=True):
             if (old := self._copies.get(storage)) and old.array.shape == array.shape:
                 buffer = old.array
             else:

@@ -26,5 +26,6 @@ class StorageRecord(Fields):
     VERSION = auto()  # it grows whenever the value may have changed
     LAYOUT = auto()
     OWNED = auto()  # whether it may be written in place: no user can see its memory
+    EXPOSED = auto()  # whether a user may have edited it since the last call
     DATA = auto()
     EXTENTS = auto()  # the first word of the shape

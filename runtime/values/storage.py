@@ -29,6 +29,7 @@ class Contents(NamedTuple):
     shape: tuple[int, ...]
     layout: Layout | None  # as the first program chose it
     lent: Array | None  # an array that a user may hold, which `array` views; with None, `array` is packed
+    is_exposed: bool = False  # whether a user has asked to borrow it, and so may edit it between any two calls
 
     def value(self) -> Array:
         """A new array, in logical order."""
@@ -46,7 +47,7 @@ def _copy(value: Array) -> Array:
 
 def _borrowed(value: Array, layout: Layout | None) -> Contents:
     """Holds a view, as a user may reshape `value` in place. `tuple.__new__` makes creating a variable faster."""
-    return tuple.__new__(Contents, (value.view(), value.shape, layout, value))
+    return tuple.__new__(Contents, (value.view(), value.shape, layout, value, False))
 
 
 def _packed(value: Array, layout: Layout) -> Contents:
@@ -133,7 +134,6 @@ class VariableStorage(Lockable):
             contents = self.contents
             if borrow:
                 self._expire()
-                self.words[StorageRecord.VERSION] += 1
             if borrow and contents.lent is not None:
                 return contents.lent
             value = contents.value()
@@ -151,6 +151,15 @@ class VariableStorage(Lockable):
                     return
         with ReadWriteLock({self: WRITER}):
             self.install(array, borrow)
+
+    def expose(self) -> None:
+        """Count the value as changed at every call, for as long as programs read the array that was borrowed."""
+        with bookkeeping:
+            if self._words is None:
+                self._contents = self._contents._replace(is_exposed=True)
+                return
+        with ReadWriteLock({self: WRITER}):
+            self._hold(self._contents._replace(is_exposed=self._contents.lent is not None))
 
     def install(self, array: Array, borrow: bool) -> None:
         """`write`, for a caller that already holds the lock."""
@@ -224,10 +233,10 @@ class VariableStorage(Lockable):
 
     def _described(self, contents: Contents) -> tuple[int, ...]:
         """The record's words from `LAYOUT` on."""
-        array, shape, layout, lent = contents
+        array, shape, layout, lent, is_exposed = contents
         ready = layout is not None and not self._stale and (lent is None or _is_laid_out(array, layout))
         owned = lent is None and not self._replicated
-        return layout_numbers[layout] if layout and ready else NO_LAYOUT, owned, address(array), *shape
+        return layout_numbers[layout] if layout and ready else NO_LAYOUT, owned, is_exposed, address(array), *shape
 
 
 class _UnpicklingSerial:

@@ -152,7 +152,7 @@ class Dispatch:
                 code.leave_if(misplaced | (operand[OperandRecord.WRITTEN] > state[StorageRecord.OWNED]), REFUSED)
                 store_if_changed(code, operand[OperandRecord.PLACE], state[StorageRecord.DATA])
                 _copy_extents(code, binding, operand, state + 8 * StorageRecord.EXTENTS)
-                state[StorageRecord.VERSION] += operand[OperandRecord.WRITTEN]
+                state[StorageRecord.VERSION] += operand[OperandRecord.WRITTEN] | state[StorageRecord.EXPOSED]
                 version.set(version.get() + state[StorageRecord.VERSION] * operand[OperandRecord.IS_SOURCE])
             store_if_changed(code, frame + 8 * FrameField.VERSION, version.get())
             with code.when(

@@ -70,11 +70,18 @@ def test_every_kind_of_change_is_seen(tmp_path):
             np.testing.assert_allclose(predict(ROWS), expected(value), rtol=1e-5)
 
 
-def test_an_array_that_stays_borrowed_may_be_edited_after_each_borrowing():
-    x, w = T.vector("x"), forno.shared(np.zeros((SIZE, SIZE), "float32"))
+@pytest.mark.parametrize("by", ["shared", "set_value", "get_value"])
+def test_every_edit_to_a_borrowed_array_counts(by):
+    x, array = T.vector("x"), np.zeros((SIZE, SIZE), "float32")
+    w = forno.shared(array, borrow=by == "shared")
     total = forno.function([x], x + T.tanh(w).sum(axis=0))
-    for value in (1, 2):
-        w.get_value(borrow=True).fill(value)
+    total(ROWS[0])
+    if by == "set_value":
+        w.set_value(array, borrow=True)
+    elif by == "get_value":
+        array = w.get_value(borrow=True)
+    for value in (1, 2, 0.5):
+        array.fill(value)
         np.testing.assert_allclose(total(ROWS[0]), 1 + expected(value)[0], rtol=1e-5)
 
 
