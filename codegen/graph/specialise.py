@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -67,8 +68,10 @@ class Specialiser:
         """The graph for arguments and then variables like `operands`. Raises the user's error if they do not fit."""
         choices: tuple[Algorithm | None, ...] = ()
         if self._candidates:
-            sizes = self._infer(self._stable, SymbolicSizes(size_classes), operands)
-            choices = tuple(expansion.choose(node, sizes) for node, expansion in self._candidates)
+            # An index in a branch is checked only once expanded. Any other is refused again below.
+            with suppress(IndexError):
+                sizes = self._infer(self._stable, SymbolicSizes(size_classes), operands)
+                choices = tuple(expansion.choose(node, sizes) for node, expansion in self._candidates)
         form = self._expand(choices)
         return self._terms(form, self._infer(form, SymbolicSizes(size_classes), operands))
 

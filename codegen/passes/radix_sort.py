@@ -37,8 +37,8 @@ def radix_sort(result: Buffer, sort: Argsort, dtype: str, entry: Callable[[Shape
             yield from _counting_sort(words, source, byte)
     assert words is not None
     loops, index = open_loops(words.shape)
-    position = _apply("and", load(Access(words, index)), 2**POSITION_BITS - 1)
-    yield Nest(loops, (Store(Access(result, moved(index, index[-1])), position),))
+    origin = _apply("and", load(Access(words, index)), 2**POSITION_BITS - 1)
+    yield Nest(loops, (Store(Access(result, moved(index, index[-1])), origin),))
 
 
 def _counting_sort(target: Buffer, source: Buffer, byte: int) -> Iterator[Nest]:
@@ -50,7 +50,7 @@ def _counting_sort(target: Buffer, source: Buffer, byte: int) -> Iterator[Nest]:
         return (*loops, last := Loop(size)), row, last.index
 
     def digit(entry: Access) -> Size:
-        return interned(IndirectIndex, entry, 2**63) // (RADIX**byte << POSITION_BITS) % RADIX
+        return interned(IndirectIndex, entry, 2**63) // (1 << POSITION_BITS + 8 * byte) % RADIX
 
     def increment(counter: Access, step: Expression | int = 1) -> Store:
         return Store(counter, _apply("add", load(counter), step))
@@ -74,7 +74,7 @@ def _counting_sort(target: Buffer, source: Buffer, byte: int) -> Iterator[Nest]:
 
 
 def _position(word: Access) -> Size:
-    return interned(IndirectIndex, word, 2**63) % 2**POSITION_BITS
+    return interned(IndirectIndex, word, 2**63) % (1 << POSITION_BITS)
 
 
 def _key(x: Expression, descending: bool) -> Expression:

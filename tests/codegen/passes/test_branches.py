@@ -161,3 +161,9 @@ def test_an_endless_loop_in_the_other_branch_does_not_begin(device):
     halved, _ = forno.scan(lambda a: (a / 2, forno.until(a < 1)), outputs_info=start, n_steps=2**40)
     f = forno.function([start, is_taken], ifelse(is_taken, halved[-1], -1.0))
     assert (f(np.inf, 0), f(4, 1)) == (-1, 0.25)
+
+
+def test_a_branch_may_index_past_the_end_beside_an_op_with_several_algorithms():
+    x = T.vector("x")
+    second = forno.function([x], forno.ifelse(x.shape[0] > 1, T.sort(x)[1], x.sum()))
+    assert second([3]) == 3
