@@ -29,7 +29,7 @@ PACKAGED = 0.03  # the share of programs; a package holds code for every class o
 
 
 def generate(seed):
-    return _Generator(seed).program()
+    return (_InBlocks if seed % 8 == 7 else _Generator)(seed).program()
 
 
 class _Generator(Draft):
@@ -375,7 +375,10 @@ class _Generator(Draft):
         x = self.some(3, floating=True)
         self.need(isinstance(width := x.shape[-1], int) and x.shape[-2] != "?")
         keys = self.let(f"T.tanh({x} @ {self.weights(width, width)})")
-        self.let(f"nnet.softmax({x} @ {keys}.mT * 0.25, -1) @ {x}")
+        self.let(f"nnet.softmax({self.masked(f'{x} @ {keys}.mT * 0.25', x)}, -1) @ {x}")
+
+    def masked(self, scores, x):
+        return scores
 
     def embed(self):
         table = self.weights(self.length(), self.length())
@@ -459,3 +462,34 @@ class _Generator(Draft):
             options, self.resizes = [f"T.concatenate([{x}, {other}])", f"{x}[1:]"], True
         new = self.change(x) if x.shape and self.chance(0.25) else self.let(self.pick(options))
         return self.let(f"{new}.astype({x.dtype!r})")
+
+
+class _InBlocks(_Generator):
+    """Long sequences or large images, for a tiny cache and for many threads. Some have a batch of a fixed size."""
+
+    def program(self):
+        self.batch = self.between(2, 5) if self.chance(0.3) else None
+        self.calls = [{"n": self.batch or self.between(1, 5), "m": self.between(1, 150)} for _ in range(2)]
+        self.most_rows, self.lengths = 5, (1, 2, 3, 4, 8)
+        program = super().program()
+        options = {"threads": self.pick([1, 2, 3, 5, 16]), "cache": self.pick([1024, 4096, 16384])}
+        return replace(program, options={"cpu": program.options["cpu"], **options})
+
+    def start(self):
+        heads = [self.pick([2, 3])] * self.chance(0.5)
+        self.begin([*heads, self.pick(["m", "m", 64, 77, 130]), self.pick([2, 4, 8])], self.attend)
+
+    def images(self):
+        self.begin([self.pick([1, 2, 3]), self.between(20, 40), self.between(8, 24)], self.convolve)
+
+    def begin(self, shape, step):
+        x = self.new(["n", *shape], self.floats)
+        if self.batch:  # the line's text holds for the calls, and its value for the sizes at which lines are tried
+            fixed = self.let(f"+{x}")
+            self.lines[fixed.name] = f"T.specify_shape({x}, {(self.batch, *[None] * len(shape))})"
+        self.steps = [*self.steps, *[step] * len(self.steps)]
+
+    def masked(self, scores, x):
+        past = f"T.tri({x}.shape[-2], k={self.pick([0, 0, 3])}, dtype='bool')"
+        added = f"T.where({past}, 0, -1e9).astype({x}.dtype)"
+        return self.pick([scores, f"T.where({past}, {scores}, -np.inf)", f"{scores} + {added}"])
