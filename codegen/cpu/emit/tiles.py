@@ -8,6 +8,7 @@ from contextlib import contextmanager, nullcontext
 
 from ....runtime.values.arrays import ALIGNMENT
 from ....runtime.values.dtypes import itemsize_of
+from ...ir.blocks import is_in_blocks
 from ...ir.index import Loop, Size, bounds, leaves, product, size_hint, substitute
 from ...ir.loops import Access, Buffer, Nest, hinted_trip_count, loads
 from ...kernels.names import intrinsic_name
@@ -162,7 +163,7 @@ class Tiles:
                 if offsets:
                     printer.line(f"{name}({offsets}, {self.zeros}, 0, 1, {right}, {self.vectors}{tail})")
 
-        if self.rows == most or self.tiling.cost < COST_WORTH_TWO_LOOPS:
+        if self.rows == most or (self.tiling.cost < COST_WORTH_TWO_LOOPS and not is_in_blocks(self.nest)):
             loop(self.rows)
         else:
             with printer.block(f"if {self.rows} == {most}"):

@@ -57,7 +57,8 @@ class _Blocks:
         self.parts = self.computed("copy", parts, most=parts, low=1) if varies(parts) else parts
         task = BlockCounter(f"{name}task", 0, UNBOUNDED, 0)
         self.outer: tuple[SequentialLoop, ...] = (BlockLoop(task, product(extents) * self.parts, None),)
-        positions, rest = [], task.index
+        positions: list[Size] = []
+        rest: Size = task.index
         for extent in reversed([*extents, self.parts]):
             positions.append(self.position(rest % extent, extent))
             rest = rest // extent
@@ -65,7 +66,7 @@ class _Blocks:
         self.spans: dict[tuple[Nest | Buffer, Loop | int], Span] = {}
         for dimension, position in zip(reversed(cut.stepped), stepped, strict=True):
             self.spans |= dict.fromkeys([*dimension.loops.items(), *dimension.axes.items()], Span(position, 1))
-        self.inner = self.outer
+        self.inner: tuple[SequentialLoop, ...] = self.outer
         if cut.blocked:
             self._add_inner_loop(cut.blocked, count)
         self.buffers = {buffer: self._block_of(buffer) for buffer in cut.chain.internal}

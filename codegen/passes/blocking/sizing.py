@@ -53,7 +53,7 @@ def cut_product(chain: Chain, machine: Machine) -> Cut | None:
     blocked = max((x for x in found if not _loses_no_reuse(x)), key=lambda each: size_hint(each.extent), default=None)
     if machine.rows:
         # Its host launches kernels without waiting for them, so it cannot learn how many keys a block needs.
-        return blocked and Cut(replace(chain, maxima=frozenset()), (), blocked, machine.rows, machine.tasks)
+        return Cut(replace(chain, maxima=frozenset()), (), blocked, machine.rows, machine.tasks) if blocked else None
     if blocked is None:
         return Cut(chain, stepped, None, 1, machine.tasks) if stepped else None
     rest = [n for axis, n in enumerate(largest.shape) if all(x.axes[largest] != axis for x in (*stepped, blocked))]

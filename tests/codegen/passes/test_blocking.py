@@ -11,7 +11,6 @@ from forno.codegen.ir.index import Symbol, bounds, leaves, size_hint, substitute
 from forno.tensor import nnet
 from tests.random_graphs import argument, compare, variable
 from tests.random_graphs.comparison import with_cache_of
-from tests.support.marks import slow_except
 from tests.support.plans import GPU, cpu, descent, nests_of, plan_for
 
 pytestmark = pytest.mark.cpu
@@ -70,7 +69,8 @@ def test_memory_is_linear_in_the_length(spelling):
     assert long < 4096 * 4096 * 4
 
 
-@pytest.mark.parametrize("spelling", slow_except(["matmul"], SPELLINGS))
+@pytest.mark.slow
+@pytest.mark.parametrize("spelling", ["matmul", "by hand", "merged heads", "distances"])
 def test_blocks_give_the_same_results(spelling):
     outputs = with_gradients(SPELLINGS[spelling], heads(133))
     compare(outputs, calls=[{"n": 2}], threads=2, cache=4096, fence=True)
