@@ -17,6 +17,8 @@ from .expand import Algorithm
 from .shapes import SymbolicSizes
 
 SCATTER_COST = 12  # in multiply-adds: to store a window's entry, load it again and add it to the image
+# One sample's windows may take so many times the memory of the operands, or more if that makes them so much faster.
+MOST_GROWTH, GAIN_WORTH_MEMORY = 4, 4
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,13 @@ class ScatteredImageGradient:
         depth, entries = layer.filters // op.groups, math.prod((*layer.output, *layer.kernel))
         # Windows overlap, so the scatter has only the channels to vectorise.
         idle = lanes / min(max(layer.channels, 1), lanes)
-        return _scattered if entries * (depth + SCATTER_COST * idle) < gathered * depth else None
+        operands = (
+            layer.channels * math.prod(layer.image)
+            + layer.filters * math.prod(layer.output)
+            + layer.channels * depth * math.prod(layer.kernel)
+        )
+        least_gain = 1 if layer.channels * entries <= MOST_GROWTH * operands else GAIN_WORTH_MEMORY
+        return _scattered if least_gain * entries * (depth + SCATTER_COST * idle) < gathered * depth else None
 
 
 def _scattered(node: TensorVariable) -> TensorVariable:

@@ -20,7 +20,7 @@ IMAGE_COST, OUTPUT_COST = 12, 10  # to transform one vector at one point; the ca
 STORED_COST, MANY_TILES = 30, 400  # a large result goes through main memory, unless tiles cover it exactly
 WEIGHT_COST = 0.6  # for each byte of the filters that comes from main memory, as at 10 GB/s
 MOST_POINTS = 7 * 7  # rounding errors multiply across the dimensions
-ROWS_PER_SAMPLE = 32  # with fewer tiles in an image, a matmul would mostly wait for its filters
+ROWS_PER_SAMPLE = 32  # with fewer tiles in an image, a matmul would mostly wait for filters from beyond the cache
 LEAST_GAIN = 1.25  # the estimates are rough, and the direct sum compiles sooner and rounds less
 LEAST_GAIN_BY_PHASES = 1.6  # a strided layer's image is copied once more, and its filters grow much larger
 
@@ -56,6 +56,8 @@ def cheapest(layer: ConvolutionSizes, strides: tuple[int, ...], result: str, tar
     direct = matmul(layer.channels * math.prod(layer.kernel), layer.samples * math.prod(layer.output))
     if best is None or cost(best) * (LEAST_GAIN if math.prod(strides) == 1 else LEAST_GAIN_BY_PHASES) >= direct:
         return None
+    stays_cached = 2 * points(best) * channels * layer.filters * 4 <= target.level2_bytes
+    has_few_rows = tiles(best) < (ROWS_PER_SAMPLE // 4 if stays_cached else ROWS_PER_SAMPLE)
     # The filters' gradient sums over all tiles. It shares the transformed image if the output has the same axes.
-    algorithm = Winograd(best, kernel, merges_samples=result == "filters" or tiles(best) < ROWS_PER_SAMPLE)
+    algorithm = Winograd(best, kernel, merges_samples=result == "filters" or has_few_rows)
     return algorithm if math.prod(strides) == 1 else ByPhases(algorithm)

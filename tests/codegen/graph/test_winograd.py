@@ -83,6 +83,14 @@ def test_the_tile_suits_the_shape():
     assert points_of(8, 64, 56, dilation=2) is None
 
 
+def test_a_large_image_runs_in_blocks_from_the_first_transform_to_the_next_layer():
+    x, w = T.ftensor4(), forno.shared(np.zeros((32, 32, 3, 3), "float32"))
+    function = forno.function([x], T.tanh(T.nnet.convolve(T.nnet.convolve(x, w, padding=1), w, padding=1)))
+    plan = plan_of(function, np.zeros((2, 32, 128, 128), "float32"), backend=cpu(2))
+    first = next(stage for stage in plan.stages if stage.block_loop and any(x.is_matmul for x in stage.nests))
+    assert [nest.is_matmul for nest in first.nests] == [False, False, True, False, False]
+
+
 def layer(batch, channels, side, kernel, rectified=False):
     rng = np.random.default_rng(0)
     image, slope = rng.normal(size=(2, batch, channels, side, side)).astype("float32")
