@@ -8,18 +8,19 @@ from dataclasses import dataclass, replace
 from ....runtime.values.layout import Layout
 from ...ir.batch import batch_loop
 from ...ir.blocks import is_in_blocks
-from ...ir.index import Loop, Size
+from ...ir.index import Loop, Size, product, size_hint
 from ...ir.loops import Buffer, LoopProgram, Nest, hinted_trip_count
 from ...passes.order import delayed
 from .costs import CostModel, has_large_samples, spatial_loops
 from .lanes import Lanes, fitting_width
 from .layouts import fixed_layouts
 from .options import Option, options_along, with_loops_collapsed, with_rows_collapsed
-from .packing import Packer
+from .packing import PackedCopy, Packer
 from .schedules import Schedule
 from .zeros import with_zero_skipping
 
 HEAVY_SAMPLE = 50_000  # multiplications; such samples are divided among threads one by one, and not in whole vectors
+MOST_COPIES = 64  # of each element, in a packed operand; the windows of a 7 x 7 kernel stay within it
 BATCH_LANES_PENALTY = 1.1  # vectorising the batch must win by this factor: costs are rough, and odd batches waste lanes
 
 
@@ -110,10 +111,16 @@ class _Scheduler:
         return len(nest.loops) + len(nest.inner_loops) < 2 or any(len(access.loops) > 1 for access in known)
 
     def _choose(self, nest: Nest) -> Option:
-        best = min(self._options(nest), key=lambda option: option.cost)
+        options = (x for x in self._options(nest) if not any(map(self._takes_too_much_memory, x.packed_copies)))
+        best = min(options, key=lambda option: option.cost)
         self.layouts |= best.layouts
         self.packer.made |= {packed_copy.key: packed_copy for packed_copy in best.packed_copies}
         return best
+
+    def _takes_too_much_memory(self, packed_copy: PackedCopy) -> bool:
+        """Packing a large kernel's windows would store each pixel once for every position of the kernel."""
+        source, copy = (size_hint(product(x.shape)) for x in (packed_copy.nest.reads[0].buffer, packed_copy.buffer))
+        return copy > MOST_COPIES * source and copy * packed_copy.buffer.itemsize > self.costs.target.level2_bytes
 
     def _options(self, nest: Nest) -> Iterator[Option]:
         costs = _CostsInBlock(self.costs.target, 1, self.costs.few) if is_in_blocks(nest) else self.costs

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 
 import numpy as np
 
@@ -145,7 +146,7 @@ def _unrounded(a: TensorVariable, b: TensorVariable, *labels: tuple[int, ...]) -
 
 def _transformed(x: TensorVariable, first_axis: int, by_axis: Iterable[Matrix]) -> TensorVariable:
     for axis, matrix in enumerate(by_axis, first_axis):
-        x = x if matrix == ((1,),) else Transform(axis, matrix)(x)
+        x = x if matrix == ((Fraction(1),),) else Transform(axis, matrix)(x)
     return x
 
 

@@ -56,7 +56,8 @@ def _evaluation(points: Sequence[Fraction], length: int) -> Matrix:
 
 def _with_roots(roots: Sequence[Fraction]) -> tuple[Fraction, ...]:
     """The coefficients of the product of `x - root`, from the constant up."""
-    zero, coefficients = Fraction(0), (Fraction(1),)
+    zero = Fraction(0)
+    coefficients: tuple[Fraction, ...] = (Fraction(1),)
     for root in roots:
         pairs = zip((zero, *coefficients), (*coefficients, zero), strict=True)
         coefficients = tuple(lower - root * same for lower, same in pairs)

@@ -118,7 +118,8 @@ def _by_tiles(nest: Nest, tiles: Buffer) -> Nest | None:
         return None
     tile = Loop(product(loop.extent // widths[loop] for loop in cut))
     inside, offsets = open_loops(tuple(widths[loop] for loop in cut))
-    values, rest = dict[Loop, Size](), tile.index
+    values: dict[Loop, Size] = {}
+    rest: Size = tile.index
     for loop, offset in reversed(list(zip(cut, offsets, strict=True))):
         count = loop.extent // widths[loop]
         values[loop], rest = rest % count * widths[loop] + offset, rest // count

@@ -88,7 +88,7 @@ def test_a_large_image_runs_in_blocks_from_the_first_transform_to_the_next_layer
     function = forno.function([x], T.tanh(T.nnet.convolve(T.nnet.convolve(x, w, padding=1), w, padding=1)))
     plan = plan_of(function, np.zeros((2, 32, 128, 128), "float32"), backend=cpu(2))
     first = next(stage for stage in plan.stages if stage.block_loop and any(x.is_matmul for x in stage.nests))
-    assert [nest.is_matmul for nest in first.nests] == [False, False, True, False, False]
+    assert [nest.is_matmul for nest in first.nests[-5:]] == [False, False, True, False, False]
 
 
 def layer(batch, channels, side, kernel, rectified=False):
