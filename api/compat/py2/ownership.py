@@ -13,7 +13,6 @@ from functools import cache
 from importlib.metadata import Distribution, distributions
 from importlib.util import find_spec
 from pathlib import Path
-from urllib.parse import unquote, urlparse
 
 from .. import PY2_SCRIPT
 
@@ -42,7 +41,7 @@ def _known_locations() -> tuple[set[Path], set[Path]]:
         origin = json.loads(each.read_text("direct_url.json") or "{}")
         if "dir_info" not in origin:
             continue
-        checkout = os.path.realpath(unquote(urlparse(origin["url"]).path))
+        checkout = os.path.realpath(Path.from_uri(origin["url"]))
         is_editable = origin["dir_info"].get("editable")
         needs_python_3 = re.search(r"(>=?|~=|==)\s*3", "".join(each.metadata.get_all("Requires-Python", "")))
         if not is_editable and not needs_python_3:

@@ -109,8 +109,9 @@ def restore_libraries() -> None:
     )
     vars(np).update(load=functools.partial(np.load, allow_pickle=True, encoding="latin1"))
     restore_removed_names()
-    # Python 2 always forked, so its scripts do not guard their top level against running again in a child.
-    multiprocessing.set_start_method("fork", force=True)
+    # Python 2 forked where it could, so its scripts do not guard their top level against running again in a child.
+    if "fork" in multiprocessing.get_all_start_methods():
+        multiprocessing.set_start_method("fork", force=True)
 
 
 def _binary(file: Any) -> Any:
