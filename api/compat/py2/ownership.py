@@ -41,13 +41,14 @@ def _known_locations() -> tuple[set[Path], set[Path]]:
         origin = json.loads(each.read_text("direct_url.json") or "{}")
         if "dir_info" not in origin:
             continue
-        checkout = os.path.realpath(Path.from_uri(origin["url"]))
         is_editable = origin["dir_info"].get("editable")
         needs_python_3 = re.search(r"(>=?|~=|==)\s*3", "".join(each.metadata.get_all("Requires-Python", "")))
         if not is_editable and not needs_python_3:
             files |= _files(each)
-        elif is_editable and needs_python_3 and not script.is_relative_to(checkout):
-            folders.append(checkout)
+        elif is_editable and needs_python_3:
+            checkout = os.path.realpath(Path.from_uri(origin["url"]))  # only here, as others name a build machine's
+            if not script.is_relative_to(checkout):
+                folders.append(checkout)
     return files, {Path(os.path.realpath(folder)) for folder in folders}
 
 
