@@ -228,8 +228,8 @@ class Tiles:
             # The hardware would start late on each of these short panels. The next tile's are one run of memory.
             vectors, first = self.tiling.vectors, {self.lanes.vector: 0, self.lanes.lane: 0}
             done = self.printer.offset_at(self.vector_operand, first)
-            later = first | {self.lanes.vector: self.first_vector.index + vectors}
-            panels = self.printer.offset_at(self.vector_operand, later) - done
+            next_tile = first | {self.lanes.vector: self.first_vector.index + vectors}
+            panels = self.printer.offset_at(self.vector_operand, next_tile) - done
             yield (
                 vector_operand,
                 panels + done * vectors,
