@@ -35,6 +35,7 @@ def rounding_everywhere():
         mock.patch.object(narrowing, "LEAST_EXTENT", 0),
         mock.patch("forno.codegen.cpu.backend.CpuBackend.cache_key", lambda *_: None),
         mock.patch("forno.codegen.graph.winograd.choice.cheapest", lambda *_: None),
+        mock.patch("forno.codegen.graph.pooled_gradients.SparsePooledGradient.matches", lambda *_: False),
         rounding(ops.Contract),
         rounding(ops.Convolution),
     ):
