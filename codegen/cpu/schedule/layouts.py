@@ -32,7 +32,7 @@ def fixed_layouts(loop_program: LoopProgram, given: Mapping[Buffer, Layout], tar
     layouts |= given
     written = {access.buffer for nest in loop_program.nests for access in nest.writes}
     derived = {access.buffer for nest in invariant_nests(loop_program) for access in nest.writes}
-    derived |= transformed_variables(loop_program)
+    derived |= transformed_variables(loop_program) | _rounded_variables(loop_program)
     grouped = {}
     for nest in loop_program.nests:
         if nest.is_matmul and (weights := matmul_weights(nest, written) or matmul_weights(nest, written, derived)):
@@ -88,6 +88,12 @@ def _depthwise_images(loop_program: LoopProgram, target: Target) -> Iterator[tup
             layout = wanted_layout(image, channels, target.lanes(image.buffer.itemsize), batch_loop(nest))
             if layout and all(channels in each.leaves for each in others):
                 yield image.buffer, layout
+
+
+def _rounded_variables(loop_program: LoopProgram) -> set[Buffer]:
+    """Copies of variables in wide bfloat16. Those for a bfloat16 instruction need packing into groups anyway."""
+    stores = (store for nest in loop_program.nests for store in nest.stores if store.value.dtype == "wide_bfloat16")
+    return {x.access.buffer for x in stores if any(each.buffer.kind == "variable" for each in loads(x.value.operands))}
 
 
 def wanted_layout(access: Access, loop: Loop, width: int, samples: Loop | None) -> Layout | None:
