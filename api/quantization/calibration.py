@@ -45,15 +45,8 @@ class Calibration:
         return define(replace(definition, precision="float32"), self._function.device)
 
     def error(self, function: Function) -> float:
-        """The largest relative error among the results. Elements that are not finite in float32 do not count."""
-        worst = 0.0
-        for exact, result in zip(self._exact, function(*self._arguments), strict=True):
-            finite = np.isfinite(exact)
-            wanted = exact[finite].astype(np.float64)
-            distance = float(np.linalg.norm(result[finite] - wanted))
-            error = distance / float(np.linalg.norm(wanted) or 1)
-            worst = max(worst, math.inf if math.isnan(error) else error)
-        return worst
+        """The largest relative error among the results."""
+        return max(map(_relative_error, function(*self._arguments), self._exact, strict=True))
 
     def observe(self, layers: Sequence[Layer]) -> None:
         """Record the float32 results, and choose the layers whose inputs are quantised, with their ranges."""
@@ -73,6 +66,24 @@ class Calibration:
                 layer.quantizes_inputs, layer.input_range = True, CalibratedRange(layer.weight.name or "W", low, high)
             else:
                 raise ValueError(located(f"the calibration data gives NaN or infinity at the input of {layer.weight}"))
+
+
+def _relative_error(result: Array, exact: Array) -> float:
+    """Elements that are not finite in float32 do not count.
+
+    It is also taken without each row's mean, since a language model's scores share a large offset that hides errors.
+    """
+    finite = np.atleast_1d(np.isfinite(exact))
+    found, wanted = (np.where(finite, each, 0).astype(np.float64) for each in (result, exact))
+    if not np.isfinite(found).all():
+        return math.inf
+
+    def centred(x: Array) -> Array:
+        return np.asarray(finite * (x - x.sum(-1, keepdims=True) / np.maximum(finite.sum(-1, keepdims=True), 1)))
+
+    difference, spread = found - wanted, float(np.linalg.norm(centred(wanted)))
+    plain = float(np.linalg.norm(difference) / (np.linalg.norm(wanted) or 1))
+    return max(plain, float(np.linalg.norm(centred(difference))) / spread) if spread else plain
 
 
 def _facts(use: Use) -> TensorVariable:

@@ -39,6 +39,7 @@ class QuantizationReport:
         One for each weight that could be quantised.
     error : float or None
         The norm of the results' difference from float32's, over their norm, on the calibration data if there was any.
+        If it is larger with each row's mean taken away from both, that counts.
     """
 
     layers: list[LayerReport]

@@ -48,7 +48,9 @@ def test_a_dense_layer_is_the_documented_integer_arithmetic(dense):
     low, step = a.min(1, keepdims=True), np.ptp(a, 1, keepdims=True) / 255
     rounded = np.rint((a - low) / step) * step + low
     np.testing.assert_allclose(small(a), rounded @ (stored["W.int8"] * stored["W.scale"]), atol=1e-5)
-    assert small.quantization.error == pytest.approx(error(small(normal(50, 70)), function(normal(50, 70))), rel=1e-3)
+    pair = [each(normal(50, 70)) for each in (small, function)]
+    centred = [each - each.mean(1, keepdims=True) for each in pair]
+    assert small.quantization.error == pytest.approx(max(error(*pair), error(*centred)), rel=1e-3)
     assert "dot in uint8 and int8" in small.explain(a) or "dot in int16 and int8" in small.explain(a)
 
 
@@ -120,6 +122,12 @@ def test_layers_that_would_spoil_the_result_stay_in_float():
     assert kinds(small)["A"] == ("int8", "int8") and kinds(small)["C"] == ("float32", "float32")
     assert 0 < small.quantization.error <= 0.2 < small.quantization.layers[2].error
     assert str(small.quantization).splitlines()[3].split()[:3] == ["C", "float32", "float32"]
+
+
+def test_a_common_offset_hides_no_error():
+    x = T.fmatrix("x")
+    small = forno.quantize(forno.function([x], x @ weight("W", 70, 45) - 1000), normal(50, 70), tolerance=0.001)
+    assert kinds(small) == {"W": ("float32", "float32")}
 
 
 def test_a_tied_embedding_is_stored_once_and_one_token_needs_weights_alone():
