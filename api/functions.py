@@ -174,6 +174,7 @@ def define(definition: Definition, device: str | None = None) -> Function:
 
     device = config.device if device is None else device
     precision = definition.precision or config.precision
+    definition = definition if definition.precision else replace(definition, precision=precision)
     jit, group = _jit_device(device, precision), _process_group(definition.computation)
     title = f"function {definition.name!r}" if definition.name else "the function"
     takes = jit.signature(signature(title, definition.inputs, definition.allow_downcast))
@@ -188,7 +189,7 @@ def define(definition: Definition, device: str | None = None) -> Function:
         accepts = [parameter.accepts for parameter in takes.parameters]
         executor = reporter = JitExecutor(definition.computation, jit, definition.single, accepts)
     made = Function.around(executor, takes, definition.keys, _labels(definition))
-    made.definition, made.device, made.precision = replace(definition, precision=precision), device, precision
+    made.definition, made.device, made.precision = definition, device, precision
     made._group, made._reporter = group, reporter
     return made
 

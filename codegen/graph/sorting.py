@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 from ...dsl import tensor as T
 from ...dsl.graph import Array, Gradients, Op, Pattern
-from ...dsl.primitives.windows import cropped
 from ...dsl.sizes import Shape, Sizes
 from ...dsl.tensor.sorting_network import Argsort
 from ...dsl.variable import TensorVariable
@@ -62,8 +61,7 @@ class FasterSorting:
 def _by_radix(node: TensorVariable) -> TensorVariable:
     op = node.op
     assert isinstance(op, Argsort)
-    order = RadixSort(replace(op, count=None))(*node.inputs)
-    return order if op.count is None else cropped(order, op.axis, 0, op.count)
+    return op.truncated(RadixSort(replace(op, count=None))(*node.inputs))
 
 
 @dataclass(frozen=True)

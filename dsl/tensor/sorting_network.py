@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...runtime.values.dtypes import is_float
+from ...runtime.values.origin import demanding
 from ..graph import Array, Composite, Gradients, Pattern
 from ..primitives import Extent, Iota, Pick, Scan
 from ..primitives.windows import cropped
@@ -16,7 +17,7 @@ from ..types import TensorType
 from ..variable import TensorVariable
 from .arithmetic import isnan, switch
 from .creation import fill
-from .operands import as_tensor_variable
+from .operands import as_tensor_variable, checked_size
 from .reductions import sum
 from .shaping import moveaxis, patternbroadcast, positions, shape_padright, unbroadcast
 
@@ -94,10 +95,18 @@ class Argsort(Composite):
     def gradient(self, node: TensorVariable, g: TensorVariable) -> Gradients:
         return ()
 
+    def truncated(self, order: TensorVariable) -> TensorVariable:
+        """The first `count` of all the sorting indices. An expansion must state the shape rule's constraint again."""
+        if self.count is None:
+            return order
+        with demanding("kth must not exceed the size of the axis"):
+            length = Extent(self.axis)(order)
+            return cropped(order, self.axis, 0, length - checked_size(length - self.count))
+
     def expand(self, *inputs: TensorVariable) -> TensorVariable:
         (x,) = inputs
         if self.count is not None:
-            return cropped(replace(self, count=None)(x), self.axis, 0, self.count)
+            return self.truncated(replace(self, count=None)(x))
         keys = unbroadcast(moveaxis(x, self.axis, 0), 0)  # so that an exchange moves whole rows
 
         def exchange(mask: TensorVariable, own: TensorVariable, origin: TensorVariable) -> list[TensorVariable]:

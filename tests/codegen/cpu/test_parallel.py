@@ -152,7 +152,8 @@ def test_many_steps_of_an_update_in_place_are_summed_in_float64_first(entries, s
     [(18, T.nnet.relu, "relu", 2), (6, T.nnet.relu, "relu", 1), (18, T.tanh, "tanh", 1)],
     ids=["large and cheap", "small", "costly"],
 )
-def test_only_a_large_cheap_tensor_is_computed_again(side, activation, name, times):
+def test_only_a_large_cheap_tensor_is_computed_again(side, activation, name, times, monkeypatch):
+    monkeypatch.setattr("forno.codegen.graph.winograd.choice.cheapest", lambda *_: None)  # direct sums read it twice
     filters = [variable("float32", (16, channels, 3, 3), channels) for channels in (2, 16)]
     hidden = T.nnet.conv2d(argument("float32", ("n", 2, side, side)), filters[0], border_mode="half")
     hidden = T.nnet.conv2d(activation(hidden - hidden.mean((0, 2, 3), keepdims=True)), filters[1])

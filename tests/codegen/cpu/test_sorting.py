@@ -74,3 +74,12 @@ def test_selection_gives_the_start_of_the_order(shape, axis, k):
         ranks = np.unique(values, return_inverse=True)[1].reshape(shape)
         for got, keys in zip(function(values), (ranks, -ranks), strict=True):
             assert_array_equal(got, np.argsort(keys, axis, kind="stable").take(range(k), axis), strict=True)
+
+
+@pytest.mark.parametrize("lengths", [(30, 19), (300, 99)])
+def test_a_later_call_may_be_too_short_for_k(lengths):
+    x, k = T.fvector("x"), lengths[1] + 1
+    function = forno.function([x], T.topk(x, k))
+    assert len(function(np.arange(lengths[0]))) == k
+    with pytest.raises(forno.ShapeError, match="kth must not exceed"):
+        function(np.arange(lengths[1]))
