@@ -81,8 +81,9 @@ def _cut(matmul: Nest, users: Users, machine: Machine) -> tuple[list[Nest], Cut]
 def _gains_from_blocks(image: Access, leading: list[Loop], matmul: Nest, machine: Machine) -> bool:
     *samples, tiles = leading
     count = hinted_trip_count([tiles])
-    if tiles in matmul.inner_loops:  # a gradient that is larger than the image is better written only once
-        return count > 2 * hinted_trip_count(image.loops[-1:]) and hinted_bytes(image.buffer) > machine.cache_bytes
+    if tiles in matmul.inner_loops:  # the threads' partial gradients must together be smaller than the image
+        is_long = count > max(machine.threads, 2) * hinted_trip_count(image.loops[-1:])
+        return is_long and hinted_bytes(image.buffer) > machine.cache_bytes
     if not samples:  # with a batch of one, blocks keep each tile on one core; merged samples have no axis of their own
         return image.buffer.shape[0] == 1 and 2 * count >= FEWEST_TILES * machine.threads
     largest = max(map(hinted_bytes, (image.buffer, matmul.writes[0].buffer)))

@@ -106,12 +106,18 @@ def test_a_reserved_state_in_c_takes_every_window(package, folder):
     assert int(printed) == sum(len(range(n)[a:b]) for n, a, b in windows)
 
 
-def test_three_free_dimensions_need_few_programs_and_a_single_sample_has_tuned_ones():
-    x = T.dtensor3("x")
-    family = families({"f": forno.function([x], x.sum(2))}, {})["f"]
-    examples = programs.Maker("f", family, 0, "avx2", 2, {}).cover()
-    assert Counter(0 in point for point, _ in examples) == {False: 7, True: 8}  # by whether the array is empty
-    assert any(tuned and point[0] == 1 and point[1] > 64 for point, tuned in examples)
+def examples_of(x):
+    family = families({"f": forno.function([x], x.sum(-1))}, {})["f"]
+    return programs.Maker("f", family, 0, "avx2", 2, {}).cover()
+
+
+def test_three_free_dimensions_need_few_programs():
+    empty = Counter(0 in point for point, _ in examples_of(T.dtensor3("x")))
+    assert empty == {False: 3, True: 7}  # for one sample, few and many; and for each set of empty axes
+
+
+def test_a_single_sequence_has_tuned_programs():
+    assert any(tuned and point[0] == 1 and point[1] > 64 for point, tuned in examples_of(T.dmatrix("x")))
 
 
 def test_a_batch_size_given_for_one_input_holds_for_those_tied_to_it():
