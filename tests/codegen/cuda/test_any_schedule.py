@@ -29,7 +29,8 @@ def choose_at_random(patch, seed):
     patch.setattr(cache, "store", lambda key, data: None)
 
 
-@pytest.mark.parametrize("seed", slow_except(range(1, 7), range(20)))
+# Seed 15 makes a program for blocking that takes minutes on the emulator; seed 7 is a quicker one.
+@pytest.mark.parametrize("seed", slow_except(range(1, 7), [*range(15), *range(16, 20)]))
 def test_a_random_program(seed, monkeypatch):
     monkeypatch.setattr(forno.config, "device", "cuda-emulator")
     choose_at_random(monkeypatch, seed)
