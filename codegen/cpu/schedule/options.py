@@ -204,7 +204,7 @@ def _has_bad_stride(nest: Nest, operand: Access, layouts: Mapping[Buffer, Layout
     if any(isinstance(atom, BlockCounter) for atom in operand.leaves) and operand.buffer.kind != "variable":
         return step > 2 * ALIGNMENT  # it is part of a larger tensor, as a head is, and its copy stays in the cache
     depth = hinted_trip_count(nest.inner_loops)
-    is_spread = step > 4 * KIB or step * depth > costs.target.level2_bytes // 2
+    is_spread = step > 4 * KIB or (not nest.split and step * depth > costs.target.level2_bytes // 2)
     return min(uses, depth) >= MUCH_USED and step > 0 and (step % KIB == 0 or is_spread)
 
 
