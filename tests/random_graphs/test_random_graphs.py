@@ -110,3 +110,9 @@ def test_a_broadcast_first_axis_in_the_general_program_of_a_package():
     w, empty = variable("float32", (8,)), argument("float32", (2, 0), seed=1)
     index, value = argument("int64", (3,), seed=2), argument("float32", (None,), seed=3)
     compare([empty], {w: T.set_subtensor(w[index], value)}, package=True)
+
+
+@pytest.mark.cpu
+def test_a_transform_that_fuses_with_a_sum_of_all_its_results():
+    image, filters = argument("float32", ("n", 1, 6, 3), 6), argument("float32", (16, 1, 5, 1), 7)
+    compare([abs(nnet.convolve(image, filters, stride=[2, 1])).mean()], calls=[{"n": 1}], by_winograd=True)

@@ -51,7 +51,7 @@ def fixed_layouts(loop_program: LoopProgram, given: Mapping[Buffer, Layout], tar
     layouts |= grouped  # only now, since the float32 source of a narrow copy may serve float32 matmuls too
     for nest in (each for each in loop_program.nests if isinstance(each, TransformNest)):
         access = nest.writes[0]  # its channels come last, for the matmul that follows
-        if (loop := as_loop(access.index[-1])) and access.buffer not in layouts:
+        if access.index and (loop := as_loop(access.index[-1])) and access.buffer not in layouts:
             width = fitting_width(loop.extent, target.lanes(4))
             layouts[access.buffer] = _along(access, loop, width) or Layout.plain(len(access.index))
     layouts = dict(_depthwise_images(loop_program, target)) | layouts
