@@ -20,7 +20,7 @@ from sklearn.model_selection import GridSearchCV
 from threadpoolctl import threadpool_limits
 
 from forno import estimators
-from peak import cores
+from jobs import cores
 
 GRID = {"learning_rate_init": [0.0003, 0.001, 0.003, 0.01], "alpha": [1e-5, 1e-3, 1e-1]}
 

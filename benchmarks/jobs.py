@@ -17,7 +17,6 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from peak import cores, peak_flops
 from workloads import GATES, WORKLOADS
 
 Row = dict[str, Any]
@@ -174,6 +173,8 @@ def with_peak(row: Row) -> Row:
         and "us" in row
         and WORKLOADS[row["workload"]].is_perceptron
     ):
+        from peak import peak_flops  # here, since it needs forno, which the peers' environment lacks
+
         row["peak_gflops"] = round(peak_flops(WORKLOADS[row["workload"]].dtype, row["threads"]) / 1e9, 1)
     return row
 
@@ -223,3 +224,7 @@ def measure(
         with tempfile.TemporaryDirectory() as empty:
             for mode in STARTS:
                 yield from run_together([Worker(replace(job, modes=(mode,)), Path(empty), *settings)])
+
+
+def cores() -> int:
+    return os.process_cpu_count() or 1

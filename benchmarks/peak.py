@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -16,6 +15,7 @@ from forno.codegen.kernels.maths.floats import multiply_add
 from forno.codegen.llvm.builder import Procedure, Value
 from forno.codegen.llvm.machine import Library, object_code
 from forno.codegen.target import Target, host_target
+from jobs import cores
 
 ROUNDS = 5_000_000  # tens of milliseconds, so that starting the threads counts for nothing
 TRIES = 15
@@ -55,10 +55,6 @@ def peak_flops(dtype: str, threads: int) -> float:
             list(pool.map(lambda memory: spin(memory.ctypes.data, ROUNDS), memories))
             times.append(time.perf_counter() - start)
     return 2 * threads * ROUNDS * chains * target.lanes(itemsize) / min(times)
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 
 
 if __name__ == "__main__":

@@ -12,8 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jobs import CACHE, KEEPING_FREED_MEMORY
-from peak import cores
+from jobs import CACHE, KEEPING_FREED_MEMORY, cores
 from pretrained_cases import FINE_TUNED, SHAPES
 
 HERE = Path(__file__).resolve().parent
