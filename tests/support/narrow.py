@@ -4,7 +4,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from unittest import mock
 
-import ml_dtypes
 import numpy as np
 
 from forno.codegen.graph import narrowing
@@ -20,6 +19,8 @@ FEATURES = {"x86": ("avx512bf16", "avx512vnni"), "arm": ("bf16", "i8mm"), "arm d
 
 
 def rounded(array):
+    import ml_dtypes  # here, since the random programs must run with NumPy, Numba and pytest alone
+
     return array.astype(ml_dtypes.bfloat16).astype(array.dtype) if array.dtype == np.float32 else array
 
 
