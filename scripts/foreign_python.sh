@@ -59,7 +59,8 @@ export WINEPATH="Z:$home;Z:$home/Library/bin"
 [[ -d \$WINEPREFIX ]] || wine winecfg -v win10 &>/dev/null
 unset PYTHONDONTWRITEBYTECODE FORNO_CACHE_DIR
 set -o pipefail
-wine "$home/python.exe" "\$@" </dev/null 2>&1 | cat # Python cannot use every kind of Unix stream
+# Python cannot use every kind of Unix stream, so each gets a pipe. Wine's own messages must stay out of stdout.
+{ wine "$home/python.exe" "\$@" </dev/null 2>&1 >&3 3>&- | cat >&2; } 3>&1 | cat
 END
 else
     # Making bytecode is ten times slower under QEMU.
